@@ -1,0 +1,100 @@
+-- The ledger. Runs with the search path set to the pipeline's `database.schema`.
+
+-- The truth about how far each partition has been applied. Kafka's own offset follows it.
+CREATE TABLE stream (
+    id           bigint PRIMARY KEY,
+    pipeline     text NOT NULL,
+    topic        text NOT NULL,
+    partition    integer NOT NULL,
+    -- NULL where the broker reports none.
+    topic_id     uuid,
+    -- Where this pipeline began. Records before it were never its own.
+    start_offset bigint NOT NULL,
+    next_offset  bigint NOT NULL,
+    -- The last record applied and its leader epoch, which show a log that was rewritten.
+    last_offset  bigint,
+    last_epoch   integer,
+    updated_at   timestamptz NOT NULL DEFAULT now(),
+    UNIQUE (pipeline, topic, partition)
+) WITH (fillfactor = 50);
+
+-- The handlers that a pipeline had, in file order, when it wrote a batch.
+CREATE TABLE layout (
+    id       bigint PRIMARY KEY,
+    pipeline text NOT NULL,
+    handlers text[] NOT NULL
+);
+
+CREATE SEQUENCE batch_id;
+
+-- One row for each transaction that wrote receipts. It holds what a receipt need not repeat.
+CREATE TABLE batch (
+    id           bigint PRIMARY KEY,
+    layout       bigint NOT NULL,
+    applied_at   timestamptz NOT NULL DEFAULT now(),
+    -- The latest time that any of its events states.
+    newest_event timestamptz,
+    streams      bigint[] NOT NULL,
+    -- For each receipt: an index into `streams` (2 bytes), the offset (8 bytes), and one byte for
+    -- each handler of the layout, saying what it did.
+    entries      bytea NOT NULL
+);
+-- Uncompressed, so that one entry can be read without the rest.
+ALTER TABLE batch ALTER entries SET STORAGE EXTERNAL;
+
+-- One row for each applied event. The primary key is what makes an event apply once.
+CREATE TABLE receipt (
+    -- Derived from the pipeline, the scope, the tenant and the event's id.
+    key         uuid PRIMARY KEY,
+    -- The batch's id times 2^20, plus the place among its entries.
+    entry       bigint NOT NULL,
+    fingerprint bigint NOT NULL
+);
+
+-- The `once_per` values that have been acted on.
+CREATE TABLE business_key (
+    key   uuid PRIMARY KEY,
+    batch bigint NOT NULL
+);
+
+-- The newest rank of a key, where the user's row cannot hold it. The row is also the key's lock.
+CREATE TABLE guard (
+    key  uuid PRIMARY KEY,
+    rank text[]
+) WITH (fillfactor = 80);
+
+-- Tables from which some handler deletes by rank. Every pipeline that writes one heeds its markers.
+CREATE TABLE marked_table (
+    space uuid PRIMARY KEY,
+    name  text NOT NULL
+);
+
+-- Events that were not applied, with their bytes.
+CREATE TABLE inbox (
+    id          bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    pipeline    text NOT NULL,
+    source      text NOT NULL,
+    stream      bigint NOT NULL,
+    topic       text NOT NULL,
+    partition   integer NOT NULL,
+    "offset"    bigint NOT NULL,
+    state       text NOT NULL,
+    reason      text NOT NULL,
+    message     text NOT NULL,
+    handler     text,
+    sqlstate    text,
+    subject     text,
+    event_id    text,
+    event_type  text,
+    tenant      text,
+    receipt_key uuid,
+    received_at timestamptz NOT NULL DEFAULT now(),
+    -- The record's own timestamp, in microseconds since 1970.
+    record_time bigint,
+    key         bytea,
+    -- For each header its name, then its value, each behind a 4-byte length; -1 is a null value.
+    headers     bytea NOT NULL,
+    payload     bytea,
+    UNIQUE (stream, "offset")
+);
+CREATE INDEX ON inbox (pipeline, state, received_at);

@@ -1,0 +1,25 @@
+//! `counterfoil migrate`.
+
+use std::path::PathBuf;
+
+use super::{Error, output};
+use crate::config::Pipeline;
+use crate::store::{Store, migrate, with_deadline};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The pipeline file
+    file: PathBuf,
+}
+
+pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
+    let pipeline = Pipeline::load(&arguments.file)?;
+    let store = Store::new(&pipeline)?;
+    let migrated = with_deadline(migrate::migrate(&mut store.connect().await?)).await?;
+    let (schema, version) = (&pipeline.database.schema, migrated.version);
+    Ok(match (json, migrated.applied) {
+        (true, _) => output::json_line(&migrated),
+        (false, 0) => output::line(&format!("The ledger in schema {schema} is up to date, at version {version}.")),
+        (false, _) => output::line(&format!("Migrated the ledger in schema {schema} to version {version}.")),
+    }?)
+}

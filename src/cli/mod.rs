@@ -1,0 +1,105 @@
+//! The command line. Results go to standard output, logs and errors to standard error.
+
+mod failures;
+mod migrate;
+mod output;
+mod run;
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand};
+
+use crate::config::Problems;
+use crate::pause::Pause;
+use crate::telemetry::logs::{self, LogFormat};
+
+/// Applies events from Kafka to Postgres exactly once.
+#[derive(Parser)]
+#[command(
+    name = "counterfoil",
+    version,
+    after_help = "Exit status: 0 success, 1 a failure or a finding, 2 a bad call or pipeline file."
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Print results as JSON, one object a line
+    #[arg(long, global = true)]
+    json: bool,
+    /// How to write logs to standard error
+    #[arg(long, global = true, env = "COUNTERFOIL_LOG_FORMAT", value_name = "FORMAT", default_value = "auto")]
+    log_format: LogFormat,
+    /// error, warn, info or debug
+    #[arg(long, global = true, env = "COUNTERFOIL_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    log_level: tracing::Level,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Migrate, then consume
+    Run(run::Arguments),
+    /// Create or upgrade the ledger's tables
+    Migrate(migrate::Arguments),
+    /// Work with the events that were not applied
+    #[command(subcommand)]
+    Failures(failures::Command),
+}
+
+/// Why a command did not succeed.
+enum Error {
+    /// A bad call or pipeline file.
+    Usage(String),
+    Failed(String),
+    Output(std::io::Error),
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    logs::init(arguments.log_format, arguments.log_level);
+    let (message, status) = match execute(arguments) {
+        Ok(()) => return ExitCode::SUCCESS,
+        // The reader has seen enough, as `head` does.
+        Err(Error::Output(error)) if error.kind() == std::io::ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
+        Err(Error::Output(error)) => (format!("cannot write the result: {error}"), 1),
+        Err(Error::Failed(message)) => (message, 1),
+        Err(Error::Usage(message)) => (message, 2),
+    };
+    let lines: Vec<String> = message.lines().map(output::printable).collect();
+    let _ = writeln!(std::io::stderr(), "{}", lines.join("\n"));
+    ExitCode::from(status)
+}
+
+fn execute(Arguments { command, json, .. }: Arguments) -> Result<(), Error> {
+    let runtime = tokio::runtime::Runtime::new().map_err(|error| Error::Failed(format!("cannot start: {error}")))?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Run(arguments) => run::run(arguments, json).await,
+            Command::Migrate(arguments) => migrate::run(arguments, json).await,
+            Command::Failures(command) => failures::run(command, json).await,
+        }
+    });
+    // A Kafka client can hang while it closes.
+    runtime.shutdown_timeout(Duration::from_secs(2));
+    result
+}
+
+impl From<Problems> for Error {
+    fn from(problems: Problems) -> Self {
+        Self::Usage(problems.to_string())
+    }
+}
+
+impl From<Pause> for Error {
+    fn from(pause: Pause) -> Self {
+        Self::Failed(pause.to_string())
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::Output(error)
+    }
+}

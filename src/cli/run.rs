@@ -1,0 +1,165 @@
+//! `counterfoil run`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures_util::future::join_all;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::{Error, output};
+use crate::config::{Pipeline, Problem, Problems};
+use crate::outcome::{Effect, Outcome};
+use crate::runner::{Ending, Runner};
+use crate::telemetry::{Metrics, http};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Pipeline files
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Exit once caught up with the ends seen at start
+    #[arg(long)]
+    until_idle: bool,
+    /// Serve /metrics, /healthz and /readyz on this address, such as 0.0.0.0:9464
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+}
+
+pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
+    let pipelines = all_or_problems(arguments.files.iter().map(|file| Pipeline::load(file)))?;
+    refuse_shared_names(&pipelines)?;
+    let metrics = Metrics::new().map_err(|error| Error::Failed(error.to_string()))?;
+    let (ready, stop) = (Arc::new(AtomicBool::new(false)), CancellationToken::new());
+    stop_on_signal(&stop, &ready).map_err(|error| Error::Failed(format!("cannot handle signals: {error}")))?;
+    if let Some(address) = &arguments.listen {
+        tokio::spawn(http::serve(listen(address).await?, metrics.clone(), ready.clone()));
+    }
+
+    // Every file is checked against its database before any of them consumes.
+    let opening =
+        join_all(pipelines.iter().map(|pipeline| Runner::open(pipeline, &metrics).instrument(span(pipeline))));
+    let Some(opened) = stop.run_until_cancelled(opening).await else {
+        return judge(Ending::Stopped, arguments.until_idle);
+    };
+    let runners = all_or_problems(opened)?;
+    ready.store(!stop.is_cancelled(), Ordering::Relaxed);
+
+    let mut endings = join_all(runners.iter().map(async |runner| {
+        let ending = runner.run(arguments.until_idle, &stop).instrument(span(&runner.engine.pipeline)).await;
+        // A process that has lost a pipeline must not go on looking healthy.
+        if let Ending::Crashed(_) = ending {
+            stop.cancel();
+        }
+        ending
+    }))
+    .await;
+    runners.iter().try_for_each(|runner| report(runner, json))?;
+    // The ending that stopped the others says the most.
+    endings.sort_by_key(|ending| matches!(ending, Ending::Stopped));
+    endings.into_iter().try_for_each(|ending| judge(ending, arguments.until_idle))
+}
+
+fn span(pipeline: &Pipeline) -> tracing::Span {
+    tracing::error_span!("run", pipeline = pipeline.name)
+}
+
+fn all_or_problems<T>(results: impl IntoIterator<Item = Result<T, Problems>>) -> Result<Vec<T>, Error> {
+    let (mut values, mut reports) = (Vec::new(), Vec::new());
+    for result in results {
+        match result {
+            Ok(value) => values.push(value),
+            Err(problems) => reports.push(problems.to_string()),
+        }
+    }
+    if reports.is_empty() { Ok(values) } else { Err(Error::Usage(reports.join("\n"))) }
+}
+
+/// Two pipelines in one group would each get only some of the partitions.
+fn refuse_shared_names(pipelines: &[Pipeline]) -> Result<(), Problems> {
+    for (index, pipeline) in pipelines.iter().enumerate() {
+        for earlier in &pipelines[..index] {
+            let problem = if earlier.name == pipeline.name {
+                Problem::new(
+                    pipeline.name_line,
+                    format!("{} has the same name", earlier.file),
+                    "give each pipeline its own `name`",
+                )
+            } else if (&earlier.kafka.group, &earlier.kafka.brokers) == (&pipeline.kafka.group, &pipeline.kafka.brokers)
+            {
+                Problem::new(
+                    pipeline.kafka.line,
+                    format!("{} uses the same consumer group", earlier.file),
+                    "give each pipeline its own `group`",
+                )
+            } else {
+                continue;
+            };
+            return Err(pipeline.problems(vec![problem]));
+        }
+    }
+    Ok(())
+}
+
+async fn listen(address: &str) -> Result<TcpListener, Error> {
+    let whole = if address.starts_with(':') { format!("0.0.0.0{address}") } else { address.to_owned() };
+    let refused = |error| {
+        Error::Usage(format!(
+            "cannot listen on {address}: {error}\n  fix: give --listen a free host:port, such as 127.0.0.1:9464"
+        ))
+    };
+    let listener = TcpListener::bind(whole).await.map_err(refused)?;
+    tracing::info!(address = %listener.local_addr().map_err(refused)?, "listening");
+    Ok(listener)
+}
+
+/// The first SIGTERM or SIGINT drains; a second one ends the process at once, which is safe too.
+fn stop_on_signal(stop: &CancellationToken, ready: &Arc<AtomicBool>) -> std::io::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (stop, ready) = (stop.clone(), ready.clone());
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            if stop.is_cancelled() {
+                std::process::exit(1);
+            }
+            ready.store(false, Ordering::Relaxed);
+            tracing::info!("stopping: finishing the open transactions");
+            stop.cancel();
+        }
+    });
+    Ok(())
+}
+
+fn judge(ending: Ending, until_idle: bool) -> Result<(), Error> {
+    match ending {
+        Ending::Stopped if until_idle => Err(Error::Failed("stopped before catching up".to_owned())),
+        Ending::CaughtUp | Ending::Stopped => Ok(()),
+        Ending::Stuck(pause) => Err(Error::Failed(format!("paused ({}): {pause}", pause.reason.name()))),
+        Ending::Crashed(cause) => Err(Error::Failed(cause)),
+    }
+}
+
+fn report(runner: &Runner, json: bool) -> std::io::Result<()> {
+    let (pipeline, total) = (&runner.engine.pipeline, runner.engine.metrics.total());
+    if json {
+        return output::json_line(&total.to_json(pipeline));
+    }
+    let outcomes: Vec<String> =
+        Outcome::ALL.iter().map(|&outcome| format!("{} {}", total.events(outcome), outcome.name())).collect();
+    output::line(&format!("{}: {}", pipeline.name, outcomes.join(", ")))?;
+    for (index, handler) in pipeline.handlers.iter().enumerate() {
+        let skips = Effect::SKIPS.into_iter().filter(|&skip| total.effects(index, skip) > 0);
+        let skips: Vec<String> = skips.map(|skip| format!("{} {}", total.effects(index, skip), skip.name())).collect();
+        if !skips.is_empty() {
+            output::line(&format!("  {} skipped {}", handler.name, skips.join(", ")))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,169 @@
+//! Where a value comes from: a selector, its long form, or a constant.
+
+use std::fmt;
+
+use jiff::tz::TimeZone;
+
+use super::Selector;
+use super::reader::{Section, Setting, all};
+use super::yaml::Content;
+use crate::format::json::Tape;
+use crate::value::{Datum, Notation, Reading};
+
+const FIELD_KEYS: &[&str] = &["from", "const", "optional", "default", "as", "zone"];
+const VALUE_KEYS: &[&str] = &["from", "const", "optional", "default", "as", "zone", "type", "store"];
+
+#[derive(Clone, Debug)]
+pub struct Field {
+    pub input: Input,
+    pub when_absent: WhenAbsent,
+    pub reading: Reading,
+    pub line: usize,
+}
+
+#[derive(Clone, Debug)]
+pub enum Input {
+    Selected(Selector),
+    Constant(Literal),
+}
+
+#[derive(Clone, Debug)]
+pub enum WhenAbsent {
+    Fail,
+    Null,
+    Default(Literal),
+}
+
+/// One of a handler's `values`.
+#[derive(Clone, Debug)]
+pub struct Value {
+    pub name: String,
+    pub field: Field,
+    /// The `type` setting.
+    pub type_name: Option<String>,
+    /// False for a value that feeds a guard or a parameter, and no column.
+    pub store: bool,
+}
+
+/// A value written in the file. It is kept as JSON, so it converts as an event's value does.
+#[derive(Clone, Debug)]
+pub struct Literal {
+    json: String,
+    tape: Tape,
+}
+
+impl Field {
+    pub fn selector(&self) -> Option<&Selector> {
+        match &self.input {
+            Input::Selected(selector) => Some(selector),
+            Input::Constant(_) => None,
+        }
+    }
+
+    pub(super) fn read(setting: Setting) -> Option<Self> {
+        match setting.content() {
+            Content::Map(_) => Self::read_long(setting.section(FIELD_KEYS)?),
+            _ => {
+                let input = Input::Selected(Selector::read(setting)?);
+                Some(Self { input, when_absent: WhenAbsent::Fail, reading: Reading::default(), line: setting.line })
+            }
+        }
+    }
+
+    fn read_long(section: Section) -> Option<Self> {
+        let input = match (section.get("from"), section.get("const")) {
+            (Some(_), Some(constant)) => constant.refuse("a value has both `from` and `const`", "keep one of them"),
+            (None, Some(constant)) => Literal::read(constant).map(Input::Constant),
+            _ => section.require("from", "$.field").and_then(Selector::read).map(Input::Selected),
+        };
+        let when_absent = match (section.or("optional", false, Setting::flag), section.get("default")) {
+            (_, Some(default)) => Literal::read(default).map(WhenAbsent::Default),
+            (optional, None) => optional.map(|optional| if optional { WhenAbsent::Null } else { WhenAbsent::Fail }),
+        };
+        let reading = read_reading(section);
+        Some(Self { input: input?, when_absent: when_absent?, reading: reading?, line: section.setting.line })
+    }
+}
+
+fn read_reading(section: Section) -> Option<Reading> {
+    let zone = section
+        .optional("zone", |zone| zone.parsed("UTC, or a zone such as Europe/Berlin", |name| TimeZone::get(name).ok()));
+    let (notation, pattern) = match section.get("as") {
+        Some(pattern) if pattern.written().contains('%') => (None, Some(pattern.text()?)),
+        Some(notation) => (Some(notation.choice(Notation::NAMES, Notation::named)?), None),
+        None => (None, None),
+    };
+    Some(Reading { notation, pattern, zone: zone? })
+}
+
+impl Value {
+    pub(super) fn read(setting: Setting) -> Option<Self> {
+        let name = setting.key.to_owned();
+        let Content::Map(_) = setting.content() else {
+            return Some(Self { name, field: Field::read(setting)?, type_name: None, store: true });
+        };
+        let section = setting.section(VALUE_KEYS)?;
+        let (field, type_name) = (Field::read_long(section), section.optional("type", Setting::text));
+        Some(Self { name, store: section.or("store", true, Setting::flag)?, field: field?, type_name: type_name? })
+    }
+}
+
+impl Literal {
+    pub fn datum(&self) -> Datum<'_> {
+        self.tape.root(&self.json).into()
+    }
+
+    pub(super) fn read(setting: Setting) -> Option<Self> {
+        let (json, mut tape) = (to_json(setting)?, Tape::default());
+        match tape.read(json.as_bytes(), 64, "value") {
+            Ok(_) => Some(Self { json, tape }),
+            Err(failure) => setting.refuse(failure.message, "write a simpler value"),
+        }
+    }
+}
+
+fn to_json(setting: Setting) -> Option<String> {
+    let quoted = |text: &str| serde_json::Value::from(text).to_string();
+    Some(match setting.content() {
+        Content::Null => "null".to_owned(),
+        Content::List(_) => format!("[{}]", all(setting.items().into_iter().map(to_json))?.join(",")),
+        Content::Map(_) => {
+            let members =
+                setting.entries()?.into_iter().map(|entry| Some(format!("{}:{}", quoted(entry.key), to_json(entry)?)));
+            format!("{{{}}}", all(members)?.join(","))
+        }
+        Content::Scalar { plain, .. } => {
+            let text = setting.expanded()?;
+            let is_number = || matches!(Tape::default().read(text.as_bytes(), 0, "").map(Datum::from), Ok(Datum::Number(digits)) if digits == text);
+            match text.as_str() {
+                "true" | "True" | "TRUE" | "false" | "False" | "FALSE" if *plain => text.to_lowercase(),
+                _ if *plain && is_number() => text,
+                _ => quoted(&text),
+            }
+        }
+    })
+}
+
+impl fmt::Display for Literal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.json)
+    }
+}
+
+/// Everything that decides the value, in one spelling.
+impl fmt::Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.input {
+            Input::Selected(selector) => write!(f, "{selector}")?,
+            Input::Constant(literal) => write!(f, "const {literal}")?,
+        }
+        if let WhenAbsent::Default(literal) = &self.when_absent {
+            write!(f, " or {literal}")?;
+        }
+        let Reading { notation, pattern, zone } = &self.reading;
+        if let Some(notation) = notation.map(Notation::name).or(pattern.as_deref()) {
+            write!(f, " as {notation}")?;
+        }
+        zone.iter().try_for_each(|zone| write!(f, " in {}", zone.iana_name().unwrap_or("UTC")))
+    }
+}

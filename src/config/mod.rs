@@ -1,0 +1,27 @@
+//! The pipeline file: read, and checked as far as it can be without a database.
+
+mod condition;
+mod connection;
+mod env;
+mod field;
+mod file;
+mod handler;
+mod pipeline;
+mod problem;
+mod reader;
+mod selector;
+mod source;
+mod sql;
+#[cfg(test)]
+mod tests;
+mod yaml;
+
+pub use condition::{Clause, Condition, Test};
+pub use connection::{Database, Kafka, Property};
+pub use field::{Field, Input, Literal, Value, WhenAbsent};
+pub use handler::{Action, DeleteWhen, Handler, Names};
+pub use pipeline::{Limits, Pipeline};
+pub use problem::{Problem, Problems, suggest};
+pub use selector::{EventPart, OriginPart, Segment, Selector};
+pub use source::{Conflicts, Envelope, Source};
+pub use sql::Sql;

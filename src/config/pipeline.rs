@@ -1,0 +1,153 @@
+//! The top level of a pipeline file.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use super::env::Lookup;
+use super::reader::{Reader, Setting};
+use super::{Conflicts, Database, Handler, Kafka, Problem, Problems, Source, file, yaml};
+
+const PIPELINE_KEYS: &[&str] =
+    &["version", "name", "database", "kafka", "sources", "handlers", "batch", "lanes", "conflicts", "limits"];
+
+#[derive(Clone)]
+pub struct Pipeline {
+    /// The path, as messages show it.
+    pub file: String,
+    pub name: String,
+    pub name_line: usize,
+    pub database: Database,
+    pub kafka: Kafka,
+    pub sources: Vec<Source>,
+    pub handlers: Vec<Handler>,
+    pub batch: BatchLimits,
+    /// `None` is `auto`.
+    pub lanes: Option<usize>,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct BatchLimits {
+    pub max_events: usize,
+    pub max_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub event_bytes: usize,
+    pub depth: usize,
+}
+
+impl Pipeline {
+    pub fn load(path: &Path) -> Result<Self, Problems> {
+        let name = path.display().to_string();
+        let text = file::read_text(path).map_err(|problem| Problems::new(&name, vec![problem]))?;
+        Self::parse(&name, &text, &|name| std::env::var(name).ok())
+    }
+
+    pub fn parse(file: &str, text: &str, variables: Lookup) -> Result<Self, Problems> {
+        let tree = yaml::parse(text).map_err(|problem| Problems::new(file, vec![problem]))?;
+        let reader = Reader::new(variables);
+        match (Self::read(file, reader.root(&tree)), reader.take_problems()) {
+            (Some(pipeline), problems) if problems.is_empty() => Ok(pipeline),
+            (_, problems) => Err(Problems::new(file, problems)),
+        }
+    }
+
+    pub fn problems(&self, problems: Vec<Problem>) -> Problems {
+        Problems::new(&self.file, problems)
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = &str> {
+        self.sources.iter().flat_map(|source| &source.topics).map(String::as_str)
+    }
+
+    /// The index of the source that reads `topic`.
+    pub fn source_of(&self, topic: &str) -> Option<usize> {
+        self.sources.iter().position(|source| source.topics.iter().any(|known| known == topic))
+    }
+
+    fn read(file: &str, root: Setting) -> Option<Self> {
+        let section = root.section(PIPELINE_KEYS)?;
+        section.or("version", (), |version| {
+            version.parsed("1, the only version that this release reads", |text| (text == "1").then_some(()))
+        });
+        let name = section.require("name", "payroll").and_then(Setting::name);
+        let database = section.require("database", "{ url: \"${DATABASE_URL}\" }").and_then(Database::read);
+        let kafka = section.require("kafka", "{ brokers: localhost:9092 }");
+        let kafka = kafka.and_then(|kafka| Kafka::read(kafka, name.as_deref().unwrap_or_default()));
+        let conflicts = section.or("conflicts", Conflicts::Park, Conflicts::read).unwrap_or(Conflicts::Park);
+        let sources =
+            section.require("sources", "[…]").and_then(|list| list.list(|source| Source::read(source, conflicts)));
+        let handlers = section
+            .require("handlers", "[…]")
+            .and_then(|list| list.list(|handler| Handler::read(handler, sources.as_deref())));
+        let batch = section.or("batch", BatchLimits::DEFAULT, BatchLimits::read);
+        let limits = section.or("limits", Limits::DEFAULT, Limits::read);
+        let lanes = section.or("lanes", None, |lanes| {
+            lanes.parsed("auto, or a whole number from 1 to 64", |text| match text {
+                "auto" => Some(None),
+                _ => text.parse().ok().filter(|count| (1..=64).contains(count)).map(Some),
+            })
+        });
+
+        let sources = sources?;
+        refuse_repeats(root, "source", sources.iter().map(|source| (&source.name, source.line)));
+        refuse_repeats(
+            root,
+            "topic",
+            sources.iter().flat_map(|source| source.topics.iter().map(|topic| (topic, source.line))),
+        );
+        let handlers = handlers?;
+        refuse_repeats(root, "handler", handlers.iter().map(|handler| (&handler.name, handler.line)));
+        let (name, database, kafka) = (name?, database?, kafka?);
+        Some(Self {
+            file: file.to_owned(),
+            name,
+            name_line: section.get("name")?.line,
+            database,
+            kafka,
+            sources,
+            handlers,
+            batch: batch?,
+            lanes: lanes?,
+            limits: limits?,
+        })
+    }
+}
+
+fn refuse_repeats<'a>(root: Setting, what: &str, names: impl Iterator<Item = (&'a String, usize)>) {
+    let mut first_lines = HashMap::new();
+    for (name, line) in names {
+        if let Some(first) = first_lines.insert(name, line) {
+            root.at(line).refuse::<()>(
+                format!("the {what} `{name}` is already named on line {first}"),
+                format!("name each {what} once"),
+            );
+        }
+    }
+}
+
+impl BatchLimits {
+    const DEFAULT: Self = Self { max_events: 20_000, max_bytes: 16 << 20 };
+
+    fn read(setting: Setting) -> Option<Self> {
+        let section = setting.section(&["max_events", "max_bytes"])?;
+        let max_events = section.or("max_events", Self::DEFAULT.max_events, |count| count.count(1..=1_000_000));
+        Some(Self {
+            max_bytes: section.or("max_bytes", Self::DEFAULT.max_bytes, Setting::bytes)?,
+            max_events: max_events?,
+        })
+    }
+}
+
+impl Limits {
+    const DEFAULT: Self = Self { event_bytes: 16 << 20, depth: 128 };
+
+    fn read(setting: Setting) -> Option<Self> {
+        let section = setting.section(&["event_bytes", "depth"])?;
+        // Parsing recurses, so the depth is bounded by the stack.
+        let depth = section.or("depth", Self::DEFAULT.depth, |depth| depth.count(1..=512));
+        Some(Self { event_bytes: section.or("event_bytes", Self::DEFAULT.event_bytes, Setting::bytes)?, depth: depth? })
+    }
+}

@@ -1,0 +1,246 @@
+//! The user's SQL, split at its `:name` parameters. Strings, comments, casts and slices are left
+//! as they are, and values never become part of the text.
+
+use std::ops::Range;
+
+/// Statements that would end or weaken the transaction, or change the session that it runs in.
+const REFUSED: &[&str] = &[
+    "abort",
+    "begin",
+    "commit",
+    "copy",
+    "deallocate",
+    "discard",
+    "end",
+    "prepare",
+    "release",
+    "reset",
+    "rollback",
+    "savepoint",
+    "set",
+    "start",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sql {
+    text: String,
+    /// Where each `:name` stands, and the index of that name.
+    parameters: Vec<(Range<usize>, usize)>,
+    /// The tables of `INSERT INTO table (columns)`, as written, with those columns.
+    pub inserts: Vec<(String, Vec<String>)>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum SqlError {
+    Empty,
+    Unclosed,
+    SeveralStatements,
+    Positional,
+    Refused(String),
+    /// With the number of lines before it.
+    UnknownName(String, usize),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Word,
+    QuotedName,
+    Parameter,
+    Other,
+}
+
+struct Token<'a> {
+    kind: Kind,
+    text: &'a str,
+    start: usize,
+}
+
+impl Sql {
+    /// `names` are the parameters that exist.
+    pub fn parse(text: &str, names: &[&str]) -> Result<Self, SqlError> {
+        let mut tokens = tokenize(text)?;
+        let mut end = text.len();
+        while let Some(semicolon) = tokens.pop_if(|token| token.text == ";") {
+            end = semicolon.start;
+        }
+        let first = tokens.first().ok_or(SqlError::Empty)?.text.to_lowercase();
+        if REFUSED.contains(&first.as_str()) {
+            return Err(SqlError::Refused(first.to_uppercase()));
+        }
+        if tokens.iter().any(|token| token.text == ";") {
+            return Err(SqlError::SeveralStatements);
+        }
+        let mut parameters = Vec::new();
+        let mut bracket_depth = 0i32;
+        for token in &tokens {
+            bracket_depth += i32::from(token.text == "[") - i32::from(token.text == "]");
+            if token.kind != Kind::Parameter {
+                continue;
+            }
+            let name = &token.text[1..];
+            match names.iter().position(|known| *known == name) {
+                Some(index) => parameters.push((token.start..token.start + token.text.len(), index)),
+                // An array slice such as `a[:n]`.
+                None if bracket_depth > 0 => {}
+                None => return Err(SqlError::UnknownName(name.to_owned(), text[..token.start].matches('\n').count())),
+            }
+        }
+        let inserts = (0..tokens.len()).filter_map(|index| insert_at(&tokens[index..])).collect();
+        Ok(Self { text: text[..end].to_owned(), parameters, inserts })
+    }
+
+    /// The indexes of the names that it uses, each once, in order of first use.
+    pub fn names_used(&self) -> Vec<usize> {
+        let mut used = Vec::new();
+        for (_, name) in &self.parameters {
+            if !used.contains(name) {
+                used.push(*name);
+            }
+        }
+        used
+    }
+
+    /// The text, with each parameter replaced by what `write` makes of its name's index.
+    pub fn render(&self, write: impl Fn(usize) -> String) -> String {
+        let (mut rendered, mut copied) = (String::new(), 0);
+        for (span, name) in &self.parameters {
+            rendered.push_str(&self.text[copied..span.start]);
+            rendered.push_str(&write(*name));
+            copied = span.end;
+        }
+        rendered + &self.text[copied..]
+    }
+}
+
+fn is_word_start(character: char) -> bool {
+    character.is_ascii_alphabetic() || character == '_' || !character.is_ascii()
+}
+
+fn word_length(text: &str, allows_dollar: bool) -> usize {
+    let continues =
+        |character: char| is_word_start(character) || character.is_ascii_digit() || allows_dollar && character == '$';
+    text.find(|character| !continues(character)).unwrap_or(text.len())
+}
+
+/// The length of a quoted run that starts at `text[0]`.
+fn quoted_length(text: &str, backslash_escapes: bool) -> Option<usize> {
+    let (bytes, mut index) = (text.as_bytes(), 1);
+    loop {
+        match *bytes.get(index)? {
+            b'\\' if backslash_escapes => index += 2,
+            byte if byte == bytes[0] && bytes.get(index + 1) == Some(&byte) => index += 2,
+            byte if byte == bytes[0] => return Some(index + 1),
+            _ => index += 1,
+        }
+    }
+}
+
+fn block_comment_length(text: &str) -> Option<usize> {
+    let (mut depth, mut index) = (1, 2);
+    while depth > 0 {
+        match text.as_bytes().get(index..index + 2)? {
+            b"/*" => (depth, index) = (depth + 1, index + 2),
+            b"*/" => (depth, index) = (depth - 1, index + 2),
+            _ => index += 1,
+        }
+    }
+    Some(index)
+}
+
+fn dollar_quoted_length(text: &str) -> Result<usize, SqlError> {
+    if text[1..].starts_with(|character: char| character.is_ascii_digit()) {
+        return Err(SqlError::Positional);
+    }
+    let Some(tag) = text.get(..word_length(&text[1..], false) + 2).filter(|tag| tag.len() > 1 && tag.ends_with('$'))
+    else {
+        return Ok(1);
+    };
+    Ok(text[tag.len()..].find(tag).ok_or(SqlError::Unclosed)? + 2 * tag.len())
+}
+
+fn tokenize(text: &str) -> Result<Vec<Token<'_>>, SqlError> {
+    let (mut tokens, mut start) = (Vec::new(), 0);
+    while let Some(first) = text[start..].chars().next() {
+        let (before, rest) = text.split_at(start);
+        let after = &rest[first.len_utf8()..];
+        // In `a[lo:hi]` the colon follows an operand.
+        let follows_operand = || before.ends_with(|last: char| last.is_alphanumeric() || "_)]".contains(last));
+        let (kind, length) = match first {
+            _ if first.is_ascii_whitespace() => (None, 1),
+            '-' if after.starts_with('-') => (None, rest.find(['\n', '\r']).unwrap_or(rest.len())),
+            '/' if after.starts_with('*') => (None, block_comment_length(rest).ok_or(SqlError::Unclosed)?),
+            '\'' => (Some(Kind::Other), quoted_length(rest, false).ok_or(SqlError::Unclosed)?),
+            'e' | 'E' if after.starts_with('\'') => {
+                (Some(Kind::Other), 1 + quoted_length(after, true).ok_or(SqlError::Unclosed)?)
+            }
+            '"' => (Some(Kind::QuotedName), quoted_length(rest, false).ok_or(SqlError::Unclosed)?),
+            '$' => (Some(Kind::Other), dollar_quoted_length(rest)?),
+            ':' if after.starts_with(':') => (Some(Kind::Other), 2),
+            ':' if after.starts_with(is_word_start) && !follows_operand() => {
+                (Some(Kind::Parameter), 1 + word_length(after, false))
+            }
+            _ if is_word_start(first) => (Some(Kind::Word), word_length(rest, true)),
+            _ => (Some(Kind::Other), first.len_utf8()),
+        };
+        tokens.extend(kind.map(|kind| Token { kind, text: &rest[..length], start }));
+        start += length;
+    }
+    Ok(tokens)
+}
+
+/// Reads `INSERT INTO table [AS alias] (column, …)` from the front of `tokens`.
+fn insert_at(tokens: &[Token]) -> Option<(String, Vec<String>)> {
+    let is = |token: &Token, word: &str| token.text.eq_ignore_ascii_case(word);
+    let [insert, into, rest @ ..] = tokens else { return None };
+    if !is(insert, "insert") || !is(into, "into") {
+        return None;
+    }
+    let name_tokens = rest.iter().enumerate().take_while(|(index, token)| index % 2 == 0 || token.text == ".").count();
+    let (name, rest) = rest.split_at(name_tokens);
+    let rest = if is(rest.first()?, "as") { rest.get(2..)? } else { rest };
+    let list = rest.split_first().filter(|(open, _)| open.text == "(")?.1;
+    let list = &list[..list.iter().position(|token| token.text == ")")?];
+    let columns = list.split(|token| token.text == ",").map(|column| match column {
+        [Token { kind: Kind::Word, text, .. }] => Some(text.to_ascii_lowercase()),
+        [Token { kind: Kind::QuotedName, text, .. }] => Some(text[1..text.len() - 1].replace("\"\"", "\"")),
+        _ => None,
+    });
+    Some((name.iter().map(|token| token.text).collect(), columns.collect::<Option<_>>()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Sql, SqlError> {
+        Sql::parse(text, &["a", "b"])
+    }
+
+    #[test]
+    fn replaces_only_parameters() {
+        let text = "SELECT :b::int, ':a''', E'\\':a', \":a\", $x$ :a $x$, $$:a$$, v[1:a], v[:n], ARRAY[:a] /* /* :a */ :a */ -- :a\n, :b; ";
+        let sql = parse(text).unwrap();
+        let expected = "SELECT <1>::int, ':a''', E'\\':a', \":a\", $x$ :a $x$, $$:a$$, v[1:a], v[:n], ARRAY[<0>] /* /* :a */ :a */ -- :a\n, <1>";
+        assert_eq!(sql.render(|name| format!("<{name}>")), expected);
+        assert_eq!(sql.names_used(), [1, 0]);
+    }
+
+    #[test]
+    fn refuses_what_cannot_run_as_one_statement_of_our_transaction() {
+        assert_eq!(parse("/* x */ Commit"), Err(SqlError::Refused("COMMIT".into())));
+        assert_eq!(parse("select 1; commit"), Err(SqlError::SeveralStatements));
+        assert_eq!(parse("select $1"), Err(SqlError::Positional));
+        assert_eq!(parse("select 1,\n :c"), Err(SqlError::UnknownName("c".into(), 1)));
+        assert_eq!(parse(" ; -- x"), Err(SqlError::Empty));
+        for text in ["select 'a", "select \"a", "select /* a", "select $q$ a", "select e'\\"] {
+            assert_eq!(parse(text), Err(SqlError::Unclosed), "{text}");
+        }
+    }
+
+    #[test]
+    fn finds_the_columns_that_an_insert_feeds() {
+        let sql =
+            parse("WITH x AS (insert into s.\"T\" AS t (A, \"B\") values (1, 2)) INSERT INTO u VALUES (1)").unwrap();
+        assert_eq!(sql.inserts, [("s.\"T\"".to_owned(), vec!["a".to_owned(), "B".to_owned()])]);
+    }
+}

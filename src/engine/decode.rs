@@ -1,0 +1,87 @@
+//! Everything that can be done to a record before its transaction.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{Engine, Fitted};
+use crate::config::{EventPart, Pipeline};
+use crate::event::identity::{Identifier, Receipt};
+use crate::event::{Event, Scratch};
+use crate::handler::{Step, bind};
+use crate::outcome::Failure;
+use crate::record::Record;
+use crate::store::inbox::Labels;
+use crate::value::{Row, identifier};
+
+/// A record, and what its handlers are to do with it.
+pub struct Entry {
+    pub record: Record,
+    /// `None` when no handler wants the record, or its id cannot be read.
+    pub(super) receipt: Option<Receipt>,
+    pub(super) time_micros: Option<i64>,
+    pub(super) steps: Result<SmallVec<[Step; 1]>, Box<Failure>>,
+}
+
+pub struct Decoder {
+    engine: Arc<Engine>,
+    pub(super) fitted: Arc<Fitted>,
+    identifiers: Vec<Identifier>,
+    scratch: Scratch,
+    row: Row,
+}
+
+impl Entry {
+    /// The memory that it holds.
+    pub fn size(&self) -> usize {
+        let steps = self.steps.iter().flatten().map(|step| size_of::<Step>() + step.row.size());
+        size_of::<Self>() + self.record.size() + steps.sum::<usize>()
+    }
+
+    /// The id, type and tenant, as far as they can be read.
+    pub(super) fn labels(&self, pipeline: &Pipeline) -> Labels {
+        let mut scratch = Scratch::default();
+        let envelope = &pipeline.sources[self.record.source].event;
+        let Ok(event) = Event::decode(&self.record, envelope, pipeline.limits, &mut scratch) else {
+            return Labels::default();
+        };
+        let label = |part| Some(identifier(event.part(part).ok()?).ok()?.into_owned());
+        Labels { id: label(EventPart::Id), kind: label(EventPart::Type), tenant: label(EventPart::Tenant) }
+    }
+}
+
+impl Decoder {
+    pub fn new(engine: &Arc<Engine>) -> Self {
+        let pipeline = &engine.pipeline;
+        let identifiers = pipeline.sources.iter().map(|source| Identifier::new(&pipeline.name, source)).collect();
+        Self {
+            engine: engine.clone(),
+            fitted: engine.fitted(),
+            identifiers,
+            scratch: Scratch::default(),
+            row: Row::default(),
+        }
+    }
+
+    /// Decodes for the tables as they are now. One batch must not hold entries from both sides.
+    pub fn refresh(&mut self) {
+        self.fitted = self.engine.fitted();
+    }
+
+    pub fn decode(&mut self, record: Record) -> Entry {
+        let pipeline = &self.engine.pipeline;
+        let (mut receipt, mut time_micros, mut steps) = (None, None, SmallVec::new());
+        let envelope = &pipeline.sources[record.source].event;
+        let result = Event::decode(&record, envelope, pipeline.limits, &mut self.scratch).and_then(|event| {
+            let bound = bind(pipeline, &self.fitted.plan, &event, &mut self.row, &mut steps);
+            if bound.is_ok() && steps.is_empty() {
+                return Ok(());
+            }
+            // An event whose values do not fit may still be known, and is then no failure.
+            receipt = Some(self.identifiers[record.source].receipt(&event)?);
+            time_micros = event.time_micros()?;
+            bound
+        });
+        Entry { record, receipt, time_micros, steps: result.map(|()| steps).map_err(Box::new) }
+    }
+}

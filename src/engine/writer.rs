@@ -1,0 +1,246 @@
+//! Applies one batch after another, each in as few transactions as its bad events allow.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio_postgres::error::SqlState;
+
+use super::search::Search;
+use super::transaction::{Attempt, Done, Refusal};
+use super::{Decoder, Engine, Entry, Fitted};
+use crate::handler::Fault;
+use crate::outcome::Failure;
+use crate::pause::{Pause, PauseReason};
+use crate::store::receipts;
+use crate::store::streams::{self, Advance, Mark};
+
+/// How long a writer keeps to itself after a deadlock.
+const ALONE_FOR: Duration = Duration::from_secs(60);
+/// Transactions are kept under this, well clear of their timeouts.
+const SLOW_TRANSACTION: Duration = Duration::from_secs(10);
+/// Transactions that look for their receipts after one has met a known event. A lost bet costs a
+/// transaction, and duplicates come in runs.
+const LOOKUPS_AFTER_DUPLICATE: u32 = 8;
+/// Deadlocks and races for receipts are tried again at once, this many times in a row.
+const MAX_CLASHES: u32 = 8;
+
+/// Entries in arrival order, and the offsets that they move.
+pub struct Batch {
+    entries: Vec<Entry>,
+    advances: Vec<Advance>,
+    fitted: Arc<Fitted>,
+}
+
+/// Why a batch was not finished. Its front may have committed, so the source reads the stored
+/// offsets again and goes on from there.
+#[derive(Debug)]
+pub enum Stop {
+    Paused(Pause),
+    /// Another owner has moved an offset, or the database has gone back in time.
+    Moved,
+    /// The tables have changed since the entries were decoded.
+    Refitted,
+}
+
+pub struct Writer {
+    engine: Arc<Engine>,
+    /// How many more transactions look for receipts before one bets that there are none.
+    lookups_left: u32,
+    alone_until: Option<Instant>,
+    max_events: usize,
+    /// A commit whose answer was lost. It is counted once Postgres says that it happened.
+    uncertain: Option<Done>,
+}
+
+impl Decoder {
+    /// `advances` covers every stream of the entries. One may reach past its last entry, over
+    /// offsets that hold no record.
+    pub fn batch(&self, entries: Vec<Entry>, advances: Vec<Advance>) -> Batch {
+        Batch { entries, advances, fitted: self.fitted.clone() }
+    }
+}
+
+impl Batch {
+    /// The moves that belong with these entries, when those before them have committed.
+    fn advances_for(&self, range: &Range<usize>) -> Vec<Advance> {
+        let mut advances: Vec<Advance> =
+            self.advances.iter().map(|&advance| Advance { to: advance.from, ..advance }).collect();
+        for run in self.entries[range.clone()].chunk_by(|a, b| a.record.origin.stream.id == b.record.origin.stream.id) {
+            let origin = &run[run.len() - 1].record.origin;
+            if let Some(advance) = advances.iter_mut().find(|advance| advance.stream == origin.stream.id) {
+                advance.to = origin.offset + 1;
+                advance.last_record = origin.epoch.map(|epoch| Mark { offset: origin.offset, epoch });
+            }
+        }
+        if range.end == self.entries.len() {
+            advances.iter_mut().zip(&self.advances).for_each(|(advance, whole)| advance.to = whole.to);
+        }
+        advances.retain(|advance| advance.to != advance.from);
+        advances
+    }
+
+    fn note_committed(&mut self, committed: &[Advance]) {
+        for advance in &mut self.advances {
+            advance.from =
+                committed.iter().find(|done| done.stream == advance.stream).map_or(advance.from, |done| done.to);
+        }
+    }
+}
+
+impl Writer {
+    pub fn new(engine: &Arc<Engine>) -> Self {
+        // A consumer that has just started is the likeliest to meet events again.
+        Self { engine: engine.clone(), lookups_left: 1, alone_until: None, max_events: usize::MAX, uncertain: None }
+    }
+
+    pub async fn apply(&mut self, mut batch: Batch) -> Result<(), Stop> {
+        self.settle().await?;
+        self.require_current(&batch)?;
+        // Only a value's conversion depends on the tables, and that happens within a handler.
+        if batch.entries.iter().any(|entry| entry.steps.as_ref().is_err_and(|failure| failure.handler.is_some())) {
+            self.recheck_catalog(&batch).await?;
+        }
+        let mut search = Search::new(batch.entries.len());
+        let (mut last_failure, mut rechecked, mut clashes) = (None, Vec::new(), 0);
+        loop {
+            search.limit(self.max_events);
+            let (range, started) = (search.range(), Instant::now());
+            let advances = batch.advances_for(&range);
+            let attempt = Attempt {
+                engine: &self.engine,
+                fitted: &batch.fitted,
+                entries: &batch.entries[range.clone()],
+                advances: &advances,
+                culprit: last_failure.as_ref().filter(|_| search.last_is_culprit()),
+                bets_on_new: self.lookups_left == 0,
+                runs_alone: self.alone_until.is_some_and(|until| started < until),
+                one_at_a_time: search.runs_one_at_a_time(),
+            };
+            match attempt.run().await {
+                Ok(done) => {
+                    self.learn_from(&done, range.len(), started.elapsed());
+                    batch.note_committed(&advances);
+                    (last_failure, clashes) = (None, 0);
+                    if !search.committed() {
+                        return Ok(());
+                    }
+                }
+                Err(Refusal::Fault(Fault::Event { culprit, failure }))
+                    if range.len() > usize::from(search.last_is_culprit()) =>
+                {
+                    let cause = (failure.handler, failure.sqlstate.clone(), failure.subject.clone());
+                    if !rechecked.contains(&cause) {
+                        self.recheck_catalog(&batch).await?;
+                        rechecked.push(cause);
+                    }
+                    // Two transactions can race for a unique index, so such a fault must repeat.
+                    if !is_unique_violation(&failure) || last_failure.as_ref().is_some_and(is_unique_violation) {
+                        search.failed(culprit);
+                    }
+                    last_failure = Some(*failure);
+                }
+                Err(refusal) => {
+                    clashes += 1;
+                    self.recover(refusal, range.len(), clashes)?;
+                }
+            }
+        }
+    }
+
+    /// Checks that streams which are not moving are still where this process left them.
+    pub async fn verify(&mut self, offsets: &[(i64, i64)]) -> Result<(), Stop> {
+        self.settle().await?;
+        let stored = self.engine.store.transact(async |db| streams::all(db).await).await?;
+        let is_stored =
+            |&(id, offset): &(i64, i64)| stored.iter().any(|stream| stream.id == id && stream.next_offset == offset);
+        if offsets.iter().all(is_stored) { Ok(()) } else { Err(Stop::Moved) }
+    }
+
+    /// Counts a commit whose answer was lost, if it happened.
+    pub async fn settle(&mut self) -> Result<(), Pause> {
+        let Some(id) = self.uncertain.as_ref().map(|done| done.transaction_id) else { return Ok(()) };
+        let committed = self.engine.store.transact(async |db| receipts::has_committed(db, id).await).await?;
+        if let Some(done) = self.uncertain.take_if(|_| committed.is_some()).filter(|_| committed == Some(true)) {
+            self.engine.metrics.add(&done.tally);
+        }
+        Ok(())
+    }
+
+    /// `Ok` if the same transaction is worth trying again at once.
+    fn recover(&mut self, refusal: Refusal, events: usize, clashes: u32) -> Result<(), Stop> {
+        let pause = match refusal {
+            Refusal::Moved => return Err(Stop::Moved),
+            Refusal::Known => {
+                self.lookups_left = LOOKUPS_AFTER_DUPLICATE;
+                Pause::new(PauseReason::DatabaseBusy, "another consumer keeps writing receipts for the same events")
+            }
+            Refusal::Uncertain(pause, done) => {
+                self.uncertain = Some(done);
+                return Err(pause.into());
+            }
+            Refusal::Fault(Fault::Event { failure, .. }) => {
+                let cause = format!(
+                    "Postgres refused a commit in which no handler ran (SQLSTATE {})",
+                    failure.sqlstate.unwrap_or_default()
+                );
+                return Err(Pause::new(PauseReason::DatabaseError, cause).into());
+            }
+            Refusal::Fault(Fault::Pause(pause)) => {
+                if pause.has_code(&SqlState::QUERY_CANCELED) {
+                    self.max_events = (events / 4).max(1);
+                }
+                if !pause.has_code(&SqlState::T_R_DEADLOCK_DETECTED)
+                    && !pause.has_code(&SqlState::T_R_SERIALIZATION_FAILURE)
+                {
+                    return Err(pause.into());
+                }
+                tracing::info!(
+                    "deadlock; trying again, and taking turns with the pipeline's other writers for a minute"
+                );
+                self.engine.metrics.count_deadlock();
+                pause
+            }
+        };
+        if pause.sqlstate.is_some() || clashes > 2 {
+            self.alone_until = Some(Instant::now() + ALONE_FOR);
+        }
+        if clashes < MAX_CLASHES { Ok(()) } else { Err(pause.into()) }
+    }
+
+    fn learn_from(&mut self, done: &Done, events: usize, took: Duration) {
+        self.engine.metrics.add(&done.tally);
+        self.engine.metrics.observe_transaction(events, took);
+        self.lookups_left =
+            if done.met_receipts { LOOKUPS_AFTER_DUPLICATE } else { self.lookups_left.saturating_sub(1) };
+        if took > SLOW_TRANSACTION {
+            self.max_events = (events / 2).max(1);
+        } else if took < SLOW_TRANSACTION / 4 {
+            self.max_events = self.max_events.max(events * 2);
+        }
+    }
+
+    /// A table that no longer fits must pause the pipeline, not park its events.
+    async fn recheck_catalog(&self, batch: &Batch) -> Result<(), Stop> {
+        self.engine.refit().await?;
+        self.require_current(batch)
+    }
+
+    fn require_current(&self, batch: &Batch) -> Result<(), Stop> {
+        if batch.entries.is_empty() || Arc::ptr_eq(&batch.fitted, &self.engine.fitted()) {
+            Ok(())
+        } else {
+            Err(Stop::Refitted)
+        }
+    }
+}
+
+fn is_unique_violation(failure: &Failure) -> bool {
+    failure.sqlstate.as_deref() == Some(SqlState::UNIQUE_VIOLATION.code())
+}
+
+impl From<Pause> for Stop {
+    fn from(pause: Pause) -> Self {
+        Self::Paused(pause)
+    }
+}

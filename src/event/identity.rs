@@ -1,0 +1,140 @@
+//! The receipt's key and fingerprint. Postgres stores both, so their encoding must never change:
+//! a new one would reopen every duplicate.
+
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+use super::{Event, unfit};
+use crate::config::{EventPart, Source};
+use crate::key::Key;
+use crate::outcome::Failure;
+use crate::record::Origin;
+use crate::value::{Datum, identifier, parse_uuid};
+
+const CONTENT_BITS: u32 = 40;
+
+/// 24 bits that name the source and its `compare`, then 40 bits of the content's hash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fingerprint(pub i64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    pub key: Key,
+    pub fingerprint: Fingerprint,
+}
+
+/// Makes the receipts of one source.
+pub struct Identifier {
+    pipeline: String,
+    scope: String,
+    source_bits: u64,
+}
+
+impl Fingerprint {
+    /// Two sources spell one event differently, so only a source's own contents can conflict.
+    pub fn conflicts_with(self, other: Self) -> bool {
+        self != other && self.0 >> CONTENT_BITS == other.0 >> CONTENT_BITS
+    }
+}
+
+impl Receipt {
+    /// The receipt of a conflict that is applied: keyed by the id and the content.
+    pub fn of_conflict(self) -> Self {
+        Self { key: Key::digest("conflict", &[&self.key.to_bytes(), &self.fingerprint.0.to_be_bytes()]), ..self }
+    }
+}
+
+impl Identifier {
+    pub fn new(pipeline: &str, source: &Source) -> Self {
+        let compared: Vec<String> = source.event.compare.iter().map(ToString::to_string).collect();
+        let hash = xxh3_64(format!("{} {}", source.name, compared.join(" ")).as_bytes());
+        // Zero is left for receipts that came from no source.
+        let source_bits = (hash >> CONTENT_BITS).max(1) << CONTENT_BITS;
+        Self { pipeline: pipeline.to_owned(), scope: source.event.scope.clone(), source_bits }
+    }
+
+    pub fn receipt(&self, event: &Event) -> Result<Receipt, Failure> {
+        let (id, tenant) = (event.id_parts()?, event.part(EventPart::Tenant)?);
+        let key = match identifier(tenant) {
+            _ if id.is_empty() => position_key(&event.record.origin),
+            tenant => self.key(tenant.ok().as_deref(), &id),
+        };
+        let content = event.content_hash()? & ((1 << CONTENT_BITS) - 1);
+        Ok(Receipt { key, fingerprint: Fingerprint((self.source_bits | content) as i64) })
+    }
+
+    /// An id that is a number of some kind is added to a hash of its place instead of being hashed
+    /// itself, so ids that grow with time stay adjacent in the index.
+    pub fn key(&self, tenant: Option<&str>, id: &[Cow<str>]) -> Key {
+        let has_tenant = [u8::from(tenant.is_some())];
+        let mut parts: SmallVec<[&[u8]; 6]> = SmallVec::new();
+        parts.extend([
+            self.pipeline.as_bytes(),
+            self.scope.as_bytes(),
+            &has_tenant,
+            tenant.unwrap_or_default().as_bytes(),
+        ]);
+        match id {
+            [only] if let Some((kind, number)) = as_number(only) => Key::digest(kind, &parts).plus(number),
+            _ => {
+                parts.extend(id.iter().map(|part| part.as_bytes()));
+                Key::digest("text id", &parts)
+            }
+        }
+    }
+}
+
+fn position_key(origin: &Origin) -> Key {
+    Key::digest("position", &[&origin.stream.id.to_be_bytes()]).plus(origin.offset as u128)
+}
+
+fn as_number(id: &str) -> Option<(&'static str, u128)> {
+    const CROCKFORD: &[u8] = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ";
+    if let Some(uuid) = parse_uuid(id) {
+        return Some(("uuid id", uuid.as_u128()));
+    }
+    // "07" and "+7" are other ids than "7".
+    if let Some(number) = id.parse::<u64>().ok().filter(|_| !id.starts_with(['0', '+'])) {
+        return Some(("integer id", number.into()));
+    }
+    let push_digit = |value: u128, digit| {
+        value.checked_mul(32)?.checked_add(CROCKFORD.iter().position(|&known| known == digit)? as u128)
+    };
+    (id.len() == 26).then(|| id.bytes().try_fold(0, push_digit))?.map(|ulid| ("ulid id", ulid))
+}
+
+impl Event<'_> {
+    /// Empty when the position is the id: by choice, or because a tombstone has no body to hold one.
+    pub(super) fn id_parts(&self) -> Result<SmallVec<[Cow<'_, str>; 2]>, Failure> {
+        let mut parts = SmallVec::new();
+        for field in &self.envelope.id {
+            match self.read(field)? {
+                Datum::Absent if self.is_tombstone() => return Ok(SmallVec::new()),
+                datum @ (Datum::Absent | Datum::Null | Datum::Text("") | Datum::Bytes([])) => {
+                    return Err(self.missing(EventPart::Id.name(), field, datum));
+                }
+                datum => parts.push(identifier(datum).map_err(|why| unfit(EventPart::Id.name(), field, &why))?),
+            }
+        }
+        Ok(parts)
+    }
+
+    fn content_hash(&self) -> Result<u64, Failure> {
+        if self.envelope.compare.is_empty() {
+            return Ok(self.body.map_or(0, |body| body.fingerprint()));
+        }
+        let mut hasher = Xxh3::new();
+        for selector in &self.envelope.compare {
+            let hash = match self.select(selector)? {
+                Datum::Absent => 0,
+                Datum::Array(json) | Datum::Object(json) => json.fingerprint(),
+                Datum::Bytes(bytes) => xxh3_64(bytes),
+                datum => identifier(datum).map_or(1, |text| xxh3_64(text.as_bytes())),
+            };
+            hasher.update(&hash.to_le_bytes());
+        }
+        Ok(hasher.digest())
+    }
+}

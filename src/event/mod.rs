@@ -1,0 +1,175 @@
+//! A decoded record, and what selectors find in it.
+
+mod condition;
+pub mod identity;
+
+use std::cell::{Cell, OnceCell};
+
+use crate::config::{Envelope, EventPart, Field, Input, Limits, OriginPart, Segment, Selector, WhenAbsent};
+use crate::format::json::{Json, Tape};
+use crate::outcome::{Failure, FailureReason};
+use crate::record::Record;
+use crate::value::{Datum, Mismatch, identifier, instant_micros};
+
+/// Buffers that one decoded record after another can use.
+#[derive(Default)]
+pub struct Scratch {
+    body: Tape,
+    key: Tape,
+}
+
+pub struct Event<'a> {
+    pub record: &'a Record,
+    envelope: &'a Envelope,
+    body: Option<Json<'a>>,
+    max_depth: usize,
+    /// Most keys are not JSON, so a key is only parsed when a selector reaches into it.
+    key: OnceCell<Result<Option<Json<'a>>, Failure>>,
+    key_tape: Cell<Option<&'a mut Tape>>,
+    joined_id: OnceCell<String>,
+}
+
+impl<'a> Event<'a> {
+    pub fn decode(
+        record: &'a Record,
+        envelope: &'a Envelope,
+        limits: Limits,
+        scratch: &'a mut Scratch,
+    ) -> Result<Self, Failure> {
+        let (size, limit) = (record.size(), limits.event_bytes);
+        if size > limit {
+            let message =
+                format!("the record has {size} bytes, and the limit is {limit}; raise limits.event_bytes to take it");
+            return Err(Failure::new(FailureReason::TooLarge, message));
+        }
+        let body = record.body.as_deref().map(|bytes| scratch.body.read(bytes, limits.depth, "body")).transpose()?;
+        let key_tape = Cell::new(Some(&mut scratch.key));
+        Ok(Self {
+            record,
+            envelope,
+            body,
+            max_depth: limits.depth,
+            key: OnceCell::new(),
+            key_tape,
+            joined_id: OnceCell::new(),
+        })
+    }
+
+    pub fn is_tombstone(&self) -> bool {
+        self.body.is_none()
+    }
+
+    pub fn select(&self, selector: &Selector) -> Result<Datum<'_>, Failure> {
+        let origin = &self.record.origin;
+        Ok(match selector {
+            Selector::Body(path) => follow(self.body, path),
+            Selector::Key(path) if path.is_empty() => self.record.key.as_deref().map_or(Datum::Absent, Datum::Bytes),
+            Selector::Key(path) => follow(self.key_document()?, path),
+            Selector::Header(name) => match self.record.header(name) {
+                Some(header) => header.value.as_deref().map_or(Datum::Null, Datum::Bytes),
+                None => Datum::Absent,
+            },
+            Selector::Origin(OriginPart::Topic) => Datum::Text(&origin.stream.topic),
+            Selector::Origin(OriginPart::Partition) => Datum::Integer(origin.stream.partition.into()),
+            Selector::Origin(OriginPart::Offset) => Datum::Integer(origin.offset),
+            Selector::Origin(OriginPart::Timestamp) => self.record.time_micros.map_or(Datum::Absent, Datum::Instant),
+            Selector::Event(part) => self.part(*part)?,
+        })
+    }
+
+    /// The field's value, after its default. It is `Absent` only if that is a fault.
+    pub fn read<'s>(&'s self, field: &'s Field) -> Result<Datum<'s>, Failure> {
+        let datum = match &field.input {
+            Input::Selected(selector) => self.select(selector)?,
+            Input::Constant(literal) => literal.datum(),
+        };
+        Ok(match (datum, &field.when_absent) {
+            (Datum::Absent, WhenAbsent::Null) => Datum::Null,
+            (Datum::Absent, WhenAbsent::Default(literal)) => literal.datum(),
+            _ => datum,
+        })
+    }
+
+    /// A part that the source defines must be there, or a misspelt selector would drop a whole
+    /// topic in silence. Correlation and causation are often absent, and a tombstone has no body.
+    pub fn part(&self, part: EventPart) -> Result<Datum<'_>, Failure> {
+        if part == EventPart::Id {
+            return self.id();
+        }
+        let Some(field) = self.envelope.part(part) else { return Ok(Datum::Absent) };
+        let datum = self.read(field)?;
+        if datum.is_missing() {
+            let may_lack = matches!(part, EventPart::Correlation | EventPart::Causation)
+                || matches!(field.when_absent, WhenAbsent::Null);
+            return if may_lack || self.is_tombstone() {
+                Ok(datum)
+            } else {
+                Err(self.missing(part.name(), field, datum))
+            };
+        }
+        match part {
+            EventPart::Time => {
+                instant_micros(datum, &field.reading).map(Datum::Instant).map_err(|why| unfit(part.name(), field, &why))
+            }
+            EventPart::Type | EventPart::Tenant => {
+                identifier(datum).map(|_| datum).map_err(|why| unfit(part.name(), field, &why))
+            }
+            _ => Ok(datum),
+        }
+    }
+
+    /// `event.time`, or else the record's own timestamp.
+    pub fn time_micros(&self) -> Result<Option<i64>, Failure> {
+        Ok(match self.part(EventPart::Time)? {
+            Datum::Instant(micros) => Some(micros),
+            _ => self.record.time_micros,
+        })
+    }
+
+    /// The failure for a value, called `name`, that is absent or null.
+    pub fn missing(&self, name: &str, field: &Field, datum: Datum) -> Failure {
+        let why = match datum {
+            _ if self.is_tombstone() => {
+                "is absent because the record is a tombstone; to delete the row, add `delete_when: tombstone`"
+            }
+            Datum::Absent => {
+                "is absent; correct the selector, or give it a `default` (a value that is no id, key or rank can be `optional`)"
+            }
+            _ => "is null or empty, which an id, a key or a rank can never be; correct the producer",
+        };
+        Failure { reason: FailureReason::MissingValue, ..unfit(name, field, &why.into()) }
+    }
+
+    fn id(&self) -> Result<Datum<'_>, Failure> {
+        let parts = self.id_parts()?;
+        if let ([field], [_]) = (&self.envelope.id[..], &parts[..]) {
+            return self.read(field);
+        }
+        let joined = || if parts.is_empty() { self.record.origin.to_string() } else { parts.join(":") };
+        Ok(Datum::Text(self.joined_id.get_or_init(joined)))
+    }
+
+    fn key_document(&self) -> Result<Option<Json<'a>>, Failure> {
+        let parse = || {
+            self.record
+                .key
+                .as_deref()
+                .zip(self.key_tape.take())
+                .map(|(key, tape)| tape.read(key, self.max_depth, "key"))
+        };
+        self.key.get_or_init(|| parse().transpose()).clone()
+    }
+}
+
+/// The failure for a value, called `name`, that cannot be what it feeds.
+pub fn unfit(name: &str, field: &Field, why: &Mismatch) -> Failure {
+    Failure::new(FailureReason::BadValue, format!("{name} ({field}) {why}")).about(name)
+}
+
+fn follow<'a>(root: Option<Json<'a>>, path: &[Segment]) -> Datum<'a> {
+    let step = |json: Json<'a>, segment: &Segment| match segment {
+        Segment::Member(name) => json.member(name),
+        Segment::Index(index) => json.elements().nth(*index),
+    };
+    root.and_then(|root| path.iter().try_fold(root, step)).map_or(Datum::Absent, Datum::from)
+}

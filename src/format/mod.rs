@@ -1,0 +1,3 @@
+//! Turns a record's bytes into a document that selectors can read.
+
+pub mod json;

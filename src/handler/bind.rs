@@ -1,0 +1,85 @@
+//! Finds the handlers that want an event, and reads their values from it.
+
+use super::plan::{HandlerPlan, Plan};
+use crate::config::{DeleteWhen, EventPart, Handler, Pipeline, Selector};
+use crate::event::{Event, unfit};
+use crate::outcome::Failure;
+use crate::value::{Datum, Row, convert};
+
+/// What one handler is to do for one event.
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub handler: usize,
+    pub deletes: bool,
+    /// One cell for each of the handler's values.
+    pub row: Row,
+}
+
+/// Adds a step for each handler that wants the event. `row` is scratch space.
+pub fn bind(
+    pipeline: &Pipeline,
+    plan: &Plan,
+    event: &Event,
+    row: &mut Row,
+    steps: &mut impl Extend<Step>,
+) -> Result<(), Failure> {
+    let kind = event.part(EventPart::Type)?;
+    for (index, (handler, planned)) in pipeline.handlers.iter().zip(&plan.handlers).enumerate() {
+        let mut step = || -> Result<Option<Step>, Failure> {
+            if !wants(handler, event, kind)? {
+                return Ok(None);
+            }
+            let deletes = match &handler.delete_when {
+                Some(DeleteWhen::Tombstone) => event.is_tombstone(),
+                Some(DeleteWhen::Condition(condition)) => event.satisfies(condition)?,
+                None => false,
+            };
+            read_values(handler, planned, event, deletes, row)?;
+            Ok(Some(Step { handler: index, deletes, row: row.clone() }))
+        };
+        steps.extend(step().map_err(|failure| failure.in_handler(index))?);
+    }
+    Ok(())
+}
+
+fn wants(handler: &Handler, event: &Event, kind: Datum) -> Result<bool, Failure> {
+    if !handler.sources.contains(&event.record.source) {
+        return Ok(false);
+    }
+    // A filter on what a tombstone cannot have does not keep it from the handler that asked for it.
+    let takes_tombstone = event.is_tombstone() && matches!(handler.delete_when, Some(DeleteWhen::Tombstone));
+    let has_type = kind.text().map_or(takes_tombstone, |kind| handler.types.iter().any(|wanted| *wanted == kind));
+    if !handler.types.is_empty() && !has_type {
+        return Ok(false);
+    }
+    let Some(when) = &handler.when else { return Ok(true) };
+    let is_lacking = |selector: &Selector| {
+        matches!(selector, Selector::Body(_) | Selector::Event(_))
+            && event.select(selector).is_ok_and(Datum::is_missing)
+    };
+    event.satisfies_except(when, &|selector| takes_tombstone && is_lacking(selector))
+}
+
+fn read_values(
+    handler: &Handler,
+    planned: &HandlerPlan,
+    event: &Event,
+    deletes: bool,
+    row: &mut Row,
+) -> Result<(), Failure> {
+    row.clear();
+    for (index, (value, of_type)) in handler.values.iter().zip(&planned.types).enumerate() {
+        let Some(of_type) = of_type.as_ref().filter(|_| !deletes || handler.is_key_or_rank(index)) else {
+            row.push_null();
+            continue;
+        };
+        match event.read(&value.field)? {
+            Datum::Null if !handler.is_guarding(index) => row.push_null(),
+            datum @ (Datum::Null | Datum::Absent) => return Err(event.missing(&value.name, &value.field, datum)),
+            datum => row.push_with(|out| convert(datum, of_type, &value.field.reading, out)).map_err(|why| {
+                unfit(&value.name, &value.field, &format!("cannot be {}: it {why}", of_type.shown).into())
+            })?,
+        }
+    }
+    Ok(())
+}

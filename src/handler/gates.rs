@@ -1,0 +1,67 @@
+//! The checks that come before a handler's rank and its action.
+
+use super::compare::{cells, digests};
+use super::statements::relation;
+use super::{Context, Fault, Task, columns, due};
+use crate::key::Key;
+use crate::outcome::{Effect, FailureReason};
+use crate::store::{error, guards};
+
+/// Skips tasks older than their handler's `max_age`, by the database's clock.
+pub fn expire(context: Context, tasks: &mut [Task]) {
+    for task in tasks {
+        let limit = context.pipeline.handlers[task.step.handler].max_age;
+        let age_micros = task.time_micros.map(|time| i128::from(context.now.as_microsecond()) - i128::from(time));
+        if age_micros.zip(limit).is_some_and(|(age, limit)| age > limit.as_micros() as i128) {
+            task.effect = Effect::Expired;
+        }
+    }
+}
+
+/// Casts values of unfamiliar types in a statement that does nothing else. Some of those types
+/// report bad text as a syntax or an internal error, which elsewhere would pause the pipeline.
+pub async fn check_foreign_values(context: Context<'_>, tasks: &[Task<'_>]) -> Result<(), Fault> {
+    for (handler, planned) in context.plan.handlers.iter().enumerate() {
+        for (value, of_type) in planned.types.iter().enumerate() {
+            let Some(of_type) = of_type.as_ref().filter(|of_type| of_type.is_foreign()) else { continue };
+            let chosen = due(tasks, |step| step.handler == handler && step.row.cell(value).is_some());
+            if chosen.is_empty() {
+                continue;
+            }
+            let sql = format!("SELECT count(e.v{value}::{}) FROM {}", of_type.cast, relation(&[value], true));
+            let Err(error) = context.db.query_columns(&sql, &columns(tasks, &chosen, &[value])).await else { continue };
+            let Some(reported) = error.as_db_error().filter(|_| error::is_about_statement(&error)) else {
+                return Err(error.into());
+            };
+            let name = &context.pipeline.handlers[handler].values[value].name;
+            let failure = error::describe(reported, FailureReason::BadValue).about(name).in_handler(handler);
+            return Err(Fault::Event { culprit: None, failure: Box::new(failure) });
+        }
+    }
+    Ok(())
+}
+
+/// Skips tasks whose `once_per` values have been acted on, by an earlier task or transaction.
+pub async fn claim_business_keys(context: Context<'_>, tasks: &mut [Task<'_>]) -> Result<(), Fault> {
+    for (handler, planned) in
+        context.plan.handlers.iter().enumerate().filter(|(_, planned)| !planned.once_per.is_empty())
+    {
+        let chosen = due(tasks, |step| step.handler == handler && !step.deletes);
+        if chosen.is_empty() {
+            continue;
+        }
+        let space = Key::digest(
+            "business key",
+            &[context.pipeline.name.as_bytes(), context.pipeline.handlers[handler].name.as_bytes()],
+        );
+        let values = digests(context.db, handler, &planned.once_per, &cells(tasks, &chosen, &planned.once_per)).await?;
+        let keys: Vec<Key> = values.into_iter().map(|key| key.within(space)).collect();
+        let mut free = guards::claim(context.db, context.batch, &keys).await?;
+        for (task, key) in chosen.into_iter().zip(keys) {
+            if !free.remove(&key) {
+                tasks[task].effect = Effect::Repeat;
+            }
+        }
+    }
+    Ok(())
+}

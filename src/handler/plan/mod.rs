@@ -1,0 +1,258 @@
+//! The handlers of a pipeline file, fitted to the database as it is now.
+
+mod folding;
+mod guards;
+mod sql;
+mod upsert;
+
+pub use guards::GuardGroup;
+pub use upsert::Upsert;
+
+use foldhash::HashSet;
+use tokio_postgres::error::DbError;
+
+use super::compare::Operand;
+use super::statements::relation;
+use crate::config::{Action, EventPart, Handler, Names, OriginPart, Pipeline, Problem, Selector};
+use crate::key::Key;
+use crate::pause::Pause;
+use crate::store::{self, Db, catalog};
+use crate::value::PgType;
+
+/// Two plans are equal when nothing that the handlers depend on has changed.
+#[derive(Debug, PartialEq)]
+pub struct Plan {
+    pub(super) handlers: Vec<HandlerPlan>,
+    pub(super) guards: Vec<GuardGroup>,
+    pub(super) has_deferred_constraints: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct HandlerPlan {
+    /// What each value is converted to; `None` for one that nothing uses.
+    pub types: Vec<Option<PgType>>,
+    pub key: Vec<Operand>,
+    pub rank: Vec<Operand>,
+    pub once_per: Vec<Operand>,
+    pub work: Work,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Work {
+    Upsert(Box<Upsert>),
+    /// The statement, and the values that its parameters take.
+    Sql(String, Vec<usize>),
+}
+
+#[derive(Debug)]
+pub enum PlanError {
+    /// The file does not fit the database.
+    Problems(Vec<Problem>),
+    Pause(Pause),
+}
+
+impl Plan {
+    /// Reads the catalog, in a transaction that is to write nothing. `marked` are the spaces of
+    /// delete markers that any pipeline has announced.
+    pub async fn load(db: Db<'_>, pipeline: &Pipeline, marked: &HashSet<Key>) -> Result<Self, PlanError> {
+        db.begin_probing().await?;
+        let (mut handlers, mut problems) = (Vec::new(), Vec::new());
+        for handler in &pipeline.handlers {
+            handlers.push(gather(HandlerPlan::load(db, handler).await, &mut problems)?);
+        }
+        let guards = gather(guards::groups(pipeline, &handlers, marked), &mut problems)?;
+        for (index, handler) in pipeline.handlers.iter().enumerate() {
+            let group =
+                guards.iter().flatten().find(|group| group.members.iter().any(|member| member.handler == index));
+            let ranks_of_row = group.map(|group| group.ranks_of_row.clone()).unwrap_or_default();
+            if let Some(planned) = &mut handlers[index] {
+                gather(upsert::write_statements(db, handler, planned, &ranks_of_row).await, &mut problems)?;
+            }
+        }
+        match (handlers.into_iter().collect(), guards) {
+            (Some(handlers), Some(guards)) if problems.is_empty() => {
+                Ok(Self { handlers, guards, has_deferred_constraints: catalog::has_deferred_constraints(db).await? })
+            }
+            _ => Err(PlanError::Problems(problems)),
+        }
+    }
+
+    /// The marker spaces that its handlers use, each with its table's name.
+    pub fn marked_tables(&self) -> impl Iterator<Item = (Key, &str)> {
+        self.guards.iter().filter_map(|group| group.marker.as_ref().map(|(space, table)| (*space, table.as_str())))
+    }
+
+    /// Whether every batch can run set-based, which locks rows in an order that cannot deadlock.
+    pub fn is_set_based(&self) -> bool {
+        self.can_run_set_based(&(0..self.handlers.len()).collect::<Vec<_>>())
+    }
+
+    /// Whether running these handlers one after another, each for all its events and in the order
+    /// of their keys, ends as arrival order would. Nothing is known of what an `sql` touches.
+    pub(super) fn can_run_set_based(&self, handlers: &[usize]) -> bool {
+        let upsert = |&handler: &usize| self.handlers[handler].work.upsert();
+        handlers.iter().map(upsert).collect::<Option<Vec<_>>>().is_some_and(|upserts| {
+            upserts.iter().enumerate().all(|(place, upsert)| {
+                !upsert.folding.keys_interact
+                    && upserts[..place].iter().all(|earlier| folding::are_independent(&upsert.table, &earlier.table))
+            })
+        })
+    }
+}
+
+/// Adds the result's problems to the rest, so that all are reported at once.
+fn gather<T>(result: Result<T, PlanError>, problems: &mut Vec<Problem>) -> Result<Option<T>, PlanError> {
+    match result {
+        Err(PlanError::Problems(found)) => {
+            problems.extend(found);
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
+}
+
+impl HandlerPlan {
+    async fn load(db: Db<'_>, handler: &Handler) -> Result<Self, PlanError> {
+        let mut types = declared_types(db, handler).await?;
+        let mut work = match &handler.action {
+            Action::Upsert { table } => Work::Upsert(Box::new(upsert::load(db, handler, table, &mut types).await?)),
+            Action::Sql(statement) => sql::load(db, handler, statement, &mut types).await?,
+        };
+        type_remaining_guards(db, handler, &mut types).await?;
+
+        let operands = |names: &Names, is_key: bool| -> Vec<Operand> {
+            let operand = |&value: &usize| {
+                let of_type = types[value].as_ref()?;
+                let column = work.upsert().and_then(|upsert| upsert.column(&handler.values[value]));
+                Some(upsert::operand(value, of_type, column, is_key))
+            };
+            names.values.iter().filter_map(operand).collect()
+        };
+        let (mut key, rank, mut once_per) =
+            (operands(&handler.key, true), operands(&handler.newest_by, false), operands(&handler.once_per, true));
+        // The order in which a file lists a key's parts must not change the key.
+        for parts in [&mut key, &mut once_per] {
+            parts.sort_by_key(|operand| &handler.values[operand.value].name);
+        }
+        if let Work::Upsert(upsert) = &mut work {
+            upsert.ranks_in_row = !rank.is_empty()
+                && rank
+                    .iter()
+                    .all(|operand| upsert.stores_whole(&handler.values[operand.value], &types[operand.value]));
+        }
+        guards::require_one_spelling(handler, &once_per, handler.once_per.line)?;
+        for operand in &rank {
+            let name = &handler.values[operand.value].name;
+            let sql =
+                format!("SELECT {} AS v FROM {} ORDER BY v", operand.expression(), relation(&[operand.value], false));
+            db.tolerate(db.execute(&sql, &[&None::<&str>]).await).await?.map_err(|refusal| {
+                refused(
+                    &refusal,
+                    handler.newest_by.line,
+                    &format!("`{name}` has no order"),
+                    "rank by a number or a time",
+                )
+            })?;
+        }
+        Ok(Self { types, key, rank, once_per, work })
+    }
+}
+
+impl Work {
+    pub fn upsert(&self) -> Option<&Upsert> {
+        match self {
+            Self::Upsert(upsert) => Some(upsert),
+            Self::Sql(..) => None,
+        }
+    }
+
+    /// The statement for one event, and the values that its parameters take.
+    pub fn for_one(&self, deletes: bool) -> (&str, &[usize]) {
+        match self {
+            Self::Upsert(upsert) if deletes => (&upsert.sql.delete_one, &upsert.sql.delete_values),
+            Self::Upsert(upsert) => (&upsert.sql.write_one, &upsert.sql.write_values),
+            Self::Sql(sql, values) => (sql, values),
+        }
+    }
+}
+
+async fn named_type(db: Db<'_>, name: &str) -> Result<Option<PgType>, Pause> {
+    match store::types::named(db, name).await? {
+        Some(found) => Ok(store::types::resolve(db, &[found]).await?.pop()),
+        None => Ok(None),
+    }
+}
+
+/// The types that values name with `type`.
+async fn declared_types(db: Db<'_>, handler: &Handler) -> Result<Vec<Option<PgType>>, PlanError> {
+    let (mut types, mut problems) = (Vec::new(), Vec::new());
+    for value in &handler.values {
+        let Some(name) = &value.type_name else {
+            types.push(None);
+            continue;
+        };
+        let found = named_type(db, name).await?;
+        if found.is_none() {
+            let fix = "name a Postgres type, such as bigint, numeric, text or timestamptz";
+            problems.push(Problem::new(value.field.line, format!("there is no type `{name}`"), fix));
+        }
+        types.push(found);
+    }
+    PlanError::unless_empty(problems).map(|()| types)
+}
+
+/// Finds a type for each key and rank that feeds no column or parameter.
+async fn type_remaining_guards(db: Db<'_>, handler: &Handler, types: &mut [Option<PgType>]) -> Result<(), PlanError> {
+    let mut problems = Vec::new();
+    for (index, value) in handler.values.iter().enumerate() {
+        if types[index].is_some() || !handler.is_guarding(index) {
+            continue;
+        }
+        types[index] = match value.field.selector() {
+            Some(Selector::Origin(OriginPart::Offset | OriginPart::Partition)) => named_type(db, "bigint").await?,
+            Some(Selector::Origin(OriginPart::Timestamp) | Selector::Event(EventPart::Time)) => {
+                named_type(db, "timestamptz").await?
+            }
+            _ if handler.newest_by.values.contains(&index) => {
+                let cause = format!("`{}` is a rank, and no column or parameter gives it a type", value.name);
+                problems.push(Problem::new(
+                    value.field.line,
+                    cause,
+                    "add `type: bigint`, `type: timestamptz`, or whichever it is",
+                ));
+                None
+            }
+            _ => Some(PgType::identifier()),
+        };
+    }
+    PlanError::unless_empty(problems)
+}
+
+/// Postgres's refusal of a statement, as a problem on `line`.
+fn refused(refusal: &DbError, line: usize, what: &str, fix: &str) -> Problem {
+    Problem::new(line, format!("{what}: {} (SQLSTATE {})", refusal.message(), refusal.code().code()), fix)
+}
+
+impl PlanError {
+    fn unless_empty(problems: Vec<Problem>) -> Result<(), Self> {
+        if problems.is_empty() { Ok(()) } else { Err(Self::Problems(problems)) }
+    }
+}
+
+impl From<Problem> for PlanError {
+    fn from(problem: Problem) -> Self {
+        Self::Problems(vec![problem])
+    }
+}
+
+impl From<tokio_postgres::Error> for PlanError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        Self::Pause(error.into())
+    }
+}
+
+impl From<Pause> for PlanError {
+    fn from(pause: Pause) -> Self {
+        Self::Pause(pause)
+    }
+}

@@ -1,0 +1,138 @@
+//! Runs an upsert's tasks with one statement for all of them.
+
+use tokio_postgres::Row;
+use tokio_postgres::error::SqlState;
+
+use super::compare::{Question, cells, classes};
+use super::fold::{Version, fold};
+use super::plan::{Upsert, Work};
+use super::{Context, Fault, Task, columns, due};
+use crate::outcome::{Effect, FailureReason};
+use crate::store::error;
+
+/// Returns the tasks that it leaves to run one at a time.
+pub async fn run(context: Context<'_>, handler: usize, tasks: &mut [Task<'_>]) -> Result<Vec<usize>, Fault> {
+    let planned = &context.plan.handlers[handler];
+    let chosen = due(tasks, |step| step.handler == handler);
+    let Work::Upsert(upsert) = &planned.work else { return Ok(chosen) };
+
+    let keys =
+        classes(context.db, handler, &planned.key, &cells(tasks, &chosen, &planned.key), Question::Equality).await?;
+    let has_repeats = keys.iter().max().is_some_and(|&distinct| (distinct as usize) < keys.len());
+    let ranks = match upsert.ranks_in_row && has_repeats {
+        true => {
+            classes(context.db, handler, &planned.rank, &cells(tasks, &chosen, &planned.rank), Question::Order).await?
+        }
+        false => Vec::new(),
+    };
+    let version = |(place, &task): (usize, &usize)| Version {
+        key: keys[place],
+        rank: ranks.get(place).copied(),
+        deletes: tasks[task].step.deletes,
+    };
+    let versions: Vec<Version> = chosen.iter().enumerate().map(version).collect();
+    let cell = |version: usize, value| tasks[chosen[version]].step.row.cell(value);
+    let folded =
+        fold(&versions, |a, b| upsert.folding.must_agree.iter().all(|&value| cell(a, value) == cell(b, value)));
+    let tasks_of = |versions: &[usize]| versions.iter().map(|&version| chosen[version]).collect::<Vec<_>>();
+
+    let writer = SetWriter { context, handler, upsert };
+    writer.delete(tasks, &tasks_of(&folded.deletes)).await?;
+    writer.write(tasks, &tasks_of(&folded.writes)).await?;
+    writer.probe(tasks, folded.losers.iter().map(|loser| chosen[loser.version]).collect()).await?;
+    for loser in &folded.losers {
+        let row_is_newer = tasks[chosen[loser.winner]].effect == Effect::Stale;
+        tasks[chosen[loser.version]].effect = if row_is_newer { Effect::Stale } else { loser.effect };
+    }
+    for task in tasks_of(&folded.tied) {
+        tasks[task].tied |= tasks[task].effect != Effect::Stale;
+    }
+    Ok(tasks_of(&folded.one_at_a_time))
+}
+
+struct SetWriter<'a> {
+    context: Context<'a>,
+    handler: usize,
+    upsert: &'a Upsert,
+}
+
+impl SetWriter<'_> {
+    async fn delete(&self, tasks: &mut [Task<'_>], chosen: &[usize]) -> Result<(), Fault> {
+        let sql = &self.upsert.sql;
+        for row in self.query(&sql.delete_many, &sql.delete_values, tasks, chosen).await? {
+            if let Some(task) = task_of(&row, chosen)? {
+                tasks[task].meet_row(row.try_get(1)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes over older rows, then over equal ones, so that ties can be counted.
+    async fn write(&self, tasks: &mut [Task<'_>], chosen: &[usize]) -> Result<(), Fault> {
+        let sql = &self.upsert.sql;
+        let not_newer = self.unwritten(&sql.write_newer, tasks, chosen).await?;
+        let older = self.unwritten(&sql.write_tied, tasks, &not_newer).await?;
+        for task in not_newer {
+            tasks[task].meet_row(older.binary_search(&task).is_err());
+        }
+        Ok(())
+    }
+
+    /// A version that is folded away must still fail where it would have failed alone, or its
+    /// event's other handlers would take effect. Its key's row is there by now, so the insert
+    /// checks the version and writes nothing.
+    async fn probe(&self, tasks: &[Task<'_>], mut losers: Vec<usize>) -> Result<(), Fault> {
+        let folding = &self.upsert.folding;
+        losers.retain(|&task| {
+            folding.can_refuse || folding.not_null.iter().any(|&value| tasks[task].step.row.cell(value).is_none())
+        });
+        self.query(&self.upsert.sql.probe, &self.upsert.sql.write_values, tasks, &losers).await.map(drop)
+    }
+
+    /// Runs a write, and returns the tasks whose rows it left alone, in rising order.
+    async fn unwritten(&self, sql: &str, tasks: &[Task<'_>], chosen: &[usize]) -> Result<Vec<usize>, Fault> {
+        let rows = self.query(sql, &self.upsert.sql.write_values, tasks, chosen).await?;
+        let mut left = rows.iter().filter_map(|row| task_of(row, chosen).transpose()).collect::<Result<Vec<_>, _>>()?;
+        left.sort_unstable();
+        Ok(left)
+    }
+
+    async fn query(
+        &self,
+        sql: &str,
+        values: &[usize],
+        tasks: &[Task<'_>],
+        chosen: &[usize],
+    ) -> Result<Vec<Row>, Fault> {
+        if chosen.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.context.db.query_columns(sql, &columns(tasks, chosen, values)).await.map_err(|error| {
+            match error.as_db_error() {
+                // A trigger or an index's own collation made two keys one. One at a time they will fit.
+                Some(reported) if *reported.code() == SqlState::CARDINALITY_VIOLATION && chosen.len() > 1 => {
+                    Fault::Event {
+                        culprit: None,
+                        failure: Box::new(error::describe(reported, FailureReason::Constraint)),
+                    }
+                }
+                _ => Fault::from_statement(error, Some(self.handler), None),
+            }
+        })
+    }
+}
+
+/// The task whose place in the statement's arrays, from 1, is the row's first column.
+fn task_of(row: &Row, chosen: &[usize]) -> Result<Option<usize>, Fault> {
+    Ok(chosen.get((row.try_get::<_, i64>(0)? - 1) as usize).copied())
+}
+
+impl Task<'_> {
+    /// Notes that the stored row was not older: it either tied or was newer.
+    pub(super) fn meet_row(&mut self, tied: bool) {
+        self.tied = tied;
+        if !tied {
+            self.effect = Effect::Stale;
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The words for what became of an event. They appear in metrics, reports and stored rows.
+
+/// Declares an enum whose variants each have one stable name.
+macro_rules! named {
+    ($(#[$doc:meta])* $enum:ident { $($(#[$variant_doc:meta])* $variant:ident = $name:literal,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub enum $enum {
+            $($(#[$variant_doc])* $variant,)+
+        }
+
+        #[allow(dead_code, reason = "not every enum needs every accessor")]
+        impl $enum {
+            pub const ALL: &[Self] = &[$(Self::$variant,)+];
+            pub const NAMES: &[&str] = &[$($name,)+];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)+
+                }
+            }
+
+            pub fn named(name: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|variant| variant.name() == name)
+            }
+        }
+    };
+}
+pub(crate) use named;
+
+named! {
+    /// What became of an event.
+    Outcome {
+        Applied = "applied",
+        Duplicate = "duplicate",
+        Conflict = "conflict",
+        Ignored = "ignored",
+        Failed = "failed",
+    }
+}
+
+named! {
+    /// What one handler did with an applied event. The ledger stores each by its place in this
+    /// list, so new ones go last.
+    Effect {
+        Unmatched = "unmatched",
+        Applied = "applied",
+        Stale = "stale",
+        Repeat = "repeat",
+        Expired = "expired",
+        Superseded = "superseded",
+    }
+}
+
+impl Effect {
+    pub const SKIPS: [Self; 4] = [Self::Stale, Self::Repeat, Self::Expired, Self::Superseded];
+}
+
+named! {
+    /// The kind of fault that sent an event to the inbox.
+    FailureReason {
+        Undecodable = "undecodable",
+        TooLarge = "too_large",
+        TooDeep = "too_deep",
+        MissingValue = "missing_value",
+        BadValue = "bad_value",
+        Constraint = "constraint",
+        MissingParent = "missing_parent",
+        Rejected = "rejected",
+        Conflict = "conflict",
+    }
+}
+
+named! {
+    /// Whether time can cure a parked event.
+    InboxState {
+        Waiting = "waiting",
+        Dead = "dead",
+    }
+}
+
+/// A fault of one event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub reason: FailureReason,
+    /// May quote the payload, so it is stored and never logged.
+    pub message: String,
+    /// Index into the pipeline's handlers.
+    pub handler: Option<usize>,
+    pub sqlstate: Option<String>,
+    /// The constraint, column or value at fault. Holds nothing of the payload.
+    pub subject: Option<String>,
+}
+
+impl Failure {
+    pub fn new(reason: FailureReason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), handler: None, sqlstate: None, subject: None }
+    }
+
+    pub fn about(self, subject: impl Into<String>) -> Self {
+        Self { subject: Some(subject.into()), ..self }
+    }
+
+    pub fn in_handler(self, handler: usize) -> Self {
+        Self { handler: Some(handler), ..self }
+    }
+
+    pub fn state(&self) -> InboxState {
+        match self.reason {
+            FailureReason::MissingParent => InboxState::Waiting,
+            _ => InboxState::Dead,
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Faults that are no event's own. They stop the pipeline until they heal, and park nothing.
+
+use std::fmt;
+
+use crate::outcome::named;
+
+named! {
+    PauseReason {
+        DatabaseUnavailable = "database_unavailable",
+        DatabaseReadOnly = "database_read_only",
+        DatabaseResources = "database_resources",
+        DatabaseBusy = "database_busy",
+        DatabaseAccess = "database_access",
+        DatabaseError = "database_error",
+        SchemaMismatch = "schema_mismatch",
+        KafkaUnavailable = "kafka_unavailable",
+        KafkaAccess = "kafka_access",
+        TopicMissing = "topic_missing",
+        TopicRecreated = "topic_recreated",
+        LogTruncated = "log_truncated",
+        Gap = "gap",
+    }
+}
+
+impl PauseReason {
+    /// Whether waiting alone cannot end the pause.
+    pub fn needs_person(self) -> bool {
+        !matches!(
+            self,
+            Self::DatabaseUnavailable
+                | Self::DatabaseReadOnly
+                | Self::DatabaseResources
+                | Self::DatabaseBusy
+                | Self::KafkaUnavailable
+        )
+    }
+
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::DatabaseUnavailable => "check that Postgres is up and that database.url reaches it",
+            Self::DatabaseReadOnly => "point database.url at a primary that takes writes",
+            Self::DatabaseResources => "free disk space, memory or connections in Postgres",
+            Self::DatabaseBusy => "look for the transaction that holds the lock in pg_stat_activity",
+            Self::DatabaseAccess => "correct the credentials in database.url, or grant the privilege",
+            Self::DatabaseError => "look up the SQLSTATE in the log of Postgres and remove its cause",
+            Self::SchemaMismatch => "restore the table, or change the pipeline file to match it",
+            Self::KafkaUnavailable => "check that Kafka is up and that kafka.brokers reaches it",
+            Self::KafkaAccess => "correct the credentials in kafka.properties, or grant the ACL",
+            Self::TopicMissing => "create the topic, or correct its name in the pipeline file",
+            Self::TopicRecreated | Self::LogTruncated | Self::Gap => {
+                "recover the missing records from their producer; they are never skipped in silence"
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pause {
+    pub reason: PauseReason,
+    /// Logged, so it holds no secret and nothing of a payload.
+    pub cause: String,
+    pub sqlstate: Option<String>,
+}
+
+impl Pause {
+    pub fn new(reason: PauseReason, cause: impl Into<String>) -> Self {
+        Self { reason, cause: cause.into(), sqlstate: None }
+    }
+}
+
+impl fmt::Display for Pause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}\n  fix: {}", self.cause, self.reason.advice())
+    }
+}

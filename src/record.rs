@@ -1,0 +1,61 @@
+//! What a source hands to the engine: bytes, and where they came from.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// One record, as its source delivered it.
+#[derive(Clone, Debug)]
+pub struct Record {
+    /// Index into the pipeline's sources.
+    pub source: usize,
+    pub origin: Origin,
+    /// The source's own timestamp, in microseconds since the Unix epoch.
+    pub time_micros: Option<i64>,
+    pub key: Option<Vec<u8>>,
+    pub headers: Vec<Header>,
+    /// `None` is a tombstone.
+    pub body: Option<Vec<u8>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Header {
+    pub name: Vec<u8>,
+    pub value: Option<Vec<u8>>,
+}
+
+/// An ordered run of records whose offset is stored with their effects.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Stream {
+    /// Differs for a topic that was deleted and created again.
+    pub id: i64,
+    pub topic: String,
+    pub partition: i32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Origin {
+    pub stream: Arc<Stream>,
+    pub offset: i64,
+    /// Tells apart two records that held the same offset before and after a truncation.
+    pub epoch: Option<i32>,
+}
+
+impl Record {
+    /// The bytes of the key, the headers and the body.
+    pub fn size(&self) -> usize {
+        let length = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len);
+        let headers = self.headers.iter().map(|header| header.name.len() + length(&header.value));
+        length(&self.key) + length(&self.body) + headers.sum::<usize>()
+    }
+
+    /// The last header of that name, as Kafka's own clients read it.
+    pub fn header(&self, name: &str) -> Option<&Header> {
+        self.headers.iter().rfind(|header| header.name == name.as_bytes())
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}@{}", self.stream.topic, self.stream.partition, self.offset)
+    }
+}

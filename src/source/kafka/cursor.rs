@@ -1,0 +1,100 @@
+//! How far one partition has been read, and how far applied.
+
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::ffi::Message;
+use super::place::Placement;
+use crate::pause::{Pause, PauseReason};
+use crate::record::{Origin, Record, Stream};
+use crate::store::streams::{Advance, Mark};
+
+pub struct Cursor {
+    pub stream: Arc<Stream>,
+    pub topic_id: Option<Uuid>,
+    pub start_offset: i64,
+    /// Committed in Postgres.
+    pub stored: i64,
+    /// Everything before this offset is stored, being written, or waiting for the next batch.
+    read: i64,
+    source: usize,
+    last_applied: Option<Mark>,
+    /// The timestamps of the first record in the batch being written, and in the next one.
+    oldest_micros: [Option<i64>; 2],
+    /// False after a fetch has failed, while what was read before is still being applied.
+    pub is_fetching: bool,
+    /// Whether the broker's last word was that there is no more.
+    pub is_at_end: bool,
+}
+
+impl Cursor {
+    pub fn new(source: usize, Placement { stored, .. }: Placement) -> Self {
+        Self {
+            stream: Arc::new(Stream { id: stored.id, topic: stored.topic, partition: stored.partition }),
+            topic_id: stored.topic_id,
+            start_offset: stored.start_offset,
+            stored: stored.next_offset,
+            read: stored.next_offset,
+            source,
+            last_applied: stored.last_record,
+            oldest_micros: [None; 2],
+            is_fetching: true,
+            is_at_end: false,
+        }
+    }
+
+    /// `None` for a record that has been applied, and was only fetched to be recognised.
+    pub fn take(&mut self, message: Message) -> Result<Option<Record>, Pause> {
+        let origin = Origin { stream: self.stream.clone(), offset: message.offset, epoch: message.epoch };
+        if message.offset < self.read {
+            return match self.last_applied.zip(message.epoch) {
+                Some((applied, epoch)) if applied.epoch != epoch => {
+                    let cause = format!(
+                        "{origin} is not the record that was applied at that offset: Kafka has lost records and reused their offsets"
+                    );
+                    Err(Pause::new(PauseReason::LogTruncated, cause))
+                }
+                _ => Ok(None),
+            };
+        }
+        let time_micros = message.time_millis.map(|millis| millis.saturating_mul(1000));
+        self.oldest_micros[1] = self.oldest_micros[1].or(time_micros);
+        (self.read, self.is_at_end) = (message.offset + 1, false);
+        self.last_applied = message.epoch.map(|epoch| Mark { offset: message.offset, epoch });
+        let (key, body) = (message.key.map(Vec::from), message.body.map(Vec::from));
+        Ok(Some(Record { source: self.source, origin, time_micros, key, headers: message.headers, body }))
+    }
+
+    /// Moves over transaction markers, aborted records and compaction holes, which are never
+    /// delivered, to the partition's end.
+    pub fn reach_end(&mut self, offset: i64) {
+        (self.read, self.is_at_end) = (self.read.max(offset), true);
+    }
+
+    pub fn is_caught_up(&self) -> bool {
+        self.stored == self.read
+    }
+
+    /// The move for a batch of everything read so far. The previous batch has committed.
+    pub fn begin_batch(&mut self) -> Option<Advance> {
+        self.oldest_micros = [self.oldest_micros[1], None];
+        (!self.is_caught_up()).then_some(Advance {
+            stream: self.stream.id,
+            from: self.stored,
+            to: self.read,
+            last_record: None,
+        })
+    }
+
+    pub fn finish_batch(&mut self, advances: &[Advance]) {
+        if let Some(advance) = advances.iter().find(|advance| advance.stream == self.stream.id) {
+            (self.stored, self.oldest_micros[0]) = (advance.to, None);
+        }
+    }
+
+    /// The timestamp of the oldest record that has been read and not applied.
+    pub fn oldest_unapplied_micros(&self) -> Option<i64> {
+        self.oldest_micros[0].or(self.oldest_micros[1])
+    }
+}

@@ -1,0 +1,213 @@
+//! Kafka as a source: a member of the consumer group, and lanes that fetch and apply.
+
+mod cursor;
+mod ffi;
+mod group;
+mod lane;
+mod member;
+mod place;
+mod reader;
+mod settings;
+mod start;
+mod survey;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use rdkafka::topic_partition_list::TopicPartitionListElem;
+use tokio::sync::{mpsc, watch};
+use tokio::task::{JoinError, JoinSet};
+use tracing::Instrument;
+
+use self::group::Group;
+use self::lane::Lane;
+use self::member::Member;
+use self::survey::Survey;
+use crate::config::{Pipeline, Problem};
+use crate::engine::Engine;
+use crate::store::streams::{self, StoredStream};
+use crate::telemetry::Pauses;
+
+const SURVEY_EVERY: Duration = Duration::from_secs(2);
+const SURVEY_AGAIN: Duration = Duration::from_millis(250);
+/// Together these fit within the 30 seconds that Kubernetes allows by default.
+const DRAIN_DEADLINE: Duration = Duration::from_secs(20);
+const LEAVE_DEADLINE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Partition {
+    topic: String,
+    number: i32,
+}
+
+/// What a lane has made of a partition.
+struct Progress {
+    stored: i64,
+    start_offset: i64,
+    /// The timestamp of the oldest record that is known to be waiting.
+    oldest_micros: Option<i64>,
+}
+
+/// What the parts of one consumer share.
+struct Shared {
+    engine: Arc<Engine>,
+    pauses: Arc<Pauses>,
+    member: Member,
+    surveys: watch::Sender<Option<Arc<Survey>>>,
+    /// `None` until the group has answered.
+    assignment: watch::Sender<Option<Vec<Partition>>>,
+    progress: Mutex<HashMap<Partition, Progress>>,
+}
+
+/// Clients whose settings librdkafka has taken, and which have not joined the group.
+pub struct Prepared(Member);
+
+/// One pipeline's consumer.
+#[derive(Clone)]
+pub struct Consumer(Arc<Shared>);
+
+impl Prepared {
+    pub fn new(pipeline: &Pipeline) -> Result<Self, Vec<Problem>> {
+        match settings::problems(&pipeline.kafka) {
+            problems if problems.is_empty() => {
+                Member::new(pipeline).map(Self).map_err(|error| vec![settings::refused(&pipeline.kafka, error)])
+            }
+            problems => Err(problems),
+        }
+    }
+
+    pub fn feeding(self, engine: Arc<Engine>, pauses: Arc<Pauses>) -> Consumer {
+        let (surveys, assignment) = (watch::Sender::new(None), watch::Sender::new(None));
+        Consumer(Arc::new(Shared { engine, pauses, member: self.0, surveys, assignment, progress: Mutex::default() }))
+    }
+}
+
+impl Consumer {
+    /// Consumes until `stop`, then finishes the open transactions, commits and leaves the group.
+    pub async fn run<T>(&self, stop: impl Future<Output = T>) -> Result<T, String> {
+        let shared = &self.0;
+        let (mut lanes, mut senders) = (JoinSet::new(), Vec::new());
+        for number in 0..shared.engine.lanes() {
+            let (sender, commands) = mpsc::unbounded_channel();
+            lanes.spawn(Lane::new(number, shared).map_err(|error| error.to_string())?.run(commands).in_current_span());
+            senders.push(sender);
+        }
+        shared.member.join(&shared.engine.pipeline).map_err(|error| error.to_string())?;
+        let mut group = Group::new(shared, senders);
+        let result = tokio::select! {
+            reason = stop => Ok(reason),
+            fatal = group.serve() => Err(format!("Kafka has shut this consumer out: {fatal}")),
+            _ = lanes.join_next() => Err("a lane has crashed".to_owned()),
+            never = self.keep_surveying() => never,
+        };
+
+        group.close_lanes();
+        let drained = async { while lanes.join_next().await.is_some() {} };
+        tokio::select! {
+            finished = tokio::time::timeout(DRAIN_DEADLINE, drained) => if finished.is_err() {
+                tracing::warn!("a transaction did not finish in time, and is left to roll back");
+            },
+            _ = group.serve(), if result.is_ok() => {}
+        }
+        let (member, offsets) = (shared.member.clone(), group.offsets());
+        if tokio::time::timeout(LEAVE_DEADLINE, blocking(move || member.leave(&offsets))).await.is_err() {
+            tracing::warn!("Kafka did not answer in time; the group will notice that this consumer has gone");
+        }
+        result
+    }
+
+    /// Waits until the pipeline, on whichever replicas, has reached the ends that were first seen.
+    pub async fn caught_up(&self) {
+        let shared = &self.0;
+        let mut surveys = shared.surveys.subscribe();
+        let first = surveys
+            .wait_for(|survey| survey.as_ref().is_some_and(|survey| survey.is_complete()))
+            .await
+            .map(|survey| survey.clone());
+        let Ok(Some(first)) = first else { return std::future::pending().await };
+        loop {
+            // Our own partitions first: that needs no query, and shows that each has been checked.
+            let is_done = |partition: &Partition| {
+                shared.progress().get(partition).is_some_and(|progress| Some(progress.stored) >= first.end(partition))
+            };
+            if shared.assignment.borrow().as_ref().is_some_and(|owned| owned.iter().all(is_done)) {
+                let stored = shared.engine.store.transact(async |db| streams::all(db).await).await;
+                if stored.is_ok_and(|stored| has_reached(&first, &stored)) {
+                    return;
+                }
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    async fn keep_surveying<Never>(&self) -> Never {
+        let shared = &self.0;
+        loop {
+            let asking = shared.clone();
+            let survey = blocking(move || asking.member.survey(asking.engine.pipeline.topics())).await;
+            for (name, topic) in &survey.topics {
+                match topic {
+                    Ok(_) => shared.pauses.clear(name),
+                    Err(pause) => shared.pauses.set(name, pause.clone()),
+                }
+            }
+            let wait = if survey.is_complete() { SURVEY_EVERY } else { SURVEY_AGAIN };
+            shared.surveys.send_replace(Some(Arc::new(survey)));
+            tokio::time::sleep(wait).await;
+        }
+    }
+}
+
+fn has_reached(survey: &Survey, stored: &[StoredStream]) -> bool {
+    let by_partition: HashMap<_, _> =
+        stored.iter().map(|stream| ((stream.topic.as_str(), stream.partition), stream)).collect();
+    survey.topics.iter().all(|(name, topic)| {
+        topic.iter().all(|topic| {
+            topic.ends.iter().all(|(&number, &end)| {
+                let stream = by_partition.get(&(name.as_str(), number));
+                stream.is_some_and(|stream| {
+                    stream.topic_id.zip(topic.id).is_none_or(|(was, is)| was == is) && Some(stream.next_offset) >= end
+                })
+            })
+        })
+    })
+}
+
+impl Shared {
+    fn progress(&self) -> MutexGuard<'_, HashMap<Partition, Progress>> {
+        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Partition {
+    fn new(topic: &str, number: i32) -> Self {
+        Self { topic: topic.to_owned(), number }
+    }
+
+    fn of(element: &TopicPartitionListElem) -> Self {
+        Self::new(element.topic(), element.partition())
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.topic, self.number)
+    }
+}
+
+/// Runs a call of librdkafka that blocks.
+async fn blocking<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
+    let span = tracing::Span::current();
+    joined(tokio::task::spawn_blocking(move || span.in_scope(call)).await).await
+}
+
+/// A task's output. Its panic is passed on; it is only cancelled when the process is ending.
+async fn joined<T>(result: Result<T, JoinError>) -> T {
+    match result.map_err(JoinError::try_into_panic) {
+        Ok(output) => output,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(_cancelled)) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,313 @@
+//! A lane's partitions: fetches their records and decodes them into the next batch.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::{Offset, TopicPartitionList};
+use tokio::sync::Notify;
+
+use super::cursor::Cursor;
+use super::ffi::{Fetched, RawConsumer};
+use super::member::Callbacks;
+use super::place::Placement;
+use super::survey::{Survey, list_of};
+use super::{Partition, Progress, Shared, settings};
+use crate::engine::{Batch, Decoder, Entry};
+use crate::pause::{Pause, PauseReason};
+use crate::record::Record;
+use crate::store::streams::Advance;
+
+/// How long a partition that could not be read waits before it is placed again.
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+pub struct Reader {
+    fetcher: RawConsumer<Callbacks>,
+    pub has_records: Arc<Notify>,
+    intake: Intake,
+}
+
+/// Everything but the client, so that a record lent by the client can be taken in.
+struct Intake {
+    shared: Arc<Shared>,
+    owned: Vec<Owned>,
+    /// Records come in long runs of one partition.
+    last_used: usize,
+    decoder: Decoder,
+    pending: Vec<Entry>,
+    pending_bytes: usize,
+}
+
+struct Owned {
+    partition: Partition,
+    /// `None` until the partition is placed.
+    cursor: Option<Cursor>,
+    retry_at: Instant,
+    is_paused: bool,
+}
+
+impl Reader {
+    pub fn new(shared: &Arc<Shared>) -> KafkaResult<Self> {
+        let mut client: BaseConsumer<_> =
+            settings::for_fetcher(&shared.engine.pipeline.kafka).create_with_context(Callbacks::default())?;
+        let has_records = Arc::new(Notify::new());
+        let waker = has_records.clone();
+        client.set_nonempty_callback(move || waker.notify_one());
+        let fetcher =
+            RawConsumer::new(client).ok_or_else(|| KafkaError::ClientCreation("the client has no group".into()))?;
+        let decoder = Decoder::new(&shared.engine);
+        let intake = Intake {
+            shared: shared.clone(),
+            owned: Vec::new(),
+            last_used: 0,
+            decoder,
+            pending: Vec::new(),
+            pending_bytes: 0,
+        };
+        Ok(Self { fetcher, has_records, intake })
+    }
+
+    pub fn own(&mut self, partition: Partition) {
+        if self.intake.find(&partition.topic, partition.number).is_none() {
+            self.intake.owned.push(Owned { partition, cursor: None, retry_at: Instant::now(), is_paused: false });
+        }
+    }
+
+    pub fn release(&mut self, partition: &Partition) {
+        if let Some(index) = self.intake.find(&partition.topic, partition.number) {
+            self.abandon(index);
+            self.intake.owned.swap_remove(index);
+            self.intake.shared.pauses.clear(&partition.to_string());
+            self.intake.shared.progress().remove(partition);
+        }
+    }
+
+    /// Forgets all that was read, so that every partition is placed anew.
+    pub fn reset(&mut self) {
+        self.intake.publish();
+        (self.intake.pending, self.intake.pending_bytes) = (Vec::new(), 0);
+        (0..self.intake.owned.len()).for_each(|index| self.abandon(index));
+    }
+
+    /// Abandons the partitions of a topic that has been created again, before any more of the new
+    /// one is taken for the old.
+    pub fn heed(&mut self, survey: &Survey) {
+        for index in 0..self.intake.owned.len() {
+            let Owned { partition, cursor, .. } = &self.intake.owned[index];
+            let ids = cursor
+                .as_ref()
+                .and_then(|cursor| cursor.topic_id)
+                .zip(survey.topic(&partition.topic).and_then(|topic| topic.id));
+            if ids.is_some_and(|(was, is)| was != is) {
+                self.abandon(index);
+            }
+        }
+    }
+
+    /// The partitions that are due to be placed.
+    pub fn unplaced(&mut self) -> Vec<Partition> {
+        for owned in &mut self.intake.owned {
+            owned.cursor.take_if(|cursor| !cursor.is_fetching && cursor.is_caught_up());
+        }
+        let due = self.intake.owned.iter().filter(|owned| owned.cursor.is_none() && owned.retry_at <= Instant::now());
+        due.map(|owned| owned.partition.clone()).collect()
+    }
+
+    pub fn start(&mut self, partition: &Partition, placement: Result<Placement, Pause>) {
+        let Some(index) = self.intake.find(&partition.topic, partition.number) else { return };
+        let Some(source) = self.intake.shared.engine.pipeline.source_of(&partition.topic) else { return };
+        // The offset goes into the assignment itself: a seek fails until fetching has begun.
+        let assigned = placement.and_then(|placement| {
+            let mut list = TopicPartitionList::new();
+            let assigned =
+                list.add_partition_offset(&partition.topic, partition.number, Offset::Offset(placement.fetch_from));
+            match assigned.and_then(|()| self.fetcher.client.incremental_assign(&list)) {
+                Ok(()) => Ok(placement),
+                Err(error) => {
+                    Err(Pause::new(PauseReason::KafkaUnavailable, format!("cannot fetch {partition}: {error}")))
+                }
+            }
+        });
+        match assigned {
+            Ok(placement) => self.intake.owned[index].cursor = Some(Cursor::new(source, placement)),
+            Err(pause) => self.intake.pause(index, Some(pause)),
+        }
+    }
+
+    /// Takes in up to `limit` events, and returns whether more may be waiting.
+    pub fn read(&mut self, limit: usize) -> bool {
+        for _ in 0..limit {
+            if self.is_full() {
+                return false;
+            }
+            match self.fetcher.poll(|fetched| self.intake.take(fetched)) {
+                None => return false,
+                Some(Some(failed)) => self.stop_fetching(failed),
+                Some(None) => {}
+            }
+        }
+        true
+    }
+
+    /// While it is full nothing is polled, so librdkafka stops fetching once its own queue is too.
+    pub fn is_full(&self) -> bool {
+        let limits = self.intake.shared.engine.pipeline.batch;
+        self.intake.pending.len() >= limits.max_events || self.intake.pending_bytes >= limits.max_bytes
+    }
+
+    /// Everything read so far, with the offsets that it moves.
+    pub fn take_batch(&mut self) -> Option<(Batch, Vec<Advance>)> {
+        let advances: Vec<Advance> = self.intake.cursors().filter_map(Cursor::begin_batch).collect();
+        if advances.is_empty() {
+            return None;
+        }
+        self.intake.pending_bytes = 0;
+        let room = Vec::with_capacity(self.intake.pending.len());
+        let entries = std::mem::replace(&mut self.intake.pending, room);
+        Some((self.intake.decoder.batch(entries, advances.clone()), advances))
+    }
+
+    pub fn committed(&mut self, advances: &[Advance]) {
+        self.intake.cursors().for_each(|cursor| cursor.finish_batch(advances));
+    }
+
+    /// Each placed stream with its stored offset.
+    pub fn stored_offsets(&mut self) -> Vec<(i64, i64)> {
+        self.intake.cursors().map(|cursor| (cursor.stream.id, cursor.stored)).collect()
+    }
+
+    /// Whether every partition has been applied to its end.
+    pub fn is_idle(&self) -> bool {
+        self.intake
+            .owned
+            .iter()
+            .all(|owned| owned.cursor.as_ref().is_some_and(|cursor| cursor.is_at_end && cursor.is_caught_up()))
+    }
+
+    pub fn publish(&self) {
+        self.intake.publish();
+    }
+
+    fn stop_fetching(&mut self, index: usize) {
+        let Owned { partition, cursor, .. } = &mut self.intake.owned[index];
+        if let Some(cursor) = cursor.as_mut().filter(|cursor| cursor.is_fetching) {
+            cursor.is_fetching = false;
+            // This also drops the partition's prefetched records.
+            if let Err(error) = self.fetcher.client.incremental_unassign(&list_of(std::slice::from_ref(partition))) {
+                tracing::debug!(%partition, %error, "could not stop fetching");
+            }
+        }
+    }
+
+    fn abandon(&mut self, index: usize) {
+        self.stop_fetching(index);
+        if let Some(cursor) = self.intake.owned[index].cursor.take() {
+            self.intake.pending.retain(|entry| entry.record.origin.stream.id != cursor.stream.id);
+            self.intake.pending_bytes = self.intake.pending.iter().map(Entry::size).sum();
+        }
+    }
+}
+
+impl Intake {
+    fn find(&mut self, topic: &str, number: i32) -> Option<usize> {
+        let matches = |owned: &Owned| owned.partition.number == number && owned.partition.topic == topic;
+        if !self.owned.get(self.last_used).is_some_and(matches) {
+            self.last_used = self.owned.iter().position(matches)?;
+        }
+        Some(self.last_used)
+    }
+
+    fn cursors(&mut self) -> impl Iterator<Item = &mut Cursor> {
+        self.owned.iter_mut().filter_map(|owned| owned.cursor.as_mut())
+    }
+
+    /// Returns the partition that must not be fetched any further, if there is one.
+    fn take(&mut self, fetched: Fetched) -> Option<usize> {
+        let (topic, number) = match &fetched {
+            Fetched::Record(message) => (message.topic, message.partition),
+            Fetched::Signal { topic, partition, .. } => (*topic, *partition),
+            Fetched::Note(line) => {
+                tracing::debug!("librdkafka: {line}");
+                return None;
+            }
+        };
+        let index = self.find(topic, number)?;
+        let cursor = self.owned[index].cursor.as_mut().filter(|cursor| cursor.is_fetching)?;
+        let fault = match fetched {
+            Fetched::Record(message) => match cursor.take(message) {
+                Ok(None) => return None,
+                Ok(Some(record)) => {
+                    self.push(record);
+                    None
+                }
+                Err(pause) => Some(Some(pause)),
+            },
+            Fetched::Signal { code: RDKafkaErrorCode::PartitionEOF, offset, .. } => {
+                cursor.reach_end(offset);
+                None
+            }
+            // The offset is out of range, and placing the partition again will say why.
+            Fetched::Signal { code: RDKafkaErrorCode::AutoOffsetReset, .. } | Fetched::Note(_) => Some(None),
+            // librdkafka would skip a batch that it cannot read, so any error stops the partition.
+            Fetched::Signal { code, text, .. } => {
+                let reason = if code == RDKafkaErrorCode::TopicAuthorizationFailed {
+                    PauseReason::KafkaAccess
+                } else {
+                    PauseReason::KafkaUnavailable
+                };
+                Some(Some(Pause::new(reason, format!("cannot read {topic}/{number}: {text}"))))
+            }
+        };
+        match fault {
+            Some(pause) => self.pause(index, pause),
+            None => {
+                self.resume(index);
+                return None;
+            }
+        }
+        Some(index)
+    }
+
+    fn push(&mut self, record: Record) {
+        // A batch has one view of the tables, and the next one takes the newest.
+        if self.pending.is_empty() {
+            self.decoder.refresh();
+        }
+        let entry = self.decoder.decode(record);
+        self.pending_bytes += entry.size();
+        self.pending.push(entry);
+    }
+
+    fn pause(&mut self, index: usize, pause: Option<Pause>) {
+        let owned = &mut self.owned[index];
+        owned.retry_at = Instant::now() + RETRY_AFTER;
+        if let Some(pause) = pause {
+            owned.is_paused = true;
+            self.shared.pauses.set(&owned.partition.to_string(), pause);
+        }
+    }
+
+    fn resume(&mut self, index: usize) {
+        if std::mem::take(&mut self.owned[index].is_paused) {
+            self.shared.pauses.clear(&self.owned[index].partition.to_string());
+        }
+    }
+
+    fn publish(&self) {
+        let mut all = self.shared.progress();
+        for Owned { partition, cursor, .. } in &self.owned {
+            let Some(cursor) = cursor else { continue };
+            // After a reset the same records are still waiting, though none has been read again yet.
+            let before = all
+                .get(partition)
+                .filter(|before| before.stored == cursor.stored)
+                .and_then(|before| before.oldest_micros);
+            let oldest_micros = cursor.oldest_unapplied_micros().or(before);
+            all.insert(
+                partition.clone(),
+                Progress { stored: cursor.stored, start_offset: cursor.start_offset, oldest_micros },
+            );
+        }
+    }
+}

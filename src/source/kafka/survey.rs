@@ -1,0 +1,128 @@
+//! Asks the brokers about topics, the ends of their partitions, and the group's offsets.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::Consumer;
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::{Offset, TopicPartitionList};
+use uuid::Uuid;
+
+use super::member::Member;
+use super::{Partition, ffi};
+use crate::pause::{Pause, PauseReason};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What the brokers said of a pipeline's topics.
+pub struct Survey {
+    pub topics: BTreeMap<String, Result<Topic, Pause>>,
+    pub taken_at: Instant,
+}
+
+pub struct Topic {
+    pub id: Option<Uuid>,
+    /// For each partition, the offset after the last record that may be read; `None` while it has
+    /// no leader.
+    pub ends: BTreeMap<i32, Option<i64>>,
+}
+
+/// An offset that the group has committed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroupOffset {
+    pub offset: i64,
+    pub metadata: Vec<u8>,
+}
+
+impl Survey {
+    pub fn topic(&self, name: &str) -> Option<&Topic> {
+        self.topics.get(name)?.as_ref().ok()
+    }
+
+    pub fn end(&self, partition: &Partition) -> Option<i64> {
+        *self.topic(&partition.topic)?.ends.get(&partition.number)?
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.topics.values().all(|topic| topic.as_ref().is_ok_and(|topic| topic.ends.values().all(Option::is_some)))
+    }
+}
+
+/// These block, each for a few seconds at most.
+impl Member {
+    pub fn survey<'a>(&self, topics: impl IntoIterator<Item = &'a str>) -> Survey {
+        let (taken_at, mut found, mut outage) = (Instant::now(), BTreeMap::new(), None::<Pause>);
+        for name in topics {
+            // One timeout says enough; waiting for each topic's would only delay the next survey.
+            let topic = outage.clone().map_or_else(|| self.describe(name), Err);
+            outage = topic.as_ref().err().filter(|pause| pause.reason == PauseReason::KafkaUnavailable).cloned();
+            found.insert(name.to_owned(), topic);
+        }
+        Survey { topics: found, taken_at }
+    }
+
+    /// The earliest or the latest offsets of those partitions that answer.
+    pub fn offsets(&self, partitions: &[Partition], which: Offset) -> HashMap<Partition, i64> {
+        let mut list = list_of(partitions);
+        let answer = list.set_all_offsets(which).ok().filter(|()| !partitions.is_empty());
+        let answer = answer.and_then(|()| self.client.offsets_for_times(list, TIMEOUT).ok()).unwrap_or_default();
+        let elements = answer.elements();
+        elements.iter().filter_map(|element| Some((Partition::of(element), known_offset(element)?))).collect()
+    }
+
+    pub fn group_offsets(&self, partitions: &[Partition]) -> Result<HashMap<Partition, GroupOffset>, Pause> {
+        let refused = |error: rdkafka::error::KafkaError| {
+            self.refusal("the group's offsets", error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail))
+        };
+        let answer = self.client.committed_offsets(list_of(partitions), TIMEOUT).map_err(refused)?;
+        let mut offsets = HashMap::new();
+        for (element, metadata) in answer.elements().iter().zip(ffi::commit_metadata(&answer)) {
+            element.error().map_err(refused)?;
+            offsets
+                .extend(known_offset(element).map(|offset| (Partition::of(element), GroupOffset { offset, metadata })));
+        }
+        Ok(offsets)
+    }
+
+    fn describe(&self, name: &str) -> Result<Topic, Pause> {
+        let refused = |code| self.refusal(&format!("the topic {name}"), code);
+        let metadata = self.client.fetch_metadata(Some(name), TIMEOUT);
+        let metadata =
+            metadata.map_err(|error| refused(error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail)))?;
+        let topic = metadata.topics().first().ok_or_else(|| refused(RDKafkaErrorCode::UnknownTopicOrPartition))?;
+        if let Some(error) = topic.error() {
+            return Err(refused(error.into()));
+        }
+        let id = ffi::topic_id(&self.client, name, TIMEOUT).map_err(refused)?;
+        // Asking about a partition with no leader would fail the request for all of them.
+        let led = topic.partitions().iter().filter(|partition| partition.leader() >= 0);
+        let ends =
+            self.offsets(&led.map(|partition| Partition::new(name, partition.id())).collect::<Vec<_>>(), Offset::End);
+        let end_of = |number| (number, ends.get(&Partition::new(name, number)).copied());
+        Ok(Topic { id, ends: topic.partitions().iter().map(|partition| end_of(partition.id())).collect() })
+    }
+
+    fn refusal(&self, what: &str, code: RDKafkaErrorCode) -> Pause {
+        match code {
+            RDKafkaErrorCode::UnknownTopicOrPartition
+            | RDKafkaErrorCode::UnknownTopic
+            | RDKafkaErrorCode::InvalidTopic => Pause::new(PauseReason::TopicMissing, format!("{what} does not exist")),
+            RDKafkaErrorCode::TopicAuthorizationFailed | RDKafkaErrorCode::GroupAuthorizationFailed => {
+                Pause::new(PauseReason::KafkaAccess, format!("Kafka does not let this client read {what}"))
+            }
+            _ => self.unreachable(format!("no answer about {what}: {code}")),
+        }
+    }
+}
+
+fn known_offset(element: &rdkafka::topic_partition_list::TopicPartitionListElem) -> Option<i64> {
+    element.offset().to_raw().filter(|offset| *offset >= 0 && element.error().is_ok())
+}
+
+pub fn list_of(partitions: &[Partition]) -> TopicPartitionList {
+    let mut list = TopicPartitionList::new();
+    for partition in partitions {
+        list.add_partition(&partition.topic, partition.number);
+    }
+    list
+}

@@ -1,0 +1,3 @@
+//! Where records come from. Each source feeds the same engine and ledger.
+
+pub mod kafka;

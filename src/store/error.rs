@@ -1,0 +1,142 @@
+//! Sorts Postgres's errors into an event's own faults and pauses, by SQLSTATE alone: messages
+//! change with the server's language.
+
+use std::error::Error as _;
+use std::time::Duration;
+
+use deadpool_postgres::PoolError;
+use tokio_postgres::Error;
+use tokio_postgres::error::{DbError, SqlState};
+
+use crate::outcome::{Failure, FailureReason};
+use crate::pause::{Pause, PauseReason};
+
+/// The classes of SQLSTATE that Postgres defines. A user's `RAISE` can make up any other.
+const KNOWN_CLASSES: &[&str] = &[
+    "00", "01", "02", "03", "08", "09", "0A", "0B", "0F", "0L", "0P", "0Z", "10", "20", "21", "22", "23", "24", "25",
+    "26", "27", "28", "2B", "2D", "2F", "34", "38", "39", "3B", "3D", "3F", "40", "42", "44", "53", "54", "55", "57",
+    "58", "72", "F0", "HV", "P0", "XX",
+];
+
+/// What the code says of an event whose own statement raised it; `None` if it is not to blame.
+pub fn failure_reason(code: &str) -> Option<FailureReason> {
+    Some(match (code.get(..2)?, code) {
+        (_, "23503") => FailureReason::MissingParent,
+        ("23" | "44", _) => FailureReason::Constraint,
+        ("22", _) => FailureReason::BadValue,
+        (_, "54000") => FailureReason::TooLarge,
+        (_, "54001") => FailureReason::TooDeep,
+        ("P0", _) => FailureReason::Rejected,
+        (class, _) if !KNOWN_CLASSES.contains(&class) => FailureReason::Rejected,
+        _ => return None,
+    })
+}
+
+pub fn pause_reason(code: &str) -> PauseReason {
+    match (code.get(..2).unwrap_or_default(), code) {
+        (_, "25006") => PauseReason::DatabaseReadOnly,
+        (_, "40001" | "40P01" | "55P03" | "55006" | "57014") => PauseReason::DatabaseBusy,
+        ("08" | "57" | "58", _) | (_, "25P03" | "25P04" | "40003" | "55000" | "26000" | "42P05") => {
+            PauseReason::DatabaseUnavailable
+        }
+        ("53", _) => PauseReason::DatabaseResources,
+        ("28", _) | (_, "42501" | "3D000") => PauseReason::DatabaseAccess,
+        ("42" | "0A", _) | (_, "3F000") => PauseReason::SchemaMismatch,
+        _ => PauseReason::DatabaseError,
+    }
+}
+
+/// The event's fault, if the error is one.
+pub fn failure(error: &Error) -> Option<Failure> {
+    let error = error.as_db_error()?;
+    Some(describe(error, failure_reason(error.code().code())?))
+}
+
+pub fn describe(error: &DbError, reason: FailureReason) -> Failure {
+    let message = match error.detail() {
+        Some(detail) => format!("{}: {detail}", error.message()),
+        None => error.message().to_owned(),
+    };
+    let subject = error.constraint().or(error.column()).map(str::to_owned);
+    Failure { sqlstate: Some(error.code().code().to_owned()), subject, ..Failure::new(reason, message) }
+}
+
+/// Whether the error says that a statement is wrong, and not that the server is in trouble.
+pub fn is_about_statement(error: &Error) -> bool {
+    error.code().is_some_and(|code| {
+        matches!(pause_reason(code.code()), PauseReason::SchemaMismatch | PauseReason::DatabaseError)
+    })
+}
+
+pub(super) fn timed_out(deadline: Duration) -> Pause {
+    let cause = format!("Postgres did not finish a transaction within {} seconds", deadline.as_secs());
+    Pause {
+        sqlstate: Some(SqlState::QUERY_CANCELED.code().to_owned()),
+        ..Pause::new(PauseReason::DatabaseUnavailable, cause)
+    }
+}
+
+impl Pause {
+    pub fn has_code(&self, code: &SqlState) -> bool {
+        self.sqlstate.as_deref() == Some(code.code())
+    }
+}
+
+impl From<Error> for Pause {
+    fn from(error: Error) -> Self {
+        let Some(reported) = error.as_db_error() else {
+            let cause = match error.source() {
+                Some(source) => format!("Postgres: {error}: {source}"),
+                None => format!("Postgres: {error}"),
+            };
+            return Self::new(PauseReason::DatabaseUnavailable, cause);
+        };
+        let code = reported.code().code();
+        // Messages about data quote it, and a pause is logged.
+        let message = if failure_reason(code).is_some() { "a statement was refused" } else { reported.message() };
+        Self {
+            sqlstate: Some(code.to_owned()),
+            ..Self::new(pause_reason(code), format!("Postgres: {message} (SQLSTATE {code})"))
+        }
+    }
+}
+
+impl From<PoolError> for Pause {
+    fn from(error: PoolError) -> Self {
+        match error {
+            PoolError::Backend(error) => error.into(),
+            other => Self::new(PauseReason::DatabaseUnavailable, format!("Postgres: {other}")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_faults_of_data_are_an_events_own() {
+        for (code, reason) in [
+            ("23503", FailureReason::MissingParent),
+            ("23505", FailureReason::Constraint),
+            ("22003", FailureReason::BadValue),
+            ("54000", FailureReason::TooLarge),
+            ("P0001", FailureReason::Rejected),
+            ("LV001", FailureReason::Rejected),
+        ] {
+            assert_eq!(failure_reason(code), Some(reason), "{code}");
+        }
+        for (code, reason) in [
+            ("08006", PauseReason::DatabaseUnavailable),
+            ("57P01", PauseReason::DatabaseUnavailable),
+            ("25006", PauseReason::DatabaseReadOnly),
+            ("40P01", PauseReason::DatabaseBusy),
+            ("53100", PauseReason::DatabaseResources),
+            ("42501", PauseReason::DatabaseAccess),
+            ("42703", PauseReason::SchemaMismatch),
+            ("XX001", PauseReason::DatabaseError),
+        ] {
+            assert_eq!((failure_reason(code), pause_reason(code)), (None, reason), "{code}");
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Business keys, and the ranks that are kept outside the user's rows. Every statement takes its
+//! keys in order, so that two transactions cannot deadlock within it.
+
+use foldhash::{HashMap, HashSet};
+use uuid::Uuid;
+
+use super::Db;
+use crate::key::Key;
+use crate::pause::Pause;
+
+fn sorted(keys: impl Iterator<Item = Key>) -> Vec<Uuid> {
+    let mut keys: Vec<Uuid> = keys.map(Uuid::from).collect();
+    keys.sort_unstable();
+    keys.dedup();
+    keys
+}
+
+/// Takes the business keys that are free, and returns those.
+pub async fn claim(db: Db<'_>, batch: i64, keys: &[Key]) -> Result<HashSet<Key>, Pause> {
+    let sql = format!(
+        "INSERT INTO {}.business_key (key, batch) SELECT unnest($1), $2 ON CONFLICT DO NOTHING RETURNING key",
+        db.schema
+    );
+    let rows = db.query(&sql, &[&sorted(keys.iter().copied()), &batch]).await?;
+    rows.iter().map(|row| Ok(row.try_get::<_, Uuid>(0)?.into())).collect()
+}
+
+/// Locks the keys, new ones included, and returns the ranks of those that have one.
+pub async fn lock(db: Db<'_>, keys: impl Iterator<Item = Key>) -> Result<HashMap<Key, Vec<String>>, Pause> {
+    let keys = sorted(keys);
+    // DO UPDATE locks a row even when its condition is false.
+    let lock = format!(
+        "INSERT INTO {}.guard (key) SELECT unnest($1) ON CONFLICT (key) DO UPDATE SET rank = NULL WHERE false",
+        db.schema
+    );
+    db.execute(&lock, &[&keys]).await?;
+    // A statement of its own, to see what the lock's last holder wrote.
+    let read = format!("SELECT key, rank FROM {}.guard WHERE key = ANY ($1) AND rank IS NOT NULL", db.schema);
+    db.query(&read, &[&keys])
+        .await?
+        .iter()
+        .map(|row| Ok((row.try_get::<_, Uuid>(0)?.into(), row.try_get(1)?)))
+        .collect()
+}
+
+/// Stores new ranks, each of `width` values, for keys that this transaction has locked.
+pub async fn raise(db: Db<'_>, width: usize, mut ranks: Vec<(Key, &[&str])>) -> Result<(), Pause> {
+    if ranks.is_empty() {
+        return Ok(());
+    }
+    ranks.sort_unstable_by_key(|(key, _)| *key);
+    let keys: Vec<Uuid> = ranks.iter().map(|&(key, _)| key.into()).collect();
+    let columns: Vec<Vec<&str>> = (0..width).map(|index| ranks.iter().map(|(_, rank)| rank[index]).collect()).collect();
+    let values: Vec<String> = (0..width).map(|index| format!("unnest(${})", index + 2)).collect();
+    let sql = format!(
+        "INSERT INTO {}.guard (key, rank) SELECT unnest($1), ARRAY[{}] ON CONFLICT (key) DO UPDATE SET rank = excluded.rank",
+        db.schema,
+        values.join(", ")
+    );
+    let params: Vec<&dyn super::Param> =
+        std::iter::once(&keys as _).chain(columns.iter().map(|column| column as _)).collect();
+    db.execute(&sql, &params).await?;
+    Ok(())
+}
+
+/// The marker spaces that any pipeline has announced.
+pub async fn marked_tables(db: Db<'_>) -> Result<HashSet<Key>, Pause> {
+    let rows = db.query(&format!("SELECT space FROM {}.marked_table", db.schema), &[]).await?;
+    rows.iter().map(|row| Ok(row.try_get::<_, Uuid>(0)?.into())).collect()
+}
+
+/// Tells other pipelines that the table `name` has delete markers in `space`.
+pub async fn mark_table(db: Db<'_>, space: Key, name: &str) -> Result<(), Pause> {
+    let sql = format!("INSERT INTO {}.marked_table (space, name) VALUES ($1, $2) ON CONFLICT DO NOTHING", db.schema);
+    db.execute(&sql, &[&Uuid::from(space), &name]).await?;
+    Ok(())
+}

@@ -1,0 +1,135 @@
+//! Receipts, and the batch rows that hold their details.
+
+use bytes::{BufMut, Bytes, BytesMut};
+use foldhash::HashMap;
+use futures_util::SinkExt;
+use jiff::Timestamp;
+use uuid::Uuid;
+
+use super::Db;
+use crate::config::Pipeline;
+use crate::event::identity::{Fingerprint, Receipt};
+use crate::key::Key;
+use crate::outcome::Effect;
+use crate::pause::Pause;
+use crate::record::Origin;
+
+/// A receipt points at its batch with the bits above these, and at its entry with these.
+const ENTRY_BITS: u32 = 20;
+const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+const COPY_ROW_BYTES: usize = 2 + (4 + 16) + 2 * (4 + 8);
+
+/// A transaction that may write receipts.
+#[derive(Clone, Copy, Debug)]
+pub struct Opened {
+    pub batch: i64,
+    pub transaction_id: i64,
+    /// The database's clock, which decides ages.
+    pub now: Timestamp,
+}
+
+/// The details of a batch's receipts, in the order of their entries.
+#[derive(Default)]
+pub struct Details {
+    streams: Vec<i64>,
+    entries: Vec<u8>,
+    newest_micros: Option<i64>,
+}
+
+/// Records the pipeline's handlers, and returns the id by which its batches refer to them.
+pub async fn register_layout(db: Db<'_>, pipeline: &Pipeline) -> Result<i64, Pause> {
+    let handlers: Vec<&str> = pipeline.handlers.iter().map(|handler| handler.name.as_str()).collect();
+    let id = Key::digest("layout", &[db.pipeline.as_bytes(), handlers.join(" ").as_bytes()]).short();
+    let sql =
+        format!("INSERT INTO {}.layout (id, pipeline, handlers) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", db.schema);
+    db.execute(&sql, &[&id, &db.pipeline, &handlers]).await?;
+    Ok(id)
+}
+
+/// Takes the pipeline's lock: shared, or `alone` to wait until no other transaction of the
+/// pipeline is open, on any replica.
+pub async fn open(db: Db<'_>, alone: bool) -> Result<Opened, Pause> {
+    let lock = Key::digest("pipeline lock", &[db.schema.as_bytes(), db.pipeline.as_bytes()]).short();
+    let function = if alone { "pg_advisory_xact_lock" } else { "pg_advisory_xact_lock_shared" };
+    let sql = format!("SELECT nextval($2::regclass), pg_current_xact_id()::text::bigint, now() FROM {function}($1)");
+    let row = db.query_one(&sql, &[&lock, &format!("{}.batch_id", db.schema)]).await?;
+    Ok(Opened { batch: row.try_get(0)?, transaction_id: row.try_get(1)?, now: row.try_get(2)? })
+}
+
+/// Whether a transaction committed; `None` while it is still open.
+pub async fn has_committed(db: Db<'_>, transaction_id: i64) -> Result<Option<bool>, Pause> {
+    // After a failover the id may lie in the future, which `pg_xact_status` refuses.
+    let sql = "SELECT CASE WHEN id >= pg_current_xact_id() THEN false
+                           WHEN pg_xact_status(id) IS DISTINCT FROM 'in progress' THEN pg_xact_status(id) IS NOT DISTINCT FROM 'committed' END
+               FROM (SELECT $1::text::xid8) AS t (id)";
+    Ok(db.query_one(sql, &[&transaction_id]).await?.try_get(0)?)
+}
+
+/// The fingerprints of those keys that have a receipt.
+pub async fn find(db: Db<'_>, mut keys: Vec<Key>) -> Result<HashMap<Key, Fingerprint>, Pause> {
+    if keys.is_empty() {
+        return Ok(HashMap::default());
+    }
+    keys.sort_unstable();
+    let keys: Vec<Uuid> = keys.into_iter().map(Uuid::from).collect();
+    let rows =
+        db.query(&format!("SELECT key, fingerprint FROM {}.receipt WHERE key = ANY ($1)", db.schema), &[&keys]).await?;
+    rows.iter().map(|row| Ok((row.try_get::<_, Uuid>(0)?.into(), Fingerprint(row.try_get(1)?)))).collect()
+}
+
+/// Writes the receipts as the entries of `batch`, in that order. Fails with a unique violation if
+/// any key has one: the index is the judge, whatever `find` said a moment ago.
+pub async fn insert(db: Db<'_>, batch: i64, receipts: &[Receipt]) -> Result<(), Pause> {
+    if receipts.is_empty() {
+        return Ok(());
+    }
+    // Sorted, so that the index is walked once and two transactions cannot deadlock on it.
+    let mut sorted: Vec<(&Receipt, i64)> = receipts.iter().zip(batch << ENTRY_BITS..).collect();
+    sorted.sort_unstable_by_key(|(receipt, _)| receipt.key);
+    let mut data = BytesMut::with_capacity(COPY_HEADER.len() + COPY_ROW_BYTES * sorted.len() + 2);
+    data.put_slice(COPY_HEADER);
+    for (receipt, entry) in sorted {
+        data.put_i16(3);
+        data.put_i32(16);
+        data.put_slice(&receipt.key.to_bytes());
+        for number in [entry, receipt.fingerprint.0] {
+            data.put_i32(8);
+            data.put_i64(number);
+        }
+    }
+    data.put_i16(-1);
+    let sql = format!("COPY {}.receipt (key, entry, fingerprint) FROM STDIN (FORMAT binary)", db.schema);
+    let mut sink = std::pin::pin!(db.client.copy_in::<_, Bytes>(&sql).await?);
+    sink.send(data.freeze()).await?;
+    sink.finish().await?;
+    Ok(())
+}
+
+impl Details {
+    /// `effects` has one item for each handler of the layout.
+    pub fn push(&mut self, origin: &Origin, time_micros: Option<i64>, effects: &[Effect]) {
+        let known = self.streams.iter().rposition(|&stream| stream == origin.stream.id);
+        let index = known.unwrap_or_else(|| {
+            self.streams.push(origin.stream.id);
+            self.streams.len() - 1
+        });
+        self.entries.put_u16(index as u16);
+        self.entries.put_i64(origin.offset);
+        self.entries.extend(effects.iter().map(|&effect| effect as u8));
+        self.newest_micros = self.newest_micros.max(time_micros);
+    }
+
+    pub async fn insert(&self, db: Db<'_>, batch: i64, layout: i64) -> Result<(), Pause> {
+        if self.entries.is_empty() {
+            return Ok(());
+        }
+        let newest =
+            self.newest_micros.map(|micros| Timestamp::from_microsecond(micros.max(0)).unwrap_or(Timestamp::MAX));
+        let sql = format!(
+            "INSERT INTO {}.batch (id, layout, newest_event, streams, entries) VALUES ($1, $2, $3, $4, $5)",
+            db.schema
+        );
+        db.execute(&sql, &[&batch, &layout, &newest, &self.streams, &self.entries]).await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,196 @@
+//! The Prometheus metrics. Every label's values come from the pipeline file, from Kafka's
+//! partitions or from a fixed list, never from events.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use prometheus::core::Collector;
+use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
+
+use super::Tally;
+use crate::config::Pipeline;
+use crate::outcome::{Effect, Outcome};
+use crate::pause::PauseReason;
+use crate::store::inbox::Depth;
+
+/// The metrics of a process.
+#[derive(Clone)]
+pub struct Metrics {
+    registry: Registry,
+    events: IntCounterVec,
+    skips: IntCounterVec,
+    ties: IntCounterVec,
+    deadlocks: IntCounterVec,
+    lag_records: IntGaugeVec,
+    lag_seconds: GaugeVec,
+    batch_events: HistogramVec,
+    transaction_seconds: HistogramVec,
+    inbox_events: IntGaugeVec,
+    inbox_oldest_seconds: GaugeVec,
+    paused: IntGaugeVec,
+}
+
+/// One pipeline's share of them.
+pub struct PipelineMetrics {
+    all: Metrics,
+    pipeline: String,
+    sources: Vec<String>,
+    handlers: Vec<String>,
+    total: Mutex<Tally>,
+}
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Self> {
+        let registry = Registry::new();
+        let opts = |name: &str, help: &str| Opts::new(name, help).namespace("counterfoil");
+        let counter = |name, help, labels| register(&registry, IntCounterVec::new(opts(name, help), labels));
+        let count = |name, help, labels| register(&registry, IntGaugeVec::new(opts(name, help), labels));
+        let seconds = |name, help, labels| register(&registry, GaugeVec::new(opts(name, help), labels));
+        let histogram = |name, help, buckets: &[f64]| {
+            register(
+                &registry,
+                HistogramVec::new(HistogramOpts::from(opts(name, help)).buckets(buckets.to_vec()), &["pipeline"]),
+            )
+        };
+        let by_partition = &["pipeline", "topic", "partition"];
+        Ok(Self {
+            events: counter(
+                "events_total",
+                "Events by outcome, counted once their transaction has committed.",
+                &["pipeline", "source", "outcome"],
+            )?,
+            skips: counter(
+                "handler_skips_total",
+                "Applied events that a handler skipped.",
+                &["pipeline", "handler", "reason"],
+            )?,
+            ties: counter(
+                "rank_ties_total",
+                "Events whose rank equalled their key's newest.",
+                &["pipeline", "handler"],
+            )?,
+            deadlocks: counter(
+                "deadlocks_total",
+                "Transactions that were tried again after a deadlock.",
+                &["pipeline"],
+            )?,
+            lag_records: count(
+                "lag_records",
+                "Offsets between the stored one and the end of a partition that this process owns.",
+                by_partition,
+            )?,
+            lag_seconds: seconds(
+                "lag_seconds",
+                "Age of the oldest record of the partition that is not yet applied.",
+                by_partition,
+            )?,
+            batch_events: histogram(
+                "batch_size_events",
+                "Events in a committed transaction.",
+                &[1., 10., 100., 1e3, 5e3, 1e4, 2e4, 1e5],
+            )?,
+            transaction_seconds: histogram(
+                "transaction_duration_seconds",
+                "Time that a committed transaction took.",
+                &[0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 10., 60.],
+            )?,
+            inbox_events: count("inbox_events", "Events in the inbox.", &["pipeline", "state"])?,
+            inbox_oldest_seconds: seconds(
+                "inbox_oldest_age_seconds",
+                "Age of the oldest event in the inbox.",
+                &["pipeline", "state"],
+            )?,
+            paused: count(
+                "paused",
+                "1 while the pipeline, or a part of it, is paused for this reason.",
+                &["pipeline", "reason"],
+            )?,
+            registry: registry.clone(),
+        })
+    }
+
+    /// Starts the pipeline's series at zero, so that their first rise shows as one.
+    pub fn for_pipeline(&self, pipeline: &Pipeline) -> Arc<PipelineMetrics> {
+        let metrics = PipelineMetrics {
+            all: self.clone(),
+            pipeline: pipeline.name.clone(),
+            sources: pipeline.sources.iter().map(|source| source.name.clone()).collect(),
+            handlers: pipeline.handlers.iter().map(|handler| handler.name.clone()).collect(),
+            total: Mutex::new(Tally::new(pipeline)),
+        };
+        metrics.add(&Tally::new(pipeline));
+        metrics.set_paused(|_| false);
+        self.deadlocks.with_label_values(&[&pipeline.name]);
+        Arc::new(metrics)
+    }
+
+    pub fn render(&self) -> prometheus::Result<String> {
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}
+
+fn register<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    collector: prometheus::Result<C>,
+) -> prometheus::Result<C> {
+    let collector = collector?;
+    registry.register(Box::new(collector.clone()))?;
+    Ok(collector)
+}
+
+impl PipelineMetrics {
+    pub fn add(&self, tally: &Tally) {
+        let pipeline = self.pipeline.as_str();
+        for (source, counts) in self.sources.iter().zip(&tally.events) {
+            for (outcome, &count) in Outcome::NAMES.iter().zip(counts) {
+                self.all.events.with_label_values(&[pipeline, source, outcome]).inc_by(count);
+            }
+        }
+        for (index, handler) in self.handlers.iter().enumerate() {
+            for skip in Effect::SKIPS {
+                self.all.skips.with_label_values(&[pipeline, handler, skip.name()]).inc_by(tally.effects(index, skip));
+            }
+            self.all.ties.with_label_values(&[pipeline, handler]).inc_by(tally.ties[index]);
+        }
+        self.total.lock().unwrap_or_else(PoisonError::into_inner).add(tally);
+    }
+
+    /// Everything counted since the process started.
+    pub fn total(&self) -> Tally {
+        self.total.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn observe_transaction(&self, events: usize, took: Duration) {
+        self.all.batch_events.with_label_values(&[&self.pipeline]).observe(events as f64);
+        self.all.transaction_seconds.with_label_values(&[&self.pipeline]).observe(took.as_secs_f64());
+    }
+
+    pub fn count_deadlock(&self) {
+        self.all.deadlocks.with_label_values(&[&self.pipeline]).inc();
+    }
+
+    pub fn set_lag(&self, topic: &str, partition: i32, records: i64, seconds: f64) {
+        let labels = [&self.pipeline, topic, &partition.to_string()];
+        self.all.lag_records.with_label_values(&labels).set(records);
+        self.all.lag_seconds.with_label_values(&labels).set(seconds);
+    }
+
+    /// Another process reports the partition now.
+    pub fn forget_lag(&self, topic: &str, partition: i32) {
+        let labels = [&self.pipeline, topic, &partition.to_string()];
+        let _ = self.all.lag_records.remove_label_values(&labels);
+        let _ = self.all.lag_seconds.remove_label_values(&labels);
+    }
+
+    pub fn set_inbox(&self, depth: &Depth) {
+        let labels = [&self.pipeline, depth.state.name()];
+        self.all.inbox_events.with_label_values(&labels).set(depth.events);
+        self.all.inbox_oldest_seconds.with_label_values(&labels).set(depth.oldest_seconds);
+    }
+
+    pub(super) fn set_paused(&self, is_paused: impl Fn(PauseReason) -> bool) {
+        for &reason in PauseReason::ALL {
+            self.all.paused.with_label_values(&[&self.pipeline, reason.name()]).set(is_paused(reason).into());
+        }
+    }
+}

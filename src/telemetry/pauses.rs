@@ -1,0 +1,59 @@
+//! What is holding a pipeline up. Each pause is logged when it starts and ends, and shown in the
+//! paused gauge while it lasts.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::PipelineMetrics;
+use crate::pause::Pause;
+
+pub struct Pauses {
+    metrics: Arc<PipelineMetrics>,
+    /// By the part that is paused, such as a lane or a partition.
+    current: Mutex<BTreeMap<String, (Pause, Instant)>>,
+}
+
+impl Pauses {
+    pub fn new(metrics: Arc<PipelineMetrics>) -> Arc<Self> {
+        Arc::new(Self { metrics, current: Mutex::default() })
+    }
+
+    pub fn set(&self, part: &str, pause: Pause) {
+        let mut current = self.lock();
+        let since = current.get(part).filter(|(known, _)| known.reason == pause.reason).map(|&(_, since)| since);
+        let is_logged = current.values().any(|(known, _)| *known == pause);
+        if since.is_none() && !is_logged {
+            tracing::warn!(reason = pause.reason.name(), cause = pause.cause, fix = pause.reason.advice(), "paused");
+        }
+        current.insert(part.to_owned(), (pause, since.unwrap_or_else(Instant::now)));
+        self.publish(&current);
+    }
+
+    pub fn clear(&self, part: &str) {
+        let mut current = self.lock();
+        if let Some((pause, _)) = current.remove(part) {
+            self.publish(&current);
+            if current.is_empty() {
+                tracing::info!(was = pause.reason.name(), "resumed");
+            }
+        }
+    }
+
+    /// A pause that only a person can end, once it has lasted long enough not to be a blip.
+    pub fn needing_person(&self, lasting: Duration) -> Option<Pause> {
+        let current = self.lock();
+        current
+            .values()
+            .find(|(pause, since)| pause.reason.needs_person() && since.elapsed() >= lasting)
+            .map(|(pause, _)| pause.clone())
+    }
+
+    fn publish(&self, current: &BTreeMap<String, (Pause, Instant)>) {
+        self.metrics.set_paused(|reason| current.values().any(|(pause, _)| pause.reason == reason));
+    }
+
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<String, (Pause, Instant)>> {
+        self.current.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,69 @@
+//! Counts of what became of events.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::config::Pipeline;
+use crate::outcome::{Effect, Outcome};
+
+#[derive(Clone, Debug)]
+pub struct Tally {
+    /// By source, then by outcome.
+    pub(super) events: Vec<[u64; Outcome::ALL.len()]>,
+    /// By handler, then by effect.
+    pub(super) effects: Vec<[u64; Effect::ALL.len()]>,
+    /// By handler.
+    pub(super) ties: Vec<u64>,
+}
+
+impl Tally {
+    pub fn new(pipeline: &Pipeline) -> Self {
+        let (sources, handlers) = (pipeline.sources.len(), pipeline.handlers.len());
+        Self {
+            events: vec![Default::default(); sources],
+            effects: vec![Default::default(); handlers],
+            ties: vec![0; handlers],
+        }
+    }
+
+    pub fn count_event(&mut self, source: usize, outcome: Outcome) {
+        self.events[source][outcome as usize] += 1;
+    }
+
+    pub fn count_effect(&mut self, handler: usize, effect: Effect, tied: bool) {
+        self.effects[handler][effect as usize] += 1;
+        self.ties[handler] += u64::from(tied);
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        let mine = self.events.iter_mut().flatten().chain(self.effects.iter_mut().flatten()).chain(&mut self.ties);
+        let theirs = other.events.iter().flatten().chain(other.effects.iter().flatten()).chain(&other.ties);
+        mine.zip(theirs).for_each(|(sum, count)| *sum += count);
+    }
+
+    pub fn events(&self, outcome: Outcome) -> u64 {
+        self.events.iter().map(|counts| counts[outcome as usize]).sum()
+    }
+
+    pub fn effects(&self, handler: usize, effect: Effect) -> u64 {
+        self.effects[handler][effect as usize]
+    }
+
+    pub fn to_json(&self, pipeline: &Pipeline) -> Value {
+        let of_handler = |index: usize| {
+            let effects = [Effect::Applied]
+                .into_iter()
+                .chain(Effect::SKIPS)
+                .map(|effect| (effect.name(), self.effects(index, effect)));
+            effects.chain([("ties", self.ties[index])]).collect::<BTreeMap<_, _>>()
+        };
+        let handlers: BTreeMap<_, _> =
+            pipeline.handlers.iter().enumerate().map(|(index, handler)| (&handler.name, of_handler(index))).collect();
+        let mut report = json!({ "pipeline": pipeline.name, "handlers": handlers });
+        for &outcome in Outcome::ALL {
+            report[outcome.name()] = self.events(outcome).into();
+        }
+        report
+    }
+}

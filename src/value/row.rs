@@ -1,0 +1,45 @@
+//! A handler's values for one event, each in the text form of its type.
+
+use smallvec::SmallVec;
+
+/// All cells share one string: a batch holds tens of thousands of rows.
+#[derive(Clone, Debug, Default)]
+pub struct Row {
+    text: String,
+    cells: SmallVec<[Cell; 6]>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Cell {
+    end: u32,
+    null: bool,
+}
+
+impl Row {
+    pub fn clear(&mut self) {
+        self.text.clear();
+        self.cells.clear();
+    }
+
+    pub fn push_null(&mut self) {
+        self.cells.push(Cell { end: self.text.len() as u32, null: true });
+    }
+
+    /// Adds the cell that `write` appends to the string.
+    pub fn push_with<E>(&mut self, write: impl FnOnce(&mut String) -> Result<(), E>) -> Result<(), E> {
+        write(&mut self.text)?;
+        self.cells.push(Cell { end: self.text.len() as u32, null: false });
+        Ok(())
+    }
+
+    /// `None` is NULL.
+    pub fn cell(&self, index: usize) -> Option<&str> {
+        let cell = self.cells.get(index).filter(|cell| !cell.null)?;
+        let start = index.checked_sub(1).map_or(0, |previous| self.cells[previous].end);
+        self.text.get(start as usize..cell.end as usize)
+    }
+
+    pub fn size(&self) -> usize {
+        self.text.len() + self.cells.len() * size_of::<Cell>()
+    }
+}
