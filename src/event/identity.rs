@@ -138,3 +138,44 @@ impl Event<'_> {
         Ok(hasher.digest())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use uuid::Uuid;
+
+    use super::*;
+    use crate::format::json::Tape;
+
+    fn key(tenant: Option<&str>, id: &[&str]) -> Key {
+        let identifier = Identifier { pipeline: "payroll".into(), scope: "leave".into(), source_bits: 0 };
+        identifier.key(tenant, &id.iter().map(|&part| part.into()).collect::<Vec<_>>())
+    }
+
+    /// Databases hold these. If this fails, change the code back and not the values.
+    #[test]
+    fn the_encoding_is_pinned() {
+        let stream = std::sync::Arc::new(crate::record::Stream { id: 7, topic: String::new(), partition: 0 });
+        let keys = [
+            key(None, &["a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"]),
+            key(Some("acme"), &["9007199254740993"]),
+            key(None, &["01ARZ3NDEKTSV4RRFFQ69G5FAV"]),
+            key(Some(""), &["order", "7"]),
+            position_key(&Origin { stream, offset: 42, epoch: None }),
+            Receipt { key: key(None, &["x"]), fingerprint: Fingerprint(1) }.of_conflict().key,
+        ];
+        assert_eq!(keys.map(|key| Uuid::from(key).to_string()), ["GOLDEN"; 6]);
+        let body = br#"{"a":[1.50,true,null],"b":"x","c":"a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"}"#;
+        assert_eq!(Tape::default().read(body, 8, "body").unwrap().fingerprint(), 0);
+    }
+
+    #[test]
+    fn ids_that_grow_stay_adjacent() {
+        for [first, next] in [
+            ["0190163d-8694-739b-aea5-966c26f8ad91", "0190163D-8694-739B-AEA5-966C26F8AD92"],
+            ["999", "1000"],
+            ["01ARZ3NDEKTSV4RRFFQ69G5FAZ", "01ARZ3NDEKTSV4RRFFQ69G5FB0"],
+        ] {
+            assert_eq!(key(None, &[first]).plus(1), key(None, &[next]));
+        }
+    }
+}

@@ -1,1 +1,9 @@
+//! The engine against a real Postgres, with no broker: the tests choose every batch themselves.
 
+#[allow(dead_code, reason = "shared with the integration tests")]
+#[path = "../../../tests/support/database.rs"]
+mod database;
+mod model;
+mod property;
+mod rig;
+mod values;

@@ -14,7 +14,7 @@ mod survey;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::topic_partition_list::TopicPartitionListElem;
 use tokio::sync::{mpsc, watch};
@@ -32,6 +32,8 @@ use crate::telemetry::Pauses;
 
 const SURVEY_EVERY: Duration = Duration::from_secs(2);
 const SURVEY_AGAIN: Duration = Duration::from_millis(250);
+/// The newer group protocol says nothing to a member that gets no partition.
+const SILENT_ASSIGNMENT: Duration = Duration::from_secs(5);
 /// Together these fit within the 30 seconds that Kubernetes allows by default.
 const DRAIN_DEADLINE: Duration = Duration::from_secs(20);
 const LEAVE_DEADLINE: Duration = Duration::from_secs(5);
@@ -127,12 +129,14 @@ impl Consumer {
             .await
             .map(|survey| survey.clone());
         let Ok(Some(first)) = first else { return std::future::pending().await };
+        let (started, is_classic) = (Instant::now(), settings::is_classic(&shared.engine.pipeline.kafka));
         loop {
+            let is_left_out = !is_classic && started.elapsed() > SILENT_ASSIGNMENT;
             // Our own partitions first: that needs no query, and shows that each has been checked.
             let is_done = |partition: &Partition| {
                 shared.progress().get(partition).is_some_and(|progress| Some(progress.stored) >= first.end(partition))
             };
-            if shared.assignment.borrow().as_ref().is_some_and(|owned| owned.iter().all(is_done)) {
+            if shared.assignment.borrow().as_ref().map_or(is_left_out, |owned| owned.iter().all(is_done)) {
                 let stored = shared.engine.store.transact(async |db| streams::all(db).await).await;
                 if stored.is_ok_and(|stored| has_reached(&first, &stored)) {
                     return;

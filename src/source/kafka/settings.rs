@@ -45,18 +45,26 @@ const CLASSIC_GROUP_DEFAULTS: &[(&str, &str)] = &[
     ("heartbeat.interval.ms", "1000"),
 ];
 
+/// Whether the user has left the group on the protocol from before Kafka 4.
+pub fn is_classic(kafka: &Kafka) -> bool {
+    !kafka
+        .properties
+        .iter()
+        .any(|property| property.name == "group.protocol" && property.value.eq_ignore_ascii_case("consumer"))
+}
+
 /// For the client that belongs to the group, and fetches nothing.
 pub fn for_member(kafka: &Kafka) -> ClientConfig {
     let mut config = common(kafka);
-    // Pinned, because librdkafka's default is due to change.
-    let protocol = config.get("group.protocol").unwrap_or("classic").to_owned();
-    if protocol == "classic" {
+    if is_classic(kafka) {
+        // Pinned, because librdkafka's default is due to change.
+        config.set("group.protocol", "classic");
         for (name, value) in CLASSIC_GROUP_DEFAULTS {
             let value = config.get(name).unwrap_or(value).to_owned();
             config.set(*name, value);
         }
     }
-    config.set("group.protocol", protocol).set("auto.offset.reset", "latest").set("enable.partition.eof", "false");
+    config.set("auto.offset.reset", "latest").set("enable.partition.eof", "false");
     config
 }
 

@@ -1,0 +1,99 @@
+# shellcheck shell=bash
+# Shared by the scripts: installs what is missing, and starts and stops local servers.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+LOCAL=$ROOT/.local
+PATH=$PATH:$LOCAL/tools/bin
+
+say() { printf '==> %s\n' "$*" >&2; }
+fail() { printf 'error: %s\n' "$*" >&2; exit 1; }
+have() { command -v "$1" >/dev/null 2>&1; }
+is_root() { [ "$(id -u)" = 0 ]; }
+
+# provide WHAT DEBIAN_PACKAGES CONDA_PACKAGES CHECK...
+# Installs with apt where we may, else into .local/tools from conda-forge, unless CHECK passes.
+provide() {
+  local what=$1 debian conda admin=() manager verb=create
+  read -ra debian <<<"$2"
+  read -ra conda <<<"$3"
+  shift 3
+  "$@" && return
+  is_root || admin=(sudo)
+  if have apt-get && { is_root || sudo -n true 2>/dev/null || { have sudo && [ -t 0 ] && sudo -v; }; }; then
+    say "Installing $what with apt: ${debian[*]}"
+    "${admin[@]}" apt-get update -qq >&2
+    "${admin[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${debian[@]}" >/dev/null
+  elif [ ${#conda[@]} -gt 0 ] && manager=$(type -P micromamba mamba conda | head -n 1) && [ -n "$manager" ]; then
+    say "Installing $what into .local/tools from conda-forge: ${conda[*]}"
+    [ -d "$LOCAL/tools" ] && verb=install
+    "$manager" "$verb" -y -q -p "$LOCAL/tools" --override-channels -c conda-forge "${conda[@]}" >&2
+  fi
+  hash -r
+  "$@" || fail "$what is missing, and cannot be installed without root. Install it (on Debian: apt-get install ${debian[*]}) and run this again."
+}
+
+has_build_tools() { have cc && have c++ && have make && have pkg-config && pkg-config --exists openssl zlib; }
+
+provide_build_tools() {
+  have cargo || fail "Rust is missing. Install it with rustup and run this again."
+  provide "the C tools that librdkafka needs" "build-essential pkg-config libssl-dev zlib1g-dev" "" has_build_tools
+}
+
+# Prints the folder that holds initdb and pg_ctl. Debian keeps them off the PATH.
+postgres_bin() {
+  local folder
+  for folder in "$(pg_config --bindir 2>/dev/null)" /usr/lib/postgresql/*/bin "$LOCAL/tools/bin"; do
+    [ -x "$folder/initdb" ] && [ -x "$folder/psql" ] && { echo "$folder"; return; }
+  done
+  return 1
+}
+
+has_postgres() { postgres_bin >/dev/null; }
+
+# Prints the first Java that is new enough for Kafka 4.
+java_bin() {
+  local java
+  for java in "$(type -P java)" /usr/lib/jvm/*/bin/java "$LOCAL/tools/bin/java"; do
+    "$java" -version 2>&1 | grep -Eq 'version "(1[7-9]|[2-9][0-9])' && { echo "$java"; return; }
+  done
+  return 1
+}
+
+has_java() { java_bin >/dev/null; }
+
+provide_kafka() {
+  local pom=$ROOT/scripts/lib/kafka-pom.xml
+  provide "Java 17 or later" "default-jre-headless" "openjdk" has_java
+  cmp -s "$pom" "$LOCAL/kafka/pom.xml" && return
+  provide "Maven" "maven" "maven" have mvn
+  say "Fetching Apache Kafka into .local/kafka"
+  rm -rf "$LOCAL/kafka"
+  mvn -q -B -f "$pom" dependency:copy-dependencies -DoutputDirectory="$LOCAL/kafka/libs" >&2
+  cp "$pom" "$LOCAL/kafka/pom.xml"
+}
+
+# Exports the two test variables, starting a server for each one that is not set. What it starts
+# is stopped, and its files removed, when the script ends.
+start_servers() {
+  mkdir -p "$LOCAL/run"
+  COUNTERFOIL_RUN=$(mktemp -d "$LOCAL/run/XXXXXX")
+  export COUNTERFOIL_RUN
+  trap stop_servers EXIT
+  trap 'exit 130' INT TERM
+  if [ -z "${COUNTERFOIL_TEST_DATABASE_URL:-}" ]; then
+    COUNTERFOIL_TEST_DATABASE_URL=$("$ROOT/scripts/lib/server" start postgres "$COUNTERFOIL_RUN/postgres")
+  fi
+  if [ -z "${COUNTERFOIL_TEST_BROKERS:-}" ]; then
+    COUNTERFOIL_TEST_BROKERS=$("$ROOT/scripts/lib/server" start kafka "$COUNTERFOIL_RUN/kafka")
+  fi
+  export COUNTERFOIL_TEST_DATABASE_URL COUNTERFOIL_TEST_BROKERS
+}
+
+# Also stops the servers of a fault test that was interrupted.
+stop_servers() {
+  local folder
+  for folder in "$COUNTERFOIL_RUN"/*/; do
+    [ -f "$folder/kind" ] && "$ROOT/scripts/lib/server" remove "$(cat "$folder/kind")" "${folder%/}"
+  done
+  rm -rf "$COUNTERFOIL_RUN"
+}

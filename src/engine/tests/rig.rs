@@ -1,0 +1,62 @@
+//! An engine, fed by hand.
+
+use std::sync::Arc;
+
+use tokio::runtime::Runtime;
+
+use super::database::Database;
+use crate::config::Pipeline;
+use crate::engine::{Decoder, Engine, Stop, Writer};
+use crate::record::{Origin, Record, Stream};
+use crate::store::streams::{self, Advance};
+use crate::telemetry::Metrics;
+
+pub struct Rig {
+    pub engine: Arc<Engine>,
+    writer: Writer,
+    stream: Arc<Stream>,
+    next_offset: i64,
+    runtime: Runtime,
+}
+
+impl Rig {
+    /// `rest` is the file from its sources on.
+    pub fn new(database: &Database, name: &str, rest: &str) -> Self {
+        let text =
+            format!("name: {name}\ndatabase: {{ url: '{}' }}\nkafka: {{ brokers: unused }}\n{rest}", database.url);
+        let pipeline = Pipeline::parse("test.yaml", &text, &|_| None).unwrap_or_else(|problems| panic!("{problems}"));
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let engine =
+            runtime.block_on(Engine::open(&pipeline, Metrics::new().unwrap().for_pipeline(&pipeline))).unwrap();
+        let stored =
+            runtime.block_on(engine.store.transact(async |db| streams::start(db, "t", 0, None, 0).await)).unwrap();
+        let stream = Arc::new(Stream { id: stored.id, topic: stored.topic, partition: 0 });
+        Self { writer: Writer::new(&engine), engine, stream, next_offset: stored.next_offset, runtime }
+    }
+
+    /// Applies the bodies as one batch.
+    pub fn apply(&mut self, bodies: impl IntoIterator<Item = String>) -> Result<(), Stop> {
+        let mut decoder = Decoder::new(&self.engine);
+        let entry = |(body, offset): (String, i64)| {
+            let origin = Origin { stream: self.stream.clone(), offset, epoch: None };
+            decoder.decode(Record {
+                source: 0,
+                origin,
+                time_micros: None,
+                key: None,
+                headers: Vec::new(),
+                body: Some(body.into_bytes()),
+            })
+        };
+        let entries: Vec<_> = bodies.into_iter().zip(self.next_offset..).map(entry).collect();
+        let advance = Advance {
+            stream: self.stream.id,
+            from: self.next_offset,
+            to: self.next_offset + entries.len() as i64,
+            last_record: None,
+        };
+        self.runtime.block_on(self.writer.apply(decoder.batch(entries, vec![advance])))?;
+        self.next_offset = advance.to;
+        Ok(())
+    }
+}

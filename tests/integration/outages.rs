@@ -1,0 +1,228 @@
+//! Faults that are no event's own park nothing, and the pipeline resumes unaided.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use crate::proxy::Proxy;
+use crate::support::database::{Database, connect};
+use crate::support::topic::Topic;
+use crate::support::wait_until;
+use crate::world::{ADD, KEEP, Pipeline, Process, World, counts, events};
+
+/// Starts a consumer, and waits until it has applied ten events.
+fn running(world: &World, pipeline: &Pipeline) -> Process {
+    world.topic.spread(events(0..10));
+    let process = world.start(pipeline);
+    world.wait_for_total(10);
+    process
+}
+
+/// With the fault in place, sends ten more events; then ends it with `heal`.
+#[track_caller]
+fn rides_out(world: &World, process: Process, reason: &str, heal: impl FnOnce()) {
+    world.topic.spread(events(10..20));
+    process.wait_for_pause(reason);
+    assert_eq!((process.get("/healthz").0, process.get("/readyz").0), (200, 200));
+    heal();
+    world.wait_for_total(20);
+    process.wait_for_no_pause();
+    assert_eq!((counts(&process.stop()), world.parked()), ([20, 0, 0, 0, 0], 0));
+}
+
+fn end_sessions(world: &World) {
+    world.db.run("SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE datname = current_database() AND application_name LIKE 'counterfoil%'");
+}
+
+#[test]
+fn an_outage_longer_than_the_poll_interval_keeps_the_partitions() {
+    let world = World::new(2);
+    let proxy = Proxy::new(&world.db.url);
+    let properties = "session.timeout.ms: 3000, heartbeat.interval.ms: 300, max.poll.interval.ms: 3000";
+    let process = running(&world, &Pipeline { url: proxy.url.clone(), properties, ..world.pipeline(ADD) });
+    proxy.cut();
+    world.topic.spread(events(10..20));
+    wait_until("the lag outlasts the poll interval", || {
+        process.series("lag_seconds", "").iter().any(|&seconds| seconds > 5.0)
+    });
+    assert_eq!(process.metric("lag_records", ""), 10.0);
+    assert!(process.metric("paused", "database_unavailable") == 1.0 && !process.log().contains("revoked"));
+    assert_eq!(world.topic.committed(&world.topic.name), 10);
+    proxy.mend();
+    world.wait_for_total(20);
+    process.wait_for_no_pause();
+    assert_eq!(world.parked(), 0);
+}
+
+#[test]
+fn a_database_that_is_away_at_start_is_waited_for() {
+    let world = World::new(1);
+    let proxy = Proxy::new(&world.db.url);
+    proxy.cut();
+    world.topic.send(events(0..10));
+    let process = world.start(&Pipeline { url: proxy.url.clone(), ..world.pipeline(ADD) });
+    process.wait_for_pause("database_unavailable");
+    assert_eq!((process.get("/healthz").0, process.get("/readyz").0), (200, 503));
+    proxy.mend();
+    world.wait_for_total(10);
+}
+
+#[test]
+fn a_read_only_primary() {
+    let world = World::new(2);
+    let process = running(&world, &world.pipeline(ADD));
+    let set =
+        |value| world.db.run(&format!("ALTER DATABASE {} SET default_transaction_read_only = {value}", world.db.name));
+    set("on");
+    end_sessions(&world);
+    rides_out(&world, process, "database_read_only", || set("off"));
+}
+
+#[test]
+fn a_table_that_no_longer_fits() {
+    for (fault, repair) in [
+        ("ALTER TABLE state RENAME amount TO days", "ALTER TABLE state RENAME days TO amount"),
+        ("ALTER TABLE total RENAME TO gone", "ALTER TABLE gone RENAME TO total"),
+        (
+            "ALTER TABLE state ADD x int NOT NULL DEFAULT 0; ALTER TABLE state ALTER x DROP DEFAULT",
+            "ALTER TABLE state ALTER x SET DEFAULT 0",
+        ),
+        (
+            "ALTER TABLE total ADD x int NOT NULL DEFAULT 0; ALTER TABLE total ALTER x DROP DEFAULT",
+            "ALTER TABLE total DROP x",
+        ),
+    ] {
+        let world = World::new(1);
+        let process = running(
+            &world,
+            &world.pipeline(&format!("{}{KEEP}", ADD.replace("AS t VALUES", "AS t (key, amount) VALUES"))),
+        );
+        world.db.run(fault);
+        rides_out(&world, process, "schema_mismatch", || world.db.run(repair));
+    }
+}
+
+#[test]
+fn a_widened_column_takes_what_did_not_fit_before() {
+    let world = World::new(1);
+    let process = running(&world, &world.pipeline(&format!("{ADD}{KEEP}")));
+    world.db.run("ALTER TABLE state ALTER amount TYPE bigint");
+    world.topic.send([r#"{"id":"big","key":1,"version":99,"amount":5000000000}"#]);
+    world.wait_for_total(5_000_000_010);
+    assert_eq!(counts(&process.stop()), [11, 0, 0, 0, 0]);
+}
+
+#[test]
+fn a_lost_privilege() {
+    let world = World::new(1);
+    let role = &world.db.name;
+    world
+        .db
+        .run(&format!("CREATE ROLE {role}; GRANT CREATE ON DATABASE {role} TO {role}; GRANT ALL ON total TO {role}"));
+    let process = running(
+        &world,
+        &Pipeline { url: format!("{}&options=-c%20role%3D{role}", world.db.url), ..world.pipeline(ADD) },
+    );
+    world.db.run(&format!("REVOKE INSERT ON total FROM {role}"));
+    rides_out(&world, process, "database_access", || world.db.run(&format!("GRANT INSERT ON total TO {role}")));
+    world.db.run(&format!("DROP OWNED BY {role}; DROP ROLE {role}"));
+}
+
+#[test]
+fn a_deadlock() {
+    let world = World::new(1);
+    let process = running(&world, &world.pipeline(&format!("{ADD}{KEEP}")));
+    let mut rival = connect(&world.db.url);
+    // The consumer looks for the deadlock first, and so is its victim.
+    rival.batch_execute("BEGIN; SET deadlock_timeout = '60s'; UPDATE state SET amount = amount WHERE key = 0").unwrap();
+    let rival = std::thread::spawn(move || {
+        let is_waited_for = "SELECT FROM pg_locks WHERE NOT granted AND transactionid = pg_current_xact_id()::xid";
+        wait_until("the consumer waits for the rival", || rival.execute(is_waited_for, &[]).unwrap() > 0);
+        rival.batch_execute("UPDATE total SET amount = amount WHERE key = 0; COMMIT").unwrap();
+    });
+    world.topic.send(events(10..11));
+    rival.join().unwrap();
+    world.wait_for_total(11);
+    assert_eq!((process.metric("deadlocks_total", ""), world.parked()), (1.0, 0));
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_lock_held_past_the_poll_interval() {
+    let world = World::new(1);
+    let process = running(
+        &world,
+        &Pipeline { properties: "session.timeout.ms: 3000, max.poll.interval.ms: 3000", ..world.pipeline(ADD) },
+    );
+    let mut holder = connect(&world.db.url);
+    holder.batch_execute("BEGIN; SELECT FROM total FOR UPDATE").unwrap();
+    rides_out(&world, process, "database_busy", || drop(holder));
+}
+
+/// A server that only this test uses, so that it can be crashed.
+struct Server {
+    kind: &'static str,
+    folder: PathBuf,
+}
+
+impl Server {
+    fn new(kind: &'static str) -> Self {
+        let run = std::env::var("COUNTERFOIL_RUN").expect("run this through scripts/test --full");
+        Self { kind, folder: Path::new(&run).join(format!("{kind}-{}", fastrand::u32(..))) }
+    }
+
+    /// Returns what the script printed: for `start`, the address.
+    fn control(&self, action: &str) -> String {
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/lib/server");
+        let output =
+            Command::new(script).args([action, self.kind]).arg(&self.folder).stdin(Stdio::null()).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().trim().to_owned()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.control("remove");
+    }
+}
+
+#[test]
+#[ignore = "starts its own Postgres"]
+fn a_crash_of_postgres_under_load() {
+    let server = Server::new("postgres");
+    let world = World::on(Database::on(&server.control("start")), Topic::new(4));
+    world.topic.spread(events(0..20_000));
+    let process = world.start(&Pipeline { settings: "batch: { max_events: 100 }", ..world.pipeline(ADD) });
+    wait_until("some events are applied", || world.total() > 0);
+    server.control("stop");
+    process.wait_for_pause("database_unavailable");
+    assert!(process.metric("events_total", "") < 20_000.0);
+    server.control("start");
+    world.db.reconnect();
+    world.wait_for_total(20_000);
+    assert_eq!((counts(&process.stop()), world.parked()), ([20_000, 0, 0, 0, 0], 0));
+}
+
+#[test]
+#[ignore = "starts its own Kafka"]
+fn a_crash_of_kafka() {
+    let server = Server::new("kafka");
+    let world = World::on(Database::new(), Topic::on(&server.control("start"), 2));
+    let process = running(&world, &world.pipeline(ADD));
+    server.control("stop");
+    process.wait_for_pause("kafka_unavailable");
+    server.control("start");
+    let producer = world.topic.producer(&[]);
+    wait_until("the broker is back", || {
+        rdkafka::producer::Producer::client(&producer)
+            .fetch_watermarks(&world.topic.name, 1, Duration::from_secs(1))
+            .is_ok()
+    });
+    world.topic.send_to(&producer, (0..2).cycle().zip(events(10..20)));
+    world.wait_for_total(20);
+    process.wait_for_no_pause();
+    assert_eq!(counts(&process.stop()), [20, 0, 0, 0, 0]);
+    // The new leader epoch is not mistaken for a rewritten log.
+    assert_eq!(counts(&world.drain(&world.pipeline(ADD))), [0; 5]);
+}

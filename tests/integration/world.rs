@@ -1,0 +1,267 @@
+//! One test's database, topic and pipeline file, and the processes that it runs on them.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use serde_json::{Value, json};
+use tempfile::{NamedTempFile, TempDir};
+
+use crate::support::database::Database;
+use crate::support::topic::Topic;
+use crate::support::wait_until;
+
+pub const TABLES: &str = "CREATE TABLE total (key int PRIMARY KEY, amount bigint NOT NULL);
+    CREATE TABLE state (key int PRIMARY KEY, version bigint, amount int CHECK (amount >= 0))";
+
+/// Adds each event's amount, so an event that is lost or doubled shows in the sum.
+pub const ADD: &str = "
+  - name: add
+    values: { key: $.key, amount: $.amount }
+    sql: INSERT INTO total AS t VALUES (:key, :amount) ON CONFLICT (key) DO UPDATE SET amount = t.amount + excluded.amount";
+
+pub const KEEP: &str = "
+  - name: keep
+    values: { key: $.key, version: $.version, amount: $.amount }
+    key: [key]
+    newest_by: [version]
+    upsert: state";
+
+/// Events that each add 1, over ten keys.
+pub fn events(ids: std::ops::Range<i64>) -> impl Iterator<Item = String> {
+    ids.map(|id| json!({ "id": id, "key": id % 10, "version": id, "amount": 1 }).to_string())
+}
+
+pub struct World {
+    pub db: Database,
+    pub topic: Topic,
+    pub folder: TempDir,
+}
+
+/// A pipeline file. Each part can be replaced before it is written.
+#[derive(Clone)]
+pub struct Pipeline {
+    pub name: String,
+    pub url: String,
+    pub group: String,
+    pub properties: &'static str,
+    pub event: &'static str,
+    pub handlers: String,
+    /// Further top-level settings.
+    pub settings: &'static str,
+}
+
+pub struct Process {
+    child: Child,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+}
+
+pub struct Finished {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl World {
+    pub fn new(partitions: i32) -> Self {
+        Self::on(Database::new(), Topic::new(partitions))
+    }
+
+    pub fn on(db: Database, topic: Topic) -> Self {
+        db.run(TABLES);
+        Self { db, topic, folder: TempDir::new().unwrap() }
+    }
+
+    pub fn pipeline(&self, handlers: &str) -> Pipeline {
+        Pipeline {
+            name: "test".into(),
+            url: self.db.url.clone(),
+            group: self.topic.name.clone(),
+            properties: "session.timeout.ms: 3000, heartbeat.interval.ms: 300",
+            event: "id: $.id",
+            handlers: handlers.into(),
+            settings: "",
+        }
+    }
+
+    /// Returns the path.
+    pub fn write(&self, Pipeline { name, url, group, properties, event, handlers, settings }: &Pipeline) -> String {
+        let Topic { name: topic, brokers, .. } = &self.topic;
+        self.write_text(&format!(
+            "name: {name}
+database: {{ url: '{url}' }}
+kafka: {{ brokers: '{brokers}', group: {group}, properties: {{ {properties} }} }}
+sources: [{{ name: main, kafka: {{ topics: [{topic}] }}, event: {{ {event} }} }}]
+handlers:{handlers}
+{settings}"
+        ))
+    }
+
+    pub fn write_text(&self, text: &str) -> String {
+        let path: PathBuf = self.folder.path().join(format!("{}.yaml", fastrand::u32(..)));
+        std::fs::write(&path, text).unwrap();
+        path.display().to_string()
+    }
+
+    /// Runs the pipeline until it is idle, and returns its report.
+    #[track_caller]
+    pub fn drain(&self, pipeline: &Pipeline) -> Value {
+        run(&["run", &self.write(pipeline), "--until-idle", "--json"]).json().remove(0)
+    }
+
+    /// Starts the pipeline, with its endpoints on a free port.
+    pub fn start(&self, pipeline: &Pipeline) -> Process {
+        Process::start(&["run", &self.write(pipeline), "--listen", "127.0.0.1:0", "--json"])
+    }
+
+    pub fn failures(&self, pipeline: &Pipeline) -> Vec<Value> {
+        run(&["failures", "list", &self.write(pipeline), "--json"]).json()
+    }
+
+    pub fn total(&self) -> i64 {
+        self.db.number("SELECT sum(amount) FROM total")
+    }
+
+    #[track_caller]
+    pub fn wait_for_total(&self, total: i64) {
+        wait_until(&format!("the total is {total}"), || self.total() >= total);
+        assert_eq!(self.total(), total);
+    }
+
+    pub fn parked(&self) -> i64 {
+        self.db.number("SELECT count(*) FROM counterfoil.inbox")
+    }
+
+    #[track_caller]
+    pub fn wait_for_lock_waiters(&self, count: i64) {
+        let waiting =
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+        wait_until("the consumer waits for the lock", || self.db.number(waiting) >= count);
+    }
+}
+
+/// Applied, duplicate, conflict, ignored and failed.
+pub fn counts(report: &Value) -> [i64; 5] {
+    ["applied", "duplicate", "conflict", "ignored", "failed"].map(|outcome| report[outcome].as_i64().unwrap())
+}
+
+pub fn column<'a>(rows: &'a [Value], name: &str) -> Vec<&'a str> {
+    rows.iter().map(|row| row[name].as_str().unwrap_or("-")).collect()
+}
+
+#[track_caller]
+pub fn run(arguments: &[&str]) -> Finished {
+    Process::start(arguments).finish()
+}
+
+impl Finished {
+    /// The objects that a successful command printed.
+    #[track_caller]
+    pub fn json(&self) -> Vec<Value> {
+        assert_eq!(self.code, Some(0), "{}", self.stderr);
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_fails(&self, code: i32, parts: &[&str]) {
+        assert!(
+            self.code == Some(code) && parts.iter().all(|part| self.stderr.contains(part)),
+            "expected {code} {parts:?}, got {:?}: {}",
+            self.code,
+            self.stderr
+        );
+    }
+}
+
+impl Process {
+    pub fn start(arguments: &[&str]) -> Self {
+        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        let file = |file: &NamedTempFile| File::create(file).unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_counterfoil"));
+        let child =
+            command.args(arguments).stdin(Stdio::null()).stdout(file(&stdout)).stderr(file(&stderr)).spawn().unwrap();
+        Self { child, stdout, stderr }
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(&self.stderr).unwrap()
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, part: &str) {
+        wait_until(&format!("the log says {part}"), || self.log().contains(part));
+    }
+
+    /// The status and the body.
+    pub fn get(&self, path: &str) -> (u16, String) {
+        self.wait_for_log("\"address\":\"");
+        let log = self.log();
+        let address = log.split("\"address\":\"").nth(1).unwrap().split('"').next().unwrap();
+        let (mut stream, mut response) = (TcpStream::connect(address).unwrap(), String::new());
+        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+        stream.read_to_string(&mut response).unwrap();
+        (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
+    }
+
+    /// The values of the metric's series whose labels contain `label`.
+    pub fn series(&self, name: &str, label: &str) -> Vec<f64> {
+        let (text, start) = (self.get("/metrics").1, format!("counterfoil_{name}{{"));
+        let lines = text.lines().filter(|line| line.starts_with(&start) && line.contains(label));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect()
+    }
+
+    pub fn metric(&self, name: &str, label: &str) -> f64 {
+        self.series(name, label).iter().sum()
+    }
+
+    #[track_caller]
+    pub fn wait_for_pause(&self, reason: &str) {
+        wait_until(&format!("it is paused for {reason}"), || self.metric("paused", reason) == 1.0);
+    }
+
+    #[track_caller]
+    pub fn wait_for_no_pause(&self) {
+        wait_until("it is not paused", || self.metric("paused", "") == 0.0);
+    }
+
+    #[track_caller]
+    pub fn wait_for_partitions(&self, count: usize) {
+        wait_until(&format!("it owns {count} partitions"), || self.series("lag_records", "").len() == count);
+    }
+
+    pub fn signal(&self, name: &str) {
+        assert!(
+            Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]).status().unwrap().success()
+        );
+    }
+
+    /// Sends SIGTERM, and returns the report.
+    #[track_caller]
+    pub fn stop(self) -> Value {
+        self.signal("TERM");
+        self.finish().json().remove(0)
+    }
+
+    #[track_caller]
+    pub fn finish(mut self) -> Finished {
+        wait_until("the process ends", || self.child.try_wait().unwrap().is_some());
+        Finished {
+            code: self.child.wait().unwrap().code(),
+            stdout: std::fs::read_to_string(&self.stdout).unwrap(),
+            stderr: self.log(),
+        }
+    }
+}
+
+/// Kills the process, as `kill -9` does.
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+        if std::thread::panicking() {
+            eprintln!("--- log of counterfoil\n{}", self.log());
+        }
+    }
+}
