@@ -5,6 +5,8 @@ use uuid::Uuid;
 /// A hash of everything that names a receipt, a business key or a guard. One fixed-width column
 /// keeps the indexes small, whatever the length of the user's ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+// Aligning it to 16 bytes would pad every event in memory.
+#[repr(Rust, packed(8))]
 pub struct Key(u128);
 
 impl Key {

@@ -54,6 +54,10 @@ impl Engine {
             }
         })?;
         let mut current = self.fitted.write().unwrap_or_else(PoisonError::into_inner);
+        if !current.plan.ranks_like(&fitted.plan) {
+            let cause = "a rank has changed its type, so the stored ranks and delete markers no longer apply; restart to go on without them";
+            return Err(Pause::new(PauseReason::SchemaMismatch, cause));
+        }
         if **current != fitted {
             tracing::info!("the tables have changed; the handlers now follow them");
             *current = Arc::new(fitted);

@@ -27,7 +27,7 @@ const MAX_CLASHES: u32 = 8;
 
 /// Entries in arrival order, and the offsets that they move.
 pub struct Batch {
-    entries: Vec<Entry>,
+    entries: Box<[Entry]>,
     advances: Vec<Advance>,
     fitted: Arc<Fitted>,
 }
@@ -57,7 +57,7 @@ impl Decoder {
     /// `advances` covers every stream of the entries. One may reach past its last entry, over
     /// offsets that hold no record.
     pub fn batch(&self, entries: Vec<Entry>, advances: Vec<Advance>) -> Batch {
-        Batch { entries, advances, fitted: self.fitted.clone() }
+        Batch { entries: entries.into(), advances, fitted: self.fitted.clone() }
     }
 }
 
@@ -102,7 +102,7 @@ impl Writer {
             self.recheck_catalog(&batch).await?;
         }
         let mut search = Search::new(batch.entries.len());
-        let (mut last_failure, mut rechecked, mut clashes) = (None, Vec::new(), 0);
+        let (mut last_failure, mut rechecked, mut clashes, mut has_retried) = (None, Vec::new(), 0, false);
         loop {
             search.limit(self.max_events);
             let (range, started) = (search.range(), Instant::now());
@@ -121,7 +121,7 @@ impl Writer {
                 Ok(done) => {
                     self.learn_from(&done, range.len(), started.elapsed());
                     batch.note_committed(&advances);
-                    (last_failure, clashes) = (None, 0);
+                    (clashes, has_retried) = (0, false);
                     if !search.committed() {
                         return Ok(());
                     }
@@ -135,10 +135,10 @@ impl Writer {
                         rechecked.push(cause);
                     }
                     // Two transactions can race for a unique index, so such a fault must repeat.
-                    if !is_unique_violation(&failure) || last_failure.as_ref().is_some_and(is_unique_violation) {
+                    if !is_unique_violation(&failure) || std::mem::replace(&mut has_retried, true) {
                         search.failed(culprit);
+                        last_failure = Some(*failure);
                     }
-                    last_failure = Some(*failure);
                 }
                 Err(refusal) => {
                     clashes += 1;

@@ -163,9 +163,19 @@ mod tests {
             position_key(&Origin { stream, offset: 42, epoch: None }),
             Receipt { key: key(None, &["x"]), fingerprint: Fingerprint(1) }.of_conflict().key,
         ];
-        assert_eq!(keys.map(|key| Uuid::from(key).to_string()), ["GOLDEN"; 6]);
+        assert_eq!(
+            keys.map(|key| Uuid::from(key).to_string()),
+            [
+                "b6291b24-aca4-974c-6a2f-4fe9adf96177",
+                "5f853763-bb4a-cd36-dddb-ed6093ca8f50",
+                "a406b30e-d038-2739-11f9-56c790f048f5",
+                "2363cce4-9c74-8565-bce8-a9642c3db940",
+                "51f5b2bf-5d53-27fb-eaec-6f21b6c51e62",
+                "3ba4044d-1492-50b7-fbee-376ee2b3aa8b"
+            ]
+        );
         let body = br#"{"a":[1.50,true,null],"b":"x","c":"a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"}"#;
-        assert_eq!(Tape::default().read(body, 8, "body").unwrap().fingerprint(), 0);
+        assert_eq!(Tape::default().read(body, 8, "body").unwrap().fingerprint(), 13423744454209637);
     }
 
     #[test]

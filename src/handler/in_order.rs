@@ -10,14 +10,16 @@ use super::plan::Work;
 use super::{Context, Fault, Step, Task};
 use crate::store::{Db, in_order};
 
-/// Checks deferred constraints where the event's own commit would have.
-const CHECK_DEFERRED: &str = "SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED";
-
 /// One request to Postgres, on behalf of a task.
 #[derive(Clone, Copy)]
 enum Request<'a> {
-    Run { statement: &'a Statement, values: &'a [usize], step: &'a Step },
-    CheckDeferred,
+    Run {
+        statement: &'a Statement,
+        values: &'a [usize],
+        step: &'a Step,
+    },
+    /// Checks deferred constraints where the event's own commit would have.
+    CheckDeferred(&'a str),
 }
 
 /// `chosen` rises.
@@ -41,8 +43,8 @@ pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], chosen: &[usize])
                     .map(|(statement, values)| (task, Request::Run { statement, values, step })),
             );
         }
-        if context.plan.has_deferred_constraints {
-            requests.extend(of_event.last().map(|&task| (task, Request::CheckDeferred)));
+        if let Some(sql) = &context.plan.check_deferred {
+            requests.extend(of_event.last().map(|&task| (task, Request::CheckDeferred(sql))));
         }
     }
 
@@ -72,8 +74,9 @@ fn sender<'a>(
 
 /// The last row of the answer. Every row is read, because an error can follow any of them.
 async fn send(db: Db<'_>, request: Request<'_>) -> Result<Option<Row>, Error> {
-    let Request::Run { statement, values, step } = request else {
-        return db.client.batch_execute(CHECK_DEFERRED).await.map(|()| None);
+    let (statement, values, step) = match request {
+        Request::Run { statement, values, step } => (statement, values, step),
+        Request::CheckDeferred(sql) => return db.client.batch_execute(sql).await.map(|()| None),
     };
     let cells: Vec<Option<&str>> = values.iter().map(|&value| step.row.cell(value)).collect();
     let mut rows = std::pin::pin!(db.client.query_raw(statement, cells).await?);

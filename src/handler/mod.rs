@@ -63,16 +63,19 @@ pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], one_at_a_time: bo
 
     let mut busy: Vec<usize> = (0..context.plan.handlers.len()).collect();
     busy.retain(|&handler| tasks.iter().any(|task| task.is_due_for(handler)));
-    let mut remaining = Vec::new();
     if one_at_a_time || !context.plan.can_run_set_based(&busy) {
-        remaining.extend((0..tasks.len()).filter(|&index| tasks[index].effect == Effect::Applied));
-    } else {
-        for handler in busy {
-            remaining.extend(set_based::run(context, handler, tasks).await?);
-        }
-        remaining.sort_unstable();
+        return in_order::run(context, tasks, &due(tasks, |_| true)).await;
     }
-    in_order::run(context, tasks, &remaining).await
+    let mut remaining = Vec::new();
+    for handler in busy {
+        remaining.extend(set_based::run(context, handler, tasks).await?);
+    }
+    remaining.sort_unstable();
+    in_order::run(context, tasks, &remaining).await.map_err(|fault| match fault {
+        // A deferred check also judges the rows that were written set-based.
+        Fault::Event { failure, .. } if failure.handler.is_none() => Fault::Event { culprit: None, failure },
+        other => other,
+    })
 }
 
 impl Task<'_> {
@@ -96,7 +99,7 @@ impl Fault {
     pub fn from_statement(error: tokio_postgres::Error, handler: Option<usize>, culprit: Option<usize>) -> Self {
         match error::failure(&error) {
             Some(failure) => Self::Event { culprit, failure: Box::new(Failure { handler, ..failure }) },
-            None => Self::Pause(error.into()),
+            None => Self::Pause(error::pause_without_values(error)),
         }
     }
 }

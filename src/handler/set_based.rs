@@ -1,14 +1,12 @@
 //! Runs an upsert's tasks with one statement for all of them.
 
 use tokio_postgres::Row;
-use tokio_postgres::error::SqlState;
 
 use super::compare::{Question, cells, classes};
 use super::fold::{Version, fold};
 use super::plan::{Upsert, Work};
 use super::{Context, Fault, Task, columns, due};
-use crate::outcome::{Effect, FailureReason};
-use crate::store::error;
+use crate::outcome::Effect;
 
 /// Returns the tasks that it leaves to run one at a time.
 pub async fn run(context: Context<'_>, handler: usize, tasks: &mut [Task<'_>]) -> Result<Vec<usize>, Fault> {
@@ -107,18 +105,8 @@ impl SetWriter<'_> {
         if chosen.is_empty() {
             return Ok(Vec::new());
         }
-        self.context.db.query_columns(sql, &columns(tasks, chosen, values)).await.map_err(|error| {
-            match error.as_db_error() {
-                // A trigger or an index's own collation made two keys one. One at a time they will fit.
-                Some(reported) if *reported.code() == SqlState::CARDINALITY_VIOLATION && chosen.len() > 1 => {
-                    Fault::Event {
-                        culprit: None,
-                        failure: Box::new(error::describe(reported, FailureReason::Constraint)),
-                    }
-                }
-                _ => Fault::from_statement(error, Some(self.handler), None),
-            }
-        })
+        let rows = self.context.db.query_columns(sql, &columns(tasks, chosen, values)).await;
+        rows.map_err(|error| Fault::from_statement(error, Some(self.handler), None))
     }
 }
 

@@ -19,7 +19,8 @@ pub struct Table {
     pub indexes: Vec<UniqueIndex>,
     pub constraints: Vec<Constraint>,
     pub has_row_security: bool,
-    pub triggers: Triggers,
+    /// The user's own, not those behind foreign keys.
+    pub has_triggers: bool,
     /// The oid of the table, or of the top of its partition tree.
     pub root: u32,
     /// The roots that its foreign keys lead to, through any number of tables.
@@ -31,6 +32,7 @@ pub struct Column {
     pub name: String,
     pub of_type: PgType,
     pub not_null: bool,
+    /// Also true if a trigger may fill it.
     pub has_default: bool,
     pub is_generated: bool,
     pub collation: Option<Collation>,
@@ -62,22 +64,14 @@ pub struct Constraint {
     pub is_foreign_key: bool,
 }
 
-/// The user's own triggers.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Triggers {
-    pub any: bool,
-    pub before_insert: bool,
-    pub deferred: bool,
-}
-
 impl Table {
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.name == name)
     }
 
-    /// The columns that an insert must feed. A trigger may feed any.
+    /// The columns that an insert must feed.
     pub fn required_columns(&self) -> impl Iterator<Item = &Column> {
-        self.columns.iter().filter(|column| column.not_null && !column.has_default && !self.triggers.before_insert)
+        self.columns.iter().filter(|column| column.not_null && !column.has_default)
     }
 }
 
@@ -102,9 +96,16 @@ pub async fn table_names(db: Db<'_>) -> Result<Vec<String>, Pause> {
     db.query(sql, &[&db.schema]).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
 }
 
-/// Whether any constraint in the database waits for the commit to be checked.
-pub async fn has_deferred_constraints(db: Db<'_>) -> Result<bool, Pause> {
-    Ok(db.query_one("SELECT EXISTS (SELECT FROM pg_trigger WHERE tginitdeferred)", &[]).await?.try_get(0)?)
+/// The statements that check deferred constraints now and then put each back as it was declared;
+/// `None` if no constraint in the database waits for the commit.
+pub async fn deferred_check(db: Db<'_>) -> Result<Option<String>, Pause> {
+    let sql = "SELECT string_agg(DISTINCT format('%s.%I', connamespace::regnamespace, conname), ', ') FILTER (WHERE NOT condeferred)
+               FROM pg_constraint
+               WHERE condeferrable AND (condeferred OR has_schema_privilege(connamespace, 'USAGE') AND NOT pg_is_other_temp_schema(connamespace))
+               HAVING bool_or(condeferred)";
+    let Some(row) = db.query(sql, &[]).await?.pop() else { return Ok(None) };
+    let restore = row.try_get::<_, Option<&str>>(0)?.map(|names| format!("; SET CONSTRAINTS {names} IMMEDIATE"));
+    Ok(Some(format!("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED{}", restore.unwrap_or_default())))
 }
 
 async fn describe(db: Db<'_>, oid: u32) -> Result<Table, Pause> {
@@ -112,14 +113,11 @@ async fn describe(db: Db<'_>, oid: u32) -> Result<Table, Pause> {
         "WITH RECURSIVE referenced (oid) AS (
              SELECT confrelid FROM pg_constraint WHERE contype = 'f' AND conrelid IN {FAMILY}
              UNION SELECT k.confrelid FROM pg_constraint k JOIN referenced r ON r.oid = k.conrelid WHERE k.contype = 'f'
-         ), triggers AS (SELECT * FROM pg_trigger WHERE tgrelid IN {FAMILY} AND NOT tgisinternal AND tgenabled <> 'D')
+         )
          SELECT format('%s.%I', relnamespace::regnamespace, relname), relkind IN ('r', 'p'), relrowsecurity,
                 coalesce(pg_partition_root(oid)::oid, oid),
                 ARRAY(SELECT DISTINCT coalesce(pg_partition_root(oid)::oid, oid) FROM referenced ORDER BY 1),
-                EXISTS (SELECT FROM triggers),
-                -- The bits for ROW, BEFORE and INSERT.
-                EXISTS (SELECT FROM triggers WHERE tgtype & 7 = 7),
-                EXISTS (SELECT FROM triggers WHERE tginitdeferred)
+                EXISTS (SELECT FROM pg_trigger WHERE tgrelid IN {FAMILY} AND NOT tgisinternal AND tgenabled <> 'D')
          FROM pg_class WHERE oid = $1"
     );
     let row = db.query_one(&sql, &[&oid]).await?;
@@ -129,7 +127,7 @@ async fn describe(db: Db<'_>, oid: u32) -> Result<Table, Pause> {
         has_row_security: row.try_get(2)?,
         root: row.try_get(3)?,
         referenced: row.try_get(4)?,
-        triggers: Triggers { any: row.try_get(5)?, before_insert: row.try_get(6)?, deferred: row.try_get(7)? },
+        has_triggers: row.try_get(5)?,
         columns: columns(db, oid).await?,
         indexes: indexes(db, oid).await?,
         constraints: constraints(db, oid).await?,
@@ -138,7 +136,12 @@ async fn describe(db: Db<'_>, oid: u32) -> Result<Table, Pause> {
 
 async fn columns(db: Db<'_>, oid: u32) -> Result<Vec<Column>, Pause> {
     let sql = "SELECT a.attname::text, a.atttypid, a.atttypmod, a.attnotnull OR t.typnotnull,
-                      a.atthasdef OR a.attidentity <> '' OR t.typdefaultbin IS NOT NULL, a.attgenerated <> '',
+                      a.atthasdef OR a.attidentity <> '' OR t.typdefaultbin IS NOT NULL OR EXISTS (
+                          -- 7 is the bits for ROW, BEFORE and INSERT.
+                          SELECT FROM pg_trigger g JOIN pg_proc p ON p.oid = g.tgfoid
+                          WHERE g.tgrelid = $1 AND g.tgtype & 7 = 7 AND g.tgenabled <> 'D'
+                            AND strpos(lower(p.prosrc || encode(g.tgargs, 'escape')), lower(a.attname)) > 0
+                      ), a.attgenerated <> '',
                       c.collnamespace::regnamespace || '.' || quote_ident(c.collname), c.collisdeterministic
                FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid LEFT JOIN pg_collation c ON c.oid = a.attcollation
                WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum";

@@ -21,12 +21,14 @@ const KNOWN_CLASSES: &[&str] = &[
 /// What the code says of an event whose own statement raised it; `None` if it is not to blame.
 pub fn failure_reason(code: &str) -> Option<FailureReason> {
     Some(match (code.get(..2)?, code) {
+        // A sequence has run out.
+        (_, "2200H") => return None,
         (_, "23503") => FailureReason::MissingParent,
         ("23" | "44", _) => FailureReason::Constraint,
         ("22", _) => FailureReason::BadValue,
         (_, "54000") => FailureReason::TooLarge,
         (_, "54001") => FailureReason::TooDeep,
-        ("P0", _) => FailureReason::Rejected,
+        ("20" | "21" | "27" | "2F" | "38" | "P0", _) => FailureReason::Rejected,
         (class, _) if !KNOWN_CLASSES.contains(&class) => FailureReason::Rejected,
         _ => return None,
     })
@@ -39,7 +41,7 @@ pub fn pause_reason(code: &str) -> PauseReason {
         ("08" | "57" | "58", _) | (_, "25P03" | "25P04" | "40003" | "55000" | "26000" | "42P05") => {
             PauseReason::DatabaseUnavailable
         }
-        ("53", _) => PauseReason::DatabaseResources,
+        ("53", _) | (_, "2200H") => PauseReason::DatabaseResources,
         ("28", _) | (_, "42501" | "3D000") => PauseReason::DatabaseAccess,
         ("42" | "0A", _) | (_, "3F000") => PauseReason::SchemaMismatch,
         _ => PauseReason::DatabaseError,
@@ -49,7 +51,27 @@ pub fn pause_reason(code: &str) -> PauseReason {
 /// The event's fault, if the error is one.
 pub fn failure(error: &Error) -> Option<Failure> {
     let error = error.as_db_error()?;
-    Some(describe(error, failure_reason(error.code().code())?))
+    // The statement has prepared, so outside a function's body a syntax error is about a value.
+    let is_bad_text = *error.code() == SqlState::SYNTAX_ERROR && error.where_().is_none();
+    Some(describe(error, failure_reason(error.code().code()).or(is_bad_text.then_some(FailureReason::BadValue))?))
+}
+
+/// The pause for a statement that carried events' values, which its message could quote.
+pub fn pause_without_values(error: Error) -> Pause {
+    let may_quote = error.as_db_error().is_some_and(|reported| {
+        let names_only = [SqlState::UNDEFINED_COLUMN, SqlState::UNDEFINED_FUNCTION].contains(reported.code());
+        reported.routine() == Some("exec_stmt_raise") || is_about_statement(&error) && !names_only
+    });
+    match Pause::from(error) {
+        pause if may_quote => Pause {
+            cause: format!(
+                "Postgres refused a handler's statement (SQLSTATE {})",
+                pause.sqlstate.as_deref().unwrap_or_default()
+            ),
+            ..pause
+        },
+        pause => pause,
+    }
 }
 
 pub fn describe(error: &DbError, reason: FailureReason) -> Failure {
@@ -122,6 +144,7 @@ mod tests {
             ("22003", FailureReason::BadValue),
             ("54000", FailureReason::TooLarge),
             ("P0001", FailureReason::Rejected),
+            ("21000", FailureReason::Rejected),
             ("LV001", FailureReason::Rejected),
         ] {
             assert_eq!(failure_reason(code), Some(reason), "{code}");
@@ -132,6 +155,7 @@ mod tests {
             ("25006", PauseReason::DatabaseReadOnly),
             ("40P01", PauseReason::DatabaseBusy),
             ("53100", PauseReason::DatabaseResources),
+            ("2200H", PauseReason::DatabaseResources),
             ("42501", PauseReason::DatabaseAccess),
             ("42703", PauseReason::SchemaMismatch),
             ("XX001", PauseReason::DatabaseError),

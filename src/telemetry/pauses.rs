@@ -23,7 +23,8 @@ impl Pauses {
         let mut current = self.lock();
         let since = current.get(part).filter(|(known, _)| known.reason == pause.reason).map(|&(_, since)| since);
         let is_logged = current.values().any(|(known, _)| *known == pause);
-        if since.is_none() && !is_logged {
+        // An outage's cause is worded anew on every try, so only its start is logged.
+        if !is_logged && (since.is_none() || pause.reason.needs_person()) {
             tracing::warn!(reason = pause.reason.name(), cause = pause.cause, fix = pause.reason.advice(), "paused");
         }
         current.insert(part.to_owned(), (pause, since.unwrap_or_else(Instant::now)));

@@ -108,3 +108,42 @@ fn failures_print_without_acting_on_the_terminal() {
     assert!(table.contains(r"\u{1b}[2J\u{9b}\n") && table.contains("amount ($.amount) is absent"), "{table}");
     assert!(!format!("{table}{lines}").contains(['\u{1b}', '\u{9b}']));
 }
+
+#[test]
+fn one_events_deferred_fault_is_never_blamed_on_another() {
+    let world = World::new(1);
+    world.db.run("INSERT INTO total VALUES (1, 0), (2, 0); ALTER TABLE state ADD FOREIGN KEY (amount) REFERENCES total INITIALLY DEFERRED");
+    let event = |(id, key, amount): (i32, i32, i32)| {
+        json!({ "id": id, "key": key, "version": id, "amount": amount }).to_string()
+    };
+    world.topic.send([(1, 1, 1), (2, 1, 2), (3, 2, 9)].map(event));
+    world.drain(&world.pipeline(KEEP));
+    assert_eq!(column(&world.failures(&world.pipeline(KEEP)), "event_id"), ["3"]);
+}
+
+#[test]
+fn a_deferrable_constraint_keeps_its_timing_wherever_an_event_stands_in_the_batch() {
+    let world = World::new(1);
+    world.db.run("ALTER TABLE total ADD FOREIGN KEY (key) REFERENCES state DEFERRABLE; INSERT INTO state VALUES (0)");
+    world.db.run("CREATE TABLE elsewhere (id int UNIQUE INITIALLY DEFERRED)");
+    world.topic.send(events(0..2));
+    assert_eq!(counts(&world.drain(&world.pipeline(&format!("{ADD}{KEEP}")))), [1, 0, 0, 0, 1]);
+}
+
+#[test]
+fn data_that_breaks_a_statement_does_not_stop_the_pipeline() {
+    let world = World::new(1);
+    let pipeline = world.pipeline(
+        "
+  - name: h
+    values: { keys: { from: $.keys, type: 'int[]' }, query: $.query }
+    sql: INSERT INTO total SELECT unnest(:keys), numnode(to_tsquery(:query)) ON CONFLICT (key) DO UPDATE SET amount = 0",
+    );
+    world.topic.send([
+        r#"{"id":1,"keys":[1,1],"query":"x"}"#,
+        r#"{"id":2,"keys":[2],"query":"x & &"}"#,
+        r#"{"id":3,"keys":[3],"query":"x"}"#,
+    ]);
+    assert_eq!(counts(&world.drain(&pipeline)), [1, 0, 0, 0, 2]);
+    assert_eq!(column(&world.failures(&pipeline), "sqlstate"), ["21000", "42601"]);
+}

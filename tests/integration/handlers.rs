@@ -227,3 +227,16 @@ fn sql_sees_what_earlier_events_and_handlers_wrote() {
     world.drain(&by_position(&world, &format!("{KEEP}{add_current}")));
     assert_eq!(world.total(), 1 + 10 + 10 + 100);
 }
+
+#[test]
+fn triggers_see_each_event_once_and_in_arrival_order() {
+    let world = World::new(1);
+    world.db.run(
+        "CREATE TABLE seen (n serial, what text);
+         CREATE FUNCTION see() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO seen (what) VALUES (NEW.key || 'v' || NEW.version); RETURN NEW; END $$;
+         CREATE TRIGGER see BEFORE INSERT ON state FOR EACH ROW EXECUTE FUNCTION see()",
+    );
+    world.topic.send([put(2, 2), put(1, 1), put(2, 1)]);
+    world.drain(&by_position(&world, KEEP));
+    assert_eq!(world.db.rows("SELECT what FROM seen ORDER BY n"), ["2v2", "1v1", "2v1"]);
+}

@@ -82,6 +82,12 @@ fn a_read_only_primary() {
 fn a_table_that_no_longer_fits() {
     for (fault, repair) in [
         ("ALTER TABLE state RENAME amount TO days", "ALTER TABLE state RENAME days TO amount"),
+        (
+            "CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN NEW; END $$;
+             CREATE TRIGGER touch BEFORE INSERT ON state FOR EACH ROW EXECUTE FUNCTION touch();
+             ALTER TABLE state ADD owner int NOT NULL DEFAULT 0; ALTER TABLE state ALTER owner DROP DEFAULT",
+            "ALTER TABLE state DROP owner",
+        ),
         ("ALTER TABLE total RENAME TO gone", "ALTER TABLE gone RENAME TO total"),
         (
             "ALTER TABLE state ADD x int NOT NULL DEFAULT 0; ALTER TABLE state ALTER x DROP DEFAULT",
@@ -110,6 +116,27 @@ fn a_widened_column_takes_what_did_not_fit_before() {
     world.topic.send([r#"{"id":"big","key":1,"version":99,"amount":5000000000}"#]);
     world.wait_for_total(5_000_000_010);
     assert_eq!(counts(&process.stop()), [11, 0, 0, 0, 0]);
+}
+
+#[test]
+fn a_sequence_that_has_run_out() {
+    let world = World::new(1);
+    world.db.run("CREATE SEQUENCE numbers MAXVALUE 10; ALTER TABLE total ADD number int DEFAULT nextval('numbers')");
+    let process = running(&world, &world.pipeline(ADD));
+    rides_out(&world, process, "database_resources", || world.db.run("ALTER SEQUENCE numbers NO MAXVALUE"));
+}
+
+#[test]
+fn a_pause_that_a_trigger_raises_keeps_the_payload_out_of_the_log() {
+    let world = World::new(1);
+    let process = running(&world, &world.pipeline(ADD));
+    world.db.run(
+        "CREATE FUNCTION busy() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'private %', NEW.key USING ERRCODE = '55P03'; END $$;
+         CREATE TRIGGER busy BEFORE UPDATE ON total FOR EACH ROW EXECUTE FUNCTION busy()",
+    );
+    world.topic.send(events(10..11));
+    process.wait_for_log("55P03");
+    assert!(!process.log().contains("private"));
 }
 
 #[test]

@@ -43,6 +43,7 @@ fn a_file_that_does_not_fit_the_database_is_refused() {
             "the SQL does not prepare: column \"kee\" does not exist",
             "total.key",
         ),
+        (sql("INSERT INTO loose VALUES (:key) ON CONFLICT (key) DO NOTHING"), 9, "cannot run", "unique index"),
         (sql("SELECT :key IS NULL"), 9, "does not prepare", "give the value a `type`"),
         (
             sql("INSERT INTO total (key) VALUES (:key)"),

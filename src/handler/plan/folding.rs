@@ -6,7 +6,8 @@ use crate::value::PgType;
 
 #[derive(Debug, PartialEq)]
 pub struct Folding {
-    /// Whether one key's row can make another's write fail, so that their order matters.
+    /// Whether one key's write can change what another's does, so that their order matters. A
+    /// trigger can do anything.
     pub keys_interact: bool,
     /// Values that versions of a key must share to be folded, because a constraint on them looks
     /// beyond the version itself: at another table, or at a column that the handler does not write.
@@ -47,7 +48,7 @@ impl Folding {
         Self {
             keys_interact: table.indexes.iter().any(spans_keys)
                 || table.referenced.contains(&table.root)
-                || table.triggers.deferred,
+                || table.has_triggers,
             must_agree: stored
                 .iter()
                 .copied()
@@ -68,9 +69,5 @@ impl Folding {
 
 /// Whether writes to the two tables cannot see each other.
 pub fn are_independent(a: &Table, b: &Table) -> bool {
-    a.root != b.root
-        && !a.referenced.contains(&b.root)
-        && !b.referenced.contains(&a.root)
-        && !a.triggers.any
-        && !b.triggers.any
+    a.root != b.root && !a.referenced.contains(&b.root) && !b.referenced.contains(&a.root)
 }

@@ -24,7 +24,7 @@ use crate::value::PgType;
 pub struct Plan {
     pub(super) handlers: Vec<HandlerPlan>,
     pub(super) guards: Vec<GuardGroup>,
-    pub(super) has_deferred_constraints: bool,
+    pub(super) check_deferred: Option<String>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -71,7 +71,7 @@ impl Plan {
         }
         match (handlers.into_iter().collect(), guards) {
             (Some(handlers), Some(guards)) if problems.is_empty() => {
-                Ok(Self { handlers, guards, has_deferred_constraints: catalog::has_deferred_constraints(db).await? })
+                Ok(Self { handlers, guards, check_deferred: catalog::deferred_check(db).await? })
             }
             _ => Err(PlanError::Problems(problems)),
         }
@@ -80,6 +80,26 @@ impl Plan {
     /// The marker spaces that its handlers use, each with its table's name.
     pub fn marked_tables(&self) -> impl Iterator<Item = (Key, &str)> {
         self.guards.iter().filter_map(|group| group.marker.as_ref().map(|(space, table)| (*space, table.as_str())))
+    }
+
+    /// Whether ranks stored under one plan can be compared under the other.
+    pub fn ranks_like(&self, other: &Self) -> bool {
+        let families = |plan: &Self| {
+            let ranks = plan
+                .guards
+                .iter()
+                .flat_map(|group| &group.members)
+                .map(|member| (member.handler, &plan.handlers[member.handler].rank));
+            ranks
+                .map(|(handler, rank)| {
+                    (handler, rank.iter().map(|operand| operand.family().to_owned()).collect::<Vec<_>>())
+                })
+                .collect::<Vec<_>>()
+        };
+        let theirs = families(other);
+        families(self)
+            .iter()
+            .all(|(handler, mine)| theirs.iter().all(|(known, types)| known != handler || types == mine))
     }
 
     /// Whether every batch can run set-based, which locks rows in an order that cannot deadlock.

@@ -4,7 +4,7 @@ use tokio_postgres::error::{ErrorPosition, SqlState};
 
 use super::{PlanError, Work, refused};
 use crate::config::{Handler, Problem, Sql};
-use crate::store::{Db, catalog, types};
+use crate::store::{Db, Param, catalog, types};
 use crate::value::PgType;
 
 /// Gives each parameter that has no `type` the one that Postgres infers for it.
@@ -32,6 +32,7 @@ pub async fn load(
     }
     let statement = render(value_types);
     prepare(db, handler, &statement).await?;
+    check_plan(db, handler, &statement, used.len()).await?;
     check_inserts(db, handler, sql).await?;
     Ok(Work::Sql(statement, used))
 }
@@ -59,6 +60,22 @@ async fn prepare(db: Db<'_>, handler: &Handler, statement: &str) -> Result<tokio
         false => refusal.hint().unwrap_or("correct the statement, or create what it names"),
     };
     Err(refused(&refusal, line, "the SQL does not prepare", fix).into())
+}
+
+/// Only planning finds an ON CONFLICT with no index, or a missing privilege.
+async fn check_plan(db: Db<'_>, handler: &Handler, statement: &str, parameters: usize) -> Result<(), PlanError> {
+    let explained = db.query(&format!("EXPLAIN {statement}"), &vec![&None::<&str> as &dyn Param; parameters]).await;
+    match db.tolerate(explained).await? {
+        Err(refusal) if *refusal.code() == SqlState::INVALID_COLUMN_REFERENCE => Err(refused(
+            &refusal,
+            handler.action_line,
+            "the SQL cannot run",
+            "create a unique index on the columns of ON CONFLICT",
+        )
+        .into()),
+        // A CALL cannot be explained, and NULLs may upset what real values would not.
+        _ => Ok(()),
+    }
 }
 
 /// An insert that leaves out a required column prepares, and would then fail for every event.

@@ -22,6 +22,8 @@ use crate::store::streams::Advance;
 /// How long a partition that could not be read waits before it is placed again.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
+const SMALL_BATCH: usize = 1024;
+
 pub struct Reader {
     fetcher: RawConsumer<Callbacks>,
     pub has_records: Arc<Notify>,
@@ -163,8 +165,7 @@ impl Reader {
             return None;
         }
         self.intake.pending_bytes = 0;
-        let room = Vec::with_capacity(self.intake.pending.len());
-        let entries = std::mem::replace(&mut self.intake.pending, room);
+        let entries = std::mem::take(&mut self.intake.pending);
         Some((self.intake.decoder.batch(entries, advances.clone()), advances))
     }
 
@@ -177,12 +178,11 @@ impl Reader {
         self.intake.cursors().map(|cursor| (cursor.stream.id, cursor.stored)).collect()
     }
 
-    /// Whether every partition has been applied to its end.
+    /// Whether every partition has been applied to its end, or has a pause of its own.
     pub fn is_idle(&self) -> bool {
-        self.intake
-            .owned
-            .iter()
-            .all(|owned| owned.cursor.as_ref().is_some_and(|cursor| cursor.is_at_end && cursor.is_caught_up()))
+        self.intake.owned.iter().all(|owned| {
+            owned.cursor.as_ref().map_or(owned.is_paused, |cursor| cursor.is_at_end && cursor.is_caught_up())
+        })
     }
 
     pub fn publish(&self) {
@@ -276,6 +276,10 @@ impl Intake {
         }
         let entry = self.decoder.decode(record);
         self.pending_bytes += entry.size();
+        // Doubling would copy, and overshoot, the largest allocation that a lane makes.
+        if self.pending.len() == SMALL_BATCH {
+            self.pending.reserve_exact(self.shared.engine.pipeline.batch.max_events.saturating_sub(SMALL_BATCH));
+        }
         self.pending.push(entry);
     }
 

@@ -30,11 +30,11 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("socket.nagle.disable", "true"),
     ("reconnect.backoff.max.ms", "2000"),
     ("topic.metadata.refresh.interval.ms", "30000"),
-    // These bound a lane's prefetch. A fetch is small because a compressed one grows when read.
-    ("queued.min.messages", "20000"),
-    ("queued.max.messages.kbytes", "8192"),
+    // The next batch is the real prefetch. A fetch is small because a compressed one grows when read.
+    ("queued.min.messages", "5000"),
+    ("queued.max.messages.kbytes", "2048"),
     ("fetch.max.bytes", "1048576"),
-    ("fetch.queue.backoff.ms", "5"),
+    ("fetch.queue.backoff.ms", "2"),
     ("fetch.wait.max.ms", "100"),
 ];
 

@@ -51,12 +51,17 @@ impl Survey {
 /// These block, each for a few seconds at most.
 impl Member {
     pub fn survey<'a>(&self, topics: impl IntoIterator<Item = &'a str>) -> Survey {
-        let (taken_at, mut found, mut outage) = (Instant::now(), BTreeMap::new(), None::<Pause>);
+        let (taken_at, mut found, mut outage, mut led) = (Instant::now(), BTreeMap::new(), None::<Pause>, Vec::new());
         for name in topics {
             // One timeout says enough; waiting for each topic's would only delay the next survey.
-            let topic = outage.clone().map_or_else(|| self.describe(name), Err);
+            let topic = outage.clone().map_or_else(|| self.describe(name, &mut led), Err);
             outage = topic.as_ref().err().filter(|pause| pause.reason == PauseReason::KafkaUnavailable).cloned();
             found.insert(name.to_owned(), topic);
+        }
+        for (partition, end) in self.offsets(&led, Offset::End) {
+            if let Some(Ok(topic)) = found.get_mut(&partition.topic) {
+                topic.ends.insert(partition.number, Some(end));
+            }
         }
         Survey { topics: found, taken_at }
     }
@@ -84,7 +89,9 @@ impl Member {
         Ok(offsets)
     }
 
-    fn describe(&self, name: &str) -> Result<Topic, Pause> {
+    /// Adds the partitions that have a leader to `led`. Asking for the end of one that has none
+    /// would fail the request for all of them.
+    fn describe(&self, name: &str, led: &mut Vec<Partition>) -> Result<Topic, Pause> {
         let refused = |code| self.refusal(&format!("the topic {name}"), code);
         let metadata = self.client.fetch_metadata(Some(name), TIMEOUT);
         let metadata =
@@ -94,12 +101,9 @@ impl Member {
             return Err(refused(error.into()));
         }
         let id = ffi::topic_id(&self.client, name, TIMEOUT).map_err(refused)?;
-        // Asking about a partition with no leader would fail the request for all of them.
-        let led = topic.partitions().iter().filter(|partition| partition.leader() >= 0);
-        let ends =
-            self.offsets(&led.map(|partition| Partition::new(name, partition.id())).collect::<Vec<_>>(), Offset::End);
-        let end_of = |number| (number, ends.get(&Partition::new(name, number)).copied());
-        Ok(Topic { id, ends: topic.partitions().iter().map(|partition| end_of(partition.id())).collect() })
+        let with_leader = topic.partitions().iter().filter(|partition| partition.leader() >= 0);
+        led.extend(with_leader.map(|partition| Partition::new(name, partition.id())));
+        Ok(Topic { id, ends: topic.partitions().iter().map(|partition| (partition.id(), None)).collect() })
     }
 
     fn refusal(&self, what: &str, code: RDKafkaErrorCode) -> Pause {
