@@ -14,6 +14,11 @@ CREATE TABLE stream (
     -- The last record applied and its leader epoch, which show a log that was rewritten.
     last_offset  bigint,
     last_epoch   integer,
+    -- The breaker lets events before this offset be parked.
+    failures_accepted_before bigint NOT NULL DEFAULT 0,
+    -- A hash of the filters and identities that have judged the records from `filters_since` on.
+    filters       bigint,
+    filters_since bigint NOT NULL DEFAULT 0,
     updated_at   timestamptz NOT NULL DEFAULT now(),
     UNIQUE (pipeline, topic, partition)
 ) WITH (fillfactor = 50);
@@ -46,7 +51,8 @@ ALTER TABLE batch ALTER entries SET STORAGE EXTERNAL;
 CREATE TABLE receipt (
     -- Derived from the pipeline, the scope, the tenant and the event's id.
     key         uuid PRIMARY KEY,
-    -- The batch's id times 2^20, plus the place among its entries.
+    -- The batch's id times 2^20, plus the place among its entries. For an event that was
+    -- discarded, its inbox row's id, negated; for one that was imported, 0.
     entry       bigint NOT NULL,
     fingerprint bigint NOT NULL
 );
@@ -95,6 +101,70 @@ CREATE TABLE inbox (
     -- For each header its name, then its value, each behind a 4-byte length; -1 is a null value.
     headers     bytea NOT NULL,
     payload     bytea,
+    attempts    integer NOT NULL DEFAULT 1,
+    next_attempt_at timestamptz,
+    -- Rises with every change, so that a retry applies only what it has read.
+    revision    integer NOT NULL DEFAULT 0,
+    -- Who corrected or discarded it.
+    changed_by  text,
+    changed_at  timestamptz,
+    original_payload bytea,
     UNIQUE (stream, "offset")
 );
 CREATE INDEX ON inbox (pipeline, state, received_at);
+CREATE INDEX ON inbox (pipeline, next_attempt_at) WHERE state = 'waiting';
+CREATE INDEX ON inbox (receipt_key);
+
+-- What the pipeline's identities, keys and ranks mean.
+CREATE TABLE definition (
+    pipeline text,
+    part     text,
+    meaning  text NOT NULL,
+    PRIMARY KEY (pipeline, part)
+);
+
+-- Offsets that were passed without being read, by a person's decision.
+CREATE TABLE gap (
+    pipeline    text NOT NULL,
+    stream      bigint NOT NULL,
+    topic       text NOT NULL,
+    partition   integer NOT NULL,
+    from_offset bigint NOT NULL,
+    -- The first offset after it; NULL where no one can know.
+    to_offset   bigint,
+    reason      text NOT NULL,
+    id          bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY
+);
+
+CREATE TABLE decision (
+    id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    pipeline   text NOT NULL,
+    decided_at timestamptz NOT NULL DEFAULT now(),
+    who        text NOT NULL,
+    what       text NOT NULL
+);
+
+-- Each running process rewrites its row every few seconds.
+CREATE TABLE replica (
+    id                uuid PRIMARY KEY,
+    pipeline          text NOT NULL,
+    name              text NOT NULL,
+    seen_at           timestamptz NOT NULL,
+    events_per_second bigint NOT NULL,
+    pause_reasons     text[] NOT NULL,
+    pause_causes      text[] NOT NULL
+);
+
+-- These views are for users, and keep their columns. The tables may change.
+CREATE VIEW failures AS
+SELECT pipeline, id, state, reason, handler, subject, sqlstate, event_id, event_type, tenant, source, topic, partition, "offset",
+       received_at, attempts, next_attempt_at
+FROM inbox;
+
+CREATE VIEW offsets AS SELECT pipeline, topic, partition, start_offset, next_offset, updated_at FROM stream;
+
+CREATE VIEW replicas AS
+SELECT pipeline, name, seen_at, events_per_second, pause_reasons, pause_causes
+FROM replica WHERE seen_at > now() - interval '15 seconds';
+
+CREATE VIEW decisions AS SELECT pipeline, decided_at, who, what FROM decision;

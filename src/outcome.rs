@@ -72,10 +72,12 @@ named! {
 }
 
 named! {
-    /// Whether time can cure a parked event.
+    /// Where a parked event stands. The last two are closed, and kept as a record.
     InboxState {
         Waiting = "waiting",
         Dead = "dead",
+        Discarded = "discarded",
+        Resolved = "resolved",
     }
 }
 
@@ -103,12 +105,5 @@ impl Failure {
 
     pub fn in_handler(self, handler: usize) -> Self {
         Self { handler: Some(handler), ..self }
-    }
-
-    pub fn state(&self) -> InboxState {
-        match self.reason {
-            FailureReason::MissingParent => InboxState::Waiting,
-            _ => InboxState::Dead,
-        }
     }
 }

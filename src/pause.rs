@@ -19,6 +19,8 @@ named! {
         TopicRecreated = "topic_recreated",
         LogTruncated = "log_truncated",
         Gap = "gap",
+        Breaker = "breaker",
+        DefinitionChanged = "definition_changed",
     }
 }
 
@@ -48,7 +50,13 @@ impl PauseReason {
             Self::KafkaAccess => "correct the credentials in kafka.properties, or grant the ACL",
             Self::TopicMissing => "create the topic, or correct its name in the pipeline file",
             Self::TopicRecreated | Self::LogTruncated | Self::Gap => {
-                "recover the missing records from their producer; they are never skipped in silence"
+                "run `counterfoil accept FILE gap` to go on without the lost records, and have their producer send them again"
+            }
+            Self::Breaker => {
+                "correct the pipeline file or the table, or run `counterfoil accept FILE failures` to park these events"
+            }
+            Self::DefinitionChanged => {
+                "restart with the current pipeline file, or run `counterfoil accept FILE change`"
             }
         }
     }

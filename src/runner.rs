@@ -1,30 +1,38 @@
 //! Runs one pipeline: opens it, feeds its engine, and keeps its view of the database fresh.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
 use crate::config::{Pipeline, Problem, Problems};
 use crate::engine::Engine;
 use crate::handler::PlanError;
+use crate::outcome::Outcome;
 use crate::pause::{Pause, PauseReason};
+use crate::source::inbox::Retrier;
 use crate::source::kafka;
-use crate::store::inbox;
+use crate::store::inbox::{self, Filter};
+use crate::store::replicas::{self, Replica};
 use crate::telemetry::{Metrics, Pauses};
 
 const RECONNECT_EVERY: Duration = Duration::from_secs(1);
-const UPKEEP_EVERY: Duration = Duration::from_secs(2);
-/// The catalog is read again on every this many rounds of upkeep, and whenever an event fails.
-const ROUNDS_PER_REFIT: u32 = 5;
+const REPORT_EVERY: Duration = Duration::from_secs(2);
+/// The catalog is also read again whenever an event fails.
+const REFIT_EVERY: Duration = Duration::from_secs(10);
 /// A topic that has just been created is unknown to some brokers for a moment.
 const BLIP: Duration = Duration::from_secs(2);
+const RETRY_EVERY: Duration = Duration::from_millis(500);
 const DATABASE: &str = "the database";
+const INBOX: &str = "the inbox";
 
 pub struct Runner {
     pub engine: Arc<Engine>,
     pauses: Arc<Pauses>,
     consumer: kafka::Consumer,
+    id: Uuid,
 }
 
 #[derive(Debug)]
@@ -58,20 +66,64 @@ impl Runner {
             tokio::time::sleep(RECONNECT_EVERY).await;
         };
         pauses.clear(DATABASE);
-        Ok(Self { consumer: prepared.feeding(engine.clone(), pauses.clone()), engine, pauses })
+        Ok(Self {
+            consumer: prepared.feeding(engine.clone(), pauses.clone()),
+            engine,
+            pauses,
+            id: Uuid::from_u128(fastrand::u128(..)),
+        })
     }
 
     pub async fn run(&self, until_idle: bool, stop: &CancellationToken) -> Ending {
         tracing::info!(group = self.engine.pipeline.kafka.group, lanes = self.engine.lanes(), "consuming");
+        let is_caught_up = AtomicBool::new(false);
+        let catch_up = async {
+            self.consumer.caught_up().await;
+            is_caught_up.store(true, Ordering::Relaxed);
+            std::future::pending().await
+        };
         let ending = async {
             tokio::select! {
                 () = stop.cancelled() => Ending::Stopped,
-                () = self.consumer.caught_up(), if until_idle => Ending::CaughtUp,
+                () = self.retry_until(&is_caught_up) => Ending::CaughtUp,
                 pause = self.stuck(), if until_idle => Ending::Stuck(pause),
+                never = catch_up, if until_idle => never,
                 never = self.keep_up() => never,
+                never = self.keep_reporting() => never,
             }
         };
-        self.consumer.run(ending).await.unwrap_or_else(Ending::Crashed)
+        let ending = self.consumer.run(ending).await.unwrap_or_else(Ending::Crashed);
+        // If this fails, the row soon counts as gone anyway.
+        let _ = tokio::time::timeout(
+            RECONNECT_EVERY,
+            self.engine.store.transact(async |db| replicas::leave(db, self.id).await),
+        )
+        .await;
+        ending
+    }
+
+    /// Works the retries that are due, until a pass that began when caught up has cured nothing.
+    async fn retry_until(&self, is_caught_up: &AtomicBool) {
+        let mut retrier = Retrier::new(&self.engine);
+        loop {
+            // A child whose parent came later in this run should not have to wait for the next.
+            let (is_ending, mut has_cured) = (is_caught_up.load(Ordering::Relaxed), false);
+            let due = Filter { due: true, first_retry_is_due: is_ending, ..Filter::default() };
+            match retrier
+                .pass(&due, false, |_| {}, |page| has_cured |= page.iter().any(|retried| retried.failure.is_none()))
+                .await
+            {
+                Ok(()) if is_ending && !has_cured => return,
+                Ok(()) => self.pauses.clear(INBOX),
+                Err(pause) => self.pauses.set(INBOX, pause),
+            }
+            for _ in 0..10 {
+                tokio::time::sleep(RETRY_EVERY / 10).await;
+                if !is_ending && is_caught_up.load(Ordering::Relaxed) {
+                    break;
+                }
+            }
+        }
     }
 
     async fn stuck(&self) -> Pause {
@@ -83,25 +135,45 @@ impl Runner {
         }
     }
 
-    /// Reports the inbox, and notices a changed table even while no event arrives.
+    /// Notices a changed table even while no event arrives.
     async fn keep_up(&self) -> Ending {
-        let mut rounds_left = ROUNDS_PER_REFIT;
+        let mut wait = REFIT_EVERY;
         loop {
-            rounds_left = rounds_left.saturating_sub(1);
-            if rounds_left == 0 {
-                match self.engine.refit().await {
-                    // The lanes report the database's other troubles, and when they are over.
-                    Err(pause) if pause.reason == PauseReason::SchemaMismatch => self.pauses.set(DATABASE, pause),
-                    _ => {
-                        self.pauses.clear(DATABASE);
-                        rounds_left = ROUNDS_PER_REFIT;
-                    }
+            tokio::time::sleep(wait).await;
+            wait = match self.engine.refit().await {
+                // The lanes report the database's other troubles, and when they are over.
+                Err(pause) if matches!(pause.reason, PauseReason::SchemaMismatch | PauseReason::DefinitionChanged) => {
+                    self.pauses.set(DATABASE, pause);
+                    REPORT_EVERY
                 }
+                _ => {
+                    self.pauses.clear(DATABASE);
+                    REFIT_EVERY
+                }
+            };
+        }
+    }
+
+    /// Measures the inbox for the metrics, and tells `status` how this process is doing.
+    async fn keep_reporting(&self) -> Ending {
+        let (store, metrics) = (&self.engine.store, &self.engine.metrics);
+        let name =
+            format!("{} ({})", std::env::var("HOSTNAME").unwrap_or_else(|_| "process".into()), std::process::id());
+        let mut before = (Instant::now(), 0);
+        loop {
+            let total = metrics.total();
+            let now = (Instant::now(), Outcome::ALL.iter().map(|&outcome| total.events(outcome)).sum::<u64>());
+            let events_per_second =
+                ((now.1 - before.1) as f64 / (now.0 - before.0).as_secs_f64().max(0.001)).ceil() as i64;
+            before = now;
+            let pauses =
+                self.pauses.all().into_iter().map(|pause| (pause.reason.name().to_owned(), pause.cause)).collect();
+            let replica = Replica { name: name.clone(), events_per_second, pauses };
+            let _ = store.transact(async |db| replicas::report(db, self.id, &replica).await).await;
+            if let Ok(depths) = store.transact(async |db| inbox::depths(db).await).await {
+                depths.iter().for_each(|depth| metrics.set_inbox(depth));
             }
-            if let Ok(depths) = self.engine.store.transact(async |db| inbox::depths(db).await).await {
-                depths.iter().for_each(|depth| self.engine.metrics.set_inbox(depth));
-            }
-            tokio::time::sleep(UPKEEP_EVERY).await;
+            tokio::time::sleep(REPORT_EVERY).await;
         }
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{Error, output};
 use crate::config::Pipeline;
-use crate::store::{Store, migrate, with_deadline};
+use crate::store::{Store, migrate};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -15,7 +15,7 @@ pub struct Arguments {
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let pipeline = Pipeline::load(&arguments.file)?;
     let store = Store::new(&pipeline)?;
-    let migrated = with_deadline(migrate::migrate(&mut store.connect().await?)).await?;
+    let migrated = migrate::migrate(&store).await?;
     let (schema, version) = (&pipeline.database.schema, migrated.version);
     Ok(match (json, migrated.applied) {
         (true, _) => output::json_line(&migrated),

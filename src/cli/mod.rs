@@ -1,9 +1,16 @@
 //! The command line. Results go to standard output, logs and errors to standard error.
 
+mod accept;
+mod audit;
+mod explain;
 mod failures;
+mod import;
+mod ledger;
 mod migrate;
 mod output;
+mod rewind;
 mod run;
+mod status;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -45,6 +52,18 @@ enum Command {
     /// Work with the events that were not applied
     #[command(subcommand)]
     Failures(failures::Command),
+    /// Show lag, rate, the inbox, and why the pipeline is paused
+    Status(status::Arguments),
+    /// Say what became of one event
+    Explain(explain::Arguments),
+    /// Reread the topics, and account for every record
+    Audit(audit::Arguments),
+    /// Move the stored offsets
+    Rewind(rewind::Arguments),
+    /// End a pause that needs a person, on the record
+    Accept(accept::Arguments),
+    /// Load the event ids or business keys of the consumer being replaced
+    Import(import::Arguments),
 }
 
 /// Why a command did not succeed.
@@ -79,6 +98,12 @@ fn execute(Arguments { command, json, .. }: Arguments) -> Result<(), Error> {
             Command::Run(arguments) => run::run(arguments, json).await,
             Command::Migrate(arguments) => migrate::run(arguments, json).await,
             Command::Failures(command) => failures::run(command, json).await,
+            Command::Status(arguments) => status::run(arguments, json).await,
+            Command::Explain(arguments) => explain::run(arguments, json).await,
+            Command::Audit(arguments) => audit::run(arguments, json).await,
+            Command::Rewind(arguments) => rewind::run(arguments, json).await,
+            Command::Accept(arguments) => accept::run(arguments, json).await,
+            Command::Import(arguments) => import::run(arguments, json).await,
         }
     });
     // A Kafka client can hang while it closes.

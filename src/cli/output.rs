@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
 use serde::Serialize;
+use serde_json::Value;
 
 /// Control characters, and those that reorder text.
 fn is_unsafe(character: char) -> bool {
@@ -38,4 +39,17 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> io
     table.add_rows(rows.into_iter().map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     writeln!(io::stdout(), "{}", table.trim_fmt())
+}
+
+/// An object's members, one a line, without those that say nothing.
+pub fn fields(object: &Value) -> io::Result<()> {
+    for (name, value) in object.as_object().into_iter().flatten() {
+        match value {
+            Value::Null => {}
+            Value::Array(items) if items.is_empty() => {}
+            Value::String(text) => line(&format!("{name:17} {text}"))?,
+            other => line(&format!("{name:17} {other}"))?,
+        }
+    }
+    line("")
 }

@@ -5,10 +5,22 @@ use std::path::Path;
 
 use super::env::Lookup;
 use super::reader::{Reader, Setting};
-use super::{Conflicts, Database, Handler, Kafka, Problem, Problems, Source, file, yaml};
+use super::{Breaker, Conflicts, Database, Handler, Kafka, Problem, Problems, Retry, Source, file, yaml};
 
-const PIPELINE_KEYS: &[&str] =
-    &["version", "name", "database", "kafka", "sources", "handlers", "batch", "lanes", "conflicts", "limits"];
+const PIPELINE_KEYS: &[&str] = &[
+    "version",
+    "name",
+    "database",
+    "kafka",
+    "sources",
+    "handlers",
+    "batch",
+    "lanes",
+    "conflicts",
+    "limits",
+    "retry",
+    "breaker",
+];
 
 #[derive(Clone)]
 pub struct Pipeline {
@@ -24,6 +36,8 @@ pub struct Pipeline {
     /// `None` is `auto`.
     pub lanes: Option<usize>,
     pub limits: Limits,
+    pub retry: Retry,
+    pub breaker: Option<Breaker>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -84,6 +98,8 @@ impl Pipeline {
             .and_then(|list| list.list(|handler| Handler::read(handler, sources.as_deref())));
         let batch = section.or("batch", BatchLimits::DEFAULT, BatchLimits::read);
         let limits = section.or("limits", Limits::DEFAULT, Limits::read);
+        let retry = section.or("retry", Retry::DEFAULT, Retry::read);
+        let breaker = section.or("breaker", Some(Breaker::DEFAULT), Breaker::read);
         let lanes = section.or("lanes", None, |lanes| {
             lanes.parsed("auto, or a whole number from 1 to 64", |text| match text {
                 "auto" => Some(None),
@@ -112,6 +128,8 @@ impl Pipeline {
             batch: batch?,
             lanes: lanes?,
             limits: limits?,
+            retry: retry?,
+            breaker: breaker?,
         })
     }
 }
@@ -129,7 +147,7 @@ fn refuse_repeats<'a>(root: Setting, what: &str, names: impl Iterator<Item = (&'
 }
 
 impl BatchLimits {
-    const DEFAULT: Self = Self { max_events: 20_000, max_bytes: 16 << 20 };
+    const DEFAULT: Self = Self { max_events: 20_000, max_bytes: 12 << 20 };
 
     fn read(setting: Setting) -> Option<Self> {
         let section = setting.section(&["max_events", "max_bytes"])?;

@@ -9,6 +9,7 @@ use crate::config::{EventPart, Pipeline};
 use crate::event::identity::{Identifier, Receipt};
 use crate::event::{Event, Scratch};
 use crate::handler::{Step, bind};
+use crate::key::Key;
 use crate::outcome::Failure;
 use crate::record::Record;
 use crate::store::inbox::Labels;
@@ -36,6 +37,16 @@ impl Entry {
     pub fn size(&self) -> usize {
         let steps = self.steps.iter().flatten().map(|step| size_of::<Step>() + step.row.size());
         size_of::<Self>() + self.record.size() + steps.sum::<usize>()
+    }
+
+    /// The key of the receipt that it has, if it was applied.
+    pub fn receipt_key(&self) -> Option<Key> {
+        self.receipt.map(|receipt| receipt.key)
+    }
+
+    /// Whether it can be read, and no handler wants it.
+    pub fn is_unwanted(&self) -> bool {
+        self.receipt.is_none() && self.steps.is_ok()
     }
 
     /// The id, type and tenant, as far as they can be read.

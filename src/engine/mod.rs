@@ -1,22 +1,30 @@
 //! Applies batches of records exactly once. It knows nothing of where they come from.
 
 mod admit;
+mod backoff;
+mod batch;
+mod breaker;
 mod decode;
+mod definitions;
 mod search;
 #[cfg(test)]
 mod tests;
 mod transaction;
+mod verdicts;
 mod writer;
 
 use std::sync::{Arc, PoisonError, RwLock};
 
+pub use batch::Batch;
 pub use decode::{Decoder, Entry};
-pub use writer::{Batch, Stop, Writer};
+pub use transaction::Retried;
+pub use writer::{Stop, Writer};
 
-use crate::config::Pipeline;
-use crate::handler::{Plan, PlanError};
+use crate::config::{Pipeline, Problem};
+use crate::handler::{Plan, PlanError, business_keys_of};
+use crate::key::Key;
 use crate::pause::{Pause, PauseReason};
-use crate::store::{Store, guards, migrate, receipts, with_deadline};
+use crate::store::{self, Db, Store, decisions, guards, migrate, receipts};
 use crate::telemetry::PipelineMetrics;
 
 /// What a pipeline's lanes share.
@@ -25,6 +33,8 @@ pub struct Engine {
     pub store: Store,
     pub metrics: Arc<PipelineMetrics>,
     fitted: RwLock<Arc<Fitted>>,
+    /// Set while the ledger means something else than this process's file says.
+    outdated: RwLock<Option<Pause>>,
 }
 
 /// The pipeline as it fits the database. Replaced when a table changes.
@@ -32,19 +42,27 @@ pub struct Engine {
 pub struct Fitted {
     plan: Plan,
     layout: i64,
+    /// Stored with the offsets, so that `audit` knows which records this file's filters judged.
+    filters: i64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Occasion {
+    Starting,
+    Running,
 }
 
 impl Engine {
     /// Checks the pipeline against the database, then migrates the ledger.
     pub async fn open(pipeline: &Pipeline, metrics: Arc<PipelineMetrics>) -> Result<Arc<Self>, PlanError> {
         let store = Store::new(pipeline)?;
-        let fitted = RwLock::new(Arc::new(fit(&store, pipeline).await?));
-        Ok(Arc::new(Self { pipeline: pipeline.clone(), store, metrics, fitted }))
+        let fitted = RwLock::new(Arc::new(fit(&store, pipeline, Occasion::Starting).await?));
+        Ok(Arc::new(Self { pipeline: pipeline.clone(), store, metrics, fitted, outdated: RwLock::default() }))
     }
 
     /// Reads the catalog again, and brings back a ledger that a restore took away.
     pub async fn refit(&self) -> Result<(), Pause> {
-        let fitted = fit(&self.store, &self.pipeline).await.map_err(|error| match error {
+        let fitted = fit(&self.store, &self.pipeline, Occasion::Running).await.map_err(|error| match error {
             PlanError::Pause(pause) => pause,
             PlanError::Problems(problems) => {
                 let causes = problems
@@ -52,12 +70,13 @@ impl Engine {
                     .map(|problem| format!("{}:{}: {}", self.pipeline.file, problem.line, problem.cause));
                 Pause::new(PauseReason::SchemaMismatch, causes.collect::<Vec<_>>().join("; "))
             }
-        })?;
-        let mut current = self.fitted.write().unwrap_or_else(PoisonError::into_inner);
-        if !current.plan.ranks_like(&fitted.plan) {
-            let cause = "a rank has changed its type, so the stored ranks and delete markers no longer apply; restart to go on without them";
-            return Err(Pause::new(PauseReason::SchemaMismatch, cause));
+        });
+        let change = fitted.as_ref().err().filter(|pause| pause.reason == PauseReason::DefinitionChanged);
+        if fitted.is_ok() || change.is_some() {
+            *self.outdated.write().unwrap_or_else(PoisonError::into_inner) = change.cloned();
         }
+        let fitted = fitted?;
+        let mut current = self.fitted.write().unwrap_or_else(PoisonError::into_inner);
         if **current != fitted {
             tracing::info!("the tables have changed; the handlers now follow them");
             *current = Arc::new(fitted);
@@ -71,29 +90,77 @@ impl Engine {
         self.pipeline.lanes.unwrap_or(if self.fitted().plan.is_set_based() { 2 } else { 1 })
     }
 
+    /// See [`business_keys_of`].
+    pub async fn business_keys(
+        &self,
+        db: Db<'_>,
+        handler: usize,
+        rows: &[Vec<&str>],
+    ) -> Result<Result<Vec<Key>, String>, Pause> {
+        business_keys_of(db, &self.pipeline, &self.fitted().plan, handler, rows).await
+    }
+
+    fn outdated(&self) -> Option<Pause> {
+        self.outdated.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
     fn fitted(&self) -> Arc<Fitted> {
         self.fitted.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }
 
-async fn fit(store: &Store, pipeline: &Pipeline) -> Result<Fitted, PlanError> {
-    with_deadline(async {
-        let mut connection = store.connect().await?;
-        let reading = connection.begin().await?;
-        let has_ledger = migrate::current_version(reading.db()).await? > 0;
-        let marked = if has_ledger { guards::marked_tables(reading.db()).await? } else { Default::default() };
-        let plan = Plan::load(reading.db(), pipeline, &marked).await?;
-        reading.commit().await?;
+/// Stays the same for as long as every record would get the same receipt, or none.
+pub fn filters(pipeline: &Pipeline) -> i64 {
+    definitions::filters(pipeline)
+}
 
-        migrate::migrate(&mut connection).await?;
-        let writing = connection.begin().await?;
-        let layout = receipts::register_layout(writing.db(), pipeline).await?;
-        for (space, table) in plan.marked_tables().filter(|(space, _)| !marked.contains(space)) {
-            guards::mark_table(writing.db(), space, table).await?;
+/// The changes of identity, key or rank that keep the pipeline from starting. With `accept`, they
+/// become what the ledger means from now on.
+pub async fn changed_definitions(store: &Store, pipeline: &Pipeline, accept: bool) -> Result<Vec<Problem>, PlanError> {
+    store
+        .transact_or(async |db| {
+            let defined = definitions::of(pipeline, &load_plan(db, pipeline).await?);
+            let changes = definitions::changes(&defined, &store::definitions::all(db).await?, true);
+            if accept && !changes.is_empty() {
+                store::definitions::remove_all_but(db, Vec::new()).await?;
+                store::definitions::add(db, defined.iter().map(|new| (&*new.part, &*new.meaning)).collect()).await?;
+                for change in &changes {
+                    decisions::record(db, &format!("accepted that {}", change.cause)).await?;
+                }
+            }
+            Ok(changes)
+        })
+        .await
+}
+
+async fn load_plan(db: Db<'_>, pipeline: &Pipeline) -> Result<Plan, PlanError> {
+    let has_ledger = migrate::current_version(db).await? > 0;
+    let marked = if has_ledger { guards::marked_tables(db).await? } else { Default::default() };
+    Plan::load(db, pipeline, &marked).await
+}
+
+async fn fit(store: &Store, pipeline: &Pipeline, occasion: Occasion) -> Result<Fitted, PlanError> {
+    let plan = store.transact_or(async |db| load_plan(db, pipeline).await).await?;
+    migrate::migrate(store).await?;
+    let defined = definitions::of(pipeline, &plan);
+    let layout = store.transact_or(async |db| {
+        let changes =
+            definitions::changes(&defined, &store::definitions::all(db).await?, occasion == Occasion::Starting);
+        match (changes.first(), occasion) {
+            (Some(_), Occasion::Starting) => return Err(PlanError::Problems(changes)),
+            (Some(change), Occasion::Running) => {
+                return Err(Pause::new(PauseReason::DefinitionChanged, &change.cause).into());
+            }
+            (None, Occasion::Starting) => {
+                store::definitions::remove_all_but(db, defined.iter().map(|kept| &*kept.part).collect()).await?
+            }
+            (None, Occasion::Running) => {}
         }
-        writing.commit().await?;
-        connection.release();
-        Ok(Fitted { plan, layout })
-    })
-    .await
+        store::definitions::add(db, defined.iter().map(|new| (&*new.part, &*new.meaning)).collect()).await?;
+        for (space, table) in plan.marked_tables() {
+            guards::mark_table(db, space, table).await?;
+        }
+        Ok(receipts::register_layout(db, pipeline).await?)
+    });
+    Ok(Fitted { layout: layout.await?, plan, filters: filters(pipeline) })
 }

@@ -2,17 +2,17 @@
 
 use tokio_postgres::error::SqlState;
 
-use super::admit::{Known, Standing, keys_of};
+use super::admit::{Known, keys_of};
+use super::batch::Right;
+use super::breaker::{Watched, Windows};
+use super::verdicts::{Candidate, Verdict};
 use super::{Engine, Entry, Fitted};
-use crate::config::{Conflicts, Pipeline};
-use crate::event::identity::Receipt;
 use crate::handler::{self, Context, Fault, Task};
-use crate::outcome::{Effect, Failure, FailureReason, Outcome};
+use crate::outcome::{Effect, Failure, Outcome};
 use crate::pause::{Pause, PauseReason};
 use crate::store::inbox::{self, Parked};
 use crate::store::receipts::{self, Details};
-use crate::store::streams::{self, Advance};
-use crate::store::{Connection, Db, Transaction, with_deadline};
+use crate::store::{Connection, Db, Transaction, streams, with_deadline};
 use crate::telemetry::Tally;
 
 /// What to do in a transaction, and how.
@@ -20,9 +20,10 @@ pub struct Attempt<'a> {
     pub engine: &'a Engine,
     pub fitted: &'a Fitted,
     pub entries: &'a [Entry],
-    pub advances: &'a [Advance],
+    pub right: &'a Right,
     /// Why the last entry is to be parked, once an earlier attempt has shown that it fails.
     pub culprit: Option<&'a Failure>,
+    pub breaker: Option<&'a Windows>,
     /// Writes receipts without looking for them first, and lets the unique index refuse.
     pub bets_on_new: bool,
     pub runs_alone: bool,
@@ -35,6 +36,17 @@ pub struct Done {
     pub tally: Tally,
     /// Whether any event was known from an earlier transaction.
     pub met_receipts: bool,
+    /// The breaker, having seen these events.
+    pub breaker: Option<Windows>,
+    pub retried: Vec<Retried>,
+}
+
+/// What became of an inbox row that was tried again.
+pub struct Retried {
+    pub id: i64,
+    pub outcome: Outcome,
+    /// Why it is still in the inbox.
+    pub failure: Option<Box<Failure>>,
 }
 
 pub enum Refusal {
@@ -42,37 +54,24 @@ pub enum Refusal {
     Moved,
     /// A receipt turned out to be there.
     Known,
+    /// The breaker tripped, on a stretch that starts after `good` entries.
+    Tripped {
+        good: usize,
+        pause: Pause,
+    },
     Fault(Fault),
     /// COMMIT was sent, and no answer came.
-    Uncertain(Pause, Done),
+    Uncertain(Pause, Box<Done>),
 }
 
-/// The events of a transaction, sorted by what becomes of them.
-struct Sorted<'a> {
-    receipts: Vec<Receipt>,
-    tasks: Vec<Task<'a>>,
-    parked: Vec<Parked<'a>>,
-}
+type Judged<'a> = (Candidate<'a>, Verdict);
 
 impl<'a> Attempt<'a> {
     pub async fn run(&self) -> Result<Done, Refusal> {
         let mut connection = self.engine.store.connect().await?;
         let result = match with_deadline(self.write(&mut connection)).await {
-            Ok((transaction, done, parked)) => {
-                match with_deadline(async { Ok::<_, Pause>(transaction.commit().await) }).await {
-                    Ok(Ok(())) => {
-                        log_parked(&parked);
-                        Ok(done)
-                    }
-                    Ok(Err(error)) => match Fault::from_statement(error, None, None) {
-                        Fault::Pause(pause) if pause.reason == PauseReason::DatabaseUnavailable => {
-                            Err(Refusal::Uncertain(pause, done))
-                        }
-                        fault => Err(fault.into()),
-                    },
-                    Err(pause) => Err(Refusal::Uncertain(pause, done)),
-                }
-            }
+            Ok((_, done, _)) if matches!(self.right, Right::Rows { dry_run: true, .. }) => Ok(done),
+            Ok((transaction, done, parked)) => commit(transaction, done).await.inspect(|_| log_parked(&parked)),
             Err(refusal) => Err(refusal),
         };
         if !matches!(result, Err(Refusal::Fault(Fault::Pause(_)) | Refusal::Uncertain(..))) {
@@ -81,7 +80,7 @@ impl<'a> Attempt<'a> {
         result
     }
 
-    /// Everything but the commit.
+    /// Everything but the commit. Also returns the events that are newly parked.
     async fn write<'c>(
         &self,
         connection: &'c mut Connection<'_>,
@@ -90,78 +89,129 @@ impl<'a> Attempt<'a> {
         let (db, pipeline) = (transaction.db(), &self.engine.pipeline);
         let opened = receipts::open(db, self.runs_alone).await?;
         // First, so that a stale owner stops before it has done any work.
-        if !streams::advance(db, self.advances).await? {
-            return Err(Refusal::Moved);
-        }
+        let candidates = self.take_right(db).await?;
 
-        let known = self.look_up(db).await?;
-        let mut done = Done {
-            transaction_id: opened.transaction_id,
-            tally: Tally::new(pipeline),
-            met_receipts: !known.0.is_empty(),
-        };
-        let Sorted { receipts, mut tasks, parked } = self.sort(known, &mut done.tally);
-        match receipts::insert(db, opened.batch, &receipts).await {
+        let mut known = self.look_up(db, &candidates).await?;
+        let met_receipts = !known.0.is_empty();
+        known.0.reserve(candidates.len());
+        let verdicts: Vec<Verdict> = candidates.iter().map(|candidate| candidate.judge(pipeline, &mut known)).collect();
+        let judged: Vec<Judged> = candidates.into_iter().zip(verdicts).collect();
+        drop(known);
+        let breaker = self.show_to_breaker(db, &judged).await?;
+
+        let new: Vec<_> = judged.iter().filter_map(|(_, verdict)| verdict.receipt).collect();
+        match receipts::insert(db, opened.batch, &new).await {
             Err(pause) if pause.has_code(&SqlState::UNIQUE_VIOLATION) => return Err(Refusal::Known),
             other => other?,
         }
+        let mut done = Done {
+            transaction_id: opened.transaction_id,
+            tally: Tally::new(pipeline),
+            met_receipts,
+            breaker,
+            retried: Vec::new(),
+        };
+        let mut tasks = tasks(&judged);
+        let mut parked = self.account(judged, &mut done);
 
-        let context = Context { db, pipeline, plan: &self.fitted.plan, batch: opened.batch, now: opened.now };
-        handler::run(context, &mut tasks, self.one_at_a_time).await?;
+        let is_retry = matches!(self.right, Right::Rows { .. });
+        let context = Context { db, pipeline, plan: &self.fitted.plan, batch: opened.batch, now: opened.now, is_retry };
+        handler::run(context, &mut tasks, self.one_at_a_time || is_retry).await?;
         self.details(&tasks, &mut done.tally).insert(db, opened.batch, self.fitted.layout).await?;
         inbox::park(db, &parked).await?;
+        if is_retry {
+            inbox::resolve(
+                db,
+                done.retried.iter().filter(|retried| retried.failure.is_none()).map(|retried| retried.id).collect(),
+            )
+            .await?;
+            parked.retain(|parked| parked.retry_in.is_none());
+        }
         Ok((transaction, done, parked))
     }
 
-    fn conflicts(&self, entry: &Entry) -> Conflicts {
-        self.engine.pipeline.sources[entry.record.source].conflicts
-    }
-
-    fn failure(&self, index: usize) -> Option<&'a Failure> {
-        let condemned = self.culprit.filter(|_| index + 1 == self.entries.len());
-        self.entries[index].steps.as_ref().err().map(Box::as_ref).or(condemned)
+    /// Returns the entries that are ours: all of them, but for inbox rows that another has taken.
+    async fn take_right(&self, db: Db<'_>) -> Result<Vec<Candidate<'a>>, Refusal> {
+        let candidate = |(index, entry): (usize, &'a Entry)| {
+            let condemned = self.culprit.filter(|_| index + 1 == self.entries.len());
+            Candidate { index, entry, failure: entry.steps.as_ref().err().map(Box::as_ref).or(condemned), claim: None }
+        };
+        let candidates = self.entries.iter().enumerate().map(candidate);
+        match self.right {
+            Right::Offsets(advances) if streams::advance(db, advances, self.fitted.filters).await? => {
+                Ok(candidates.collect())
+            }
+            Right::Offsets(_) => Err(Refusal::Moved),
+            Right::Rows { claims, .. } => {
+                let ours = inbox::claim(db, claims).await?;
+                let claimed = candidates.zip(claims).filter(|(_, claim)| ours.contains(&claim.id));
+                Ok(claimed.map(|(candidate, &claim)| Candidate { claim: Some(claim), ..candidate }).collect())
+            }
+        }
     }
 
     /// A failed event writes no receipt, so the index cannot speak for it: it is always looked up.
-    async fn look_up(&self, db: Db<'_>) -> Result<Known, Pause> {
-        let wanted =
-            self.entries.iter().enumerate().filter(|&(index, _)| !self.bets_on_new || self.failure(index).is_some());
-        let keys = wanted.filter_map(|(_, entry)| Some(keys_of(entry.receipt?, self.conflicts(entry)))).flatten();
-        receipts::find(db, keys.collect()).await.map(Known)
+    async fn look_up(&self, db: Db<'_>, candidates: &[Candidate<'_>]) -> Result<Known, Pause> {
+        let wanted = candidates.iter().filter(|candidate| !self.bets_on_new || candidate.failure.is_some());
+        let keys = wanted.filter_map(|candidate| {
+            Some(keys_of(candidate.entry.receipt?, candidate.conflicts(&self.engine.pipeline)))
+        });
+        receipts::find(db, keys.flatten().collect()).await.map(Known)
     }
 
-    fn sort(&self, mut known: Known, tally: &mut Tally) -> Sorted<'a> {
-        let count = self.entries.len();
-        known.0.reserve(count);
-        let mut sorted =
-            Sorted { receipts: Vec::with_capacity(count), tasks: Vec::with_capacity(count), parked: Vec::new() };
-        for (index, entry) in self.entries.iter().enumerate() {
-            let standing = entry.receipt.map(|receipt| known.standing(receipt, self.conflicts(entry)));
-            let (outcome, failure) = match (standing, self.failure(index)) {
-                (Some(Standing::Duplicate), _) => (Outcome::Duplicate, None),
-                (Some(Standing::Conflict), _) => {
-                    (Outcome::Conflict, (self.conflicts(entry) == Conflicts::Park).then(conflict))
-                }
-                (None, _) if entry.steps.is_ok() => (Outcome::Ignored, None),
-                (Some(Standing::New(receipt)), None) => {
-                    known.add(receipt);
-                    sorted.receipts.push(receipt);
-                    let task = |step| Task {
-                        event: index,
-                        step,
-                        time_micros: entry.time_micros,
-                        effect: Effect::Applied,
-                        tied: false,
-                    };
-                    sorted.tasks.extend(entry.steps.iter().flatten().map(task));
-                    (Outcome::Applied, None)
-                }
-                (_, failure) => (Outcome::Failed, failure.cloned()),
+    async fn show_to_breaker(&self, db: Db<'_>, judged: &[Judged<'_>]) -> Result<Option<Windows>, Refusal> {
+        let Some(mut windows) = self.breaker.cloned() else { return Ok(None) };
+        let has_failures = judged.iter().any(|(_, verdict)| verdict.failure.is_some());
+        let streams = if has_failures { streams::all(db).await? } else { Vec::new() };
+        for (candidate, verdict) in judged {
+            let origin = &candidate.entry.record.origin;
+            let is_accepted = || {
+                streams
+                    .iter()
+                    .any(|stream| stream.id == origin.stream.id && origin.offset < stream.failures_accepted_before)
             };
-            tally.count_event(entry.record.source, outcome);
-            sorted.parked.extend(failure.map(|failure| parked(&self.engine.pipeline, entry, failure)));
+            if verdict.failure.is_some() && is_accepted() {
+                continue;
+            }
+            if let Some((watched, failure)) = candidate.show(verdict, &mut windows).zip(verdict.failure.as_deref()) {
+                let pipeline = &self.engine.pipeline;
+                let whose = match watched {
+                    Watched::Source(source) => format!("the source {}", pipeline.sources[source].name),
+                    Watched::Handler(handler) => format!("the handler {}", pipeline.handlers[handler].name),
+                };
+                let subject = failure.subject.as_ref().map(|subject| format!(" ({subject})")).unwrap_or_default();
+                let cause = format!(
+                    "nearly all recent events of {whose} fail, such as {origin} with {}{subject}",
+                    failure.reason.name()
+                );
+                let good = (candidate.index + 1).saturating_sub(pipeline.breaker.map_or(0, |breaker| breaker.of_last));
+                return Err(Refusal::Tripped { good, pause: Pause::new(PauseReason::Breaker, cause) });
+            }
         }
-        sorted
+        Ok(Some(windows))
+    }
+
+    /// Counts the events, and returns those for the inbox.
+    fn account(&self, judged: Vec<Judged<'a>>, done: &mut Done) -> Vec<Parked<'a>> {
+        let (pipeline, mut parked) = (&self.engine.pipeline, Vec::new());
+        for (Candidate { entry, claim, .. }, Verdict { outcome, failure, retry_in, .. }) in judged {
+            // An event that fails again has been counted as failed.
+            if claim.is_none() || failure.is_none() {
+                done.tally.count_event(entry.record.source, outcome);
+            }
+            done.retried.extend(claim.map(|claim| Retried { id: claim.id, outcome, failure: failure.clone() }));
+            parked.extend(failure.map(|failure| Parked {
+                record: &entry.record,
+                source: &pipeline.sources[entry.record.source].name,
+                handler: failure.handler.map(|handler| pipeline.handlers[handler].name.as_str()),
+                receipt_key: entry.receipt.map(|receipt| receipt.key),
+                labels: entry.labels(pipeline),
+                failure: *failure,
+                retry_in,
+                is_retry: claim.is_some(),
+            }));
+        }
+        parked
     }
 
     fn details(&self, tasks: &[Task], tally: &mut Tally) -> Details {
@@ -180,20 +230,28 @@ impl<'a> Attempt<'a> {
     }
 }
 
-fn conflict() -> Failure {
-    let message = "an event with this id and other content has been applied; choose an id that is unique, \
-                   or name the fields that must match with `event.compare`";
-    Failure::new(FailureReason::Conflict, message)
+fn tasks<'a>(judged: &[Judged<'a>]) -> Vec<Task<'a>> {
+    let mut tasks = Vec::with_capacity(judged.len());
+    for (Candidate { index, entry, .. }, _) in judged.iter().filter(|(_, verdict)| verdict.receipt.is_some()) {
+        let task =
+            |step| Task { event: *index, step, time_micros: entry.time_micros, effect: Effect::Applied, tied: false };
+        tasks.extend(entry.steps.iter().flatten().map(task));
+    }
+    tasks
 }
 
-fn parked<'a>(pipeline: &'a Pipeline, entry: &'a Entry, failure: Failure) -> Parked<'a> {
-    Parked {
-        record: &entry.record,
-        source: &pipeline.sources[entry.record.source].name,
-        handler: failure.handler.map(|handler| pipeline.handlers[handler].name.as_str()),
-        receipt_key: entry.receipt.map(|receipt| receipt.key),
-        labels: entry.labels(pipeline),
-        failure,
+async fn commit(transaction: Transaction<'_>, done: Done) -> Result<Done, Refusal> {
+    // A deferred constraint is checked here, so the fault can still be an event's.
+    match with_deadline(async {
+        transaction.commit().await.map_err(|error| Fault::from_statement(error, &[], None, None))
+    })
+    .await
+    {
+        Ok(()) => Ok(done),
+        Err(Fault::Pause(pause)) if pause.reason == PauseReason::DatabaseUnavailable => {
+            Err(Refusal::Uncertain(pause, Box::new(done)))
+        }
+        Err(fault) => Err(fault.into()),
     }
 }
 

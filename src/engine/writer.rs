@@ -1,19 +1,20 @@
 //! Applies one batch after another, each in as few transactions as its bad events allow.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio_postgres::error::SqlState;
 
+use super::Engine;
+use super::batch::{Batch, Right};
+use super::breaker::Windows;
 use super::search::Search;
-use super::transaction::{Attempt, Done, Refusal};
-use super::{Decoder, Engine, Entry, Fitted};
+use super::transaction::{Attempt, Done, Refusal, Retried};
 use crate::handler::Fault;
 use crate::outcome::Failure;
 use crate::pause::{Pause, PauseReason};
 use crate::store::receipts;
-use crate::store::streams::{self, Advance, Mark};
+use crate::store::streams;
 
 /// How long a writer keeps to itself after a deadlock.
 const ALONE_FOR: Duration = Duration::from_secs(60);
@@ -24,13 +25,6 @@ const SLOW_TRANSACTION: Duration = Duration::from_secs(10);
 const LOOKUPS_AFTER_DUPLICATE: u32 = 8;
 /// Deadlocks and races for receipts are tried again at once, this many times in a row.
 const MAX_CLASHES: u32 = 8;
-
-/// Entries in arrival order, and the offsets that they move.
-pub struct Batch {
-    entries: Box<[Entry]>,
-    advances: Vec<Advance>,
-    fitted: Arc<Fitted>,
-}
 
 /// Why a batch was not finished. Its front may have committed, so the source reads the stored
 /// offsets again and goes on from there.
@@ -50,48 +44,23 @@ pub struct Writer {
     alone_until: Option<Instant>,
     max_events: usize,
     /// A commit whose answer was lost. It is counted once Postgres says that it happened.
-    uncertain: Option<Done>,
-}
-
-impl Decoder {
-    /// `advances` covers every stream of the entries. One may reach past its last entry, over
-    /// offsets that hold no record.
-    pub fn batch(&self, entries: Vec<Entry>, advances: Vec<Advance>) -> Batch {
-        Batch { entries: entries.into(), advances, fitted: self.fitted.clone() }
-    }
-}
-
-impl Batch {
-    /// The moves that belong with these entries, when those before them have committed.
-    fn advances_for(&self, range: &Range<usize>) -> Vec<Advance> {
-        let mut advances: Vec<Advance> =
-            self.advances.iter().map(|&advance| Advance { to: advance.from, ..advance }).collect();
-        for run in self.entries[range.clone()].chunk_by(|a, b| a.record.origin.stream.id == b.record.origin.stream.id) {
-            let origin = &run[run.len() - 1].record.origin;
-            if let Some(advance) = advances.iter_mut().find(|advance| advance.stream == origin.stream.id) {
-                advance.to = origin.offset + 1;
-                advance.last_record = origin.epoch.map(|epoch| Mark { offset: origin.offset, epoch });
-            }
-        }
-        if range.end == self.entries.len() {
-            advances.iter_mut().zip(&self.advances).for_each(|(advance, whole)| advance.to = whole.to);
-        }
-        advances.retain(|advance| advance.to != advance.from);
-        advances
-    }
-
-    fn note_committed(&mut self, committed: &[Advance]) {
-        for advance in &mut self.advances {
-            advance.from =
-                committed.iter().find(|done| done.stream == advance.stream).map_or(advance.from, |done| done.to);
-        }
-    }
+    uncertain: Option<Box<Done>>,
+    breaker: Option<Windows>,
+    retried: Vec<Retried>,
 }
 
 impl Writer {
     pub fn new(engine: &Arc<Engine>) -> Self {
         // A consumer that has just started is the likeliest to meet events again.
-        Self { engine: engine.clone(), lookups_left: 1, alone_until: None, max_events: usize::MAX, uncertain: None }
+        Self {
+            engine: engine.clone(),
+            lookups_left: 1,
+            alone_until: None,
+            max_events: usize::MAX,
+            uncertain: None,
+            breaker: Windows::new(&engine.pipeline),
+            retried: Vec::new(),
+        }
     }
 
     pub async fn apply(&mut self, mut batch: Batch) -> Result<(), Stop> {
@@ -106,12 +75,14 @@ impl Writer {
         loop {
             search.limit(self.max_events);
             let (range, started) = (search.range(), Instant::now());
-            let advances = batch.advances_for(&range);
+            let right = batch.right_to(&range);
             let attempt = Attempt {
                 engine: &self.engine,
                 fitted: &batch.fitted,
                 entries: &batch.entries[range.clone()],
-                advances: &advances,
+                right: &right,
+                // A retry's failure diverts nothing: the event is in the inbox already.
+                breaker: self.breaker.as_ref().filter(|_| matches!(right, Right::Offsets(_))),
                 culprit: last_failure.as_ref().filter(|_| search.last_is_culprit()),
                 bets_on_new: self.lookups_left == 0,
                 runs_alone: self.alone_until.is_some_and(|until| started < until),
@@ -119,8 +90,8 @@ impl Writer {
             };
             match attempt.run().await {
                 Ok(done) => {
-                    self.learn_from(&done, range.len(), started.elapsed());
-                    batch.note_committed(&advances);
+                    self.learn_from(done, range.len(), started.elapsed());
+                    batch.note_committed(&right);
                     (clashes, has_retried) = (0, false);
                     if !search.committed() {
                         return Ok(());
@@ -140,12 +111,18 @@ impl Writer {
                         last_failure = Some(*failure);
                     }
                 }
+                Err(Refusal::Tripped { good, .. }) if good > 0 && good < range.len() => search.limit(good),
                 Err(refusal) => {
                     clashes += 1;
                     self.recover(refusal, range.len(), clashes)?;
                 }
             }
         }
+    }
+
+    /// What became of the inbox rows that were applied since the last call.
+    pub fn take_retried(&mut self) -> Vec<Retried> {
+        std::mem::take(&mut self.retried)
     }
 
     /// Checks that streams which are not moving are still where this process left them.
@@ -171,6 +148,7 @@ impl Writer {
     fn recover(&mut self, refusal: Refusal, events: usize, clashes: u32) -> Result<(), Stop> {
         let pause = match refusal {
             Refusal::Moved => return Err(Stop::Moved),
+            Refusal::Tripped { pause, .. } => return Err(pause.into()),
             Refusal::Known => {
                 self.lookups_left = LOOKUPS_AFTER_DUPLICATE;
                 Pause::new(PauseReason::DatabaseBusy, "another consumer keeps writing receipts for the same events")
@@ -208,7 +186,9 @@ impl Writer {
         if clashes < MAX_CLASHES { Ok(()) } else { Err(pause.into()) }
     }
 
-    fn learn_from(&mut self, done: &Done, events: usize, took: Duration) {
+    fn learn_from(&mut self, done: Done, events: usize, took: Duration) {
+        self.retried.extend(done.retried);
+        self.breaker = done.breaker.or(self.breaker.take());
         self.engine.metrics.add(&done.tally);
         self.engine.metrics.observe_transaction(events, took);
         self.lookups_left =
@@ -227,6 +207,9 @@ impl Writer {
     }
 
     fn require_current(&self, batch: &Batch) -> Result<(), Stop> {
+        if let Some(pause) = self.engine.outdated() {
+            return Err(pause.into());
+        }
         if batch.entries.is_empty() || Arc::ptr_eq(&batch.fitted, &self.engine.fitted()) {
             Ok(())
         } else {

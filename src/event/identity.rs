@@ -10,7 +10,6 @@ use super::{Event, unfit};
 use crate::config::{EventPart, Source};
 use crate::key::Key;
 use crate::outcome::Failure;
-use crate::record::Origin;
 use crate::value::{Datum, identifier, parse_uuid};
 
 const CONTENT_BITS: u32 = 40;
@@ -58,7 +57,7 @@ impl Identifier {
     pub fn receipt(&self, event: &Event) -> Result<Receipt, Failure> {
         let (id, tenant) = (event.id_parts()?, event.part(EventPart::Tenant)?);
         let key = match identifier(tenant) {
-            _ if id.is_empty() => position_key(&event.record.origin),
+            _ if id.is_empty() => position_key(event.record.origin.stream.id, event.record.origin.offset),
             tenant => self.key(tenant.ok().as_deref(), &id),
         };
         let content = event.content_hash()? & ((1 << CONTENT_BITS) - 1);
@@ -86,8 +85,8 @@ impl Identifier {
     }
 }
 
-fn position_key(origin: &Origin) -> Key {
-    Key::digest("position", &[&origin.stream.id.to_be_bytes()]).plus(origin.offset as u128)
+pub fn position_key(stream: i64, offset: i64) -> Key {
+    Key::digest("position", &[&stream.to_be_bytes()]).plus(offset as u128)
 }
 
 fn as_number(id: &str) -> Option<(&'static str, u128)> {
@@ -154,13 +153,12 @@ mod tests {
     /// Databases hold these. If this fails, change the code back and not the values.
     #[test]
     fn the_encoding_is_pinned() {
-        let stream = std::sync::Arc::new(crate::record::Stream { id: 7, topic: String::new(), partition: 0 });
         let keys = [
             key(None, &["a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"]),
             key(Some("acme"), &["9007199254740993"]),
             key(None, &["01ARZ3NDEKTSV4RRFFQ69G5FAV"]),
             key(Some(""), &["order", "7"]),
-            position_key(&Origin { stream, offset: 42, epoch: None }),
+            position_key(7, 42),
             Receipt { key: key(None, &["x"]), fingerprint: Fingerprint(1) }.of_conflict().key,
         ];
         assert_eq!(

@@ -167,7 +167,7 @@ async fn ask(
     let column = |index| cells.chunks(operands.len()).map(|row| Some(row[index])).collect();
     let columns: Vec<_> = (0..operands.len()).map(column).collect();
     let sql = format!("SELECT {select} FROM {} ORDER BY e.n", relation(&values, true));
-    db.query_columns(&sql, &columns).await.map_err(|error| Fault::from_statement(error, Some(handler), None))
+    db.query_columns(&sql, &columns).await.map_err(|error| Fault::from_statement(error, &[], Some(handler), None))
 }
 
 fn classes_of_text(operands: &[Operand], cells: &[&str]) -> Vec<u32> {

@@ -8,6 +8,7 @@ use tokio_postgres::{Error, Row, Statement};
 
 use super::plan::Work;
 use super::{Context, Fault, Step, Task};
+use crate::outcome::Effect;
 use crate::store::{Db, in_order};
 
 /// One request to Postgres, on behalf of a task.
@@ -28,7 +29,7 @@ pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], chosen: &[usize])
     let mut prepared = HashMap::new();
     for step in chosen.iter().map(|&task| tasks[task].step) {
         if let std::collections::hash_map::Entry::Vacant(vacant) = prepared.entry((step.handler, step.deletes)) {
-            let (sql, values) = context.plan.handlers[step.handler].work.for_one(step.deletes);
+            let (sql, values) = context.plan.handlers[step.handler].work.for_one(step.deletes, context.is_retry);
             vacant.insert((context.db.client.prepare_typed(sql, &vec![Type::TEXT; values.len()]).await?, values));
         }
     }
@@ -51,12 +52,14 @@ pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], chosen: &[usize])
     let answers = in_order(requests.iter().map(sender(context.db))).await.map_err(|(index, error)| {
         let (task, request) = requests[index];
         let handler = matches!(request, Request::Run { .. }).then_some(tasks[task].step.handler);
-        Fault::from_statement(error, handler, Some(tasks[task].event))
+        Fault::from_statement(error, &context.pipeline.retry.errors, handler, Some(tasks[task].event))
     })?;
     for ((task, request), answer) in requests.into_iter().zip(answers) {
         let (Request::Run { step, .. }, task) = (request, &mut tasks[task]) else { continue };
         let Work::Upsert(upsert) = &context.plan.handlers[step.handler].work else { continue };
         match answer {
+            Some(row) if context.is_retry => (task.effect, task.tied) = (Effect::Stale, row.try_get(1)?),
+            None if context.is_retry => {}
             Some(row) if step.deletes => task.meet_row(row.try_get(1)?),
             Some(row) => task.tied |= row.try_get::<_, bool>(0)?,
             None if upsert.ranks_in_row && !step.deletes => task.meet_row(false),

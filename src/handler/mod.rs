@@ -13,6 +13,7 @@ mod statements;
 use jiff::Timestamp;
 
 pub use bind::{Step, bind};
+pub use gates::business_keys_of;
 pub use plan::{Plan, PlanError};
 
 use crate::config::Pipeline;
@@ -51,6 +52,8 @@ pub struct Context<'a> {
     pub plan: &'a Plan,
     pub batch: i64,
     pub now: Timestamp,
+    /// A retried event arrived before any that it now meets, so it loses a tie.
+    pub is_retry: bool,
 }
 
 /// Runs the tasks, which are in arrival order and, within an event, in file order. The rows end as
@@ -95,9 +98,15 @@ fn columns<'a>(tasks: &[Task<'a>], chosen: &[usize], values: &[usize]) -> Vec<Ve
 }
 
 impl Fault {
-    /// Sorts the error of a statement that carried events' values.
-    pub fn from_statement(error: tokio_postgres::Error, handler: Option<usize>, culprit: Option<usize>) -> Self {
-        match error::failure(&error) {
+    /// Sorts the error of a statement that carried events' values. The `curable` SQLSTATEs are
+    /// always an event's own.
+    pub fn from_statement(
+        error: tokio_postgres::Error,
+        curable: &[String],
+        handler: Option<usize>,
+        culprit: Option<usize>,
+    ) -> Self {
+        match error::failure(&error, curable) {
             Some(failure) => Self::Event { culprit, failure: Box::new(Failure { handler, ..failure }) },
             None => Self::Pause(error::pause_without_values(error)),
         }

@@ -60,7 +60,7 @@ async fn judge_group(
         let newest = group.spaces_heeded(step).filter_map(|space| Some(held.get(&key.within(space))?.class)).max();
         let standing = Some(class).cmp(&newest);
         tasks[task].tied = standing == Ordering::Equal;
-        if standing == Ordering::Less {
+        if standing == Ordering::Less || standing == Ordering::Equal && context.is_retry {
             tasks[task].effect = Effect::Stale;
         }
         // A delete leaves its marker even when a newer row outlives it, as it would have by

@@ -106,7 +106,9 @@ impl SetWriter<'_> {
             return Ok(Vec::new());
         }
         let rows = self.context.db.query_columns(sql, &columns(tasks, chosen, values)).await;
-        rows.map_err(|error| Fault::from_statement(error, Some(self.handler), None))
+        rows.map_err(|error| {
+            Fault::from_statement(error, &self.context.pipeline.retry.errors, Some(self.handler), None)
+        })
     }
 }
 

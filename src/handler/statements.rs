@@ -33,6 +33,9 @@ pub struct UpsertSql {
     /// Returns, for each row that was not older, its place and whether it tied and was deleted.
     pub delete_many: String,
     pub delete_one: String,
+    /// These two leave an equal row alone. They answer as a delete does.
+    pub retry_write: String,
+    pub retry_delete: String,
 }
 
 /// The parameters as a relation `e`, with a column `v3` for value 3 and the row's place in `n`.
@@ -75,8 +78,10 @@ impl Mapping<'_> {
                 .write_many(&many, &self.equal(self.rank, "t", |operand| format!("excluded.{}", self.column(operand)))),
             probe: format!("{} DO NOTHING", self.insert(&many)),
             write_one: self.write_one(&one),
-            delete_many: self.delete(&relation(&delete_values, true)),
-            delete_one: self.delete(&relation(&delete_values, false)),
+            delete_many: self.delete(&relation(&delete_values, true), true),
+            delete_one: self.delete(&relation(&delete_values, false), true),
+            retry_write: self.retry_write(&one),
+            retry_delete: self.delete(&relation(&delete_values, false), false),
             write_values,
             delete_values,
         }
@@ -156,7 +161,22 @@ impl Mapping<'_> {
         )
     }
 
-    fn delete(&self, events: &str) -> String {
+    fn retry_write(&self, event: &str) -> String {
+        let upsert = self.upsert(event, &self.row_is_older(false));
+        if !self.ranks_in_row {
+            return upsert;
+        }
+        let same = |operands| self.equal(operands, "t", Operand::expression);
+        format!(
+            "WITH written AS ({upsert} RETURNING 1)
+             SELECT e.n, EXISTS (SELECT FROM {} AS t WHERE {} AND {}) FROM {event} WHERE NOT EXISTS (SELECT FROM written)",
+            self.table,
+            same(self.key),
+            same(self.rank)
+        )
+    }
+
+    fn delete(&self, events: &str, wins_ties: bool) -> String {
         let (table, same_key) = (self.table, self.equal(self.key, "t", Operand::expression));
         let delete = format!("DELETE FROM {table} AS t USING {events} WHERE {same_key}");
         if self.ranks_of_row.is_empty() {
@@ -166,10 +186,10 @@ impl Mapping<'_> {
             self.rank.iter().map(|operand| format!("e.v{}{}", operand.value, operand.cast)).collect();
         let all_older =
             |or_equal| joined(&self.ranks_of_row, " AND ", |columns| is_older(columns, &incoming, or_equal));
-        let (deletable, older) = (all_older(true), all_older(false));
+        let (deletable, not_newer, older) = (all_older(wins_ties), all_older(true), all_older(false));
         format!(
             "WITH deleted AS ({delete} AND {deletable})
-             SELECT e.n, {deletable} FROM {events} JOIN {table} AS t ON {same_key} WHERE NOT ({older})"
+             SELECT e.n, {not_newer} FROM {events} JOIN {table} AS t ON {same_key} WHERE NOT ({older})"
         )
     }
 }

@@ -72,7 +72,7 @@ impl Db<'_> {
         self.client.execute_typed(sql, &typed(params)).await
     }
 
-    /// Lets this transaction, which must write nothing, go on after `tolerate` meets an error.
+    /// Lets this transaction, which must write nothing meanwhile, go on after `tolerate` meets an error.
     pub async fn begin_probing(self) -> Result<(), Error> {
         self.client.batch_execute("SAVEPOINT probing").await
     }

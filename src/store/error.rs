@@ -49,11 +49,13 @@ pub fn pause_reason(code: &str) -> PauseReason {
 }
 
 /// The event's fault, if the error is one.
-pub fn failure(error: &Error) -> Option<Failure> {
+pub fn failure(error: &Error, curable: &[String]) -> Option<Failure> {
     let error = error.as_db_error()?;
     // The statement has prepared, so outside a function's body a syntax error is about a value.
     let is_bad_text = *error.code() == SqlState::SYNTAX_ERROR && error.where_().is_none();
-    Some(describe(error, failure_reason(error.code().code()).or(is_bad_text.then_some(FailureReason::BadValue))?))
+    let is_curable = curable.iter().any(|code| code == error.code().code());
+    let reason = failure_reason(error.code().code()).or(is_bad_text.then_some(FailureReason::BadValue));
+    Some(describe(error, reason.or(is_curable.then_some(FailureReason::Rejected))?))
 }
 
 /// The pause for a statement that carried events' values, which its message could quote.

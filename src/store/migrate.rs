@@ -1,6 +1,6 @@
 //! Creates and upgrades the ledger's tables.
 
-use super::{Connection, Db};
+use super::{Db, Store};
 use crate::key::Key;
 use crate::pause::{Pause, PauseReason};
 
@@ -15,13 +15,12 @@ pub struct Migrated {
 }
 
 /// Runs no DDL when the ledger is current, so it then needs no right to.
-pub async fn migrate(connection: &mut Connection<'_>) -> Result<Migrated, Pause> {
-    let mut version = current_version(connection.db()).await?;
-    if version < MIGRATIONS.len() {
-        let transaction = connection.begin().await?;
-        version = upgrade(transaction.db()).await?;
-        transaction.commit().await?;
-    }
+pub async fn migrate(store: &Store) -> Result<Migrated, Pause> {
+    let upgrade_if_behind = async |db: Db<'_>| match current_version(db).await? {
+        version if version < MIGRATIONS.len() => upgrade(db).await,
+        version => Ok(version),
+    };
+    let version = store.transact(upgrade_if_behind).await?;
     Ok(Migrated { version: version.max(MIGRATIONS.len()), applied: MIGRATIONS.len().saturating_sub(version) })
 }
 

@@ -2,11 +2,14 @@
 
 pub mod catalog;
 mod db;
+pub mod decisions;
+pub mod definitions;
 pub mod error;
 pub mod guards;
 pub mod inbox;
 pub mod migrate;
 pub mod receipts;
+pub mod replicas;
 pub mod streams;
 pub mod types;
 
@@ -77,7 +80,7 @@ impl Store {
         tls.set_verify(SslVerifyMode::NONE);
         let manager = Manager::new(config, MakeTlsConnector::new(tls.build()));
         // A lane writes and finds its offsets on two connections at most; the rest is for upkeep.
-        let size = 2 * pipeline.lanes.unwrap_or(2) + 4;
+        let size = 2 * pipeline.lanes.unwrap_or(2) + 6;
         let pool = Pool::builder(manager).max_size(size).build().map_err(|error| cannot_start(&error))?;
         Ok(Self { pool, schema: quote(&pipeline.database.schema), pipeline: pipeline.name.clone() })
     }
@@ -90,11 +93,16 @@ impl Store {
 
     /// Runs `work` in a transaction of its own. It must pass on every statement's error.
     pub async fn transact<T>(&self, work: impl AsyncFnOnce(Db<'_>) -> Result<T, Pause>) -> Result<T, Pause> {
+        self.transact_or(work).await
+    }
+
+    /// The same, for work that has errors of its own.
+    pub async fn transact_or<T, E: From<Pause>>(&self, work: impl AsyncFnOnce(Db<'_>) -> Result<T, E>) -> Result<T, E> {
         with_deadline(async {
             let mut connection = self.connect().await?;
             let transaction = connection.begin().await?;
             let output = work(transaction.db()).await?;
-            transaction.commit().await?;
+            transaction.commit().await.map_err(Pause::from)?;
             connection.release();
             Ok(output)
         })
@@ -113,11 +121,6 @@ pub async fn with_deadline<T, E: From<Pause>>(work: impl Future<Output = Result<
 
 #[expect(clippy::expect_used, reason = "the client is only taken by methods that consume the connection")]
 impl Connection<'_> {
-    /// For statements that need no transaction.
-    pub fn db(&self) -> Db<'_> {
-        self.store.db(self.client.as_ref().expect("an open connection"))
-    }
-
     pub async fn begin(&mut self) -> Result<Transaction<'_>, Pause> {
         let client: &mut tokio_postgres::Client = self.client.as_mut().expect("an open connection");
         // Guards read what a concurrent transaction has just committed, which stricter levels hide.

@@ -1,6 +1,6 @@
 //! Receipts, and the batch rows that hold their details.
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use foldhash::HashMap;
 use futures_util::SinkExt;
 use jiff::Timestamp;
@@ -34,6 +34,13 @@ pub struct Details {
     streams: Vec<i64>,
     entries: Vec<u8>,
     newest_micros: Option<i64>,
+}
+
+/// How a receipt came about.
+pub enum Story {
+    Applied { at: Timestamp, stream: i64, offset: i64, effects: Vec<(String, Effect)> },
+    Discarded { failure: i64 },
+    Imported,
 }
 
 /// Records the pipeline's handlers, and returns the id by which its batches refer to them.
@@ -103,6 +110,41 @@ pub async fn insert(db: Db<'_>, batch: i64, receipts: &[Receipt]) -> Result<(), 
     sink.send(data.freeze()).await?;
     sink.finish().await?;
     Ok(())
+}
+
+/// Writes receipts that say only that another consumer has applied the events. Returns how many
+/// were new.
+pub async fn import(db: Db<'_>, mut keys: Vec<Key>) -> Result<usize, Pause> {
+    keys.sort_unstable();
+    let sql = format!("INSERT INTO {}.receipt SELECT unnest($1), 0, 0 ON CONFLICT DO NOTHING", db.schema);
+    Ok(db.execute(&sql, &[&keys.into_iter().map(Uuid::from).collect::<Vec<_>>()]).await? as usize)
+}
+
+/// One for each of the keys that has a receipt.
+pub async fn stories(db: Db<'_>, keys: &[Key]) -> Result<Vec<Story>, Pause> {
+    let sql = format!(
+        "SELECT r.entry, b.applied_at, b.streams, l.handlers,
+                substring(b.entries FROM (r.entry % (1 << {ENTRY_BITS}) * width + 1)::int FOR width)
+         FROM {0}.receipt r LEFT JOIN {0}.batch b ON b.id = r.entry >> {ENTRY_BITS} LEFT JOIN {0}.layout l ON l.id = b.layout,
+              LATERAL (SELECT 10 + cardinality(l.handlers)) AS entry (width)
+         WHERE r.key = ANY ($1)",
+        db.schema
+    );
+    let story = |row: &tokio_postgres::Row| {
+        let (entry, at): (i64, Option<Timestamp>) = (row.try_get(0)?, row.try_get(1)?);
+        let Some(at) = at else {
+            return Ok(if entry < 0 { Story::Discarded { failure: -entry } } else { Story::Imported });
+        };
+        let (streams, handlers, mut packed): (Vec<i64>, Vec<String>, &[u8]) =
+            (row.try_get(2)?, row.try_get(3)?, row.try_get(4)?);
+        let stream =
+            packed.try_get_u16().ok().and_then(|index| streams.get(usize::from(index)).copied()).unwrap_or_default();
+        let offset = packed.try_get_i64().unwrap_or_default();
+        let effects =
+            packed.iter().map(|&effect| Effect::ALL.get(usize::from(effect)).copied().unwrap_or(Effect::Unmatched));
+        Ok(Story::Applied { at, stream, offset, effects: handlers.into_iter().zip(effects).collect() })
+    };
+    db.query(&sql, &[&keys.iter().map(|&key| Uuid::from(key)).collect::<Vec<_>>()]).await?.iter().map(story).collect()
 }
 
 impl Details {

@@ -7,9 +7,9 @@ use super::Db;
 use crate::key::Key;
 use crate::pause::Pause;
 
-const COLUMNS: &str = "id, topic, partition, topic_id, start_offset, next_offset, last_offset, last_epoch";
+const COLUMNS: &str = "id, topic, partition, topic_id, start_offset, next_offset, last_offset, last_epoch, failures_accepted_before, filters, filters_since";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StoredStream {
     pub id: i64,
     pub topic: String,
@@ -18,6 +18,11 @@ pub struct StoredStream {
     pub start_offset: i64,
     pub next_offset: i64,
     pub last_record: Option<Mark>,
+    /// The breaker lets events before this offset be parked.
+    pub failures_accepted_before: i64,
+    /// The filters that judged the records from `filters_since` on.
+    pub filters: Option<i64>,
+    pub filters_since: i64,
 }
 
 /// Identifies a record across a truncation of its log.
@@ -47,6 +52,9 @@ fn read(row: &Row) -> Result<StoredStream, Pause> {
         start_offset: row.try_get(4)?,
         next_offset: row.try_get(5)?,
         last_record,
+        failures_accepted_before: row.try_get(8)?,
+        filters: row.try_get(9)?,
+        filters_since: row.try_get(10)?,
     })
 }
 
@@ -95,11 +103,12 @@ pub async fn start(
 
 /// False if any offset is not where its advance expects it: another owner has moved it, or the
 /// database has gone back in time. The transaction must then roll back.
-pub async fn advance(db: Db<'_>, advances: &[Advance]) -> Result<bool, Pause> {
+pub async fn advance(db: Db<'_>, advances: &[Advance], filters: i64) -> Result<bool, Pause> {
     let sql = format!(
         "WITH locked AS MATERIALIZED (SELECT id FROM {0}.stream WHERE id = ANY ($1) ORDER BY id FOR NO KEY UPDATE)
          UPDATE {0}.stream s
-         SET next_offset = a.next, updated_at = now(),
+         SET next_offset = a.next, updated_at = now(), filters = $6,
+             filters_since = CASE WHEN s.filters = $6 THEN least(s.filters_since, a.expected) ELSE a.expected END,
              last_offset = coalesce(a.last_offset, s.last_offset), last_epoch = coalesce(a.last_epoch, s.last_epoch)
          FROM unnest($1, $2, $3, $4, $5) AS a (id, expected, next, last_offset, last_epoch) JOIN locked USING (id)
          WHERE s.id = a.id AND s.next_offset = a.expected",
@@ -108,5 +117,51 @@ pub async fn advance(db: Db<'_>, advances: &[Advance]) -> Result<bool, Pause> {
     let column = |part: fn(&Advance) -> Option<i64>| advances.iter().map(part).collect::<Vec<_>>();
     let (ids, from, to) = (column(|a| Some(a.stream)), column(|a| Some(a.from)), column(|a| Some(a.to)));
     let (offsets, epochs) = (column(|a| Some(a.last_record?.offset)), column(|a| Some(a.last_record?.epoch.into())));
-    Ok(db.execute(&sql, &[&ids, &from, &to, &offsets, &epochs]).await? == advances.len() as u64)
+    Ok(db.execute(&sql, &[&ids, &from, &to, &offsets, &epochs, &filters]).await? == advances.len() as u64)
+}
+
+/// Moves a stream by a person's decision. Its owner's next
+/// compare-and-set then fails, and it goes on from here.
+pub async fn reposition(db: Db<'_>, stream: &StoredStream, to: i64) -> Result<(), Pause> {
+    let sql = format!(
+        "UPDATE {}.stream SET next_offset = $2, start_offset = least(start_offset, $2), last_offset = NULL, last_epoch = NULL, updated_at = now()
+         WHERE id = $1",
+        db.schema
+    );
+    db.execute(&sql, &[&stream.id, &to]).await?;
+    Ok(())
+}
+
+/// Forgets a stream whose topic is gone, so that its successor can start.
+pub async fn remove(db: Db<'_>, stream: i64) -> Result<(), Pause> {
+    db.execute(&format!("DELETE FROM {}.stream WHERE id = $1", db.schema), &[&stream]).await?;
+    Ok(())
+}
+
+pub async fn accept_failures(db: Db<'_>, stream: i64, before: i64) -> Result<(), Pause> {
+    db.execute(
+        &format!("UPDATE {}.stream SET failures_accepted_before = $2 WHERE id = $1", db.schema),
+        &[&stream, &before],
+    )
+    .await?;
+    Ok(())
+}
+
+/// Records offsets that were passed without being read. An end of `None` is unknown.
+pub async fn record_gap(
+    db: Db<'_>,
+    stream: &StoredStream,
+    from: i64,
+    to: Option<i64>,
+    reason: &str,
+) -> Result<(), Pause> {
+    let sql = format!("INSERT INTO {}.gap VALUES ($1, $2, $3, $4, $5, $6, $7)", db.schema);
+    db.execute(&sql, &[&db.pipeline, &stream.id, &stream.topic, &stream.partition, &from, &to, &reason]).await?;
+    Ok(())
+}
+
+pub async fn gaps(db: Db<'_>, stream: i64) -> Result<Vec<std::ops::Range<i64>>, Pause> {
+    let sql =
+        format!("SELECT from_offset, to_offset FROM {}.gap WHERE stream = $1 AND to_offset IS NOT NULL", db.schema);
+    db.query(&sql, &[&stream]).await?.iter().map(|row| Ok(row.try_get(0)?..row.try_get(1)?)).collect()
 }

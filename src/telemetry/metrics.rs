@@ -183,7 +183,7 @@ impl PipelineMetrics {
     }
 
     pub fn set_inbox(&self, depth: &Depth) {
-        let labels = [&self.pipeline, depth.state.name()];
+        let labels = [&self.pipeline, depth.state];
         self.all.inbox_events.with_label_values(&labels).set(depth.events);
         self.all.inbox_oldest_seconds.with_label_values(&labels).set(depth.oldest_seconds);
     }

@@ -41,6 +41,14 @@ impl Pauses {
         }
     }
 
+    /// Each distinct one.
+    pub fn all(&self) -> Vec<Pause> {
+        let mut all: Vec<Pause> = self.lock().values().map(|(pause, _)| pause.clone()).collect();
+        all.sort_by(|a, b| (a.reason, &a.cause).cmp(&(b.reason, &b.cause)));
+        all.dedup();
+        all
+    }
+
     /// A pause that only a person can end, once it has lasted long enough not to be a blip.
     pub fn needing_person(&self, lasting: Duration) -> Option<Pause> {
         let current = self.lock();

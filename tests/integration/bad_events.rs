@@ -61,8 +61,8 @@ fn a_deferred_foreign_key_is_judged_at_the_events_own_end() {
     world.db.run("ALTER TABLE total ADD FOREIGN KEY (key) REFERENCES state DEFERRABLE INITIALLY DEFERRED");
     let pipeline = world.pipeline(&format!("{ADD}{KEEP}\n    when: {{ $.id: {{ not: 3 }} }}"));
     world.topic.send(events(0..20));
-    assert_eq!(counts(&world.drain(&pipeline)), [19, 0, 0, 0, 1]);
-    assert_eq!(column(&world.failures(&pipeline), "state"), ["waiting"]);
+    // Event 3 fails although event 13, in the same batch, brings its parent. Its retry then applies.
+    assert_eq!((counts(&world.drain(&pipeline)), world.total()), ([20, 0, 0, 0, 1], 20));
 }
 
 #[test]

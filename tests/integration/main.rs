@@ -4,10 +4,13 @@ mod bad_events;
 mod commands;
 mod consumer;
 mod crashes;
+mod failures;
 mod handlers;
 mod ledger;
+mod operating;
 mod outages;
 mod proxy;
+mod retries;
 mod startup;
 #[path = "../support/mod.rs"]
 mod support;

@@ -109,7 +109,7 @@ handlers:{handlers}
     /// Runs the pipeline until it is idle, and returns its report.
     #[track_caller]
     pub fn drain(&self, pipeline: &Pipeline) -> Value {
-        run(&["run", &self.write(pipeline), "--until-idle", "--json"]).json().remove(0)
+        self.command(&["run"], pipeline, &["--until-idle"]).json().remove(0)
     }
 
     /// Starts the pipeline, with its endpoints on a free port.
@@ -118,7 +118,13 @@ handlers:{handlers}
     }
 
     pub fn failures(&self, pipeline: &Pipeline) -> Vec<Value> {
-        run(&["failures", "list", &self.write(pipeline), "--json"]).json()
+        self.command(&["failures", "list"], pipeline, &[]).json()
+    }
+
+    /// Runs a command on the pipeline, with `--json`.
+    #[track_caller]
+    pub fn command(&self, command: &[&str], pipeline: &Pipeline, arguments: &[&str]) -> Finished {
+        run(&[command, &[&self.write(pipeline), "--json"], arguments].concat())
     }
 
     pub fn total(&self) -> i64 {
@@ -238,6 +244,10 @@ impl Process {
         );
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     /// Sends SIGTERM, and returns the report.
     #[track_caller]
     pub fn stop(self) -> Value {
@@ -247,7 +257,7 @@ impl Process {
 
     #[track_caller]
     pub fn finish(mut self) -> Finished {
-        wait_until("the process ends", || self.child.try_wait().unwrap().is_some());
+        wait_until("the process ends", || self.has_ended());
         Finished {
             code: self.child.wait().unwrap().code(),
             stdout: std::fs::read_to_string(&self.stdout).unwrap(),

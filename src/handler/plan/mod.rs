@@ -12,7 +12,7 @@ use foldhash::HashSet;
 use tokio_postgres::error::DbError;
 
 use super::compare::Operand;
-use super::statements::relation;
+use super::statements::{list, relation};
 use crate::config::{Action, EventPart, Handler, Names, OriginPart, Pipeline, Problem, Selector};
 use crate::key::Key;
 use crate::pause::Pause;
@@ -44,6 +44,14 @@ pub enum Work {
     Sql(String, Vec<usize>),
 }
 
+/// What a handler's guards compare, in words that change only when stored keys or ranks would no
+/// longer apply.
+pub struct Meaning {
+    pub key_and_rank: String,
+    pub business_key: String,
+    pub has_own_guard: bool,
+}
+
 #[derive(Debug)]
 pub enum PlanError {
     /// The file does not fit the database.
@@ -52,7 +60,7 @@ pub enum PlanError {
 }
 
 impl Plan {
-    /// Reads the catalog, in a transaction that is to write nothing. `marked` are the spaces of
+    /// Reads the catalog, in a transaction that has written nothing. `marked` are the spaces of
     /// delete markers that any pipeline has announced.
     pub async fn load(db: Db<'_>, pipeline: &Pipeline, marked: &HashSet<Key>) -> Result<Self, PlanError> {
         db.begin_probing().await?;
@@ -82,24 +90,24 @@ impl Plan {
         self.guards.iter().filter_map(|group| group.marker.as_ref().map(|(space, table)| (*space, table.as_str())))
     }
 
-    /// Whether ranks stored under one plan can be compared under the other.
-    pub fn ranks_like(&self, other: &Self) -> bool {
-        let families = |plan: &Self| {
-            let ranks = plan
-                .guards
-                .iter()
-                .flat_map(|group| &group.members)
-                .map(|member| (member.handler, &plan.handlers[member.handler].rank));
-            ranks
-                .map(|(handler, rank)| {
-                    (handler, rank.iter().map(|operand| operand.family().to_owned()).collect::<Vec<_>>())
-                })
-                .collect::<Vec<_>>()
+    /// `selected` says where one of the handler's values comes from.
+    pub fn meaning(&self, handler: usize, selected: impl Fn(usize) -> String) -> Meaning {
+        let planned = &self.handlers[handler];
+        let words = |operands: &[Operand]| {
+            list(operands, |operand| format!("{} {}", operand.family(), selected(operand.value)))
         };
-        let theirs = families(other);
-        families(self)
+        let has_own_guard = self
+            .guards
             .iter()
-            .all(|(handler, mine)| theirs.iter().all(|(known, types)| known != handler || types == mine))
+            .flat_map(|group| &group.members)
+            .any(|member| member.handler == handler && member.space.is_some());
+        let table = planned.work.upsert().map(|upsert| format!(" in {}", upsert.table.name)).unwrap_or_default();
+        let kept = if has_own_guard { " in the ledger" } else { "" };
+        Meaning {
+            key_and_rank: format!("key [{}]{table}, rank [{}]{kept}", words(&planned.key), words(&planned.rank)),
+            business_key: words(&planned.once_per),
+            has_own_guard,
+        }
     }
 
     /// Whether every batch can run set-based, which locks rows in an order that cannot deadlock.
@@ -187,8 +195,10 @@ impl Work {
     }
 
     /// The statement for one event, and the values that its parameters take.
-    pub fn for_one(&self, deletes: bool) -> (&str, &[usize]) {
+    pub fn for_one(&self, deletes: bool, is_retry: bool) -> (&str, &[usize]) {
         match self {
+            Self::Upsert(upsert) if is_retry && deletes => (&upsert.sql.retry_delete, &upsert.sql.delete_values),
+            Self::Upsert(upsert) if is_retry => (&upsert.sql.retry_write, &upsert.sql.write_values),
             Self::Upsert(upsert) if deletes => (&upsert.sql.delete_one, &upsert.sql.delete_values),
             Self::Upsert(upsert) => (&upsert.sql.write_one, &upsert.sql.write_values),
             Self::Sql(sql, values) => (sql, values),

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::ffi::Message;
 use super::place::Placement;
 use crate::pause::{Pause, PauseReason};
-use crate::record::{Origin, Record, Stream};
+use crate::record::{Record, Stream};
 use crate::store::streams::{Advance, Mark};
 
 pub struct Cursor {
@@ -46,9 +46,10 @@ impl Cursor {
 
     /// `None` for a record that has been applied, and was only fetched to be recognised.
     pub fn take(&mut self, message: Message) -> Result<Option<Record>, Pause> {
-        let origin = Origin { stream: self.stream.clone(), offset: message.offset, epoch: message.epoch };
-        if message.offset < self.read {
-            return match self.last_applied.zip(message.epoch) {
+        let record = message.into_record(self.source, &self.stream);
+        let origin = &record.origin;
+        if origin.offset < self.read {
+            return match self.last_applied.zip(origin.epoch) {
                 Some((applied, epoch)) if applied.epoch != epoch => {
                     let cause = format!(
                         "{origin} is not the record that was applied at that offset: Kafka has lost records and reused their offsets"
@@ -58,12 +59,10 @@ impl Cursor {
                 _ => Ok(None),
             };
         }
-        let time_micros = message.time_millis.map(|millis| millis.saturating_mul(1000));
-        self.oldest_micros[1] = self.oldest_micros[1].or(time_micros);
-        (self.read, self.is_at_end) = (message.offset + 1, false);
-        self.last_applied = message.epoch.map(|epoch| Mark { offset: message.offset, epoch });
-        let (key, body) = (message.key.map(Vec::from), message.body.map(Vec::from));
-        Ok(Some(Record { source: self.source, origin, time_micros, key, headers: message.headers, body }))
+        self.oldest_micros[1] = self.oldest_micros[1].or(record.time_micros);
+        (self.read, self.is_at_end) = (origin.offset + 1, false);
+        self.last_applied = origin.epoch.map(|epoch| Mark { offset: origin.offset, epoch });
+        Ok(Some(record))
     }
 
     /// Moves over transaction markers, aborted records and compaction holes, which are never

@@ -66,7 +66,7 @@ impl Lane {
 
     /// Runs until `commands` closes, then finishes the open transaction.
     pub async fn run(mut self, mut commands: UnboundedReceiver<Command>) {
-        let (has_records, mut surveys) = (self.reader.has_records.clone(), self.shared.surveys.subscribe());
+        let (has_records, mut surveys) = (self.reader.has_records().clone(), self.shared.surveys.subscribe());
         let mut tick = tokio::time::interval(TICK);
         tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
@@ -129,7 +129,7 @@ impl Lane {
                 (writer, result.map(|()| Vec::new()))
             }));
         } else if let Some((batch, advances)) = self.reader.take_batch() {
-            self.reader.has_records.notify_one();
+            self.reader.has_records().notify_one();
             self.writing = Some(spawn(async move {
                 let result = writer.apply(batch).await;
                 (writer, result.map(|()| advances))

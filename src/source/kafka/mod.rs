@@ -1,8 +1,10 @@
 //! Kafka as a source: a member of the consumer group, and lanes that fetch and apply.
 
 mod cursor;
+mod fetcher;
 mod ffi;
 mod group;
+mod inspect;
 mod lane;
 mod member;
 mod place;
@@ -20,6 +22,8 @@ use rdkafka::topic_partition_list::TopicPartitionListElem;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinError, JoinSet};
 use tracing::Instrument;
+
+pub use self::inspect::{Inspector, View};
 
 use self::group::Group;
 use self::lane::Lane;
@@ -39,9 +43,9 @@ const DRAIN_DEADLINE: Duration = Duration::from_secs(20);
 const LEAVE_DEADLINE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Partition {
-    topic: String,
-    number: i32,
+pub struct Partition {
+    pub topic: String,
+    pub number: i32,
 }
 
 /// What a lane has made of a partition.
@@ -188,6 +192,10 @@ impl Shared {
 impl Partition {
     fn new(topic: &str, number: i32) -> Self {
         Self { topic: topic.to_owned(), number }
+    }
+
+    fn is(&self, stream: &StoredStream) -> bool {
+        self.topic == stream.topic && self.number == stream.partition
     }
 
     fn of(element: &TopicPartitionListElem) -> Self {

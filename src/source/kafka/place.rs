@@ -2,13 +2,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use rdkafka::Offset;
-
 use super::member::Member;
 use super::start::{self, Log};
 use super::survey::GroupOffset;
 use super::{Partition, Shared, blocking};
-use crate::pause::{Pause, PauseReason};
+use crate::pause::Pause;
 use crate::store::streams::{self, StoredStream};
 
 pub struct Placement {
@@ -18,7 +16,7 @@ pub struct Placement {
 
 /// What Kafka says of some partitions.
 struct Asked {
-    logs: HashMap<Partition, Result<Log, Pause>>,
+    logs: Vec<(Partition, Result<Log, Pause>)>,
     committed: Result<HashMap<Partition, GroupOffset>, Pause>,
 }
 
@@ -37,8 +35,7 @@ pub async fn place(
 
     let mut placements = Vec::new();
     for (partition, log) in logs {
-        let known =
-            stored.iter().find(|stream| stream.topic == partition.topic && stream.partition == partition.number);
+        let known = stored.iter().find(|stream| partition.is(stream));
         let group_offset = committed.as_ref().map(|offsets| offsets.get(&partition));
         let placement = match (log, known, group_offset) {
             (Err(pause), ..) => Err(pause),
@@ -67,7 +64,7 @@ async fn stream(
             committed.offset != known.next_offset && start::own_start(pipeline, committed).is_none()
         }) {
             let (kafka, postgres) = (reset.offset, known.next_offset);
-            tracing::warn!(%partition, kafka, postgres, "the group's offset was moved in Kafka, which has no effect: the one in Postgres stands");
+            tracing::warn!(%partition, kafka, postgres, "the group's offset was moved in Kafka, which has no effect: to take it, stop the pipeline, move it again and run `counterfoil rewind FILE --to group`");
         }
         return Ok(known.clone());
     }
@@ -84,18 +81,8 @@ async fn stream(
 
 fn ask(member: &Member, partitions: &[Partition]) -> Asked {
     let survey = member.survey(partitions.iter().map(|partition| partition.topic.as_str()).collect::<BTreeSet<_>>());
-    let led: Vec<Partition> = partitions.iter().filter(|partition| survey.end(partition).is_some()).cloned().collect();
-    let earliest = member.offsets(&led, Offset::Beginning);
-    let log = |partition: &Partition| match (
-        survey.topics.get(&partition.topic),
-        earliest.get(partition).zip(survey.end(partition)),
-    ) {
-        (Some(Err(pause)), _) => Err(pause.clone()),
-        (Some(Ok(topic)), Some((&earliest, end))) => Ok(Log { topic_id: topic.id, earliest, end }),
-        _ => Err(Pause::new(PauseReason::KafkaUnavailable, format!("the leader of {partition} does not answer"))),
-    };
-    Asked {
-        logs: partitions.iter().map(|partition| (partition.clone(), log(partition))).collect(),
-        committed: if led.is_empty() { Ok(HashMap::new()) } else { member.group_offsets(&led) },
-    }
+    let logs = member.logs(&survey, partitions);
+    let answering: Vec<Partition> =
+        logs.iter().filter(|(_, log)| log.is_ok()).map(|(partition, _)| partition.clone()).collect();
+    Asked { logs, committed: if answering.is_empty() { Ok(HashMap::new()) } else { member.group_offsets(&answering) } }
 }

@@ -3,19 +3,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use tokio::sync::Notify;
 
 use super::cursor::Cursor;
-use super::ffi::{Fetched, RawConsumer};
-use super::member::Callbacks;
+use super::fetcher::{Fetcher, unreadable};
+use super::ffi::Fetched;
 use super::place::Placement;
-use super::survey::{Survey, list_of};
-use super::{Partition, Progress, Shared, settings};
+use super::survey::Survey;
+use super::{Partition, Progress, Shared};
 use crate::engine::{Batch, Decoder, Entry};
-use crate::pause::{Pause, PauseReason};
+use crate::pause::Pause;
 use crate::record::Record;
 use crate::store::streams::Advance;
 
@@ -25,8 +23,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 const SMALL_BATCH: usize = 1024;
 
 pub struct Reader {
-    fetcher: RawConsumer<Callbacks>,
-    pub has_records: Arc<Notify>,
+    fetcher: Fetcher,
     intake: Intake,
 }
 
@@ -51,13 +48,7 @@ struct Owned {
 
 impl Reader {
     pub fn new(shared: &Arc<Shared>) -> KafkaResult<Self> {
-        let mut client: BaseConsumer<_> =
-            settings::for_fetcher(&shared.engine.pipeline.kafka).create_with_context(Callbacks::default())?;
-        let has_records = Arc::new(Notify::new());
-        let waker = has_records.clone();
-        client.set_nonempty_callback(move || waker.notify_one());
-        let fetcher =
-            RawConsumer::new(client).ok_or_else(|| KafkaError::ClientCreation("the client has no group".into()))?;
+        let fetcher = Fetcher::new(&shared.engine.pipeline.kafka)?;
         let decoder = Decoder::new(&shared.engine);
         let intake = Intake {
             shared: shared.clone(),
@@ -67,7 +58,11 @@ impl Reader {
             pending: Vec::new(),
             pending_bytes: 0,
         };
-        Ok(Self { fetcher, has_records, intake })
+        Ok(Self { fetcher, intake })
+    }
+
+    pub fn has_records(&self) -> &Arc<Notify> {
+        &self.fetcher.has_records
     }
 
     pub fn own(&mut self, partition: Partition) {
@@ -119,19 +114,7 @@ impl Reader {
     pub fn start(&mut self, partition: &Partition, placement: Result<Placement, Pause>) {
         let Some(index) = self.intake.find(&partition.topic, partition.number) else { return };
         let Some(source) = self.intake.shared.engine.pipeline.source_of(&partition.topic) else { return };
-        // The offset goes into the assignment itself: a seek fails until fetching has begun.
-        let assigned = placement.and_then(|placement| {
-            let mut list = TopicPartitionList::new();
-            let assigned =
-                list.add_partition_offset(&partition.topic, partition.number, Offset::Offset(placement.fetch_from));
-            match assigned.and_then(|()| self.fetcher.client.incremental_assign(&list)) {
-                Ok(()) => Ok(placement),
-                Err(error) => {
-                    Err(Pause::new(PauseReason::KafkaUnavailable, format!("cannot fetch {partition}: {error}")))
-                }
-            }
-        });
-        match assigned {
+        match placement.and_then(|placement| self.fetcher.start(partition, placement.fetch_from).map(|()| placement)) {
             Ok(placement) => self.intake.owned[index].cursor = Some(Cursor::new(source, placement)),
             Err(pause) => self.intake.pause(index, Some(pause)),
         }
@@ -193,10 +176,7 @@ impl Reader {
         let Owned { partition, cursor, .. } = &mut self.intake.owned[index];
         if let Some(cursor) = cursor.as_mut().filter(|cursor| cursor.is_fetching) {
             cursor.is_fetching = false;
-            // This also drops the partition's prefetched records.
-            if let Err(error) = self.fetcher.client.incremental_unassign(&list_of(std::slice::from_ref(partition))) {
-                tracing::debug!(%partition, %error, "could not stop fetching");
-            }
+            self.fetcher.stop(partition);
         }
     }
 
@@ -250,14 +230,7 @@ impl Intake {
             // The offset is out of range, and placing the partition again will say why.
             Fetched::Signal { code: RDKafkaErrorCode::AutoOffsetReset, .. } | Fetched::Note(_) => Some(None),
             // librdkafka would skip a batch that it cannot read, so any error stops the partition.
-            Fetched::Signal { code, text, .. } => {
-                let reason = if code == RDKafkaErrorCode::TopicAuthorizationFailed {
-                    PauseReason::KafkaAccess
-                } else {
-                    PauseReason::KafkaUnavailable
-                };
-                Some(Some(Pause::new(reason, format!("cannot read {topic}/{number}: {text}"))))
-            }
+            Fetched::Signal { code, text, .. } => Some(Some(unreadable(topic, number, code, text))),
         };
         match fault {
             Some(pause) => self.pause(index, pause),

@@ -79,13 +79,10 @@ mod tests {
 
     fn resumed(topic_id: u128, next_offset: i64, last: Option<i64>) -> Result<i64, PauseReason> {
         let stored = StoredStream {
-            id: 0,
-            topic: "t".into(),
-            partition: 0,
             topic_id: Some(Uuid::from_u128(topic_id)),
-            start_offset: 0,
             next_offset,
             last_record: last.map(|offset| Mark { offset, epoch: 0 }),
+            ..StoredStream::default()
         };
         resume(&Partition::new("t", 0), &stored, LOG).map_err(|pause| pause.reason)
     }

@@ -9,6 +9,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use uuid::Uuid;
 
 use super::member::Member;
+use super::start::Log;
 use super::{Partition, ffi};
 use crate::pause::{Pause, PauseReason};
 
@@ -58,7 +59,7 @@ impl Member {
             outage = topic.as_ref().err().filter(|pause| pause.reason == PauseReason::KafkaUnavailable).cloned();
             found.insert(name.to_owned(), topic);
         }
-        for (partition, end) in self.offsets(&led, Offset::End) {
+        for (partition, end) in self.ask_offsets(&led, Offset::End).unwrap_or_default() {
             if let Some(Ok(topic)) = found.get_mut(&partition.topic) {
                 topic.ends.insert(partition.number, Some(end));
             }
@@ -66,13 +67,35 @@ impl Member {
         Survey { topics: found, taken_at }
     }
 
-    /// The earliest or the latest offsets of those partitions that answer.
-    pub fn offsets(&self, partitions: &[Partition], which: Offset) -> HashMap<Partition, i64> {
+    /// One result for each partition.
+    pub fn logs(&self, survey: &Survey, partitions: &[Partition]) -> Vec<(Partition, Result<Log, Pause>)> {
+        let led: Vec<Partition> =
+            partitions.iter().filter(|partition| survey.end(partition).is_some()).cloned().collect();
+        let earliest = self.ask_offsets(&led, Offset::Beginning).unwrap_or_default();
+        let log = |partition: &Partition| match (
+            survey.topics.get(&partition.topic),
+            earliest.get(partition).zip(survey.end(partition)),
+        ) {
+            (Some(Err(pause)), _) => Err(pause.clone()),
+            (Some(Ok(topic)), Some((&earliest, end))) => Ok(Log { topic_id: topic.id, earliest, end }),
+            _ => Err(Pause::new(PauseReason::KafkaUnavailable, format!("the leader of {partition} does not answer"))),
+        };
+        partitions.iter().map(|partition| (partition.clone(), log(partition))).collect()
+    }
+
+    /// The earliest or the latest offsets, or the first at a time in milliseconds where there is one.
+    pub fn ask_offsets(&self, partitions: &[Partition], which: Offset) -> Result<HashMap<Partition, i64>, Pause> {
+        if partitions.is_empty() {
+            return Ok(HashMap::new());
+        }
         let mut list = list_of(partitions);
-        let answer = list.set_all_offsets(which).ok().filter(|()| !partitions.is_empty());
-        let answer = answer.and_then(|()| self.client.offsets_for_times(list, TIMEOUT).ok()).unwrap_or_default();
-        let elements = answer.elements();
-        elements.iter().filter_map(|element| Some((Partition::of(element), known_offset(element)?))).collect()
+        let answer = list.set_all_offsets(which).and_then(|()| self.client.offsets_for_times(list, TIMEOUT));
+        let answer = answer.map_err(|error| self.unreachable(error))?;
+        Ok(answer
+            .elements()
+            .iter()
+            .filter_map(|element| Some((Partition::of(element), known_offset(element)?)))
+            .collect())
     }
 
     pub fn group_offsets(&self, partitions: &[Partition]) -> Result<HashMap<Partition, GroupOffset>, Pause> {

@@ -1,0 +1,116 @@
+//! `counterfoil explain`.
+
+use std::borrow::Cow;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::ledger::Ledger;
+use super::{Error, output};
+use crate::config::{EventPart, Source};
+use crate::event::identity::{Identifier, position_key};
+use crate::key::Key;
+use crate::outcome::Effect;
+use crate::store::inbox::Filter;
+use crate::store::receipts::{self, Story};
+use crate::store::streams::{self, StoredStream};
+use crate::value::{Datum, identifier};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The pipeline file
+    file: PathBuf,
+    /// The event's id; one argument for each part of a list, and TOPIC/PARTITION@OFFSET for a position
+    #[arg(required = true, value_name = "EVENT_ID")]
+    id: Vec<String>,
+    /// The event's tenant, where its source defines one
+    #[arg(long)]
+    tenant: Option<String>,
+    /// Look only among this source's ids
+    #[arg(long, value_name = "NAME")]
+    source: Option<String>,
+}
+
+pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
+    let ledger = Ledger::open(&arguments.file).await?;
+    let sources = match &arguments.source {
+        Some(name) => std::slice::from_ref(&ledger.pipeline.sources[ledger.source(name)?]),
+        None => &ledger.pipeline.sources,
+    };
+    let streams = ledger.store.transact(async |db| streams::all(db).await).await?;
+    let mut keys: Vec<Key> = sources
+        .iter()
+        .filter_map(|source| id_key(&ledger, source, &arguments))
+        .chain(key_at(&arguments.id[0], &streams))
+        .collect();
+    keys.sort();
+    keys.dedup();
+    if keys.is_empty() {
+        let fix = "give one argument for each part of the id, and --tenant exactly where the source defines a tenant";
+        return Err(Error::Usage(format!("no source of this pipeline has ids of that form\n  fix: {fix}")));
+    }
+
+    let parked =
+        Filter { with_closed: true, receipt_keys: keys.iter().map(|&key| key.into()).collect(), ..Filter::default() };
+    let (stories, inbox) =
+        ledger.store.transact(async |db| Ok((receipts::stories(db, &keys).await?, parked.list(db, 0).await?))).await?;
+    let (id, receipts) =
+        (arguments.id.join(" "), stories.iter().map(|story| describe(story, &streams)).collect::<Vec<_>>());
+    let outcome = receipts
+        .first()
+        .and_then(|receipt| receipt["outcome"].as_str())
+        .or(inbox.first().map(|row| row.state.as_str()))
+        .unwrap_or("unknown");
+    if json {
+        output::json_line(&json!({ "event_id": id, "outcome": outcome, "receipts": receipts, "inbox": inbox }))?;
+    } else {
+        receipts.iter().try_for_each(output::fields)?;
+        for row in &inbox {
+            output::line(&format!(
+                "Failure {} from {} is {} ({}): {}",
+                row.id,
+                row.origin(),
+                row.state,
+                row.reason,
+                row.message
+            ))?;
+        }
+    }
+    match outcome {
+        "unknown" => Err(Error::Failed(format!(
+            "the ledger knows no event {id}: it has not been read yet, no handler wanted it, or its id is another"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+fn id_key(ledger: &Ledger, source: &Source, arguments: &Arguments) -> Option<Key> {
+    let has_form = source.event.id.len() == arguments.id.len()
+        && source.event.part(EventPart::Tenant).is_some() == arguments.tenant.is_some();
+    let parts: Vec<Cow<str>> =
+        arguments.id.iter().map(|part| identifier(Datum::Text(part)).ok()).collect::<Option<_>>()?;
+    let tenant = arguments.tenant.as_deref().and_then(|tenant| identifier(Datum::Text(tenant)).ok());
+    has_form.then(|| Identifier::new(&ledger.pipeline.name, source).key(tenant.as_deref(), &parts))
+}
+
+/// The key of an id such as `orders/3@42`.
+fn key_at(position: &str, streams: &[StoredStream]) -> Option<Key> {
+    let (partition, offset) = position.rsplit_once('@')?;
+    let stream = streams.iter().find(|stream| format!("{}/{}", stream.topic, stream.partition) == partition)?;
+    Some(position_key(stream.id, offset.parse().ok()?))
+}
+
+fn describe(story: &Story, streams: &[StoredStream]) -> Value {
+    match story {
+        Story::Discarded { failure } => json!({ "outcome": "discarded", "failure": failure }),
+        Story::Imported => json!({ "outcome": "imported" }),
+        Story::Applied { at, stream, offset, effects } => {
+            let stream = streams.iter().find(|known| known.id == *stream);
+            let matched = effects.iter().filter(|(_, effect)| *effect != Effect::Unmatched);
+            let handlers: serde_json::Map<_, _> =
+                matched.map(|(handler, effect)| (handler.clone(), effect.name().into())).collect();
+            let (topic, partition) = (stream.map(|stream| &stream.topic), stream.map(|stream| stream.partition));
+            json!({ "outcome": "applied", "at": at, "topic": topic, "partition": partition, "offset": offset, "handlers": handlers })
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! `failures list` and `failures show`.
+
+use base64::Engine;
+use serde_json::{Value, json};
+
+use crate::cli::ledger::Ledger;
+use crate::cli::{Error, output};
+use crate::record::Header;
+use crate::store::inbox::{self, Filter, Listed};
+
+pub fn nothing(json: bool) -> std::io::Result<()> {
+    if json { Ok(()) } else { output::line("No failures.") }
+}
+
+/// Hands the rows to `print` a page at a time, so that any number of them takes little memory.
+async fn each_page(
+    ledger: &Ledger,
+    filter: &Filter,
+    json: bool,
+    mut print: impl AsyncFnMut(Vec<Listed>) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let mut after = 0;
+    loop {
+        let page = ledger.store.transact(async |db| filter.list(db, after).await).await?;
+        match page.last() {
+            Some(last) => after = last.id,
+            None if after == 0 => return Ok(nothing(json)?),
+            None => return Ok(()),
+        }
+        print(page).await?;
+    }
+}
+
+fn or_dash(text: Option<String>) -> String {
+    text.unwrap_or_else(|| "-".to_owned())
+}
+
+pub async fn list(ledger: &Ledger, filter: &Filter, json: bool) -> Result<(), Error> {
+    let cells = |row: Listed| {
+        vec![
+            row.id.to_string(),
+            row.origin(),
+            row.state,
+            row.reason,
+            or_dash(row.event_id),
+            or_dash(row.handler),
+            row.message,
+        ]
+    };
+    each_page(ledger, filter, json, async |page| match json {
+        true => Ok(page.iter().try_for_each(output::json_line)?),
+        false => Ok(output::table(
+            &["ID", "ORIGIN", "STATE", "REASON", "EVENT", "HANDLER", "MESSAGE"],
+            page.into_iter().map(cells),
+        )?),
+    })
+    .await
+}
+
+pub async fn summarize(ledger: &Ledger, filter: &Filter, json: bool) -> Result<(), Error> {
+    let causes = ledger.store.transact(async |db| filter.causes(db).await).await?;
+    if json || causes.is_empty() {
+        return Ok(causes.iter().try_for_each(output::json_line).and_then(|()| nothing(json))?);
+    }
+    let rows = causes.into_iter().map(|cause| {
+        let example = format!("{}: {}", cause.example_id, cause.example_message);
+        vec![
+            cause.events.to_string(),
+            cause.state,
+            cause.reason,
+            or_dash(cause.handler),
+            or_dash(cause.subject),
+            format!("{:.0}", cause.oldest),
+            example,
+        ]
+    });
+    Ok(output::table(&["EVENTS", "STATE", "REASON", "HANDLER", "ABOUT", "OLDEST", "EXAMPLE"], rows)?)
+}
+
+pub async fn show(ledger: &Ledger, filter: &Filter, json: bool) -> Result<(), Error> {
+    each_page(ledger, filter, json, async |page| {
+        for row in page {
+            let contents = ledger.store.transact(async |db| inbox::contents(db, row.id).await).await?;
+            let header =
+                |header: &Header| json!({ "name": bytes(Some(&header.name)), "value": bytes(header.value.as_deref()) });
+            let mut shown = json!(row);
+            shown["key"] = bytes(contents.key.as_deref());
+            shown["headers"] = contents.headers.iter().map(header).collect();
+            shown["payload"] = bytes(contents.payload.as_deref());
+            shown["original_payload"] = bytes(contents.original_payload.as_deref());
+            if json { output::json_line(&shown) } else { output::fields(&shown) }?;
+        }
+        Ok(())
+    })
+    .await
+}
+
+/// Text where it is UTF-8, and otherwise marked as base64.
+fn bytes(bytes: Option<&[u8]>) -> Value {
+    bytes.map_or(Value::Null, |bytes| match str::from_utf8(bytes) {
+        Ok(text) => text.into(),
+        Err(_) => json!({ "base64": base64::engine::general_purpose::STANDARD.encode(bytes) }),
+    })
+}

@@ -1,0 +1,99 @@
+//! `failures retry`.
+
+use std::io::Read;
+use std::path::Path;
+
+use serde_json::json;
+
+use crate::cli::ledger::{Ledger, progress};
+use crate::cli::{Error, output};
+use crate::engine::Retried;
+use crate::outcome::{FailureReason, Outcome};
+use crate::source::inbox::Retrier;
+use crate::store::inbox::{self, Filter, Retained};
+
+/// How many of the events that still fail are named.
+const EXAMPLES: usize = 20;
+
+pub async fn retry(
+    ledger: &Ledger,
+    mut filter: Filter,
+    dry_run: bool,
+    payload: Option<&Path>,
+    json: bool,
+) -> Result<(), Error> {
+    let engine = ledger.engine().await?;
+    // Applying a conflict is a decision of its own, which a sweep must not make.
+    if filter.ids.is_empty() && filter.reason.is_none() {
+        filter.except_reason = Some(FailureReason::Conflict.name());
+    }
+    let (filter, total) = ledger.store.transact(async |db| filter.as_of_now(db).await).await?;
+    let correction = payload.map(|path| read_correction(ledger, &filter, path)).transpose()?;
+    if let Some(body) = correction.as_ref().filter(|_| !dry_run && total > 0) {
+        ledger.store.transact(async |db| inbox::correct(db, filter.ids[0], body).await).await?;
+    }
+
+    let (bar, mut counts, mut examples, mut still_failing) =
+        (progress(total), [0i64; Outcome::ALL.len()], Vec::new(), 0);
+    let correct = |row: &mut Retained| {
+        if let Some(body) = &correction {
+            row.record.body = Some(body.clone());
+        }
+    };
+    let report = |page: Vec<Retried>| {
+        bar.inc(page.len() as u64);
+        for retried in page {
+            counts[retried.outcome as usize] += 1;
+            still_failing += i64::from(retried.failure.is_some());
+            examples.extend(retried.failure.filter(|_| examples.len() < EXAMPLES).map(|failure| (retried.id, failure)));
+        }
+    };
+    let result = Retrier::new(&engine).pass(&filter, dry_run, correct, report).await;
+    drop(bar);
+
+    // Another process had taken them, or the pipeline no longer reads their topic.
+    let skipped = (total - counts.iter().sum::<i64>()).max(0);
+    let named = Outcome::NAMES.iter().copied().zip(counts).chain([("skipped", skipped)]);
+    if json {
+        let examples = examples
+            .iter()
+            .map(|(id, failure)| json!({ "id": id, "reason": failure.reason.name(), "message": failure.message }));
+        let mut report = json!({ "dry_run": dry_run, "still_failing": examples.collect::<Vec<_>>() });
+        named.for_each(|(name, count)| report[name] = count.into());
+        output::json_line(&report)?;
+    } else {
+        let counts: Vec<String> = named.map(|(name, count)| format!("{count} {name}")).collect();
+        output::line(&format!("{}{}", if dry_run { "Dry run: " } else { "" }, counts.join(", ")))?;
+        examples.iter().try_for_each(|(id, failure)| output::line(&format!("  {id}: {}", failure.message)))?;
+    }
+    result?;
+    match still_failing {
+        0 => Ok(()),
+        _ => Err(Error::Failed(format!("{still_failing} still fail; see `counterfoil failures list --summary`"))),
+    }
+}
+
+fn read_correction(ledger: &Ledger, filter: &Filter, path: &Path) -> Result<Vec<u8>, Error> {
+    if filter.ids.len() != 1 {
+        return Err(Error::Usage("--payload corrects one event\n  fix: give exactly one id".into()));
+    }
+    let (limit, mut body) = (ledger.pipeline.limits.event_bytes, Vec::new());
+    let refused = |why: String| {
+        Error::Usage(format!("{}: {why}\n  fix: give --payload a file that holds the event's body", path.display()))
+    };
+    std::fs::File::open(path)
+        .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut body))
+        .map_err(|error| refused(error.to_string()))?;
+    if body.len() > limit {
+        return Err(refused(format!("it is larger than limits.event_bytes, which is {limit}")));
+    }
+    // Windows shells write UTF-16 when output is redirected to a file.
+    Ok(match encoding_rs::Encoding::for_bom(&body) {
+        Some((encoding, mark))
+            if let Some(text) = encoding.decode_without_bom_handling_and_without_replacement(&body[mark..]) =>
+        {
+            text.as_bytes().to_vec()
+        }
+        _ => body,
+    })
+}

@@ -1,0 +1,156 @@
+//! `counterfoil import`: takes over what the consumer being replaced has done.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow};
+
+use super::ledger::Ledger;
+use super::{Error, output};
+use crate::config::{EventPart, Pipeline, Source, Sql};
+use crate::engine::Engine;
+use crate::event::identity::Identifier;
+use crate::pause::Pause;
+use crate::store::{Db, Store, decisions, error, guards, receipts, with_deadline};
+use crate::value::{Datum, identifier};
+
+const FETCH: &str = "FETCH 10000 FROM imported";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The pipeline file
+    file: PathBuf,
+    /// A query on the pipeline's database. For ids: a column for each part, and one named `tenant`
+    /// where the source has one. For business keys: columns named as in `once_per`
+    #[arg(long, value_name = "QUERY")]
+    sql: String,
+    /// The source whose event ids these are, if there are several
+    #[arg(long, value_name = "NAME", conflicts_with = "handler")]
+    source: Option<String>,
+    /// Load this handler's business keys instead of event ids
+    #[arg(long, value_name = "NAME")]
+    handler: Option<String>,
+}
+
+enum Target<'a> {
+    Ids(&'a Source),
+    BusinessKeys(usize),
+}
+
+pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
+    let pipeline = Pipeline::load(&arguments.file)?;
+    let ledger = Ledger { store: Store::new(&pipeline)?, pipeline };
+    let target = match (&arguments.handler, &arguments.source, &ledger.pipeline.sources[..]) {
+        (Some(name), ..) => Target::BusinessKeys(ledger.handler(name)?),
+        (_, Some(name), sources) => Target::Ids(&sources[ledger.source(name)?]),
+        (_, None, [only]) => Target::Ids(only),
+        _ => return Err(usage("the pipeline has several sources", "name one with --source")),
+    };
+    let query = Sql::parse(&arguments.sql, &[])
+        .map_err(|_| usage("--sql is not one query", "write one SELECT, without parameters"))?;
+    let engine = ledger.engine().await?;
+
+    // One transaction, so that a bad row leaves nothing half imported.
+    let mut connection = ledger.store.connect().await?;
+    let transaction = connection.begin().await?;
+    let (db, mut read, mut imported) = (transaction.db(), 0, 0);
+    let declare =
+        format!("SET LOCAL DateStyle = ISO; DECLARE imported NO SCROLL CURSOR FOR {}", query.render(|_| String::new()));
+    db.client.batch_execute(&declare).await.map_err(refused)?;
+    loop {
+        let messages = with_deadline(async { db.client.simple_query(FETCH).await.map_err(refused) }).await?;
+        let rows: Vec<_> = messages
+            .into_iter()
+            .filter_map(|message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None })
+            .collect();
+        if rows.is_empty() {
+            break;
+        }
+        read += rows.len();
+        imported += match target {
+            Target::Ids(source) => import_ids(db, source, &rows).await?,
+            Target::BusinessKeys(handler) => import_business_keys(db, &engine, handler, &rows).await?,
+        };
+    }
+    decisions::record(db, &format!("imported {imported} of {read} rows of {}", arguments.sql)).await?;
+    transaction.commit().await.map_err(Pause::from)?;
+    let known = read - imported;
+    Ok(if json {
+        output::json_line(&json!({ "imported": imported, "known": known }))
+    } else {
+        output::line(&format!("{imported} imported, {known} known already"))
+    }?)
+}
+
+fn usage(cause: &str, fix: &str) -> Error {
+    Error::Usage(format!("{cause}\n  fix: {fix}"))
+}
+
+fn refused(error: tokio_postgres::Error) -> Error {
+    match error.as_db_error().filter(|_| error::is_about_statement(&error)) {
+        Some(refusal) => usage(&format!("--sql does not run: {}", refusal.message()), "correct the query"),
+        None => Pause::from(error).into(),
+    }
+}
+
+fn cell(row: &SimpleQueryRow, index: usize) -> Result<&str, Error> {
+    row.try_get(index)
+        .ok()
+        .flatten()
+        .ok_or_else(|| usage("the query returns a NULL, and nothing was imported", "leave such rows out with WHERE"))
+}
+
+async fn import_ids(db: Db<'_>, source: &Source, rows: &[SimpleQueryRow]) -> Result<usize, Error> {
+    let (tenants, parts): (Vec<usize>, Vec<usize>) =
+        (0..rows[0].len()).partition(|&index| rows[0].columns()[index].name() == "tenant");
+    let (wanted, has_tenant) = (source.event.id.len(), source.event.part(EventPart::Tenant).is_some());
+    if wanted == 0 {
+        return Err(usage(
+            "this source's ids are positions, which no other consumer has",
+            "import business keys, or rely on the group's offset",
+        ));
+    }
+    if parts.len() != wanted || tenants.len() != usize::from(has_tenant) {
+        let tenant = if has_tenant { "and one named tenant" } else { "and none named tenant" };
+        return Err(usage(
+            "the query's columns do not match the source's identity",
+            &format!("select {wanted} for the id, {tenant}"),
+        ));
+    }
+    let (maker, mut keys) = (Identifier::new(db.pipeline, source), Vec::new());
+    for row in rows {
+        let name = |&index: &usize| {
+            identifier(Datum::Text(cell(row, index)?))
+                .map_err(|why| usage(&format!("an id {why}"), "leave it out with WHERE"))
+        };
+        let tenant = tenants.first().map(name).transpose()?;
+        keys.push(maker.key(tenant.as_deref(), &parts.iter().map(name).collect::<Result<Vec<_>, _>>()?));
+    }
+    Ok(receipts::import(db, keys).await?)
+}
+
+async fn import_business_keys(
+    db: Db<'_>,
+    engine: &Engine,
+    handler: usize,
+    rows: &[SimpleQueryRow],
+) -> Result<usize, Error> {
+    let config = &engine.pipeline.handlers[handler];
+    let names: Vec<&str> = config.once_per.values.iter().map(|&value| config.values[value].name.as_str()).collect();
+    let place = |name: &&str| rows[0].columns().iter().position(|column| column.name() == *name);
+    let Some(places) = names.iter().map(place).collect::<Option<Vec<_>>>().filter(|places| !places.is_empty()) else {
+        return Err(usage(
+            "the query's columns do not match the handler's `once_per`",
+            &format!("select columns named [{}]", names.join(", ")),
+        ));
+    };
+    let values = rows
+        .iter()
+        .map(|row| places.iter().map(|&place| cell(row, place)).collect())
+        .collect::<Result<Vec<Vec<_>>, _>>()?;
+    let keys = engine
+        .business_keys(db, handler, &values)
+        .await?
+        .map_err(|why| usage(&why, "correct the query; nothing was imported"))?;
+    Ok(guards::claim(db, 0, &keys).await?.len())
+}

@@ -1,0 +1,119 @@
+//! `counterfoil status`.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::ledger::Ledger;
+use super::{Error, output};
+use crate::pause::{Pause, PauseReason};
+use crate::source::kafka::{Inspector, View};
+use crate::store::inbox::{self, Depth};
+use crate::store::replicas::{self, Replica};
+use crate::store::streams;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The pipeline file
+    file: PathBuf,
+}
+
+#[derive(Serialize)]
+struct Status {
+    pipeline: String,
+    events_per_second: i64,
+    replicas: Vec<Replica>,
+    partitions: Vec<Position>,
+    inbox: Vec<Depth>,
+    pauses: Vec<Paused>,
+}
+
+#[derive(Serialize)]
+struct Position {
+    topic: String,
+    partition: i32,
+    next_offset: Option<i64>,
+    end_offset: Option<i64>,
+    lag: Option<i64>,
+}
+
+#[derive(Serialize, PartialEq, Eq, PartialOrd, Ord)]
+struct Paused {
+    reason: String,
+    cause: String,
+    fix: &'static str,
+}
+
+pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
+    let status = gather(&Ledger::open(&arguments.file).await?).await?;
+    if json { output::json_line(&status) } else { print(&status) }?;
+    if status.pauses.is_empty() { Ok(()) } else { Err(Error::Failed("the pipeline is paused".into())) }
+}
+
+async fn gather(Ledger { pipeline, store }: &Ledger) -> Result<Status, Error> {
+    let (replicas, inbox, stored) = store
+        .transact(async |db| Ok((replicas::running(db).await?, inbox::depths(db).await?, streams::all(db).await?)))
+        .await?;
+    let mut faults: Vec<Pause> = Vec::new();
+    let partitions = match Inspector::new(pipeline)?.views(store).await {
+        Ok(views) => {
+            faults.extend(views.iter().filter_map(|view| view.fault.clone()));
+            let position = |view: View| {
+                let next_offset = view.stored.map(|stored| stored.next_offset);
+                let lag = (view.log.end - next_offset.unwrap_or(view.log.earliest)).max(0);
+                Position {
+                    topic: view.partition.topic,
+                    partition: view.partition.number,
+                    next_offset,
+                    end_offset: Some(view.log.end),
+                    lag: Some(lag),
+                }
+            };
+            views.into_iter().map(position).collect()
+        }
+        // What Postgres knows is still worth showing.
+        Err(pause) => {
+            faults.push(pause);
+            let position = |stream: streams::StoredStream| Position {
+                topic: stream.topic,
+                partition: stream.partition,
+                next_offset: Some(stream.next_offset),
+                end_offset: None,
+                lag: None,
+            };
+            stored.into_iter().map(position).collect()
+        }
+    };
+    let seen_here = faults.into_iter().map(|pause| (pause.reason.name().to_owned(), pause.cause));
+    let paused = |(reason, cause): (String, String)| Paused {
+        fix: PauseReason::named(&reason).map_or("", PauseReason::advice),
+        reason,
+        cause,
+    };
+    let mut pauses: Vec<Paused> =
+        replicas.iter().flat_map(|replica| replica.pauses.clone()).chain(seen_here).map(paused).collect();
+    pauses.sort();
+    pauses.dedup();
+    let events_per_second = replicas.iter().map(|replica| replica.events_per_second).sum();
+    Ok(Status { pipeline: pipeline.name.clone(), events_per_second, replicas, partitions, inbox, pauses })
+}
+
+fn print(status: &Status) -> std::io::Result<()> {
+    output::line(&match status.replicas.len() {
+        0 => format!("{}: no replica is running", status.pipeline),
+        count => format!("{}: {count} running, {} events a second", status.pipeline, status.events_per_second),
+    })?;
+    for Paused { reason, cause, fix } in &status.pauses {
+        output::line(&format!("Paused ({reason}): {cause}"))?;
+        output::line(&format!("  fix: {fix}"))?;
+    }
+    for depth in status.inbox.iter().filter(|depth| depth.events > 0) {
+        let age = humantime::format_duration(std::time::Duration::from_secs(depth.oldest_seconds as u64));
+        output::line(&format!("Inbox: {} {}, the oldest for {age}", depth.events, depth.state))?;
+    }
+    let known = |number: Option<i64>| number.map_or("-".to_owned(), |number| number.to_string());
+    let row = |at: &Position| {
+        vec![format!("{}/{}", at.topic, at.partition), known(at.next_offset), known(at.end_offset), known(at.lag)]
+    };
+    output::table(&["PARTITION", "NEXT", "END", "LAG"], status.partitions.iter().map(row))
+}

@@ -1,0 +1,74 @@
+//! Entries on their way into transactions, with what shows that they are this process's to apply.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Decoder, Entry, Fitted};
+use crate::store::inbox::{Claim, Retained};
+use crate::store::streams::{Advance, Mark};
+
+/// Entries in arrival order.
+pub struct Batch {
+    pub(super) entries: Box<[Entry]>,
+    pub(super) fitted: Arc<Fitted>,
+    pub(super) right: Right,
+}
+
+/// What a transaction takes first. It is what keeps two processes from applying one record.
+pub(super) enum Right {
+    /// The offsets that the entries move.
+    Offsets(Vec<Advance>),
+    /// One inbox row for each entry.
+    Rows { claims: Vec<Claim>, dry_run: bool },
+}
+
+impl Decoder {
+    /// `advances` covers every stream of the entries. One may reach past its last entry, over
+    /// offsets that hold no record.
+    pub fn batch(&self, entries: Vec<Entry>, advances: Vec<Advance>) -> Batch {
+        Batch { entries: entries.into(), fitted: self.fitted.clone(), right: Right::Offsets(advances) }
+    }
+
+    /// A batch that tries parked events again. A dry run rolls every transaction back.
+    pub fn retries(&mut self, rows: Vec<Retained>, dry_run: bool) -> Batch {
+        self.refresh();
+        let (entries, claims): (Vec<_>, _) = rows.into_iter().map(|row| (self.decode(row.record), row.claim)).unzip();
+        Batch { entries: entries.into(), fitted: self.fitted.clone(), right: Right::Rows { claims, dry_run } }
+    }
+}
+
+impl Batch {
+    /// The right to these entries, when those before them have committed.
+    pub(super) fn right_to(&self, range: &Range<usize>) -> Right {
+        match &self.right {
+            Right::Offsets(whole) => Right::Offsets(self.advances_for(whole, range)),
+            Right::Rows { claims, dry_run } => {
+                Right::Rows { claims: claims[range.clone()].to_vec(), dry_run: *dry_run }
+            }
+        }
+    }
+
+    pub(super) fn note_committed(&mut self, right: &Right) {
+        let (Right::Offsets(whole), Right::Offsets(committed)) = (&mut self.right, right) else { return };
+        for advance in whole {
+            advance.from =
+                committed.iter().find(|done| done.stream == advance.stream).map_or(advance.from, |done| done.to);
+        }
+    }
+
+    fn advances_for(&self, whole: &[Advance], range: &Range<usize>) -> Vec<Advance> {
+        let mut advances: Vec<Advance> = whole.iter().map(|&advance| Advance { to: advance.from, ..advance }).collect();
+        for run in self.entries[range.clone()].chunk_by(|a, b| a.record.origin.stream.id == b.record.origin.stream.id) {
+            let origin = &run[run.len() - 1].record.origin;
+            if let Some(advance) = advances.iter_mut().find(|advance| advance.stream == origin.stream.id) {
+                advance.to = origin.offset + 1;
+                advance.last_record = origin.epoch.map(|epoch| Mark { offset: origin.offset, epoch });
+            }
+        }
+        if range.end == self.entries.len() {
+            advances.iter_mut().zip(whole).for_each(|(advance, whole)| advance.to = whole.to);
+        }
+        advances.retain(|advance| advance.to != advance.from);
+        advances
+    }
+}

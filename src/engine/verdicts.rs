@@ -1,0 +1,85 @@
+//! Decides what becomes of each event of a transaction, before any handler runs.
+
+use std::time::Duration;
+
+use super::Entry;
+use super::admit::{Known, Standing};
+use super::backoff::wait_after;
+use super::breaker::{Watched, Windows};
+use crate::config::{Conflicts, Pipeline};
+use crate::event::identity::Receipt;
+use crate::outcome::{Failure, FailureReason, Outcome};
+use crate::store::inbox::Claim;
+
+/// An entry, as one attempt at a transaction sees it.
+pub struct Candidate<'a> {
+    /// Its place in the transaction's range.
+    pub index: usize,
+    pub entry: &'a Entry,
+    /// Known from decoding, or from an earlier attempt.
+    pub failure: Option<&'a Failure>,
+    /// Its inbox row, if this is a retry.
+    pub claim: Option<Claim>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    pub outcome: Outcome,
+    /// The receipt to write.
+    pub receipt: Option<Receipt>,
+    /// Why it goes to the inbox, or stays there.
+    pub failure: Option<Box<Failure>>,
+    /// `None` for a failure that is dead.
+    pub retry_in: Option<Duration>,
+}
+
+impl Candidate<'_> {
+    pub fn conflicts(&self, pipeline: &Pipeline) -> Conflicts {
+        match self.claim {
+            // Only a person retries a conflict, and means that it is to be applied.
+            Some(Claim { is_conflict: true, .. }) => Conflicts::Apply,
+            _ => pipeline.sources[self.entry.record.source].conflicts,
+        }
+    }
+
+    /// Adds its receipt, if it gets one, to `known`.
+    pub fn judge(&self, pipeline: &Pipeline, known: &mut Known) -> Verdict {
+        let conflicts = self.conflicts(pipeline);
+        let (outcome, receipt, failure) =
+            match (self.entry.receipt.map(|receipt| known.standing(receipt, conflicts)), self.failure) {
+                (Some(Standing::Duplicate), _) => (Outcome::Duplicate, None, None),
+                (Some(Standing::Conflict), _) => {
+                    (Outcome::Conflict, None, (conflicts == Conflicts::Park).then(conflict))
+                }
+                (Some(Standing::New(receipt)), None) => (Outcome::Applied, Some(receipt), None),
+                (None, None) => (Outcome::Ignored, None, None),
+                (_, Some(failure)) => (Outcome::Failed, None, Some(failure.clone())),
+            };
+        receipt.into_iter().for_each(|receipt| known.add(receipt));
+        let attempts = 1 + self.claim.map_or(0, |claim| claim.attempts as usize);
+        let retry_in =
+            failure.as_ref().and_then(|failure| wait_after(&pipeline.retry, failure, attempts, fastrand::f64()));
+        Verdict { outcome, receipt, failure: failure.map(Box::new), retry_in }
+    }
+
+    /// Shows the event to the breaker, and returns what it trips. One that waits says nothing yet,
+    /// and neither does one that no handler wanted.
+    pub fn show(&self, verdict: &Verdict, windows: &mut Windows) -> Option<Watched> {
+        if verdict.retry_in.is_some() || verdict.outcome == Outcome::Ignored {
+            return None;
+        }
+        let mut note = |watched| windows.note(watched, verdict.failure.is_some()).then_some(watched);
+        let by_source = note(Watched::Source(self.entry.record.source));
+        let by_handler = match &verdict.failure {
+            Some(failure) => failure.handler.and_then(|handler| note(Watched::Handler(handler))),
+            None => self.entry.steps.iter().flatten().find_map(|step| note(Watched::Handler(step.handler))),
+        };
+        by_handler.or(by_source)
+    }
+}
+
+fn conflict() -> Failure {
+    let message = "an event with this id and other content has been applied; choose an id that is unique, \
+                   or name the fields that must match with `event.compare`";
+    Failure::new(FailureReason::Conflict, message)
+}

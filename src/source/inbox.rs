@@ -1,0 +1,46 @@
+//! The inbox as a source: parked events go through the engine again, and meet the same receipts
+//! and guards.
+
+use std::sync::Arc;
+
+use crate::engine::{Decoder, Engine, Retried, Stop, Writer};
+use crate::pause::Pause;
+use crate::store::inbox::{Filter, Retained};
+
+pub struct Retrier {
+    engine: Arc<Engine>,
+    decoder: Decoder,
+    writer: Writer,
+}
+
+impl Retrier {
+    pub fn new(engine: &Arc<Engine>) -> Self {
+        Self { engine: engine.clone(), decoder: Decoder::new(engine), writer: Writer::new(engine) }
+    }
+
+    /// Tries each chosen row once, oldest first, a page at a time. Rows that another process is
+    /// working on are left to it. `adjust` may change a record first; `report` gets each page's results.
+    pub async fn pass(
+        &mut self,
+        filter: &Filter,
+        dry_run: bool,
+        adjust: impl Fn(&mut Retained),
+        mut report: impl FnMut(Vec<Retried>),
+    ) -> Result<(), Pause> {
+        let mut after = 0;
+        loop {
+            let page =
+                self.engine.store.transact(async |db| filter.load(db, &self.engine.pipeline, after).await).await?;
+            let Some(&(last, _)) = page.last() else { return Ok(()) };
+            let mut rows: Vec<Retained> = page.into_iter().filter_map(|(_, row)| row).collect();
+            rows.iter_mut().for_each(&adjust);
+            let result = self.writer.apply(self.decoder.retries(rows, dry_run)).await;
+            let retried = self.writer.take_retried();
+            after = if result.is_ok() { last } else { retried.last().map_or(after, |retried| retried.id) };
+            report(retried);
+            if let Err(Stop::Paused(pause)) = result {
+                return Err(pause);
+            }
+        }
+    }
+}

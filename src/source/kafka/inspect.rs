@@ -1,0 +1,149 @@
+//! Looks at a pipeline's topics for an operator, without joining its group.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::Offset;
+use rdkafka::error::RDKafkaErrorCode;
+
+use super::fetcher::{Fetcher, unreadable};
+use super::ffi::Fetched;
+use super::member::Member;
+use super::start::{self, Log};
+use super::{Partition, Prepared, blocking, settings};
+use crate::config::{Pipeline, Problems};
+use crate::pause::{Pause, PauseReason};
+use crate::record::{Record, Stream};
+use crate::store::Store;
+use crate::store::streams::{self, StoredStream};
+
+const SCAN_RECORDS: usize = 10_000;
+const SCAN_BYTES: usize = 8 << 20;
+const SCAN_PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Inspector<'a> {
+    pipeline: &'a Pipeline,
+    member: Member,
+    fetcher: Fetcher,
+}
+
+/// A partition, as Kafka and Postgres each have it.
+pub struct View {
+    pub partition: Partition,
+    pub log: Log,
+    /// `None` until the pipeline has first read it.
+    pub stored: Option<StoredStream>,
+    /// Why the log no longer fits what is stored.
+    pub fault: Option<Pause>,
+}
+
+impl<'a> Inspector<'a> {
+    pub fn new(pipeline: &'a Pipeline) -> Result<Self, Problems> {
+        let Prepared(member) = Prepared::new(pipeline).map_err(|problems| pipeline.problems(problems))?;
+        let fetcher = Fetcher::new(&pipeline.kafka)
+            .map_err(|error| pipeline.problems(vec![settings::refused(&pipeline.kafka, error)]))?;
+        Ok(Self { pipeline, member, fetcher })
+    }
+
+    /// Every partition of the pipeline's topics.
+    pub async fn views(&self, store: &Store) -> Result<Vec<View>, Pause> {
+        // Before Kafka is asked, or a running replica's progress could look like a truncated log.
+        let stored = store.transact(async |db| streams::all(db).await).await?;
+        let (member, topics) = (self.member.clone(), self.pipeline.topics().map(String::from).collect::<Vec<_>>());
+        let logs = blocking(move || {
+            let survey = member.survey(topics.iter().map(String::as_str));
+            let mut partitions = Vec::new();
+            for (name, topic) in &survey.topics {
+                partitions.extend(
+                    topic.as_ref().map_err(Pause::clone)?.ends.keys().map(|&number| Partition::new(name, number)),
+                );
+            }
+            Ok::<_, Pause>(member.logs(&survey, &partitions))
+        });
+        let view = |(partition, log): (Partition, Result<Log, Pause>)| {
+            let (log, stored) = (log?, stored.iter().find(|stream| partition.is(stream)).cloned());
+            let fault = stored.as_ref().and_then(|stored| start::resume(&partition, stored, log).err());
+            Ok(View { partition, log, stored, fault })
+        };
+        logs.await?.into_iter().map(view).collect()
+    }
+
+    /// For each view, the first offset at or after the time; the end if there is none.
+    pub async fn offsets_at(&self, views: &[&View], time: jiff::Timestamp) -> Result<Vec<i64>, Pause> {
+        let (member, partitions) = (self.member.clone(), partitions_of(views));
+        let found =
+            blocking(move || member.ask_offsets(&partitions, Offset::Offset(time.as_millisecond().max(0)))).await?;
+        Ok(views.iter().map(|view| found.get(&view.partition).copied().unwrap_or(view.log.end)).collect())
+    }
+
+    /// For each view, the offset that the group has in Kafka.
+    pub async fn group_offsets(&self, views: &[&View]) -> Result<Vec<Option<i64>>, Pause> {
+        let (member, partitions) = (self.member.clone(), partitions_of(views));
+        let found = blocking(move || member.group_offsets(&partitions)).await?;
+        Ok(views.iter().map(|view| found.get(&view.partition).map(|committed| committed.offset)).collect())
+    }
+
+    /// Whether the last applied offset now holds another record.
+    pub async fn is_rewritten(&mut self, view: &View) -> Result<bool, Pause> {
+        let Some((stored, mark)) = view.stored.as_ref().and_then(|stored| Some((stored, stored.last_record?))) else {
+            return Ok(false);
+        };
+        let mut is_rewritten = false;
+        let compare = async |records: Vec<Record>| {
+            is_rewritten |= records.iter().any(|record| record.origin.epoch.is_some_and(|epoch| epoch != mark.epoch));
+            Ok::<_, Pause>(())
+        };
+        self.scan(stored, mark.offset.max(view.log.earliest)..mark.offset + 1, compare).await?;
+        Ok(is_rewritten)
+    }
+
+    /// Hands the records at these offsets to `take`, some thousands at a time.
+    pub async fn scan<E: From<Pause>>(
+        &mut self,
+        stored: &StoredStream,
+        offsets: Range<i64>,
+        mut take: impl AsyncFnMut(Vec<Record>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let Some(source) = self.pipeline.source_of(&stored.topic).filter(|_| !offsets.is_empty()) else {
+            return Ok(());
+        };
+        let partition = Partition::new(&stored.topic, stored.partition);
+        let stream = Arc::new(Stream { id: stored.id, topic: stored.topic.clone(), partition: stored.partition });
+        self.fetcher.start(&partition, offsets.start)?;
+        let (mut records, mut bytes, mut next) = (Vec::new(), 0, offsets.start);
+        while next < offsets.end {
+            let polled = self.fetcher.poll(|fetched| match fetched {
+                Fetched::Record(message) if message.offset >= offsets.end => Ok(offsets.end),
+                Fetched::Record(message) => {
+                    let record = message.into_record(source, &stream);
+                    let after = record.origin.offset + 1;
+                    bytes += record.size();
+                    records.push(record);
+                    Ok(after)
+                }
+                Fetched::Signal { code: RDKafkaErrorCode::PartitionEOF, .. } => Ok(offsets.end),
+                Fetched::Signal { topic, partition, code, text, .. } => Err(unreadable(topic, partition, code, text)),
+                Fetched::Note(_) => Ok(next),
+            });
+            match polled {
+                Some(reached) => next = reached?,
+                None => {
+                    tokio::time::timeout(SCAN_PATIENCE, self.fetcher.has_records.notified()).await.map_err(|_| {
+                        Pause::new(PauseReason::KafkaUnavailable, format!("Kafka has stopped sending {partition}"))
+                    })?
+                }
+            }
+            if next >= offsets.end || records.len() >= SCAN_RECORDS || bytes >= SCAN_BYTES {
+                bytes = 0;
+                take(std::mem::take(&mut records)).await?;
+            }
+        }
+        self.fetcher.stop(&partition);
+        Ok(())
+    }
+}
+
+fn partitions_of(views: &[&View]) -> Vec<Partition> {
+    views.iter().map(|view| view.partition.clone()).collect()
+}

@@ -1,0 +1,194 @@
+//! The inbox: events that were not applied, kept with their bytes.
+
+mod rows;
+
+use std::time::Duration;
+
+use bytes::{Buf, BufMut};
+use foldhash::HashSet;
+use uuid::Uuid;
+
+pub use rows::{Depth, Filter, Listed, contents, depths, holding};
+
+use super::{Db, decisions};
+use crate::key::Key;
+use crate::outcome::{Failure, InboxState};
+use crate::pause::Pause;
+use crate::record::{Header, Record};
+
+/// Longer text is cut in the inbox's own columns. The payload keeps all of it.
+const MAX_TEXT_BYTES: usize = 2000;
+
+/// An event on its way into the inbox.
+pub struct Parked<'a> {
+    pub record: &'a Record,
+    pub source: &'a str,
+    pub handler: Option<&'a str>,
+    pub failure: Failure,
+    pub receipt_key: Option<Key>,
+    pub labels: Labels,
+    /// `None` if it is dead.
+    pub retry_in: Option<Duration>,
+    /// Whether it came from the inbox, and has failed again.
+    pub is_retry: bool,
+}
+
+/// What could be read of a parked event.
+#[derive(Default)]
+pub struct Labels {
+    pub id: Option<String>,
+    pub kind: Option<String>,
+    pub tenant: Option<String>,
+}
+
+/// A row's record, to try again.
+pub struct Retained {
+    pub claim: Claim,
+    pub record: Record,
+}
+
+/// A row as it was read.
+#[derive(Clone, Copy, Debug)]
+pub struct Claim {
+    pub id: i64,
+    revision: i32,
+    pub attempts: i32,
+    pub is_conflict: bool,
+}
+
+fn storable(text: &str) -> String {
+    text[..text.floor_char_boundary(MAX_TEXT_BYTES)].replace('\0', "\u{fffd}")
+}
+
+fn pack_headers(headers: &[Header]) -> Vec<u8> {
+    let mut packed = Vec::new();
+    for part in headers.iter().flat_map(|header| [Some(&header.name), header.value.as_ref()]) {
+        packed.put_i32(part.map_or(-1, |bytes| bytes.len() as i32));
+        packed.extend(part.into_iter().flatten());
+    }
+    packed
+}
+
+fn unpack_headers(mut packed: &[u8]) -> Vec<Header> {
+    let mut part = || {
+        let Ok(length) = usize::try_from(packed.try_get_i32().ok()?) else { return Some(None) };
+        Some(Some(packed.split_off(..length)?.to_vec()))
+    };
+    std::iter::from_fn(|| Some(Header { name: part()??, value: part()? })).collect()
+}
+
+/// A retry updates its row. A record that is only being replayed leaves its row as it is.
+pub async fn park(db: Db<'_>, events: &[Parked<'_>]) -> Result<(), Pause> {
+    if events.is_empty() {
+        return Ok(());
+    }
+    let sql = format!(
+        r#"INSERT INTO {}.inbox AS i (pipeline, source, topic, state, reason, message, handler, sqlstate, subject, event_id, event_type,
+                                 tenant, stream, partition, "offset", record_time, receipt_key, key, headers, payload, next_attempt_at)
+           SELECT $1, * FROM unnest($2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
+                                    ARRAY(SELECT now() + unnest($21) * interval '1 millisecond'))
+           ON CONFLICT (stream, "offset") DO UPDATE
+           SET (state, reason, message, handler, sqlstate, subject, event_id, event_type, tenant, receipt_key, next_attempt_at) =
+               (excluded.state, excluded.reason, excluded.message, excluded.handler, excluded.sqlstate, excluded.subject,
+                excluded.event_id, excluded.event_type, excluded.tenant, excluded.receipt_key, excluded.next_attempt_at),
+               attempts = i.attempts + 1, revision = i.revision + 1
+           WHERE $22"#,
+        db.schema
+    );
+    let text = |part: for<'p> fn(&'p Parked) -> Option<&'p str>| {
+        events.iter().map(|event| part(event).map(storable)).collect::<Vec<_>>()
+    };
+    let number = |part: fn(&Record) -> Option<i64>| events.iter().map(|event| part(event.record)).collect::<Vec<_>>();
+    let bytes = |part: fn(&Record) -> Option<&[u8]>| events.iter().map(|event| part(event.record)).collect::<Vec<_>>();
+    db.execute(
+        &sql,
+        &[
+            &db.pipeline,
+            &text(|event| Some(event.source)),
+            &text(|event| Some(&event.record.origin.stream.topic)),
+            &text(|event| Some(if event.retry_in.is_some() { InboxState::Waiting } else { InboxState::Dead }.name())),
+            &text(|event| Some(event.failure.reason.name())),
+            &text(|event| Some(&event.failure.message)),
+            &text(|event| event.handler),
+            &text(|event| event.failure.sqlstate.as_deref()),
+            &text(|event| event.failure.subject.as_deref()),
+            &text(|event| event.labels.id.as_deref()),
+            &text(|event| event.labels.kind.as_deref()),
+            &text(|event| event.labels.tenant.as_deref()),
+            &number(|record| Some(record.origin.stream.id)),
+            &number(|record| Some(record.origin.stream.partition.into())),
+            &number(|record| Some(record.origin.offset)),
+            &number(|record| record.time_micros),
+            &events.iter().map(|event| event.receipt_key.map(Uuid::from)).collect::<Vec<_>>(),
+            &bytes(|record| record.key.as_deref()),
+            &events.iter().map(|event| pack_headers(&event.record.headers)).collect::<Vec<_>>(),
+            &bytes(|record| record.body.as_deref()),
+            &events.iter().map(|event| Some(event.retry_in?.as_millis() as i64)).collect::<Vec<_>>(),
+            &events.iter().any(|event| event.is_retry),
+        ],
+    )
+    .await?;
+    Ok(())
+}
+
+/// Locks those rows that are as they were read, and that no one else has locked. Returns their ids.
+pub async fn claim(db: Db<'_>, claims: &[Claim]) -> Result<HashSet<i64>, Pause> {
+    let (ids, revisions): (Vec<i64>, Vec<i32>) = claims.iter().map(|claim| (claim.id, claim.revision)).unzip();
+    let sql = format!(
+        "SELECT id FROM {}.inbox WHERE id = ANY ($1) AND (id, revision) IN (SELECT * FROM unnest($1, $2)) FOR UPDATE SKIP LOCKED",
+        db.schema
+    );
+    db.query(&sql, &[&ids, &revisions]).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
+}
+
+/// Closes rows whose events no longer fail. One that a person had a hand in stays as a record.
+pub async fn resolve(db: Db<'_>, ids: Vec<i64>) -> Result<(), Pause> {
+    let sql = format!(
+        "WITH removed AS (DELETE FROM {0}.inbox WHERE id = ANY ($1) AND NOT {1})
+         UPDATE {0}.inbox SET state = 'resolved', next_attempt_at = NULL, revision = revision + 1 WHERE id = ANY ($1) AND {1}",
+        db.schema, "(changed_by IS NOT NULL OR reason = 'conflict')"
+    );
+    db.execute(&sql, &[&ids]).await?;
+    Ok(())
+}
+
+/// Replaces an open row's payload, and keeps the first one.
+pub async fn correct(db: Db<'_>, id: i64, payload: &[u8]) -> Result<(), Pause> {
+    let sql = format!(
+        "UPDATE {}.inbox SET payload = $2, original_payload = CASE WHEN changed_by IS NULL THEN payload ELSE original_payload END,
+                             changed_by = $3 || ' as ' || session_user, changed_at = now(), revision = revision + 1
+         WHERE id = $1 AND state IN ('waiting', 'dead')",
+        db.schema
+    );
+    db.execute(&sql, &[&id, &payload, &decisions::login()]).await?;
+    Ok(())
+}
+
+/// Discards up to a page of the chosen rows, and returns how many. Each loses everything that could
+/// quote its payload, and leaves a receipt whose entry is its own id, negated.
+pub async fn discard(db: Db<'_>, filter: &Filter) -> Result<usize, Pause> {
+    let sql = "UPDATE INBOX SET state = 'discarded', message = '', payload = NULL, original_payload = NULL, key = NULL, headers = '',
+                                next_attempt_at = NULL, changed_by = $15 || ' as ' || session_user, changed_at = now(), revision = revision + 1
+               WHERE id IN (SELECT id FROM INBOX WHERE MATCHES ORDER BY id LIMIT 10000 FOR UPDATE) RETURNING id";
+    let ids = filter
+        .query(db, sql, &decisions::login())
+        .await?
+        .iter()
+        .map(|row| row.try_get(0))
+        .collect::<Result<Vec<i64>, _>>()?;
+    let sql = format!(
+        "INSERT INTO {0}.receipt SELECT receipt_key, -id, 0 FROM {0}.inbox WHERE id = ANY ($1) AND receipt_key IS NOT NULL
+         ORDER BY 1 ON CONFLICT DO NOTHING",
+        db.schema
+    );
+    db.execute(&sql, &[&ids]).await?;
+    Ok(ids.len())
+}
+
+/// Frees the offsets that a stream's rows hold, because a truncated log gives them to new records.
+/// The rows stay, and can be retried.
+pub async fn detach(db: Db<'_>, stream: i64) -> Result<(), Pause> {
+    let sql = format!("UPDATE {}.inbox SET stream = -id, revision = revision + 1 WHERE stream = $1", db.schema);
+    db.execute(&sql, &[&stream]).await?;
+    Ok(())
+}
