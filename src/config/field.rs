@@ -4,14 +4,14 @@ use std::fmt;
 
 use jiff::tz::TimeZone;
 
-use super::Selector;
 use super::reader::{Section, Setting, all};
 use super::yaml::Content;
+use super::{EventPart, OriginPart, Selector, Sql};
 use crate::format::json::Tape;
 use crate::value::{Datum, Notation, Reading};
 
 const FIELD_KEYS: &[&str] = &["from", "const", "optional", "default", "as", "zone"];
-const VALUE_KEYS: &[&str] = &["from", "const", "optional", "default", "as", "zone", "type", "store"];
+const VALUE_KEYS: &[&str] = &["from", "const", "optional", "default", "as", "zone", "type", "store", "absent", "sql"];
 
 #[derive(Clone, Debug)]
 pub struct Field {
@@ -25,6 +25,8 @@ pub struct Field {
 pub enum Input {
     Selected(Selector),
     Constant(Literal),
+    /// An SQL expression over the handler's other values.
+    Computed(Sql),
 }
 
 #[derive(Clone, Debug)]
@@ -32,6 +34,8 @@ pub enum WhenAbsent {
     Fail,
     Null,
     Default(Literal),
+    /// The column stays as it is.
+    Keep,
 }
 
 /// One of a handler's `values`.
@@ -56,13 +60,22 @@ impl Field {
     pub fn selector(&self) -> Option<&Selector> {
         match &self.input {
             Input::Selected(selector) => Some(selector),
-            Input::Constant(_) => None,
+            Input::Constant(_) | Input::Computed(_) => None,
+        }
+    }
+
+    /// The Postgres type of what it selects, where that is known without an event.
+    pub fn own_type(&self) -> Option<&'static str> {
+        match self.selector()? {
+            Selector::Origin(OriginPart::Offset | OriginPart::Partition) => Some("bigint"),
+            Selector::Origin(OriginPart::Timestamp) | Selector::Event(EventPart::Time) => Some("timestamptz"),
+            _ => None,
         }
     }
 
     pub(super) fn read(setting: Setting) -> Option<Self> {
         match setting.content() {
-            Content::Map(_) => Self::read_long(setting.section(FIELD_KEYS)?),
+            Content::Map(_) => Self::read_long(setting.section(FIELD_KEYS)?, None),
             _ => {
                 let input = Input::Selected(Selector::read(setting)?);
                 Some(Self { input, when_absent: WhenAbsent::Fail, reading: Reading::default(), line: setting.line })
@@ -70,16 +83,28 @@ impl Field {
         }
     }
 
-    fn read_long(section: Section) -> Option<Self> {
-        let input = match (section.get("from"), section.get("const")) {
-            (Some(_), Some(constant)) => constant.refuse("a value has both `from` and `const`", "keep one of them"),
-            (None, Some(constant)) => Literal::read(constant).map(Input::Constant),
-            _ => section.require("from", "$.field").and_then(Selector::read).map(Input::Selected),
+    /// `names` are the handler's values, if this is one of them.
+    fn read_long(section: Section, names: Option<&[&str]>) -> Option<Self> {
+        let of_value = |key| section.get(key).filter(|_| names.is_some());
+        let input = match (section.get("from"), section.get("const"), of_value("sql")) {
+            (None, Some(constant), None) => Literal::read(constant).map(Input::Constant),
+            (None, None, Some(sql)) => Sql::read(sql, names.unwrap_or_default()).map(Input::Computed),
+            (_, None, None) => section.require("from", "$.field").and_then(Selector::read).map(Input::Selected),
+            _ => section.setting.refuse("a value has more than one of `from`, `const` and `sql`", "keep one of them"),
         };
-        let when_absent = match (section.or("optional", false, Setting::flag), section.get("default")) {
-            (_, Some(default)) => Literal::read(default).map(WhenAbsent::Default),
-            (optional, None) => optional.map(|optional| if optional { WhenAbsent::Null } else { WhenAbsent::Fail }),
-        };
+        let when_absent =
+            match (section.or("optional", false, Setting::flag), section.get("default"), of_value("absent")) {
+                (Some(false), None, Some(absent)) => {
+                    absent.choice(&["keep"], |word| (word == "keep").then_some(WhenAbsent::Keep))
+                }
+                (_, _, Some(absent)) => {
+                    absent.refuse("`absent` cannot go with `optional` or `default`", "keep one of them")
+                }
+                (_, Some(default), None) => Literal::read(default).map(WhenAbsent::Default),
+                (optional, None, None) => {
+                    optional.map(|optional| if optional { WhenAbsent::Null } else { WhenAbsent::Fail })
+                }
+            };
         let reading = read_reading(section);
         Some(Self { input: input?, when_absent: when_absent?, reading: reading?, line: section.setting.line })
     }
@@ -97,13 +122,13 @@ fn read_reading(section: Section) -> Option<Reading> {
 }
 
 impl Value {
-    pub(super) fn read(setting: Setting) -> Option<Self> {
+    pub(super) fn read(setting: Setting, names: &[&str]) -> Option<Self> {
         let name = setting.key.to_owned();
         let Content::Map(_) = setting.content() else {
             return Some(Self { name, field: Field::read(setting)?, type_name: None, store: true });
         };
         let section = setting.section(VALUE_KEYS)?;
-        let (field, type_name) = (Field::read_long(section), section.optional("type", Setting::text));
+        let (field, type_name) = (Field::read_long(section, Some(names)), section.optional("type", Setting::text));
         Some(Self { name, store: section.or("store", true, Setting::flag)?, field: field?, type_name: type_name? })
     }
 }
@@ -156,6 +181,7 @@ impl fmt::Display for Field {
         match &self.input {
             Input::Selected(selector) => write!(f, "{selector}")?,
             Input::Constant(literal) => write!(f, "const {literal}")?,
+            Input::Computed(_) => f.write_str("computed")?,
         }
         if let WhenAbsent::Default(literal) = &self.when_absent {
             write!(f, " or {literal}")?;

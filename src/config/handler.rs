@@ -2,24 +2,28 @@
 
 use std::time::Duration;
 
-use super::reader::{Section, Setting, all};
-use super::sql::SqlError;
+use super::reader::{Setting, all};
 use super::yaml::Content;
-use super::{Condition, EventPart, Selector, Source, Sql, Value, WhenAbsent, suggest};
+use super::{Action, Condition, Field, Input, Problem, Selector, Source, Value, handler_rules, suggest};
 
 const HANDLER_KEYS: &[&str] = &[
     "name",
     "types",
     "sources",
     "when",
+    "for_each",
     "values",
     "key",
     "newest_by",
+    "guard",
     "once_per",
     "max_age",
     "upsert",
+    "update",
+    "replace",
     "delete_when",
     "sql",
+    "batch_sql",
 ];
 
 #[derive(Clone, Debug)]
@@ -30,9 +34,12 @@ pub struct Handler {
     /// Indexes into the pipeline's sources.
     pub sources: Vec<usize>,
     pub when: Option<Condition>,
+    pub for_each: Option<Field>,
     pub values: Vec<Value>,
     pub key: Names,
     pub newest_by: Names,
+    /// The name under which it shares its rank with other handlers.
+    pub guard: Option<String>,
     pub once_per: Names,
     pub max_age: Option<Duration>,
     pub delete_when: Option<DeleteWhen>,
@@ -54,16 +61,22 @@ pub enum DeleteWhen {
     Condition(Condition),
 }
 
-#[derive(Clone, Debug)]
-pub enum Action {
-    Upsert { table: String },
-    Sql(Sql),
-}
-
 impl Handler {
     /// Whether a delete reads the value.
     pub fn is_key_or_rank(&self, value: usize) -> bool {
         self.key.values.contains(&value) || self.newest_by.values.contains(&value)
+    }
+
+    pub fn reads_item(&self, value: usize) -> bool {
+        matches!(self.values[value].field.selector(), Some(Selector::Item(_)))
+    }
+
+    /// The values that are read from the event to make this one: itself, unless it is computed.
+    pub fn inputs(&self, value: usize) -> Vec<usize> {
+        match &self.values[value].field.input {
+            Input::Computed(sql) => sql.names_used(),
+            _ => vec![value],
+        }
     }
 
     /// Whether the value may never be null or absent.
@@ -81,11 +94,12 @@ impl Handler {
         let name = section.require("name", "balance").and_then(Setting::name);
         let types = section.or("types", Vec::new(), |types| types.list(Setting::text));
         let when = section.optional("when", Condition::read);
-        let values = all(entries.iter().copied().map(Value::read));
+        let values = all(entries.iter().map(|&entry| Value::read(entry, &value_names)));
+        let (for_each, guard) = (section.optional("for_each", Field::read), section.optional("guard", Setting::name));
         let (key, newest_by, once_per) = (names("key"), names("newest_by"), names("once_per"));
         let max_age = section.optional("max_age", Setting::duration);
         let delete_when = section.optional("delete_when", DeleteWhen::read);
-        let action = read_action(section, &value_names);
+        let action = Action::read(section, &value_names);
         let sources = sources?;
         let chosen = section.or("sources", (0..sources.len()).collect(), |list| {
             list.list(|item| {
@@ -99,6 +113,8 @@ impl Handler {
             types: types?,
             sources: chosen?,
             when: when?,
+            for_each: for_each?,
+            guard: guard?,
             values: values?,
             key: key?,
             newest_by: newest_by?,
@@ -109,79 +125,11 @@ impl Handler {
             action_line,
             line: setting.line,
         };
-        handler.check_guards(section);
-        handler.check_event_parts(section, sources);
+        let line_of = |key: &str| section.get(key).map_or(setting.line, |setting| setting.line);
+        for Problem { line, cause, fix } in handler_rules::problems(&handler, sources, line_of) {
+            setting.at(line).refuse::<()>(cause, fix);
+        }
         Some(handler)
-    }
-
-    fn check_guards(&self, section: Section) {
-        let refuse = |line, cause: String, fix: &str| {
-            section.setting.at(line).refuse::<()>(cause, fix);
-        };
-        let line_of = |key| section.get(key).map_or(self.line, |setting| setting.line);
-        let is_upsert = matches!(self.action, Action::Upsert { .. });
-        if self.key.values.is_empty() && (is_upsert || !self.newest_by.values.is_empty()) {
-            let needs = if is_upsert { "upsert" } else { "newest_by" };
-            refuse(
-                line_of(needs),
-                format!("`{needs}` needs a key"),
-                "add `key: [id]`, naming the values that identify a row",
-            );
-        }
-        if !is_upsert && self.delete_when.is_some() {
-            refuse(
-                line_of("delete_when"),
-                "`delete_when` needs an `upsert`".into(),
-                "write the DELETE in a handler of its own, with `when`",
-            );
-        }
-        for (index, value) in self.values.iter().enumerate() {
-            let (name, line) = (&value.name, value.field.line);
-            if self.is_guarding(index) && matches!(value.field.when_absent, WhenAbsent::Null) {
-                refuse(
-                    line,
-                    format!("`{name}` is a key or a rank and cannot be optional"),
-                    "remove `optional`, or give it a `default`",
-                );
-            }
-            if is_upsert && self.key.values.contains(&index) && !value.store {
-                refuse(line, format!("`{name}` is part of the key, so it must be a column"), "remove `store: false`");
-            }
-            let reads_body = matches!(
-                (value.field.selector(), &value.field.when_absent),
-                (Some(Selector::Body(_)), WhenAbsent::Fail)
-            );
-            if reads_body && self.is_key_or_rank(index) && matches!(self.delete_when, Some(DeleteWhen::Tombstone)) {
-                let cause = format!("`{name}` is read from the body, which a tombstone does not have");
-                refuse(line, cause, "select it from key, a header, kafka.offset or kafka.timestamp");
-            }
-        }
-    }
-
-    /// Refuses a handler that reads `event.tenant`, say, from a source that does not define it.
-    fn check_event_parts(&self, section: Section, sources: &[Source]) {
-        let required =
-            self.values.iter().map(|value| &value.field).filter(|field| matches!(field.when_absent, WhenAbsent::Fail));
-        let mut used: Vec<_> = required.filter_map(|field| Some((field.selector()?, field.line))).collect();
-        used.extend(self.when.iter().flat_map(Condition::selectors));
-        if let Some(DeleteWhen::Condition(condition)) = &self.delete_when {
-            used.extend(condition.selectors());
-        }
-        used.extend(section.get("types").map(|types| (&Selector::Event(EventPart::Type), types.line)));
-        for (selector, line) in used {
-            let &Selector::Event(part) = selector else { continue };
-            for source in self.sources.iter().map(|&index| &sources[index]) {
-                if part != EventPart::Id && source.event.part(part).is_none() {
-                    let key = part.name().trim_start_matches("event.");
-                    section.setting.at(line).refuse::<()>(
-                        format!("this needs {selector}, which the source `{}` does not define", source.name),
-                        format!(
-                            "add `{key}: $.field` under that source's `event`, or limit the handler with `sources`"
-                        ),
-                    );
-                }
-            }
-        }
     }
 }
 
@@ -212,40 +160,5 @@ impl DeleteWhen {
                 }),
             _ => Condition::read(setting).map(Self::Condition),
         }
-    }
-}
-
-fn read_action(section: Section, value_names: &[&str]) -> Option<(Action, usize)> {
-    match (section.get("upsert"), section.get("sql")) {
-        (Some(_), Some(sql)) => {
-            sql.refuse("a handler has one action, and this one has two", "move `sql` to a second handler")
-        }
-        (None, Some(sql)) => Some((Action::Sql(read_sql(sql, value_names)?), sql.text_line())),
-        _ => {
-            let upsert = section.require("upsert", "schema.table` or `sql: …")?;
-            Some((Action::Upsert { table: upsert.text()? }, upsert.line))
-        }
-    }
-}
-
-fn read_sql(setting: Setting, names: &[&str]) -> Option<Sql> {
-    match Sql::parse(setting.verbatim()?, names) {
-        Ok(sql) => Some(sql),
-        Err(SqlError::Empty) => setting.refuse("the SQL is empty", "write one statement"),
-        Err(SqlError::Unclosed) => setting.refuse("the SQL has a quote or a comment that never closes", "close it"),
-        Err(SqlError::SeveralStatements) => {
-            setting.refuse("the SQL holds more than one statement", "give each a handler of its own")
-        }
-        Err(SqlError::Positional) => {
-            setting.refuse("the SQL has a parameter such as $1", "write :name, for one of the handler's values")
-        }
-        Err(SqlError::Refused(word)) => setting.refuse(
-            format!("a handler cannot run {word}: it shares its transaction with the receipt and the offset"),
-            "remove it; handlers commit or fail together",
-        ),
-        Err(SqlError::UnknownName(name, lines_before)) => setting.at(setting.text_line() + lines_before).refuse(
-            format!("the SQL uses :{name}, which is not one of the handler's values"),
-            suggest(&name, names.iter().copied()),
-        ),
     }
 }

@@ -1,11 +1,13 @@
 //! The pipeline file: read, and checked as far as it can be without a database.
 
+mod action;
 mod condition;
 mod connection;
 mod env;
 mod field;
 mod file;
 mod handler;
+mod handler_rules;
 mod pipeline;
 mod problem;
 mod reader;
@@ -17,10 +19,11 @@ mod sql;
 mod tests;
 mod yaml;
 
+pub use action::{Action, SqlStatement, WriteMode};
 pub use condition::{Clause, Condition, Test};
 pub use connection::{Database, Kafka, Property};
 pub use field::{Field, Input, Literal, Value, WhenAbsent};
-pub use handler::{Action, DeleteWhen, Handler, Names};
+pub use handler::{DeleteWhen, Handler, Names};
 pub use pipeline::{Limits, Pipeline};
 pub use problem::{Problem, Problems, suggest};
 pub use retry::{Breaker, Retry};

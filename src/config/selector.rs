@@ -11,6 +11,8 @@ pub enum Selector {
     Body(Vec<Segment>),
     /// With no path, the key's bytes; with one, a part of a JSON key.
     Key(Vec<Segment>),
+    /// A part of the element that `for_each` is at.
+    Item(Vec<Segment>),
     Header(String),
     Origin(OriginPart),
     Event(EventPart),
@@ -52,6 +54,9 @@ impl Selector {
         }
         if let Some(path) = path_after("key") {
             return parse_path(path).map(Self::Key);
+        }
+        if let Some(path) = path_after("item") {
+            return parse_path(path).map(Self::Item);
         }
         if let Some(name) = text.strip_prefix("header.").filter(|name| !name.is_empty()) {
             return Ok(Self::Header(name.to_owned()));
@@ -118,6 +123,7 @@ impl fmt::Display for Selector {
         let (root, path) = match self {
             Self::Body(path) => ("$", path),
             Self::Key(path) => ("key", path),
+            Self::Item(path) => ("item", path),
             Self::Header(name) => return write!(f, "header.{name}"),
             Self::Origin(part) => return f.write_str(part.name()),
             Self::Event(part) => return f.write_str(part.name()),

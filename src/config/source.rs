@@ -94,7 +94,7 @@ impl Envelope {
 fn read_field(setting: Setting) -> Option<Field> {
     let field = Field::read(setting)?;
     match field.selector() {
-        Some(selector @ Selector::Event(_)) => setting.refuse(
+        Some(selector @ (Selector::Event(_) | Selector::Item(_))) => setting.refuse(
             format!("`{}` cannot be read from {selector}", setting.key),
             "select it from the body, the key or a header",
         ),

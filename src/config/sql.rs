@@ -3,6 +3,9 @@
 
 use std::ops::Range;
 
+use super::reader::Setting;
+use super::suggest;
+
 /// Statements that would end or weaken the transaction, or change the session that it runs in.
 const REFUSED: &[&str] = &[
     "abort",
@@ -59,10 +62,9 @@ impl Sql {
     /// `names` are the parameters that exist.
     pub fn parse(text: &str, names: &[&str]) -> Result<Self, SqlError> {
         let mut tokens = tokenize(text)?;
-        let mut end = text.len();
-        while let Some(semicolon) = tokens.pop_if(|token| token.text == ";") {
-            end = semicolon.start;
-        }
+        while tokens.pop_if(|token| token.text == ";").is_some() {}
+        // Without a last comment, which would swallow whatever the text is put in front of.
+        let end = tokens.last().map_or(0, |token| token.start + token.text.len());
         let first = tokens.first().ok_or(SqlError::Empty)?.text.to_lowercase();
         if REFUSED.contains(&first.as_str()) {
             return Err(SqlError::Refused(first.to_uppercase()));
@@ -87,6 +89,41 @@ impl Sql {
         }
         let inserts = (0..tokens.len()).filter_map(|index| insert_at(&tokens[index..])).collect();
         Ok(Self { text: text[..end].to_owned(), parameters, inserts })
+    }
+
+    pub(super) fn read(setting: Setting, names: &[&str]) -> Option<Self> {
+        match Sql::parse(setting.verbatim()?, names) {
+            Ok(sql) => Some(sql),
+            Err(SqlError::Empty) => setting.refuse("the SQL is empty", "write one statement"),
+            Err(SqlError::Unclosed) => setting.refuse("the SQL has a quote or a comment that never closes", "close it"),
+            Err(SqlError::SeveralStatements) => setting
+                .refuse("the SQL holds more than one statement", "make `sql` a list, with one statement in each item"),
+            Err(SqlError::Positional) => {
+                setting.refuse("the SQL has a parameter such as $1", "write :name, for one of the handler's values")
+            }
+            Err(SqlError::Refused(word)) => setting.refuse(
+                format!("a handler cannot run {word}: it shares its transaction with the receipt and the offset"),
+                "remove it; handlers commit or fail together",
+            ),
+            Err(SqlError::UnknownName(name, lines_before)) => setting.at(setting.text_line() + lines_before).refuse(
+                format!("the SQL uses :{name}, which is not one of the handler's values"),
+                suggest(&name, names.iter().copied()),
+            ),
+        }
+    }
+
+    /// The text with `definition`, such as `events AS (…)`, as its first WITH query.
+    pub fn with_query(&self, definition: &str) -> String {
+        let tokens = tokenize(&self.text).unwrap_or_default();
+        let opening = tokens
+            .iter()
+            .zip(["with", "recursive"])
+            .take_while(|(token, word)| token.text.eq_ignore_ascii_case(word))
+            .last();
+        match opening.map(|(token, _)| self.text.split_at(token.start + token.text.len())) {
+            Some((with, rest)) => format!("{with} {definition},{rest}"),
+            None => format!("WITH {definition} {}", self.text),
+        }
     }
 
     /// The indexes of the names that it uses, each once, in order of first use.

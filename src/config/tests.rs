@@ -44,7 +44,7 @@ fn a_variable_cannot_change_the_structure_or_the_sql() {
     let pipeline = parse(&text.replace("upsert: balance", "sql: SELECT '${SECRET}'")).unwrap();
     assert_eq!((&*pipeline.kafka.properties[0].value, pipeline.lanes), ("hunter2: [x]\nlanes: 3", None));
     let super::Action::Sql(sql) = &pipeline.handlers[0].action else { panic!("not sql") };
-    assert_eq!(sql.render(|_| String::new()), "SELECT '${SECRET}'");
+    assert_eq!(sql[0].sql.render(|_| String::new()), "SELECT '${SECRET}'");
 }
 
 #[test]
@@ -72,6 +72,11 @@ fn every_mistake_names_its_line_cause_and_fix() {
         ("types: [Changed]", "when: { $.A: { greater: 1 } }", 12, "unknown key `greater`", "gte"),
         ("types: [Changed]", "max_age: 24", 12, "cannot be `24`", "24h"),
         ("upsert: balance", "sql: |\n      SELECT 1,\n        :verson", 20, ":verson", "`version`"),
+        ("upsert: balance", "replace: balance", 18, "needs the list of child rows", "for_each"),
+        ("$.Version", "item.v", 15, "reads an item", "for_each"),
+        ("$.Version", "{ sql: ':id + 1' }", 15, "is computed", "select it"),
+        ("$.Version", "{ from: $.V, absent: keep }", 15, "no stored value to keep", "no key or rank"),
+        ("upsert: balance", "sql: [{ run: SELECT 1, error: x }]", 18, "`expect_rows`", "expect_rows: 1"),
         ("upsert: balance", "sql: COMMIT", 18, "cannot run COMMIT", "remove it"),
     ] {
         let error = parse(&FILE.replacen(right, wrong, 1)).err().unwrap_or_else(|| panic!("{wrong} was accepted"));

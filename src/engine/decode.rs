@@ -35,7 +35,7 @@ pub struct Decoder {
 impl Entry {
     /// The memory that it holds.
     pub fn size(&self) -> usize {
-        let steps = self.steps.iter().flatten().map(|step| size_of::<Step>() + step.row.size());
+        let steps = self.steps.iter().flatten().map(|step| size_of::<Step>() + step.size());
         size_of::<Self>() + self.record.size() + steps.sum::<usize>()
     }
 

@@ -67,7 +67,13 @@ pub fn of(pipeline: &Pipeline, plan: &Plan) -> Vec<Definition> {
                 });
             }
         };
-        define("the key and rank of", &handler.key, meaning.key_and_rank, meaning.has_own_guard);
+        let shared = handler.guard.as_ref().map(|name| format!(" as {name}")).unwrap_or_default();
+        define(
+            "the key and rank of",
+            &handler.key,
+            meaning.key_and_rank + &shared,
+            meaning.has_own_guard && handler.guard.is_none(),
+        );
         define("the business key of", &handler.once_per, meaning.business_key, true);
     }
     definitions

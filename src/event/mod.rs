@@ -65,6 +65,7 @@ impl<'a> Event<'a> {
             Selector::Body(path) => follow(self.body, path),
             Selector::Key(path) if path.is_empty() => self.record.key.as_deref().map_or(Datum::Absent, Datum::Bytes),
             Selector::Key(path) => follow(self.key_document()?, path),
+            Selector::Item(_) => Datum::Absent,
             Selector::Header(name) => match self.record.header(name) {
                 Some(header) => header.value.as_deref().map_or(Datum::Null, Datum::Bytes),
                 None => Datum::Absent,
@@ -79,7 +80,14 @@ impl<'a> Event<'a> {
 
     /// The field's value, after its default. It is `Absent` only if that is a fault.
     pub fn read<'s>(&'s self, field: &'s Field) -> Result<Datum<'s>, Failure> {
+        self.read_with(field, None)
+    }
+
+    /// The same, where `for_each` is at `item`.
+    pub fn read_with<'s>(&'s self, field: &'s Field, item: Option<Json<'s>>) -> Result<Datum<'s>, Failure> {
         let datum = match &field.input {
+            Input::Computed(_) => Datum::Null,
+            Input::Selected(Selector::Item(path)) => follow(item, path),
             Input::Selected(selector) => self.select(selector)?,
             Input::Constant(literal) => literal.datum(),
         };

@@ -1,8 +1,9 @@
 //! Finds the handlers that want an event, and reads their values from it.
 
 use super::plan::{HandlerPlan, Plan};
-use crate::config::{DeleteWhen, EventPart, Handler, Pipeline, Selector};
+use crate::config::{DeleteWhen, EventPart, Field, Handler, Pipeline, Selector, WhenAbsent};
 use crate::event::{Event, unfit};
+use crate::format::json::Json;
 use crate::outcome::Failure;
 use crate::value::{Datum, Row, convert};
 
@@ -13,6 +14,20 @@ pub struct Step {
     pub deletes: bool,
     /// One cell for each of the handler's values.
     pub row: Row,
+    /// With `for_each`, a row for each element. It holds the values that read the item, and `row`
+    /// holds the rest.
+    pub items: Box<[Row]>,
+}
+
+impl Step {
+    pub fn cell<'a>(&'a self, item: Option<&'a Row>, value: usize) -> Option<&'a str> {
+        self.row.cell(value).or_else(|| item?.cell(value))
+    }
+
+    /// The memory that it holds beyond its own.
+    pub fn size(&self) -> usize {
+        self.row.size() + self.items.iter().map(|item| size_of::<Row>() + item.size()).sum::<usize>()
+    }
 }
 
 /// Adds a step for each handler that wants the event. `row` is scratch space.
@@ -34,8 +49,18 @@ pub fn bind(
                 Some(DeleteWhen::Condition(condition)) => event.satisfies(condition)?,
                 None => false,
             };
-            read_values(handler, planned, event, deletes, row)?;
-            Ok(Some(Step { handler: index, deletes, row: row.clone() }))
+            let mut read = |item| read_values(handler, planned, event, deletes, item, row).map(|()| row.clone());
+            let (row, list) = (
+                read(None)?,
+                handler.for_each.as_ref().filter(|_| !deletes).map(|field| list(event, field)).transpose()?,
+            );
+            let items = list
+                .flatten()
+                .into_iter()
+                .flat_map(Json::elements)
+                .map(|item| read(Some(item)))
+                .collect::<Result<_, _>>()?;
+            Ok(Some(Step { handler: index, deletes, row, items }))
         };
         steps.extend(step().map_err(|failure| failure.in_handler(index))?);
     }
@@ -60,20 +85,33 @@ fn wants(handler: &Handler, event: &Event, kind: Datum) -> Result<bool, Failure>
     event.satisfies_except(when, &|selector| takes_tombstone && is_lacking(selector))
 }
 
+/// The array that `for_each` selects; `None` if it is optional and not there.
+fn list<'a>(event: &'a Event, field: &'a Field) -> Result<Option<Json<'a>>, Failure> {
+    match event.read(field)? {
+        Datum::Array(list) => Ok(Some(list)),
+        Datum::Null if matches!(field.when_absent, WhenAbsent::Null) => Ok(None),
+        Datum::Absent => Err(event.missing("for_each", field, Datum::Absent)),
+        _ => Err(unfit("for_each", field, &"is not an array".into())),
+    }
+}
+
 fn read_values(
     handler: &Handler,
     planned: &HandlerPlan,
     event: &Event,
     deletes: bool,
+    item: Option<Json>,
     row: &mut Row,
 ) -> Result<(), Failure> {
+    let is_read = |index| handler.reads_item(index) == item.is_some() && (!deletes || handler.is_key_or_rank(index));
     row.clear();
     for (index, (value, of_type)) in handler.values.iter().zip(&planned.types).enumerate() {
-        let Some(of_type) = of_type.as_ref().filter(|_| !deletes || handler.is_key_or_rank(index)) else {
+        let Some(of_type) = of_type.as_ref().filter(|_| is_read(index)) else {
             row.push_null();
             continue;
         };
-        match event.read(&value.field)? {
+        match event.read_with(&value.field, item)? {
+            Datum::Absent if matches!(value.field.when_absent, WhenAbsent::Keep) => row.push_kept(),
             Datum::Null if !handler.is_guarding(index) => row.push_null(),
             datum @ (Datum::Null | Datum::Absent) => return Err(event.missing(&value.name, &value.field, datum)),
             datum => row.push_with(|out| convert(datum, of_type, &value.field.reading, out)).map_err(|why| {

@@ -2,7 +2,7 @@
 
 use super::compare::{cells, digests};
 use super::statements::relation;
-use super::{Context, Fault, Plan, Task, columns, due};
+use super::{Context, Fault, Plan, Task, columns, due, item_columns};
 use crate::config::Pipeline;
 use crate::key::Key;
 use crate::outcome::{Effect, FailureReason};
@@ -27,12 +27,15 @@ pub async fn check_foreign_values(context: Context<'_>, tasks: &[Task<'_>]) -> R
     for (handler, planned) in context.plan.handlers.iter().enumerate() {
         for (value, of_type) in planned.types.iter().enumerate() {
             let Some(of_type) = of_type.as_ref().filter(|of_type| of_type.is_foreign()) else { continue };
-            let chosen = due(tasks, |step| step.handler == handler && step.row.cell(value).is_some());
-            if chosen.is_empty() {
+            let cells = match context.pipeline.handlers[handler].reads_item(value) {
+                true => item_columns(context, tasks, handler, &[value]),
+                false => columns(tasks, &due(tasks, |step| step.handler == handler), &[value]),
+            };
+            if cells.iter().flatten().all(Option::is_none) {
                 continue;
             }
             let sql = format!("SELECT count(e.v{value}::{}) FROM {}", of_type.cast, relation(&[value], true));
-            let Err(error) = context.db.query_columns(&sql, &columns(tasks, &chosen, &[value])).await else { continue };
+            let Err(error) = context.db.query_columns(&sql, &cells).await else { continue };
             let Some(reported) = error.as_db_error().filter(|_| error::is_about_statement(&error)) else {
                 return Err(error.into());
             };

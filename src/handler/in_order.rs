@@ -1,36 +1,85 @@
 //! Runs tasks one at a time in arrival order, without waiting for an answer between them.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use futures_util::TryStreamExt;
+use futures_util::future::BoxFuture;
+use tokio_postgres::Error;
 use tokio_postgres::types::Type;
-use tokio_postgres::{Error, Row, Statement};
 
-use super::plan::Work;
 use super::{Context, Fault, Step, Task};
-use crate::outcome::Effect;
+use crate::outcome::{Effect, Failure, FailureReason};
 use crate::store::{Db, in_order};
+use crate::value::Row;
+
+/// A statement for one event, or for each of its items.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Statement {
+    pub sql: String,
+    /// The values that its parameters take.
+    pub values: Vec<usize>,
+    pub per_item: bool,
+    pub answer: Answer,
+}
+
+/// How to read a statement's answer.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    Nothing,
+    /// No row if the stored one is newer; else whether it tied.
+    Written,
+    /// A row only if the stored one is not older, saying in its second column whether it tied.
+    Obstacle {
+        wins_ties: bool,
+    },
+    /// No row if there is none to update; else whether it is older, and whether it is not newer.
+    Updated {
+        wins_ties: bool,
+    },
+    Rows {
+        expected: u64,
+        error: Option<String>,
+    },
+}
+
+/// What a statement met in the user's row.
+#[derive(Clone, Copy, Default)]
+struct Met {
+    stale: bool,
+    tied: bool,
+}
 
 /// One request to Postgres, on behalf of a task.
 #[derive(Clone, Copy)]
 enum Request<'a> {
     Run {
-        statement: &'a Statement,
-        values: &'a [usize],
+        planned: &'a Statement,
+        prepared: &'a tokio_postgres::Statement,
         step: &'a Step,
+        item: Option<&'a Row>,
     },
     /// Checks deferred constraints where the event's own commit would have.
     CheckDeferred(&'a str),
 }
 
+enum Refused {
+    ByPostgres(Error),
+    ByAnswer(Failure),
+}
+
 /// `chosen` rises.
 pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], chosen: &[usize]) -> Result<(), Fault> {
     // Prepared for this transaction only, so no statement outlives a change to its table.
-    let mut prepared = HashMap::new();
+    let mut statements = HashMap::new();
     for step in chosen.iter().map(|&task| tasks[task].step) {
-        if let std::collections::hash_map::Entry::Vacant(vacant) = prepared.entry((step.handler, step.deletes)) {
-            let (sql, values) = context.plan.handlers[step.handler].work.for_one(step.deletes, context.is_retry);
-            vacant.insert((context.db.client.prepare_typed(sql, &vec![Type::TEXT; values.len()]).await?, values));
+        let Entry::Vacant(vacant) = statements.entry((step.handler, step.deletes)) else { continue };
+        let list = vacant.insert(Vec::new());
+        for planned in context.plan.handlers[step.handler].work.for_one(step.deletes, context.is_retry) {
+            list.push((
+                planned,
+                context.db.client.prepare_typed(&planned.sql, &vec![Type::TEXT; planned.values.len()]).await?,
+            ));
         }
     }
 
@@ -38,54 +87,89 @@ pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], chosen: &[usize])
     for of_event in chosen.chunk_by(|&a, &b| tasks[a].event == tasks[b].event) {
         for &task in of_event {
             let step = tasks[task].step;
-            requests.extend(
-                prepared
-                    .get(&(step.handler, step.deletes))
-                    .map(|(statement, values)| (task, Request::Run { statement, values, step })),
-            );
+            let list = statements.get(&(step.handler, step.deletes)).map_or(&[][..], Vec::as_slice);
+            // Statements for the event come first, and each item then runs all of its own.
+            for item in std::iter::once(None).chain(step.items.iter().map(Some)) {
+                let own = list.iter().filter(|(planned, _)| planned.per_item == item.is_some());
+                requests.extend(own.map(|(planned, prepared)| (task, Request::Run { planned, prepared, step, item })));
+            }
         }
         if let Some(sql) = &context.plan.check_deferred {
             requests.extend(of_event.last().map(|&task| (task, Request::CheckDeferred(sql))));
         }
     }
 
-    let answers = in_order(requests.iter().map(sender(context.db))).await.map_err(|(index, error)| {
+    let answers = in_order(requests.iter().map(sender(context.db))).await.map_err(|(index, refused)| {
         let (task, request) = requests[index];
-        let handler = matches!(request, Request::Run { .. }).then_some(tasks[task].step.handler);
-        Fault::from_statement(error, &context.pipeline.retry.errors, handler, Some(tasks[task].event))
+        let (handler, culprit) =
+            (matches!(request, Request::Run { .. }).then_some(tasks[task].step.handler), Some(tasks[task].event));
+        match refused {
+            Refused::ByPostgres(error) => {
+                Fault::from_statement(error, &context.pipeline.retry.errors, handler, culprit)
+            }
+            Refused::ByAnswer(failure) => Fault::Event { culprit, failure: Box::new(Failure { handler, ..failure }) },
+        }
     })?;
-    for ((task, request), answer) in requests.into_iter().zip(answers) {
-        let (Request::Run { step, .. }, task) = (request, &mut tasks[task]) else { continue };
-        let Work::Upsert(upsert) = &context.plan.handlers[step.handler].work else { continue };
-        match answer {
-            Some(row) if context.is_retry => (task.effect, task.tied) = (Effect::Stale, row.try_get(1)?),
-            None if context.is_retry => {}
-            Some(row) if step.deletes => task.meet_row(row.try_get(1)?),
-            Some(row) => task.tied |= row.try_get::<_, bool>(0)?,
-            None if upsert.ranks_in_row && !step.deletes => task.meet_row(false),
-            None => {}
+    for ((task, _), met) in requests.into_iter().zip(answers) {
+        tasks[task].tied |= met.tied;
+        if met.stale {
+            tasks[task].effect = Effect::Stale;
         }
     }
     Ok(())
 }
 
-fn sender<'a>(
-    db: Db<'a>,
-) -> impl Fn(&'a (usize, Request<'a>)) -> futures_util::future::BoxFuture<'a, Result<Option<Row>, Error>> {
+fn sender<'a>(db: Db<'a>) -> impl Fn(&'a (usize, Request<'a>)) -> BoxFuture<'a, Result<Met, Refused>> {
     move |&(_, request)| Box::pin(send(db, request))
 }
 
-/// The last row of the answer. Every row is read, because an error can follow any of them.
-async fn send(db: Db<'_>, request: Request<'_>) -> Result<Option<Row>, Error> {
-    let (statement, values, step) = match request {
-        Request::Run { statement, values, step } => (statement, values, step),
-        Request::CheckDeferred(sql) => return db.client.batch_execute(sql).await.map(|()| None),
+async fn send(db: Db<'_>, request: Request<'_>) -> Result<Met, Refused> {
+    let (planned, prepared, step, item) = match request {
+        Request::Run { planned, prepared, step, item } => (planned, prepared, step, item),
+        Request::CheckDeferred(sql) => return Ok(db.client.batch_execute(sql).await.map(|()| Met::default())?),
     };
-    let cells: Vec<Option<&str>> = values.iter().map(|&value| step.row.cell(value)).collect();
-    let mut rows = std::pin::pin!(db.client.query_raw(statement, cells).await?);
-    let mut last = None;
+    let cells: Vec<Option<&str>> = planned.values.iter().map(|&value| step.cell(item, value)).collect();
+    let (mut rows, mut last) = (std::pin::pin!(db.client.query_raw(prepared, cells).await?), None);
+    // Every row is read, because an error can follow any of them.
     while let Some(row) = rows.try_next().await? {
         last = Some(row);
     }
-    Ok(last)
+    let against = |tied: bool, wins_ties: bool| Met { tied, stale: !(tied && wins_ties) };
+    Ok(match (&planned.answer, last) {
+        (Answer::Written, None) => Met { stale: true, tied: false },
+        (Answer::Written, Some(row)) => Met { stale: false, tied: row.try_get(0)? },
+        (Answer::Obstacle { wins_ties }, Some(row)) => against(row.try_get(1)?, *wins_ties),
+        (Answer::Updated { wins_ties }, Some(row)) if !row.try_get::<_, bool>(0)? => {
+            against(row.try_get(1)?, *wins_ties)
+        }
+        (Answer::Updated { .. }, None) => {
+            return Err(Refused::ByAnswer(Failure::new(
+                FailureReason::MissingParent,
+                "the row to update is not there",
+            )));
+        }
+        (Answer::Rows { expected, error }, _) => {
+            let found = rows.rows_affected().unwrap_or(0);
+            return if found == *expected {
+                Ok(Met::default())
+            } else {
+                Err(Refused::ByAnswer(unexpected_rows(found, *expected, error.as_deref())))
+            };
+        }
+        _ => Met::default(),
+    })
+}
+
+/// Has the SQLSTATE that PL/pgSQL raises for too few or too many rows, so `retry.errors` can name it.
+fn unexpected_rows(found: u64, expected: u64, error: Option<&str>) -> Failure {
+    let counts = format!("a statement touched {found} rows, and `expect_rows` is {expected}");
+    let message = error.map_or_else(|| counts.clone(), |error| format!("{error}: {counts}"));
+    let sqlstate = Some(if found < expected { "P0002" } else { "P0003" }.to_owned());
+    Failure { sqlstate, ..Failure::new(FailureReason::Rejected, message).about(error.unwrap_or("expect_rows")) }
+}
+
+impl From<Error> for Refused {
+    fn from(error: Error) -> Self {
+        Self::ByPostgres(error)
+    }
 }

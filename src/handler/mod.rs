@@ -16,6 +16,7 @@ pub use bind::{Step, bind};
 pub use gates::business_keys_of;
 pub use plan::{Plan, PlanError};
 
+use self::plan::Work;
 use crate::config::Pipeline;
 use crate::outcome::{Effect, Failure};
 use crate::pause::Pause;
@@ -64,21 +65,38 @@ pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], one_at_a_time: bo
     gates::claim_business_keys(context, tasks).await?;
     ranks::judge(context, tasks).await?;
 
-    let mut busy: Vec<usize> = (0..context.plan.handlers.len()).collect();
-    busy.retain(|&handler| tasks.iter().any(|task| task.is_due_for(handler)));
-    if one_at_a_time || !context.plan.can_run_set_based(&busy) {
+    if one_at_a_time {
         return in_order::run(context, tasks, &due(tasks, |_| true)).await;
     }
+    let work = |handler: usize| &context.plan.handlers[handler].work;
+    let busy = (0..context.plan.handlers.len()).filter(|&handler| tasks.iter().any(|task| task.is_due_for(handler)));
+    let (unordered, ordered): (Vec<usize>, Vec<usize>) =
+        busy.partition(|&handler| matches!(work(handler), Work::BatchSql { .. }));
+    let is_set_based = context.plan.can_run_set_based(&ordered);
     let mut remaining = Vec::new();
-    for handler in busy {
-        remaining.extend(set_based::run(context, handler, tasks).await?);
+    for &handler in &ordered {
+        remaining.extend(if is_set_based {
+            set_based::run(context, handler, tasks).await?
+        } else {
+            due(tasks, |step| step.handler == handler)
+        });
     }
     remaining.sort_unstable();
     in_order::run(context, tasks, &remaining).await.map_err(|fault| match fault {
-        // A deferred check also judges the rows that were written set-based.
-        Fault::Event { failure, .. } if failure.handler.is_none() => Fault::Event { culprit: None, failure },
+        // A deferred check also judges rows that were written set-based, and any statement may
+        // have missed what a `batch_sql` has yet to write.
+        Fault::Event { failure, .. } if is_set_based && failure.handler.is_none() || !unordered.is_empty() => {
+            Fault::Event { culprit: None, failure }
+        }
         other => other,
-    })
+    })?;
+    for handler in unordered {
+        let Work::BatchSql { many, one } = work(handler) else { continue };
+        let columns = item_columns(context, tasks, handler, &one.values);
+        let result = context.db.query_columns(many, &columns).await;
+        result.map_err(|error| Fault::from_statement(error, &context.pipeline.retry.errors, Some(handler), None))?;
+    }
+    Ok(())
 }
 
 impl Task<'_> {
@@ -95,6 +113,22 @@ fn due(tasks: &[Task], wanted: impl Fn(&Step) -> bool) -> Vec<usize> {
 /// One array for each of `values`, holding that value of every chosen task.
 fn columns<'a>(tasks: &[Task<'a>], chosen: &[usize], values: &[usize]) -> Vec<Vec<Option<&'a str>>> {
     values.iter().map(|&value| chosen.iter().map(|&task| tasks[task].step.row.cell(value)).collect()).collect()
+}
+
+/// The same for all that is due for a handler, with a row for each item if it has `for_each`.
+fn item_columns<'a>(
+    context: Context,
+    tasks: &[Task<'a>],
+    handler: usize,
+    values: &[usize],
+) -> Vec<Vec<Option<&'a str>>> {
+    let chosen = due(tasks, |step| step.handler == handler);
+    if context.pipeline.handlers[handler].for_each.is_none() {
+        return columns(tasks, &chosen, values);
+    }
+    let rows =
+        || chosen.iter().map(|&task| tasks[task].step).flat_map(|step| step.items.iter().map(move |item| (step, item)));
+    values.iter().map(|&value| rows().map(|(step, item)| step.cell(Some(item), value)).collect()).collect()
 }
 
 impl Fault {

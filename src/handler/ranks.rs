@@ -63,9 +63,7 @@ async fn judge_group(
         if standing == Ordering::Less || standing == Ordering::Equal && context.is_retry {
             tasks[task].effect = Effect::Stale;
         }
-        // A delete leaves its marker even when a newer row outlives it, as it would have by
-        // arriving first.
-        if let Some(space) = group.space_raised(step).filter(|_| standing != Ordering::Less || step.deletes) {
+        for space in group.spaces_raised(step, standing == Ordering::Less) {
             let raised = Held { class, raised_by: Some(place) };
             let held = held.entry(key.within(space)).or_insert(raised);
             if class > held.class {

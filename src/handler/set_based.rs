@@ -4,7 +4,7 @@ use tokio_postgres::Row;
 
 use super::compare::{Question, cells, classes};
 use super::fold::{Version, fold};
-use super::plan::{Upsert, Work};
+use super::plan::{Work, Write};
 use super::{Context, Fault, Task, columns, due};
 use crate::outcome::Effect;
 
@@ -12,7 +12,7 @@ use crate::outcome::Effect;
 pub async fn run(context: Context<'_>, handler: usize, tasks: &mut [Task<'_>]) -> Result<Vec<usize>, Fault> {
     let planned = &context.plan.handlers[handler];
     let chosen = due(tasks, |step| step.handler == handler);
-    let Work::Upsert(upsert) = &planned.work else { return Ok(chosen) };
+    let Work::Write(upsert) = &planned.work else { return Ok(chosen) };
 
     let keys =
         classes(context.db, handler, &planned.key, &cells(tasks, &chosen, &planned.key), Question::Equality).await?;
@@ -51,7 +51,7 @@ pub async fn run(context: Context<'_>, handler: usize, tasks: &mut [Task<'_>]) -
 struct SetWriter<'a> {
     context: Context<'a>,
     handler: usize,
-    upsert: &'a Upsert,
+    upsert: &'a Write,
 }
 
 impl SetWriter<'_> {
@@ -119,7 +119,7 @@ fn task_of(row: &Row, chosen: &[usize]) -> Result<Option<usize>, Fault> {
 
 impl Task<'_> {
     /// Notes that the stored row was not older: it either tied or was newer.
-    pub(super) fn meet_row(&mut self, tied: bool) {
+    fn meet_row(&mut self, tied: bool) {
         self.tied = tied;
         if !tied {
             self.effect = Effect::Stale;

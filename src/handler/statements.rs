@@ -1,41 +1,56 @@
-//! Writes the SQL of an upsert. Values travel as text parameters and are cast by the server.
+//! Writes the SQL of `upsert`, `update` and `replace`. Values travel as text parameters and are
+//! cast by the server.
 
 use super::compare::{Operand, Question};
+use super::in_order::{Answer, Statement};
+use crate::config::WriteMode;
 use crate::store::quote;
+use crate::value::Row;
 
 /// What the statements are written from.
 pub struct Mapping<'a> {
+    pub mode: WriteMode,
     /// Qualified and quoted.
     pub table: &'a str,
-    /// Each stored value's index, with the cast of its text.
-    pub stored: Vec<(usize, &'a str)>,
+    pub stored: Vec<Stored<'a>>,
+    /// The values that the stored ones are made from.
+    pub inputs: Vec<usize>,
     /// The names of all values. A stored one is its column's.
     pub names: Vec<&'a str>,
-    pub key: &'a [Operand],
+    /// Finds one row.
+    pub row_key: &'a [Operand],
+    /// Finds all the rows of an event: the parts of the key that are the same for its items.
+    pub event_key: &'a [Operand],
     pub rank: &'a [Operand],
     pub ranks_in_row: bool,
     /// Each list of columns in which some handler keeps its rank. A delete must beat them all.
     pub ranks_of_row: Vec<Vec<&'a str>>,
+    pub per_item: bool,
+}
+
+/// A column that the handler writes.
+pub struct Stored<'a> {
+    pub value: usize,
+    /// Over `relation`.
+    pub expression: String,
+    /// With `absent: keep`, what a new row gets.
+    pub kept_default: Option<&'a str>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct UpsertSql {
+pub struct WriteSql {
     /// The values that a write's parameters take, in order.
     pub write_values: Vec<usize>,
-    /// Writes where the row is absent or older. Returns the places of the rest.
+    /// Upserts where the row is absent or older. Returns the places of the rest.
     pub write_newer: String,
-    /// Writes where the row's rank is equal. Returns the places of the rest.
+    /// Upserts where the row's rank is equal. Returns the places of the rest.
     pub write_tied: String,
     pub probe: String,
-    /// With ranks in the row, returns nothing if the row is newer, else whether it tied.
-    pub write_one: String,
     pub delete_values: Vec<usize>,
     /// Returns, for each row that was not older, its place and whether it tied and was deleted.
     pub delete_many: String,
-    pub delete_one: String,
-    /// These two leave an equal row alone. They answer as a delete does.
-    pub retry_write: String,
-    pub retry_delete: String,
+    /// For one event: by whether it deletes, then by whether it is a retry, which loses ties.
+    pub one: [[Vec<Statement>; 2]; 2],
 }
 
 /// The parameters as a relation `e`, with a column `v3` for value 3 and the row's place in `n`.
@@ -66,25 +81,33 @@ fn is_older(columns: &[&str], incoming: &[String], or_equal: bool) -> String {
 }
 
 impl Mapping<'_> {
-    pub fn statements(&self) -> UpsertSql {
-        let write_values: Vec<usize> = self.stored.iter().map(|&(value, _)| value).collect();
-        let mut delete_values: Vec<usize> = self.key.iter().chain(self.rank).map(|operand| operand.value).collect();
-        delete_values.sort_unstable();
-        delete_values.dedup();
-        let (many, one) = (relation(&write_values, true), relation(&write_values, false));
-        UpsertSql {
-            write_newer: self.write_many(&many, &self.row_is_older(false)),
-            write_tied: self
-                .write_many(&many, &self.equal(self.rank, "t", |operand| format!("excluded.{}", self.column(operand)))),
-            probe: format!("{} DO NOTHING", self.insert(&many)),
-            write_one: self.write_one(&one),
-            delete_many: self.delete(&relation(&delete_values, true), true),
-            delete_one: self.delete(&relation(&delete_values, false), true),
-            retry_write: self.retry_write(&one),
-            retry_delete: self.delete(&relation(&delete_values, false), false),
-            write_values,
-            delete_values,
+    pub fn statements(&self) -> WriteSql {
+        let many = relation(&self.write_values(), true);
+        let is_tied = self.equal(self.rank, "t", |operand| format!("excluded.{}", self.column(operand)));
+        WriteSql {
+            write_values: self.write_values(),
+            write_newer: self.upsert_many(&many, &self.is_older_than_excluded(false)),
+            write_tied: self.upsert_many(&many, &is_tied),
+            probe: format!("{} DO NOTHING", self.insert_or(&many)),
+            delete_values: self.delete_values(),
+            delete_many: self.delete(&relation(&self.delete_values(), true), true),
+            one: [
+                [self.write_one(true), self.write_one(false)],
+                [vec![self.delete_one(true)], vec![self.delete_one(false)]],
+            ],
         }
+    }
+
+    fn write_values(&self) -> Vec<usize> {
+        let kept = self.stored.iter().filter(|stored| stored.kept_default.is_some());
+        self.inputs.iter().copied().chain(kept.map(|stored| Row::kept_flag(stored.value))).collect()
+    }
+
+    fn delete_values(&self) -> Vec<usize> {
+        let mut values: Vec<usize> = self.event_key.iter().chain(self.rank).map(|operand| operand.value).collect();
+        values.sort_unstable();
+        values.dedup();
+        values
     }
 
     fn column(&self, operand: &Operand) -> String {
@@ -95,8 +118,16 @@ impl Mapping<'_> {
         joined(operands, " AND ", |operand| format!("{alias}.{} = {}", self.column(operand), other(operand)))
     }
 
-    fn row_is_older(&self, or_equal: bool) -> String {
-        let columns: Vec<&str> = self.rank.iter().map(|operand| self.names[operand.value]).collect();
+    fn rank_columns(&self) -> Vec<&str> {
+        self.rank.iter().map(|operand| self.names[operand.value]).collect()
+    }
+
+    fn incoming_rank(&self) -> Vec<String> {
+        self.rank.iter().map(|operand| format!("e.v{}{}", operand.value, operand.cast)).collect()
+    }
+
+    fn is_older_than_excluded(&self, or_equal: bool) -> String {
+        let columns = self.rank_columns();
         is_older(
             &columns,
             &columns.iter().map(|column| format!("excluded.{}", quote(column))).collect::<Vec<_>>(),
@@ -104,34 +135,58 @@ impl Mapping<'_> {
         )
     }
 
+    /// `new`, unless the value is to be kept and is absent. Names the parameter itself, since
+    /// ON CONFLICT cannot see `e`.
+    fn unless_kept(&self, stored: &Stored, new: &str, old: impl FnOnce(&str) -> String) -> String {
+        let flag = self.write_values().iter().position(|&value| value == Row::kept_flag(stored.value));
+        match flag.zip(stored.kept_default) {
+            Some((place, default)) => format!("CASE WHEN ${} IS NULL THEN {new} ELSE {} END", place + 1, old(default)),
+            None => new.to_owned(),
+        }
+    }
+
     fn insert(&self, events: &str) -> String {
-        format!(
-            "INSERT INTO {} AS t ({}) SELECT {} FROM {events} ON CONFLICT ({})",
-            self.table,
-            list(&self.stored, |&(value, _)| quote(self.names[value])),
-            list(&self.stored, |(value, cast)| format!("e.v{value}::{cast}")),
-            list(self.key, |operand| self.column(operand)),
-        )
+        // Postgres checks the row to insert before it finds the conflict, so that row must be whole.
+        let proposed = |stored: &Stored| {
+            let row =
+                format!("FROM {} AS was WHERE {}", self.table, self.equal(self.row_key, "was", Operand::expression));
+            let column = quote(self.names[stored.value]);
+            self.unless_kept(stored, &stored.expression, |default| {
+                format!("CASE WHEN EXISTS (SELECT {row}) THEN (SELECT was.{column} {row}) ELSE {default} END")
+            })
+        };
+        let columns = list(&self.stored, |stored| quote(self.names[stored.value]));
+        format!("INSERT INTO {} AS t ({columns}) SELECT {} FROM {events}", self.table, list(&self.stored, proposed))
+    }
+
+    fn insert_or(&self, events: &str) -> String {
+        format!("{} ON CONFLICT ({})", self.insert(events), list(self.row_key, |operand| self.column(operand)))
+    }
+
+    /// Empty if there is nothing to set.
+    fn assignments(&self, new: impl Fn(&Stored, &str) -> String) -> String {
+        // A key with several spellings takes the newest, as it does when versions are folded.
+        let is_fixed =
+            |value| self.row_key.iter().any(|operand| operand.value == value && operand.answers(Question::Equality));
+        let must_set = self.stored.iter().all(|stored| is_fixed(stored.value))
+            && (self.ranks_in_row || self.mode == WriteMode::Update);
+        list(self.stored.iter().filter(|stored| must_set || !is_fixed(stored.value)), |stored| {
+            let column = quote(self.names[stored.value]);
+            format!("{column} = {}", self.unless_kept(stored, &new(stored, &column), |_| format!("t.{column}")))
+        })
     }
 
     fn upsert(&self, events: &str, condition: &str) -> String {
-        // A key with several spellings takes the newest, as it does when versions are folded.
-        let is_fixed =
-            |value| self.key.iter().any(|operand| operand.value == value && operand.answers(Question::Equality));
-        let mut updated: Vec<usize> =
-            self.stored.iter().map(|&(value, _)| value).filter(|&value| !is_fixed(value)).collect();
-        if updated.is_empty() && self.ranks_in_row {
-            updated.extend(self.rank.iter().map(|operand| operand.value));
-        }
-        let assignments = list(&updated, |&value| format!("{0} = excluded.{0}", quote(self.names[value])));
-        match (updated.is_empty(), self.ranks_in_row) {
-            (true, _) => format!("{} DO NOTHING", self.insert(events)),
-            (false, false) => format!("{} DO UPDATE SET {assignments}", self.insert(events)),
-            (false, true) => format!("{} DO UPDATE SET {assignments} WHERE {condition}", self.insert(events)),
+        match self.assignments(|_, column| format!("excluded.{column}")) {
+            assignments if assignments.is_empty() => format!("{} DO NOTHING", self.insert_or(events)),
+            assignments if self.ranks_in_row => {
+                format!("{} DO UPDATE SET {assignments} WHERE {condition}", self.insert_or(events))
+            }
+            assignments => format!("{} DO UPDATE SET {assignments}", self.insert_or(events)),
         }
     }
 
-    fn write_many(&self, events: &str, condition: &str) -> String {
+    fn upsert_many(&self, events: &str, condition: &str) -> String {
         let upsert = self.upsert(events, condition);
         if !self.ranks_in_row {
             return upsert;
@@ -141,55 +196,101 @@ impl Mapping<'_> {
             "WITH written AS ({upsert} RETURNING {})
              SELECT e.n FROM {events}
              WHERE (SELECT count(*) FROM written) < cardinality($1) AND NOT EXISTS (SELECT FROM written WHERE {})",
-            list(self.key, |operand| format!("t.{}", self.column(operand))),
-            self.equal(self.key, "written", Operand::expression),
+            list(self.row_key, |operand| format!("t.{}", self.column(operand))),
+            self.equal(self.row_key, "written", Operand::expression),
         )
     }
 
-    fn write_one(&self, event: &str) -> String {
-        let upsert = self.upsert(event, &self.row_is_older(true));
-        if !self.ranks_in_row {
-            return upsert;
+    fn write_one(&self, wins_ties: bool) -> Vec<Statement> {
+        let event = relation(&self.write_values(), false);
+        let write = |(sql, answer)| Statement { sql, values: self.write_values(), per_item: self.per_item, answer };
+        match self.mode {
+            WriteMode::Upsert => vec![write(self.upsert_one(&event, wins_ties))],
+            WriteMode::Update => vec![write((self.update_one(&event, wins_ties), Answer::Updated { wins_ties }))],
+            WriteMode::Replace => {
+                let sql = self.delete_all(&relation(&self.delete_values(), false));
+                vec![
+                    Statement { sql, values: self.delete_values(), per_item: false, answer: Answer::Nothing },
+                    write((self.insert(&event), Answer::Nothing)),
+                ]
+            }
         }
-        // The subquery sees the row as it was before the statement.
-        let same = |operands| self.equal(operands, "was", |operand| format!("t.{}", self.column(operand)));
+    }
+
+    /// Subqueries see the row as it was before the statement.
+    fn upsert_one(&self, event: &str, wins_ties: bool) -> (String, Answer) {
+        let upsert = self.upsert(event, &self.is_older_than_excluded(wins_ties));
+        let was_tied = |with: &dyn Fn(&Operand) -> String| {
+            format!(
+                "EXISTS (SELECT FROM {} AS was WHERE {} AND {})",
+                self.table,
+                self.equal(self.row_key, "was", with),
+                self.equal(self.rank, "was", with)
+            )
+        };
+        match (self.ranks_in_row, wins_ties) {
+            (false, _) => (upsert, Answer::Nothing),
+            (true, true) => (
+                format!("{upsert} RETURNING {}", was_tied(&|operand| format!("t.{}", self.column(operand)))),
+                Answer::Written,
+            ),
+            (true, false) => {
+                let unwritten = format!(
+                    "SELECT e.n, {} FROM {event} WHERE NOT EXISTS (SELECT FROM written)",
+                    was_tied(&Operand::expression)
+                );
+                (format!("WITH written AS ({upsert} RETURNING 1) {unwritten}"), Answer::Obstacle { wins_ties })
+            }
+        }
+    }
+
+    fn update_one(&self, event: &str, wins_ties: bool) -> String {
+        let older = |or_equal| {
+            if self.ranks_in_row {
+                is_older(&self.rank_columns(), &self.incoming_rank(), or_equal)
+            } else {
+                "true".into()
+            }
+        };
+        let (table, same_key) = (self.table, self.equal(self.row_key, "t", Operand::expression));
         format!(
-            "{upsert} RETURNING EXISTS (SELECT FROM {} AS was WHERE {} AND {})",
-            self.table,
-            same(self.key),
-            same(self.rank)
+            "WITH updated AS (UPDATE {table} AS t SET {} FROM {event} WHERE {same_key} AND {})
+             SELECT {}, {} FROM {event} JOIN {table} AS t ON {same_key}",
+            self.assignments(|stored, _| stored.expression.clone()),
+            older(wins_ties),
+            older(false),
+            older(true),
         )
     }
 
-    fn retry_write(&self, event: &str) -> String {
-        let upsert = self.upsert(event, &self.row_is_older(false));
-        if !self.ranks_in_row {
-            return upsert;
-        }
-        let same = |operands| self.equal(operands, "t", Operand::expression);
+    fn delete_one(&self, wins_ties: bool) -> Statement {
+        let sql = self.delete(&relation(&self.delete_values(), false), wins_ties);
+        Statement { sql, values: self.delete_values(), per_item: false, answer: Answer::Obstacle { wins_ties } }
+    }
+
+    fn delete_all(&self, events: &str) -> String {
         format!(
-            "WITH written AS ({upsert} RETURNING 1)
-             SELECT e.n, EXISTS (SELECT FROM {} AS t WHERE {} AND {}) FROM {event} WHERE NOT EXISTS (SELECT FROM written)",
+            "DELETE FROM {} AS t USING {events} WHERE {}",
             self.table,
-            same(self.key),
-            same(self.rank)
+            self.equal(self.event_key, "t", Operand::expression)
         )
     }
 
     fn delete(&self, events: &str, wins_ties: bool) -> String {
-        let (table, same_key) = (self.table, self.equal(self.key, "t", Operand::expression));
-        let delete = format!("DELETE FROM {table} AS t USING {events} WHERE {same_key}");
+        let delete = self.delete_all(events);
         if self.ranks_of_row.is_empty() {
             return delete;
         }
-        let incoming: Vec<String> =
-            self.rank.iter().map(|operand| format!("e.v{}{}", operand.value, operand.cast)).collect();
-        let all_older =
-            |or_equal| joined(&self.ranks_of_row, " AND ", |columns| is_older(columns, &incoming, or_equal));
-        let (deletable, not_newer, older) = (all_older(wins_ties), all_older(true), all_older(false));
+        let all_older = |or_equal| {
+            joined(&self.ranks_of_row, " AND ", |columns| is_older(columns, &self.incoming_rank(), or_equal))
+        };
         format!(
-            "WITH deleted AS ({delete} AND {deletable})
-             SELECT e.n, {not_newer} FROM {events} JOIN {table} AS t ON {same_key} WHERE NOT ({older})"
+            "WITH deleted AS ({delete} AND {}) SELECT e.n, {} FROM {events} JOIN {} AS t ON {} WHERE NOT ({})",
+            all_older(wins_ties),
+            all_older(true),
+            self.table,
+            self.equal(self.event_key, "t", Operand::expression),
+            all_older(false),
         )
     }
 }

@@ -12,8 +12,18 @@ pub struct Row {
 #[derive(Clone, Copy, Debug)]
 struct Cell {
     end: u32,
-    null: bool,
+    state: State,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    Text,
+    Null,
+    Kept,
+}
+
+/// Beyond the index of any value.
+const KEPT_FLAGS: usize = 1 << 20;
 
 impl Row {
     pub fn clear(&mut self) {
@@ -22,19 +32,32 @@ impl Row {
     }
 
     pub fn push_null(&mut self) {
-        self.cells.push(Cell { end: self.text.len() as u32, null: true });
+        self.cells.push(Cell { end: self.text.len() as u32, state: State::Null });
+    }
+
+    /// Adds a NULL that stands for "leave the column as it is".
+    pub fn push_kept(&mut self) {
+        self.cells.push(Cell { end: self.text.len() as u32, state: State::Kept });
+    }
+
+    /// The index of a made-up cell that is NULL unless the value is to be kept.
+    pub fn kept_flag(value: usize) -> usize {
+        KEPT_FLAGS + value
     }
 
     /// Adds the cell that `write` appends to the string.
     pub fn push_with<E>(&mut self, write: impl FnOnce(&mut String) -> Result<(), E>) -> Result<(), E> {
         write(&mut self.text)?;
-        self.cells.push(Cell { end: self.text.len() as u32, null: false });
+        self.cells.push(Cell { end: self.text.len() as u32, state: State::Text });
         Ok(())
     }
 
     /// `None` is NULL.
     pub fn cell(&self, index: usize) -> Option<&str> {
-        let cell = self.cells.get(index).filter(|cell| !cell.null)?;
+        if let Some(value) = index.checked_sub(KEPT_FLAGS) {
+            return (self.cells.get(value)?.state == State::Kept).then_some("kept");
+        }
+        let cell = self.cells.get(index).filter(|cell| cell.state == State::Text)?;
         let start = index.checked_sub(1).map_or(0, |previous| self.cells[previous].end);
         self.text.get(start as usize..cell.end as usize)
     }

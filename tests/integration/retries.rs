@@ -130,3 +130,25 @@ fn events_that_wait_for_a_parent_do_not_trip_the_breaker() {
         [0, 0, 0, 0, 30]
     );
 }
+
+#[test]
+fn an_update_waits_for_its_row_and_expect_rows_can_be_made_to() {
+    let world = World::new(1);
+    let update = format!("{}\n    when: {{ $.id: 1 }}", KEEP.replace("upsert", "update"));
+    let count = "
+  - { name: count, when: { $.id: 2 }, values: { key: $.key }, sql: [{ run: 'UPDATE total SET amount = 5 WHERE key = :key', expect_rows: 1, error: no total yet }] }";
+    let pipeline = Pipeline {
+        settings: "retry: { errors: [P0002], backoff: { first: 10ms, max: 10ms }, attempts: 1000 }",
+        ..world.pipeline(&format!("{update}{count}"))
+    };
+    world.topic.send(events(1..3));
+    world.drain(&pipeline);
+    let failures = world.failures(&pipeline);
+    assert!(
+        column(&failures, "state") == ["waiting"; 2] && column(&failures, "message")[1].starts_with("no total yet"),
+        "{failures:?}"
+    );
+    world.db.run("INSERT INTO state (key) VALUES (1); INSERT INTO total VALUES (2, 0)");
+    world.drain(&pipeline);
+    assert_eq!((world.db.rows("SELECT * FROM state"), world.total(), world.parked()), (vec!["1|1|1".to_owned()], 5, 0));
+}

@@ -4,6 +4,7 @@
 #[path = "../../../tests/support/database.rs"]
 mod database;
 mod model;
+mod orders;
 mod property;
 mod rig;
 mod values;

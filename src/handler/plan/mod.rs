@@ -3,17 +3,18 @@
 mod folding;
 mod guards;
 mod sql;
-mod upsert;
+mod write;
 
 pub use guards::GuardGroup;
-pub use upsert::Upsert;
+pub use write::Write;
 
 use foldhash::HashSet;
 use tokio_postgres::error::DbError;
 
 use super::compare::Operand;
+use super::in_order::Statement;
 use super::statements::{list, relation};
-use crate::config::{Action, EventPart, Handler, Names, OriginPart, Pipeline, Problem, Selector};
+use crate::config::{Action, Handler, Input, Names, Pipeline, Problem};
 use crate::key::Key;
 use crate::pause::Pause;
 use crate::store::{self, Db, catalog};
@@ -31,6 +32,7 @@ pub struct Plan {
 pub struct HandlerPlan {
     /// What each value is converted to; `None` for one that nothing uses.
     pub types: Vec<Option<PgType>>,
+    /// The parts of the key that are the same for all of an event's items.
     pub key: Vec<Operand>,
     pub rank: Vec<Operand>,
     pub once_per: Vec<Operand>,
@@ -39,9 +41,13 @@ pub struct HandlerPlan {
 
 #[derive(Debug, PartialEq)]
 pub enum Work {
-    Upsert(Box<Upsert>),
-    /// The statement, and the values that its parameters take.
-    Sql(String, Vec<usize>),
+    Write(Box<Write>),
+    Sql(Vec<Statement>),
+    /// `many` takes an array for each of the values of `one`.
+    BatchSql {
+        many: String,
+        one: Statement,
+    },
 }
 
 /// What a handler's guards compare, in words that change only when stored keys or ranks would no
@@ -70,11 +76,10 @@ impl Plan {
         }
         let guards = gather(guards::groups(pipeline, &handlers, marked), &mut problems)?;
         for (index, handler) in pipeline.handlers.iter().enumerate() {
-            let group =
-                guards.iter().flatten().find(|group| group.members.iter().any(|member| member.handler == index));
-            let ranks_of_row = group.map(|group| group.ranks_of_row.clone()).unwrap_or_default();
+            let writers = guards.iter().flatten().flat_map(|group| group.writers_with(index));
+            let ranks_of_row: Vec<_> = writers.filter_map(|member| member.rank_columns.clone()).collect();
             if let Some(planned) = &mut handlers[index] {
-                gather(upsert::write_statements(db, handler, planned, &ranks_of_row).await, &mut problems)?;
+                gather(write::write_statements(db, handler, planned, &ranks_of_row).await, &mut problems)?;
             }
         }
         match (handlers.into_iter().collect(), guards) {
@@ -87,7 +92,10 @@ impl Plan {
 
     /// The marker spaces that its handlers use, each with its table's name.
     pub fn marked_tables(&self) -> impl Iterator<Item = (Key, &str)> {
-        self.guards.iter().filter_map(|group| group.marker.as_ref().map(|(space, table)| (*space, table.as_str())))
+        self.guards
+            .iter()
+            .flat_map(|group| &group.members)
+            .filter_map(|member| member.marker.as_ref().map(|(space, table)| (*space, table.as_str())))
     }
 
     /// `selected` says where one of the handler's values comes from.
@@ -101,7 +109,7 @@ impl Plan {
             .iter()
             .flat_map(|group| &group.members)
             .any(|member| member.handler == handler && member.space.is_some());
-        let table = planned.work.upsert().map(|upsert| format!(" in {}", upsert.table.name)).unwrap_or_default();
+        let table = planned.work.write().map(|write| format!(" in {}", write.table.name)).unwrap_or_default();
         let kept = if has_own_guard { " in the ledger" } else { "" };
         Meaning {
             key_and_rank: format!("key [{}]{table}, rank [{}]{kept}", words(&planned.key), words(&planned.rank)),
@@ -118,7 +126,7 @@ impl Plan {
     /// Whether running these handlers one after another, each for all its events and in the order
     /// of their keys, ends as arrival order would. Nothing is known of what an `sql` touches.
     pub(super) fn can_run_set_based(&self, handlers: &[usize]) -> bool {
-        let upsert = |&handler: &usize| self.handlers[handler].work.upsert();
+        let upsert = |&handler: &usize| self.handlers[handler].work.write().filter(|write| write.can_fold);
         handlers.iter().map(upsert).collect::<Option<Vec<_>>>().is_some_and(|upserts| {
             upserts.iter().enumerate().all(|(place, upsert)| {
                 !upsert.folding.keys_interact
@@ -143,16 +151,16 @@ impl HandlerPlan {
     async fn load(db: Db<'_>, handler: &Handler) -> Result<Self, PlanError> {
         let mut types = declared_types(db, handler).await?;
         let mut work = match &handler.action {
-            Action::Upsert { table } => Work::Upsert(Box::new(upsert::load(db, handler, table, &mut types).await?)),
-            Action::Sql(statement) => sql::load(db, handler, statement, &mut types).await?,
+            Action::Write { table, .. } => Work::Write(Box::new(write::load(db, handler, table, &mut types).await?)),
+            Action::Sql(statements) => sql::load(db, handler, statements, &mut types).await?,
+            Action::BatchSql(statement) => sql::load_batch(db, handler, statement, &mut types).await?,
         };
         type_remaining_guards(db, handler, &mut types).await?;
 
         let operands = |names: &Names, is_key: bool| -> Vec<Operand> {
             let operand = |&value: &usize| {
-                let of_type = types[value].as_ref()?;
-                let column = work.upsert().and_then(|upsert| upsert.column(&handler.values[value]));
-                Some(upsert::operand(value, of_type, column, is_key))
+                let column = work.write().and_then(|write| write.column(&handler.values[value]));
+                Some(write::operand(value, types[value].as_ref()?, column, is_key))
             };
             names.values.iter().filter_map(operand).collect()
         };
@@ -162,12 +170,14 @@ impl HandlerPlan {
         for parts in [&mut key, &mut once_per] {
             parts.sort_by_key(|operand| &handler.values[operand.value].name);
         }
-        if let Work::Upsert(upsert) = &mut work {
-            upsert.ranks_in_row = !rank.is_empty()
-                && rank
-                    .iter()
-                    .all(|operand| upsert.stores_whole(&handler.values[operand.value], &types[operand.value]));
+        if let Work::Write(write) = &mut work {
+            let is_stored =
+                |operand: &Operand| write.stores_whole(&handler.values[operand.value], &types[operand.value]);
+            // An event with items is judged once, and no one row can speak for it.
+            write.ranks_in_row = !rank.is_empty() && handler.for_each.is_none() && rank.iter().all(is_stored);
+            write.row_key = key.clone();
         }
+        key.retain(|operand| !handler.reads_item(operand.value));
         guards::require_one_spelling(handler, &once_per, handler.once_per.line)?;
         for operand in &rank {
             let name = &handler.values[operand.value].name;
@@ -187,23 +197,56 @@ impl HandlerPlan {
 }
 
 impl Work {
-    pub fn upsert(&self) -> Option<&Upsert> {
+    pub fn write(&self) -> Option<&Write> {
         match self {
-            Self::Upsert(upsert) => Some(upsert),
-            Self::Sql(..) => None,
+            Self::Write(write) => Some(write),
+            _ => None,
         }
     }
 
-    /// The statement for one event, and the values that its parameters take.
-    pub fn for_one(&self, deletes: bool, is_retry: bool) -> (&str, &[usize]) {
+    /// The statements for one event.
+    pub fn for_one(&self, deletes: bool, is_retry: bool) -> &[Statement] {
         match self {
-            Self::Upsert(upsert) if is_retry && deletes => (&upsert.sql.retry_delete, &upsert.sql.delete_values),
-            Self::Upsert(upsert) if is_retry => (&upsert.sql.retry_write, &upsert.sql.write_values),
-            Self::Upsert(upsert) if deletes => (&upsert.sql.delete_one, &upsert.sql.delete_values),
-            Self::Upsert(upsert) => (&upsert.sql.write_one, &upsert.sql.write_values),
-            Self::Sql(sql, values) => (sql, values),
+            Self::Write(write) => &write.sql.one[usize::from(deletes)][usize::from(is_retry)],
+            Self::Sql(statements) => statements,
+            Self::BatchSql { one, .. } => std::slice::from_ref(one),
         }
     }
+}
+
+/// The value in SQL, given how to write the text of each of its inputs.
+fn expression(handler: &Handler, types: &[Option<PgType>], value: usize, text: &dyn Fn(usize) -> String) -> String {
+    let inner = match &handler.values[value].field.input {
+        Input::Computed(sql) => format!("({})", sql.render(|input| expression(handler, types, input, text))),
+        _ => text(value),
+    };
+    match &types[value] {
+        Some(of_type) => format!("({inner}::{})", of_type.cast),
+        None => inner,
+    }
+}
+
+/// Gives each of the values that has no type the one of what it selects, or else text.
+async fn type_as_text(
+    db: Db<'_>,
+    handler: &Handler,
+    values: &[usize],
+    types: &mut [Option<PgType>],
+) -> Result<(), Pause> {
+    for &value in values {
+        if types[value].is_none() {
+            types[value] = named_type(db, handler.values[value].field.own_type().unwrap_or("text")).await?;
+        }
+    }
+    Ok(())
+}
+
+/// The values that are read from the event to make these, each once.
+fn inputs(handler: &Handler, values: impl IntoIterator<Item = usize>) -> Vec<usize> {
+    let mut inputs: Vec<usize> = values.into_iter().flat_map(|value| handler.inputs(value)).collect();
+    inputs.sort_unstable();
+    inputs.dedup();
+    inputs
 }
 
 async fn named_type(db: Db<'_>, name: &str) -> Result<Option<PgType>, Pause> {
@@ -238,11 +281,8 @@ async fn type_remaining_guards(db: Db<'_>, handler: &Handler, types: &mut [Optio
         if types[index].is_some() || !handler.is_guarding(index) {
             continue;
         }
-        types[index] = match value.field.selector() {
-            Some(Selector::Origin(OriginPart::Offset | OriginPart::Partition)) => named_type(db, "bigint").await?,
-            Some(Selector::Origin(OriginPart::Timestamp) | Selector::Event(EventPart::Time)) => {
-                named_type(db, "timestamptz").await?
-            }
+        types[index] = match value.field.own_type() {
+            Some(name) => named_type(db, name).await?,
             _ if handler.newest_by.values.contains(&index) => {
                 let cause = format!("`{}` is a rank, and no column or parameter gives it a type", value.name);
                 problems.push(Problem::new(

@@ -1,24 +1,30 @@
-//! Fits an `upsert` handler to its table.
+//! Fits an `upsert`, `update` or `replace` handler to its table.
 
 use super::folding::Folding;
-use super::{HandlerPlan, PlanError, Work, refused};
-use crate::config::{Clause, DeleteWhen, EventPart, Handler, Problem, Selector, Test, Value, suggest};
+use super::{HandlerPlan, PlanError, Work, expression, inputs, refused, type_as_text};
+use crate::config::{
+    Clause, DeleteWhen, EventPart, Handler, Input, Problem, Selector, Test, Value, WhenAbsent, WriteMode, suggest,
+};
 use crate::handler::compare::Operand;
-use crate::handler::statements::{Mapping, UpsertSql, list};
+use crate::handler::statements::{Mapping, Stored, WriteSql, list};
 use crate::store::catalog::{self, Column, Table};
-use crate::store::{Db, quote};
+use crate::store::{Db, Param, error, quote};
 use crate::value::{Kind, PgType};
 
 #[derive(Debug, PartialEq)]
-pub struct Upsert {
+pub struct Write {
     pub table: Table,
+    /// The whole key, with the parts that differ by item.
+    pub row_key: Vec<Operand>,
+    /// Whether each event is one whole row, which the next version of its key simply overwrites.
+    pub can_fold: bool,
     /// Whether the row holds the rank without loss, so that the statement itself can compare it.
     pub ranks_in_row: bool,
     pub folding: Folding,
-    pub sql: UpsertSql,
+    pub sql: WriteSql,
 }
 
-impl Upsert {
+impl Write {
     /// The column that the value feeds.
     pub fn column(&self, value: &Value) -> Option<&Column> {
         self.table.column(&value.name).filter(|_| value.store)
@@ -47,12 +53,7 @@ pub fn operand(value: usize, of_type: &PgType, column: Option<&Column>, is_key: 
 
 /// Gives each stored value that has no `type` its column's. The statements come later, once the
 /// table's other handlers are known.
-pub async fn load(
-    db: Db<'_>,
-    handler: &Handler,
-    name: &str,
-    types: &mut [Option<PgType>],
-) -> Result<Upsert, PlanError> {
+pub async fn load(db: Db<'_>, handler: &Handler, name: &str, types: &mut [Option<PgType>]) -> Result<Write, PlanError> {
     let line = handler.action_line;
     let Some(table) = catalog::table(db, name).await? else {
         let nearest = suggest(name, catalog::table_names(db).await?.iter().map(String::as_str));
@@ -86,7 +87,18 @@ pub async fn load(
         }
     }
     let folding = Folding::of(handler, &table, types);
-    Ok(Upsert { table, ranks_in_row: false, folding, sql: UpsertSql::default() })
+    type_as_text(db, handler, &inputs(handler, stored(handler)), types).await?;
+    let is_plain = |value: &Value| {
+        !matches!(value.field.input, Input::Computed(_)) && !matches!(value.field.when_absent, WhenAbsent::Keep)
+    };
+    let can_fold = handler.action.mode() == Some(WriteMode::Upsert)
+        && handler.for_each.is_none()
+        && handler.values.iter().all(is_plain);
+    Ok(Write { table, row_key: Vec::new(), can_fold, ranks_in_row: false, folding, sql: WriteSql::default() })
+}
+
+fn stored(handler: &Handler) -> impl Iterator<Item = usize> {
+    (0..handler.values.len()).filter(|&value| handler.values[value].store)
 }
 
 fn column_problems(handler: &Handler, table: &Table) -> Vec<Problem> {
@@ -112,16 +124,19 @@ fn column_problems(handler: &Handler, table: &Table) -> Vec<Problem> {
 
 fn unfed_columns<'a>(handler: &'a Handler, table: &'a Table) -> impl Iterator<Item = Problem> + 'a {
     let is_fed = |column: &Column| handler.values.iter().any(|value| value.store && value.name == column.name);
-    table.required_columns().filter(move |column| !is_fed(column) && !only_deletes(handler)).map(
-        |Column { name, .. }| {
+    table
+        .required_columns()
+        .filter(move |column| {
+            !is_fed(column) && !only_deletes(handler) && handler.action.mode() != Some(WriteMode::Update)
+        })
+        .map(|Column { name, .. }| {
             let cause = format!("the column `{name}` of {} is NOT NULL, and no value feeds it", table.name);
             Problem::new(
                 handler.action_line,
                 cause,
                 format!("add `{name}: $.field` to the values, or give the column a default"),
             )
-        },
-    )
+        })
 }
 
 /// Whether `delete_when` names every type that the handler takes.
@@ -136,6 +151,10 @@ fn only_deletes(handler: &Handler) -> bool {
 }
 
 fn key_problem(handler: &Handler, table: &Table) -> Option<Problem> {
+    // The key of `replace` is the parent's, which many rows share.
+    if handler.action.mode() == Some(WriteMode::Replace) {
+        return None;
+    }
     let key: Vec<&String> = handler.key.values.iter().map(|&value| &handler.values[value].name).collect();
     let mut usable = table.indexes.iter().filter(|index| index.can_arbitrate).map(|index| &index.columns);
     if usable.clone().any(|columns| columns.len() == key.len() && key.iter().all(|name| columns.contains(name))) {
@@ -155,34 +174,58 @@ fn key_problem(handler: &Handler, table: &Table) -> Option<Problem> {
     ))
 }
 
-/// Writes an upsert's statements, and has Postgres plan them without running them.
+/// Writes the statements, and has Postgres plan them without running them.
 pub async fn write_statements(
     db: Db<'_>,
     handler: &Handler,
     planned: &mut HandlerPlan,
     ranks_of_row: &[Vec<String>],
 ) -> Result<(), PlanError> {
-    let Work::Upsert(upsert) = &mut planned.work else { return Ok(()) };
-    let stored = planned.types.iter().enumerate().filter(|&(value, _)| handler.values[value].store);
-    let mapping = Mapping {
-        table: &upsert.table.name,
-        stored: stored.filter_map(|(value, of_type)| Some((value, of_type.as_ref()?.cast.as_str()))).collect(),
-        names: handler.values.iter().map(|value| value.name.as_str()).collect(),
-        key: &planned.key,
-        rank: &planned.rank,
-        ranks_in_row: upsert.ranks_in_row,
-        ranks_of_row: ranks_of_row.iter().map(|columns| columns.iter().map(String::as_str).collect()).collect(),
+    let (Work::Write(write), Some(mode)) = (&mut planned.work, handler.action.mode()) else { return Ok(()) };
+    let column = |value: usize| {
+        let default =
+            write.column(&handler.values[value]).and_then(|column| column.default.as_deref()).unwrap_or("NULL");
+        let is_kept = matches!(handler.values[value].field.when_absent, WhenAbsent::Keep);
+        Stored {
+            value,
+            expression: expression(handler, &planned.types, value, &|input| format!("e.v{input}")),
+            kept_default: is_kept.then_some(default),
+        }
     };
-    upsert.sql = mapping.statements();
+    let mapping = Mapping {
+        mode,
+        table: &write.table.name,
+        stored: stored(handler).map(column).collect(),
+        inputs: inputs(handler, stored(handler)),
+        names: handler.values.iter().map(|value| value.name.as_str()).collect(),
+        row_key: &write.row_key,
+        event_key: &planned.key,
+        rank: &planned.rank,
+        ranks_in_row: write.ranks_in_row,
+        ranks_of_row: ranks_of_row.iter().map(|columns| columns.iter().map(String::as_str).collect()).collect(),
+        per_item: handler.for_each.is_some(),
+    };
+    write.sql = mapping.statements();
 
-    let sql = &upsert.sql;
-    let writes = (!only_deletes(handler)).then_some((&sql.write_newer, &sql.write_values));
-    let deletes = handler.delete_when.as_ref().map(|_| (&sql.delete_many, &sql.delete_values));
-    for (statement, values) in [writes, deletes].into_iter().flatten() {
-        let explained = db.query_columns(&format!("EXPLAIN {statement}"), &vec![Vec::new(); values.len()]).await;
-        let what = format!("{} cannot take these values", upsert.table.name);
-        let fix = "correct the value's `type`, or write to the table with `sql`";
-        db.tolerate(explained).await?.map_err(|refusal| refused(&refusal, handler.action_line, &what, fix))?;
+    let [[writes, _], [deletes, _]] = &write.sql.one;
+    let used = writes
+        .iter()
+        .filter(|_| !only_deletes(handler))
+        .chain(deletes.iter().filter(|_| handler.delete_when.is_some()));
+    for statement in used {
+        let explained = db
+            .query(&format!("EXPLAIN {}", statement.sql), &vec![&None::<&str> as &dyn Param; statement.values.len()])
+            .await;
+        // The NULLs may upset what real values would not, so only what is wrong with any counts.
+        if let Some(refusal) =
+            db.tolerate(explained).await?.err().filter(|refusal| error::failure_reason(refusal.code().code()).is_none())
+        {
+            let (what, fix) = (
+                format!("{} cannot take these values", write.table.name),
+                "correct the value's `type` or `sql`, or write to the table with `sql`",
+            );
+            return Err(refused(&refusal, handler.action_line, &what, fix).into());
+        }
     }
     Ok(())
 }

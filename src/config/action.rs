@@ -1,0 +1,88 @@
+//! What a handler does: its one action.
+
+use super::Sql;
+use super::reader::{Section, Setting};
+use super::yaml::Content;
+use crate::outcome::named;
+
+const ACTION_KEYS: [&str; 5] = ["upsert", "update", "replace", "sql", "batch_sql"];
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    Write { mode: WriteMode, table: String },
+    Sql(Vec<SqlStatement>),
+    BatchSql(Sql),
+}
+
+named! {
+    WriteMode {
+        Upsert = "upsert",
+        Update = "update",
+        Replace = "replace",
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct SqlStatement {
+    pub sql: Sql,
+    pub expect_rows: Option<usize>,
+    /// What to say when the number of rows is another.
+    pub error: Option<String>,
+    pub line: usize,
+}
+
+impl Action {
+    pub fn mode(&self) -> Option<WriteMode> {
+        match self {
+            Self::Write { mode, .. } => Some(*mode),
+            _ => None,
+        }
+    }
+
+    /// Also returns the line on which its value starts.
+    pub(super) fn read(section: Section, value_names: &[&str]) -> Option<(Self, usize)> {
+        let setting = match ACTION_KEYS.iter().filter_map(|key| section.get(key)).collect::<Vec<_>>()[..] {
+            [] => section.require("upsert", "schema.table`, or `update`, `replace`, `sql` or `batch_sql: …")?,
+            [only] => only,
+            [_, second, ..] => {
+                return second.refuse(
+                    "a handler has one action, and this one has two",
+                    format!("move `{}` to a second handler", second.key),
+                );
+            }
+        };
+        let action = match (WriteMode::named(setting.key), setting.key) {
+            (Some(mode), _) => Self::Write { mode, table: setting.text()? },
+            (None, "sql") => Self::Sql(setting.list(|statement| SqlStatement::read(statement, value_names))?),
+            // Its values are the columns of `events`, and no parameters.
+            (None, _) => Self::BatchSql(Sql::read(setting, &[])?),
+        };
+        Some((action, setting.text_line()))
+    }
+}
+
+impl SqlStatement {
+    fn read(setting: Setting, names: &[&str]) -> Option<Self> {
+        let Content::Map(_) = setting.content() else {
+            return Some(Self {
+                sql: Sql::read(setting, names)?,
+                expect_rows: None,
+                error: None,
+                line: setting.text_line(),
+            });
+        };
+        let section = setting.section(&["run", "expect_rows", "error"])?;
+        let (expect_rows, error) = (
+            section.optional("expect_rows", |rows| rows.count(0..=1_000_000_000)),
+            section.optional("error", Setting::text),
+        );
+        if let (Some(None), Some(error)) = (expect_rows, section.get("error")) {
+            return error.refuse(
+                "`error` is what to say when `expect_rows` is not met, and that is not set",
+                "add `expect_rows: 1`",
+            );
+        }
+        let run = section.require("run", "UPDATE …")?;
+        Some(Self { sql: Sql::read(run, names)?, expect_rows: expect_rows?, error: error?, line: run.text_line() })
+    }
+}
