@@ -11,7 +11,7 @@ use crate::config::{EventPart, Pipeline, Source, Sql};
 use crate::engine::Engine;
 use crate::event::identity::Identifier;
 use crate::pause::Pause;
-use crate::store::{Db, Store, decisions, error, guards, receipts, with_deadline};
+use crate::store::{Db, decisions, error, guards, receipts, with_deadline};
 use crate::value::{Datum, identifier};
 
 const FETCH: &str = "FETCH 10000 FROM imported";
@@ -38,8 +38,7 @@ enum Target<'a> {
 }
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
-    let pipeline = Pipeline::load(&arguments.file)?;
-    let ledger = Ledger { store: Store::new(&pipeline)?, pipeline };
+    let ledger = Ledger::new(Pipeline::load(&arguments.file)?)?;
     let target = match (&arguments.handler, &arguments.source, &ledger.pipeline.sources[..]) {
         (Some(name), ..) => Target::BusinessKeys(ledger.handler(name)?),
         (_, Some(name), sources) => Target::Ids(&sources[ledger.source(name)?]),

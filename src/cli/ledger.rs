@@ -27,10 +27,14 @@ pub struct Consent {
 }
 
 impl Ledger {
+    /// Does not look whether the database has one yet.
+    pub fn new(pipeline: Pipeline) -> Result<Self, Error> {
+        Ok(Self { store: Store::new(&pipeline)?, pipeline })
+    }
+
     /// `Err` in the middle if the database has no ledger yet.
     pub async fn find(file: &Path) -> Result<Result<Self, Error>, Error> {
-        let pipeline = Pipeline::load(file)?;
-        let store = Store::new(&pipeline)?;
+        let Self { pipeline, store } = Self::new(Pipeline::load(file)?)?;
         if store.transact(async |db| migrate::current_version(db).await).await? == 0 {
             let schema = &pipeline.database.schema;
             return Ok(Err(Error::Failed(format!(

@@ -10,10 +10,16 @@ use crate::store::{Store, migrate};
 pub struct Arguments {
     /// The pipeline file
     file: PathBuf,
+    /// Print the SQL that creates the ledger, and do not connect
+    #[arg(long)]
+    print: bool,
 }
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let pipeline = Pipeline::load(&arguments.file)?;
+    if arguments.print {
+        return Ok(output::document("sql", &migrate::script(&pipeline.database.schema), json)?);
+    }
     let store = Store::new(&pipeline)?;
     let migrated = migrate::migrate(&store).await?;
     let (schema, version) = (&pipeline.database.schema, migrated.version);

@@ -2,21 +2,25 @@
 
 mod accept;
 mod audit;
+mod check;
+mod draft;
 mod explain;
 mod failures;
 mod import;
+mod init;
 mod ledger;
 mod migrate;
 mod output;
 mod rewind;
 mod run;
+mod samples;
 mod status;
 
 use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::Problems;
 use crate::pause::Pause;
@@ -47,6 +51,10 @@ struct Arguments {
 enum Command {
     /// Migrate, then consume
     Run(run::Arguments),
+    /// Write a pipeline from a table and a sample
+    Init(init::Arguments),
+    /// Check a file against the database and the brokers
+    Check(check::Arguments),
     /// Create or upgrade the ledger's tables
     Migrate(migrate::Arguments),
     /// Work with the events that were not applied
@@ -64,6 +72,10 @@ enum Command {
     Accept(accept::Arguments),
     /// Load the event ids or business keys of the consumer being replaced
     Import(import::Arguments),
+    /// Print the JSON Schema of a pipeline file, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Why a command did not succeed.
@@ -96,6 +108,14 @@ fn execute(Arguments { command, json, .. }: Arguments) -> Result<(), Error> {
     let result = runtime.block_on(async {
         match command {
             Command::Run(arguments) => run::run(arguments, json).await,
+            Command::Init(arguments) => init::run(arguments, json).await,
+            Command::Check(arguments) => check::run(arguments, json).await,
+            Command::Schema => Ok(output::document("schema", crate::config::SCHEMA, false)?),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Arguments::command(), "counterfoil", &mut script);
+                Ok(output::document("script", &String::from_utf8_lossy(&script), json)?)
+            }
             Command::Migrate(arguments) => migrate::run(arguments, json).await,
             Command::Failures(command) => failures::run(command, json).await,
             Command::Status(arguments) => status::run(arguments, json).await,

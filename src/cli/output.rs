@@ -53,3 +53,8 @@ pub fn fields(object: &Value) -> io::Result<()> {
     }
     line("")
 }
+
+/// Text of our own, such as a script. As JSON it is the member `name`.
+pub fn document(name: &str, text: &str, json: bool) -> io::Result<()> {
+    if json { json_line(&serde_json::json!({ name: text })) } else { io::stdout().write_all(text.as_bytes()) }
+}

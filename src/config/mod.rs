@@ -30,3 +30,6 @@ pub use retry::{Breaker, Retry};
 pub use selector::{EventPart, OriginPart, Segment, Selector};
 pub use source::{Conflicts, Envelope, Source};
 pub use sql::Sql;
+
+/// The JSON Schema of a pipeline file, for editors. A test keeps its keys equal to the reader's.
+pub const SCHEMA: &str = include_str!("schema.json");

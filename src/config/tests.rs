@@ -138,3 +138,29 @@ fn no_damaged_file_causes_a_panic() {
     }
     assert!(refused > 2000);
 }
+
+#[test]
+fn the_schema_has_the_readers_keys() {
+    let schema: serde_json::Value = serde_json::from_str(super::SCHEMA).unwrap();
+    // Each change plants an unknown key, whose fix lists the known ones.
+    for (pointer, right, wrong) in [
+        ("", "kafka:\n", "ODD\nkafka:\n"),
+        ("/properties/database", "  url", "  ODD\n  url"),
+        ("/properties/kafka", "  brokers", "  ODD\n  brokers"),
+        ("/properties/batch", "kafka:\n", "batch: { ODD }\nkafka:\n"),
+        ("/properties/limits", "kafka:\n", "limits: { ODD }\nkafka:\n"),
+        ("/properties/retry", "kafka:\n", "retry: { ODD }\nkafka:\n"),
+        ("/properties/breaker/anyOf/1", "kafka:\n", "breaker: { ODD }\nkafka:\n"),
+        ("/$defs/source", "    event", "    ODD\n    event"),
+        ("/$defs/source/properties/event", "{ id", "{ ODD, id"),
+        ("/$defs/field/anyOf/1", "$.EventType", "{ from: $.T, ODD }"),
+        ("/$defs/handler", "    key", "    ODD\n    key"),
+        ("/$defs/value/anyOf/1", "$.Version", "{ from: $.V, ODD }"),
+        ("/$defs/statement/anyOf/1", "upsert: balance", "sql: { run: SELECT, ODD }"),
+    ] {
+        let error = parse(&FILE.replacen(right, &wrong.replace("ODD", "zzzzzzzzzzzz: 1"), 1)).err().unwrap();
+        let keys: Vec<&str> =
+            schema.pointer(pointer).unwrap()["properties"].as_object().unwrap().keys().map(String::as_str).collect();
+        assert_eq!(error.split_once("use one of ").map(|(_, known)| known), Some(&*keys.join(", ")), "{pointer}");
+    }
+}

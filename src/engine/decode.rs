@@ -8,7 +8,7 @@ use super::{Engine, Fitted};
 use crate::config::{EventPart, Pipeline};
 use crate::event::identity::{Identifier, Receipt};
 use crate::event::{Event, Scratch};
-use crate::handler::{Step, bind};
+use crate::handler::{Plan, Step, bind};
 use crate::key::Key;
 use crate::outcome::Failure;
 use crate::record::Record;
@@ -33,6 +33,30 @@ pub struct Decoder {
 }
 
 impl Entry {
+    /// `scratch` and `row` are buffers to reuse.
+    pub(super) fn decode(
+        record: Record,
+        pipeline: &Pipeline,
+        plan: &Plan,
+        identifier: &Identifier,
+        scratch: &mut Scratch,
+        row: &mut Row,
+    ) -> Self {
+        let (mut receipt, mut time_micros, mut steps) = (None, None, SmallVec::new());
+        let envelope = &pipeline.sources[record.source].event;
+        let result = Event::decode(&record, envelope, pipeline.limits, scratch).and_then(|event| {
+            let bound = bind(pipeline, plan, &event, row, &mut steps);
+            if bound.is_ok() && steps.is_empty() {
+                return Ok(());
+            }
+            // An event whose values do not fit may still be known, and is then no failure.
+            receipt = Some(identifier.receipt(&event)?);
+            time_micros = event.time_micros()?;
+            bound
+        });
+        Self { record, receipt, time_micros, steps: result.map(|()| steps).map_err(Box::new) }
+    }
+
     /// The memory that it holds.
     pub fn size(&self) -> usize {
         let steps = self.steps.iter().flatten().map(|step| size_of::<Step>() + step.size());
@@ -80,19 +104,7 @@ impl Decoder {
     }
 
     pub fn decode(&mut self, record: Record) -> Entry {
-        let pipeline = &self.engine.pipeline;
-        let (mut receipt, mut time_micros, mut steps) = (None, None, SmallVec::new());
-        let envelope = &pipeline.sources[record.source].event;
-        let result = Event::decode(&record, envelope, pipeline.limits, &mut self.scratch).and_then(|event| {
-            let bound = bind(pipeline, &self.fitted.plan, &event, &mut self.row, &mut steps);
-            if bound.is_ok() && steps.is_empty() {
-                return Ok(());
-            }
-            // An event whose values do not fit may still be known, and is then no failure.
-            receipt = Some(self.identifiers[record.source].receipt(&event)?);
-            time_micros = event.time_micros()?;
-            bound
-        });
-        Entry { record, receipt, time_micros, steps: result.map(|()| steps).map_err(Box::new) }
+        let identifier = &self.identifiers[record.source];
+        Entry::decode(record, &self.engine.pipeline, &self.fitted.plan, identifier, &mut self.scratch, &mut self.row)
     }
 }

@@ -6,6 +6,7 @@ mod batch;
 mod breaker;
 mod decode;
 mod definitions;
+mod rehearse;
 mod search;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 pub use batch::Batch;
 pub use decode::{Decoder, Entry};
+pub use rehearse::{Rehearsal, rehearse};
 pub use transaction::Retried;
 pub use writer::{Stop, Writer};
 
@@ -133,6 +135,11 @@ pub async fn changed_definitions(store: &Store, pipeline: &Pipeline, accept: boo
         .await
 }
 
+/// Fits the handlers to the database, and changes nothing.
+pub async fn plan(store: &Store, pipeline: &Pipeline) -> Result<Plan, PlanError> {
+    store.transact_or(async |db| load_plan(db, pipeline).await).await
+}
+
 async fn load_plan(db: Db<'_>, pipeline: &Pipeline) -> Result<Plan, PlanError> {
     let has_ledger = migrate::current_version(db).await? > 0;
     let marked = if has_ledger { guards::marked_tables(db).await? } else { Default::default() };
@@ -140,7 +147,7 @@ async fn load_plan(db: Db<'_>, pipeline: &Pipeline) -> Result<Plan, PlanError> {
 }
 
 async fn fit(store: &Store, pipeline: &Pipeline, occasion: Occasion) -> Result<Fitted, PlanError> {
-    let plan = store.transact_or(async |db| load_plan(db, pipeline).await).await?;
+    let plan = plan(store, pipeline).await?;
     migrate::migrate(store).await?;
     let defined = definitions::of(pipeline, &plan);
     let layout = store.transact_or(async |db| {

@@ -1,6 +1,6 @@
 //! Creates and upgrades the ledger's tables.
 
-use super::{Db, Store};
+use super::{Db, Store, quote};
 use crate::key::Key;
 use crate::pause::{Pause, PauseReason};
 
@@ -16,12 +16,16 @@ pub struct Migrated {
 
 /// Runs no DDL when the ledger is current, so it then needs no right to.
 pub async fn migrate(store: &Store) -> Result<Migrated, Pause> {
-    let upgrade_if_behind = async |db: Db<'_>| match current_version(db).await? {
+    let version = store.transact(async |db| upgrade_if_behind(db).await).await?;
+    Ok(Migrated { version: version.max(MIGRATIONS.len()), applied: MIGRATIONS.len().saturating_sub(version) })
+}
+
+/// Returns the version that it found.
+pub async fn upgrade_if_behind(db: Db<'_>) -> Result<usize, Pause> {
+    match current_version(db).await? {
         version if version < MIGRATIONS.len() => upgrade(db).await,
         version => Ok(version),
-    };
-    let version = store.transact(upgrade_if_behind).await?;
-    Ok(Migrated { version: version.max(MIGRATIONS.len()), applied: MIGRATIONS.len().saturating_sub(version) })
+    }
 }
 
 /// 0 where there is no ledger.
@@ -57,15 +61,25 @@ async fn upgrade(db: Db<'_>) -> Result<usize, Pause> {
         db.execute(&format!("CREATE SCHEMA {schema}"), &[]).await?;
     }
     let found = current_version(db).await?;
-    db.client
-        .batch_execute(&format!(
-            "SET LOCAL search_path = {schema};
-             CREATE TABLE IF NOT EXISTS migration (version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"
-        ))
-        .await?;
-    for (version, migration) in (1i32..).zip(MIGRATIONS).skip(found) {
-        db.client.batch_execute(migration).await?;
-        db.execute("INSERT INTO migration (version) VALUES ($1)", &[&version]).await?;
-    }
+    let search_path: String = db.query_one("SELECT current_setting('search_path')", &[]).await?.try_get(0)?;
+    db.client.batch_execute(&statements(schema, found)).await?;
+    db.execute("SELECT set_config('search_path', $1, true)", &[&search_path]).await?;
     Ok(found)
+}
+
+fn statements(schema: &str, from_version: usize) -> String {
+    let opening = format!(
+        "SET LOCAL search_path = {schema};
+CREATE TABLE IF NOT EXISTS migration (version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now());\n"
+    );
+    let each = (1..).zip(MIGRATIONS).skip(from_version);
+    each.fold(opening, |all, (version, migration)| {
+        format!("{all}\n{migration}\nINSERT INTO migration (version) VALUES ({version});\n")
+    })
+}
+
+/// What creates the ledger in `schema`, for someone else to run.
+pub fn script(schema: &str) -> String {
+    let schema = quote(schema);
+    format!("BEGIN;\nCREATE SCHEMA IF NOT EXISTS {schema};\n{}COMMIT;\n", statements(&schema, 0))
 }

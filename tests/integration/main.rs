@@ -5,6 +5,7 @@ mod commands;
 mod consumer;
 mod crashes;
 mod failures;
+mod getting_started;
 mod handlers;
 mod ledger;
 mod operating;

@@ -184,11 +184,22 @@ impl Finished {
 
 impl Process {
     pub fn start(arguments: &[&str]) -> Self {
+        Self::start_with(arguments, &[])
+    }
+
+    pub fn start_with(arguments: &[&str], variables: &[(&str, &str)]) -> Self {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         let file = |file: &NamedTempFile| File::create(file).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_counterfoil"));
-        let child =
-            command.args(arguments).stdin(Stdio::null()).stdout(file(&stdout)).stderr(file(&stderr)).spawn().unwrap();
+        let child = command
+            .env_remove("KAFKA_BROKERS")
+            .envs(variables.iter().copied())
+            .args(arguments)
+            .stdin(Stdio::null())
+            .stdout(file(&stdout))
+            .stderr(file(&stderr))
+            .spawn()
+            .unwrap();
         Self { child, stdout, stderr }
     }
 

@@ -11,6 +11,7 @@ use super::fetcher::{Fetcher, unreadable};
 use super::ffi::Fetched;
 use super::member::Member;
 use super::start::{self, Log};
+use super::survey::Survey;
 use super::{Partition, Prepared, blocking, settings};
 use crate::config::{Pipeline, Problems};
 use crate::pause::{Pause, PauseReason};
@@ -50,23 +51,47 @@ impl<'a> Inspector<'a> {
     pub async fn views(&self, store: &Store) -> Result<Vec<View>, Pause> {
         // Before Kafka is asked, or a running replica's progress could look like a truncated log.
         let stored = store.transact(async |db| streams::all(db).await).await?;
-        let (member, topics) = (self.member.clone(), self.pipeline.topics().map(String::from).collect::<Vec<_>>());
-        let logs = blocking(move || {
-            let survey = member.survey(topics.iter().map(String::as_str));
-            let mut partitions = Vec::new();
-            for (name, topic) in &survey.topics {
-                partitions.extend(
-                    topic.as_ref().map_err(Pause::clone)?.ends.keys().map(|&number| Partition::new(name, number)),
-                );
-            }
-            Ok::<_, Pause>(member.logs(&survey, &partitions))
-        });
         let view = |(partition, log): (Partition, Result<Log, Pause>)| {
             let (log, stored) = (log?, stored.iter().find(|stream| partition.is(stream)).cloned());
             let fault = stored.as_ref().and_then(|stored| start::resume(&partition, stored, log).err());
             Ok(View { partition, log, stored, fault })
         };
-        logs.await?.into_iter().map(view).collect()
+        self.logs().await?.into_iter().map(view).collect()
+    }
+
+    /// Each topic that cannot be read, and why.
+    pub async fn unreadable_topics(&self) -> Vec<(String, Pause)> {
+        self.survey().await.topics.into_iter().filter_map(|(name, topic)| Some((name, topic.err()?))).collect()
+    }
+
+    /// The bodies of up to about `wanted` of the earliest records.
+    pub async fn first_bodies(&mut self, wanted: usize) -> Result<Vec<Vec<u8>>, Pause> {
+        let mut bodies = Vec::new();
+        for (partition, log) in self.logs().await? {
+            let (log, stream) =
+                (log?, StoredStream { topic: partition.topic, partition: partition.number, ..StoredStream::default() });
+            let offsets = log.earliest..log.end.min(log.earliest + wanted.saturating_sub(bodies.len()) as i64);
+            let keep = async |records: Vec<Record>| {
+                bodies.extend(records.into_iter().filter_map(|record| record.body));
+                Ok::<_, Pause>(())
+            };
+            self.scan(&stream, offsets, keep).await?;
+        }
+        Ok(bodies)
+    }
+
+    async fn survey(&self) -> Survey {
+        let (member, topics) = (self.member.clone(), self.pipeline.topics().map(String::from).collect::<Vec<_>>());
+        blocking(move || member.survey(topics.iter().map(String::as_str))).await
+    }
+
+    async fn logs(&self) -> Result<Vec<(Partition, Result<Log, Pause>)>, Pause> {
+        let (member, survey, mut partitions) = (self.member.clone(), self.survey().await, Vec::new());
+        for (name, topic) in &survey.topics {
+            partitions
+                .extend(topic.as_ref().map_err(Pause::clone)?.ends.keys().map(|&number| Partition::new(name, number)));
+        }
+        Ok(blocking(move || member.logs(&survey, &partitions)).await)
     }
 
     /// For each view, the first offset at or after the time; the end if there is none.

@@ -1,0 +1,129 @@
+//! `counterfoil check`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::ledger::Ledger;
+use super::{Error, output, samples};
+use crate::config::{Pipeline, Problem};
+use crate::engine::{Rehearsal, plan, rehearse};
+use crate::handler::PlanError;
+use crate::pause::{Pause, PauseReason};
+use crate::record::{Origin, Record, Stream};
+use crate::source::kafka::Inspector;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The pipeline file
+    file: PathBuf,
+    /// Show what these events would write, then roll back: JSON Lines, or a JSON array
+    #[arg(long, value_name = "EVENTS")]
+    sample: Option<PathBuf>,
+    /// The source that the samples are from. Default: the first
+    #[arg(long, value_name = "NAME", requires = "sample")]
+    source: Option<String>,
+}
+
+pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
+    let ledger = Ledger::new(Pipeline::load(&arguments.file)?)?;
+    let pipeline = &ledger.pipeline;
+    let source = arguments.source.as_deref().map_or(Ok(0), |name| ledger.source(name))?;
+    let bodies = arguments.sample.as_deref().map_or(Ok(Vec::new()), samples::read)?;
+    let (rehearsed, mut problems) =
+        tokio::join!(rehearse(&ledger.store, pipeline, records(pipeline, source, bodies)), kafka_problems(pipeline));
+    let rehearsals = match rehearsed {
+        Ok(rehearsals) => rehearsals,
+        Err(error) => {
+            problems.extend(database_problems(&ledger, error).await);
+            Vec::new()
+        }
+    };
+
+    if json {
+        let problems: Vec<_> = problems
+            .iter()
+            .map(|Problem { line, cause, fix }| json!({ "line": line, "cause": cause, "fix": fix }))
+            .collect();
+        output::json_line(&json!({ "problems": problems, "samples": rehearsals }))?;
+    } else {
+        rehearsals.iter().zip(1..).try_for_each(|(rehearsal, number)| print(number, rehearsal))?;
+    }
+    match rehearsals.iter().filter(|rehearsal| rehearsal.failure.is_some()).count() {
+        _ if !problems.is_empty() => Err(pipeline.problems(problems).into()),
+        0 if json => Ok(()),
+        0 => Ok(output::line(&format!("{} fits the database and the brokers. Nothing was written.", pipeline.file))?),
+        failed => Err(Error::Failed(format!("{failed} of the samples would fail"))),
+    }
+}
+
+fn records(pipeline: &Pipeline, source: usize, bodies: Vec<String>) -> Vec<Record> {
+    let stream = Arc::new(Stream {
+        id: 0,
+        topic: pipeline.sources[source].topics.first().cloned().unwrap_or_default(),
+        partition: 0,
+    });
+    let time_micros = Some(jiff::Timestamp::now().as_microsecond());
+    let record = |(body, offset): (String, i64)| {
+        let origin = Origin { stream: stream.clone(), offset, epoch: None };
+        Record { source, origin, time_micros, key: None, headers: Vec::new(), body: Some(body.into_bytes()) }
+    };
+    bodies.into_iter().zip(0..).map(record).collect()
+}
+
+fn at(line: usize, pause: Pause) -> Problem {
+    Problem::new(line, pause.cause, pause.reason.advice())
+}
+
+async fn kafka_problems(pipeline: &Pipeline) -> Vec<Problem> {
+    let line = |topic: &str, pause: &Pause| match pipeline.source_of(topic) {
+        Some(source) if pause.reason != PauseReason::KafkaUnavailable => pipeline.sources[source].line,
+        _ => pipeline.kafka.line,
+    };
+    match Inspector::new(pipeline) {
+        Ok(inspector) => inspector
+            .unreadable_topics()
+            .await
+            .into_iter()
+            .map(|(topic, pause)| at(line(&topic, &pause), pause))
+            .collect(),
+        Err(problems) => problems.problems,
+    }
+}
+
+/// A refused privilege ends the check at its handler, so each handler is then checked on its own.
+async fn database_problems(Ledger { pipeline, store }: &Ledger, error: PlanError) -> Vec<Problem> {
+    let pause = match error {
+        PlanError::Problems(problems) => return problems,
+        PlanError::Pause(pause) if pause.sqlstate.as_deref() != Some("42501") => {
+            return vec![at(pipeline.database.line, pause)];
+        }
+        PlanError::Pause(pause) => pause,
+    };
+    let mut problems = Vec::new();
+    for handler in &pipeline.handlers {
+        match plan(store, &Pipeline { handlers: vec![handler.clone()], ..pipeline.clone() }).await {
+            Ok(_) => {}
+            Err(PlanError::Problems(found)) => problems.extend(found),
+            Err(PlanError::Pause(pause)) => problems.push(at(handler.action_line, pause)),
+        }
+    }
+    if problems.is_empty() { vec![at(pipeline.database.line, pause)] } else { problems }
+}
+
+fn print(number: usize, rehearsal: &Rehearsal) -> std::io::Result<()> {
+    let why = rehearsal.failure.as_ref().map(|message| format!(": {message}")).unwrap_or_default();
+    output::line(&format!("Sample {number}: {}{why}", rehearsal.outcome))?;
+    for step in &rehearsal.steps {
+        let verb = if step.effect != "applied" {
+            step.effect
+        } else if step.deletes {
+            "deletes"
+        } else {
+            "writes"
+        };
+        step.rows.iter().try_for_each(|row| output::line(&format!("  {} {verb} {}", step.handler, json!(row))))?;
+    }
+    Ok(())
+}

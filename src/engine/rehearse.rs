@@ -1,0 +1,108 @@
+//! Tries a pipeline against the database in a transaction that is rolled back, ledger and all.
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::decode::Entry;
+use super::{definitions, load_plan};
+use crate::config::{Input, Pipeline};
+use crate::event::Scratch;
+use crate::event::identity::Identifier;
+use crate::handler::{self, Context, Fault, PlanError, Step, Task};
+use crate::outcome::{Effect, Failure, Outcome};
+use crate::record::Record;
+use crate::store::{self, Store, migrate, receipts, with_deadline};
+use crate::value::Row;
+
+/// What a sample would do, if it were new.
+#[derive(Serialize)]
+pub struct Rehearsal {
+    pub outcome: &'static str,
+    pub failure: Option<String>,
+    pub steps: Vec<Rehearsed>,
+}
+
+#[derive(Serialize)]
+pub struct Rehearsed {
+    pub handler: String,
+    pub effect: &'static str,
+    pub deletes: bool,
+    /// One for the event, or one for each of its items.
+    pub rows: Vec<Map<String, Value>>,
+}
+
+/// Each sample sees what those before it wrote.
+pub async fn rehearse(store: &Store, pipeline: &Pipeline, samples: Vec<Record>) -> Result<Vec<Rehearsal>, PlanError> {
+    with_deadline(async {
+        let mut connection = store.connect().await?;
+        let transaction = connection.begin().await?;
+        let db = transaction.db();
+        let plan = load_plan(db, pipeline).await?;
+        if migrate::current_version(db).await? > 0 {
+            let changes =
+                definitions::changes(&definitions::of(pipeline, &plan), &store::definitions::all(db).await?, true);
+            changes.is_empty().then_some(()).ok_or(PlanError::Problems(changes))?;
+        }
+        migrate::upgrade_if_behind(db).await?;
+        let opened = receipts::open(db, false).await?;
+        let context = Context { db, pipeline, plan: &plan, batch: opened.batch, now: opened.now, is_retry: false };
+
+        let mut rehearsals = Vec::new();
+        for record in samples {
+            let identifier = Identifier::new(&pipeline.name, &pipeline.sources[record.source]);
+            let entry =
+                Entry::decode(record, pipeline, &plan, &identifier, &mut Scratch::default(), &mut Row::default());
+            let task =
+                |step| Task { event: 0, step, time_micros: entry.time_micros, effect: Effect::Applied, tied: false };
+            let mut tasks: Vec<Task> = entry.steps.iter().flatten().map(task).collect();
+            db.client.batch_execute("SAVEPOINT sample").await?;
+            let failure: Option<Box<Failure>> = match handler::run(context, &mut tasks, true).await {
+                Ok(()) => entry.steps.as_ref().err().cloned(),
+                Err(Fault::Event { failure, .. }) => {
+                    db.client.batch_execute("ROLLBACK TO sample").await.map(|()| Some(failure))?
+                }
+                Err(Fault::Pause(pause)) => return Err(pause.into()),
+            };
+            let outcome = if failure.is_some() {
+                Outcome::Failed
+            } else if tasks.is_empty() {
+                Outcome::Ignored
+            } else {
+                Outcome::Applied
+            };
+            let steps = tasks
+                .iter()
+                .filter(|_| failure.is_none())
+                .map(|task| rehearsed(pipeline, task.step, task.effect))
+                .collect();
+            rehearsals.push(Rehearsal {
+                outcome: outcome.name(),
+                failure: failure.map(|failure| failure.message),
+                steps,
+            });
+        }
+        Ok(rehearsals)
+    })
+    .await
+}
+
+fn rehearsed(pipeline: &Pipeline, step: &Step, effect: Effect) -> Rehearsed {
+    let handler = &pipeline.handlers[step.handler];
+    let row = |item: Option<&Row>| {
+        let is_shown = |&value: &usize| {
+            let is_known = !matches!(handler.values[value].field.input, Input::Computed(_))
+                && step.cell(item, Row::kept_flag(value)).is_none();
+            is_known && (!step.deletes || handler.is_key_or_rank(value))
+        };
+        (0..handler.values.len())
+            .filter(is_shown)
+            .map(|value| (handler.values[value].name.clone(), step.cell(item, value).into()))
+            .collect()
+    };
+    let rows = if handler.for_each.is_some() && !step.deletes {
+        step.items.iter().map(Some).map(row).collect()
+    } else {
+        vec![row(None)]
+    };
+    Rehearsed { handler: handler.name.clone(), effect: effect.name(), deletes: step.deletes, rows }
+}
