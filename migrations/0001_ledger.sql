@@ -109,7 +109,11 @@ CREATE TABLE inbox (
     changed_by  text,
     changed_at  timestamptz,
     original_payload bytea,
-    UNIQUE (stream, "offset")
+    -- Whether a person has chosen to apply it although it conflicts.
+    conflict_accepted boolean NOT NULL DEFAULT false,
+    -- The row's own id once a truncated log may have given its offset to another record.
+    detached    bigint NOT NULL DEFAULT 0,
+    UNIQUE (stream, "offset", detached)
 );
 CREATE INDEX ON inbox (pipeline, state, received_at);
 CREATE INDEX ON inbox (pipeline, next_attempt_at) WHERE state = 'waiting';

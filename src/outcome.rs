@@ -68,6 +68,7 @@ named! {
         MissingParent = "missing_parent",
         Rejected = "rejected",
         Conflict = "conflict",
+        Unwanted = "unwanted",
     }
 }
 

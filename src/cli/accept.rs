@@ -84,9 +84,7 @@ async fn gaps(ledger: &Ledger, ask: impl Fn(&[String], &str) -> Result<(), Error
     let (mut inspector, mut broken) = (Inspector::new(&ledger.pipeline)?, Vec::new());
     for view in inspector.views(&ledger.store).await? {
         let fault = match &view.fault {
-            None if inspector.is_rewritten(&view).await? => {
-                Some(Pause::new(PauseReason::LogTruncated, format!("the log of {} was rewritten", view.partition)))
-            }
+            None => inspector.rewritten(&view).await?,
             fault => fault.clone(),
         };
         broken.extend(fault.zip(view.stored.clone()).map(|(fault, stored)| (view, stored, fault)));

@@ -71,7 +71,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     if let Some(topic) = &arguments.topic {
         position("topic", topic, ledger.pipeline.topics().collect::<Vec<_>>().into_iter())?;
     }
-    let inspector = Inspector::new(&ledger.pipeline)?;
+    let mut inspector = Inspector::new(&ledger.pipeline)?;
     let views = inspector.views(&ledger.store).await?;
     let is_chosen = |view: &&View| {
         let partition = &view.partition;
@@ -96,6 +96,9 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     for ((view, stream), to) in views.into_iter().zip(stored).zip(targets) {
         let to = to.unwrap_or(stream.next_offset);
         check(view, stream, to, arguments.force)?;
+        if let Some(fault) = inspector.rewritten(view).await? {
+            return Err(fault.into());
+        }
         moves.push(Move { topic: &stream.topic, partition: stream.partition, from: stream.next_offset, to, stream });
     }
 
@@ -117,7 +120,8 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
 fn check(view: &View, stream: &StoredStream, to: i64, force: bool) -> Result<(), Error> {
     let (partition, log) = (&view.partition, view.log);
     let (cause, fix) = match &view.fault {
-        Some(fault) if fault.reason == PauseReason::TopicRecreated => return Err(fault.clone().into()),
+        // These need more than a new offset.
+        Some(fault) if fault.reason != PauseReason::Gap => return Err(fault.clone().into()),
         _ if !(log.earliest..=log.end).contains(&to) => (
             format!("{partition} has the offsets {} to {}, and not {to}", log.earliest, log.end),
             "choose one of those",

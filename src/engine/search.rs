@@ -65,14 +65,15 @@ impl Search {
     pub fn failed(&mut self, culprit: Option<usize>) {
         let (tried, was_one_at_a_time) = (self.next.len(), self.runs_one_at_a_time());
         self.has_failed = true;
-        match culprit.or((tried == 1).then_some(0)) {
+        match culprit.or((tried == 1 && was_one_at_a_time).then_some(0)) {
             Some(culprit) => {
                 self.take(culprit + 1);
                 self.last_is_culprit = true;
             }
             None => {
                 self.suspect_end = self.next.end;
-                self.take(if tried <= SHORT && !was_one_at_a_time { tried } else { tried / 2 });
+                let is_untried_singly = tried <= SHORT && !was_one_at_a_time && !self.last_is_culprit;
+                self.take(if is_untried_singly { tried } else { tried / 2 });
             }
         }
     }
@@ -102,6 +103,22 @@ mod tests {
                         return (parked, run);
                     }
                 }
+            }
+        }
+    }
+
+    #[test]
+    fn gets_past_events_that_only_fail_together() {
+        let (mut search, mut steps) = (Search::new(3), 0..20);
+        loop {
+            assert!(steps.next().is_some(), "the search does not end");
+            let (range, singly) = (search.range(), search.runs_one_at_a_time());
+            if !singly && range.contains(&0) && range.contains(&1) {
+                search.failed(None);
+            } else if range.contains(&2) && !search.last_is_culprit() {
+                search.failed(singly.then_some(2 - range.start));
+            } else if !search.committed() {
+                break;
             }
         }
     }

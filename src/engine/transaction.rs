@@ -208,7 +208,7 @@ impl<'a> Attempt<'a> {
                 labels: entry.labels(pipeline),
                 failure: *failure,
                 retry_in,
-                is_retry: claim.is_some(),
+                claim,
             }));
         }
         parked

@@ -52,6 +52,8 @@ impl Candidate<'_> {
                     (Outcome::Conflict, None, (conflicts == Conflicts::Park).then(conflict))
                 }
                 (Some(Standing::New(receipt)), None) => (Outcome::Applied, Some(receipt), None),
+                // This process may have an older file than the one that parked it.
+                (None, None) if self.claim.is_some() => (Outcome::Failed, None, Some(unwanted())),
                 (None, None) => (Outcome::Ignored, None, None),
                 (_, Some(failure)) => (Outcome::Failed, None, Some(failure.clone())),
             };
@@ -76,6 +78,13 @@ impl Candidate<'_> {
         };
         by_handler.or(by_source)
     }
+}
+
+fn unwanted() -> Failure {
+    Failure::new(
+        FailureReason::Unwanted,
+        "no handler of the file that retried this event wants it; retry with one that does, or discard it",
+    )
 }
 
 fn conflict() -> Failure {

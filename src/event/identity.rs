@@ -122,7 +122,10 @@ impl Event<'_> {
 
     fn content_hash(&self) -> Result<u64, Failure> {
         if self.envelope.compare.is_empty() {
-            return Ok(self.body.map_or(0, |body| body.fingerprint()));
+            // All that a tombstone says is its key.
+            return Ok(self
+                .body
+                .map_or_else(|| xxh3_64(self.record.key.as_deref().unwrap_or_default()), |body| body.fingerprint()));
         }
         let mut hasher = Xxh3::new();
         for selector in &self.envelope.compare {

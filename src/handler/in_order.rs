@@ -72,10 +72,17 @@ enum Refused {
 pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], chosen: &[usize]) -> Result<(), Fault> {
     // Prepared for this transaction only, so no statement outlives a change to its table.
     let mut statements = HashMap::new();
-    for step in chosen.iter().map(|&task| tasks[task].step) {
-        let Entry::Vacant(vacant) = statements.entry((step.handler, step.deletes)) else { continue };
+    let variant = |task: usize| {
+        (
+            tasks[task].step.handler,
+            tasks[task].step.deletes,
+            context.is_retry && !follows_own_rank(context, tasks, task),
+        )
+    };
+    for (handler, deletes, loses_ties) in chosen.iter().map(|&task| variant(task)) {
+        let Entry::Vacant(vacant) = statements.entry((handler, deletes, loses_ties)) else { continue };
         let list = vacant.insert(Vec::new());
-        for planned in context.plan.handlers[step.handler].work.for_one(step.deletes, context.is_retry) {
+        for planned in context.plan.handlers[handler].work.for_one(deletes, loses_ties) {
             list.push((
                 planned,
                 context.db.client.prepare_typed(&planned.sql, &vec![Type::TEXT; planned.values.len()]).await?,
@@ -87,7 +94,7 @@ pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], chosen: &[usize])
     for of_event in chosen.chunk_by(|&a, &b| tasks[a].event == tasks[b].event) {
         for &task in of_event {
             let step = tasks[task].step;
-            let list = statements.get(&(step.handler, step.deletes)).map_or(&[][..], Vec::as_slice);
+            let list = statements.get(&variant(task)).map_or(&[][..], Vec::as_slice);
             // Statements for the event come first, and each item then runs all of its own.
             for item in std::iter::once(None).chain(step.items.iter().map(Some)) {
                 let own = list.iter().filter(|(planned, _)| planned.per_item == item.is_some());
@@ -117,6 +124,21 @@ pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], chosen: &[usize])
         }
     }
     Ok(())
+}
+
+/// Whether an earlier handler of the same event keeps its rank in the same columns. The task then
+/// ties with its own event, and must not lose to it.
+fn follows_own_rank(context: Context, tasks: &[Task], task: usize) -> bool {
+    let place = |task: &Task| {
+        let (handler, planned) =
+            (&context.pipeline.handlers[task.step.handler], &context.plan.handlers[task.step.handler]);
+        let table = planned.work.write().filter(|write| write.ranks_in_row)?.table.root;
+        Some((table, planned.rank.iter().map(|operand| &handler.values[operand.value].name).collect::<Vec<_>>()))
+    };
+    let mut earlier = tasks[..task].iter().rev().take_while(|earlier| earlier.event == tasks[task].event);
+    earlier.any(|earlier| {
+        earlier.effect == Effect::Applied && place(earlier).is_some() && place(earlier) == place(&tasks[task])
+    })
 }
 
 fn sender<'a>(db: Db<'a>) -> impl Fn(&'a (usize, Request<'a>)) -> BoxFuture<'a, Result<Met, Refused>> {

@@ -57,8 +57,12 @@ async fn judge_group(
 
     for (place, (&task, step)) in chosen.iter().zip(&steps).enumerate() {
         let (key, class) = (keys[place], classes[place]);
-        let newest = group.spaces_heeded(step).filter_map(|space| Some(held.get(&key.within(space))?.class)).max();
-        let standing = Some(class).cmp(&newest);
+        // What another handler has just done for this very event is no rival.
+        let is_rival = |held: &&Held| {
+            held.raised_by.is_none_or(|by| tasks[chosen[by]].event != tasks[task].event || held.class > class)
+        };
+        let rivals = group.spaces_heeded(step).filter_map(|space| held.get(&key.within(space))).filter(is_rival);
+        let standing = Some(class).cmp(&rivals.map(|held| held.class).max());
         tasks[task].tied = standing == Ordering::Equal;
         if standing == Ordering::Less || standing == Ordering::Equal && context.is_retry {
             tasks[task].effect = Effect::Stale;

@@ -27,6 +27,11 @@ impl Retrier {
         adjust: impl Fn(&mut Retained),
         mut report: impl FnMut(Vec<Retried>),
     ) -> Result<(), Pause> {
+        // Rows that are parked meanwhile wait for the next pass, or this one might never end.
+        let (filter, count) = self.engine.store.transact(async |db| filter.as_of_now(db).await).await?;
+        if count == 0 {
+            return Ok(());
+        }
         let mut after = 0;
         loop {
             let page =

@@ -187,6 +187,7 @@ fn accept_ends_a_pause_at_a_gap_a_recreated_topic_and_a_rewritten_log() {
 
     world.db.run("UPDATE counterfoil.stream SET last_epoch = last_epoch + 1");
     world.topic.send(events(25..26));
+    world.command(&["rewind"], &pipeline, &["--to", "earliest", "--yes"]).assert_fails(1, &["accept FILE gap"]);
     accept(&world, "log_truncated", 19);
     assert_eq!(
         world.db.rows("SELECT reason, from_offset, to_offset FROM counterfoil.gap ORDER BY id"),

@@ -152,3 +152,45 @@ fn an_update_waits_for_its_row_and_expect_rows_can_be_made_to() {
     world.drain(&pipeline);
     assert_eq!((world.db.rows("SELECT * FROM state"), world.total(), world.parked()), (vec!["1|1|1".to_owned()], 5, 0));
 }
+
+#[test]
+fn a_retried_event_does_not_lose_a_tie_to_itself() {
+    for (shared, rank) in [("", "$.version"), ("\n    guard: both", "{ from: $.version, store: false, type: int }")] {
+        let world = World::new(1);
+        world.db.run("ALTER TABLE state ADD FOREIGN KEY (amount) REFERENCES total, ADD copy int");
+        let first = format!("{}{shared}", KEEP.replace("$.version", rank));
+        let pipeline =
+            world.pipeline(&format!("{first}{}", first.replace("keep", "second").replace("amount:", "copy:")));
+        world.topic.send(events(1..2));
+        world.drain(&pipeline);
+        world.db.run("INSERT INTO total VALUES (1, 0)");
+        world.command(&["failures", "retry"], &pipeline, &["--all"]).json();
+        assert_eq!(world.db.rows("SELECT amount, copy FROM state"), ["1|1"], "{rank}");
+    }
+}
+
+#[test]
+fn a_retry_by_a_file_that_does_not_want_the_event_keeps_it() {
+    let world = World::new(1);
+    world.db.run(NEEDS_STATE);
+    world.topic.send(events(1..2));
+    world.drain(&world.pipeline(ADD));
+    let outdated = world.pipeline(&format!("{ADD}\n    when: {{ $.id: 2 }}"));
+    world.command(&["failures", "retry"], &outdated, &["--all"]).assert_fails(1, &["1 still fail"]);
+    assert_eq!(column(&world.failures(&outdated), "reason"), ["unwanted"]);
+}
+
+#[test]
+fn a_conflict_that_a_person_has_applied_may_still_wait_for_its_parent() {
+    let world = World::new(1);
+    world.db.run(&format!("{NEEDS_STATE}; INSERT INTO state (key) VALUES (1)"));
+    let pipeline = Pipeline { settings: QUICK, ..world.pipeline(ADD) };
+    world.topic.send([r#"{"id":1,"key":1,"amount":1}"#, r#"{"id":1,"key":2,"amount":10}"#]);
+    world.drain(&pipeline);
+    world
+        .command(&["failures", "retry"], &pipeline, &["--all", "--reason", "conflict"])
+        .assert_fails(1, &["1 still fail"]);
+    world.db.run("INSERT INTO state (key) VALUES (2)");
+    world.drain(&pipeline);
+    assert_eq!(world.total(), 11);
+}

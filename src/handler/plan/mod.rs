@@ -205,9 +205,9 @@ impl Work {
     }
 
     /// The statements for one event.
-    pub fn for_one(&self, deletes: bool, is_retry: bool) -> &[Statement] {
+    pub fn for_one(&self, deletes: bool, loses_ties: bool) -> &[Statement] {
         match self {
-            Self::Write(write) => &write.sql.one[usize::from(deletes)][usize::from(is_retry)],
+            Self::Write(write) => &write.sql.one[usize::from(deletes)][usize::from(loses_ties)],
             Self::Sql(statements) => statements,
             Self::BatchSql { one, .. } => std::slice::from_ref(one),
         }

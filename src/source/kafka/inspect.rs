@@ -109,10 +109,10 @@ impl<'a> Inspector<'a> {
         Ok(views.iter().map(|view| found.get(&view.partition).map(|committed| committed.offset)).collect())
     }
 
-    /// Whether the last applied offset now holds another record.
-    pub async fn is_rewritten(&mut self, view: &View) -> Result<bool, Pause> {
+    /// The fault, if the last applied offset now holds another record.
+    pub async fn rewritten(&mut self, view: &View) -> Result<Option<Pause>, Pause> {
         let Some((stored, mark)) = view.stored.as_ref().and_then(|stored| Some((stored, stored.last_record?))) else {
-            return Ok(false);
+            return Ok(None);
         };
         let mut is_rewritten = false;
         let compare = async |records: Vec<Record>| {
@@ -120,7 +120,8 @@ impl<'a> Inspector<'a> {
             Ok::<_, Pause>(())
         };
         self.scan(stored, mark.offset.max(view.log.earliest)..mark.offset + 1, compare).await?;
-        Ok(is_rewritten)
+        Ok(is_rewritten
+            .then(|| Pause::new(PauseReason::LogTruncated, format!("the log of {} was rewritten", view.partition))))
     }
 
     /// Hands the records at these offsets to `take`, some thousands at a time.

@@ -29,8 +29,8 @@ pub struct Parked<'a> {
     pub labels: Labels,
     /// `None` if it is dead.
     pub retry_in: Option<Duration>,
-    /// Whether it came from the inbox, and has failed again.
-    pub is_retry: bool,
+    /// Its row, if it came from the inbox and has failed again.
+    pub claim: Option<Claim>,
 }
 
 /// What could be read of a parked event.
@@ -52,6 +52,7 @@ pub struct Retained {
 pub struct Claim {
     pub id: i64,
     revision: i32,
+    detached: i64,
     pub attempts: i32,
     pub is_conflict: bool,
 }
@@ -84,14 +85,14 @@ pub async fn park(db: Db<'_>, events: &[Parked<'_>]) -> Result<(), Pause> {
     }
     let sql = format!(
         r#"INSERT INTO {}.inbox AS i (pipeline, source, topic, state, reason, message, handler, sqlstate, subject, event_id, event_type,
-                                 tenant, stream, partition, "offset", record_time, receipt_key, key, headers, payload, next_attempt_at)
+                                 tenant, stream, partition, "offset", record_time, receipt_key, key, headers, payload, next_attempt_at, detached)
            SELECT $1, * FROM unnest($2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
-                                    ARRAY(SELECT now() + unnest($21) * interval '1 millisecond'))
-           ON CONFLICT (stream, "offset") DO UPDATE
+                                    ARRAY(SELECT now() + unnest($21) * interval '1 millisecond'), $23)
+           ON CONFLICT (stream, "offset", detached) DO UPDATE
            SET (state, reason, message, handler, sqlstate, subject, event_id, event_type, tenant, receipt_key, next_attempt_at) =
                (excluded.state, excluded.reason, excluded.message, excluded.handler, excluded.sqlstate, excluded.subject,
                 excluded.event_id, excluded.event_type, excluded.tenant, excluded.receipt_key, excluded.next_attempt_at),
-               attempts = i.attempts + 1, revision = i.revision + 1
+               conflict_accepted = i.conflict_accepted OR i.reason = 'conflict', attempts = i.attempts + 1, revision = i.revision + 1
            WHERE $22"#,
         db.schema
     );
@@ -124,7 +125,8 @@ pub async fn park(db: Db<'_>, events: &[Parked<'_>]) -> Result<(), Pause> {
             &events.iter().map(|event| pack_headers(&event.record.headers)).collect::<Vec<_>>(),
             &bytes(|record| record.body.as_deref()),
             &events.iter().map(|event| Some(event.retry_in?.as_millis() as i64)).collect::<Vec<_>>(),
-            &events.iter().any(|event| event.is_retry),
+            &events.iter().any(|event| event.claim.is_some()),
+            &events.iter().map(|event| event.claim.map_or(0, |claim| claim.detached)).collect::<Vec<_>>(),
         ],
     )
     .await?;
@@ -146,7 +148,7 @@ pub async fn resolve(db: Db<'_>, ids: Vec<i64>) -> Result<(), Pause> {
     let sql = format!(
         "WITH removed AS (DELETE FROM {0}.inbox WHERE id = ANY ($1) AND NOT {1})
          UPDATE {0}.inbox SET state = 'resolved', next_attempt_at = NULL, revision = revision + 1 WHERE id = ANY ($1) AND {1}",
-        db.schema, "(changed_by IS NOT NULL OR reason = 'conflict')"
+        db.schema, "(changed_by IS NOT NULL OR reason = 'conflict' OR conflict_accepted)"
     );
     db.execute(&sql, &[&ids]).await?;
     Ok(())
@@ -188,7 +190,7 @@ pub async fn discard(db: Db<'_>, filter: &Filter) -> Result<usize, Pause> {
 /// Frees the offsets that a stream's rows hold, because a truncated log gives them to new records.
 /// The rows stay, and can be retried.
 pub async fn detach(db: Db<'_>, stream: i64) -> Result<(), Pause> {
-    let sql = format!("UPDATE {}.inbox SET stream = -id, revision = revision + 1 WHERE stream = $1", db.schema);
+    let sql = format!("UPDATE {}.inbox SET detached = id, revision = revision + 1 WHERE stream = $1", db.schema);
     db.execute(&sql, &[&stream]).await?;
     Ok(())
 }

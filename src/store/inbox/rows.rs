@@ -150,7 +150,7 @@ impl Filter {
         after: i64,
     ) -> Result<Vec<(i64, Option<Retained>)>, Pause> {
         let sql = format!(
-            r#"SELECT id, revision, attempts, reason, stream, topic, partition, "offset", record_time, key, headers, payload
+            r#"SELECT id, revision, detached, conflict_accepted, attempts, reason, stream, topic, partition, "offset", record_time, key, headers, payload
                FROM (SELECT *, sum(length(payload)) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW) AS bytes_before
                      FROM (SELECT * FROM INBOX WHERE MATCHES AND id > $15 ORDER BY id LIMIT {PAGE_ROWS}) AS page) AS sized
                WHERE coalesce(bytes_before, 0) < {PAGE_BYTES} ORDER BY id"#
@@ -211,11 +211,13 @@ fn retained(row: &Row, pipeline: &Pipeline) -> Result<Option<Retained>, Pause> {
     let stream =
         Stream { id: row.try_get("stream")?, topic: row.try_get("topic")?, partition: row.try_get("partition")? };
     let Some(source) = pipeline.source_of(&stream.topic) else { return Ok(None) };
-    let is_conflict = row.try_get::<_, &str>("reason")? == FailureReason::Conflict.name();
+    let is_conflict =
+        row.try_get::<_, &str>("reason")? == FailureReason::Conflict.name() || row.try_get("conflict_accepted")?;
     Ok(Some(Retained {
         claim: Claim {
             id: row.try_get("id")?,
             revision: row.try_get("revision")?,
+            detached: row.try_get("detached")?,
             attempts: row.try_get("attempts")?,
             is_conflict,
         },
@@ -255,8 +257,10 @@ pub async fn contents(db: Db<'_>, id: i64) -> Result<Contents, Pause> {
 
 /// Those of the offsets that have a row, in any state.
 pub async fn holding(db: Db<'_>, stream: i64, offsets: Vec<i64>) -> Result<Vec<i64>, Pause> {
-    let sql =
-        format!(r#"SELECT "offset" FROM {}.inbox WHERE stream = $1 AND "offset" = ANY ($2) ORDER BY 1"#, db.schema);
+    let sql = format!(
+        r#"SELECT "offset" FROM {}.inbox WHERE stream = $1 AND detached = 0 AND "offset" = ANY ($2) ORDER BY 1"#,
+        db.schema
+    );
     db.query(&sql, &[&stream, &offsets]).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
 }
 
