@@ -140,9 +140,8 @@ impl<'a> Event<'a> {
             _ if self.is_tombstone() => {
                 "is absent because the record is a tombstone; to delete the row, add `delete_when: tombstone`"
             }
-            Datum::Absent => {
-                "is absent; correct the selector, or give it a `default` (a value that is no id, key or rank can be `optional`)"
-            }
+            Datum::Absent if EventPart::named(name).is_some() => "is absent; correct the selector or the producer",
+            Datum::Absent => "is absent; correct the selector, or add `default` or `optional`",
             _ => "is null or empty, which an id, a key or a rank can never be; correct the producer",
         };
         Failure { reason: FailureReason::MissingValue, ..unfit(name, field, &why.into()) }

@@ -19,6 +19,7 @@ use deadpool_postgres::{Manager, Object, Pool};
 use openssl::ssl::{SslConnector, SslMethod, SslVerifyMode};
 use postgres_openssl::MakeTlsConnector;
 use tokio_postgres::IsolationLevel;
+use tokio_postgres::config::TargetSessionAttrs;
 
 pub use db::{Db, Param, in_order, quote};
 
@@ -69,6 +70,10 @@ impl Store {
         }
         if config.get_tcp_user_timeout().is_none() {
             config.tcp_user_timeout(Duration::from_secs(30));
+        }
+        // Of several hosts, only the primary is of any use.
+        if config.get_hosts().len() > 1 && config.get_target_session_attrs() == TargetSessionAttrs::Any {
+            config.target_session_attrs(TargetSessionAttrs::ReadWrite);
         }
         config.keepalives_idle(config.get_keepalives_idle().min(Duration::from_secs(15)));
 

@@ -1,14 +1,15 @@
 //! Faults that are no event's own park nothing, and the pipeline resumes unaided.
 
+use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use crate::proxy::Proxy;
 use crate::support::database::{Database, connect};
 use crate::support::topic::Topic;
 use crate::support::wait_until;
-use crate::world::{ADD, KEEP, Pipeline, Process, World, counts, events};
+use crate::world::{ADD, KEEP, Pipeline, Process, TABLES, World, counts, events};
 
 /// Starts a consumer, and waits until it has applied ten events.
 fn running(world: &World, pipeline: &Pipeline) -> Process {
@@ -252,4 +253,76 @@ fn a_crash_of_kafka() {
     assert_eq!(counts(&process.stop()), [20, 0, 0, 0, 0]);
     // The new leader epoch is not mistaken for a rewritten log.
     assert_eq!(counts(&world.drain(&world.pipeline(ADD))), [0; 5]);
+}
+
+#[test]
+#[ignore = "starts two Postgres servers"]
+fn a_url_with_several_hosts_follows_the_primary() {
+    let servers = [Server::new("postgres"), Server::new("postgres")];
+    let urls = servers.each_ref().map(|server| server.control("start"));
+    let world = World::on(Database::on(&urls[1]), Topic::new(1));
+    // The first stands in for a standby that is promoted without any of the commits.
+    let (name, set_read_only) = (&world.db.name, |url: &str, value: &str| {
+        connect(url)
+            .batch_execute(&format!("ALTER DATABASE {} SET default_transaction_read_only = {value}", world.db.name))
+            .unwrap();
+    });
+    connect(&urls[0]).batch_execute(&format!("CREATE DATABASE {name}")).unwrap();
+    let mut standby = connect(&format!("{}?dbname={name}", urls[0]));
+    standby.batch_execute(TABLES).unwrap();
+    set_read_only(&urls[0], "on");
+
+    let hosts = urls
+        .each_ref()
+        .map(|url| url.trim_start_matches("postgres://postgres@").trim_end_matches("/postgres"))
+        .join(",");
+    let _process =
+        running(&world, &Pipeline { url: format!("postgres://postgres@{hosts}/{name}"), ..world.pipeline(ADD) });
+    servers[1].control("stop");
+    set_read_only(&urls[0], "off");
+    world.topic.send(events(10..20));
+    wait_until("the new primary has every event", || {
+        standby.execute("SELECT FROM total HAVING sum(amount) = 20", &[]).unwrap() == 1
+    });
+}
+
+struct Killed(Child);
+
+impl Drop for Killed {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+#[test]
+#[ignore = "starts its own Postgres and PgBouncer"]
+fn replicas_share_a_pgbouncer_in_transaction_mode() {
+    let server = Server::new("postgres");
+    let url = server.control("start");
+    let world = World::on(Database::on(&url), Topic::new(4));
+    // A parameter of a type of the user's own makes the driver prepare statements of its own.
+    world.db.run("CREATE DOMAIN days AS bigint; ALTER TABLE total ALTER amount TYPE days");
+    let (to, from) = (
+        url.parse::<postgres::Config>().unwrap().get_ports()[0],
+        TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap(),
+    );
+    let settings = world.write_text(&format!(
+        "[databases]\n* = host=127.0.0.1 port={to} user=postgres\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =
+auth_type = any\npool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n",
+        from.port()
+    ));
+    // PgBouncer refuses to run as root.
+    let as_nobody =
+        r#"PATH=$PATH:/usr/sbin; [ "$(id -u)" = 0 ] && exec pgbouncer -q -u nobody "$0"; exec pgbouncer -q "$0""#;
+    let _bouncer = Killed(Command::new("sh").args(["-c", as_nobody, &settings]).spawn().unwrap());
+    wait_until("PgBouncer listens", || TcpStream::connect(from).is_ok());
+
+    let url = format!("postgres://postgres@{from}/{}", world.db.name);
+    let pipeline = Pipeline { url, settings: "batch: { max_events: 50 }", ..world.pipeline(&format!("{ADD}{KEEP}")) };
+    let _replicas = [world.start(&pipeline), world.start(&pipeline)];
+    world.topic.spread(
+        events(0..3000).chain([r#"{"id":"bad","key":1,"version":1,"amount":-1}"#.to_owned()]).chain(events(0..500)),
+    );
+    world.drain(&pipeline);
+    assert_eq!((world.total(), world.parked()), (3000, 1));
 }
