@@ -12,7 +12,7 @@ use crate::handler::{Plan, Step, bind};
 use crate::key::Key;
 use crate::outcome::Failure;
 use crate::record::Record;
-use crate::store::inbox::Labels;
+use crate::store::inbox::{Labels, Parked};
 use crate::value::{Row, identifier};
 
 /// A record, and what its handlers are to do with it.
@@ -60,7 +60,13 @@ impl Entry {
     /// The memory that it holds.
     pub fn size(&self) -> usize {
         let steps = self.steps.iter().flatten().map(|step| size_of::<Step>() + step.size());
-        size_of::<Self>() + self.record.size() + steps.sum::<usize>()
+        // Its transaction makes a second copy of a failure, for the inbox.
+        let failure = self
+            .steps
+            .as_ref()
+            .err()
+            .map_or(0, |failure| size_of::<Failure>() + size_of::<Parked>() + 2 * failure.message.len());
+        size_of::<Self>() + self.record.size() + steps.sum::<usize>() + failure
     }
 
     /// The key of the receipt that it has, if it was applied.

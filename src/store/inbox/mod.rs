@@ -18,6 +18,7 @@ use crate::record::{Header, Record};
 
 /// Longer text is cut in the inbox's own columns. The payload keeps all of it.
 const MAX_TEXT_BYTES: usize = 2000;
+const PARKED_AT_ONCE: usize = 500;
 
 /// An event on its way into the inbox.
 pub struct Parked<'a> {
@@ -80,9 +81,14 @@ fn unpack_headers(mut packed: &[u8]) -> Vec<Header> {
 
 /// A retry updates its row. A record that is only being replayed leaves its row as it is.
 pub async fn park(db: Db<'_>, events: &[Parked<'_>]) -> Result<(), Pause> {
-    if events.is_empty() {
-        return Ok(());
+    // A statement copies its rows several times over, and a whole batch can fail.
+    for some in events.chunks(PARKED_AT_ONCE) {
+        park_some(db, some).await?;
     }
+    Ok(())
+}
+
+async fn park_some(db: Db<'_>, events: &[Parked<'_>]) -> Result<(), Pause> {
     let sql = format!(
         r#"INSERT INTO {}.inbox AS i (pipeline, source, topic, state, reason, message, handler, sqlstate, subject, event_id, event_type,
                                  tenant, stream, partition, "offset", record_time, receipt_key, key, headers, payload, next_attempt_at, detached)
