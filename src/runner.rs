@@ -107,14 +107,10 @@ impl Runner {
         let mut retrier = Retrier::new(&self.engine);
         loop {
             // A child whose parent came later in this run should not have to wait for the next.
-            let (is_ending, mut has_cured) = (is_caught_up.load(Ordering::Relaxed), false);
-            let due = Filter { due: true, first_retry_is_due: is_ending, ..Filter::default() };
-            match retrier
-                .pass(&due, false, |_| {}, |page| has_cured |= page.iter().any(|retried| retried.failure.is_none()))
-                .await
-            {
-                Ok(()) if is_ending && !has_cured => return,
-                Ok(()) => self.pauses.clear(INBOX),
+            let is_ending = is_caught_up.load(Ordering::Relaxed);
+            match retrier.work(&Filter { due: true, first_retry_is_due: is_ending, ..Filter::default() }).await {
+                Ok(false) if is_ending => return,
+                Ok(_) => self.pauses.clear(INBOX),
                 Err(pause) => self.pauses.set(INBOX, pause),
             }
             for _ in 0..10 {

@@ -18,6 +18,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 pub use batch::Batch;
 pub use decode::{Decoder, Entry};
+pub use definitions::filters;
 pub use rehearse::{Rehearsal, rehearse};
 pub use transaction::Retried;
 pub use writer::{Stop, Writer};
@@ -109,11 +110,6 @@ impl Engine {
     fn fitted(&self) -> Arc<Fitted> {
         self.fitted.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
-}
-
-/// Stays the same for as long as every record would get the same receipt, or none.
-pub fn filters(pipeline: &Pipeline) -> i64 {
-    definitions::filters(pipeline)
 }
 
 /// The changes of identity, key or rank that keep the pipeline from starting. With `accept`, they

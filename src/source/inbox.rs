@@ -18,6 +18,19 @@ impl Retrier {
         Self { engine: engine.clone(), decoder: Decoder::new(engine), writer: Writer::new(engine) }
     }
 
+    /// Retries the rows that `due` chooses now, and returns whether any no longer fails.
+    pub async fn work(&mut self, due: &Filter) -> Result<bool, Pause> {
+        let ((due, count), mut has_cured) =
+            (self.engine.store.transact(async |db| due.as_of_now(db).await).await?, false);
+        if count > 0 {
+            self.pass(&due, false, |_| {}, |page| has_cured |= page.iter().any(|retried| retried.failure.is_none()))
+                .await?;
+        }
+        Ok(has_cured)
+    }
+
+    /// `filter` comes from `Filter::as_of_now`, or rows parked meanwhile could keep this from ending.
+    ///
     /// Tries each chosen row once, oldest first, a page at a time. Rows that another process is
     /// working on are left to it. `adjust` may change a record first; `report` gets each page's results.
     pub async fn pass(
@@ -27,11 +40,6 @@ impl Retrier {
         adjust: impl Fn(&mut Retained),
         mut report: impl FnMut(Vec<Retried>),
     ) -> Result<(), Pause> {
-        // Rows that are parked meanwhile wait for the next pass, or this one might never end.
-        let (filter, count) = self.engine.store.transact(async |db| filter.as_of_now(db).await).await?;
-        if count == 0 {
-            return Ok(());
-        }
         let mut after = 0;
         loop {
             let page =
