@@ -19,6 +19,11 @@ CREATE TABLE stream (
     -- A hash of the filters and identities that have judged the records from `filters_since` on.
     filters       bigint,
     filters_since bigint NOT NULL DEFAULT 0,
+    -- The timestamp of the last record read, in microseconds since 1970.
+    record_time  bigint,
+    -- Retention may have taken the receipts, or the inbox rows, of records before these offsets.
+    receipts_pruned_before bigint NOT NULL DEFAULT 0,
+    failures_pruned_before bigint NOT NULL DEFAULT 0,
     updated_at   timestamptz NOT NULL DEFAULT now(),
     UNIQUE (pipeline, topic, partition)
 ) WITH (fillfactor = 50);
@@ -37,15 +42,20 @@ CREATE TABLE batch (
     id           bigint PRIMARY KEY,
     layout       bigint NOT NULL,
     applied_at   timestamptz NOT NULL DEFAULT now(),
-    -- The latest time that any of its events states.
+    -- The latest time that any of its events states; NULL, and never pruned, if one states none.
     newest_event timestamptz,
     streams      bigint[] NOT NULL,
+    -- For each of `streams`, the offset after its last receipt here.
+    ends         bigint[] NOT NULL,
     -- For each receipt: an index into `streams` (2 bytes), the offset (8 bytes), and one byte for
     -- each handler of the layout, saying what it did.
-    entries      bytea NOT NULL
+    entries      bytea NOT NULL,
+    -- For each stale outcome whose cause is known: the entry's place (4 bytes), the handler's
+    -- (2 bytes), a length (1 byte), and the rank that beat it, as text.
+    beaten_by    bytea NOT NULL
 );
 -- Uncompressed, so that one entry can be read without the rest.
-ALTER TABLE batch ALTER entries SET STORAGE EXTERNAL;
+ALTER TABLE batch ALTER entries SET STORAGE EXTERNAL, ALTER beaten_by SET STORAGE EXTERNAL;
 
 -- One row for each applied event. The primary key is what makes an event apply once.
 CREATE TABLE receipt (
@@ -60,19 +70,38 @@ CREATE TABLE receipt (
 -- The `once_per` values that have been acted on.
 CREATE TABLE business_key (
     key   uuid PRIMARY KEY,
-    batch bigint NOT NULL
+    -- A hash of the name of the pipeline whose retention applies.
+    owner bigint NOT NULL,
+    -- When it was written, or its event's time if that is later.
+    as_of timestamptz NOT NULL
 );
 
 -- The newest rank of a key, where the user's row cannot hold it. The row is also the key's lock.
 CREATE TABLE guard (
-    key  uuid PRIMARY KEY,
-    rank text[]
+    key   uuid PRIMARY KEY,
+    -- As in `business_key`.
+    owner bigint NOT NULL,
+    as_of timestamptz NOT NULL,
+    rank  text[]
 ) WITH (fillfactor = 80);
 
 -- Tables from which some handler deletes by rank. Every pipeline that writes one heeds its markers.
 CREATE TABLE marked_table (
-    space uuid PRIMARY KEY,
-    name  text NOT NULL
+    space    uuid,
+    pipeline text,
+    name     text NOT NULL,
+    PRIMARY KEY (space, pipeline)
+);
+
+-- How far retention has gone.
+CREATE TABLE pruned (
+    pipeline text,
+    -- A key of `retention`.
+    part     text,
+    -- The ledger may have forgotten events whose time is this or earlier.
+    horizon  timestamptz,
+    swept_at timestamptz,
+    PRIMARY KEY (pipeline, part)
 );
 
 -- Events that were not applied, with their bytes.
@@ -111,6 +140,8 @@ CREATE TABLE inbox (
     original_payload bytea,
     -- Whether a person has chosen to apply it although it conflicts.
     conflict_accepted boolean NOT NULL DEFAULT false,
+    -- The same, although it is older than what the ledger remembers.
+    age_accepted boolean NOT NULL DEFAULT false,
     -- The row's own id once a truncated log may have given its offset to another record.
     detached    bigint NOT NULL DEFAULT 0,
     UNIQUE (stream, "offset", detached)

@@ -19,6 +19,7 @@ mod key;
 mod outcome;
 mod pause;
 mod record;
+mod retention;
 mod runner;
 mod source;
 mod store;

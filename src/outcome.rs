@@ -69,6 +69,7 @@ named! {
         Rejected = "rejected",
         Conflict = "conflict",
         Unwanted = "unwanted",
+TooOld = "too_old",
     }
 }
 

@@ -1,7 +1,9 @@
 //! What a source hands to the engine: bytes, and where they came from.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Instant;
 
 /// One record, as its source delivered it.
 #[derive(Clone, Debug)]
@@ -38,6 +40,12 @@ pub struct Origin {
     pub offset: i64,
     /// Tells apart two records that held the same offset before and after a truncation.
     pub epoch: Option<i32>,
+}
+
+/// Where a pipeline's partitions ended, a moment ago.
+pub struct Ends {
+    pub offsets: HashMap<(String, i32), i64>,
+    pub seen_at: Instant,
 }
 
 impl Record {

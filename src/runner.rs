@@ -7,14 +7,16 @@ use std::time::{Duration, Instant};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use crate::config::{Pipeline, Problem, Problems};
+use crate::config::{Kept, Pipeline, Problem, Problems};
 use crate::engine::Engine;
 use crate::handler::PlanError;
 use crate::outcome::Outcome;
 use crate::pause::{Pause, PauseReason};
+use crate::retention;
 use crate::source::inbox::Retrier;
 use crate::source::kafka;
 use crate::store::inbox::{self, Filter};
+use crate::store::pruning;
 use crate::store::replicas::{self, Replica};
 use crate::telemetry::{Metrics, Pauses};
 
@@ -25,6 +27,7 @@ const REFIT_EVERY: Duration = Duration::from_secs(10);
 /// A topic that has just been created is unknown to some brokers for a moment.
 const BLIP: Duration = Duration::from_secs(2);
 const RETRY_EVERY: Duration = Duration::from_millis(500);
+const PRUNE_CHECK_EVERY: Duration = Duration::from_secs(60);
 const DATABASE: &str = "the database";
 const INBOX: &str = "the inbox";
 
@@ -84,13 +87,14 @@ impl Runner {
         };
         let ending = async {
             tokio::select! {
-                () = stop.cancelled() => Ending::Stopped,
-                () = self.retry_until(&is_caught_up) => Ending::CaughtUp,
-                pause = self.stuck(), if until_idle => Ending::Stuck(pause),
-                never = catch_up, if until_idle => never,
-                never = self.keep_up() => never,
-                never = self.keep_reporting() => never,
-            }
+                            () = stop.cancelled() => Ending::Stopped,
+                            () = self.retry_until(&is_caught_up) => Ending::CaughtUp,
+                            pause = self.stuck(), if until_idle => Ending::Stuck(pause),
+                            never = catch_up, if until_idle => never,
+                            never = self.keep_up() => never,
+            never = self.keep_pruning(), if !until_idle => never,
+                            never = self.keep_reporting() => never,
+                        }
         };
         let ending = self.consumer.run(ending).await.unwrap_or_else(Ending::Crashed);
         // If this fails, the row soon counts as gone anyway.
@@ -148,6 +152,34 @@ impl Runner {
                 }
             };
         }
+    }
+
+    async fn keep_pruning(&self) -> Ending {
+        let spans = &self.engine.pipeline.retention.0;
+        let shortest = spans.iter().map(|&(_, span)| retention::sweep_period(span)).min();
+        // What came back while the pipeline was down must still meet its receipts.
+        if spans.iter().any(|&(kept, _)| retention::follows_progress(kept)) {
+            self.consumer.caught_up().await;
+        }
+        loop {
+            tokio::time::sleep(shortest.unwrap_or(PRUNE_CHECK_EVERY).min(PRUNE_CHECK_EVERY)).await;
+            for &(kept, span) in spans {
+                if let Err(pause) = self.prune(kept, span).await {
+                    tracing::warn!(part = kept.name(), cause = pause.cause, "could not prune; the next sweep will");
+                }
+            }
+        }
+    }
+
+    async fn prune(&self, kept: Kept, span: Duration) -> Result<(), Pause> {
+        let (store, period) = (&self.engine.store, retention::sweep_period(span));
+        if let Some(cutoff) = retention::cutoff(store, kept, span, self.consumer.ends().as_ref()).await?
+            && store.transact(async |db| pruning::take_turn(db, kept, period).await).await?
+            && let rows @ 1.. = retention::sweep(store, kept, cutoff, |_| {}).await?
+        {
+            tracing::info!(part = kept.name(), rows, before = %cutoff, "pruned");
+        }
+        Ok(())
     }
 
     /// Measures the inbox for the metrics, and tells `status` how this process is doing.

@@ -42,10 +42,21 @@ provide_build_tools() {
 # Prints the folder that holds initdb and pg_ctl. Debian keeps them off the PATH.
 postgres_bin() {
   local folder
-  for folder in "$(pg_config --bindir 2>/dev/null)" /usr/lib/postgresql/*/bin "$LOCAL/tools/bin"; do
+  for folder in "${COUNTERFOIL_POSTGRES_BIN:-}" "$(pg_config --bindir 2>/dev/null)" /usr/lib/postgresql/*/bin "$LOCAL/tools/bin"; do
     [ -x "$folder/initdb" ] && [ -x "$folder/psql" ] && { echo "$folder"; return; }
   done
   return 1
+}
+
+# Makes the servers that are started run this major version of Postgres, from conda-forge.
+use_postgres() {
+  local prefix=$LOCAL/postgres-$1 manager
+  if [ ! -x "$prefix/bin/initdb" ]; then
+    manager=$(type -P micromamba mamba conda | head -n 1)
+    [ -n "$manager" ] || fail "--postgres needs micromamba or conda. Or set COUNTERFOIL_POSTGRES_BIN to the folder that holds initdb."
+    "$manager" create -y -q -p "$prefix" --override-channels -c conda-forge "postgresql=$1" >&2
+  fi
+  export COUNTERFOIL_POSTGRES_BIN=$prefix/bin
 }
 
 has_postgres() { postgres_bin >/dev/null; }

@@ -34,7 +34,7 @@ enum What {
 pub async fn run(Arguments { file, what, consent }: Arguments, json: bool) -> Result<(), Error> {
     let ledger = Ledger::open(&file).await?;
     let ask = |findings: &[String], deed: &str| match findings {
-        [] => Err(Error::Failed("there is nothing of that kind to accept\n  fix: see `counterfoil status`".into())),
+        [] => Err(Error::failed("there is nothing of that kind to accept", "see `counterfoil status`")),
         _ => consent.ask(&format!("{deed}: {}", findings.join("; "))),
     };
     let accepted = match what {
@@ -95,11 +95,11 @@ async fn gaps(ledger: &Ledger, ask: impl Fn(&[String], &str) -> Result<(), Error
         receipts::open(db, true).await?;
         let current = streams::all(db).await?;
         for (view, stored, fault) in &broken {
-            if !current.contains(stored) {
-                return Err(Error::Failed(format!(
-                    "{} was moved meanwhile, and nothing was changed\n  fix: run this again",
-                    view.partition
-                )));
+            if !current.iter().any(|now| (now.id, now.next_offset) == (stored.id, stored.next_offset)) {
+                return Err(Error::failed(
+                    format!("{} was moved meanwhile, and nothing was changed", view.partition),
+                    "run this again",
+                ));
             }
             go_on(db, view, stored, fault.reason).await?;
             decisions::record(db, &format!("accepted that {}", fault.cause)).await?;

@@ -11,7 +11,7 @@ use crate::engine::{self, Decoder, Entry};
 use crate::pause::Pause;
 use crate::source::kafka::{Inspector, View};
 use crate::store::streams::{self, StoredStream};
-use crate::store::{Db, inbox, receipts};
+use crate::store::{Db, inbox, pruning, receipts};
 
 /// How many missing records of a partition are named.
 const EXAMPLES: usize = 100;
@@ -34,6 +34,8 @@ struct Account {
     inbox: u64,
     ignored: u64,
     in_gaps: u64,
+    /// Older than the retention.
+    pruned: u64,
     /// With no receipt, but read under other filters or another identity than this file's.
     earlier_filters: u64,
     missing: u64,
@@ -80,9 +82,10 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     if json { accounts.iter().try_for_each(output::json_line) } else { print(&accounts) }?;
     match accounts.iter().map(|account| account.missing).sum() {
         0 => Ok(()),
-        missing @ 1u64.. => Err(Error::Failed(format!(
-            "{missing} records are not accounted for\n  fix: find what removed their receipts; `counterfoil rewind` would apply them again"
-        ))),
+        missing @ 1u64.. => Err(Error::failed(
+            format!("{missing} records are not accounted for"),
+            "find what removed their receipts; `counterfoil rewind` would apply them again",
+        )),
     }
 }
 
@@ -99,13 +102,20 @@ impl Account {
         let parked =
             inbox::holding(db, stream, entries.iter().map(|entry| entry.record.origin.offset).collect()).await?;
         let known = receipts::find(db, entries.iter().filter_map(Entry::receipt_key).collect()).await?;
+        // Last, since a sweep moves these before it deletes.
+        let horizon = pruning::horizons(db).await?.receipts;
+        let marks = streams::all(db).await?.into_iter().find(|stored| stored.id == stream).unwrap_or_default();
         for entry in entries {
+            let is_old = entry.time_micros().is_some() && entry.time_micros() <= horizon;
             let offset = entry.record.origin.offset;
             let count = match () {
                 () if parked.binary_search(&offset).is_ok() => &mut self.inbox,
                 () if entry.receipt_key().is_some_and(|key| known.contains_key(&key)) => &mut self.receipts,
                 () if entry.is_unwanted() => &mut self.ignored,
                 () if gaps.iter().any(|gap| gap.contains(&offset)) => &mut self.in_gaps,
+                () if offset < marks.failures_pruned_before || offset < marks.receipts_pruned_before && is_old => {
+                    &mut self.pruned
+                }
                 () if offset < judged_from => &mut self.earlier_filters,
                 () => {
                     self.missing_offsets.extend((self.missing_offsets.len() < EXAMPLES).then_some(offset));
@@ -125,6 +135,7 @@ fn print(accounts: &[Account]) -> std::io::Result<()> {
             account.inbox,
             account.ignored,
             account.in_gaps,
+            account.pruned,
             account.earlier_filters,
             account.missing,
         ];
@@ -135,7 +146,7 @@ fn print(accounts: &[Account]) -> std::io::Result<()> {
         place.into_iter().chain(counts.map(|count| count.to_string())).collect()
     };
     output::table(
-        &["PARTITION", "OFFSETS", "RECEIPT", "INBOX", "IGNORED", "GAP", "EARLIER FILTERS", "MISSING"],
+        &["PARTITION", "OFFSETS", "RECEIPT", "INBOX", "IGNORED", "GAP", "PRUNED", "EARLIER FILTERS", "MISSING"],
         accounts.iter().map(row),
     )?;
     for Account { topic, partition, missing_offsets, .. } in accounts {

@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 
 use serde_json::Value;
 
+use super::Error;
 use crate::config::{Segment, Selector};
 use crate::store::catalog::{Column, Table};
 use crate::value::Kind;
@@ -67,7 +68,7 @@ fn fields(events: &[Value]) -> Vec<Found> {
 }
 
 impl Draft {
-    pub fn new(name: &str, brokers: &str, topic: &str, table: &Table, events: &[Value]) -> Result<Self, String> {
+    pub fn new(name: &str, brokers: &str, topic: &str, table: &Table, events: &[Value]) -> Result<Self, Error> {
         let (fields, mut notes) = (fields(events), Vec::new());
         let field = |name: &str| fields.iter().find(|found| found.names.iter().any(|known| known == name));
         let first_of = |names: &[&str]| names.iter().find_map(|name| field(name));
@@ -85,7 +86,8 @@ impl Draft {
         let key = indexes
             .min_by_key(|index| (!index.columns.iter().all(is_fed), index.columns.len()))
             .map(|index| &index.columns);
-        let key = key.ok_or_else(|| format!("{} has no unique index\n  fix: give it a primary key", table.name))?;
+        let key =
+            key.ok_or_else(|| Error::usage(format!("{} has no unique index", table.name), "give it a primary key"))?;
         let ranks = |wanted: &&str| {
             table
                 .columns

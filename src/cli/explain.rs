@@ -11,8 +11,8 @@ use crate::config::{EventPart, Source};
 use crate::event::identity::{Identifier, position_key};
 use crate::key::Key;
 use crate::outcome::Effect;
+use crate::store::batches::{self, Story};
 use crate::store::inbox::Filter;
-use crate::store::receipts::{self, Story};
 use crate::store::streams::{self, StoredStream};
 use crate::value::{Datum, identifier};
 
@@ -47,13 +47,13 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     keys.dedup();
     if keys.is_empty() {
         let fix = "give one argument for each part of the id, and --tenant exactly where the source defines a tenant";
-        return Err(Error::Usage(format!("no source of this pipeline has ids of that form\n  fix: {fix}")));
+        return Err(Error::usage("no source of this pipeline has ids of that form", fix));
     }
 
     let parked =
         Filter { with_closed: true, receipt_keys: keys.iter().map(|&key| key.into()).collect(), ..Filter::default() };
     let (stories, inbox) =
-        ledger.store.transact(async |db| Ok((receipts::stories(db, &keys).await?, parked.list(db, 0).await?))).await?;
+        ledger.store.transact(async |db| Ok((batches::stories(db, &keys).await?, parked.list(db, 0).await?))).await?;
     let (id, receipts) =
         (arguments.id.join(" "), stories.iter().map(|story| describe(story, &streams)).collect::<Vec<_>>());
     let outcome = receipts
@@ -78,7 +78,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     }
     match outcome {
         "unknown" => Err(Error::Failed(format!(
-            "the ledger knows no event {id}: it has not been read yet, no handler wanted it, or its id is another"
+            "the ledger knows no event {id}: it has not been read yet, no handler wanted it, it was pruned, or its id is another"
         ))),
         _ => Ok(()),
     }
@@ -104,13 +104,15 @@ fn describe(story: &Story, streams: &[StoredStream]) -> Value {
     match story {
         Story::Discarded { failure } => json!({ "outcome": "discarded", "failure": failure }),
         Story::Imported => json!({ "outcome": "imported" }),
-        Story::Applied { at, stream, offset, effects } => {
+        Story::Applied { at, stream, offset, deeds } => {
             let stream = streams.iter().find(|known| known.id == *stream);
-            let matched = effects.iter().filter(|(_, effect)| *effect != Effect::Unmatched);
+            let matched = deeds.iter().filter(|deed| deed.effect != Effect::Unmatched);
             let handlers: serde_json::Map<_, _> =
-                matched.map(|(handler, effect)| (handler.clone(), effect.name().into())).collect();
+                matched.map(|deed| (deed.handler.clone(), deed.effect.name().into())).collect();
+            let beaten_by: serde_json::Map<_, _> =
+                deeds.iter().filter_map(|deed| Some((deed.handler.clone(), deed.beaten_by.clone()?.into()))).collect();
             let (topic, partition) = (stream.map(|stream| &stream.topic), stream.map(|stream| stream.partition));
-            json!({ "outcome": "applied", "at": at, "topic": topic, "partition": partition, "offset": offset, "handlers": handlers })
+            json!({ "outcome": "applied", "at": at, "topic": topic, "partition": partition, "offset": offset, "handlers": handlers, "beaten_by": beaten_by })
         }
     }
 }

@@ -43,10 +43,10 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         (Some(name), ..) => Target::BusinessKeys(ledger.handler(name)?),
         (_, Some(name), sources) => Target::Ids(&sources[ledger.source(name)?]),
         (_, None, [only]) => Target::Ids(only),
-        _ => return Err(usage("the pipeline has several sources", "name one with --source")),
+        _ => return Err(Error::usage("the pipeline has several sources", "name one with --source")),
     };
     let query = Sql::parse(&arguments.sql, &[])
-        .map_err(|_| usage("--sql is not one query", "write one SELECT, without parameters"))?;
+        .map_err(|_| Error::usage("--sql is not one query", "write one SELECT, without parameters"))?;
     let engine = ledger.engine().await?;
 
     // One transaction, so that a bad row leaves nothing half imported.
@@ -81,22 +81,17 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     }?)
 }
 
-fn usage(cause: &str, fix: &str) -> Error {
-    Error::Usage(format!("{cause}\n  fix: {fix}"))
-}
-
 fn refused(error: tokio_postgres::Error) -> Error {
     match error.as_db_error().filter(|_| error::is_about_statement(&error)) {
-        Some(refusal) => usage(&format!("--sql does not run: {}", refusal.message()), "correct the query"),
+        Some(refusal) => Error::usage(format!("--sql does not run: {}", refusal.message()), "correct the query"),
         None => Pause::from(error).into(),
     }
 }
 
 fn cell(row: &SimpleQueryRow, index: usize) -> Result<&str, Error> {
-    row.try_get(index)
-        .ok()
-        .flatten()
-        .ok_or_else(|| usage("the query returns a NULL, and nothing was imported", "leave such rows out with WHERE"))
+    row.try_get(index).ok().flatten().ok_or_else(|| {
+        Error::usage("the query returns a NULL, and nothing was imported", "leave such rows out with WHERE")
+    })
 }
 
 async fn import_ids(db: Db<'_>, source: &Source, rows: &[SimpleQueryRow]) -> Result<usize, Error> {
@@ -104,23 +99,23 @@ async fn import_ids(db: Db<'_>, source: &Source, rows: &[SimpleQueryRow]) -> Res
         (0..rows[0].len()).partition(|&index| rows[0].columns()[index].name() == "tenant");
     let (wanted, has_tenant) = (source.event.id.len(), source.event.part(EventPart::Tenant).is_some());
     if wanted == 0 {
-        return Err(usage(
+        return Err(Error::usage(
             "this source's ids are positions, which no other consumer has",
             "import business keys, or rely on the group's offset",
         ));
     }
     if parts.len() != wanted || tenants.len() != usize::from(has_tenant) {
         let tenant = if has_tenant { "and one named tenant" } else { "and none named tenant" };
-        return Err(usage(
+        return Err(Error::usage(
             "the query's columns do not match the source's identity",
-            &format!("select {wanted} for the id, {tenant}"),
+            format!("select {wanted} for the id, {tenant}"),
         ));
     }
     let (maker, mut keys) = (Identifier::new(db.pipeline, source), Vec::new());
     for row in rows {
         let name = |&index: &usize| {
             identifier(Datum::Text(cell(row, index)?))
-                .map_err(|why| usage(&format!("an id {why}"), "leave it out with WHERE"))
+                .map_err(|why| Error::usage(format!("an id {why}"), "leave it out with WHERE"))
         };
         let tenant = tenants.first().map(name).transpose()?;
         keys.push(maker.key(tenant.as_deref(), &parts.iter().map(name).collect::<Result<Vec<_>, _>>()?));
@@ -138,9 +133,9 @@ async fn import_business_keys(
     let names: Vec<&str> = config.once_per.values.iter().map(|&value| config.values[value].name.as_str()).collect();
     let place = |name: &&str| rows[0].columns().iter().position(|column| column.name() == *name);
     let Some(places) = names.iter().map(place).collect::<Option<Vec<_>>>().filter(|places| !places.is_empty()) else {
-        return Err(usage(
+        return Err(Error::usage(
             "the query's columns do not match the handler's `once_per`",
-            &format!("select columns named [{}]", names.join(", ")),
+            format!("select columns named [{}]", names.join(", ")),
         ));
     };
     let values = rows
@@ -150,6 +145,6 @@ async fn import_business_keys(
     let keys = engine
         .business_keys(db, handler, &values)
         .await?
-        .map_err(|why| usage(&why, "correct the query; nothing was imported"))?;
-    Ok(guards::claim(db, 0, &keys).await?.len())
+        .map_err(|why| Error::usage(why, "correct the query; nothing was imported"))?;
+    Ok(guards::claim(db, db.now().await.map_err(Pause::from)?, &keys).await?.len())
 }

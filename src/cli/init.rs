@@ -53,9 +53,9 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         db.begin_probing().await?;
         catalog::table(db, table).await
     });
-    let table = found.await?.ok_or_else(|| {
-        Error::Usage(format!("there is no table `{table}`\n  fix: create it, or name it with its schema"))
-    })?;
+    let table = found
+        .await?
+        .ok_or_else(|| Error::usage(format!("there is no table `{table}`"), "create it, or name it with its schema"))?;
     let bodies = match sample {
         Some(path) => samples::read(path)?.into_iter().map(String::into_bytes).collect(),
         None => Inspector::new(&ledger.pipeline)?.first_bodies(100).await?,
@@ -63,18 +63,16 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let events: Vec<Value> =
         bodies.iter().filter_map(|body| serde_json::from_slice(body).ok()).filter(Value::is_object).collect();
     if events.is_empty() {
-        return Err(Error::Usage(
-            "there is no event that is a JSON object to learn from\n  fix: give one in a file with --sample".into(),
+        return Err(Error::usage(
+            "there is no event that is a JSON object to learn from",
+            "give one in a file with --sample",
         ));
     }
 
-    let draft = Draft::new(&name, brokers, topic, &table, &events).map_err(Error::Usage)?;
+    let draft = Draft::new(&name, brokers, topic, &table, &events)?;
     std::fs::File::create_new(file).and_then(|mut created| created.write_all(draft.text.as_bytes())).map_err(
         |error| {
-            Error::Usage(format!(
-                "cannot write {}: {error}\n  fix: name a new file in a folder that exists",
-                file.display()
-            ))
+            Error::usage(format!("cannot write {}: {error}", file.display()), "name a new file in a folder that exists")
         },
     )?;
     if json {

@@ -37,9 +37,10 @@ impl Ledger {
         let Self { pipeline, store } = Self::new(Pipeline::load(file)?)?;
         if store.transact(async |db| migrate::current_version(db).await).await? == 0 {
             let schema = &pipeline.database.schema;
-            return Ok(Err(Error::Failed(format!(
-                "the database has no ledger in schema {schema}\n  fix: run the pipeline first, or check database.url"
-            ))));
+            return Ok(Err(Error::failed(
+                format!("the database has no ledger in schema {schema}"),
+                "run the pipeline first, or check database.url",
+            )));
         }
         Ok(Ok(Self { pipeline, store }))
     }
@@ -72,8 +73,7 @@ impl Ledger {
 }
 
 pub fn position<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str> + Clone) -> Result<usize, Error> {
-    let unknown =
-        || Error::Usage(format!("the pipeline has no {what} `{name}`\n  fix: {}", suggest(name, known.clone())));
+    let unknown = || Error::usage(format!("the pipeline has no {what} `{name}`"), suggest(name, known.clone()));
     known.clone().position(|known| known == name).ok_or_else(unknown)
 }
 
@@ -84,7 +84,7 @@ impl Consent {
             return Ok(());
         }
         if !std::io::stdin().is_terminal() {
-            return Err(Error::Usage(format!("this would {deed}\n  fix: add --yes to do so")));
+            return Err(Error::usage(format!("this would {deed}"), "add --yes to do so"));
         }
         write!(std::io::stderr(), "This will {}. Go on? [y/N] ", super::output::printable(deed))?;
         let mut answer = String::new();

@@ -11,11 +11,13 @@ mod init;
 mod ledger;
 mod migrate;
 mod output;
+mod prune;
 mod rewind;
 mod run;
 mod samples;
 mod status;
 
+use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -68,6 +70,8 @@ enum Command {
     Audit(audit::Arguments),
     /// Move the stored offsets
     Rewind(rewind::Arguments),
+    /// Apply `retention` now
+    Prune(prune::Arguments),
     /// End a pause that needs a person, on the record
     Accept(accept::Arguments),
     /// Load the event ids or business keys of the consumer being replaced
@@ -122,6 +126,7 @@ fn execute(Arguments { command, json, .. }: Arguments) -> Result<(), Error> {
             Command::Explain(arguments) => explain::run(arguments, json).await,
             Command::Audit(arguments) => audit::run(arguments, json).await,
             Command::Rewind(arguments) => rewind::run(arguments, json).await,
+            Command::Prune(arguments) => prune::run(arguments, json).await,
             Command::Accept(arguments) => accept::run(arguments, json).await,
             Command::Import(arguments) => import::run(arguments, json).await,
         }
@@ -129,6 +134,16 @@ fn execute(Arguments { command, json, .. }: Arguments) -> Result<(), Error> {
     // A Kafka client can hang while it closes.
     runtime.shutdown_timeout(Duration::from_secs(2));
     result
+}
+
+impl Error {
+    fn usage(cause: impl Display, fix: impl Display) -> Self {
+        Self::Usage(format!("{cause}\n  fix: {fix}"))
+    }
+
+    fn failed(cause: impl Display, fix: impl Display) -> Self {
+        Self::Failed(format!("{cause}\n  fix: {fix}"))
+    }
 }
 
 impl From<Problems> for Error {

@@ -47,6 +47,7 @@ pub fn fields(object: &Value) -> io::Result<()> {
         match value {
             Value::Null => {}
             Value::Array(items) if items.is_empty() => {}
+            Value::Object(members) if members.is_empty() => {}
             Value::String(text) => line(&format!("{name:17} {text}"))?,
             other => line(&format!("{name:17} {other}"))?,
         }

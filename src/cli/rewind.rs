@@ -27,7 +27,7 @@ pub struct Arguments {
     /// Show the moves, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Allow a move behind the adopted start, or forward over unread records
+    /// Allow a move behind the adopted start or what was pruned, or forward over unread records
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -81,9 +81,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let (views, stored): (Vec<&View>, Vec<&StoredStream>) =
         views.iter().filter(is_chosen).filter_map(|view| Some((view, view.stored.as_ref()?))).unzip();
     if views.is_empty() {
-        return Err(Error::Usage(
-            "the pipeline has read no such partition\n  fix: take one from `counterfoil status`".into(),
-        ));
+        return Err(Error::usage("the pipeline has read no such partition", "take one from `counterfoil status`"));
     }
     let targets: Vec<Option<i64>> = match arguments.to {
         Target::Earliest => views.iter().map(|view| Some(view.log.earliest)).collect(),
@@ -133,13 +131,20 @@ fn check(view: &View, stream: &StoredStream, to: i64, force: bool) -> Result<(),
             ),
             "choose a later offset, or add --force",
         ),
+        _ if to < stream.receipts_pruned_before.min(stream.next_offset) && !force => (
+            format!(
+                "the receipts of {partition} before offset {} have been pruned, so those events would be parked as too old",
+                stream.receipts_pruned_before
+            ),
+            "choose a later offset, or add --force",
+        ),
         _ if to > stream.next_offset && !force => (
             format!("this would skip the offsets {} to {} of {partition}", stream.next_offset, to - 1),
             "add --force to record them as a gap",
         ),
         _ => return Ok(()),
     };
-    Err(Error::Usage(format!("{cause}\n  fix: {fix}")))
+    Err(Error::usage(cause, fix))
 }
 
 async fn carry_out(db: Db<'_>, moves: &[Move<'_>], force: bool) -> Result<(), Error> {
@@ -148,9 +153,7 @@ async fn carry_out(db: Db<'_>, moves: &[Move<'_>], force: bool) -> Result<(), Er
     let current = streams::all(db).await?;
     for Move { topic, partition, to, stream, .. } in moves {
         let moved = || {
-            Error::Failed(format!(
-                "{topic}/{partition} was moved meanwhile, and nothing was changed\n  fix: run this again"
-            ))
+            Error::failed(format!("{topic}/{partition} was moved meanwhile, and nothing was changed"), "run this again")
         };
         let from = current
             .iter()

@@ -107,9 +107,10 @@ fn refuse_shared_names(pipelines: &[Pipeline]) -> Result<(), Problems> {
 async fn listen(address: &str) -> Result<TcpListener, Error> {
     let whole = if address.starts_with(':') { format!("0.0.0.0{address}") } else { address.to_owned() };
     let refused = |error| {
-        Error::Usage(format!(
-            "cannot listen on {address}: {error}\n  fix: give --listen a free host:port, such as 127.0.0.1:9464"
-        ))
+        Error::usage(
+            format!("cannot listen on {address}: {error}"),
+            "give --listen a free host:port, such as 127.0.0.1:9464",
+        )
     };
     let listener = TcpListener::bind(whole).await.map_err(refused)?;
     tracing::info!(address = %listener.local_addr().map_err(refused)?, "listening");

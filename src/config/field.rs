@@ -57,6 +57,10 @@ pub struct Literal {
 }
 
 impl Field {
+    pub fn sql(&self) -> Option<&Sql> {
+        if let Input::Computed(sql) = &self.input { Some(sql) } else { None }
+    }
+
     pub fn selector(&self) -> Option<&Selector> {
         match &self.input {
             Input::Selected(selector) => Some(selector),

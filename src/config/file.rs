@@ -8,20 +8,32 @@ use super::Problem;
 
 const MAX_BYTES: usize = 1 << 20;
 
-pub fn read_text(path: &Path) -> Result<String, Problem> {
+/// A file's bytes, as UTF-8 if it has a byte-order mark: Windows shells write UTF-16 when output
+/// is redirected. `None` if it is larger than `limit`.
+pub fn read_saved(path: &Path, limit: usize) -> std::io::Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)).map_err(|error| {
-        Problem::new(0, format!("cannot read the file: {error}"), "check the path and its permissions")
-    })?;
-    if bytes.len() > MAX_BYTES {
-        return Err(Problem::new(
-            0,
-            "the file is larger than 1 MiB",
-            "check that this is the pipeline file, or split the pipeline",
-        ));
+    File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > limit {
+        return Ok(None);
     }
-    let (encoding, mark_length) = encoding_rs::Encoding::for_bom(&bytes).unwrap_or((encoding_rs::UTF_8, 0));
-    let (text, malformed) = encoding.decode_without_bom_handling(&bytes[mark_length..]);
+    let Some((encoding, mark)) = encoding_rs::Encoding::for_bom(&bytes) else { return Ok(Some(bytes)) };
+    let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
+    Ok(Some(text.as_ref().map_or(&bytes[..], |text| text.as_bytes()).to_vec()))
+}
+
+pub fn read_text(path: &Path) -> Result<String, Problem> {
+    let bytes = read_saved(path, MAX_BYTES)
+        .map_err(|error| {
+            Problem::new(0, format!("cannot read the file: {error}"), "check the path and its permissions")
+        })?
+        .ok_or_else(|| {
+            Problem::new(
+                0,
+                "the file is larger than 1 MiB",
+                "check that this is the pipeline file, or split the pipeline",
+            )
+        })?;
+    let (text, malformed) = encoding_rs::UTF_8.decode_without_bom_handling(&bytes);
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     match text.find(|character| character == '\0' || malformed && character == char::REPLACEMENT_CHARACTER) {
         Some(at) => Err(Problem::new(

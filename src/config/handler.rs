@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::reader::{Setting, all};
 use super::yaml::Content;
-use super::{Action, Condition, Field, Input, Problem, Selector, Source, Value, handler_rules, suggest};
+use super::{Action, Condition, Field, Problem, Selector, Source, Sql, Value, handler_rules, suggest};
 
 const HANDLER_KEYS: &[&str] = &[
     "name",
@@ -62,7 +62,6 @@ pub enum DeleteWhen {
 }
 
 impl Handler {
-    /// Whether a delete reads the value.
     pub fn is_key_or_rank(&self, value: usize) -> bool {
         self.key.values.contains(&value) || self.newest_by.values.contains(&value)
     }
@@ -71,12 +70,22 @@ impl Handler {
         matches!(self.values[value].field.selector(), Some(Selector::Item(_)))
     }
 
-    /// The values that are read from the event to make this one: itself, unless it is computed.
+    /// The values that a statement takes to make this one: itself, unless the statement computes it.
     pub fn inputs(&self, value: usize) -> Vec<usize> {
-        match &self.values[value].field.input {
-            Input::Computed(sql) => sql.names_used(),
-            _ => vec![value],
-        }
+        self.inline_sql(value).map_or_else(|| vec![value], Sql::names_used)
+    }
+
+    /// The expression of a value that is computed where it is used.
+    pub fn inline_sql(&self, value: usize) -> Option<&Sql> {
+        self.values[value].field.sql().filter(|_| !self.is_guarding(value))
+    }
+
+    /// Whether a delete reads the value.
+    pub fn feeds_key_or_rank(&self, value: usize) -> bool {
+        let feeds = |&part: &usize| {
+            part == value || self.values[part].field.sql().is_some_and(|sql| sql.names_used().contains(&value))
+        };
+        self.key.values.iter().chain(&self.newest_by.values).any(feeds)
     }
 
     /// Whether the value may never be null or absent.

@@ -58,10 +58,11 @@ fn value_problem(handler: &Handler, index: usize) -> Option<Problem> {
                 "use `absent: keep` only on a column of an upsert or an update that is no key or rank",
             )
         }
-        (Input::Computed(_), _) if is_guarding => (
-            "is computed in the statement, after keys and ranks are judged",
-            "select it, or use a citext or generated column",
-        ),
+        (Input::Computed(sql), _)
+            if is_guarding && sql.names_used().into_iter().any(|input| handler.reads_item(input)) =>
+        {
+            ("is a key or a rank that is computed from an item", "select it, or use a citext or generated column")
+        }
         (Input::Computed(sql), _) if sql.names_used().into_iter().any(is_computed) => {
             ("is computed from a value that is computed too", "write that expression out")
         }
@@ -84,7 +85,7 @@ fn value_problem(handler: &Handler, index: usize) -> Option<Problem> {
             )
         }
         (Input::Selected(Selector::Body(_)), WhenAbsent::Fail)
-            if handler.is_key_or_rank(index) && matches!(handler.delete_when, Some(DeleteWhen::Tombstone)) =>
+            if handler.feeds_key_or_rank(index) && matches!(handler.delete_when, Some(DeleteWhen::Tombstone)) =>
         {
             (
                 "is read from the body, which a tombstone does not have",

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::env::Lookup;
 use super::reader::{Reader, Setting};
-use super::{Breaker, Conflicts, Database, Handler, Kafka, Problem, Problems, Retry, Source, file, yaml};
+use super::{Breaker, Conflicts, Database, Handler, Kafka, Problem, Problems, Retention, Retry, Source, file, yaml};
 
 const PIPELINE_KEYS: &[&str] = &[
     "version",
@@ -20,6 +20,7 @@ const PIPELINE_KEYS: &[&str] = &[
     "limits",
     "retry",
     "breaker",
+    "retention",
 ];
 
 #[derive(Clone)]
@@ -38,6 +39,7 @@ pub struct Pipeline {
     pub limits: Limits,
     pub retry: Retry,
     pub breaker: Option<Breaker>,
+    pub retention: Retention,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -100,6 +102,7 @@ impl Pipeline {
         let limits = section.or("limits", Limits::DEFAULT, Limits::read);
         let retry = section.or("retry", Retry::DEFAULT, Retry::read);
         let breaker = section.or("breaker", Some(Breaker::DEFAULT), Breaker::read);
+        let retention = section.or("retention", Retention::default(), Retention::read);
         let lanes = section.or("lanes", None, |lanes| {
             lanes.parsed("auto, or a whole number from 1 to 64", |text| match text {
                 "auto" => Some(None),
@@ -130,6 +133,7 @@ impl Pipeline {
             limits: limits?,
             retry: retry?,
             breaker: breaker?,
+            retention: retention?,
         })
     }
 }

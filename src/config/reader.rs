@@ -135,8 +135,13 @@ impl<'a> Setting<'a> {
     }
 
     pub fn duration(self) -> Option<Duration> {
+        self.duration_or("")
+    }
+
+    /// `alternative` goes in front of the fix.
+    pub fn duration_or(self, alternative: &str) -> Option<Duration> {
         let longest = Duration::from_secs(1000 * 365 * 86_400);
-        self.parsed("a duration with its unit, such as 90s, 24h or 7d", |text| {
+        self.parsed(&format!("{alternative}a duration with its unit, such as 90s, 24h or 7d"), |text| {
             humantime::parse_duration(text).ok().filter(|duration| !duration.is_zero() && *duration < longest)
         })
     }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Decoder, Entry, Fitted};
+use crate::record::Record;
 use crate::store::inbox::{Claim, Retained};
 use crate::store::streams::{Advance, Mark};
 
@@ -59,9 +60,9 @@ impl Batch {
     fn advances_for(&self, whole: &[Advance], range: &Range<usize>) -> Vec<Advance> {
         let mut advances: Vec<Advance> = whole.iter().map(|&advance| Advance { to: advance.from, ..advance }).collect();
         for run in self.entries[range.clone()].chunk_by(|a, b| a.record.origin.stream.id == b.record.origin.stream.id) {
-            let origin = &run[run.len() - 1].record.origin;
+            let Record { origin, time_micros, .. } = &run[run.len() - 1].record;
             if let Some(advance) = advances.iter_mut().find(|advance| advance.stream == origin.stream.id) {
-                advance.to = origin.offset + 1;
+                (advance.to, advance.record_micros) = (origin.offset + 1, *time_micros);
                 advance.last_record = origin.epoch.map(|epoch| Mark { offset: origin.offset, epoch });
             }
         }

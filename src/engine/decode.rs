@@ -74,6 +74,11 @@ impl Entry {
         self.receipt.map(|receipt| receipt.key)
     }
 
+    /// `event.time`, or else the record's own timestamp.
+    pub fn time_micros(&self) -> Option<i64> {
+        self.time_micros
+    }
+
     /// Whether it can be read, and no handler wants it.
     pub fn is_unwanted(&self) -> bool {
         self.receipt.is_none() && self.steps.is_ok()

@@ -31,6 +31,9 @@ fn identity(source: &Source) -> String {
 /// Follows `event.time` and its like to what the handler's sources select.
 fn selected(pipeline: &Pipeline, handler: &Handler, value: usize) -> String {
     let field = &handler.values[value].field;
+    if let Some(sql) = field.sql() {
+        return sql.render(|input| selected(pipeline, handler, input));
+    }
     let Some(&Selector::Event(part)) = field.selector() else { return field.to_string() };
     let mut fields: Vec<String> = handler
         .sources

@@ -23,11 +23,11 @@ pub use rehearse::{Rehearsal, rehearse};
 pub use transaction::Retried;
 pub use writer::{Stop, Writer};
 
-use crate::config::{Pipeline, Problem};
+use crate::config::{Kept, Pipeline, Problem};
 use crate::handler::{Plan, PlanError, business_keys_of};
 use crate::key::Key;
 use crate::pause::{Pause, PauseReason};
-use crate::store::{self, Db, Store, decisions, guards, migrate, receipts};
+use crate::store::{self, Db, Store, batches, decisions, guards, migrate, pruning};
 use crate::telemetry::PipelineMetrics;
 
 /// What a pipeline's lanes share.
@@ -163,7 +163,12 @@ async fn fit(store: &Store, pipeline: &Pipeline, occasion: Occasion) -> Result<F
         for (space, table) in plan.marked_tables() {
             guards::mark_table(db, space, table).await?;
         }
-        Ok(receipts::register_layout(db, pipeline).await?)
+        // Markers that another pipeline has pruned no longer stop this one's old events either.
+        if let Some(horizon) = pruning::sharing_markers(db).await?.into_iter().filter_map(|(_, horizon)| horizon).max()
+        {
+            pruning::raise_horizon(db, Kept::Guards, horizon).await?;
+        }
+        Ok(batches::register_layout(db, pipeline).await?)
     });
     Ok(Fitted { layout: layout.await?, plan, filters: filters(pipeline) })
 }

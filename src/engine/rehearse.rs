@@ -11,7 +11,7 @@ use crate::event::identity::Identifier;
 use crate::handler::{self, Context, Fault, PlanError, Step, Task};
 use crate::outcome::{Effect, Failure, Outcome};
 use crate::record::Record;
-use crate::store::{self, Store, migrate, receipts, with_deadline};
+use crate::store::{self, Store, migrate, with_deadline};
 use crate::value::Row;
 
 /// What a sample would do, if it were new.
@@ -44,16 +44,15 @@ pub async fn rehearse(store: &Store, pipeline: &Pipeline, samples: Vec<Record>) 
             changes.is_empty().then_some(()).ok_or(PlanError::Problems(changes))?;
         }
         migrate::upgrade_if_behind(db).await?;
-        let opened = receipts::open(db, false).await?;
-        let context = Context { db, pipeline, plan: &plan, batch: opened.batch, now: opened.now, is_retry: false };
+
+        let context = Context { db, pipeline, plan: &plan, now: db.now().await?, is_retry: false };
 
         let mut rehearsals = Vec::new();
         for record in samples {
             let identifier = Identifier::new(&pipeline.name, &pipeline.sources[record.source]);
             let entry =
                 Entry::decode(record, pipeline, &plan, &identifier, &mut Scratch::default(), &mut Row::default());
-            let task =
-                |step| Task { event: 0, step, time_micros: entry.time_micros, effect: Effect::Applied, tied: false };
+            let task = |step| Task::new(0, step, entry.time_micros);
             let mut tasks: Vec<Task> = entry.steps.iter().flatten().map(task).collect();
             db.client.batch_execute("SAVEPOINT sample").await?;
             let failure: Option<Box<Failure>> = match handler::run(context, &mut tasks, true).await {

@@ -5,14 +5,14 @@ use tokio_postgres::error::SqlState;
 use super::admit::{Known, keys_of};
 use super::batch::Right;
 use super::breaker::{Watched, Windows};
-use super::verdicts::{Candidate, Verdict};
+use super::verdicts::{Candidate, TOO_OLD, Verdict};
 use super::{Engine, Entry, Fitted};
 use crate::handler::{self, Context, Fault, Task};
 use crate::outcome::{Effect, Failure, Outcome};
 use crate::pause::{Pause, PauseReason};
+use crate::store::batches::Details;
 use crate::store::inbox::{self, Parked};
-use crate::store::receipts::{self, Details};
-use crate::store::{Connection, Db, Transaction, streams, with_deadline};
+use crate::store::{Connection, Db, Transaction, pruning, receipts, streams, with_deadline};
 use crate::telemetry::Tally;
 
 /// What to do in a transaction, and how.
@@ -87,9 +87,12 @@ impl<'a> Attempt<'a> {
     ) -> Result<(Transaction<'c>, Done, Vec<Parked<'a>>), Refusal> {
         let transaction = connection.begin().await?;
         let (db, pipeline) = (transaction.db(), &self.engine.pipeline);
-        let opened = receipts::open(db, self.runs_alone).await?;
+        let (opened, horizons) = tokio::try_join!(biased; receipts::open(db, self.runs_alone), pruning::horizons(db))?;
         // First, so that a stale owner stops before it has done any work.
-        let candidates = self.take_right(db).await?;
+        let mut candidates = self.take_right(db).await?;
+        for candidate in candidates.iter_mut().filter(|candidate| candidate.is_behind(horizons, &self.fitted.plan)) {
+            candidate.failure = Some(&TOO_OLD);
+        }
 
         let mut known = self.look_up(db, &candidates).await?;
         let met_receipts = !known.0.is_empty();
@@ -115,7 +118,7 @@ impl<'a> Attempt<'a> {
         let mut parked = self.account(judged, &mut done);
 
         let is_retry = matches!(self.right, Right::Rows { .. });
-        let context = Context { db, pipeline, plan: &self.fitted.plan, batch: opened.batch, now: opened.now, is_retry };
+        let context = Context { db, pipeline, plan: &self.fitted.plan, now: opened.now, is_retry };
         handler::run(context, &mut tasks, self.one_at_a_time || is_retry).await?;
         self.details(&tasks, &mut done.tally).insert(db, opened.batch, self.fitted.layout).await?;
         inbox::park(db, &parked).await?;
@@ -222,6 +225,9 @@ impl<'a> Attempt<'a> {
             for task in of_event {
                 effects[task.step.handler] = task.effect;
                 tally.count_effect(task.step.handler, task.effect, task.tied);
+                if let Some(rank) = &task.beaten_by {
+                    details.note_winner(task.step.handler, rank);
+                }
             }
             let entry = &self.entries[of_event[0].event];
             details.push(&entry.record.origin, entry.time_micros, &effects);
@@ -233,9 +239,7 @@ impl<'a> Attempt<'a> {
 fn tasks<'a>(judged: &[Judged<'a>]) -> Vec<Task<'a>> {
     let mut tasks = Vec::with_capacity(judged.len());
     for (Candidate { index, entry, .. }, _) in judged.iter().filter(|(_, verdict)| verdict.receipt.is_some()) {
-        let task =
-            |step| Task { event: *index, step, time_micros: entry.time_micros, effect: Effect::Applied, tied: false };
-        tasks.extend(entry.steps.iter().flatten().map(task));
+        tasks.extend(entry.steps.iter().flatten().map(|step| Task::new(*index, step, entry.time_micros)));
     }
     tasks
 }

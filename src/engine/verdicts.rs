@@ -1,5 +1,6 @@
 //! Decides what becomes of each event of a transaction, before any handler runs.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::Entry;
@@ -8,8 +9,16 @@ use super::backoff::wait_after;
 use super::breaker::{Watched, Windows};
 use crate::config::{Conflicts, Pipeline};
 use crate::event::identity::Receipt;
+use crate::handler::{Plan, Step};
 use crate::outcome::{Failure, FailureReason, Outcome};
 use crate::store::inbox::Claim;
+use crate::store::pruning::Horizons;
+
+pub static TOO_OLD: LazyLock<Failure> = LazyLock::new(|| {
+    let message = "the event is older than what `retention` has pruned, so it may have been applied before; \
+                   retry it by its id if it has not, or else discard it";
+    Failure::new(FailureReason::TooOld, message)
+});
 
 /// An entry, as one attempt at a transaction sees it.
 pub struct Candidate<'a> {
@@ -40,6 +49,18 @@ impl Candidate<'_> {
             Some(Claim { is_conflict: true, .. }) => Conflicts::Apply,
             _ => pipeline.sources[self.entry.record.source].conflicts,
         }
+    }
+
+    /// Whether retention may have taken what would stop this event, were it a repeat or stale.
+    pub fn is_behind(&self, horizons: Horizons, plan: &Plan) -> bool {
+        let (Ok(steps), Some(time)) = (&self.entry.steps, self.entry.time_micros) else { return false };
+        let is_behind = |horizon: Option<i64>| horizon.is_some_and(|horizon| time <= horizon);
+        let is_unguarded = |step: &Step| {
+            is_behind(horizons.receipts)
+                || is_behind(horizons.business_keys) && plan.has_business_key(step.handler)
+                || is_behind(horizons.guards) && plan.uses_guard_table(step.handler)
+        };
+        steps.iter().any(is_unguarded) && !self.claim.is_some_and(|claim| claim.is_age_accepted)
     }
 
     /// Adds its receipt, if it gets one, to `known`.

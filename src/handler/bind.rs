@@ -103,7 +103,7 @@ fn read_values(
     item: Option<Json>,
     row: &mut Row,
 ) -> Result<(), Failure> {
-    let is_read = |index| handler.reads_item(index) == item.is_some() && (!deletes || handler.is_key_or_rank(index));
+    let is_read = |index| handler.reads_item(index) == item.is_some() && (!deletes || handler.feeds_key_or_rank(index));
     row.clear();
     for (index, (value, of_type)) in handler.values.iter().zip(&planned.types).enumerate() {
         let Some(of_type) = of_type.as_ref().filter(|_| is_read(index)) else {
@@ -112,7 +112,7 @@ fn read_values(
         };
         match event.read_with(&value.field, item)? {
             Datum::Absent if matches!(value.field.when_absent, WhenAbsent::Keep) => row.push_kept(),
-            Datum::Null if !handler.is_guarding(index) => row.push_null(),
+            Datum::Null if !handler.is_guarding(index) || value.field.sql().is_some() => row.push_null(),
             datum @ (Datum::Null | Datum::Absent) => return Err(event.missing(&value.name, &value.field, datum)),
             datum => row.push_with(|out| convert(datum, of_type, &value.field.reading, out)).map_err(|why| {
                 unfit(&value.name, &value.field, &format!("cannot be {}: it {why}", of_type.shown).into())

@@ -2,7 +2,7 @@
 
 use super::compare::{cells, digests};
 use super::statements::relation;
-use super::{Context, Fault, Plan, Task, columns, due, item_columns};
+use super::{Context, Fault, Plan, Task, as_of, columns, due, item_columns};
 use crate::config::Pipeline;
 use crate::key::Key;
 use crate::outcome::{Effect, FailureReason};
@@ -64,7 +64,7 @@ pub async fn claim_business_keys(context: Context<'_>, tasks: &mut [Task<'_>]) -
             &cells(tasks, &chosen, &planned.once_per),
         )
         .await?;
-        let mut free = guards::claim(context.db, context.batch, &keys).await?;
+        let mut free = guards::claim(context.db, as_of(context, tasks, &chosen), &keys).await?;
         for (task, key) in chosen.into_iter().zip(keys) {
             if !free.remove(&key) {
                 tasks[task].effect = Effect::Repeat;

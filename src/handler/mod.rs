@@ -2,6 +2,7 @@
 
 mod bind;
 mod compare;
+mod compute;
 mod fold;
 mod gates;
 mod in_order;
@@ -9,6 +10,9 @@ mod plan;
 mod ranks;
 mod set_based;
 mod statements;
+mod winners;
+
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
@@ -21,8 +25,10 @@ use crate::config::Pipeline;
 use crate::outcome::{Effect, Failure};
 use crate::pause::Pause;
 use crate::store::{Db, error};
+use crate::value::clamped_instant;
 
 /// One handler's work on one event, within one transaction.
+#[derive(Clone)]
 pub struct Task<'a> {
     /// The event's place in the transaction.
     pub event: usize,
@@ -32,6 +38,8 @@ pub struct Task<'a> {
     pub effect: Effect,
     /// Whether it met a rank equal to its own.
     pub tied: bool,
+    /// For a stale task, the rank that its key holds instead.
+    pub beaten_by: Option<Arc<str>>,
 }
 
 /// Why a transaction's work stopped.
@@ -51,7 +59,6 @@ pub struct Context<'a> {
     pub db: Db<'a>,
     pub pipeline: &'a Pipeline,
     pub plan: &'a Plan,
-    pub batch: i64,
     pub now: Timestamp,
     /// A retried event arrived before any that it now meets, so it loses a tie.
     pub is_retry: bool,
@@ -62,12 +69,32 @@ pub struct Context<'a> {
 pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], one_at_a_time: bool) -> Result<(), Fault> {
     gates::expire(context, tasks);
     gates::check_foreign_values(context, tasks).await?;
+    let computed = compute::steps(context, tasks).await?;
+    if computed.is_empty() {
+        return judge_and_act(context, tasks, one_at_a_time).await;
+    }
+    let mut complete = tasks.to_vec();
+    computed.iter().for_each(|(task, step)| complete[*task].step = step);
+    judge_and_act(context, &mut complete, one_at_a_time).await?;
+    for (task, Task { effect, tied, beaten_by, .. }) in tasks.iter_mut().zip(complete) {
+        (task.effect, task.tied, task.beaten_by) = (effect, tied, beaten_by);
+    }
+    Ok(())
+}
+
+async fn judge_and_act(context: Context<'_>, tasks: &mut [Task<'_>], one_at_a_time: bool) -> Result<(), Fault> {
     gates::claim_business_keys(context, tasks).await?;
     ranks::judge(context, tasks).await?;
 
     if one_at_a_time {
-        return in_order::run(context, tasks, &due(tasks, |_| true)).await;
+        in_order::run(context, tasks, &due(tasks, |_| true)).await?;
+    } else {
+        run_batched(context, tasks).await?;
     }
+    winners::name_remaining(context, tasks).await
+}
+
+async fn run_batched(context: Context<'_>, tasks: &mut [Task<'_>]) -> Result<(), Fault> {
     let work = |handler: usize| &context.plan.handlers[handler].work;
     let busy = (0..context.plan.handlers.len()).filter(|&handler| tasks.iter().any(|task| task.is_due_for(handler)));
     let (unordered, ordered): (Vec<usize>, Vec<usize>) =
@@ -99,7 +126,11 @@ pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], one_at_a_time: bo
     Ok(())
 }
 
-impl Task<'_> {
+impl<'a> Task<'a> {
+    pub fn new(event: usize, step: &'a Step, time_micros: Option<i64>) -> Self {
+        Self { event, step, time_micros, effect: Effect::Applied, tied: false, beaten_by: None }
+    }
+
     fn is_due_for(&self, handler: usize) -> bool {
         self.step.handler == handler && self.effect == Effect::Applied
     }
@@ -108,6 +139,13 @@ impl Task<'_> {
 /// The indexes of the tasks that `wanted` picks among those that nothing has skipped.
 fn due(tasks: &[Task], wanted: impl Fn(&Step) -> bool) -> Vec<usize> {
     (0..tasks.len()).filter(|&index| tasks[index].effect == Effect::Applied && wanted(tasks[index].step)).collect()
+}
+
+/// The time from which retention counts for what these tasks store. It is never before any of their
+/// events, so that an event which is forgotten is also known to be too old.
+fn as_of(context: Context, tasks: &[Task], chosen: &[usize]) -> Timestamp {
+    let newest = chosen.iter().filter_map(|&task| tasks[task].time_micros).max();
+    newest.map_or(context.now, |micros| clamped_instant(micros).max(context.now))
 }
 
 /// One array for each of `values`, holding that value of every chosen task.

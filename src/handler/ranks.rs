@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::compare::{Question, cells, classes, digests};
 use super::plan::GuardGroup;
-use super::{Context, Fault, Step, Task, due};
+use super::{Context, Fault, Step, Task, as_of, due, winners};
 use crate::key::Key;
 use crate::outcome::Effect;
 use crate::store::guards;
@@ -16,6 +16,8 @@ use crate::store::guards;
 #[derive(Clone, Copy)]
 struct Held {
     class: u32,
+    /// Its place among the ranks that were numbered.
+    place: usize,
     /// The task that raised it in this transaction, by its place among the chosen.
     raised_by: Option<usize>,
 }
@@ -51,9 +53,10 @@ async fn judge_group(
     }
     ranks.extend(stored.iter().flat_map(|(_, rank)| rank.iter().map(String::as_str)));
     let classes = classes(context.db, group.members[0].handler, &group.rank, &ranks, Question::Order).await?;
-    let stored_classes = stored.iter().zip(&classes[chosen.len()..]);
-    let mut held: HashMap<Key, Held> =
-        stored_classes.map(|((key, _), &class)| (**key, Held { class, raised_by: None })).collect();
+    let stored_classes = stored.iter().zip(chosen.len()..);
+    let mut held: HashMap<Key, Held> = stored_classes
+        .map(|((key, _), place)| (**key, Held { class: classes[place], place, raised_by: None }))
+        .collect();
 
     for (place, (&task, step)) in chosen.iter().zip(&steps).enumerate() {
         let (key, class) = (keys[place], classes[place]);
@@ -62,13 +65,15 @@ async fn judge_group(
             held.raised_by.is_none_or(|by| tasks[chosen[by]].event != tasks[task].event || held.class > class)
         };
         let rivals = group.spaces_heeded(step).filter_map(|space| held.get(&key.within(space))).filter(is_rival);
-        let standing = Some(class).cmp(&rivals.map(|held| held.class).max());
+        let rival = rivals.max_by_key(|held| held.class);
+        let standing = Some(class).cmp(&rival.map(|held| held.class));
         tasks[task].tied = standing == Ordering::Equal;
         if standing == Ordering::Less || standing == Ordering::Equal && context.is_retry {
             tasks[task].effect = Effect::Stale;
+            tasks[task].beaten_by = rival.and_then(|held| ranks.chunks(width).nth(held.place)).map(winners::shown);
         }
         for space in group.spaces_raised(step, standing == Ordering::Less) {
-            let raised = Held { class, raised_by: Some(place) };
+            let raised = Held { class, place, raised_by: Some(place) };
             let held = held.entry(key.within(space)).or_insert(raised);
             if class > held.class {
                 *held = raised;
@@ -76,7 +81,7 @@ async fn judge_group(
         }
     }
     let raised = held.iter().filter_map(|(key, held)| Some((*key, ranks.chunks(width).nth(held.raised_by?)?)));
-    Ok(guards::raise(context.db, width, raised.collect()).await?)
+    Ok(guards::raise(context.db, as_of(context, tasks, chosen), width, raised.collect()).await?)
 }
 
 /// The digest of each chosen task's key.

@@ -5,7 +5,7 @@ use tokio_postgres::Row;
 use super::compare::{Question, cells, classes};
 use super::fold::{Version, fold};
 use super::plan::{Work, Write};
-use super::{Context, Fault, Task, columns, due};
+use super::{Context, Fault, Task, columns, due, winners};
 use crate::outcome::Effect;
 
 /// Returns the tasks that it leaves to run one at a time.
@@ -40,7 +40,10 @@ pub async fn run(context: Context<'_>, handler: usize, tasks: &mut [Task<'_>]) -
     writer.probe(tasks, folded.losers.iter().map(|loser| chosen[loser.version]).collect()).await?;
     for loser in &folded.losers {
         let row_is_newer = tasks[chosen[loser.winner]].effect == Effect::Stale;
-        tasks[chosen[loser.version]].effect = if row_is_newer { Effect::Stale } else { loser.effect };
+        let (winner, effect) = (chosen[loser.winner], if row_is_newer { Effect::Stale } else { loser.effect });
+        let own_rank = || winners::shown(&cells(tasks, &[winner], &planned.rank));
+        let beaten_by = (effect == Effect::Stale).then(|| tasks[winner].beaten_by.clone().unwrap_or_else(own_rank));
+        (tasks[chosen[loser.version]].effect, tasks[chosen[loser.version]].beaten_by) = (effect, beaten_by);
     }
     for task in tasks_of(&folded.tied) {
         tasks[task].tied |= tasks[task].effect != Effect::Stale;
@@ -69,11 +72,19 @@ impl SetWriter<'_> {
     async fn write(&self, tasks: &mut [Task<'_>], chosen: &[usize]) -> Result<(), Fault> {
         let sql = &self.upsert.sql;
         let not_newer = self.unwritten(&sql.write_newer, tasks, chosen).await?;
-        let older = self.unwritten(&sql.write_tied, tasks, &not_newer).await?;
-        for task in not_newer {
-            tasks[task].meet_row(older.binary_search(&task).is_err());
+        not_newer.iter().for_each(|&task| tasks[task].meet_row(false));
+        // The first statement has locked these rows, although it did not write them.
+        let mut tied = Vec::new();
+        for met in winners::rows_of(self.context, self.handler, tasks, &not_newer).await? {
+            let task = &mut tasks[met.task];
+            if met.is_tied {
+                (task.tied, task.effect) = (true, Effect::Applied);
+                tied.push(met.task);
+            } else {
+                task.beaten_by = Some(met.rank);
+            }
         }
-        Ok(())
+        self.query(&sql.write_tied, &sql.write_values, tasks, &tied).await.map(drop)
     }
 
     /// A version that is folded away must still fail where it would have failed alone, or its

@@ -43,9 +43,12 @@ pub struct WriteSql {
     pub write_values: Vec<usize>,
     /// Upserts where the row is absent or older. Returns the places of the rest.
     pub write_newer: String,
-    /// Upserts where the row's rank is equal. Returns the places of the rest.
+    /// Upserts where the row's rank is equal.
     pub write_tied: String,
     pub probe: String,
+    /// Takes `delete_values`. Returns, for each row that is there, its place, whether its rank is not
+    /// newer, whether it is older, and the rank as text.
+    pub read_ranks: String,
     pub delete_values: Vec<usize>,
     /// Returns, for each row that was not older, its place and whether it tied and was deleted.
     pub delete_many: String,
@@ -87,8 +90,9 @@ impl Mapping<'_> {
         WriteSql {
             write_values: self.write_values(),
             write_newer: self.upsert_many(&many, &self.is_older_than_excluded(false)),
-            write_tied: self.upsert_many(&many, &is_tied),
+            write_tied: self.upsert(&many, &is_tied),
             probe: format!("{} DO NOTHING", self.insert_or(&many)),
+            read_ranks: self.read_ranks(),
             delete_values: self.delete_values(),
             delete_many: self.delete(&relation(&self.delete_values(), true), true),
             one: [
@@ -260,6 +264,21 @@ impl Mapping<'_> {
             older(wins_ties),
             older(false),
             older(true),
+        )
+    }
+
+    fn read_ranks(&self) -> String {
+        let older = |or_equal| is_older(&self.rank_columns(), &self.incoming_rank(), or_equal);
+        // The offset keeps it to a lookup for each event, whatever the statistics say.
+        format!(
+            "SELECT e.n, {}, {}, concat_ws(', ', {}) FROM {}, LATERAL (SELECT {} FROM {} AS t WHERE {} OFFSET 0) AS t",
+            older(true),
+            older(false),
+            list(self.rank, |operand| format!("t.{}", self.column(operand))),
+            relation(&self.delete_values(), true),
+            list(self.rank, |operand| self.column(operand)),
+            self.table,
+            self.equal(self.event_key, "t", Operand::expression),
         )
     }
 

@@ -11,6 +11,7 @@ use tokio_postgres::{Client, Error, Row};
 use uuid::Uuid;
 
 use super::error::is_about_statement;
+use crate::key::Key;
 
 /// Enough statements on their way to hide a network's delay.
 const PIPELINE_DEPTH: usize = 512;
@@ -59,12 +60,22 @@ params! {
 }
 
 impl Db<'_> {
+    /// Stands for the pipeline in tables that have a row for each key.
+    pub fn owner(self) -> i64 {
+        Key::digest("pipeline", &[self.pipeline.as_bytes()]).short()
+    }
+
     pub async fn query(self, sql: &str, params: &[&dyn Param]) -> Result<Vec<Row>, Error> {
         self.client.query_typed(sql, &typed(params)).await
     }
 
     pub async fn query_one(self, sql: &str, params: &[&dyn Param]) -> Result<Row, Error> {
         self.client.query_typed_one(sql, &typed(params)).await
+    }
+
+    /// The database's clock, which decides ages.
+    pub async fn now(self) -> Result<jiff::Timestamp, Error> {
+        self.query_one("SELECT now()", &[]).await?.try_get(0)
     }
 
     /// The number of rows affected.

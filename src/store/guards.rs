@@ -2,6 +2,7 @@
 //! keys in order, so that two transactions cannot deadlock within it.
 
 use foldhash::{HashMap, HashSet};
+use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::Db;
@@ -15,13 +16,13 @@ fn sorted(keys: impl Iterator<Item = Key>) -> Vec<Uuid> {
     keys
 }
 
-/// Takes the business keys that are free, and returns those.
-pub async fn claim(db: Db<'_>, batch: i64, keys: &[Key]) -> Result<HashSet<Key>, Pause> {
+/// Takes the business keys that are free, and returns those. Their retention counts from `as_of`.
+pub async fn claim(db: Db<'_>, as_of: Timestamp, keys: &[Key]) -> Result<HashSet<Key>, Pause> {
     let sql = format!(
-        "INSERT INTO {}.business_key (key, batch) SELECT unnest($1), $2 ON CONFLICT DO NOTHING RETURNING key",
+        "INSERT INTO {}.business_key (key, owner, as_of) SELECT unnest($1), $2, $3 ON CONFLICT DO NOTHING RETURNING key",
         db.schema
     );
-    let rows = db.query(&sql, &[&sorted(keys.iter().copied()), &batch]).await?;
+    let rows = db.query(&sql, &[&sorted(keys.iter().copied()), &db.owner(), &as_of]).await?;
     rows.iter().map(|row| Ok(row.try_get::<_, Uuid>(0)?.into())).collect()
 }
 
@@ -30,10 +31,10 @@ pub async fn lock(db: Db<'_>, keys: impl Iterator<Item = Key>) -> Result<HashMap
     let keys = sorted(keys);
     // DO UPDATE locks a row even when its condition is false.
     let lock = format!(
-        "INSERT INTO {}.guard (key) SELECT unnest($1) ON CONFLICT (key) DO UPDATE SET rank = NULL WHERE false",
+        "INSERT INTO {}.guard (key, owner, as_of) SELECT unnest($1), $2, now() ON CONFLICT (key) DO UPDATE SET rank = NULL WHERE false",
         db.schema
     );
-    db.execute(&lock, &[&keys]).await?;
+    db.execute(&lock, &[&keys, &db.owner()]).await?;
     // A statement of its own, to see what the lock's last holder wrote.
     let read = format!("SELECT key, rank FROM {}.guard WHERE key = ANY ($1) AND rank IS NOT NULL", db.schema);
     db.query(&read, &[&keys])
@@ -44,21 +45,23 @@ pub async fn lock(db: Db<'_>, keys: impl Iterator<Item = Key>) -> Result<HashMap
 }
 
 /// Stores new ranks, each of `width` values, for keys that this transaction has locked.
-pub async fn raise(db: Db<'_>, width: usize, mut ranks: Vec<(Key, &[&str])>) -> Result<(), Pause> {
+pub async fn raise(db: Db<'_>, as_of: Timestamp, width: usize, mut ranks: Vec<(Key, &[&str])>) -> Result<(), Pause> {
     if ranks.is_empty() {
         return Ok(());
     }
     ranks.sort_unstable_by_key(|(key, _)| *key);
     let keys: Vec<Uuid> = ranks.iter().map(|&(key, _)| key.into()).collect();
     let columns: Vec<Vec<&str>> = (0..width).map(|index| ranks.iter().map(|(_, rank)| rank[index]).collect()).collect();
-    let values: Vec<String> = (0..width).map(|index| format!("unnest(${})", index + 2)).collect();
+    let values: Vec<String> = (0..width).map(|index| format!("unnest(${})", index + 4)).collect();
     let sql = format!(
-        "INSERT INTO {}.guard (key, rank) SELECT unnest($1), ARRAY[{}] ON CONFLICT (key) DO UPDATE SET rank = excluded.rank",
+        "INSERT INTO {}.guard AS g (key, owner, as_of, rank) SELECT unnest($1), $2, $3, ARRAY[{}]
+         ON CONFLICT (key) DO UPDATE SET owner = $2, as_of = greatest(g.as_of, $3), rank = excluded.rank",
         db.schema,
         values.join(", ")
     );
+    let owner = db.owner();
     let params: Vec<&dyn super::Param> =
-        std::iter::once(&keys as _).chain(columns.iter().map(|column| column as _)).collect();
+        [&keys as _, &owner as _, &as_of as _].into_iter().chain(columns.iter().map(|column| column as _)).collect();
     db.execute(&sql, &params).await?;
     Ok(())
 }
@@ -71,7 +74,7 @@ pub async fn marked_tables(db: Db<'_>) -> Result<HashSet<Key>, Pause> {
 
 /// Tells other pipelines that the table `name` has delete markers in `space`.
 pub async fn mark_table(db: Db<'_>, space: Key, name: &str) -> Result<(), Pause> {
-    let sql = format!("INSERT INTO {}.marked_table (space, name) VALUES ($1, $2) ON CONFLICT DO NOTHING", db.schema);
-    db.execute(&sql, &[&Uuid::from(space), &name]).await?;
+    let sql = format!("INSERT INTO {}.marked_table VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", db.schema);
+    db.execute(&sql, &[&Uuid::from(space), &db.pipeline, &name]).await?;
     Ok(())
 }

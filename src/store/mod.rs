@@ -1,5 +1,6 @@
 //! Postgres: connections, the ledger's tables, and the catalog.
 
+pub mod batches;
 pub mod catalog;
 mod db;
 pub mod decisions;
@@ -8,6 +9,7 @@ pub mod error;
 pub mod guards;
 pub mod inbox;
 pub mod migrate;
+pub mod pruning;
 pub mod receipts;
 pub mod replicas;
 pub mod streams;

@@ -1,21 +1,18 @@
-//! Receipts, and the batch rows that hold their details.
+//! Receipts, and the lock under which they are written.
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use foldhash::HashMap;
 use futures_util::SinkExt;
 use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::Db;
-use crate::config::Pipeline;
 use crate::event::identity::{Fingerprint, Receipt};
 use crate::key::Key;
-use crate::outcome::Effect;
 use crate::pause::Pause;
-use crate::record::Origin;
 
 /// A receipt points at its batch with the bits above these, and at its entry with these.
-const ENTRY_BITS: u32 = 20;
+pub(super) const ENTRY_BITS: u32 = 20;
 const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const COPY_ROW_BYTES: usize = 2 + (4 + 16) + 2 * (4 + 8);
 
@@ -26,31 +23,6 @@ pub struct Opened {
     pub transaction_id: i64,
     /// The database's clock, which decides ages.
     pub now: Timestamp,
-}
-
-/// The details of a batch's receipts, in the order of their entries.
-#[derive(Default)]
-pub struct Details {
-    streams: Vec<i64>,
-    entries: Vec<u8>,
-    newest_micros: Option<i64>,
-}
-
-/// How a receipt came about.
-pub enum Story {
-    Applied { at: Timestamp, stream: i64, offset: i64, effects: Vec<(String, Effect)> },
-    Discarded { failure: i64 },
-    Imported,
-}
-
-/// Records the pipeline's handlers, and returns the id by which its batches refer to them.
-pub async fn register_layout(db: Db<'_>, pipeline: &Pipeline) -> Result<i64, Pause> {
-    let handlers: Vec<&str> = pipeline.handlers.iter().map(|handler| handler.name.as_str()).collect();
-    let id = Key::digest("layout", &[db.pipeline.as_bytes(), handlers.join(" ").as_bytes()]).short();
-    let sql =
-        format!("INSERT INTO {}.layout (id, pipeline, handlers) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", db.schema);
-    db.execute(&sql, &[&id, &db.pipeline, &handlers]).await?;
-    Ok(id)
 }
 
 /// Takes the pipeline's lock: shared, or `alone` to wait until no other transaction of the
@@ -118,60 +90,4 @@ pub async fn import(db: Db<'_>, mut keys: Vec<Key>) -> Result<usize, Pause> {
     keys.sort_unstable();
     let sql = format!("INSERT INTO {}.receipt SELECT unnest($1), 0, 0 ON CONFLICT DO NOTHING", db.schema);
     Ok(db.execute(&sql, &[&keys.into_iter().map(Uuid::from).collect::<Vec<_>>()]).await? as usize)
-}
-
-/// One for each of the keys that has a receipt.
-pub async fn stories(db: Db<'_>, keys: &[Key]) -> Result<Vec<Story>, Pause> {
-    let sql = format!(
-        "SELECT r.entry, b.applied_at, b.streams, l.handlers,
-                substring(b.entries FROM (r.entry % (1 << {ENTRY_BITS}) * width + 1)::int FOR width)
-         FROM {0}.receipt r LEFT JOIN {0}.batch b ON b.id = r.entry >> {ENTRY_BITS} LEFT JOIN {0}.layout l ON l.id = b.layout,
-              LATERAL (SELECT 10 + cardinality(l.handlers)) AS entry (width)
-         WHERE r.key = ANY ($1)",
-        db.schema
-    );
-    let story = |row: &tokio_postgres::Row| {
-        let (entry, at): (i64, Option<Timestamp>) = (row.try_get(0)?, row.try_get(1)?);
-        let Some(at) = at else {
-            return Ok(if entry < 0 { Story::Discarded { failure: -entry } } else { Story::Imported });
-        };
-        let (streams, handlers, mut packed): (Vec<i64>, Vec<String>, &[u8]) =
-            (row.try_get(2)?, row.try_get(3)?, row.try_get(4)?);
-        let stream =
-            packed.try_get_u16().ok().and_then(|index| streams.get(usize::from(index)).copied()).unwrap_or_default();
-        let offset = packed.try_get_i64().unwrap_or_default();
-        let effects =
-            packed.iter().map(|&effect| Effect::ALL.get(usize::from(effect)).copied().unwrap_or(Effect::Unmatched));
-        Ok(Story::Applied { at, stream, offset, effects: handlers.into_iter().zip(effects).collect() })
-    };
-    db.query(&sql, &[&keys.iter().map(|&key| Uuid::from(key)).collect::<Vec<_>>()]).await?.iter().map(story).collect()
-}
-
-impl Details {
-    /// `effects` has one item for each handler of the layout.
-    pub fn push(&mut self, origin: &Origin, time_micros: Option<i64>, effects: &[Effect]) {
-        let known = self.streams.iter().rposition(|&stream| stream == origin.stream.id);
-        let index = known.unwrap_or_else(|| {
-            self.streams.push(origin.stream.id);
-            self.streams.len() - 1
-        });
-        self.entries.put_u16(index as u16);
-        self.entries.put_i64(origin.offset);
-        self.entries.extend(effects.iter().map(|&effect| effect as u8));
-        self.newest_micros = self.newest_micros.max(time_micros);
-    }
-
-    pub async fn insert(&self, db: Db<'_>, batch: i64, layout: i64) -> Result<(), Pause> {
-        if self.entries.is_empty() {
-            return Ok(());
-        }
-        let newest =
-            self.newest_micros.map(|micros| Timestamp::from_microsecond(micros.max(0)).unwrap_or(Timestamp::MAX));
-        let sql = format!(
-            "INSERT INTO {}.batch (id, layout, newest_event, streams, entries) VALUES ($1, $2, $3, $4, $5)",
-            db.schema
-        );
-        db.execute(&sql, &[&batch, &layout, &newest, &self.streams, &self.entries]).await?;
-        Ok(())
-    }
 }

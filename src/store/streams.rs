@@ -7,7 +7,8 @@ use super::Db;
 use crate::key::Key;
 use crate::pause::Pause;
 
-const COLUMNS: &str = "id, topic, partition, topic_id, start_offset, next_offset, last_offset, last_epoch, failures_accepted_before, filters, filters_since";
+const COLUMNS: &str = "id, topic, partition, topic_id, start_offset, next_offset, last_offset, last_epoch, failures_accepted_before, filters, filters_since,
+    record_time, receipts_pruned_before, failures_pruned_before, updated_at";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StoredStream {
@@ -23,6 +24,11 @@ pub struct StoredStream {
     /// The filters that judged the records from `filters_since` on.
     pub filters: Option<i64>,
     pub filters_since: i64,
+    /// The timestamp of the last record read; `None` until one is, and after a rewind.
+    pub record_micros: Option<i64>,
+    pub receipts_pruned_before: i64,
+    pub failures_pruned_before: i64,
+    pub updated_at: jiff::Timestamp,
 }
 
 /// Identifies a record across a truncation of its log.
@@ -39,6 +45,7 @@ pub struct Advance {
     pub from: i64,
     pub to: i64,
     pub last_record: Option<Mark>,
+    pub record_micros: Option<i64>,
 }
 
 fn read(row: &Row) -> Result<StoredStream, Pause> {
@@ -55,6 +62,10 @@ fn read(row: &Row) -> Result<StoredStream, Pause> {
         failures_accepted_before: row.try_get(8)?,
         filters: row.try_get(9)?,
         filters_since: row.try_get(10)?,
+        record_micros: row.try_get(11)?,
+        receipts_pruned_before: row.try_get(12)?,
+        failures_pruned_before: row.try_get(13)?,
+        updated_at: row.try_get(14)?,
     })
 }
 
@@ -107,24 +118,26 @@ pub async fn advance(db: Db<'_>, advances: &[Advance], filters: i64) -> Result<b
     let sql = format!(
         "WITH locked AS MATERIALIZED (SELECT id FROM {0}.stream WHERE id = ANY ($1) ORDER BY id FOR NO KEY UPDATE)
          UPDATE {0}.stream s
-         SET next_offset = a.next, updated_at = now(), filters = $6,
+         SET next_offset = a.next, updated_at = now(), record_time = coalesce(a.record_time, s.record_time), filters = $6,
              filters_since = CASE WHEN s.filters = $6 THEN least(s.filters_since, a.expected) ELSE a.expected END,
              last_offset = coalesce(a.last_offset, s.last_offset), last_epoch = coalesce(a.last_epoch, s.last_epoch)
-         FROM unnest($1, $2, $3, $4, $5) AS a (id, expected, next, last_offset, last_epoch) JOIN locked USING (id)
+         FROM unnest($1, $2, $3, $4, $5, $7) AS a (id, expected, next, last_offset, last_epoch, record_time) JOIN locked USING (id)
          WHERE s.id = a.id AND s.next_offset = a.expected",
         db.schema
     );
     let column = |part: fn(&Advance) -> Option<i64>| advances.iter().map(part).collect::<Vec<_>>();
     let (ids, from, to) = (column(|a| Some(a.stream)), column(|a| Some(a.from)), column(|a| Some(a.to)));
     let (offsets, epochs) = (column(|a| Some(a.last_record?.offset)), column(|a| Some(a.last_record?.epoch.into())));
-    Ok(db.execute(&sql, &[&ids, &from, &to, &offsets, &epochs, &filters]).await? == advances.len() as u64)
+    Ok(db.execute(&sql, &[&ids, &from, &to, &offsets, &epochs, &filters, &column(|a| a.record_micros)]).await?
+        == advances.len() as u64)
 }
 
 /// Moves a stream by a person's decision. Its owner's next
 /// compare-and-set then fails, and it goes on from here.
 pub async fn reposition(db: Db<'_>, stream: &StoredStream, to: i64) -> Result<(), Pause> {
     let sql = format!(
-        "UPDATE {}.stream SET next_offset = $2, start_offset = least(start_offset, $2), last_offset = NULL, last_epoch = NULL, updated_at = now()
+        "UPDATE {}.stream SET next_offset = $2, start_offset = least(start_offset, $2), last_offset = NULL, last_epoch = NULL,
+                record_time = NULL, updated_at = now()
          WHERE id = $1",
         db.schema
     );

@@ -11,7 +11,7 @@ use std::borrow::Cow;
 pub use convert::{convert, identifier, parse_uuid};
 pub use decimal::Decimal;
 pub use row::Row;
-pub use time::{instant_micros, rfc3339};
+pub use time::{clamped_instant, instant_micros, rfc3339};
 pub use types::{Kind, PgType};
 
 use crate::format::json::{Json, Shape};

@@ -52,6 +52,13 @@ impl Row {
         Ok(())
     }
 
+    /// Gives a cell that is NULL its text.
+    pub fn fill(&mut self, index: usize, text: &str) {
+        self.text.insert_str(self.cells[index].end as usize, text);
+        self.cells[index].state = State::Text;
+        self.cells[index..].iter_mut().for_each(|cell| cell.end += text.len() as u32);
+    }
+
     /// `None` is NULL.
     pub fn cell(&self, index: usize) -> Option<&str> {
         if let Some(value) = index.checked_sub(KEPT_FLAGS) {

@@ -264,3 +264,8 @@ fn write_clock(micros: i64, time_suffix: Option<&str>, out: &mut String) {
         out.push_str(" BC");
     }
 }
+
+/// The nearest time, from 1970 on, that the ledger can store.
+pub fn clamped_instant(micros: i64) -> jiff::Timestamp {
+    jiff::Timestamp::from_microsecond(micros.max(0)).unwrap_or(jiff::Timestamp::MAX)
+}

@@ -26,6 +26,18 @@ fn a_table_and_a_topic_become_a_running_pipeline_in_three_commands() {
 }
 
 #[test]
+fn init_learns_from_a_sample_file_without_a_broker() {
+    let world = World::new(1);
+    let sample = world.write_text("\u{feff}{\"MessageId\": 1, \"Key\": 2, \"Version\": 3, \"Amount\": 4}\r\n");
+    let file = world.folder.path().join("drafted.yaml").display().to_string();
+    run(&["init", &file, "--table", "state", "--sample", &sample, "--database-url", &world.db.url, "--json"]).json();
+    let text = std::fs::read_to_string(&file).unwrap();
+    for line in ["id: $.MessageId", "amount: $.Amount", "key: [key]", "newest_by: [version]", "topics: [drafted]"] {
+        assert!(text.contains(line), "{line} in {text}");
+    }
+}
+
+#[test]
 fn check_shows_what_samples_would_write_and_writes_nothing() {
     let world = World::new(1);
     let bodies: Vec<String> =

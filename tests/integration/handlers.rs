@@ -240,3 +240,37 @@ fn triggers_see_each_event_once_and_in_arrival_order() {
     world.drain(&by_position(&world, KEEP));
     assert_eq!(world.db.rows("SELECT what FROM seen ORDER BY n"), ["2v2", "1v1", "2v1"]);
 }
+
+#[test]
+fn a_key_and_a_rank_may_be_computed() {
+    let world = World::new(1);
+    world.db.run("CREATE TABLE person (email text PRIMARY KEY, seen timestamptz, name text)");
+    let pipeline = world.pipeline(
+        "
+  - name: people
+    values:
+      written: { from: $.email, store: false }
+      email: { sql: lower(:written) }
+      day: { from: $.day, type: int, store: false }
+      seen: { sql: 'to_timestamp(:day * 86400)' }
+      name: $.name
+    key: [email]
+    newest_by: [seen]
+    upsert: person
+    delete_when: { $.name: gone }",
+    );
+    let people = [
+        (Some("A@x"), 2, "new"),
+        (Some("a@X"), 1, "old"),
+        (None, 1, "no one"),
+        (Some("B@x"), 5, "gone"),
+        (Some("b@X"), 4, "late"),
+    ];
+    let event = |((email, day, name), id)| {
+        serde_json::json!({ "id": id, "email": email, "day": day, "name": name }).to_string()
+    };
+    world.topic.send(people.into_iter().zip(0..).map(event));
+    assert_eq!(counts(&world.drain(&pipeline)), [4, 0, 0, 0, 1]);
+    assert_eq!(world.db.rows("SELECT email, extract(epoch FROM seen)::int / 86400, name FROM person"), ["a@x|2|new"]);
+    assert_eq!(world.failures(&pipeline)[0]["reason"], "missing_value");
+}

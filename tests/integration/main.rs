@@ -11,6 +11,7 @@ mod ledger;
 mod operating;
 mod outages;
 mod proxy;
+mod retention;
 mod retries;
 mod startup;
 #[path = "../support/mod.rs"]

@@ -54,6 +54,22 @@ fn explain_says_where_an_event_came_from_and_what_each_handler_did() {
 }
 
 #[test]
+fn explain_names_the_rank_that_beat_a_stale_event() {
+    let unstored = KEEP.replace("$.version", "{ from: $.version, store: false, type: int }");
+    for handlers in [KEEP.to_owned(), format!("{ADD}{KEEP}"), unstored] {
+        let world = World::new(1);
+        let pipeline = world.pipeline(&handlers);
+        for ids in [&[21, 11][..], &[1, 2]] {
+            world.topic.send(ids.iter().flat_map(|&id| events(id..id + 1)));
+            world.drain(&pipeline);
+        }
+        let winners = ["11", "1", "2"]
+            .map(|id| world.command(&["explain"], &pipeline, &[id]).json()[0]["receipts"][0]["beaten_by"].clone());
+        assert_eq!(winners, [json!({ "keep": "21" }), json!({ "keep": "21" }), json!({})], "{handlers}");
+    }
+}
+
+#[test]
 fn audit_finds_a_deleted_receipt_and_knows_where_the_filters_changed() {
     let world = World::new(1);
     let (narrow, wide) = (

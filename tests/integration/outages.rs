@@ -1,15 +1,15 @@
 //! Faults that are no event's own park nothing, and the pipeline resumes unaided.
 
 use std::net::{TcpListener, TcpStream};
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 use std::time::Duration;
 
 use crate::proxy::Proxy;
 use crate::support::database::{Database, connect};
+use crate::support::server::Server;
 use crate::support::topic::Topic;
 use crate::support::wait_until;
-use crate::world::{ADD, KEEP, Pipeline, Process, TABLES, World, counts, events};
+use crate::world::{ADD, KEEP, Pipeline, Process, World, counts, events};
 
 /// Starts a consumer, and waits until it has applied ten events.
 fn running(world: &World, pipeline: &Pipeline) -> Process {
@@ -120,6 +120,27 @@ fn a_widened_column_takes_what_did_not_fit_before() {
 }
 
 #[test]
+fn columns_are_added_and_widened_under_load() {
+    let world = World::new(2);
+    let add = ADD.replace("AS t VALUES", "AS t (key, amount) VALUES");
+    let process =
+        running(&world, &Pipeline { settings: "batch: { max_events: 20 }", ..world.pipeline(&format!("{add}{KEEP}")) });
+    let changes = [
+        "state ADD note text",
+        "state ALTER amount TYPE bigint",
+        "total ALTER amount TYPE numeric",
+        "total ADD x int NOT NULL DEFAULT 0",
+    ];
+    for (change, first) in changes.into_iter().zip((10..).step_by(2000)) {
+        world.topic.spread(events(first..first + 2000));
+        wait_until("it is at work", || world.total() > first);
+        world.db.run(&format!("ALTER TABLE {change}"));
+    }
+    world.wait_for_total(8010);
+    assert_eq!((counts(&process.stop()), world.parked()), ([8010, 0, 0, 0, 0], 0));
+}
+
+#[test]
 fn a_sequence_that_has_run_out() {
     let world = World::new(1);
     world.db.run("CREATE SEQUENCE numbers MAXVALUE 10; ALTER TABLE total ADD number int DEFAULT nextval('numbers')");
@@ -187,34 +208,6 @@ fn a_lock_held_past_the_poll_interval() {
     rides_out(&world, process, "database_busy", || drop(holder));
 }
 
-/// A server that only this test uses, so that it can be crashed.
-struct Server {
-    kind: &'static str,
-    folder: PathBuf,
-}
-
-impl Server {
-    fn new(kind: &'static str) -> Self {
-        let run = std::env::var("COUNTERFOIL_RUN").expect("run this through scripts/test --full");
-        Self { kind, folder: Path::new(&run).join(format!("{kind}-{}", fastrand::u32(..))) }
-    }
-
-    /// Returns what the script printed: for `start`, the address.
-    fn control(&self, action: &str) -> String {
-        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/lib/server");
-        let output =
-            Command::new(script).args([action, self.kind]).arg(&self.folder).stdin(Stdio::null()).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap().trim().to_owned()
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.control("remove");
-    }
-}
-
 #[test]
 #[ignore = "starts its own Postgres"]
 fn a_crash_of_postgres_under_load() {
@@ -258,32 +251,22 @@ fn a_crash_of_kafka() {
 #[test]
 #[ignore = "starts two Postgres servers"]
 fn a_url_with_several_hosts_follows_the_primary() {
-    let servers = [Server::new("postgres"), Server::new("postgres")];
-    let urls = servers.each_ref().map(|server| server.control("start"));
-    let world = World::on(Database::on(&urls[1]), Topic::new(1));
-    // The first stands in for a standby that is promoted without any of the commits.
-    let (name, set_read_only) = (&world.db.name, |url: &str, value: &str| {
-        connect(url)
-            .batch_execute(&format!("ALTER DATABASE {} SET default_transaction_read_only = {value}", world.db.name))
-            .unwrap();
-    });
-    connect(&urls[0]).batch_execute(&format!("CREATE DATABASE {name}")).unwrap();
-    let mut standby = connect(&format!("{}?dbname={name}", urls[0]));
-    standby.batch_execute(TABLES).unwrap();
-    set_read_only(&urls[0], "on");
+    let (primary, standby) = (Server::new("postgres"), Server::new("postgres"));
+    let url = primary.control("start");
+    let mut world = World::on(Database::on(&url), Topic::new(1));
+    let standby_url = standby.control_with("start", &[("COUNTERFOIL_STANDBY_OF", &url)]);
+    let hosts =
+        [&standby_url, &url].map(|url| url.trim_start_matches("postgres://postgres@").trim_end_matches("/postgres"));
+    let both = format!("postgres://postgres@{}/{}", hosts.join(","), world.db.name);
+    let process = running(&world, &Pipeline { url: both.clone(), ..world.pipeline(ADD) });
 
-    let hosts = urls
-        .each_ref()
-        .map(|url| url.trim_start_matches("postgres://postgres@").trim_end_matches("/postgres"))
-        .join(",");
-    let _process =
-        running(&world, &Pipeline { url: format!("postgres://postgres@{hosts}/{name}"), ..world.pipeline(ADD) });
-    servers[1].control("stop");
-    set_read_only(&urls[0], "off");
+    primary.control("stop");
     world.topic.send(events(10..20));
-    wait_until("the new primary has every event", || {
-        standby.execute("SELECT FROM total HAVING sum(amount) = 20", &[]).unwrap() == 1
-    });
+    process.wait_for_pause("database_unavailable");
+    connect(&standby_url).batch_execute("SELECT pg_promote()").unwrap();
+    world.db.url = both;
+    world.db.reconnect();
+    world.wait_for_total(20);
 }
 
 struct Killed(Child);

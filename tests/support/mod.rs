@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each user needs only a part")]
 
 pub mod database;
+pub mod server;
 pub mod topic;
 
 use std::time::{Duration, Instant};

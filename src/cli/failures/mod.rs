@@ -29,7 +29,7 @@ pub enum Command {
         #[command(flatten)]
         choice: Choice,
     },
-    /// Apply events now. A conflict is applied only when chosen by its id or by --reason
+    /// Apply events now. A conflict, or an event that is too old, is applied only when chosen by its id or by --reason
     Retry {
         #[command(flatten)]
         choice: Choice,
@@ -109,9 +109,7 @@ pub async fn run(command: Command, json: bool) -> Result<(), Error> {
 impl Choice {
     fn require_something(&self) -> Result<(), Error> {
         if self.ids.is_empty() && !self.all {
-            return Err(Error::Usage(
-                "no failure was chosen\n  fix: give ids from `counterfoil failures list`, or --all".into(),
-            ));
+            return Err(Error::usage("no failure was chosen", "give ids from `counterfoil failures list`, or --all"));
         }
         Ok(())
     }
@@ -147,9 +145,10 @@ impl Choice {
         for &id in &self.ids {
             if !exists(Filter { ids: vec![id], ..everything.clone() }).await? {
                 let kind = if with_closed { "" } else { "waiting or dead " };
-                return Err(Error::Failed(format!(
-                    "there is no {kind}failure with the id {id}\n  fix: take an id from `counterfoil failures list`"
-                )));
+                return Err(Error::failed(
+                    format!("there is no {kind}failure with the id {id}"),
+                    "take an id from `counterfoil failures list`",
+                ));
             }
         }
         Ok(Filter {

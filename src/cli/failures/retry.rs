@@ -1,12 +1,12 @@
 //! `failures retry`.
 
-use std::io::Read;
 use std::path::Path;
 
 use serde_json::json;
 
 use crate::cli::ledger::{Ledger, progress};
 use crate::cli::{Error, output};
+use crate::config::read_saved;
 use crate::engine::Retried;
 use crate::outcome::{FailureReason, Outcome};
 use crate::source::inbox::Retrier;
@@ -23,9 +23,9 @@ pub async fn retry(
     json: bool,
 ) -> Result<(), Error> {
     let engine = ledger.engine().await?;
-    // Applying a conflict is a decision of its own, which a sweep must not make.
+    // Applying what may be a repeat is a decision of its own, which a sweep must not make.
     if filter.ids.is_empty() && filter.reason.is_none() {
-        filter.except_reason = Some(FailureReason::Conflict.name());
+        filter.except_reasons = vec![FailureReason::Conflict.name(), FailureReason::TooOld.name()];
     }
     let (filter, total) = ledger.store.transact(async |db| filter.as_of_now(db).await).await?;
     let correction = payload.map(|path| read_correction(ledger, &filter, path)).transpose()?;
@@ -75,25 +75,13 @@ pub async fn retry(
 
 fn read_correction(ledger: &Ledger, filter: &Filter, path: &Path) -> Result<Vec<u8>, Error> {
     if filter.ids.len() != 1 {
-        return Err(Error::Usage("--payload corrects one event\n  fix: give exactly one id".into()));
+        return Err(Error::usage("--payload corrects one event", "give exactly one id"));
     }
-    let (limit, mut body) = (ledger.pipeline.limits.event_bytes, Vec::new());
+    let limit = ledger.pipeline.limits.event_bytes;
     let refused = |why: String| {
-        Error::Usage(format!("{}: {why}\n  fix: give --payload a file that holds the event's body", path.display()))
+        Error::usage(format!("{}: {why}", path.display()), "give --payload a file that holds the event's body")
     };
-    std::fs::File::open(path)
-        .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut body))
-        .map_err(|error| refused(error.to_string()))?;
-    if body.len() > limit {
-        return Err(refused(format!("it is larger than limits.event_bytes, which is {limit}")));
-    }
-    // Windows shells write UTF-16 when output is redirected to a file.
-    Ok(match encoding_rs::Encoding::for_bom(&body) {
-        Some((encoding, mark))
-            if let Some(text) = encoding.decode_without_bom_handling_and_without_replacement(&body[mark..]) =>
-        {
-            text.as_bytes().to_vec()
-        }
-        _ => body,
-    })
+    read_saved(path, limit)
+        .map_err(|error| refused(error.to_string()))?
+        .ok_or_else(|| refused(format!("it is larger than limits.event_bytes, which is {limit}")))
 }

@@ -54,6 +54,7 @@ impl Rig {
             from: self.next_offset,
             to: self.next_offset + entries.len() as i64,
             last_record: None,
+            record_micros: None,
         };
         self.runtime.block_on(self.writer.apply(decoder.batch(entries, vec![advance])))?;
         self.next_offset = advance.to;

@@ -1,10 +1,12 @@
 //! The handlers of a pipeline file, fitted to the database as it is now.
 
+mod computed;
 mod folding;
 mod guards;
 mod sql;
 mod write;
 
+pub use computed::Computed;
 pub use guards::GuardGroup;
 pub use write::Write;
 
@@ -14,7 +16,7 @@ use tokio_postgres::error::DbError;
 use super::compare::Operand;
 use super::in_order::Statement;
 use super::statements::{list, relation};
-use crate::config::{Action, Handler, Input, Names, Pipeline, Problem};
+use crate::config::{Action, Handler, Names, Pipeline, Problem, Sql};
 use crate::key::Key;
 use crate::pause::Pause;
 use crate::store::{self, Db, catalog};
@@ -36,6 +38,7 @@ pub struct HandlerPlan {
     pub key: Vec<Operand>,
     pub rank: Vec<Operand>,
     pub once_per: Vec<Operand>,
+    pub computed: Option<Computed>,
     pub work: Work,
 }
 
@@ -118,6 +121,14 @@ impl Plan {
         }
     }
 
+    pub fn has_business_key(&self, handler: usize) -> bool {
+        !self.handlers[handler].once_per.is_empty()
+    }
+
+    pub fn uses_guard_table(&self, handler: usize) -> bool {
+        self.guards.iter().any(|group| group.member(handler).is_some())
+    }
+
     /// Whether every batch can run set-based, which locks rows in an order that cannot deadlock.
     pub fn is_set_based(&self) -> bool {
         self.can_run_set_based(&(0..self.handlers.len()).collect::<Vec<_>>())
@@ -156,6 +167,7 @@ impl HandlerPlan {
             Action::BatchSql(statement) => sql::load_batch(db, handler, statement, &mut types).await?,
         };
         type_remaining_guards(db, handler, &mut types).await?;
+        let computed = Computed::load(db, handler, &mut types).await?;
 
         let operands = |names: &Names, is_key: bool| -> Vec<Operand> {
             let operand = |&value: &usize| {
@@ -192,7 +204,7 @@ impl HandlerPlan {
                 )
             })?;
         }
-        Ok(Self { types, key, rank, once_per, work })
+        Ok(Self { types, key, rank, once_per, computed, work })
     }
 }
 
@@ -216,10 +228,8 @@ impl Work {
 
 /// The value in SQL, given how to write the text of each of its inputs.
 fn expression(handler: &Handler, types: &[Option<PgType>], value: usize, text: &dyn Fn(usize) -> String) -> String {
-    let inner = match &handler.values[value].field.input {
-        Input::Computed(sql) => format!("({})", sql.render(|input| expression(handler, types, input, text))),
-        _ => text(value),
-    };
+    let computed = |sql: &Sql| format!("({})", sql.render(|input| expression(handler, types, input, text)));
+    let inner = handler.inline_sql(value).map_or_else(|| text(value), computed);
     match &types[value] {
         Some(of_type) => format!("({inner}::{})", of_type.cast),
         None => inner,

@@ -3,7 +3,7 @@
 use super::folding::Folding;
 use super::{HandlerPlan, PlanError, Work, expression, inputs, refused, type_as_text};
 use crate::config::{
-    Clause, DeleteWhen, EventPart, Handler, Input, Problem, Selector, Test, Value, WhenAbsent, WriteMode, suggest,
+    Clause, DeleteWhen, EventPart, Handler, Problem, Selector, Test, Value, WhenAbsent, WriteMode, suggest,
 };
 use crate::handler::compare::Operand;
 use crate::handler::statements::{Mapping, Stored, WriteSql, list};
@@ -88,12 +88,12 @@ pub async fn load(db: Db<'_>, handler: &Handler, name: &str, types: &mut [Option
     }
     let folding = Folding::of(handler, &table, types);
     type_as_text(db, handler, &inputs(handler, stored(handler)), types).await?;
-    let is_plain = |value: &Value| {
-        !matches!(value.field.input, Input::Computed(_)) && !matches!(value.field.when_absent, WhenAbsent::Keep)
+    let is_plain = |value: usize| {
+        handler.inline_sql(value).is_none() && !matches!(handler.values[value].field.when_absent, WhenAbsent::Keep)
     };
     let can_fold = handler.action.mode() == Some(WriteMode::Upsert)
         && handler.for_each.is_none()
-        && handler.values.iter().all(is_plain);
+        && (0..handler.values.len()).all(is_plain);
     Ok(Write { table, row_key: Vec::new(), can_fold, ranks_in_row: false, folding, sql: WriteSql::default() })
 }
 

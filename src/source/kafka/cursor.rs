@@ -83,6 +83,7 @@ impl Cursor {
             from: self.stored,
             to: self.read,
             last_record: None,
+            record_micros: None,
         })
     }
 

@@ -15,7 +15,7 @@ use super::survey::Survey;
 use super::{Partition, Prepared, blocking, settings};
 use crate::config::{Pipeline, Problems};
 use crate::pause::{Pause, PauseReason};
-use crate::record::{Record, Stream};
+use crate::record::{Ends, Record, Stream};
 use crate::store::Store;
 use crate::store::streams::{self, StoredStream};
 
@@ -57,6 +57,10 @@ impl<'a> Inspector<'a> {
             Ok(View { partition, log, stored, fault })
         };
         self.logs().await?.into_iter().map(view).collect()
+    }
+
+    pub async fn ends(&self) -> Result<Ends, Pause> {
+        self.survey().await.ends()
     }
 
     /// Each topic that cannot be read, and why.

@@ -31,6 +31,7 @@ use self::member::Member;
 use self::survey::Survey;
 use crate::config::{Pipeline, Problem};
 use crate::engine::Engine;
+use crate::record::Ends;
 use crate::store::streams::{self, StoredStream};
 use crate::telemetry::Pauses;
 
@@ -148,6 +149,11 @@ impl Consumer {
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
+    }
+
+    /// `None` while any partition does not answer.
+    pub fn ends(&self) -> Option<Ends> {
+        self.0.surveys.borrow().as_ref()?.ends().ok()
     }
 
     async fn keep_surveying<Never>(&self) -> Never {

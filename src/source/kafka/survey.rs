@@ -12,6 +12,7 @@ use super::member::Member;
 use super::start::Log;
 use super::{Partition, ffi};
 use crate::pause::{Pause, PauseReason};
+use crate::record::Ends;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -42,6 +43,18 @@ impl Survey {
 
     pub fn end(&self, partition: &Partition) -> Option<i64> {
         *self.topic(&partition.topic)?.ends.get(&partition.number)?
+    }
+
+    /// Fails unless every partition has answered.
+    pub fn ends(&self) -> Result<Ends, Pause> {
+        let mut offsets = HashMap::new();
+        for (name, topic) in &self.topics {
+            for (&number, end) in &topic.as_ref().map_err(Pause::clone)?.ends {
+                let leaderless = || Pause::new(PauseReason::KafkaUnavailable, format!("{name}/{number} has no leader"));
+                offsets.insert((name.clone(), number), end.ok_or_else(leaderless)?);
+            }
+        }
+        Ok(Ends { offsets, seen_at: self.taken_at })
     }
 
     pub fn is_complete(&self) -> bool {

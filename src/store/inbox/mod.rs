@@ -56,6 +56,8 @@ pub struct Claim {
     detached: i64,
     pub attempts: i32,
     pub is_conflict: bool,
+    /// Only a person retries an event that is too old, and means that it is to be applied.
+    pub is_age_accepted: bool,
 }
 
 fn storable(text: &str) -> String {
@@ -98,7 +100,8 @@ async fn park_some(db: Db<'_>, events: &[Parked<'_>]) -> Result<(), Pause> {
            SET (state, reason, message, handler, sqlstate, subject, event_id, event_type, tenant, receipt_key, next_attempt_at) =
                (excluded.state, excluded.reason, excluded.message, excluded.handler, excluded.sqlstate, excluded.subject,
                 excluded.event_id, excluded.event_type, excluded.tenant, excluded.receipt_key, excluded.next_attempt_at),
-               conflict_accepted = i.conflict_accepted OR i.reason = 'conflict', attempts = i.attempts + 1, revision = i.revision + 1
+               conflict_accepted = i.conflict_accepted OR i.reason = 'conflict', age_accepted = i.age_accepted OR i.reason = 'too_old',
+               attempts = i.attempts + 1, revision = i.revision + 1
            WHERE $22"#,
         db.schema
     );
@@ -154,7 +157,7 @@ pub async fn resolve(db: Db<'_>, ids: Vec<i64>) -> Result<(), Pause> {
     let sql = format!(
         "WITH removed AS (DELETE FROM {0}.inbox WHERE id = ANY ($1) AND NOT {1})
          UPDATE {0}.inbox SET state = 'resolved', next_attempt_at = NULL, revision = revision + 1 WHERE id = ANY ($1) AND {1}",
-        db.schema, "(changed_by IS NOT NULL OR reason = 'conflict' OR conflict_accepted)"
+        db.schema, "(changed_by IS NOT NULL OR reason IN ('conflict', 'too_old') OR conflict_accepted OR age_accepted)"
     );
     db.execute(&sql, &[&ids]).await?;
     Ok(())

@@ -15,12 +15,12 @@ use crate::record::{Header, Origin, Record, Stream};
 use crate::store::{Db, Param};
 
 /// A page of records ends at whichever of these it reaches first.
-const PAGE_ROWS: i64 = 1000;
+const PAGE_ROWS: i64 = 2000;
 const PAGE_BYTES: i64 = 8 << 20;
 
 const MATCHES: &str =
     "pipeline = $1 AND ($2 OR state IN ('waiting', 'dead')) AND (cardinality($3) = 0 OR id = ANY ($3))
-    AND ($4 IS NULL OR state = $4) AND ($5 IS NULL OR reason = $5) AND ($6 IS NULL OR reason <> $6)
+    AND ($4 IS NULL OR state = $4) AND ($5 IS NULL OR reason = $5) AND reason <> ALL ($6)
     AND ($7 IS NULL OR event_type = $7) AND ($8 IS NULL OR handler = $8) AND ($9 IS NULL OR source = $9)
     AND ($10 IS NULL OR received_at >= $10) AND ($11 IS NULL OR received_at < $11)
     AND (NOT $12 OR state = 'waiting' AND (next_attempt_at <= now() OR $13 AND attempts = 1))
@@ -34,7 +34,7 @@ pub struct Filter {
     pub ids: Vec<i64>,
     pub state: Option<&'static str>,
     pub reason: Option<&'static str>,
-    pub except_reason: Option<&'static str>,
+    pub except_reasons: Vec<&'static str>,
     pub event_type: Option<String>,
     pub handler: Option<String>,
     pub source: Option<String>,
@@ -106,7 +106,7 @@ impl Filter {
             &self.ids,
             &self.state,
             &self.reason,
-            &self.except_reason,
+            &self.except_reasons,
             &self.event_type,
             &self.handler,
             &self.source,
@@ -118,6 +118,10 @@ impl Filter {
             extra,
             &self.last_id,
         ];
+        // Without fresh statistics Postgres would sort the whole inbox for each page.
+        if sql.contains("ORDER BY id LIMIT") && self.ids.is_empty() && self.receipt_keys.is_empty() && !self.due {
+            db.client.batch_execute("SET LOCAL enable_sort = off").await?;
+        }
         let sql = sql.replace("MATCHES", MATCHES).replace("INBOX", &format!("{}.inbox", db.schema));
         Ok(db.query(&sql, &params).await?)
     }
@@ -150,7 +154,7 @@ impl Filter {
         after: i64,
     ) -> Result<Vec<(i64, Option<Retained>)>, Pause> {
         let sql = format!(
-            r#"SELECT id, revision, detached, conflict_accepted, attempts, reason, stream, topic, partition, "offset", record_time, key, headers, payload
+            r#"SELECT id, revision, detached, conflict_accepted, age_accepted, attempts, reason, stream, topic, partition, "offset", record_time, key, headers, payload
                FROM (SELECT *, sum(length(payload)) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW) AS bytes_before
                      FROM (SELECT * FROM INBOX WHERE MATCHES AND id > $15 ORDER BY id LIMIT {PAGE_ROWS}) AS page) AS sized
                WHERE coalesce(bytes_before, 0) < {PAGE_BYTES} ORDER BY id"#
@@ -211,15 +215,15 @@ fn retained(row: &Row, pipeline: &Pipeline) -> Result<Option<Retained>, Pause> {
     let stream =
         Stream { id: row.try_get("stream")?, topic: row.try_get("topic")?, partition: row.try_get("partition")? };
     let Some(source) = pipeline.source_of(&stream.topic) else { return Ok(None) };
-    let is_conflict =
-        row.try_get::<_, &str>("reason")? == FailureReason::Conflict.name() || row.try_get("conflict_accepted")?;
+    let reason = FailureReason::named(row.try_get("reason")?);
     Ok(Some(Retained {
         claim: Claim {
             id: row.try_get("id")?,
             revision: row.try_get("revision")?,
             detached: row.try_get("detached")?,
             attempts: row.try_get("attempts")?,
-            is_conflict,
+            is_conflict: reason == Some(FailureReason::Conflict) || row.try_get("conflict_accepted")?,
+            is_age_accepted: reason == Some(FailureReason::TooOld) || row.try_get("age_accepted")?,
         },
         record: Record {
             source,

@@ -1,0 +1,45 @@
+//! The `retention` setting.
+
+use std::time::Duration;
+
+use super::reader::{Setting, all};
+use crate::outcome::named;
+
+named! {
+    /// What the ledger keeps for a time that the user chooses.
+    Kept {
+        Receipts = "receipts",
+        BusinessKeys = "business_keys",
+        Guards = "guards",
+        Failures = "failures",
+        Outbox = "outbox",
+    }
+}
+
+/// What is not listed is kept for ever.
+#[derive(Clone, Debug)]
+pub struct Retention(pub Vec<(Kept, Duration)>);
+
+impl Kept {
+    fn default_span(self) -> Option<Duration> {
+        (self == Self::Outbox).then_some(Duration::from_hours(7 * 24))
+    }
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self(Kept::ALL.iter().filter_map(|&kept| Some((kept, kept.default_span()?))).collect())
+    }
+}
+
+impl Retention {
+    pub(super) fn read(setting: Setting) -> Option<Self> {
+        let section = setting.section(Kept::NAMES)?;
+        let span = |span: Setting| match span.text()?.as_str() {
+            "forever" => Some(None),
+            _ => span.duration_or("forever, or ").map(Some),
+        };
+        let spans = all(Kept::ALL.iter().map(|kept| section.or(kept.name(), kept.default_span(), span)))?;
+        Some(Self(Kept::ALL.iter().zip(spans).filter_map(|(&kept, span)| Some((kept, span?))).collect()))
+    }
+}
