@@ -83,6 +83,17 @@ provide_kafka() {
   cp "$pom" "$LOCAL/kafka/pom.xml"
 }
 
+has_jdk() { has_java && [ -x "$(dirname "$(readlink -f "$(java_bin)")")/javac" ]; }
+
+# Compiles the benchmark's Java consumers, with every warning as an error.
+provide_rivals() {
+  provide "a JDK, 17 or later" "default-jdk-headless" "openjdk" has_jdk
+  provide_kafka
+  RACE_JAVA=$(readlink -f "$(java_bin)")
+  export RACE_JAVA RACE_CLASSPATH=$LOCAL/rivals:$LOCAL/kafka/libs/*
+  "${RACE_JAVA}c" -Xlint:all,-path -Werror -proc:none -cp "$RACE_CLASSPATH" -d "$LOCAL/rivals" "$ROOT/benches/race/Rivals.java"
+}
+
 # Exports the two test variables, starting a server for each one that is not set. What it starts
 # is stopped, and its files removed, when the script ends.
 start_servers() {

@@ -1,4 +1,4 @@
-<!-- Lists the jars of the Apache Kafka broker that the demo and the tests run. -->
+<!-- Lists the jars of the Apache Kafka broker that the demo and the tests run, and the driver of the benchmark's rivals. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>counterfoil</groupId>
@@ -15,6 +15,11 @@
       <groupId>org.slf4j</groupId>
       <artifactId>slf4j-simple</artifactId>
       <version>1.7.36</version>
+    </dependency>
+    <dependency>
+      <groupId>org.postgresql</groupId>
+      <artifactId>postgresql</artifactId>
+      <version>42.7.7</version>
     </dependency>
   </dependencies>
 </project>

@@ -2,8 +2,8 @@
 
 use postgres::Client;
 
-use crate::proxy::Proxy;
 use crate::support::database::connect;
+use crate::support::proxy::Proxy;
 use crate::support::wait_until;
 use crate::world::{ADD, KEEP, Pipeline, Process, World, counts, events, run};
 

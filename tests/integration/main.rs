@@ -10,7 +10,6 @@ mod handlers;
 mod ledger;
 mod operating;
 mod outages;
-mod proxy;
 mod retention;
 mod retries;
 mod startup;

@@ -4,8 +4,8 @@ use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command};
 use std::time::Duration;
 
-use crate::proxy::Proxy;
 use crate::support::database::{Database, connect};
+use crate::support::proxy::Proxy;
 use crate::support::server::Server;
 use crate::support::topic::Topic;
 use crate::support::wait_until;

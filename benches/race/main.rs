@@ -1,0 +1,97 @@
+//! Times Counterfoil and its rivals in turn, on one broker and one database, and checks every final
+//! row. `scripts/bench` starts the servers and runs it.
+
+mod chart;
+mod contenders;
+mod drain;
+mod events;
+mod floor;
+mod latency;
+mod ledger;
+mod meters;
+mod results;
+#[path = "../../tests/support/mod.rs"]
+mod support;
+mod targets;
+mod workloads;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
+
+use self::contenders::Contender;
+use self::results::Results;
+use self::workloads::WORKLOADS;
+
+#[derive(Parser)]
+pub struct Options {
+    /// Timed events in a heat. Slow workloads take a share of them
+    #[arg(long, default_value_t = 1_000_000)]
+    events: usize,
+    /// Events for the loop, which would take minutes over as many
+    #[arg(long, default_value_t = 20_000)]
+    loop_events: usize,
+    #[arg(long, default_value_t = 100_000)]
+    keys: usize,
+    #[arg(long, default_value_t = 3)]
+    rounds: usize,
+    /// The producer's codec: none, gzip, snappy, lz4 or zstd
+    #[arg(long, default_value = "none")]
+    compression: String,
+    /// Only these workloads
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(WORKLOADS.iter().map(|workload| workload.name)))]
+    workload: Vec<String>,
+    /// Only these contenders
+    #[arg(long, value_delimiter = ',', value_name = "NAME")]
+    only: Vec<String>,
+    /// Enter a command wherever `sink` runs. It must keep the table `balance` up to date, and gets
+    /// RACE_BROKERS, RACE_TOPIC, RACE_DATABASE_URL, RACE_JDBC_URL and RACE_FOLDER
+    #[arg(long, value_name = "NAME=COMMAND", value_parser = Contender::parse)]
+    contender: Vec<Contender>,
+    /// Where to write results.json and chart.svg
+    #[arg(long, default_value = "target/race", value_name = "FOLDER")]
+    out: PathBuf,
+    /// A few events through a few workloads, to show that the benchmark works
+    #[arg(long)]
+    tiny: bool,
+    /// Passed by cargo
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() {
+    let mut options = Options::parse();
+    if options.tiny {
+        (options.events, options.loop_events, options.keys, options.rounds) = (3000, 300, 300, 1);
+    }
+    let is_chosen = |name: &str, chosen: &[String]| chosen.is_empty() || chosen.iter().any(|wanted| wanted == name);
+    let workloads = WORKLOADS.iter().filter(|workload| is_chosen(workload.name, &options.workload));
+    let workloads =
+        workloads.filter(|workload| !options.tiny || workload.is_in_tiny_run || !options.workload.is_empty());
+
+    let mut results = Results::default();
+    for round in 0..options.rounds.max(1) {
+        for workload in workloads.clone().filter(|workload| round == 0 || workload.is_repeated) {
+            let guests = options.contender.iter().filter(|_| workload.entrants.contains(&"sink")).cloned();
+            let mut entrants: Vec<_> =
+                workload.entrants.iter().map(|name| Contender::named(name)).chain(guests).collect();
+            entrants.retain(|contender| is_chosen(&contender.name, &options.only));
+            // No one always follows the same rival, or always goes first.
+            let turn = round % entrants.len().max(1);
+            entrants.rotate_left(turn);
+            for contender in entrants {
+                let heat = (workload.run)(&workload.shape, &contender, &options);
+                eprintln!("round {}: {} {} {heat:.1?}", round + 1, workload.name, contender.name);
+                results.add(workload.name, &contender.name, heat);
+            }
+        }
+    }
+
+    print!("{}{}", results.tables(), targets::table(&results));
+    std::fs::create_dir_all(&options.out).unwrap();
+    std::fs::write(options.out.join("results.json"), format!("{:#}\n", results.to_json())).unwrap();
+    std::fs::write(options.out.join("chart.svg"), chart::draw(&results)).unwrap();
+    println!("\nWrote results.json and chart.svg to {}.", options.out.display());
+    results.assert_ledgers_were_right();
+}

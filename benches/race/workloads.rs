@@ -1,0 +1,99 @@
+//! What is raced, and by whom.
+
+use std::time::Duration;
+
+use crate::contenders::Contender;
+use crate::results::Heat;
+use crate::{Options, drain, latency, ledger};
+
+pub struct Workload {
+    pub name: &'static str,
+    pub entrants: &'static [&'static str],
+    pub shape: Shape,
+    pub run: fn(&Shape, &Contender, &Options) -> Heat,
+    pub is_repeated: bool,
+    pub is_in_tiny_run: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub keys: Keys,
+    pub arrival: Arrival,
+    /// Whether an event adds to its row, instead of replacing it.
+    pub adds: bool,
+    /// With a CHECK on the table: the share of events that are bad.
+    pub poison: Option<f64>,
+    /// The length of an event's note.
+    pub note_bytes: usize,
+    /// The heat takes one in so many of `--events`.
+    pub one_in: usize,
+    pub partitions: i32,
+    /// Added to each round trip to the database.
+    pub delay: Option<Duration>,
+    /// Receipts that the ledger holds beforehand, as a multiple of `--events`.
+    pub stored: usize,
+    /// Whether those are pruned during the heat.
+    pub prunes: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Keys {
+    Uniform,
+    New,
+    /// Nine events in ten fall on a hundred keys.
+    Hot,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Arrival {
+    InOrder,
+    /// With 30% repeats.
+    Shuffled,
+    /// Every timed event has been applied before.
+    Replayed,
+}
+
+const PLAIN: Shape = Shape {
+    keys: Keys::Uniform,
+    arrival: Arrival::InOrder,
+    adds: false,
+    poison: None,
+    note_bytes: 40,
+    one_in: 1,
+    partitions: 12,
+    delay: None,
+    stored: 0,
+    prunes: false,
+};
+
+const fn drained(name: &'static str, entrants: &'static [&'static str], shape: Shape) -> Workload {
+    Workload { name, entrants, shape, run: drain::run, is_repeated: true, is_in_tiny_run: false }
+}
+
+const fn tiny(workload: Workload) -> Workload {
+    Workload { is_in_tiny_run: true, ..workload }
+}
+
+const ALONE: &[&str] = &["counterfoil"];
+const WITH_SINK: &[&str] = &["counterfoil", "sink"];
+
+pub const WORKLOADS: &[Workload] = &[
+    tiny(drained("upserts", &["counterfoil", "floor", "sink", "bold", "inbox", "loop"], PLAIN)),
+    drained("delay", ALONE, Shape { delay: Some(Duration::from_millis(2)), ..PLAIN }),
+    drained("new-keys", WITH_SINK, Shape { keys: Keys::New, one_in: 2, ..PLAIN }),
+    drained("hot-keys", WITH_SINK, Shape { keys: Keys::Hot, ..PLAIN }),
+    tiny(drained("increments", &["counterfoil", "loop"], Shape { adds: true, one_in: 5, ..PLAIN })),
+    drained("shuffled", &["counterfoil", "inbox", "sink"], Shape { arrival: Arrival::Shuffled, ..PLAIN }),
+    drained("replay", &["counterfoil", "inbox"], Shape { arrival: Arrival::Replayed, one_in: 2, ..PLAIN }),
+    drained("poison-0", ALONE, Shape { poison: Some(0.0), one_in: 2, ..PLAIN }),
+    drained("poison-0.1", ALONE, Shape { poison: Some(0.001), one_in: 2, ..PLAIN }),
+    tiny(drained("poison-5", ALONE, Shape { poison: Some(0.05), one_in: 2, ..PLAIN })),
+    drained("10kB", WITH_SINK, Shape { note_bytes: 9_720, one_in: 25, ..PLAIN }),
+    drained("1-partition", WITH_SINK, Shape { partitions: 1, one_in: 2, ..PLAIN }),
+    drained("200-partitions", WITH_SINK, Shape { partitions: 200, one_in: 2, ..PLAIN }),
+    drained("stored-1x", ALONE, Shape { stored: 1, ..PLAIN }),
+    drained("stored-10x", ALONE, Shape { stored: 10, ..PLAIN }),
+    tiny(drained("pruning", ALONE, Shape { stored: 1, prunes: true, ..PLAIN })),
+    Workload { run: latency::run, ..drained("latency", &["counterfoil", "loop"], Shape { keys: Keys::New, ..PLAIN }) },
+    Workload { run: ledger::failures, is_repeated: false, ..drained("failures", ALONE, PLAIN) },
+];
