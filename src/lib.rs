@@ -18,6 +18,7 @@ mod handler;
 mod key;
 mod outcome;
 mod pause;
+mod planted;
 mod record;
 mod retention;
 mod runner;

@@ -10,6 +10,7 @@ use super::{Engine, Entry, Fitted};
 use crate::handler::{self, Context, Fault, Task};
 use crate::outcome::{Effect, Failure, Outcome};
 use crate::pause::{Pause, PauseReason};
+use crate::planted::Planted;
 use crate::store::batches::Details;
 use crate::store::inbox::{self, Parked};
 use crate::store::{Connection, Db, Transaction, pruning, receipts, streams, with_deadline};
@@ -87,9 +88,10 @@ impl<'a> Attempt<'a> {
     ) -> Result<(Transaction<'c>, Done, Vec<Parked<'a>>), Refusal> {
         let transaction = connection.begin().await?;
         let (db, pipeline) = (transaction.db(), &self.engine.pipeline);
-        let (opened, horizons) = tokio::try_join!(biased; receipts::open(db, self.runs_alone), pruning::horizons(db))?;
-        // First, so that a stale owner stops before it has done any work.
-        let mut candidates = self.take_right(db).await?;
+        // The right comes before any work, so that a stale owner does none.
+        let (opened, horizons, candidates) =
+            tokio::try_join!(biased; receipts::open(db, self.runs_alone), pruning::horizons(db), self.take_right(db))?;
+        let mut candidates = candidates.ok_or(Refusal::Moved)?;
         for candidate in candidates.iter_mut().filter(|candidate| candidate.is_behind(horizons, &self.fitted.plan)) {
             candidate.failure = Some(&TOO_OLD);
         }
@@ -103,7 +105,7 @@ impl<'a> Attempt<'a> {
         let breaker = self.show_to_breaker(db, &judged).await?;
 
         let new: Vec<_> = judged.iter().filter_map(|(_, verdict)| verdict.receipt).collect();
-        match receipts::insert(db, opened.batch, &new).await {
+        match self.within(db, Planted::ReceiptApart, async |db| receipts::insert(db, opened.batch, &new).await).await {
             Err(pause) if pause.has_code(&SqlState::UNIQUE_VIOLATION) => return Err(Refusal::Known),
             other => other?,
         }
@@ -133,22 +135,33 @@ impl<'a> Attempt<'a> {
         Ok((transaction, done, parked))
     }
 
+    /// Runs `work` in this transaction, unless the fault is planted.
+    async fn within<T>(
+        &self,
+        db: Db<'_>,
+        fault: Planted,
+        work: impl AsyncFnOnce(Db<'_>) -> Result<T, Pause>,
+    ) -> Result<T, Pause> {
+        if fault.is_on() { self.engine.store.transact(work).await } else { work(db).await }
+    }
+
     /// Returns the entries that are ours: all of them, but for inbox rows that another has taken.
-    async fn take_right(&self, db: Db<'_>) -> Result<Vec<Candidate<'a>>, Refusal> {
+    /// `None` if an offset has moved.
+    async fn take_right(&self, db: Db<'_>) -> Result<Option<Vec<Candidate<'a>>>, Pause> {
         let candidate = |(index, entry): (usize, &'a Entry)| {
             let condemned = self.culprit.filter(|_| index + 1 == self.entries.len());
             Candidate { index, entry, failure: entry.steps.as_ref().err().map(Box::as_ref).or(condemned), claim: None }
         };
         let candidates = self.entries.iter().enumerate().map(candidate);
         match self.right {
-            Right::Offsets(advances) if streams::advance(db, advances, self.fitted.filters).await? => {
-                Ok(candidates.collect())
+            Right::Offsets(advances) => {
+                let advance = async |db: Db<'_>| streams::advance(db, advances, self.fitted.filters).await;
+                Ok(self.within(db, Planted::OffsetFirst, advance).await?.then(|| candidates.collect()))
             }
-            Right::Offsets(_) => Err(Refusal::Moved),
             Right::Rows { claims, .. } => {
                 let ours = inbox::claim(db, claims).await?;
                 let claimed = candidates.zip(claims).filter(|(_, claim)| ours.contains(&claim.id));
-                Ok(claimed.map(|(candidate, &claim)| Candidate { claim: Some(claim), ..candidate }).collect())
+                Ok(Some(claimed.map(|(candidate, &claim)| Candidate { claim: Some(claim), ..candidate }).collect()))
             }
         }
     }

@@ -4,6 +4,7 @@
 use super::compare::{Operand, Question};
 use super::in_order::{Answer, Statement};
 use crate::config::WriteMode;
+use crate::planted::Planted;
 use crate::store::quote;
 use crate::value::Row;
 
@@ -77,6 +78,9 @@ fn joined<T>(items: impl IntoIterator<Item = T>, separator: &str, write: impl Fn
 
 /// Whether the rank in `t`'s columns is older than `incoming`. A NULL is the oldest.
 fn is_older(columns: &[&str], incoming: &[String], or_equal: bool) -> String {
+    if Planted::NoGuard.is_on() {
+        return "true".into();
+    }
     columns.iter().zip(incoming).rev().fold(or_equal.to_string(), |on_tie, (column, incoming)| {
         let stored = format!("t.{}", quote(column));
         format!("({stored} IS NULL OR {stored} < {incoming} OR ({stored} = {incoming} AND {on_tie}))")

@@ -6,6 +6,7 @@ use uuid::Uuid;
 use super::Db;
 use crate::key::Key;
 use crate::pause::Pause;
+use crate::planted::Planted;
 
 const COLUMNS: &str = "id, topic, partition, topic_id, start_offset, next_offset, last_offset, last_epoch, failures_accepted_before, filters, filters_since,
     record_time, receipts_pruned_before, failures_pruned_before, updated_at";
@@ -122,8 +123,8 @@ pub async fn advance(db: Db<'_>, advances: &[Advance], filters: i64) -> Result<b
              filters_since = CASE WHEN s.filters = $6 THEN least(s.filters_since, a.expected) ELSE a.expected END,
              last_offset = coalesce(a.last_offset, s.last_offset), last_epoch = coalesce(a.last_epoch, s.last_epoch)
          FROM unnest($1, $2, $3, $4, $5, $7) AS a (id, expected, next, last_offset, last_epoch, record_time) JOIN locked USING (id)
-         WHERE s.id = a.id AND s.next_offset = a.expected",
-        db.schema
+         WHERE s.id = a.id {1}",
+db.schema, if Planted::NoFence.is_on() { "" } else { "AND s.next_offset = a.expected" }
     );
     let column = |part: fn(&Advance) -> Option<i64>| advances.iter().map(part).collect::<Vec<_>>();
     let (ids, from, to) = (column(|a| Some(a.stream)), column(|a| Some(a.from)), column(|a| Some(a.to)));
