@@ -205,3 +205,12 @@ fn sigterm_finishes_the_open_transaction_commits_and_leaves() {
     let groups = world.topic.consumer("observer").fetch_group_list(Some(&world.topic.name), TIMEOUT).unwrap();
     assert_eq!(groups.groups()[0].state(), "Empty");
 }
+
+#[test]
+fn partitions_that_take_turns_lose_nothing() {
+    let world = World::new(5);
+    let pipeline = Pipeline { settings: "batch: { max_events: 100 }", ..world.pipeline(crate::world::KEEP) };
+    world.topic.spread(events(0..5000));
+    assert_eq!(counts(&world.drain(&pipeline)), [5000, 0, 0, 0, 0]);
+    assert_eq!(world.db.number("SELECT min(version) FROM state"), 4990);
+}

@@ -24,6 +24,8 @@ pub struct Cursor {
     oldest_micros: [Option<i64>; 2],
     /// False after a fetch has failed, while what was read before is still being applied.
     pub is_fetching: bool,
+    /// True while it waits for its turn.
+    pub is_resting: bool,
     /// Whether the broker's last word was that there is no more.
     pub is_at_end: bool,
 }
@@ -40,6 +42,7 @@ impl Cursor {
             last_applied: stored.last_record,
             oldest_micros: [None; 2],
             is_fetching: true,
+            is_resting: false,
             is_at_end: false,
         }
     }
@@ -69,6 +72,15 @@ impl Cursor {
     /// delivered, to the partition's end.
     pub fn reach_end(&mut self, offset: i64) {
         (self.read, self.is_at_end) = (self.read.max(offset), true);
+    }
+
+    /// Where to fetch from after a rest: the last record again, whose epoch shows a rewritten log.
+    pub fn fetch_from(&self) -> i64 {
+        self.last_applied.map_or(self.read, |mark| mark.offset)
+    }
+
+    pub fn unread_before(&self, end: i64) -> i64 {
+        end - self.read
     }
 
     pub fn is_caught_up(&self) -> bool {

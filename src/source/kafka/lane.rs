@@ -88,7 +88,10 @@ impl Lane {
                 },
                 written = finished(&mut self.writing) => self.written(written),
                 placed = finished(&mut self.placing) => self.placed(placed),
-                _ = tick.tick() => self.reader.publish(),
+                _ = tick.tick() => {
+                    self.reader.take_turns();
+                    self.reader.publish();
+                }
                 () = tokio::task::yield_now(), if has_more => {}
                 () = has_records.notified(), if !self.reader.is_full() => {}
             }
@@ -129,6 +132,7 @@ impl Lane {
                 (writer, result.map(|()| Vec::new()))
             }));
         } else if let Some((batch, advances)) = self.reader.take_batch() {
+            self.reader.take_turns();
             self.reader.has_records().notify_one();
             self.writing = Some(spawn(async move {
                 let result = writer.apply(batch).await;

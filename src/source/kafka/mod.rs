@@ -12,6 +12,7 @@ mod reader;
 mod settings;
 mod start;
 mod survey;
+mod turns;
 
 use std::collections::HashMap;
 use std::fmt;

@@ -11,6 +11,7 @@ use super::fetcher::{Fetcher, unreadable};
 use super::ffi::Fetched;
 use super::place::Placement;
 use super::survey::Survey;
+use super::turns::Turns;
 use super::{Partition, Progress, Shared};
 use crate::engine::{Batch, Decoder, Entry};
 use crate::pause::Pause;
@@ -25,6 +26,7 @@ const SMALL_BATCH: usize = 1024;
 pub struct Reader {
     fetcher: Fetcher,
     intake: Intake,
+    turns: Turns,
 }
 
 /// Everything but the client, so that a record lent by the client can be taken in.
@@ -58,7 +60,7 @@ impl Reader {
             pending: Vec::new(),
             pending_bytes: 0,
         };
-        Ok(Self { fetcher, intake })
+        Ok(Self { fetcher, intake, turns: Turns::default() })
     }
 
     pub fn has_records(&self) -> &Arc<Notify> {
@@ -152,6 +154,29 @@ impl Reader {
         Some((self.intake.decoder.batch(entries, advances.clone()), advances))
     }
 
+    /// Lets one partition with a deep backlog fetch, beside all those that have none.
+    pub fn take_turns(&mut self) {
+        let shared = &self.intake.shared;
+        let Some(survey) = shared.surveys.borrow().clone().filter(|_| shared.engine.folds()) else { return };
+        let depth = shared.engine.pipeline.batch.max_events as i64;
+        let if_deep = |Owned { partition, cursor, .. }: &Owned| {
+            let cursor = cursor.as_ref().filter(|cursor| cursor.is_fetching)?;
+            (cursor.unread_before(survey.end(partition)?) > depth).then_some(cursor.stream.id)
+        };
+        let deep: Vec<i64> = self.intake.owned.iter().filter_map(if_deep).collect();
+        let chosen = self.turns.current(&deep, Instant::now());
+        for Owned { partition, cursor, .. } in &mut self.intake.owned {
+            let Some(cursor) = cursor.as_mut().filter(|cursor| cursor.is_fetching) else { continue };
+            let rests = deep.contains(&cursor.stream.id) && Some(cursor.stream.id) != chosen;
+            match (std::mem::replace(&mut cursor.is_resting, rests), rests) {
+                (false, true) => self.fetcher.stop(partition),
+                // If this fails, the partition is placed anew.
+                (true, false) => cursor.is_fetching = self.fetcher.start(partition, cursor.fetch_from()).is_ok(),
+                _ => {}
+            }
+        }
+    }
+
     pub fn committed(&mut self, advances: &[Advance]) {
         self.intake.cursors().for_each(|cursor| cursor.finish_batch(advances));
     }
@@ -176,7 +201,9 @@ impl Reader {
         let Owned { partition, cursor, .. } = &mut self.intake.owned[index];
         if let Some(cursor) = cursor.as_mut().filter(|cursor| cursor.is_fetching) {
             cursor.is_fetching = false;
-            self.fetcher.stop(partition);
+            if !cursor.is_resting {
+                self.fetcher.stop(partition);
+            }
         }
     }
 
