@@ -96,7 +96,7 @@ CREATE TABLE marked_table (
 -- How far retention has gone.
 CREATE TABLE pruned (
     pipeline text,
-    -- A key of `retention`.
+    -- A key of `retention`; or `markers`, for the delete markers that another pipeline has pruned.
     part     text,
     -- The ledger may have forgotten events whose time is this or earlier.
     horizon  timestamptz,

@@ -89,12 +89,19 @@ impl<Report: Fn(u64)> Sweep<'_, Report> {
     async fn receipts(&mut self) -> Result<(), Pause> {
         let (cutoff, mut after, mut last_batch) = (self.cutoff, Some(0), None);
         while let Some(first) = after {
+            let first = match self.step(async |db| pruning::next_expired(db, cutoff, first).await).await? {
+                Ok(first) => first,
+                Err(further) => {
+                    after = further;
+                    continue;
+                }
+            };
             let mark = async |db: Db<'_>| {
                 // Writers that read the old horizon finish first, and still meet the receipts.
                 receipts::open(db, true).await?;
                 let expired = pruning::mark_expired(db, cutoff, first).await?;
                 if let Some(newest) = expired.newest_event {
-                    pruning::raise_horizon(db, Kept::Receipts, newest).await?;
+                    pruning::raise_horizon(db, Kept::Receipts.name(), newest).await?;
                 }
                 Ok(expired)
             };
@@ -135,14 +142,14 @@ impl<Report: Fn(u64)> Sweep<'_, Report> {
     }
 
     async fn announce_horizon(&self) -> Result<(), Pause> {
-        let raise = async |db: Db<'_>| {
+        let raise = async |db: Db<'_>, part: &str| {
             receipts::open(db, true).await?;
-            pruning::raise_horizon(db, self.kept, self.cutoff).await
+            pruning::raise_horizon(db, part, self.cutoff).await
         };
-        self.store.transact(raise).await?;
+        self.store.transact(async |db| raise(db, self.kept.name()).await).await?;
         if self.kept == Kept::Guards {
             for (pipeline, _) in self.store.transact(async |db| pruning::sharing_markers(db).await).await? {
-                self.store.transact(async |db| raise(Db { pipeline: &pipeline, ..db }).await).await?;
+                self.store.transact(async |db| raise(Db { pipeline: &pipeline, ..db }, pruning::MARKERS).await).await?;
             }
         }
         Ok(())

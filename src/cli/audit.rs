@@ -113,9 +113,7 @@ impl Account {
                 () if entry.receipt_key().is_some_and(|key| known.contains_key(&key)) => &mut self.receipts,
                 () if entry.is_unwanted() => &mut self.ignored,
                 () if gaps.iter().any(|gap| gap.contains(&offset)) => &mut self.in_gaps,
-                () if offset < marks.failures_pruned_before || offset < marks.receipts_pruned_before && is_old => {
-                    &mut self.pruned
-                }
+                () if offset < marks.failures_pruned_before || is_old => &mut self.pruned,
                 () if offset < judged_from => &mut self.earlier_filters,
                 () => {
                     self.missing_offsets.extend((self.missing_offsets.len() < EXAMPLES).then_some(offset));

@@ -3,8 +3,9 @@
 use foldhash::HashMap;
 
 use crate::config::Conflicts;
-use crate::event::identity::{Fingerprint, Receipt};
+use crate::event::identity::Receipt;
 use crate::key::Key;
+use crate::store::receipts::Found;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
@@ -15,7 +16,7 @@ pub enum Standing {
 }
 
 /// The receipts in the ledger, and those that earlier events of this transaction will add.
-pub struct Known(pub HashMap<Key, Fingerprint>);
+pub struct Known(pub HashMap<Key, Found>);
 
 /// The keys that `Known::standing` may ask about.
 pub fn keys_of(receipt: Receipt, conflicts: Conflicts) -> impl Iterator<Item = Key> {
@@ -26,14 +27,19 @@ impl Known {
     pub fn standing(&self, receipt: Receipt, conflicts: Conflicts) -> Standing {
         match self.0.get(&receipt.key) {
             None => Standing::New(receipt),
-            Some(&first) if !receipt.fingerprint.conflicts_with(first) => Standing::Duplicate,
+            Some(first) if !receipt.fingerprint.conflicts_with(first.fingerprint) => Standing::Duplicate,
             Some(_) if conflicts != Conflicts::Apply => Standing::Conflict,
             Some(_) if self.0.contains_key(&receipt.of_conflict().key) => Standing::Duplicate,
             Some(_) => Standing::New(receipt.of_conflict()),
         }
     }
 
-    pub fn add(&mut self, receipt: Receipt) {
-        self.0.insert(receipt.key, receipt.fingerprint);
+    pub fn add(&mut self, receipt: Receipt, batch: i64) {
+        self.0.insert(receipt.key, Found { fingerprint: receipt.fingerprint, batch });
+    }
+
+    /// The batches that hold the receipts on which this one's standing rests.
+    pub fn batches_behind(&self, receipt: Receipt, conflicts: Conflicts) -> impl Iterator<Item = i64> {
+        keys_of(receipt, conflicts).filter_map(|key| Some(self.0.get(&key)?.batch))
     }
 }

@@ -23,7 +23,7 @@ pub use rehearse::{Rehearsal, rehearse};
 pub use transaction::Retried;
 pub use writer::{Stop, Writer};
 
-use crate::config::{Kept, Pipeline, Problem};
+use crate::config::{Pipeline, Problem};
 use crate::handler::{Plan, PlanError, business_keys_of};
 use crate::key::Key;
 use crate::pause::{Pause, PauseReason};
@@ -90,7 +90,12 @@ impl Engine {
     /// The number of lanes. Statements that run in arrival order deadlock across lanes, so `auto`
     /// gives them one.
     pub fn lanes(&self) -> usize {
-        self.pipeline.lanes.unwrap_or(if self.fitted().plan.is_set_based() { 2 } else { 1 })
+        self.pipeline.lanes.unwrap_or(if self.folds() { 2 } else { 1 })
+    }
+
+    /// Whether a batch writes only the newest version of each key.
+    pub fn folds(&self) -> bool {
+        self.fitted().plan.is_set_based()
     }
 
     /// See [`business_keys_of`].
@@ -166,7 +171,7 @@ async fn fit(store: &Store, pipeline: &Pipeline, occasion: Occasion) -> Result<F
         // Markers that another pipeline has pruned no longer stop this one's old events either.
         if let Some(horizon) = pruning::sharing_markers(db).await?.into_iter().filter_map(|(_, horizon)| horizon).max()
         {
-            pruning::raise_horizon(db, Kept::Guards, horizon).await?;
+            pruning::raise_horizon(db, pruning::MARKERS, horizon).await?;
         }
         Ok(batches::register_layout(db, pipeline).await?)
     });

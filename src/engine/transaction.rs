@@ -1,5 +1,7 @@
 //! One transaction: offsets, receipts, guards, handlers and inbox.
 
+use std::collections::BTreeMap;
+
 use tokio_postgres::error::SqlState;
 
 use super::admit::{Known, keys_of};
@@ -11,7 +13,7 @@ use crate::handler::{self, Context, Fault, Task};
 use crate::outcome::{Effect, Failure, Outcome};
 use crate::pause::{Pause, PauseReason};
 use crate::planted::Planted;
-use crate::store::batches::Details;
+use crate::store::batches::{self, Details};
 use crate::store::inbox::{self, Parked};
 use crate::store::{Connection, Db, Transaction, pruning, receipts, streams, with_deadline};
 use crate::telemetry::Tally;
@@ -99,8 +101,10 @@ impl<'a> Attempt<'a> {
         let mut known = self.look_up(db, &candidates).await?;
         let met_receipts = !known.0.is_empty();
         known.0.reserve(candidates.len());
-        let verdicts: Vec<Verdict> = candidates.iter().map(|candidate| candidate.judge(pipeline, &mut known)).collect();
+        let verdicts: Vec<Verdict> =
+            candidates.iter().map(|candidate| candidate.judge(pipeline, &mut known, opened.batch)).collect();
         let judged: Vec<Judged> = candidates.into_iter().zip(verdicts).collect();
+        let renewals = self.renewals(&judged, &known);
         drop(known);
         let breaker = self.show_to_breaker(db, &judged).await?;
 
@@ -132,7 +136,25 @@ impl<'a> Attempt<'a> {
             .await?;
             parked.retain(|parked| parked.retry_in.is_none());
         }
+        batches::renew(db, renewals).await?;
         Ok((transaction, done, parked))
+    }
+
+    /// For each batch whose receipts an event has met, the latest time of such an event.
+    fn renewals(&self, judged: &[Judged<'_>], known: &Known) -> BTreeMap<i64, i64> {
+        let mut renewals = BTreeMap::new();
+        for (candidate, verdict) in
+            judged.iter().filter(|(candidate, verdict)| verdict.receipt != candidate.entry.receipt)
+        {
+            let Some((receipt, time)) = candidate.entry.receipt.zip(candidate.entry.time_micros) else { continue };
+            for batch in known
+                .batches_behind(receipt, candidate.conflicts(&self.engine.pipeline))
+                .filter(|_| verdict.outcome != Outcome::Failed)
+            {
+                renewals.entry(batch).and_modify(|latest: &mut i64| *latest = time.max(*latest)).or_insert(time);
+            }
+        }
+        renewals
     }
 
     /// Runs `work` in this transaction, unless the fault is planted.

@@ -15,8 +15,8 @@ use crate::store::inbox::Claim;
 use crate::store::pruning::Horizons;
 
 pub static TOO_OLD: LazyLock<Failure> = LazyLock::new(|| {
-    let message = "the event is older than what `retention` has pruned, so it may have been applied before; \
-                   retry it by its id if it has not, or else discard it";
+    let message = "the event is older than what `retention` has pruned, so it may be a repeat, or older than a rank or a delete \
+                   that is forgotten; look at its rows, then retry it by its id or discard it";
     Failure::new(FailureReason::TooOld, message)
 });
 
@@ -59,12 +59,13 @@ impl Candidate<'_> {
             is_behind(horizons.receipts)
                 || is_behind(horizons.business_keys) && plan.has_business_key(step.handler)
                 || is_behind(horizons.guards) && plan.uses_guard_table(step.handler)
+                || is_behind(horizons.markers) && plan.heeds_markers(step.handler)
         };
         steps.iter().any(is_unguarded) && !self.claim.is_some_and(|claim| claim.is_age_accepted)
     }
 
     /// Adds its receipt, if it gets one, to `known`.
-    pub fn judge(&self, pipeline: &Pipeline, known: &mut Known) -> Verdict {
+    pub fn judge(&self, pipeline: &Pipeline, known: &mut Known, batch: i64) -> Verdict {
         let conflicts = self.conflicts(pipeline);
         let (outcome, receipt, failure) =
             match (self.entry.receipt.map(|receipt| known.standing(receipt, conflicts)), self.failure) {
@@ -78,7 +79,7 @@ impl Candidate<'_> {
                 (None, None) => (Outcome::Ignored, None, None),
                 (_, Some(failure)) => (Outcome::Failed, None, Some(failure.clone())),
             };
-        receipt.into_iter().for_each(|receipt| known.add(receipt));
+        receipt.into_iter().for_each(|receipt| known.add(receipt, batch));
         let attempts = 1 + self.claim.map_or(0, |claim| claim.attempts as usize);
         let retry_in =
             failure.as_ref().and_then(|failure| wait_after(&pipeline.retry, failure, attempts, fastrand::f64()));

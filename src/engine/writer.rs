@@ -10,11 +10,10 @@ use super::batch::{Batch, Right};
 use super::breaker::Windows;
 use super::search::Search;
 use super::transaction::{Attempt, Done, Refusal, Retried};
-use crate::handler::Fault;
+use crate::handler::{Fault, screen};
 use crate::outcome::Failure;
 use crate::pause::{Pause, PauseReason};
-use crate::store::receipts;
-use crate::store::streams;
+use crate::store::{Db, receipts, streams};
 
 /// How long a writer keeps to itself after a deadlock.
 const ALONE_FOR: Duration = Duration::from_secs(60);
@@ -23,6 +22,9 @@ const SLOW_TRANSACTION: Duration = Duration::from_secs(10);
 /// Transactions that look for their receipts after one has met a known event. A lost bet costs a
 /// transaction, and duplicates come in runs.
 const LOOKUPS_AFTER_DUPLICATE: u32 = 8;
+const SCREENINGS_AFTER_REFUSAL: u32 = 8;
+/// A shorter batch finds its bad events quickly enough by being tried.
+const SCREEN_FROM: usize = 64;
 /// Deadlocks and races for receipts are tried again at once, this many times in a row.
 const MAX_CLASHES: u32 = 8;
 
@@ -41,6 +43,8 @@ pub struct Writer {
     engine: Arc<Engine>,
     /// How many more transactions look for receipts before one bets that there are none.
     lookups_left: u32,
+    /// How many more batches are screened before they are tried.
+    screenings_left: u32,
     alone_until: Option<Instant>,
     max_events: usize,
     /// A commit whose answer was lost. It is counted once Postgres says that it happened.
@@ -55,6 +59,7 @@ impl Writer {
         Self {
             engine: engine.clone(),
             lookups_left: 1,
+            screenings_left: 0,
             alone_until: None,
             max_events: usize::MAX,
             uncertain: None,
@@ -66,7 +71,11 @@ impl Writer {
     pub async fn apply(&mut self, mut batch: Batch) -> Result<(), Stop> {
         self.settle().await?;
         self.require_current(&batch)?;
-        // Only a value's conversion depends on the tables, and that happens within a handler.
+        let mut is_screened = self.screenings_left > 0;
+        if is_screened {
+            self.screen(&mut batch, 0).await;
+        }
+        // Only a failure within a handler depends on the tables.
         if batch.entries.iter().any(|entry| entry.steps.as_ref().is_err_and(|failure| failure.handler.is_some())) {
             self.recheck_catalog(&batch).await?;
         }
@@ -105,6 +114,12 @@ impl Writer {
                         self.recheck_catalog(&batch).await?;
                         rechecked.push(cause);
                     }
+                    if screen::could_find(&failure)
+                        && !std::mem::replace(&mut is_screened, true)
+                        && self.screen(&mut batch, range.start).await
+                    {
+                        continue;
+                    }
                     // Two transactions can race for a unique index, so such a fault must repeat.
                     if !is_unique_violation(&failure) || std::mem::replace(&mut has_retried, true) {
                         search.failed(culprit);
@@ -142,6 +157,27 @@ impl Writer {
             self.engine.metrics.add(&done.tally);
         }
         Ok(())
+    }
+
+    /// Fails the entries, from `first` on, that a constraint would refuse. Returns whether there are any.
+    async fn screen(&mut self, batch: &mut Batch, first: usize) -> bool {
+        self.screenings_left = self.screenings_left.saturating_sub(1);
+        if batch.entries.len() - first < SCREEN_FROM {
+            return false;
+        }
+        let entries = batch.entries.iter().enumerate().skip(first);
+        let steps: Vec<_> =
+            entries.flat_map(|(index, entry)| entry.steps.iter().flatten().map(move |step| (index, step))).collect();
+        let ask = async |db: Db<'_>| Ok(screen::refused(db, &self.engine.pipeline, &batch.fitted.plan, &steps).await?);
+        // Whatever upsets the query will show when the batch is written.
+        let refused = self.engine.store.transact(ask).await.unwrap_or_default();
+        let has_found = !refused.is_empty();
+        // The last to be set is that of the event's first handler.
+        for (index, failure) in refused.into_iter().rev() {
+            batch.entries[index].steps = Err(Box::new(failure));
+            self.screenings_left = SCREENINGS_AFTER_REFUSAL;
+        }
+        has_found
     }
 
     /// `Ok` if the same transaction is worth trying again at once.

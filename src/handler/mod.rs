@@ -8,6 +8,7 @@ mod gates;
 mod in_order;
 mod plan;
 mod ranks;
+pub mod screen;
 mod set_based;
 mod statements;
 mod winners;

@@ -1,5 +1,7 @@
 //! The batch rows, which hold the details of their receipts.
 
+use std::collections::BTreeMap;
+
 use bytes::{Buf, BufMut};
 use jiff::Timestamp;
 use uuid::Uuid;
@@ -47,6 +49,25 @@ pub async fn register_layout(db: Db<'_>, pipeline: &Pipeline) -> Result<i64, Pau
         format!("INSERT INTO {}.layout (id, pipeline, handlers) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", db.schema);
     db.execute(&sql, &[&id, &db.pipeline, &handlers]).await?;
     Ok(id)
+}
+
+/// Keeps each batch until the time, in microseconds, of an event that has met its receipts. That
+/// event is then behind the horizon whenever they are gone.
+pub async fn renew(db: Db<'_>, renewals: BTreeMap<i64, i64>) -> Result<(), Pause> {
+    if renewals.is_empty() {
+        return Ok(());
+    }
+    let (ids, times): (Vec<i64>, Vec<Timestamp>) =
+        renewals.into_iter().map(|(id, micros)| (id, clamped_instant(micros))).unzip();
+    let sql = format!(
+        "WITH due AS MATERIALIZED (
+             SELECT id, time FROM {0}.batch JOIN unnest($1, $2) AS r (id, time) USING (id) WHERE newest_event < time
+             ORDER BY id FOR NO KEY UPDATE OF batch
+         ) UPDATE {0}.batch b SET newest_event = greatest(newest_event, time) FROM due WHERE b.id = due.id",
+        db.schema
+    );
+    db.execute(&sql, &[&ids, &times]).await?;
+    Ok(())
 }
 
 /// One for each of the keys that has a receipt.

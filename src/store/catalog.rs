@@ -64,6 +64,8 @@ pub struct UniqueIndex {
 pub struct Constraint {
     pub columns: Vec<String>,
     pub is_foreign_key: bool,
+    /// The name and the expression of a CHECK that binds the whole table.
+    pub check: Option<(String, String)>,
 }
 
 impl Table {
@@ -190,9 +192,18 @@ async fn indexes(db: Db<'_>, oid: u32) -> Result<Vec<UniqueIndex>, Pause> {
 async fn constraints(db: Db<'_>, oid: u32) -> Result<Vec<Constraint>, Pause> {
     let sql = format!(
         "SELECT DISTINCT ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey) ORDER BY 1),
-                contype = 'f'
-         FROM pg_constraint WHERE conrelid IN {FAMILY} AND contype IN ('c', 'f') ORDER BY 1, 2"
+                contype = 'f', conname::text,
+                -- A column of 0 or below is the whole row or a system column. Newer servers can leave a CHECK unenforced.
+                CASE WHEN conrelid = $1 AND 0 < ALL (conkey) AND pg_get_constraintdef(oid) NOT LIKE '%NOT ENFORCED'
+                     THEN pg_get_expr(conbin, conrelid) END
+         FROM pg_constraint WHERE conrelid IN {FAMILY} AND contype IN ('c', 'f') ORDER BY 3, 1, 2, 4"
     );
-    let constraint = |row: &Row| Ok(Constraint { columns: row.try_get(0)?, is_foreign_key: row.try_get(1)? });
+    let constraint = |row: &Row| {
+        Ok(Constraint {
+            columns: row.try_get(0)?,
+            is_foreign_key: row.try_get(1)?,
+            check: Some(row.try_get(2)?).zip(row.try_get(3)?),
+        })
+    };
     db.query(&sql, &[&oid]).await?.iter().map(constraint).collect()
 }

@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::Db;
 use super::receipts::ENTRY_BITS;
+use super::{Db, streams};
 use crate::config::Kept;
 use crate::pause::Pause;
 
+pub const MARKERS: &str = "markers";
 const ROWS_AT_ONCE: usize = 5000;
+const SKIPPED_AT_ONCE: usize = 20_000;
 const IN_PAGES: &str = "ctid >= format('(%s,0)', $1)::tid AND ctid < format('(%s,0)', $2)::tid";
 /// Batches of this pipeline that were applied, and whose events all happened, before `$2`.
 const IS_EXPIRED: &str =
@@ -23,6 +25,8 @@ pub struct Horizons {
     pub receipts: Option<i64>,
     pub business_keys: Option<i64>,
     pub guards: Option<i64>,
+    /// Of the guards of other pipelines, which share delete markers with this one.
+    pub markers: Option<i64>,
 }
 
 /// A table's pages, and the file that they are in, which `VACUUM FULL` replaces.
@@ -59,23 +63,26 @@ pub async fn horizons(db: Db<'_>) -> Result<Horizons, Pause> {
     let mut horizons = Horizons::default();
     for row in db.query(&sql, &[&db.pipeline]).await? {
         let micros = Some(row.try_get::<_, Timestamp>(1)?.as_microsecond());
-        match Kept::named(row.try_get(0)?) {
+        let part = row.try_get(0)?;
+        match Kept::named(part) {
             Some(Kept::Receipts) => horizons.receipts = micros,
             Some(Kept::BusinessKeys) => horizons.business_keys = micros,
             Some(Kept::Guards) => horizons.guards = micros,
+            None if part == MARKERS => horizons.markers = micros,
             _ => {}
         }
     }
     Ok(horizons)
 }
 
-pub async fn raise_horizon(db: Db<'_>, kept: Kept, horizon: Timestamp) -> Result<(), Pause> {
+/// `part` is a key of `retention`, or `MARKERS`.
+pub async fn raise_horizon(db: Db<'_>, part: &str, horizon: Timestamp) -> Result<(), Pause> {
     let sql = format!(
         "INSERT INTO {}.pruned AS p (pipeline, part, horizon) VALUES ($1, $2, $3)
          ON CONFLICT (pipeline, part) DO UPDATE SET horizon = $3 WHERE p.horizon IS NULL OR p.horizon < $3",
         db.schema
     );
-    db.execute(&sql, &[&db.pipeline, &kept.name(), &horizon]).await?;
+    db.execute(&sql, &[&db.pipeline, &part, &horizon]).await?;
     Ok(())
 }
 
@@ -109,11 +116,24 @@ pub async fn extent(db: Db<'_>, kept: Kept) -> Result<Extent, Pause> {
     Ok(Extent { pages: row.try_get(0)?, file: row.try_get(1)? })
 }
 
+/// Skips the batches that have not expired, which may be other pipelines'. Returns the id before
+/// the next one that has, or `Err` with where to go on looking, if anywhere.
+pub async fn next_expired(db: Db<'_>, cutoff: Timestamp, after: i64) -> Result<Result<i64, Option<i64>>, Pause> {
+    let sql = format!(
+"SELECT min(id) FILTER (WHERE {1}) - 1, CASE WHEN count(*) = {SKIPPED_AT_ONCE} AND min(applied_at) < $2 THEN max(id) END
+         FROM (SELECT id, layout, applied_at, newest_event FROM {0}.batch WHERE id > $3 ORDER BY id LIMIT {SKIPPED_AT_ONCE}) AS page",
+db.schema, is_expired(db)
+);
+    let row = db.query_one(&sql, &[&db.pipeline, &cutoff, &after]).await?;
+    Ok(row.try_get::<_, Option<i64>>(0)?.ok_or(row.try_get(1)?))
+}
+
 /// Looks at the next batches, and notes in their streams how far the expired ones reach. The
 /// caller holds the pipeline's lock alone.
 pub async fn mark_expired(db: Db<'_>, cutoff: Timestamp, after: i64) -> Result<Expired, Pause> {
+    streams::lock_all(db).await?;
     let sql = format!(
-        "WITH page AS (SELECT id, layout, applied_at, newest_event, streams, ends FROM {0}.batch WHERE id > $3 ORDER BY id LIMIT {ROWS_AT_ONCE}),
+"WITH page AS (SELECT id, layout, applied_at, newest_event, streams, ends FROM {0}.batch WHERE id > $3 ORDER BY id LIMIT {ROWS_AT_ONCE}),
          expired AS (SELECT * FROM page WHERE {1}),
          marked AS (
              UPDATE {0}.stream s SET receipts_pruned_before = greatest(receipts_pruned_before, reached)
@@ -183,6 +203,7 @@ pub async fn delete_keys(
 /// Deletes some failures that no longer wait, and have not been touched since `cutoff`. The caller
 /// holds the pipeline's lock alone.
 pub async fn delete_failures(db: Db<'_>, cutoff: Timestamp) -> Result<u64, Pause> {
+    streams::lock_all(db).await?;
     let sql = format!(
         r#"WITH deleted AS (
                DELETE FROM {0}.inbox WHERE id = ANY (ARRAY(

@@ -13,6 +13,8 @@ use crate::pause::Pause;
 
 /// A receipt points at its batch with the bits above these, and at its entry with these.
 pub(super) const ENTRY_BITS: u32 = 20;
+/// COPY is cheaper for each row, and takes two more round trips.
+const COPY_FROM: usize = 500;
 const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const COPY_ROW_BYTES: usize = 2 + (4 + 16) + 2 * (4 + 8);
 
@@ -23,6 +25,13 @@ pub struct Opened {
     pub transaction_id: i64,
     /// The database's clock, which decides ages.
     pub now: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Found {
+    pub fingerprint: Fingerprint,
+    /// Not positive for a receipt that no batch wrote.
+    pub batch: i64,
 }
 
 /// Takes the pipeline's lock: shared, or `alone` to wait until no other transaction of the
@@ -44,16 +53,21 @@ pub async fn has_committed(db: Db<'_>, transaction_id: i64) -> Result<Option<boo
     Ok(db.query_one(sql, &[&transaction_id]).await?.try_get(0)?)
 }
 
-/// The fingerprints of those keys that have a receipt.
-pub async fn find(db: Db<'_>, mut keys: Vec<Key>) -> Result<HashMap<Key, Fingerprint>, Pause> {
+/// Those keys that have a receipt.
+pub async fn find(db: Db<'_>, mut keys: Vec<Key>) -> Result<HashMap<Key, Found>, Pause> {
     if keys.is_empty() {
         return Ok(HashMap::default());
     }
     keys.sort_unstable();
     let keys: Vec<Uuid> = keys.into_iter().map(Uuid::from).collect();
-    let rows =
-        db.query(&format!("SELECT key, fingerprint FROM {}.receipt WHERE key = ANY ($1)", db.schema), &[&keys]).await?;
-    rows.iter().map(|row| Ok((row.try_get::<_, Uuid>(0)?.into(), Fingerprint(row.try_get(1)?)))).collect()
+    let rows = db
+        .query(&format!("SELECT key, fingerprint, entry FROM {}.receipt WHERE key = ANY ($1)", db.schema), &[&keys])
+        .await?;
+    let found = |row: &tokio_postgres::Row| {
+        let found = Found { fingerprint: Fingerprint(row.try_get(1)?), batch: row.try_get::<_, i64>(2)? >> ENTRY_BITS };
+        Ok((row.try_get::<_, Uuid>(0)?.into(), found))
+    };
+    rows.iter().map(found).collect()
 }
 
 /// Writes the receipts as the entries of `batch`, in that order. Fails with a unique violation if
@@ -65,6 +79,16 @@ pub async fn insert(db: Db<'_>, batch: i64, receipts: &[Receipt]) -> Result<(), 
     // Sorted, so that the index is walked once and two transactions cannot deadlock on it.
     let mut sorted: Vec<(&Receipt, i64)> = receipts.iter().zip(batch << ENTRY_BITS..).collect();
     sorted.sort_unstable_by_key(|(receipt, _)| receipt.key);
+    if sorted.len() < COPY_FROM {
+        let keys: Vec<Uuid> = sorted.iter().map(|(receipt, _)| receipt.key.into()).collect();
+        let (entries, fingerprints): (Vec<i64>, Vec<i64>) =
+            sorted.iter().map(|(receipt, entry)| (entry, receipt.fingerprint.0)).unzip();
+        let sql = format!(
+            "INSERT INTO {}.receipt (key, entry, fingerprint) SELECT unnest($1), unnest($2), unnest($3)",
+            db.schema
+        );
+        return Ok(db.execute(&sql, &[&keys, &entries, &fingerprints]).await.map(drop)?);
+    }
     let mut data = BytesMut::with_capacity(COPY_HEADER.len() + COPY_ROW_BYTES * sorted.len() + 2);
     data.put_slice(COPY_HEADER);
     for (receipt, entry) in sorted {

@@ -88,6 +88,16 @@ pub async fn settled(db: Db<'_>, partitions: &[(&str, i32)]) -> Result<Vec<Store
     db.query(&sql, &[&db.pipeline, &topics, &numbers]).await?.iter().map(read).collect()
 }
 
+/// In the order in which everyone else locks them.
+pub(super) async fn lock_all(db: Db<'_>) -> Result<(), Pause> {
+    db.execute(
+        &format!("SELECT FROM {}.stream WHERE pipeline = $1 ORDER BY id FOR NO KEY UPDATE", db.schema),
+        &[&db.pipeline],
+    )
+    .await?;
+    Ok(())
+}
+
 /// Records where a partition starts, unless that is known, and its topic's id, unless one is.
 pub async fn start(
     db: Db<'_>,

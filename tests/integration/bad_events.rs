@@ -147,3 +147,26 @@ fn data_that_breaks_a_statement_does_not_stop_the_pipeline() {
     assert_eq!(counts(&world.drain(&pipeline)), [1, 0, 0, 0, 2]);
     assert_eq!(column(&world.failures(&pipeline), "sqlstate"), ["21000", "42601"]);
 }
+
+#[test]
+fn many_events_that_break_constraints_are_each_parked_for_their_own() {
+    let world = World::new(1);
+    world.db.run("ALTER TABLE state ADD note text NOT NULL CHECK (note <> 'x' OR amount > 5)");
+    let handler = KEEP.replace("amount: $.amount", "amount: $.amount, note: $.note");
+    let event = |id: i64| {
+        let (amount, note) = match id % 50 {
+            7 => (-1, Some("fine")),
+            8 => (1, None),
+            9 => (1, Some("x")),
+            _ => (9, Some("x")),
+        };
+        serde_json::json!({ "id": id, "key": id % 7, "version": id, "amount": amount, "note": note }).to_string()
+    };
+    world.topic.send((0..2000).map(event));
+    assert_eq!(counts(&world.drain(&world.pipeline(&handler))), [1880, 0, 0, 0, 120]);
+    assert_eq!(
+        world.db.rows("SELECT event_id::int % 50, sqlstate, subject, count(*) FROM counterfoil.failures GROUP BY 1, 2, 3 ORDER BY 1"),
+        ["7|23514|state_amount_check|40", "8|23502|note|40", "9|23514|state_check|40"]
+    );
+    assert!(world.db.number("SELECT count(*) FROM counterfoil.batch") < 40, "they were found one at a time");
+}

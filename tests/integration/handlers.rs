@@ -274,3 +274,19 @@ fn a_key_and_a_rank_may_be_computed() {
     assert_eq!(world.db.rows("SELECT email, extract(epoch FROM seen)::int / 86400, name FROM person"), ["a@x|2|new"]);
     assert_eq!(world.failures(&pipeline)[0]["reason"], "missing_value");
 }
+
+#[test]
+fn a_computed_key_that_returns_no_row_fails_its_own_event() {
+    let world = World::new(1);
+    let pipeline = world.pipeline(
+        r"
+  - name: add
+    values: { ref: $.ref, order: { sql: '(regexp_matches(:ref, ''ORD-(\d+)''))[1]' }, parts: { sql: 'ARRAY[1.4]', type: 'int[]' } }
+    once_per: [order, parts]
+    sql: INSERT INTO total AS t VALUES (0, 1) ON CONFLICT (key) DO UPDATE SET amount = t.amount + 1",
+    );
+    let references = ["none", "ORD-1", "ORD-2", "again ORD-2"];
+    world.topic.send(references.iter().zip(0..).map(|(text, id)| json!({ "id": id, "ref": text }).to_string()));
+    world.drain(&pipeline);
+    assert_eq!((column(&world.failures(&pipeline), "event_id"), world.total()), (vec!["0"], 2));
+}

@@ -144,3 +144,23 @@ fn running_replicas_prune_by_themselves() {
     assert_eq!(world.parked(), 0);
     world.command(&["audit"], &pipeline, &[]).json();
 }
+
+#[test]
+fn a_receipt_outlasts_the_repeats_and_conflicts_that_met_it() {
+    let (world, then) = (World::new(1), now() - 10 * DAY);
+    let pipeline = pipeline(&world, ADD, "retention: { receipts: 7d }\nconflicts: apply");
+    let (changed, recent) = (event(1, now() - DAY), event(3, now()));
+    for (first, second) in [(event(1, then), &changed), (event(2, then), &event(2, then))] {
+        world.topic.send([&first]);
+        world.drain(&pipeline);
+        world.topic.send([second]);
+        world.drain(&pipeline);
+    }
+    age_ledger(&world);
+    world.topic.send([&recent]);
+    world.drain(&pipeline);
+    assert_eq!(prune(&world, &pipeline, "receipts"), 1);
+    assert_eq!(world.command(&["audit"], &pipeline, &[]).json()[0]["missing"], 0);
+    world.topic.send([&changed]);
+    assert_eq!((counts(&world.drain(&pipeline)), world.total()), ([0, 1, 0, 0, 0], 4));
+}

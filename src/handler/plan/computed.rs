@@ -22,14 +22,16 @@ impl Computed {
         // The outputs are NULL as yet. They give an expression without inputs a row for each event.
         let inputs = inputs(handler, parts.iter().flat_map(|(_, sql)| sql.names_used()).chain([first]));
         type_as_text(db, handler, &inputs, types).await?;
+        // A subquery gives one value for each event, even where the expression returns a set.
         let text = list(&parts, |&(value, sql)| {
             let inner = sql.render(|input| expression(handler, types, input, &|input| format!("e.v{input}")));
             match &types[value] {
                 // JSON spells a time the same under any DateStyle.
                 Some(PgType { kind: Kind::Date | Kind::Timestamp { .. }, cast, .. }) => {
-                    format!("to_json(({inner})::{cast}) #>> '{{}}'")
+                    format!("to_json((SELECT {inner})::{cast}) #>> '{{}}'")
                 }
-                _ => format!("({inner})::text"),
+                Some(PgType { cast, .. }) => format!("(SELECT {inner})::{cast}::text"),
+                None => format!("(SELECT {inner})::text"),
             }
         });
         let sql = format!("SELECT {text} FROM {} ORDER BY e.n", relation(&inputs, true));

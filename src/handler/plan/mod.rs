@@ -129,6 +129,10 @@ impl Plan {
         self.guards.iter().any(|group| group.member(handler).is_some())
     }
 
+    pub fn heeds_markers(&self, handler: usize) -> bool {
+        self.guards.iter().filter_map(|group| group.member(handler)).any(|member| member.marker.is_some())
+    }
+
     /// Whether every batch can run set-based, which locks rows in an order that cannot deadlock.
     pub fn is_set_based(&self) -> bool {
         self.can_run_set_based(&(0..self.handlers.len()).collect::<Vec<_>>())
