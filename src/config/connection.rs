@@ -1,18 +1,20 @@
 //! The `database` and `kafka` sections of a pipeline file.
 
-use std::error::Error;
-
+use super::Secret;
+use super::libpq::{Refusal, Target};
 use super::reader::{Setting, all};
+use super::yaml::Content;
 
 #[derive(Clone)]
 pub struct Database {
-    pub connection: tokio_postgres::Config,
+    url: Secret,
+    password: Option<Secret>,
     /// Where the ledger lives.
     pub schema: String,
     pub line: usize,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Kafka {
     pub brokers: String,
     pub group: String,
@@ -24,39 +26,36 @@ pub struct Kafka {
 #[derive(Clone)]
 pub struct Property {
     pub name: String,
+    /// As it was when it was last read.
     pub value: String,
+    /// Where a value that can be rotated is read from.
+    pub file: Option<Secret>,
     pub line: usize,
 }
 
 impl Database {
     pub(super) fn read(setting: Setting) -> Option<Self> {
-        let section = setting.section(&["url", "schema"])?;
+        let section = setting.section(&["url", "password", "schema"])?;
         let schema = section.or("schema", "counterfoil".to_owned(), |schema| {
             schema.parsed("a name of up to 63 bytes", |name| (name.len() <= 63).then(|| name.to_owned()))
         });
+        let password = section.optional("password", Secret::read);
         let url = section.require("url", "${DATABASE_URL}")?;
-        let fix = "write postgres://user:password@host:5432/database, with any of @ : / ? # % in the password percent-encoded";
-        let connection = match url.text()?.parse::<tokio_postgres::Config>() {
-            Ok(config) if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() => {
-                url.refuse("database.url names no host", fix)
-            }
-            Ok(config) => Some(config),
-            Err(error) => {
-                // Other causes can quote a part of the URL, and so of the password.
-                let cause = error.source().map(ToString::to_string).unwrap_or_default();
-                let setting = ["sslmode", "sslrootcert", "sslcert", "sslkey", "port"]
-                    .into_iter()
-                    .find(|name| cause.ends_with(&format!("`{name}`")));
-                match setting {
-                    Some("port") | None => url.refuse("database.url is not a Postgres URL that can be read", fix),
-                    Some(name) => url.refuse(
-                        format!("database.url has a setting for {name} that is not supported"),
-                        "use sslmode=disable, prefer or require, without certificate files",
-                    ),
-                }
-            }
-        };
-        Some(Self { connection: connection?, schema: schema?, line: url.line })
+        let database = Self { url: Secret::read(url)?, password: password?, schema: schema?, line: url.line };
+        match database.target() {
+            Ok(_) => Some(database),
+            Err((cause, fix)) => url.refuse(cause, fix),
+        }
+    }
+
+    /// Where and as whom to connect, by the files as they are now.
+    pub fn target(&self) -> Result<Target, Refusal> {
+        let reveal = |secret: &Secret| secret.reveal().map_err(|cause| (cause, "restore the file".to_owned()));
+        let mut target = Target::parse(&reveal(&self.url)?, &|name| std::env::var(name).ok())?;
+        if let Some(password) = &self.password {
+            target.login.password(reveal(password)?);
+        }
+        Ok(target)
     }
 }
 
@@ -65,12 +64,30 @@ impl Kafka {
         let section = setting.section(&["brokers", "group", "properties"])?;
         let brokers = section.require("brokers", "localhost:9092").and_then(|brokers| brokers.list(Setting::text));
         let group = section.or("group", pipeline_name.to_owned(), Setting::text);
-        let properties = section.or("properties", Vec::new(), |properties| {
-            let read = |entry: Setting| {
-                Some(Property { name: entry.key.to_owned(), value: entry.expanded()?, line: entry.line })
-            };
-            all(properties.entries()?.into_iter().map(read))
-        });
+        let properties = section
+            .or("properties", Vec::new(), |properties| all(properties.entries()?.into_iter().map(Property::read)));
         Some(Self { brokers: brokers?.join(","), group: group?, properties: properties?, line: setting.line })
+    }
+
+    pub fn property(&self, name: &str) -> Option<&Property> {
+        self.properties.iter().find(|property| property.name == name)
+    }
+}
+
+impl Property {
+    fn read(entry: Setting) -> Option<Self> {
+        let (value, file) = match entry.content() {
+            Content::Map(_) => {
+                let file = Secret::read(entry)?;
+                (file.reveal().map_or_else(|cause| entry.refuse(cause, "restore the file"), Some)?, Some(file))
+            }
+            _ => (entry.expanded()?, None),
+        };
+        Some(Self { name: entry.key.to_owned(), value, file, line: entry.line })
+    }
+
+    /// The value by its file as that is now. The error names only the path.
+    pub fn current(&self) -> Result<String, String> {
+        self.file.as_ref().map_or_else(|| Ok(self.value.clone()), Secret::reveal)
     }
 }

@@ -4,7 +4,6 @@
 use std::error::Error as _;
 use std::time::Duration;
 
-use deadpool_postgres::PoolError;
 use tokio_postgres::Error;
 use tokio_postgres::error::{DbError, SqlState};
 
@@ -121,15 +120,6 @@ impl From<Error> for Pause {
         Self {
             sqlstate: Some(code.to_owned()),
             ..Self::new(pause_reason(code), format!("Postgres: {message} (SQLSTATE {code})"))
-        }
-    }
-}
-
-impl From<PoolError> for Pause {
-    fn from(error: PoolError) -> Self {
-        match error {
-            PoolError::Backend(error) => error.into(),
-            other => Self::new(PauseReason::DatabaseUnavailable, format!("Postgres: {other}")),
         }
     }
 }

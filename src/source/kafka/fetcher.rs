@@ -1,14 +1,16 @@
 //! A client that fetches the partitions that it is told to, from the offsets that it is told.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::sync::Notify;
 
 use super::ffi::{Fetched, Message, RawConsumer};
-use super::member::Callbacks;
+use super::member::{self, Callbacks};
+use super::renewal::Renewal;
 use super::survey::list_of;
 use super::{Partition, settings};
 use crate::config::Kafka;
@@ -18,38 +20,59 @@ use crate::record::{Origin, Record, Stream};
 pub struct Fetcher {
     consumer: RawConsumer<Callbacks>,
     pub has_records: Arc<Notify>,
+    renewal: Renewal,
+    started: HashSet<Partition>,
+    /// Those that a replaced client was fetching, until the caller has been told.
+    interrupted: Vec<Partition>,
 }
 
 impl Fetcher {
     pub fn new(kafka: &Kafka) -> KafkaResult<Self> {
-        let mut client: BaseConsumer<_> = settings::for_fetcher(kafka).create_with_context(Callbacks::default())?;
-        let has_records = Arc::new(Notify::new());
-        let waker = has_records.clone();
-        client.set_nonempty_callback(move || waker.notify_one());
-        let consumer =
-            RawConsumer::new(client).ok_or_else(|| KafkaError::ClientCreation("the client has no group".into()))?;
-        Ok(Self { consumer, has_records })
+        let (renewal, has_records) = (Renewal::new(kafka), Arc::new(Notify::new()));
+        let consumer = create(kafka, &has_records)?;
+        Ok(Self { consumer, has_records, renewal, started: HashSet::new(), interrupted: Vec::new() })
     }
 
     /// The offset goes into the assignment itself: a seek fails until fetching has begun.
-    pub fn start(&self, partition: &Partition, offset: i64) -> Result<(), Pause> {
+    pub fn start(&mut self, partition: &Partition, offset: i64) -> Result<(), Pause> {
         let mut list = TopicPartitionList::new();
         list.add_partition_offset(&partition.topic, partition.number, Offset::Offset(offset))
             .and_then(|()| self.consumer.client.incremental_assign(&list))
-            .map_err(|error| Pause::new(PauseReason::KafkaUnavailable, format!("cannot fetch {partition}: {error}")))
+            .map_err(|error| Pause::new(PauseReason::KafkaUnavailable, format!("cannot fetch {partition}: {error}")))?;
+        self.started.insert(partition.clone());
+        Ok(())
     }
 
     /// Also drops the partition's prefetched records.
-    pub fn stop(&self, partition: &Partition) {
-        if let Err(error) = self.consumer.client.incremental_unassign(&list_of(std::slice::from_ref(partition))) {
+    pub fn stop(&mut self, partition: &Partition) {
+        self.interrupted.retain(|other| other != partition);
+        if self.started.remove(partition)
+            && let Err(error) = self.consumer.client.incremental_unassign(&list_of(std::slice::from_ref(partition)))
+        {
             tracing::debug!(%partition, %error, "could not stop fetching");
         }
     }
 
     /// Lends the next event to `read`, without waiting for one.
     pub fn poll<T>(&mut self, read: impl FnOnce(Fetched) -> T) -> Option<T> {
-        self.consumer.poll(read)
+        let Some(Partition { topic, number }) = &self.interrupted.pop() else { return self.consumer.poll(read) };
+        // This is how librdkafka says that it has lost its place, and must be told where to go on.
+        let (code, text) = (RDKafkaErrorCode::AutoOffsetReset, "the client was replaced");
+        Some(read(Fetched::Signal { topic, partition: *number, offset: -1, code, text }))
     }
+
+    /// Takes a new client if the credentials were rotated. Each partition must then be started again.
+    pub fn renew(&mut self) {
+        let Some(new) = self.renewal.replacement(|kafka| create(kafka, &self.has_records)) else { return };
+        let old = std::mem::replace(&mut self.consumer, new);
+        self.interrupted.extend(self.started.drain());
+        tokio::task::spawn_blocking(move || drop(old));
+    }
+}
+
+fn create(kafka: &Kafka, has_records: &Arc<Notify>) -> KafkaResult<RawConsumer<Callbacks>> {
+    let client = member::create(kafka, &settings::for_fetcher(kafka), has_records)?;
+    RawConsumer::new(client).ok_or_else(|| KafkaError::ClientCreation("the client has no group".into()))
 }
 
 /// The pause for an error that a fetch of one partition met.

@@ -7,6 +7,7 @@
 
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::TopicPartitionList;
@@ -40,7 +41,7 @@ impl<T> Drop for Owned<T> {
 pub struct RawConsumer<C: ConsumerContext> {
     /// Declared first, because a client cannot be destroyed while one of its queues is held.
     queue: Owned<rd::rd_kafka_queue_t>,
-    pub client: BaseConsumer<C>,
+    pub client: Arc<BaseConsumer<C>>,
 }
 
 // SAFETY: librdkafka's queues may be used from any thread.
@@ -85,7 +86,7 @@ unsafe fn slice<'a, T>(pointer: *const T, length: usize) -> Option<&'a [T]> {
 
 impl<C: ConsumerContext> RawConsumer<C> {
     /// `None` if the client has no group id.
-    pub fn new(client: BaseConsumer<C>) -> Option<Self> {
+    pub fn new(client: Arc<BaseConsumer<C>>) -> Option<Self> {
         // SAFETY: the client is alive, and outlives the queue.
         let queue = unsafe { rd::rd_kafka_queue_get_consumer(client.client().native_ptr()) };
         Some(Self { queue: Owned::new(queue, rd::rd_kafka_queue_destroy)?, client })

@@ -4,18 +4,20 @@
 //! paused, and lanes fetch them with clients of their own. So it goes on polling however slow the
 //! database is, and a rebalance never waits for Postgres: the stored offset fences the old owner.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::{ClientContext, Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 use tokio::sync::Notify;
 
-use super::{Partition, settings};
-use crate::config::Pipeline;
+use super::renewal::Renewal;
+use super::{LEAVE_DEADLINE, Partition, settings};
+use crate::config::{Kafka, Pipeline};
 use crate::pause::{Pause, PauseReason};
 
 #[derive(Debug)]
@@ -24,15 +26,28 @@ pub enum Change {
     Revoked(Vec<Partition>),
 }
 
+pub type Client = Arc<BaseConsumer<Callbacks>>;
+
 #[derive(Clone)]
 pub struct Member {
-    pub(super) client: Arc<BaseConsumer<Callbacks>>,
+    seat: Arc<Mutex<Seat>>,
     has_events: Arc<Notify>,
+}
+
+/// The client changes when its credentials do.
+struct Seat {
+    client: Client,
+    renewal: Renewal,
+    /// Empty until it joins.
+    topics: Vec<String>,
+    /// A client that is leaving the group. Its successor joins after that.
+    leaving: Option<(Client, Instant)>,
 }
 
 #[derive(Default)]
 pub struct Callbacks {
     changes: Mutex<Vec<Change>>,
+    owned: Mutex<HashSet<Partition>>,
     commit_failed: AtomicBool,
     /// The last word from a connection, which says more than a request's timeout does.
     last_error: Mutex<Option<(RDKafkaErrorCode, String)>>,
@@ -46,9 +61,7 @@ impl ClientContext for Callbacks {
     fn error(&self, error: KafkaError, reason: &str) {
         match error.rdkafka_error_code() {
             None | Some(RDKafkaErrorCode::AllBrokersDown) => {}
-            Some(code) => {
-                *self.last_error.lock().unwrap_or_else(PoisonError::into_inner) = Some((code, reason.to_owned()))
-            }
+            Some(code) => *lock(&self.last_error) = Some((code, reason.to_owned())),
         }
     }
 }
@@ -65,7 +78,11 @@ impl ConsumerContext for Callbacks {
             Rebalance::Revoke(list) => Change::Revoked(partitions(list)),
             Rebalance::Error(error) => return tracing::warn!(%error, "a rebalance failed"),
         };
-        self.changes.lock().unwrap_or_else(PoisonError::into_inner).push(change);
+        match &change {
+            Change::Assigned(partitions) => lock(&self.owned).extend(partitions.iter().cloned()),
+            Change::Revoked(partitions) => lock(&self.owned).retain(|owned| !partitions.contains(owned)),
+        }
+        lock(&self.changes).push(change);
     }
 
     fn commit_callback(&self, result: KafkaResult<()>, offsets: &TopicPartitionList) {
@@ -76,19 +93,73 @@ impl ConsumerContext for Callbacks {
     }
 }
 
+/// A client that logs in as `kafka` says, and wakes `has_events`.
+pub fn create(_kafka: &Kafka, settings: &ClientConfig, has_events: &Arc<Notify>) -> KafkaResult<Client> {
+    let mut client: BaseConsumer<_> = settings.create_with_context(Callbacks::default())?;
+    let waker = has_events.clone();
+    client.set_nonempty_callback(move || waker.notify_one());
+    Ok(Arc::new(client))
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn serve(client: &Client) {
+    // `None` follows each callback too, so it does not mean that the queue is empty.
+    for _ in 0..16 {
+        let _ = client.poll(Duration::ZERO);
+    }
+}
+
+impl Seat {
+    fn subscribe(&self) -> KafkaResult<()> {
+        self.client.subscribe(&self.topics.iter().map(String::as_str).collect::<Vec<_>>())
+    }
+
+    /// Returns what the client that leaves has to say, which ends with giving up all that it had.
+    fn renew(&mut self, has_events: &Arc<Notify>) -> KafkaResult<Vec<Change>> {
+        let Some((old, since)) = &self.leaving else {
+            if let Some(new) = self.renewal.replacement(|kafka| create(kafka, &settings::for_member(kafka), has_events))
+            {
+                tracing::info!("Kafka's credentials have changed; joining the group again with the new ones");
+                let old = std::mem::replace(&mut self.client, new);
+                // If it cannot say so, the group notices when its session ends.
+                let _ = old.close_queue();
+                self.leaving = Some((old, Instant::now()));
+            }
+            return Ok(Vec::new());
+        };
+        serve(old);
+        let mut changes = std::mem::take(&mut *lock(&old.context().changes));
+        if let Some((old, _)) =
+            (old.closed() || since.elapsed() > LEAVE_DEADLINE).then(|| self.leaving.take()).flatten()
+        {
+            changes.push(Change::Revoked(lock(&old.context().owned).drain().collect()));
+            tokio::task::spawn_blocking(move || drop(old));
+            self.subscribe()?;
+        }
+        Ok(changes)
+    }
+}
+
 impl Member {
     /// Does not join the group yet.
     pub fn new(pipeline: &Pipeline) -> KafkaResult<Self> {
-        let mut client: BaseConsumer<_> =
-            settings::for_member(&pipeline.kafka).create_with_context(Callbacks::default())?;
-        let has_events = Arc::new(Notify::new());
-        let waker = has_events.clone();
-        client.set_nonempty_callback(move || waker.notify_one());
-        Ok(Self { client: Arc::new(client), has_events })
+        let (kafka, has_events) = (&pipeline.kafka, Arc::new(Notify::new()));
+        let renewal = Renewal::new(kafka);
+        let client = create(kafka, &settings::for_member(kafka), &has_events)?;
+        Ok(Self { seat: Arc::new(Mutex::new(Seat { client, renewal, topics: Vec::new(), leaving: None })), has_events })
+    }
+
+    pub(super) fn client(&self) -> Client {
+        lock(&self.seat).client.clone()
     }
 
     pub fn join(&self, pipeline: &Pipeline) -> KafkaResult<()> {
-        self.client.subscribe(&pipeline.topics().collect::<Vec<_>>())
+        let mut seat = lock(&self.seat);
+        seat.topics = pipeline.topics().map(String::from).collect();
+        seat.subscribe()
     }
 
     pub async fn wait_for_events(&self) {
@@ -97,16 +168,11 @@ impl Member {
 
     /// Serves the client. The error is one after which it cannot go on.
     pub fn poll(&self) -> Result<Vec<Change>, String> {
-        // `None` follows each callback too, so it does not mean that the queue is empty.
-        for _ in 0..16 {
-            let _ = self.client.poll(Duration::ZERO);
-        }
-        match self.client.client().fatal_error() {
-            Some((_, reason)) => Err(reason),
-            None => {
-                Ok(std::mem::take(&mut self.client.context().changes.lock().unwrap_or_else(PoisonError::into_inner)))
-            }
-        }
+        let mut changes = lock(&self.seat).renew(&self.has_events).map_err(|error| error.to_string())?;
+        let client = self.client();
+        serve(&client);
+        changes.append(&mut lock(&client.context().changes));
+        client.client().fatal_error().map_or(Ok(changes), |(_, reason)| Err(reason))
     }
 
     /// Why the group has not let us in, if it has said so since the last call.
@@ -114,8 +180,7 @@ impl Member {
         use RDKafkaErrorCode::{
             GroupAuthorizationFailed, InconsistentGroupProtocol, InvalidGroupId, InvalidSessionTimeout,
         };
-        let mut last_error = self.client.context().last_error.lock().unwrap_or_else(PoisonError::into_inner);
-        let (_, reason) = last_error.take_if(|(code, _)| {
+        let (_, reason) = lock(&self.client().context().last_error).take_if(|(code, _)| {
             matches!(
                 code,
                 GroupAuthorizationFailed | InconsistentGroupProtocol | InvalidGroupId | InvalidSessionTimeout
@@ -132,18 +197,23 @@ impl Member {
             element.set_offset(Offset::Offset(*offset))?;
             element.set_metadata(metadata);
         }
-        if offsets.is_empty() { Ok(()) } else { self.client.commit(&list, mode) }
+        if offsets.is_empty() { Ok(()) } else { self.client().commit(&list, mode) }
     }
 
     /// Whether a commit has failed since the last call.
     pub fn take_commit_failure(&self) -> bool {
-        self.client.context().commit_failed.swap(false, Ordering::Relaxed)
+        self.client().context().commit_failed.swap(false, Ordering::Relaxed)
     }
 
     /// The pause for a request that got no answer.
     pub(super) fn unreachable(&self, what: impl std::fmt::Display) -> Pause {
-        match self.client.context().last_error.lock().unwrap_or_else(PoisonError::into_inner).clone() {
-            Some((RDKafkaErrorCode::Authentication, reason)) => {
+        let client = self.client();
+        // Nothing else serves a client that only asks questions, and its errors wait in its queue.
+        if lock(&self.seat).topics.is_empty() {
+            serve(&client);
+        }
+        match lock(&client.context().last_error).clone() {
+            Some((code, reason)) if is_refused_login(code, &reason) => {
                 Pause::new(PauseReason::KafkaAccess, format!("Kafka: {reason}"))
             }
             Some((_, reason)) => {
@@ -158,10 +228,17 @@ impl Member {
         if let Err(error) = self.commit(offsets, CommitMode::Sync) {
             tracing::warn!(%error, "Kafka did not take the last commit; the offsets in Postgres stand");
         }
-        if self.client.close_queue().is_ok() {
-            while !self.client.closed() {
-                let _ = self.client.poll(Duration::from_millis(10));
+        let client = self.client();
+        if client.close_queue().is_ok() {
+            while !client.closed() {
+                let _ = client.poll(Duration::from_millis(10));
             }
         }
     }
+}
+
+/// Whether a connection's error is one that waiting will not cure. TLS also fails when a broker
+/// goes away during a handshake, and only the wording tells that from a refused certificate.
+pub fn is_refused_login(code: RDKafkaErrorCode, reason: &str) -> bool {
+    code == RDKafkaErrorCode::Authentication || reason.contains("certificate") || reason.contains("alert unknown ca")
 }

@@ -9,6 +9,7 @@ mod lane;
 mod member;
 mod place;
 mod reader;
+mod renewal;
 mod settings;
 mod start;
 mod survey;

@@ -124,6 +124,7 @@ impl Reader {
 
     /// Takes in up to `limit` events, and returns whether more may be waiting.
     pub fn read(&mut self, limit: usize) -> bool {
+        self.fetcher.renew();
         for _ in 0..limit {
             if self.is_full() {
                 return false;

@@ -25,11 +25,14 @@ const ELSEWHERE: &[(&str, &str)] =
 
 const DEFAULTS: &[(&str, &str)] = &[
     ("client.id", "counterfoil"),
-    ("check.crcs", "true"),
     ("socket.keepalive.enable", "true"),
     ("socket.nagle.disable", "true"),
     ("reconnect.backoff.max.ms", "2000"),
     ("topic.metadata.refresh.interval.ms", "30000"),
+];
+
+const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
+    ("check.crcs", "true"),
     // The next batch is the real prefetch. A fetch is small because a compressed one grows when read.
     ("queued.min.messages", "5000"),
     ("queued.max.messages.kbytes", "2048"),
@@ -47,15 +50,12 @@ const CLASSIC_GROUP_DEFAULTS: &[(&str, &str)] = &[
 
 /// Whether the user has left the group on the protocol from before Kafka 4.
 pub fn is_classic(kafka: &Kafka) -> bool {
-    !kafka
-        .properties
-        .iter()
-        .any(|property| property.name == "group.protocol" && property.value.eq_ignore_ascii_case("consumer"))
+    !kafka.property("group.protocol").is_some_and(|protocol| protocol.value.eq_ignore_ascii_case("consumer"))
 }
 
 /// For the client that belongs to the group, and fetches nothing.
 pub fn for_member(kafka: &Kafka) -> ClientConfig {
-    let mut config = common(kafka);
+    let mut config = for_consumer(kafka);
     if is_classic(kafka) {
         // Pinned, because librdkafka's default is due to change.
         config.set("group.protocol", "classic");
@@ -70,27 +70,38 @@ pub fn for_member(kafka: &Kafka) -> ClientConfig {
 
 /// For a lane's client, which fetches what it is told to and never joins the group.
 pub fn for_fetcher(kafka: &Kafka) -> ClientConfig {
-    let mut config = common(kafka);
+    let mut config = for_consumer(kafka);
     config.remove("group.instance.id").remove("group.remote.assignor").set("group.protocol", "classic");
     // Only the member's relation to the session timeout matters.
     config.remove("max.poll.interval.ms").remove("session.timeout.ms");
     config
 }
 
-fn common(kafka: &Kafka) -> ClientConfig {
+/// A producer ignores those of the user's properties that are a consumer's.
+pub fn for_producer(kafka: &Kafka) -> ClientConfig {
     let mut config = ClientConfig::new();
     let user = kafka.properties.iter().map(|property| (property.name.as_str(), property.value.as_str()));
+    for (name, value) in DEFAULTS.iter().copied().chain(user) {
+        config.set(name, value);
+    }
+    config.set("bootstrap.servers", &kafka.brokers);
+    config
+}
+
+fn for_consumer(kafka: &Kafka) -> ClientConfig {
+    let mut config = for_producer(kafka);
+    let defaults = CONSUMER_DEFAULTS.iter().copied().filter(|(name, _)| kafka.property(name).is_none());
     let fixed = FIXED.iter().map(|&(name, value, _)| (name, value)).filter(|(name, _)| *name != "auto.commit.enable");
-    for (name, value) in DEFAULTS.iter().copied().chain(user).chain(fixed) {
+    for (name, value) in defaults.chain(fixed) {
         config.set(name, value);
     }
     // librdkafka refuses a fetch that is smaller than the largest message it may send.
-    if !kafka.properties.iter().any(|property| property.name == "fetch.max.bytes")
+    if kafka.property("fetch.max.bytes").is_none()
         && let Some(largest) = config.get("message.max.bytes").and_then(|bytes| bytes.parse::<u32>().ok())
     {
         config.set("fetch.max.bytes", largest.max(1 << 20).to_string());
     }
-    config.set("bootstrap.servers", &kafka.brokers).set("group.id", &kafka.group);
+    config.set("group.id", &kafka.group);
     config
 }
 

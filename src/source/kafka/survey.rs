@@ -102,7 +102,7 @@ impl Member {
             return Ok(HashMap::new());
         }
         let mut list = list_of(partitions);
-        let answer = list.set_all_offsets(which).and_then(|()| self.client.offsets_for_times(list, TIMEOUT));
+        let answer = list.set_all_offsets(which).and_then(|()| self.client().offsets_for_times(list, TIMEOUT));
         let answer = answer.map_err(|error| self.unreachable(error))?;
         Ok(answer
             .elements()
@@ -115,7 +115,7 @@ impl Member {
         let refused = |error: rdkafka::error::KafkaError| {
             self.refusal("the group's offsets", error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail))
         };
-        let answer = self.client.committed_offsets(list_of(partitions), TIMEOUT).map_err(refused)?;
+        let answer = self.client().committed_offsets(list_of(partitions), TIMEOUT).map_err(refused)?;
         let mut offsets = HashMap::new();
         for (element, metadata) in answer.elements().iter().zip(ffi::commit_metadata(&answer)) {
             element.error().map_err(refused)?;
@@ -129,14 +129,14 @@ impl Member {
     /// would fail the request for all of them.
     fn describe(&self, name: &str, led: &mut Vec<Partition>) -> Result<Topic, Pause> {
         let refused = |code| self.refusal(&format!("the topic {name}"), code);
-        let metadata = self.client.fetch_metadata(Some(name), TIMEOUT);
+        let metadata = self.client().fetch_metadata(Some(name), TIMEOUT);
         let metadata =
             metadata.map_err(|error| refused(error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail)))?;
         let topic = metadata.topics().first().ok_or_else(|| refused(RDKafkaErrorCode::UnknownTopicOrPartition))?;
         if let Some(error) = topic.error() {
             return Err(refused(error.into()));
         }
-        let id = ffi::topic_id(&self.client, name, TIMEOUT).map_err(refused)?;
+        let id = ffi::topic_id(&self.client(), name, TIMEOUT).map_err(refused)?;
         let with_leader = topic.partitions().iter().filter(|partition| partition.leader() >= 0);
         led.extend(with_leader.map(|partition| Partition::new(name, partition.id())));
         Ok(Topic { id, ends: topic.partitions().iter().map(|partition| (partition.id(), None)).collect() })
