@@ -104,7 +104,8 @@ CREATE TABLE pruned (
     PRIMARY KEY (pipeline, part)
 );
 
--- Events that were not applied, with their bytes.
+-- Events that were not applied, with their bytes; and messages that were not sent, whose source is
+-- their destination. Outside Kafka the partition is -1.
 CREATE TABLE inbox (
     id          bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     pipeline    text NOT NULL,
@@ -190,10 +191,98 @@ CREATE TABLE replica (
     pause_causes      text[] NOT NULL
 );
 
+-- Where a pipeline's relay sends messages.
+CREATE TABLE destination (
+    id        bigint PRIMARY KEY,
+    pipeline  text NOT NULL,
+    name      text NOT NULL,
+    -- What it last asked for with Retry-After.
+    resume_at timestamptz NOT NULL DEFAULT '-infinity'
+);
+
+-- Every outgoing message that is still kept. Sending one does not rewrite its row.
+CREATE TABLE message (
+    number      bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    id          uuid NOT NULL UNIQUE,
+    destination bigint NOT NULL,
+    created_at  timestamptz NOT NULL DEFAULT now(),
+    occurred_at timestamptz NOT NULL,
+    expires_at  timestamptz,
+    type        text NOT NULL,
+    key         text,
+    headers     jsonb,
+    body        text,
+    tenant      text,
+    correlation text,
+    causation   text,
+    -- Of the event that caused it, if a handler emitted it.
+    receipt_key uuid,
+    handler     text,
+    -- `expired`, `refused` or `unknown`. NULL while it is unsent, and once it is sent.
+    outcome     text
+);
+CREATE INDEX ON message (receipt_key) WHERE receipt_key IS NOT NULL;
+CREATE INDEX ON message USING hash (causation) WHERE causation IS NOT NULL;
+
+-- The messages that wait. A set, and no cursor, so that a transaction that commits late is not missed.
+CREATE TABLE unsent (
+    number       bigint PRIMARY KEY,
+    destination  bigint NOT NULL,
+    -- When it happened, or when it is to be tried again.
+    turn         timestamptz NOT NULL,
+    -- Set while a relay is sending it.
+    leased_until timestamptz,
+    bytes        integer NOT NULL,
+    attempts     integer NOT NULL DEFAULT 0
+) WITH (fillfactor = 45, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000);
+CREATE INDEX ON unsent (destination, turn, number);
+
+-- No caller's temporary table may stand in for one of these.
+SELECT set_config('search_path', current_setting('search_path') || ', pg_temp', true);
+
+-- Adds a message in the caller's transaction, and returns its id. An id that is still kept adds nothing.
+CREATE FUNCTION emit(
+    destination text, type text, body jsonb, key text DEFAULT NULL, tenant text DEFAULT NULL, correlation text DEFAULT NULL,
+    causation text DEFAULT NULL, occurred_at timestamptz DEFAULT NULL, headers jsonb DEFAULT NULL, id uuid DEFAULT NULL,
+    max_age interval DEFAULT NULL, pipeline text DEFAULT NULL
+) RETURNS uuid LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$
+#variable_conflict use_column
+DECLARE
+    targets  bigint[] := ARRAY(SELECT d.id FROM destination d WHERE d.name = emit.destination AND d.pipeline = coalesce(emit.pipeline, d.pipeline));
+    new_id   uuid := coalesce(emit.id, gen_random_uuid());
+    happened timestamptz := coalesce(emit.occurred_at, clock_timestamp());
+BEGIN
+    IF cardinality(targets) = 0 THEN
+        RAISE undefined_object USING MESSAGE = format('no pipeline has a destination named %L', emit.destination),
+            HINT = 'Add it to the pipeline''s `destinations`, and run `counterfoil migrate`.';
+    ELSIF cardinality(targets) > 1 THEN
+        RAISE ambiguous_parameter USING MESSAGE = format('several pipelines have a destination named %L', emit.destination),
+            HINT = 'Name one with pipeline => ''NAME''.';
+    ELSIF coalesce(emit.type, '') = '' THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'the message has no type', HINT = 'Give one, such as LeaveApproved.';
+    ELSIF happened NOT BETWEEN '0001-01-02Z' AND '9999-01-01Z' THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'occurred_at is not within the years 1 to 9998', HINT = 'Leave it out to use the clock.';
+    ELSIF jsonb_typeof(emit.headers) <> 'object' THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'headers is not an object', HINT = 'Write {"name": "value"}.';
+    ELSIF EXISTS (SELECT FROM jsonb_object_keys(emit.headers) AS k (name) WHERE name !~ '^[-A-Za-z0-9_.]+$') THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'headers has a name that no header can have',
+            HINT = 'Use letters, digits, dots, dashes and underscores.';
+    END IF;
+    WITH added AS (
+        INSERT INTO message (id, destination, occurred_at, expires_at, type, key, headers, body, tenant, correlation, causation)
+        VALUES (new_id, targets[1], happened, happened + emit.max_age, emit.type, emit.key, emit.headers, emit.body::text,
+                emit.tenant, emit.correlation, emit.causation)
+        ON CONFLICT (id) DO NOTHING RETURNING number, coalesce(octet_length(body), 0) AS bytes
+    )
+    INSERT INTO unsent (number, destination, turn, bytes) SELECT number, targets[1], least(happened, clock_timestamp()), bytes FROM added;
+    RETURN new_id;
+END $$;
+REVOKE ALL ON FUNCTION emit FROM PUBLIC;
+
 -- These views are for users, and keep their columns. The tables may change.
 CREATE VIEW failures AS
-SELECT pipeline, id, state, reason, handler, subject, sqlstate, event_id, event_type, tenant, source, topic, partition, "offset",
-       received_at, attempts, next_attempt_at
+SELECT pipeline, id, state, reason, handler, subject, sqlstate, event_id, event_type, tenant, source, topic, nullif(partition, -1) AS partition, "offset",
+           received_at, attempts, next_attempt_at
 FROM inbox;
 
 CREATE VIEW offsets AS SELECT pipeline, topic, partition, start_offset, next_offset, updated_at FROM stream;
@@ -203,3 +292,7 @@ SELECT pipeline, name, seen_at, events_per_second, pause_reasons, pause_causes
 FROM replica WHERE seen_at > now() - interval '15 seconds';
 
 CREATE VIEW decisions AS SELECT pipeline, decided_at, who, what FROM decision;
+CREATE VIEW outbox AS
+    SELECT d.pipeline, d.name AS destination, m.id, CASE WHEN u.number IS NULL THEN coalesce(m.outcome, 'sent') ELSE 'waiting' END AS state,
+           m.type, m.key, m.tenant, m.correlation, m.causation, m.handler, m.occurred_at, m.created_at
+    FROM message m JOIN destination d ON d.id = m.destination LEFT JOIN unsent u USING (number);

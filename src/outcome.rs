@@ -70,6 +70,17 @@ named! {
         Conflict = "conflict",
         Unwanted = "unwanted",
 TooOld = "too_old",
+        NotYet = "not_yet",
+        Panicked = "panicked",
+        Refused = "refused",
+        Unknown = "unknown",
+    }
+}
+
+impl FailureReason {
+    /// Whether it is why a message was not sent, and not why an event was not applied.
+    pub fn is_of_message(self) -> bool {
+        matches!(self, Self::Refused | Self::Unknown)
     }
 }
 

@@ -21,6 +21,8 @@ named! {
         Gap = "gap",
         Breaker = "breaker",
         DefinitionChanged = "definition_changed",
+        DestinationUnavailable = "destination_unavailable",
+        DestinationAccess = "destination_access",
     }
 }
 
@@ -34,6 +36,7 @@ impl PauseReason {
                 | Self::DatabaseResources
                 | Self::DatabaseBusy
                 | Self::KafkaUnavailable
+                | Self::DestinationUnavailable
         )
     }
 
@@ -52,6 +55,10 @@ impl PauseReason {
             Self::TopicRecreated | Self::LogTruncated | Self::Gap => {
                 "run `counterfoil accept FILE gap` to go on without the lost records, and have their producer send them again"
             }
+            Self::DestinationUnavailable => {
+                "check that the destination is up; its messages wait, and spend no attempts"
+            }
+            Self::DestinationAccess => "correct the destination's address, topic or credentials",
             Self::Breaker => {
                 "correct the pipeline file or the table, or run `counterfoil accept FILE failures` to park these events"
             }

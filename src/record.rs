@@ -48,6 +48,11 @@ pub struct Ends {
     pub seen_at: Instant,
 }
 
+impl Stream {
+    /// The partition of a stream that is not Kafka's.
+    pub const UNPARTITIONED: i32 = -1;
+}
+
 impl Record {
     /// The bytes of the key, the headers and the body.
     pub fn size(&self) -> usize {
@@ -64,6 +69,9 @@ impl Record {
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}@{}", self.stream.topic, self.stream.partition, self.offset)
+        match self.stream.partition {
+            Stream::UNPARTITIONED => write!(f, "{}@{}", self.stream.topic, self.offset),
+            partition => write!(f, "{}/{partition}@{}", self.stream.topic, self.offset),
+        }
     }
 }

@@ -11,7 +11,7 @@ use crate::config::Kept;
 use crate::pause::Pause;
 use crate::record::Ends;
 use crate::store::streams::{self, StoredStream};
-use crate::store::{Db, Store, pruning, receipts};
+use crate::store::{Db, Store, outbox, pruning, receipts};
 use crate::value::clamped_instant;
 
 const PAGES_AT_ONCE: i64 = 128;
@@ -72,7 +72,7 @@ pub async fn sweep(store: &Store, kept: Kept, cutoff: Timestamp, report: impl Fn
         Kept::Receipts => sweep.receipts().await?,
         Kept::BusinessKeys | Kept::Guards => sweep.keys().await?,
         Kept::Failures => sweep.failures().await?,
-        Kept::Outbox => {}
+        Kept::Outbox => sweep.messages().await?,
     }
     Ok(sweep.deleted)
 }
@@ -163,6 +163,16 @@ impl<Report: Fn(u64)> Sweep<'_, Report> {
         };
         while let deleted @ 1.. = self.step(delete).await? {
             self.count(deleted);
+        }
+        Ok(())
+    }
+
+    async fn messages(&mut self) -> Result<(), Pause> {
+        let (cutoff, mut after) = (self.cutoff, Some(0));
+        while let Some(first) = after {
+            let (deleted, further) = self.step(async |db| outbox::prune(db, cutoff, first).await).await?;
+            self.count(deleted);
+            after = further;
         }
         Ok(())
     }

@@ -4,20 +4,24 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 use uuid::Uuid;
 
 use crate::config::{Kept, Pipeline, Problem, Problems};
 use crate::engine::Engine;
 use crate::handler::PlanError;
+use crate::outbox::{Relay, Sender};
 use crate::outcome::Outcome;
 use crate::pause::{Pause, PauseReason};
+use crate::record::Ends;
 use crate::retention;
 use crate::source::inbox::Retrier;
 use crate::source::kafka;
 use crate::store::inbox::{self, Filter};
-use crate::store::pruning;
 use crate::store::replicas::{self, Replica};
+use crate::store::{Db, outbox, pruning};
 use crate::telemetry::{Metrics, Pauses};
 
 const RECONNECT_EVERY: Duration = Duration::from_secs(1);
@@ -28,13 +32,16 @@ const REFIT_EVERY: Duration = Duration::from_secs(10);
 const BLIP: Duration = Duration::from_secs(2);
 const RETRY_EVERY: Duration = Duration::from_millis(500);
 const PRUNE_CHECK_EVERY: Duration = Duration::from_secs(60);
+const RELAY_DEADLINE: Duration = Duration::from_secs(12);
 const DATABASE: &str = "the database";
 const INBOX: &str = "the inbox";
 
 pub struct Runner {
     pub engine: Arc<Engine>,
     pauses: Arc<Pauses>,
-    consumer: kafka::Consumer,
+    /// `None` if no source reads Kafka.
+    consumer: Option<kafka::Consumer>,
+    relays: Vec<Arc<Relay>>,
     id: Uuid,
 }
 
@@ -50,7 +57,10 @@ pub enum Ending {
 impl Runner {
     /// Checks the pipeline and migrates. Waits for a database that is away.
     pub async fn open(pipeline: &Pipeline, metrics: &Metrics) -> Result<Self, Problems> {
-        let prepared = kafka::Prepared::new(pipeline).map_err(|problems| pipeline.problems(problems))?;
+        let prepared = pipeline.topics().next().map(|_| kafka::Prepared::new(pipeline)).transpose();
+        let prepared = prepared.map_err(|problems| pipeline.problems(problems))?;
+        let senders = pipeline.destinations.iter().map(|destination| Sender::new(pipeline, destination));
+        let senders = senders.collect::<Result<Vec<_>, _>>().map_err(|problem| pipeline.problems(vec![problem]))?;
         let metrics = metrics.for_pipeline(pipeline);
         let pauses = Pauses::new(metrics.clone());
         let engine = loop {
@@ -70,7 +80,13 @@ impl Runner {
         };
         pauses.clear(DATABASE);
         Ok(Self {
-            consumer: prepared.feeding(engine.clone(), pauses.clone()),
+            consumer: prepared.map(|prepared| prepared.feeding(engine.clone(), pauses.clone())),
+            relays: pipeline
+                .destinations
+                .iter()
+                .zip(senders)
+                .map(|(destination, sender)| Arc::new(Relay::new(&engine, destination, sender)))
+                .collect(),
             engine,
             pauses,
             id: Uuid::from_u128(fastrand::u128(..)),
@@ -81,14 +97,25 @@ impl Runner {
         tracing::info!(group = self.engine.pipeline.kafka.group, lanes = self.engine.lanes(), "consuming");
         let is_caught_up = AtomicBool::new(false);
         let catch_up = async {
-            self.consumer.caught_up().await;
+            self.caught_up().await;
             is_caught_up.store(true, Ordering::Relaxed);
             std::future::pending().await
         };
+        let idle = async {
+            self.retry_until(&is_caught_up).await;
+            self.relayed().await;
+        };
+        let (mut relays, stop_relays) = (JoinSet::new(), CancellationToken::new());
+        for relay in &self.relays {
+            let (relay, pauses, stop) = (relay.clone(), self.pauses.clone(), stop_relays.clone());
+            relays.spawn(async move { relay.run(&pauses, &stop).await }.in_current_span());
+        }
         let ending = async {
+            let _on_ending = stop_relays.clone().drop_guard();
             tokio::select! {
                             () = stop.cancelled() => Ending::Stopped,
-                            () = self.retry_until(&is_caught_up) => Ending::CaughtUp,
+                            () = idle => Ending::CaughtUp,
+                _ = relays.join_next(), if !self.relays.is_empty() => Ending::Crashed("a relay has crashed".into()),
                             pause = self.stuck(), if until_idle => Ending::Stuck(pause),
                             never = catch_up, if until_idle => never,
                             never = self.keep_up() => never,
@@ -96,7 +123,14 @@ impl Runner {
                             never = self.keep_reporting() => never,
                         }
         };
-        let ending = self.consumer.run(ending).await.unwrap_or_else(Ending::Crashed);
+        let ending = match &self.consumer {
+            Some(consumer) => consumer.run(ending).await.unwrap_or_else(Ending::Crashed),
+            None => ending.await,
+        };
+        stop_relays.cancel();
+        if tokio::time::timeout(RELAY_DEADLINE, async { while relays.join_next().await.is_some() {} }).await.is_err() {
+            tracing::warn!("a destination did not answer in time; its messages wait until their lease has run out");
+        }
         // If this fails, the row soon counts as gone anyway.
         let _ = tokio::time::timeout(
             RECONNECT_EVERY,
@@ -104,6 +138,37 @@ impl Runner {
         )
         .await;
         ending
+    }
+
+    /// Waits until the sources have reached the ends that were first seen.
+    async fn caught_up(&self) {
+        if let Some(consumer) = &self.consumer {
+            consumer.caught_up().await;
+        }
+    }
+
+    fn ends(&self) -> Option<Ends> {
+        self.consumer
+            .as_ref()
+            .map_or(Some(Ends { offsets: Default::default(), seen_at: Instant::now() }), kafka::Consumer::ends)
+    }
+
+    /// Waits until none of the messages that are there now is due.
+    async fn relayed(&self) {
+        let (store, mut last) = (&self.engine.store, None);
+        while !self.relays.is_empty() {
+            let has_due = async |db: Db<'_>| {
+                let last = *last.insert(match last {
+                    Some(last) => last,
+                    None => outbox::last_number(db).await?,
+                });
+                outbox::has_due(db, self.relays.iter().map(|relay| relay.id()).collect(), last).await
+            };
+            if store.transact(has_due).await == Ok(false) {
+                return;
+            }
+            tokio::time::sleep(RETRY_EVERY / 10).await;
+        }
     }
 
     /// Works the retries that are due, until a pass that began when caught up has cured nothing.
@@ -159,7 +224,7 @@ impl Runner {
         let shortest = spans.iter().map(|&(_, span)| retention::sweep_period(span)).min();
         // What came back while the pipeline was down must still meet its receipts.
         if spans.iter().any(|&(kept, _)| retention::follows_progress(kept)) {
-            self.consumer.caught_up().await;
+            self.caught_up().await;
         }
         loop {
             tokio::time::sleep(shortest.unwrap_or(PRUNE_CHECK_EVERY).min(PRUNE_CHECK_EVERY)).await;
@@ -173,7 +238,7 @@ impl Runner {
 
     async fn prune(&self, kept: Kept, span: Duration) -> Result<(), Pause> {
         let (store, period) = (&self.engine.store, retention::sweep_period(span));
-        if let Some(cutoff) = retention::cutoff(store, kept, span, self.consumer.ends().as_ref()).await?
+        if let Some(cutoff) = retention::cutoff(store, kept, span, self.ends().as_ref()).await?
             && store.transact(async |db| pruning::take_turn(db, kept, period).await).await?
             && let rows @ 1.. = retention::sweep(store, kept, cutoff, |_| {}).await?
         {
@@ -200,6 +265,9 @@ impl Runner {
             let _ = store.transact(async |db| replicas::report(db, self.id, &replica).await).await;
             if let Ok(depths) = store.transact(async |db| inbox::depths(db).await).await {
                 depths.iter().for_each(|depth| metrics.set_inbox(depth));
+            }
+            if let Ok(depths) = store.transact(async |db| outbox::depths(db).await).await {
+                depths.iter().for_each(|depth| metrics.set_outbox(depth));
             }
             tokio::time::sleep(REPORT_EVERY).await;
         }

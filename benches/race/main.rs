@@ -9,6 +9,7 @@ mod floor;
 mod latency;
 mod ledger;
 mod meters;
+mod relay;
 mod results;
 #[path = "../../tests/support/mod.rs"]
 mod support;

@@ -25,6 +25,8 @@ pub fn table(results: &Results) -> String {
         row("Ten times the receipts stored", beside("stored-10x", "stored-1x"), 0.7..),
         row("While pruning, against not", beside("pruning", "stored-1x"), 0.8..),
         row("Latency at p99, against `loop`", against("latency", "loop", "p99_ms"), ..2.0),
+        row("The relay, against upserts", beside("relay", "upserts"), 0.33..),
+        row("Milliseconds for an idle relay to send, at worst", ours("relay", "idle_worst_ms"), ..100.0),
         row("Resident MB when idle", ours("latency", "idle_mb"), ..30.0),
         row("Resident MB at most, in any workload", peaks.reduce(f64::max), ..128.0),
         row("Bytes of ledger an event", ours("upserts", "ledger_bytes"), ..130.0),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::contenders::Contender;
 use crate::results::Heat;
-use crate::{Options, drain, latency, ledger};
+use crate::{Options, drain, latency, ledger, relay};
 
 pub struct Workload {
     pub name: &'static str,
@@ -95,5 +95,6 @@ pub const WORKLOADS: &[Workload] = &[
     drained("stored-10x", ALONE, Shape { stored: 10, ..PLAIN }),
     tiny(drained("pruning", ALONE, Shape { stored: 1, prunes: true, ..PLAIN })),
     Workload { run: latency::run, ..drained("latency", &["counterfoil", "loop"], Shape { keys: Keys::New, ..PLAIN }) },
+    tiny(Workload { run: relay::run, ..drained("relay", ALONE, PLAIN) }),
     Workload { run: ledger::failures, is_repeated: false, ..drained("failures", ALONE, PLAIN) },
 ];

@@ -10,6 +10,7 @@ use super::{Error, output, samples};
 use crate::config::{Pipeline, Problem};
 use crate::engine::{Rehearsal, plan, rehearse};
 use crate::handler::PlanError;
+use crate::outbox::Sender;
 use crate::pause::{Pause, PauseReason};
 use crate::record::{Origin, Record, Stream};
 use crate::source::kafka::Inspector;
@@ -27,12 +28,13 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
-    let ledger = Ledger::new(Pipeline::load(&arguments.file)?)?;
+    let ledger = Ledger::new(super::load(&arguments.file)?)?;
     let pipeline = &ledger.pipeline;
     let source = arguments.source.as_deref().map_or(Ok(0), |name| ledger.source(name))?;
     let bodies = arguments.sample.as_deref().map_or(Ok(Vec::new()), samples::read)?;
     let (rehearsed, mut problems) =
         tokio::join!(rehearse(&ledger.store, pipeline, records(pipeline, source, bodies)), kafka_problems(pipeline));
+    problems.extend(destination_problems(pipeline).await);
     let rehearsals = match rehearsed {
         Ok(rehearsals) => rehearsals,
         Err(error) => {
@@ -90,6 +92,17 @@ async fn kafka_problems(pipeline: &Pipeline) -> Vec<Problem> {
             .collect(),
         Err(problems) => problems.problems,
     }
+}
+
+async fn destination_problems(pipeline: &Pipeline) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for destination in &pipeline.destinations {
+        problems.extend(match Sender::new(pipeline, destination) {
+            Ok(sender) => sender.probe().await.err().map(|pause| at(destination.line, pause)),
+            Err(problem) => Some(problem),
+        });
+    }
+    problems
 }
 
 /// A refused privilege ends the check at its handler, so each handler is then checked on its own.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
+use super::causes::Causes;
 use super::ledger::Ledger;
 use super::{Error, output};
 use crate::config::{EventPart, Source};
@@ -45,24 +46,37 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         .collect();
     keys.sort();
     keys.dedup();
-    if keys.is_empty() {
+    let (id, receipt_keys) = (arguments.id.join(" "), keys.iter().map(|&key| key.into()).collect::<Vec<_>>());
+    let causes = ledger
+        .store
+        .transact(async |db| Causes::of(db, &id, arguments.tenant.as_deref(), receipt_keys.clone()).await)
+        .await?;
+    if keys.is_empty() && !sources.is_empty() && causes.came_from.is_empty() {
         let fix = "give one argument for each part of the id, and --tenant exactly where the source defines a tenant";
         return Err(Error::usage("no source of this pipeline has ids of that form", fix));
     }
 
-    let parked =
-        Filter { with_closed: true, receipt_keys: keys.iter().map(|&key| key.into()).collect(), ..Filter::default() };
-    let (stories, inbox) =
-        ledger.store.transact(async |db| Ok((batches::stories(db, &keys).await?, parked.list(db, 0).await?))).await?;
-    let (id, receipts) =
-        (arguments.id.join(" "), stories.iter().map(|story| describe(story, &streams)).collect::<Vec<_>>());
+    let parked = Filter { with_closed: true, receipt_keys, ..Filter::default() };
+    let (stories, inbox) = ledger
+        .store
+        .transact(async |db| {
+            Ok((
+                batches::stories(db, &keys).await?,
+                if keys.is_empty() { Vec::new() } else { parked.list(db, 0).await? },
+            ))
+        })
+        .await?;
+    let receipts: Vec<_> = stories.iter().map(|story| describe(story, &streams)).collect();
     let outcome = receipts
         .first()
         .and_then(|receipt| receipt["outcome"].as_str())
         .or(inbox.first().map(|row| row.state.as_str()))
+        .or(causes.came_from.first().map(|_| "message"))
         .unwrap_or("unknown");
     if json {
-        output::json_line(&json!({ "event_id": id, "outcome": outcome, "receipts": receipts, "inbox": inbox }))?;
+        output::json_line(
+            &json!({ "event_id": id, "outcome": outcome, "receipts": receipts, "inbox": inbox, "came_from": causes.came_from, "emitted": causes.emitted }),
+        )?;
     } else {
         receipts.iter().try_for_each(output::fields)?;
         for row in &inbox {
@@ -75,6 +89,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
                 row.message
             ))?;
         }
+        causes.print()?;
     }
     match outcome {
         "unknown" => Err(Error::Failed(format!(

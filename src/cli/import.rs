@@ -7,7 +7,7 @@ use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow};
 
 use super::ledger::Ledger;
 use super::{Error, output};
-use crate::config::{EventPart, Pipeline, Source, Sql};
+use crate::config::{EventPart, Source, Sql};
 use crate::engine::Engine;
 use crate::event::identity::Identifier;
 use crate::pause::Pause;
@@ -38,7 +38,7 @@ enum Target<'a> {
 }
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
-    let ledger = Ledger::new(Pipeline::load(&arguments.file)?)?;
+    let ledger = Ledger::new(super::load(&arguments.file)?)?;
     let target = match (&arguments.handler, &arguments.source, &ledger.pipeline.sources[..]) {
         (Some(name), ..) => Target::BusinessKeys(ledger.handler(name)?),
         (_, Some(name), sources) => Target::Ids(&sources[ledger.source(name)?]),

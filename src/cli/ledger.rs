@@ -34,7 +34,7 @@ impl Ledger {
 
     /// `Err` in the middle if the database has no ledger yet.
     pub async fn find(file: &Path) -> Result<Result<Self, Error>, Error> {
-        let Self { pipeline, store } = Self::new(Pipeline::load(file)?)?;
+        let Self { pipeline, store } = Self::new(super::load(file)?)?;
         if store.transact(async |db| migrate::current_version(db).await).await? == 0 {
             let schema = &pipeline.database.schema;
             return Ok(Err(Error::failed(

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::{Error, output};
-use crate::config::Pipeline;
-use crate::store::{Store, migrate};
+
+use crate::store::{Store, migrate, outbox};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -16,12 +16,14 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
-    let pipeline = Pipeline::load(&arguments.file)?;
+    let pipeline = super::load(&arguments.file)?;
     if arguments.print {
         return Ok(output::document("sql", &migrate::script(&pipeline.database.schema), json)?);
     }
     let store = Store::new(&pipeline)?;
     let migrated = migrate::migrate(&store).await?;
+    let destinations = pipeline.destinations.iter().map(|destination| destination.name.as_str());
+    store.transact(async |db| outbox::register(db, destinations.collect(), false).await).await?;
     let (schema, version) = (&pipeline.database.schema, migrated.version);
     Ok(match (json, migrated.applied) {
         (true, _) => output::json_line(&migrated),

@@ -2,6 +2,7 @@
 
 mod accept;
 mod audit;
+mod causes;
 mod check;
 mod draft;
 mod explain;
@@ -19,14 +20,19 @@ mod status;
 
 use std::fmt::Display;
 use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::config::Problems;
+use crate::config::{Pipeline, Problems};
+use crate::custom::Functions;
 use crate::pause::Pause;
 use crate::telemetry::logs::{self, LogFormat};
+
+static FUNCTIONS: OnceLock<Functions> = OnceLock::new();
 
 /// Applies events from Kafka to Postgres exactly once.
 #[derive(Parser)]
@@ -91,7 +97,8 @@ enum Error {
 }
 
 /// Runs the command that the process's arguments name.
-pub fn main() -> ExitCode {
+pub fn main(functions: Functions) -> ExitCode {
+    FUNCTIONS.get_or_init(|| functions);
     let arguments = Arguments::parse();
     logs::init(arguments.log_format, arguments.log_level);
     let (message, status) = match execute(arguments) {
@@ -105,6 +112,11 @@ pub fn main() -> ExitCode {
     let lines: Vec<String> = message.lines().map(output::printable).collect();
     let _ = writeln!(std::io::stderr(), "{}", lines.join("\n"));
     ExitCode::from(status)
+}
+
+/// Reads a pipeline file, which can name this program's Rust handlers.
+fn load(file: &Path) -> Result<Pipeline, Problems> {
+    Ok(Pipeline { functions: FUNCTIONS.get().cloned().unwrap_or_default(), ..Pipeline::load(file)? })
 }
 
 fn execute(Arguments { command, json, .. }: Arguments) -> Result<(), Error> {

@@ -30,7 +30,7 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
-    let pipelines = all_or_problems(arguments.files.iter().map(|file| Pipeline::load(file)))?;
+    let pipelines = all_or_problems(arguments.files.iter().map(|file| super::load(file)))?;
     refuse_shared_names(&pipelines)?;
     let metrics = Metrics::new().map_err(|error| Error::Failed(error.to_string()))?;
     let (ready, stop) = (Arc::new(AtomicBool::new(false)), CancellationToken::new());
@@ -88,7 +88,8 @@ fn refuse_shared_names(pipelines: &[Pipeline]) -> Result<(), Problems> {
                     format!("{} has the same name", earlier.file),
                     "give each pipeline its own `name`",
                 )
-            } else if (&earlier.kafka.group, &earlier.kafka.brokers) == (&pipeline.kafka.group, &pipeline.kafka.brokers)
+            } else if earlier.topics().next().and(pipeline.topics().next()).is_some()
+                && (&earlier.kafka.group, &earlier.kafka.brokers) == (&pipeline.kafka.group, &pipeline.kafka.brokers)
             {
                 Problem::new(
                     pipeline.kafka.line,
@@ -149,12 +150,21 @@ fn judge(ending: Ending, until_idle: bool) -> Result<(), Error> {
 
 fn report(runner: &Runner, json: bool) -> std::io::Result<()> {
     let (pipeline, total) = (&runner.engine.pipeline, runner.engine.metrics.total());
+    let deliveries = Some(runner.engine.metrics.deliveries(pipeline)).filter(|_| !pipeline.destinations.is_empty());
     if json {
-        return output::json_line(&total.to_json(pipeline));
+        let mut report = total.to_json(pipeline);
+        deliveries.into_iter().flatten().for_each(|(outcome, count)| report["messages"][outcome] = count.into());
+        return output::json_line(&report);
     }
     let outcomes: Vec<String> =
         Outcome::ALL.iter().map(|&outcome| format!("{} {}", total.events(outcome), outcome.name())).collect();
     output::line(&format!("{}: {}", pipeline.name, outcomes.join(", ")))?;
+    if let Some(deliveries) = deliveries {
+        output::line(&format!(
+            "  messages: {}",
+            deliveries.map(|(outcome, count)| format!("{count} {outcome}")).join(", ")
+        ))?;
+    }
     for (index, handler) in pipeline.handlers.iter().enumerate() {
         let skips = Effect::SKIPS.into_iter().filter(|&skip| total.effects(index, skip) > 0);
         let skips: Vec<String> = skips.map(|skip| format!("{} {}", total.effects(index, skip), skip.name())).collect();

@@ -10,7 +10,7 @@ use crate::pause::{Pause, PauseReason};
 use crate::source::kafka::{Inspector, View};
 use crate::store::inbox::{self, Depth};
 use crate::store::replicas::{self, Replica};
-use crate::store::streams;
+use crate::store::{outbox, streams};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,6 +25,7 @@ struct Status {
     replicas: Vec<Replica>,
     partitions: Vec<Position>,
     inbox: Vec<Depth>,
+    outbox: Vec<outbox::Depth>,
     pauses: Vec<Paused>,
 }
 
@@ -54,6 +55,7 @@ async fn gather(Ledger { pipeline, store }: &Ledger) -> Result<Status, Error> {
     let (replicas, inbox, stored) = store
         .transact(async |db| Ok((replicas::running(db).await?, inbox::depths(db).await?, streams::all(db).await?)))
         .await?;
+    let outbox = store.transact(async |db| outbox::depths(db).await).await?;
     let mut faults: Vec<Pause> = Vec::new();
     let partitions = match Inspector::new(pipeline)?.views(store).await {
         Ok(views) => {
@@ -95,7 +97,7 @@ async fn gather(Ledger { pipeline, store }: &Ledger) -> Result<Status, Error> {
     pauses.sort();
     pauses.dedup();
     let events_per_second = replicas.iter().map(|replica| replica.events_per_second).sum();
-    Ok(Status { pipeline: pipeline.name.clone(), events_per_second, replicas, partitions, inbox, pauses })
+    Ok(Status { pipeline: pipeline.name.clone(), events_per_second, replicas, partitions, inbox, outbox, pauses })
 }
 
 fn print(status: &Status) -> std::io::Result<()> {
@@ -107,9 +109,22 @@ fn print(status: &Status) -> std::io::Result<()> {
         output::line(&format!("Paused ({reason}): {cause}"))?;
         output::line(&format!("  fix: {fix}"))?;
     }
+    let age = |seconds: f64| humantime::format_duration(std::time::Duration::from_secs(seconds as u64));
     for depth in status.inbox.iter().filter(|depth| depth.events > 0) {
-        let age = humantime::format_duration(std::time::Duration::from_secs(depth.oldest_seconds as u64));
-        output::line(&format!("Inbox: {} {}, the oldest for {age}", depth.events, depth.state))?;
+        output::line(&format!(
+            "Inbox: {} {}, the oldest for {}",
+            depth.events,
+            depth.state,
+            age(depth.oldest_seconds)
+        ))?;
+    }
+    for outbox::Depth { destination, state, messages, oldest_seconds } in
+        status.outbox.iter().filter(|depth| depth.messages > 0)
+    {
+        output::line(&format!("Outbox to {destination}: {messages} {state}, the oldest for {}", age(*oldest_seconds)))?;
+    }
+    if status.partitions.is_empty() {
+        return Ok(());
     }
     let known = |number: Option<i64>| number.map_or("-".to_owned(), |number| number.to_string());
     let row = |at: &Position| {

@@ -1,17 +1,19 @@
 //! What a handler does: its one action.
 
-use super::Sql;
 use super::reader::{Section, Setting};
 use super::yaml::Content;
+use super::{Call, Emit, Sql, Value};
 use crate::outcome::named;
 
-const ACTION_KEYS: [&str; 5] = ["upsert", "update", "replace", "sql", "batch_sql"];
+const ACTION_KEYS: [&str; 7] = ["upsert", "update", "replace", "sql", "batch_sql", "emit", "rust"];
 
 #[derive(Clone, Debug)]
 pub enum Action {
     Write { mode: WriteMode, table: String },
     Sql(Vec<SqlStatement>),
     BatchSql(Sql),
+    Emit(Emit),
+    Rust(Call),
 }
 
 named! {
@@ -40,9 +42,14 @@ impl Action {
     }
 
     /// Also returns the line on which its value starts.
-    pub(super) fn read(section: Section, value_names: &[&str]) -> Option<(Self, usize)> {
+    pub(super) fn read(
+        section: Section,
+        value_names: &[&str],
+        values: Option<&mut Vec<Value>>,
+    ) -> Option<(Self, usize)> {
         let setting = match ACTION_KEYS.iter().filter_map(|key| section.get(key)).collect::<Vec<_>>()[..] {
-            [] => section.require("upsert", "schema.table`, or `update`, `replace`, `sql` or `batch_sql: …")?,
+            [] => section
+                .require("upsert", "schema.table`, or `update`, `replace`, `sql`, `batch_sql`, `emit` or `rust: …")?,
             [only] => only,
             [_, second, ..] => {
                 return second.refuse(
@@ -54,6 +61,8 @@ impl Action {
         let action = match (WriteMode::named(setting.key), setting.key) {
             (Some(mode), _) => Self::Write { mode, table: setting.text()? },
             (None, "sql") => Self::Sql(setting.list(|statement| SqlStatement::read(statement, value_names))?),
+            (None, "emit") => Self::Emit(Emit::read(setting, values?)?),
+            (None, "rust") => Self::Rust(Call::read(setting, values?, section.get("for_each").is_some())?),
             // Its values are the columns of `events`, and no parameters.
             (None, _) => Self::BatchSql(Sql::read(setting, &[])?),
         };

@@ -138,6 +138,12 @@ impl Value {
 }
 
 impl Literal {
+    pub(super) fn null() -> Self {
+        let (json, mut tape) = ("null".to_owned(), Tape::default());
+        let _ = tape.read(json.as_bytes(), 0, "");
+        Self { json, tape }
+    }
+
     pub fn datum(&self) -> Datum<'_> {
         self.tape.root(&self.json).into()
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::reader::{Setting, all};
 use super::yaml::Content;
-use super::{Action, Condition, Field, Problem, Selector, Source, Sql, Value, handler_rules, suggest};
+use super::{Action, Carried, Condition, Field, Problem, Selector, Source, Sql, Value, handler_rules, suggest};
 
 const HANDLER_KEYS: &[&str] = &[
     "name",
@@ -24,6 +24,8 @@ const HANDLER_KEYS: &[&str] = &[
     "delete_when",
     "sql",
     "batch_sql",
+    "emit",
+    "rust",
 ];
 
 #[derive(Clone, Debug)]
@@ -66,6 +68,12 @@ impl Handler {
         self.key.values.contains(&value) || self.newest_by.values.contains(&value)
     }
 
+    /// The index of a value that `emit` and `rust` add.
+    pub fn carried(&self, carried: Carried) -> Option<usize> {
+        let carries = matches!(self.action, Action::Emit(_) | Action::Rust(_));
+        carries.then(|| self.values.len() - Carried::ALL.len() + carried as usize)
+    }
+
     pub fn reads_item(&self, value: usize) -> bool {
         matches!(self.values[value].field.selector(), Some(Selector::Item(_)))
     }
@@ -103,12 +111,12 @@ impl Handler {
         let name = section.require("name", "balance").and_then(Setting::name);
         let types = section.or("types", Vec::new(), |types| types.list(Setting::text));
         let when = section.optional("when", Condition::read);
-        let values = all(entries.iter().map(|&entry| Value::read(entry, &value_names)));
+        let mut values = all(entries.iter().map(|&entry| Value::read(entry, &value_names)));
         let (for_each, guard) = (section.optional("for_each", Field::read), section.optional("guard", Setting::name));
         let (key, newest_by, once_per) = (names("key"), names("newest_by"), names("once_per"));
         let max_age = section.optional("max_age", Setting::duration);
         let delete_when = section.optional("delete_when", DeleteWhen::read);
-        let action = Action::read(section, &value_names);
+        let action = Action::read(section, &value_names, values.as_mut());
         let sources = sources?;
         let chosen = section.or("sources", (0..sources.len()).collect(), |list| {
             list.list(|item| {

@@ -3,6 +3,8 @@
 mod action;
 mod condition;
 mod connection;
+mod destination;
+mod emit;
 mod env;
 mod field;
 mod file;
@@ -25,6 +27,8 @@ mod yaml;
 pub use action::{Action, SqlStatement, WriteMode};
 pub use condition::{Clause, Condition, Test};
 pub use connection::{Database, Kafka, Property};
+pub use destination::{Delivery, Destination, Endpoint, Target};
+pub use emit::{Body, Call, Carried, Emit};
 pub use field::{Field, Input, Literal, Value, WhenAbsent};
 pub use file::read_saved;
 pub use handler::{DeleteWhen, Handler, Names};
@@ -35,7 +39,7 @@ pub use retry::{Breaker, Retry};
 pub use secret::Secret;
 pub use selector::{EventPart, OriginPart, Segment, Selector};
 pub use source::{Conflicts, Envelope, Source};
-pub use sql::Sql;
+pub use sql::{Sql, refused_opening};
 
 /// The JSON Schema of a pipeline file, for editors. A test keeps its keys equal to the reader's.
 pub const SCHEMA: &str = include_str!("schema.json");

@@ -5,7 +5,11 @@ use std::path::Path;
 
 use super::env::Lookup;
 use super::reader::{Reader, Setting};
-use super::{Breaker, Conflicts, Database, Handler, Kafka, Problem, Problems, Retention, Retry, Source, file, yaml};
+use super::{
+    Action, Breaker, Conflicts, Database, Destination, Handler, Kafka, Problem, Problems, Retention, Retry, Source,
+    Target, file, suggest, yaml,
+};
+use crate::custom::Functions;
 
 const PIPELINE_KEYS: &[&str] = &[
     "version",
@@ -14,6 +18,7 @@ const PIPELINE_KEYS: &[&str] = &[
     "kafka",
     "sources",
     "handlers",
+    "destinations",
     "batch",
     "lanes",
     "conflicts",
@@ -33,6 +38,9 @@ pub struct Pipeline {
     pub kafka: Kafka,
     pub sources: Vec<Source>,
     pub handlers: Vec<Handler>,
+    pub destinations: Vec<Destination>,
+    /// What `rust` can name.
+    pub functions: Functions,
     pub batch: BatchLimits,
     /// `None` is `auto`.
     pub lanes: Option<usize>,
@@ -56,9 +64,13 @@ pub struct Limits {
 
 impl Pipeline {
     pub fn load(path: &Path) -> Result<Self, Problems> {
+        Self::load_with(path, &|name| std::env::var(name).ok())
+    }
+
+    pub fn load_with(path: &Path, variables: Lookup) -> Result<Self, Problems> {
         let name = path.display().to_string();
         let text = file::read_text(path).map_err(|problem| Problems::new(&name, vec![problem]))?;
-        Self::parse(&name, &text, &|name| std::env::var(name).ok())
+        Self::parse(&name, &text, variables)
     }
 
     pub fn parse(file: &str, text: &str, variables: Lookup) -> Result<Self, Problems> {
@@ -90,14 +102,25 @@ impl Pipeline {
         });
         let name = section.require("name", "payroll").and_then(Setting::name);
         let database = section.require("database", "{ url: \"${DATABASE_URL}\" }").and_then(Database::read);
-        let kafka = section.require("kafka", "{ brokers: localhost:9092 }");
-        let kafka = kafka.and_then(|kafka| Kafka::read(kafka, name.as_deref().unwrap_or_default()));
+        let group = name.clone().unwrap_or_default();
+        let kafka =
+            section.or("kafka", Kafka { group: group.clone(), ..Kafka::default() }, |kafka| Kafka::read(kafka, &group));
+        let destinations = section.or("destinations", Vec::new(), |list| list.list(Destination::read));
+        let is_relay =
+            section.get("destinations").is_some() && section.get("sources").or(section.get("handlers")).is_none();
         let conflicts = section.or("conflicts", Conflicts::Park, Conflicts::read).unwrap_or(Conflicts::Park);
-        let sources =
-            section.require("sources", "[…]").and_then(|list| list.list(|source| Source::read(source, conflicts)));
-        let handlers = section
-            .require("handlers", "[…]")
-            .and_then(|list| list.list(|handler| Handler::read(handler, sources.as_deref())));
+        let sources = if is_relay {
+            Some(Vec::new())
+        } else {
+            section.require("sources", "[…]").and_then(|list| list.list(|source| Source::read(source, conflicts)))
+        };
+        let handlers = if is_relay {
+            Some(Vec::new())
+        } else {
+            section
+                .require("handlers", "[…]")
+                .and_then(|list| list.list(|handler| Handler::read(handler, sources.as_deref())))
+        };
         let batch = section.or("batch", BatchLimits::DEFAULT, BatchLimits::read);
         let limits = section.or("limits", Limits::DEFAULT, Limits::read);
         let retry = section.or("retry", Retry::DEFAULT, Retry::read);
@@ -119,6 +142,17 @@ impl Pipeline {
         );
         let handlers = handlers?;
         refuse_repeats(root, "handler", handlers.iter().map(|handler| (&handler.name, handler.line)));
+        let destinations = destinations?;
+        refuse_repeats(
+            root,
+            "destination",
+            destinations.iter().map(|destination| (&destination.name, destination.line)),
+        );
+        refuse_unknown_destinations(root, &handlers, &destinations);
+        let sends_to_kafka = destinations.iter().any(|destination| matches!(destination.target, Target::Kafka { .. }));
+        if sends_to_kafka || sources.iter().any(|source| !source.topics.is_empty()) {
+            section.require("kafka", "{ brokers: localhost:9092 }");
+        }
         let (name, database, kafka) = (name?, database?, kafka?);
         Some(Self {
             file: file.to_owned(),
@@ -128,6 +162,8 @@ impl Pipeline {
             kafka,
             sources,
             handlers,
+            destinations,
+            functions: Functions::default(),
             batch: batch?,
             lanes: lanes?,
             limits: limits?,
@@ -135,6 +171,23 @@ impl Pipeline {
             breaker: breaker?,
             retention: retention?,
         })
+    }
+}
+
+fn refuse_unknown_destinations(root: Setting, handlers: &[Handler], destinations: &[Destination]) {
+    let known = || destinations.iter().map(|destination| destination.name.as_str());
+    for handler in handlers {
+        if let Action::Emit(emit) = &handler.action
+            && known().all(|name| name != emit.destination)
+        {
+            let fix = if destinations.is_empty() {
+                "add it to `destinations`".into()
+            } else {
+                suggest(&emit.destination, known())
+            };
+            root.at(handler.action_line)
+                .refuse::<()>(format!("there is no destination named `{}`", emit.destination), fix);
+        }
     }
 }
 

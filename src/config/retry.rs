@@ -29,6 +29,12 @@ impl Retry {
         errors: Vec::new(),
     };
 
+    /// The wait after `attempts` have failed; `None` if that is all of them. `jitter` is from 0 to 1.
+    pub fn wait_after(&self, attempts: usize, jitter: f64) -> Option<Duration> {
+        let longest = self.first_backoff.saturating_mul(1 << attempts.saturating_sub(1).min(31)).min(self.max_backoff);
+        (attempts < self.attempts).then(|| longest.mul_f64(0.5 + jitter / 2.0))
+    }
+
     pub(super) fn read(setting: Setting) -> Option<Self> {
         let section = setting.section(&["attempts", "backoff", "errors"])?;
         let attempts = section.or("attempts", Self::DEFAULT.attempts, |count| count.count(1..=1_000_000));

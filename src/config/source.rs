@@ -57,13 +57,16 @@ impl Source {
 }
 
 fn read_topics(kafka: Setting) -> Option<Vec<String>> {
+    kafka.section(&["topics"])?.require("topics", "[orders]")?.list(read_topic)
+}
+
+pub(super) fn read_topic(topic: Setting) -> Option<String> {
     let is_legal = |name: &str| {
         name.len() <= 249 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
     };
-    kafka.section(&["topics"])?.require("topics", "[orders]")?.list(|topic| {
-        topic.parsed("a topic's name: letters, digits, dots, dashes and underscores", |name| {
-            is_legal(name).then(|| name.to_owned())
-        })
+
+    topic.parsed("a topic's name: letters, digits, dots, dashes and underscores", |name| {
+        is_legal(name).then(|| name.to_owned())
     })
 }
 

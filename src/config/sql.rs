@@ -149,6 +149,23 @@ impl Sql {
     }
 }
 
+/// The first word of a statement, if it is one that no handler may run.
+pub fn refused_opening(mut text: &str) -> Option<&'static str> {
+    loop {
+        text = text.trim_start_matches(|character: char| character.is_whitespace() || character == ';');
+        text = match text.get(..2) {
+            Some("--") => &text[text.find(['\n', '\r'])?..],
+            Some("/*") => &text[block_comment_length(text)?..],
+            _ => {
+                return REFUSED
+                    .iter()
+                    .copied()
+                    .find(|word| word.eq_ignore_ascii_case(&text[..word_length(text, true)]));
+            }
+        };
+    }
+}
+
 fn is_word_start(character: char) -> bool {
     character.is_ascii_alphabetic() || character == '_' || !character.is_ascii()
 }

@@ -157,6 +157,8 @@ fn the_schema_has_the_readers_keys() {
         ("/$defs/source/properties/event", "{ id", "{ ODD, id"),
         ("/$defs/field/anyOf/1", "$.EventType", "{ from: $.T, ODD }"),
         ("/$defs/handler", "    key", "    ODD\n    key"),
+        ("/$defs/handler/properties/emit", "upsert: balance", "emit: { to: x, ODD }"),
+        ("/$defs/destination", "kafka:\n", "destinations: [{ name: x, kafka: { topic: t }, ODD }]\nkafka:\n"),
         ("/$defs/value/anyOf/1", "$.Version", "{ from: $.V, ODD }"),
         ("/$defs/statement/anyOf/1", "upsert: balance", "sql: { run: SELECT, ODD }"),
     ] {

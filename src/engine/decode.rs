@@ -8,7 +8,7 @@ use super::{Engine, Fitted};
 use crate::config::{EventPart, Pipeline};
 use crate::event::identity::{Identifier, Receipt};
 use crate::event::{Event, Scratch};
-use crate::handler::{Plan, Step, bind};
+use crate::handler::{Plan, Step, bind, stamp};
 use crate::key::Key;
 use crate::outcome::Failure;
 use crate::record::Record;
@@ -50,8 +50,9 @@ impl Entry {
                 return Ok(());
             }
             // An event whose values do not fit may still be known, and is then no failure.
-            receipt = Some(identifier.receipt(&event)?);
+            let own = *receipt.insert(identifier.receipt(&event)?);
             time_micros = event.time_micros()?;
+            stamp(pipeline, &mut steps, own, time_micros);
             bound
         });
         Self { record, receipt, time_micros, steps: result.map(|()| steps).map_err(Box::new) }

@@ -165,6 +165,8 @@ async fn fit(store: &Store, pipeline: &Pipeline, occasion: Occasion) -> Result<F
             (None, Occasion::Running) => {}
         }
         store::definitions::add(db, defined.iter().map(|new| (&*new.part, &*new.meaning)).collect()).await?;
+        let destinations = pipeline.destinations.iter().map(|destination| destination.name.as_str());
+        store::outbox::register(db, destinations.collect(), occasion == Occasion::Starting).await?;
         for (space, table) in plan.marked_tables() {
             guards::mark_table(db, space, table).await?;
         }

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use super::decode::Entry;
 use super::{definitions, load_plan};
-use crate::config::{Input, Pipeline};
+use crate::config::{Carried, Input, Pipeline};
 use crate::event::Scratch;
 use crate::event::identity::Identifier;
 use crate::handler::{self, Context, Fault, PlanError, Step, Task};
@@ -45,6 +45,8 @@ pub async fn rehearse(store: &Store, pipeline: &Pipeline, samples: Vec<Record>) 
         }
         migrate::upgrade_if_behind(db).await?;
 
+        let destinations = pipeline.destinations.iter().map(|destination| destination.name.as_str());
+        store::outbox::register(db, destinations.collect(), false).await?;
         let context = Context { db, pipeline, plan: &plan, now: db.now().await?, is_retry: false };
 
         let mut rehearsals = Vec::new();
@@ -91,7 +93,9 @@ fn rehearsed(pipeline: &Pipeline, step: &Step, effect: Effect) -> Rehearsed {
         let is_shown = |&value: &usize| {
             let is_known = !matches!(handler.values[value].field.input, Input::Computed(_))
                 && step.cell(item, Row::kept_flag(value)).is_none();
-            is_known && (!step.deletes || handler.is_key_or_rank(value))
+            // Of `emit` and `rust`, what goes into the message or the call.
+            let is_used = handler.carried(Carried::MessageId).is_none() || step.cell(item, value).is_some();
+            is_known && is_used && (!step.deletes || handler.is_key_or_rank(value))
         };
         (0..handler.values.len())
             .filter(is_shown)

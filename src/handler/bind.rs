@@ -1,11 +1,15 @@
 //! Finds the handlers that want an event, and reads their values from it.
 
+use uuid::Uuid;
+
 use super::plan::{HandlerPlan, Plan};
-use crate::config::{DeleteWhen, EventPart, Field, Handler, Pipeline, Selector, WhenAbsent};
+use crate::config::{Carried, DeleteWhen, EventPart, Field, Handler, Pipeline, Selector, WhenAbsent};
+use crate::event::identity::Receipt;
 use crate::event::{Event, unfit};
 use crate::format::json::Json;
 use crate::outcome::Failure;
-use crate::value::{Datum, Row, convert};
+use crate::store::outbox;
+use crate::value::{Datum, Row, clamped_instant, convert};
 
 /// What one handler is to do for one event.
 #[derive(Clone, Debug)]
@@ -65,6 +69,28 @@ pub fn bind(
         steps.extend(step().map_err(|failure| failure.in_handler(index))?);
     }
     Ok(())
+}
+
+/// Fills in what messages take from the receipt. Their ids depend on the content too, since a
+/// conflict that is applied is another event.
+pub fn stamp(pipeline: &Pipeline, steps: &mut [Step], receipt: Receipt, time_micros: Option<i64>) {
+    for step in steps {
+        let handler = &pipeline.handlers[step.handler];
+        let [Some(id), Some(key), Some(time)] =
+            [Carried::MessageId, Carried::Receipt, Carried::Time].map(|part| handler.carried(part))
+        else {
+            continue;
+        };
+        step.row.fill(key, &Uuid::from(receipt.key).to_string());
+        if let Some(micros) = time_micros {
+            step.row.fill(time, &clamped_instant(micros).to_string());
+        }
+        let seed = [&receipt.of_conflict().key.to_bytes(), handler.name.as_bytes()].concat();
+        let rows = if handler.for_each.is_some() { &mut step.items } else { std::slice::from_mut(&mut step.row) };
+        for (place, row) in rows.iter_mut().enumerate() {
+            row.fill(id, &outbox::message_id(&seed, place).to_string());
+        }
+    }
 }
 
 fn wants(handler: &Handler, event: &Event, kind: Datum) -> Result<bool, Failure> {

@@ -8,6 +8,8 @@ use futures_util::future::BoxFuture;
 use tokio_postgres::Error;
 use tokio_postgres::types::Type;
 
+use super::call::Caller;
+use super::plan::Work;
 use super::{Context, Fault, Step, Task};
 use crate::outcome::{Effect, Failure, FailureReason};
 use crate::store::{Db, in_order};
@@ -59,6 +61,11 @@ enum Request<'a> {
         step: &'a Step,
         item: Option<&'a Row>,
     },
+    /// A Rust handler, which must have the connection to itself.
+    Call {
+        step: &'a Step,
+        item: Option<&'a Row>,
+    },
     /// Checks deferred constraints where the event's own commit would have.
     CheckDeferred(&'a str),
 }
@@ -94,6 +101,14 @@ pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], chosen: &[usize])
     for of_event in chosen.chunk_by(|&a, &b| tasks[a].event == tasks[b].event) {
         for &task in of_event {
             let step = tasks[task].step;
+            if context.plan.handlers[step.handler].work == Work::Rust {
+                let once = context.pipeline.handlers[step.handler].for_each.is_none().then_some(None);
+                requests.extend(
+                    once.into_iter()
+                        .chain(step.items.iter().map(Some))
+                        .map(|item| (task, Request::Call { step, item })),
+                );
+            }
             let list = statements.get(&variant(task)).map_or(&[][..], Vec::as_slice);
             // Statements for the event come first, and each item then runs all of its own.
             for item in std::iter::once(None).chain(step.items.iter().map(Some)) {
@@ -106,7 +121,32 @@ pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], chosen: &[usize])
         }
     }
 
-    let answers = in_order(requests.iter().map(sender(context.db))).await.map_err(|(index, refused)| {
+    let (mut answers, caller) = (Vec::with_capacity(requests.len()), Caller::new(context));
+    let is_call = |(_, request): &(usize, Request)| matches!(request, Request::Call { .. });
+    let runs: Vec<_> = requests.chunk_by(|a, b| !is_call(a) && !is_call(b)).collect();
+    for run in runs {
+        if let [(task, Request::Call { step, item })] = *run {
+            caller.call(tasks[task].event, step, item).await?;
+            answers.push(Met::default());
+        } else {
+            answers.extend(send_all(context, tasks, run).await?);
+        }
+    }
+    for ((task, _), met) in requests.into_iter().zip(answers) {
+        tasks[task].tied |= met.tied;
+        if met.stale {
+            tasks[task].effect = Effect::Stale;
+        }
+    }
+    Ok(())
+}
+
+async fn send_all(
+    context: Context<'_>,
+    tasks: &[Task<'_>],
+    requests: &[(usize, Request<'_>)],
+) -> Result<Vec<Met>, Fault> {
+    in_order(requests.iter().map(sender(context.db))).await.map_err(|(index, refused)| {
         let (task, request) = requests[index];
         let (handler, culprit) =
             (matches!(request, Request::Run { .. }).then_some(tasks[task].step.handler), Some(tasks[task].event));
@@ -116,14 +156,7 @@ pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], chosen: &[usize])
             }
             Refused::ByAnswer(failure) => Fault::Event { culprit, failure: Box::new(Failure { handler, ..failure }) },
         }
-    })?;
-    for ((task, _), met) in requests.into_iter().zip(answers) {
-        tasks[task].tied |= met.tied;
-        if met.stale {
-            tasks[task].effect = Effect::Stale;
-        }
-    }
-    Ok(())
+    })
 }
 
 /// Whether an earlier handler of the same event keeps its rank in the same columns. The task then
@@ -148,6 +181,7 @@ fn sender<'a>(db: Db<'a>) -> impl Fn(&'a (usize, Request<'a>)) -> BoxFuture<'a, 
 async fn send(db: Db<'_>, request: Request<'_>) -> Result<Met, Refused> {
     let (planned, prepared, step, item) = match request {
         Request::Run { planned, prepared, step, item } => (planned, prepared, step, item),
+        Request::Call { .. } => return Ok(Met::default()),
         Request::CheckDeferred(sql) => return Ok(db.client.batch_execute(sql).await.map(|()| Met::default())?),
     };
     let cells: Vec<Option<&str>> = planned.values.iter().map(|&value| step.cell(item, value)).collect();

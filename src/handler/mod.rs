@@ -1,6 +1,7 @@
 //! Handlers: planned against the catalog, bound to an event's values, and run for a batch.
 
 mod bind;
+mod call;
 mod compare;
 mod compute;
 mod fold;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-pub use bind::{Step, bind};
+pub use bind::{Step, bind, stamp};
 pub use gates::business_keys_of;
 pub use plan::{Plan, PlanError};
 
@@ -119,7 +120,7 @@ async fn run_batched(context: Context<'_>, tasks: &mut [Task<'_>]) -> Result<(),
         other => other,
     })?;
     for handler in unordered {
-        let Work::BatchSql { many, one } = work(handler) else { continue };
+        let Work::BatchSql { many, one, .. } = work(handler) else { continue };
         let columns = item_columns(context, tasks, handler, &one.values);
         let result = context.db.query_columns(many, &columns).await;
         result.map_err(|error| Fault::from_statement(error, &context.pipeline.retry.errors, Some(handler), None))?;

@@ -9,6 +9,7 @@ pub mod error;
 pub mod guards;
 pub mod inbox;
 pub mod migrate;
+pub mod outbox;
 mod pool;
 pub mod pruning;
 pub mod receipts;

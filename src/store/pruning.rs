@@ -49,7 +49,7 @@ fn table(kept: Kept) -> &'static str {
         Kept::BusinessKeys => "business_key",
         Kept::Guards => "guard",
         Kept::Failures => "inbox",
-        Kept::Outbox => "outbox",
+        Kept::Outbox => "message",
     }
 }
 

@@ -12,6 +12,9 @@ use crate::config::Pipeline;
 use crate::outcome::{Effect, Outcome};
 use crate::pause::PauseReason;
 use crate::store::inbox::Depth;
+use crate::store::outbox::{self, Fate};
+
+const DELIVERIES: [&str; 4] = ["sent", "expired", "refused", "unknown"];
 
 /// The metrics of a process.
 #[derive(Clone)]
@@ -27,6 +30,9 @@ pub struct Metrics {
     transaction_seconds: HistogramVec,
     inbox_events: IntGaugeVec,
     inbox_oldest_seconds: GaugeVec,
+    outbox_messages: IntGaugeVec,
+    outbox_oldest_seconds: GaugeVec,
+    deliveries: IntCounterVec,
     paused: IntGaugeVec,
 }
 
@@ -100,6 +106,21 @@ impl Metrics {
                 "Age of the oldest event in the inbox.",
                 &["pipeline", "state"],
             )?,
+            outbox_messages: count(
+                "outbox_messages",
+                "Messages that wait, or are dead.",
+                &["pipeline", "destination", "state"],
+            )?,
+            outbox_oldest_seconds: seconds(
+                "outbox_oldest_age_seconds",
+                "Age of the oldest such message.",
+                &["pipeline", "destination", "state"],
+            )?,
+            deliveries: counter(
+                "outbox_deliveries_total",
+                "Messages that the relay is done with.",
+                &["pipeline", "destination", "outcome"],
+            )?,
             paused: count(
                 "paused",
                 "1 while the pipeline, or a part of it, is paused for this reason.",
@@ -120,6 +141,10 @@ impl Metrics {
         };
         metrics.add(&Tally::new(pipeline));
         metrics.set_paused(|_| false);
+        pipeline
+            .destinations
+            .iter()
+            .for_each(|destination| metrics.count_deliveries(&destination.name, std::iter::empty()));
         self.deadlocks.with_label_values(&[&pipeline.name]);
         Arc::new(metrics)
     }
@@ -186,6 +211,38 @@ impl PipelineMetrics {
         let labels = [&self.pipeline, depth.state];
         self.all.inbox_events.with_label_values(&labels).set(depth.events);
         self.all.inbox_oldest_seconds.with_label_values(&labels).set(depth.oldest_seconds);
+    }
+
+    pub fn set_outbox(&self, depth: &outbox::Depth) {
+        let labels = [&self.pipeline, &depth.destination, &depth.state];
+        self.all.outbox_messages.with_label_values(&labels).set(depth.messages);
+        self.all.outbox_oldest_seconds.with_label_values(&labels).set(depth.oldest_seconds);
+    }
+
+    pub fn count_deliveries<'a>(&self, destination: &str, fates: impl Iterator<Item = &'a Fate>) {
+        let mut counts = DELIVERIES.map(|outcome| (outcome, 0));
+        for fate in fates {
+            let name = match fate {
+                Fate::Sent => "sent",
+                Fate::Expired => "expired",
+                Fate::Dead(failure) => failure.reason.name(),
+                Fate::Untried | Fate::TryAgainIn(_) => continue,
+            };
+            counts.iter_mut().filter(|(outcome, _)| *outcome == name).for_each(|(_, count)| *count += 1);
+        }
+        for (outcome, count) in counts {
+            self.all.deliveries.with_label_values(&[&self.pipeline, destination, outcome]).inc_by(count);
+        }
+    }
+
+    /// Messages by outcome since the process started, for all of a pipeline's destinations.
+    pub fn deliveries(&self, pipeline: &Pipeline) -> [(&'static str, u64); 4] {
+        let count = |outcome, destination: &str| {
+            self.all.deliveries.with_label_values(&[&self.pipeline, destination, outcome]).get()
+        };
+        DELIVERIES.map(|outcome| {
+            (outcome, pipeline.destinations.iter().map(|destination| count(outcome, &destination.name)).sum())
+        })
     }
 
     pub(super) fn set_paused(&self, is_paused: impl Fn(PauseReason) -> bool) {

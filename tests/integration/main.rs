@@ -10,8 +10,10 @@ mod handlers;
 mod ledger;
 mod operating;
 mod outages;
+mod outbox;
 mod retention;
 mod retries;
+mod rust_handlers;
 mod startup;
 #[path = "../support/mod.rs"]
 mod support;

@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each user needs only a part")]
 
 pub mod database;
+pub mod endpoint;
 pub mod proxy;
 pub mod server;
 pub mod topic;

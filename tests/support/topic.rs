@@ -7,6 +7,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::message::OwnedMessage;
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
@@ -111,6 +112,25 @@ impl Topic {
         )
         .create()
         .unwrap()
+    }
+
+    /// The first `count` records, in no order across partitions.
+    pub fn read(&self, count: usize) -> Vec<OwnedMessage> {
+        let (consumer, mut list, mut records) = (self.consumer("reader"), TopicPartitionList::new(), Vec::new());
+        list.add_partition_range(&self.name, 0, self.partitions - 1);
+        consumer.assign(&list).unwrap();
+        wait_until(&format!("the topic has {count} records"), || {
+            records.extend(std::iter::from_fn(|| Some(consumer.poll(Duration::from_millis(20))?.ok()?.detach())));
+            records.len() >= count
+        });
+        records
+    }
+
+    /// The number of offsets that it has given out.
+    pub fn size(&self) -> i64 {
+        (0..self.partitions)
+            .map(|partition| self.producer.client().fetch_watermarks(&self.name, partition, TIMEOUT).unwrap().1)
+            .sum()
     }
 
     pub fn at(&self, partition: i32, offset: i64) -> TopicPartitionList {

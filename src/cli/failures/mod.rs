@@ -29,7 +29,7 @@ pub enum Command {
         #[command(flatten)]
         choice: Choice,
     },
-    /// Apply events now. A conflict, or an event that is too old, is applied only when chosen by its id or by --reason
+    /// Apply events now. A conflict, an event that is too old, or a message whose fate is unknown, is retried only when chosen by its id or by --reason
     Retry {
         #[command(flatten)]
         choice: Choice,

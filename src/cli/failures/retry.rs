@@ -8,7 +8,8 @@ use crate::cli::ledger::{Ledger, progress};
 use crate::cli::{Error, output};
 use crate::config::read_saved;
 use crate::engine::Retried;
-use crate::outcome::{FailureReason, Outcome};
+use crate::outbox::{Relay, Sender};
+use crate::outcome::{Failure, FailureReason, Outcome};
 use crate::source::inbox::Retrier;
 use crate::store::inbox::{self, Filter, Retained};
 
@@ -25,7 +26,8 @@ pub async fn retry(
     let engine = ledger.engine().await?;
     // Applying what may be a repeat is a decision of its own, which a sweep must not make.
     if filter.ids.is_empty() && filter.reason.is_none() {
-        filter.except_reasons = vec![FailureReason::Conflict.name(), FailureReason::TooOld.name()];
+        filter.except_reasons =
+            [FailureReason::Conflict, FailureReason::TooOld, FailureReason::Unknown].map(FailureReason::name).into();
     }
     let (filter, total) = ledger.store.transact(async |db| filter.as_of_now(db).await).await?;
     let correction = payload.map(|path| read_correction(ledger, &filter, path)).transpose()?;
@@ -48,12 +50,28 @@ pub async fn retry(
             examples.extend(retried.failure.filter(|_| examples.len() < EXAMPLES).map(|failure| (retried.id, failure)));
         }
     };
-    let result = Retrier::new(&engine).pass(&filter, dry_run, correct, report).await;
+    let (mut result, mut sent) = (Retrier::new(&engine).pass(&filter, dry_run, correct, report).await, 0);
+    for destination in &ledger.pipeline.destinations {
+        let sender =
+            Sender::new(&ledger.pipeline, destination).map_err(|problem| ledger.pipeline.problems(vec![problem]))?;
+        let report = |id, failure: Option<Failure>| {
+            bar.inc(1);
+            *(if failure.is_some() { &mut counts[Outcome::Failed as usize] } else { &mut sent }) += 1;
+            still_failing += i64::from(failure.is_some());
+            examples.extend(failure.filter(|_| examples.len() < EXAMPLES).map(|failure| (id, Box::new(failure))));
+        };
+        result = result.and(Relay::new(&engine, destination, sender).retry(&filter, dry_run, report).await);
+    }
     drop(bar);
 
     // Another process had taken them, or the pipeline no longer reads their topic.
-    let skipped = (total - counts.iter().sum::<i64>()).max(0);
-    let named = Outcome::NAMES.iter().copied().zip(counts).chain([("skipped", skipped)]);
+    let skipped = (total - sent - counts.iter().sum::<i64>()).max(0);
+    let named = Outcome::NAMES
+        .iter()
+        .copied()
+        .zip(counts)
+        .chain(ledger.pipeline.destinations.first().map(|_| ("sent", sent)))
+        .chain([("skipped", skipped)]);
     if json {
         let examples = examples
             .iter()

@@ -1,6 +1,7 @@
 //! The handlers of a pipeline file, fitted to the database as it is now.
 
 mod computed;
+mod emit;
 mod folding;
 mod guards;
 mod sql;
@@ -16,7 +17,7 @@ use tokio_postgres::error::DbError;
 use super::compare::Operand;
 use super::in_order::Statement;
 use super::statements::{list, relation};
-use crate::config::{Action, Handler, Names, Pipeline, Problem, Sql};
+use crate::config::{Action, Handler, Names, Pipeline, Problem, Sql, suggest};
 use crate::key::Key;
 use crate::pause::Pause;
 use crate::store::{self, Db, catalog};
@@ -50,7 +51,10 @@ pub enum Work {
     BatchSql {
         many: String,
         one: Statement,
+        /// Whether it only adds messages, which nothing reads or waits for.
+        only_appends: bool,
     },
+    Rust,
 }
 
 /// What a handler's guards compare, in words that change only when stored keys or ranks would no
@@ -75,7 +79,7 @@ impl Plan {
         db.begin_probing().await?;
         let (mut handlers, mut problems) = (Vec::new(), Vec::new());
         for handler in &pipeline.handlers {
-            handlers.push(gather(HandlerPlan::load(db, handler).await, &mut problems)?);
+            handlers.push(gather(HandlerPlan::load(db, pipeline, handler).await, &mut problems)?);
         }
         let guards = gather(guards::groups(pipeline, &handlers, marked), &mut problems)?;
         for (index, handler) in pipeline.handlers.iter().enumerate() {
@@ -135,7 +139,9 @@ impl Plan {
 
     /// Whether every batch can run set-based, which locks rows in an order that cannot deadlock.
     pub fn is_set_based(&self) -> bool {
-        self.can_run_set_based(&(0..self.handlers.len()).collect::<Vec<_>>())
+        let writes =
+            |&handler: &usize| !matches!(self.handlers[handler].work, Work::BatchSql { only_appends: true, .. });
+        self.can_run_set_based(&(0..self.handlers.len()).filter(writes).collect::<Vec<_>>())
     }
 
     /// Whether running these handlers one after another, each for all its events and in the order
@@ -163,12 +169,25 @@ fn gather<T>(result: Result<T, PlanError>, problems: &mut Vec<Problem>) -> Resul
 }
 
 impl HandlerPlan {
-    async fn load(db: Db<'_>, handler: &Handler) -> Result<Self, PlanError> {
+    async fn load(db: Db<'_>, pipeline: &Pipeline, handler: &Handler) -> Result<Self, PlanError> {
         let mut types = declared_types(db, handler).await?;
         let mut work = match &handler.action {
             Action::Write { table, .. } => Work::Write(Box::new(write::load(db, handler, table, &mut types).await?)),
             Action::Sql(statements) => sql::load(db, handler, statements, &mut types).await?,
             Action::BatchSql(statement) => sql::load_batch(db, handler, statement, &mut types).await?,
+            Action::Emit(emit) => emit::load(db, handler, emit, &mut types).await?,
+            Action::Rust(call) if pipeline.functions.get(&call.name).is_some() => {
+                emit::type_added(handler, [call.kind, call.causation], &mut types);
+                Work::Rust
+            }
+            Action::Rust(call) => {
+                let fix = match pipeline.functions.names().next() {
+                    Some(_) => suggest(&call.name, pipeline.functions.names()),
+                    None => "run this file with your own program, which registers it with `App::handler`".into(),
+                };
+                let cause = format!("this program has no Rust handler named `{}`", call.name);
+                return Err(Problem::new(handler.action_line, cause, fix).into());
+            }
         };
         type_remaining_guards(db, handler, &mut types).await?;
         let computed = Computed::load(db, handler, &mut types).await?;
@@ -226,6 +245,7 @@ impl Work {
             Self::Write(write) => &write.sql.one[usize::from(deletes)][usize::from(loses_ties)],
             Self::Sql(statements) => statements,
             Self::BatchSql { one, .. } => std::slice::from_ref(one),
+            Self::Rust => &[],
         }
     }
 }

@@ -78,7 +78,7 @@ pub async fn load_batch(
         },
     );
     check(db, handler.action_line, sql, &one).await?;
-    Ok(Work::BatchSql { many, one })
+    Ok(Work::BatchSql { many, one, only_appends: false })
 }
 
 async fn check(db: Db<'_>, line: usize, sql: &Sql, statement: &Statement) -> Result<(), PlanError> {

@@ -26,6 +26,8 @@ use tokio::task::{JoinError, JoinSet};
 use tracing::Instrument;
 
 pub use self::inspect::{Inspector, View};
+pub use self::renewal::Renewal;
+pub use self::settings::for_producer;
 
 use self::group::Group;
 use self::lane::Lane;

@@ -8,7 +8,7 @@ use bytes::{Buf, BufMut};
 use foldhash::HashSet;
 use uuid::Uuid;
 
-pub use rows::{Depth, Filter, Listed, contents, depths, holding};
+pub use rows::{Depth, Filter, Listed, contents, depths, first_of, holding};
 
 use super::{Db, decisions};
 use crate::key::Key;
@@ -190,6 +190,12 @@ pub async fn discard(db: Db<'_>, filter: &Filter) -> Result<usize, Pause> {
     let sql = format!(
         "INSERT INTO {0}.receipt SELECT receipt_key, -id, 0 FROM {0}.inbox WHERE id = ANY ($1) AND receipt_key IS NOT NULL
          ORDER BY 1 ON CONFLICT DO NOTHING",
+        db.schema
+    );
+    db.execute(&sql, &[&ids]).await?;
+    let sql = format!(
+        r#"UPDATE {0}.message m SET body = NULL, headers = NULL, key = NULL FROM {0}.inbox i
+           WHERE i.id = ANY ($1) AND i.partition = -1 AND (m.destination, m.number) = (i.stream, i."offset")"#,
         db.schema
     );
     db.execute(&sql, &[&ids]).await?;

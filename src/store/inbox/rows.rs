@@ -62,7 +62,8 @@ pub struct Listed {
     pub tenant: Option<String>,
     pub source: String,
     pub topic: String,
-    pub partition: i32,
+    /// `None` outside Kafka.
+    pub partition: Option<i32>,
     pub offset: i64,
     pub received_at: Timestamp,
     pub attempts: i32,
@@ -93,13 +94,15 @@ pub struct Depth {
 
 impl Listed {
     pub fn origin(&self) -> String {
-        format!("{}/{}@{}", self.topic, self.partition, self.offset)
+        let stream =
+            Stream { id: 0, topic: self.topic.clone(), partition: self.partition.unwrap_or(Stream::UNPARTITIONED) };
+        Origin { stream: Arc::new(stream), offset: self.offset, epoch: None }.to_string()
     }
 }
 
 impl Filter {
     /// Runs `sql`, in which `MATCHES` stands for this filter and `$15` is `extra`.
-    pub(super) async fn query(&self, db: Db<'_>, sql: &str, extra: &dyn Param) -> Result<Vec<Row>, Pause> {
+    pub(in crate::store) async fn query(&self, db: Db<'_>, sql: &str, extra: &dyn Param) -> Result<Vec<Row>, Pause> {
         let params: [&dyn Param; 16] = [
             &db.pipeline,
             &self.with_closed,
@@ -139,7 +142,7 @@ impl Filter {
     /// The next page of rows whose ids follow `after`, oldest first.
     pub async fn list(&self, db: Db<'_>, after: i64) -> Result<Vec<Listed>, Pause> {
         let sql = format!(
-            r#"SELECT id, state, reason, message, handler, sqlstate, event_id, event_type, tenant, source, topic, partition, "offset",
+            r#"SELECT id, state, reason, message, handler, sqlstate, event_id, event_type, tenant, source, topic, nullif(partition, -1) AS partition, "offset",
                       received_at, attempts, next_attempt_at, changed_by, changed_at
                FROM INBOX WHERE MATCHES AND id > $15 ORDER BY id LIMIT {PAGE_ROWS}"#
         );
@@ -154,7 +157,7 @@ impl Filter {
         after: i64,
     ) -> Result<Vec<(i64, Option<Retained>)>, Pause> {
         let sql = format!(
-            r#"SELECT id, revision, detached, conflict_accepted, age_accepted, attempts, reason, stream, topic, partition, "offset", record_time, key, headers, payload
+            r#"SELECT id, revision, detached, conflict_accepted, age_accepted, attempts, reason, source, stream, topic, partition, "offset", record_time, key, headers, payload
                FROM (SELECT *, sum(length(payload)) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW) AS bytes_before
                      FROM (SELECT * FROM INBOX WHERE MATCHES AND id > $15 ORDER BY id LIMIT {PAGE_ROWS}) AS page) AS sized
                WHERE coalesce(bytes_before, 0) < {PAGE_BYTES} ORDER BY id"#
@@ -214,8 +217,12 @@ fn listed(row: &Row) -> Result<Listed, Pause> {
 fn retained(row: &Row, pipeline: &Pipeline) -> Result<Option<Retained>, Pause> {
     let stream =
         Stream { id: row.try_get("stream")?, topic: row.try_get("topic")?, partition: row.try_get("partition")? };
-    let Some(source) = pipeline.source_of(&stream.topic) else { return Ok(None) };
-    let reason = FailureReason::named(row.try_get("reason")?);
+    let (reason, name): (_, &str) = (FailureReason::named(row.try_get("reason")?), row.try_get("source")?);
+    let source = match stream.partition {
+        Stream::UNPARTITIONED => pipeline.sources.iter().position(|source| source.name == name),
+        _ => pipeline.source_of(&stream.topic),
+    };
+    let Some(source) = source.filter(|_| !reason.is_some_and(FailureReason::is_of_message)) else { return Ok(None) };
     Ok(Some(Retained {
         claim: Claim {
             id: row.try_get("id")?,
@@ -257,6 +264,14 @@ pub async fn contents(db: Db<'_>, id: i64) -> Result<Contents, Pause> {
         payload: row.try_get(2)?,
         original_payload: row.try_get(3)?,
     })
+}
+
+/// Whether a stream's first row waits, and its message.
+pub async fn first_of(db: Db<'_>, stream: i64) -> Result<(bool, String), Pause> {
+    let sql =
+        format!("SELECT state = 'waiting', message FROM {}.inbox WHERE stream = $1 ORDER BY id LIMIT 1", db.schema);
+    let row = db.query_one(&sql, &[&stream]).await?;
+    Ok((row.try_get(0)?, row.try_get(1)?))
 }
 
 /// Those of the offsets that have a row, in any state.

@@ -1,0 +1,153 @@
+//! `emit` and `rust`. What they need of an event is added to their handler's values, under names
+//! that no file can refer to, and so is selected and converted as any value is.
+
+use super::destination::read_header_name;
+use super::reader::{Setting, all};
+use super::yaml::Content;
+use super::{EventPart, Field, Input, Literal, Selector, Value, WhenAbsent};
+use crate::outcome::named;
+
+/// Numbers are indexes into the handler's values.
+#[derive(Clone, Debug)]
+pub struct Emit {
+    pub destination: String,
+    pub kind: usize,
+    pub key: Vec<usize>,
+    pub headers: Vec<(String, usize)>,
+    pub body: Body,
+}
+
+#[derive(Clone, Debug)]
+pub enum Body {
+    Whole(usize),
+    Members(Vec<(String, usize)>),
+}
+
+named! {
+    /// What an event passes on to the messages that it causes. These are a handler's last values.
+    Carried {
+        MessageId = "message.id",
+        Receipt = "message.receipt",
+        Time = "message.time",
+        EventId = "message.causation",
+        Tenant = "message.tenant",
+        Correlation = "message.correlation",
+        Traceparent = "message.traceparent",
+        Tracestate = "message.tracestate",
+    }
+}
+
+/// Returns its index.
+fn add(values: &mut Vec<Value>, name: &str, value: Value) -> usize {
+    values.push(Value { name: name.to_owned(), store: false, ..value });
+    values.len() - 1
+}
+
+fn selected(selector: Selector, when_absent: WhenAbsent, line: usize) -> Value {
+    let field = Field { input: Input::Selected(selector), when_absent, reading: Default::default(), line };
+    Value { name: String::new(), field, type_name: None, store: false }
+}
+
+/// As it is in the event, unless it has a type or is computed.
+fn as_json(value: Value) -> Value {
+    let type_name = value.type_name.clone().or_else(|| value.field.sql().is_none().then(|| "json".to_owned()));
+    Value { type_name, ..value }
+}
+
+fn add_carried(values: &mut Vec<Value>, line: usize) {
+    for &carried in Carried::ALL {
+        let selector = match carried {
+            // These are filled in once the event has its receipt.
+            Carried::MessageId | Carried::Receipt | Carried::Time => None,
+            Carried::EventId => Some(Selector::Event(EventPart::Id)),
+            Carried::Tenant => Some(Selector::Event(EventPart::Tenant)),
+            Carried::Correlation => Some(Selector::Event(EventPart::Correlation)),
+            Carried::Traceparent => Some(Selector::Header("traceparent".into())),
+            Carried::Tracestate => Some(Selector::Header("tracestate".into())),
+        };
+        let mut value = selected(Selector::Body(Vec::new()), WhenAbsent::Null, line);
+        value.field.input = selector.map_or(Input::Constant(Literal::null()), Input::Selected);
+        add(values, carried.name(), value);
+    }
+}
+
+impl Emit {
+    pub(super) fn read(setting: Setting, values: &mut Vec<Value>) -> Option<Self> {
+        let section = setting.section(&["to", "type", "key", "headers", "body"])?;
+        let own = values.clone();
+        let names: Vec<&str> = own.iter().map(|value| value.name.as_str()).collect();
+        // The name of one of the handler's values, or a value of its own.
+        let part = |part: Setting| match own.iter().find(|value| value.name == part.written()) {
+            Some(value) => Some(value.clone()),
+            None => Value::read(part, &names),
+        };
+        let destination = section.require("to", "mailer").and_then(Setting::name);
+        let kind =
+            section.or("type", selected(Selector::Event(EventPart::Type), WhenAbsent::Fail, setting.line), |kind| {
+                match kind.content() {
+                    Content::Scalar { .. } if Selector::parse(kind.written()).is_err() => {
+                        let mut value = selected(Selector::Body(Vec::new()), WhenAbsent::Fail, kind.line);
+                        value.field.input = Input::Constant(kind.text().and_then(|_| Literal::read(kind))?);
+                        Some(value)
+                    }
+                    _ => Value::read(kind, &names),
+                }
+            });
+        let key = section.or("key", Vec::new(), |key| key.list(part));
+        let headers = section.or("headers", Vec::new(), |headers| {
+            all(headers
+                .entries()?
+                .into_iter()
+                .map(|header| Some((read_header_name(header).map(|_| header.key)?, part(header)?))))
+        });
+        let body = match section.optional("body", part)? {
+            Some(whole) => Body::Whole(add(values, "message.body", as_json(whole))),
+            None if own.is_empty() => {
+                let whole = selected(Selector::Body(Vec::new()), WhenAbsent::Fail, setting.line);
+                Body::Whole(add(values, "message.body", as_json(whole)))
+            }
+            None => {
+                let member = |value: &Value| {
+                    (value.name.clone(), add(values, &format!("message.body.{}", value.name), as_json(value.clone())))
+                };
+                Body::Members(own.iter().filter(|value| value.store).map(member).collect())
+            }
+        };
+        let emit = Self {
+            destination: destination?,
+            kind: add(values, "message.type", kind?),
+            key: key?.into_iter().map(|part| add(values, "message.key", part)).collect(),
+            headers: headers?
+                .into_iter()
+                .map(|(name, value)| (name.to_owned(), add(values, &format!("message.header.{name}"), value)))
+                .collect(),
+            body,
+        };
+        add_carried(values, setting.line);
+        Some(emit)
+    }
+}
+
+/// A handler written in Rust. Numbers are indexes into its values.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub name: String,
+    pub body: usize,
+    pub kind: usize,
+    pub causation: usize,
+}
+
+impl Call {
+    pub(super) fn read(setting: Setting, values: &mut Vec<Value>, per_item: bool) -> Option<Self> {
+        let optional = |selector| selected(selector, WhenAbsent::Null, setting.line);
+        let body = if per_item { Selector::Item(Vec::new()) } else { Selector::Body(Vec::new()) };
+        let call = Self {
+            name: setting.name()?,
+            body: add(values, "event.body", as_json(optional(body))),
+            kind: add(values, "event.type", optional(Selector::Event(EventPart::Type))),
+            causation: add(values, "event.causation", optional(Selector::Event(EventPart::Causation))),
+        };
+        add_carried(values, setting.line);
+        Some(call)
+    }
+}
