@@ -1,4 +1,4 @@
-//! A loopback proxy in front of the test's own Postgres, which can be slow, cut or silent.
+//! A loopback proxy in front of the test's own Postgres or broker, which can be slow, cut or silent.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -13,9 +13,9 @@ use postgres::config::Host;
 const COMMIT: &[u8] = b"Q\0\0\0\x0bCOMMIT\0";
 
 pub struct Proxy {
-    /// The database's URL, through the proxy.
+    /// The server's URL or address, through the proxy.
     pub url: String,
-    address: SocketAddr,
+    pub address: SocketAddr,
     state: Arc<Mutex<State>>,
 }
 
@@ -28,6 +28,7 @@ struct State {
     is_closed: bool,
     one_way_delay: Duration,
     answers_to_lose: usize,
+    swallowed_bytes: usize,
 }
 
 struct Link {
@@ -39,8 +40,11 @@ struct Link {
     loses_answer: AtomicBool,
 }
 
-/// The `host:port` of a Postgres URL.
+/// The `host:port` of a Postgres URL, or of such an address itself.
 pub fn address_of(url: &str) -> String {
+    if url.parse::<SocketAddr>().is_ok() {
+        return url.to_owned();
+    }
     let config: postgres::Config = url.parse().unwrap();
     let Host::Tcp(host) = &config.get_hosts()[0] else { panic!("the test database needs a TCP address") };
     format!("{host}:{}", config.get_ports().first().unwrap_or(&5432))
@@ -73,6 +77,15 @@ impl Proxy {
         let mut state = self.state.lock().unwrap();
         state.is_silent = true;
         state.links.iter().for_each(|link| link.is_silent.store(true, Ordering::Relaxed));
+    }
+
+    pub fn connections(&self) -> usize {
+        self.state.lock().unwrap().links.iter().filter(|link| Arc::strong_count(link) > 1).count()
+    }
+
+    /// How much has been lost to silence so far.
+    pub fn swallowed_bytes(&self) -> usize {
+        self.state.lock().unwrap().swallowed_bytes
     }
 
     /// Lets new connections through again.
@@ -167,6 +180,9 @@ fn pump(link: &Link, to_server: bool, state: &Mutex<State>) {
                 link.watch_request(&buffer[..length], &mut state);
             } else if link.loses_answer.load(Ordering::Relaxed) {
                 break;
+            }
+            if link.is_silent.load(Ordering::Relaxed) {
+                state.swallowed_bytes += length;
             }
             let due = Instant::now() + state.one_way_delay;
             drop(state);

@@ -1,0 +1,136 @@
+//! Compares every row with a model that shares no code with the engine.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::support::database::Database;
+use crate::workload::{Event, Workload};
+
+/// The number and state of each event in the inbox, read from its bytes since it may not decode.
+pub const INBOX: &str = r#"(SELECT substring(encode(payload, 'escape') FROM '"n":(\d+)')::bigint AS n, state FROM counterfoil.inbox) AS inbox"#;
+const EXAMPLES: usize = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Breach {
+    Lost,
+    AppliedTwice,
+    /// A row that no committed event accounts for.
+    Phantom,
+    StaleRow,
+    WrongTotal,
+    GoodEventParked,
+    OffsetAhead,
+    /// A replica moved a stored offset backwards, which only a stale owner would.
+    OffsetWentBack,
+    /// A recorded gap holds records that Kafka still has.
+    FalseGap,
+    AuditFailed,
+    MemoryGrew,
+}
+
+#[derive(Debug)]
+pub struct Violation {
+    pub breach: Breach,
+    pub detail: String,
+}
+
+type Rows = BTreeMap<u64, u64>;
+
+/// What the tables hold once each event has been applied once.
+#[derive(Default)]
+struct Model {
+    entries: Rows,
+    accounts: Rows,
+    payouts: Rows,
+    /// Each key's newest version, with its event's number unless that was a delete.
+    states: BTreeMap<u64, (u64, Option<u64>)>,
+    parents: Rows,
+    children: Rows,
+    dead: Rows,
+}
+
+impl Model {
+    fn of(workload: Workload, events: u64) -> Self {
+        let mut model = Self::default();
+        let originals = (0..events).map(|place| (place, workload.event(place))).filter(|(place, (n, _))| place == n);
+        for (_, (n, event)) in originals {
+            match event {
+                Event::Credited { account, amount } => {
+                    model.entries.insert(n, 1);
+                    *model.accounts.entry(account).or_default() += amount;
+                }
+                Event::Changed { key, version } => model.rank(key, (version, Some(n))),
+                Event::Removed { key, version } => model.rank(key, (version, None)),
+                Event::Approved { request } => drop(model.payouts.insert(request, 1)),
+                Event::Parent { parent } => drop(model.parents.insert(parent, 1)),
+                Event::Child { .. } => drop(model.children.insert(n, 1)),
+                Event::Poison(_) => drop(model.dead.insert(n, 1)),
+                Event::Unwanted => {}
+            }
+        }
+        model
+    }
+
+    fn rank(&mut self, key: u64, candidate: (u64, Option<u64>)) {
+        let newest = self.states.entry(key).or_insert(candidate);
+        *newest = candidate.max(*newest);
+    }
+}
+
+/// `events` is how many were sent. They must all have been consumed.
+pub fn check(db: &Database, workload: Workload, events: u64) -> Vec<Violation> {
+    use Breach::{AppliedTwice, GoodEventParked, Lost, Phantom, StaleRow, WrongTotal};
+    let model = Model::of(workload, events);
+    let states = model.states.iter().filter_map(|(&key, &(_, n))| Some((key, n?))).collect();
+    let (counted, parked) = ([Lost, AppliedTwice, Phantom], format!("n, 1 FROM {INBOX} WHERE state <> 'resolved'"));
+    let tables = [
+        ("entry", "n, count(*) FROM entry GROUP BY n", &model.entries, counted),
+        ("payout", "request, count(*) FROM payout GROUP BY request", &model.payouts, counted),
+        ("parent", "id, 1 FROM parent", &model.parents, counted),
+        ("child", "id, 1 FROM child", &model.children, counted),
+        ("account", "id, total FROM account", &model.accounts, [WrongTotal; 3]),
+        ("state", "key, n FROM state", &states, [StaleRow; 3]),
+        ("inbox", &parked, &model.dead, [Lost, Lost, GoodEventParked]),
+    ];
+    let read = |query: &str| -> Rows {
+        let pair = |row: &String| row.split_once('|').map(|(key, value)| (key.parse(), value.parse()));
+        let rows = db.rows(&format!("SELECT {query}"));
+        rows.iter().filter_map(pair).map(|(key, value)| (key.unwrap(), value.unwrap())).collect()
+    };
+    tables
+        .iter()
+        .flat_map(|(table, query, expected, breaches)| compare(table, expected, &read(query), *breaches))
+        .collect()
+}
+
+/// The breaches are those of a row that is missing, that differs, and that should not be there.
+fn compare(table: &str, expected: &Rows, found: &Rows, [missing, differing, extra]: [Breach; 3]) -> Vec<Violation> {
+    let mut wrong: BTreeMap<Breach, Vec<String>> = BTreeMap::new();
+    for key in expected.keys().chain(found.keys()).collect::<BTreeSet<_>>() {
+        let (breach, example) = match (expected.get(key), found.get(key)) {
+            (Some(expected), Some(found)) if expected == found => continue,
+            (Some(expected), Some(found)) => (differing, format!("{key} has {found} for {expected}")),
+            (Some(_), None) => (missing, format!("{key} is missing")),
+            (None, _) => (extra, format!("{key} is there")),
+        };
+        wrong.entry(breach).or_default().push(example);
+    }
+    let violation = |(breach, examples): (Breach, Vec<String>)| {
+        let shown = examples[..examples.len().min(EXAMPLES)].join(", ");
+        Violation { breach, detail: format!("{} rows of {table}: {shown}", examples.len()) }
+    };
+    wrong.into_iter().map(violation).collect()
+}
+
+#[test]
+fn each_wrong_row_is_named() {
+    let (expected, found) = (Rows::from([(1, 1), (2, 1), (3, 1)]), Rows::from([(1, 1), (3, 2), (4, 1)]));
+    let violations = compare("t", &expected, &found, [Breach::Lost, Breach::AppliedTwice, Breach::Phantom]);
+    assert_eq!(
+        violations.iter().map(|violation| (violation.breach, violation.detail.as_str())).collect::<Vec<_>>(),
+        [
+            (Breach::Lost, "1 rows of t: 2 is missing"),
+            (Breach::AppliedTwice, "1 rows of t: 3 has 2 for 1"),
+            (Breach::Phantom, "1 rows of t: 4 is there")
+        ]
+    );
+}

@@ -1,0 +1,100 @@
+//! Short rounds of the fault harness, and the proof that its checker can fail.
+
+mod checker;
+mod kafka;
+mod nemesis;
+mod postgres;
+mod replica;
+mod round;
+mod scene;
+mod sender;
+#[path = "../support/mod.rs"]
+mod support;
+mod watcher;
+mod workload;
+
+use std::sync::Mutex;
+
+use checker::{Breach, Violation};
+use round::Plan;
+
+fn plan(seed: u64, faults: &str) -> Plan {
+    let faults: Vec<_> = faults.split_whitespace().map(|name| nemesis::named(name).unwrap()).collect();
+    Plan {
+        seed,
+        binary: env!("CARGO_BIN_EXE_counterfoil").into(),
+        has_own_servers: faults.iter().any(|fault| fault.needs_own_servers),
+        faults,
+        least_faults: 0,
+        least_events: 0,
+        events_per_second: 300,
+        planted: None,
+    }
+}
+
+/// One round keeps two cores busy, and several at once starve each other.
+fn run_alone(plan: Plan) -> Vec<Violation> {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
+    plan.run().violations
+}
+
+#[track_caller]
+fn holds(plan: Plan) {
+    let violations = run_alone(plan);
+    assert!(violations.is_empty(), "{violations:#?}");
+}
+
+#[test]
+fn a_round_of_faults_in_replicas_and_their_connections() {
+    let faults = "kill freeze scale_up scale_down rolling_restart wrong_clock cut delay lost_commit_answer";
+    holds(Plan { least_faults: 12, ..plan(1, faults) });
+}
+
+#[test]
+fn a_round_of_faults_in_postgres_and_kafka() {
+    let faults = "ended_backends deadlock too_many_connections revoked_privilege read_only restore_in_place
+                  added_partition aborted_transaction deleted_records recreated_topic";
+    holds(plan(2, faults));
+}
+
+#[test]
+#[ignore = "starts its own Postgres and three brokers"]
+fn a_round_on_servers_that_crash() {
+    let faults = "switch_group_protocol postgres_restart postgres_kill full_disk promotion restore long_lock
+                  kafka_cut kafka_black_hole killed_coordinator unclean_election";
+    holds(plan(3, faults));
+}
+
+/// The faults can only be planted in a debug build.
+#[cfg(debug_assertions)]
+mod the_checker_catches {
+    use super::*;
+
+    #[track_caller]
+    fn catches(planted: &'static str, faults: &str, expected: &[Breach]) {
+        let violations = run_alone(Plan { planted: Some(planted), ..plan(1, faults) });
+        let is_found = |breach: &Breach| violations.iter().any(|violation| violation.breach == *breach);
+        assert!(expected.iter().all(is_found), "{violations:#?}");
+    }
+
+    #[test]
+    fn an_offset_that_commits_first() {
+        catches("offset_first", "revoked_privilege", &[Breach::Lost, Breach::AuditFailed]);
+    }
+
+    #[test]
+    fn a_receipt_in_its_own_transaction() {
+        catches("receipt_apart", "revoked_privilege", &[Breach::Lost]);
+    }
+
+    #[test]
+    fn a_missing_guard() {
+        catches("no_guard", "delay", &[Breach::StaleRow]);
+    }
+
+    #[test]
+    fn a_missing_fence() {
+        catches("no_fence", "restore_in_place", &[Breach::Lost, Breach::AuditFailed]);
+    }
+}

@@ -1,0 +1,75 @@
+//! One process of the real binary, behind a proxy of its own.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use crate::support::proxy::Proxy;
+
+pub struct Replica {
+    /// Also its `application_name` in Postgres.
+    pub name: String,
+    pub proxy: Proxy,
+    child: Child,
+    log: PathBuf,
+}
+
+impl Replica {
+    pub fn start(name: String, proxy: Proxy, mut command: Command, log: PathBuf) -> Self {
+        command.args(["--listen", "127.0.0.1:0"]).stdin(Stdio::null()).stdout(Stdio::null());
+        Self { name, proxy, child: command.stderr(File::create(&log).unwrap()).spawn().unwrap(), log }
+    }
+
+    pub fn signal(&self, name: &str) {
+        let sent = Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]).status();
+        assert!(sent.unwrap().success(), "{} is gone", self.name);
+    }
+
+    pub fn ending(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(&self.log).unwrap()
+    }
+
+    /// The values of the metric's series whose labels contain `label`; none while it is starting.
+    pub fn series(&self, name: &str, label: &str) -> Vec<f64> {
+        let (text, start) = (self.metrics().unwrap_or_default(), format!("counterfoil_{name}{{"));
+        let lines = text.lines().filter(|line| line.starts_with(&start) && line.contains(label));
+        lines.filter_map(|line| line.rsplit(' ').next()?.parse().ok()).collect()
+    }
+
+    pub fn is_paused(&self, reason: &str) -> bool {
+        self.series("paused", reason).contains(&1.0)
+    }
+
+    pub fn partitions(&self) -> usize {
+        self.series("lag_records", "").len()
+    }
+
+    pub fn resident_mib(&self) -> u64 {
+        let listed = Command::new("ps").args(["-o", "rss=", "-p", &self.child.id().to_string()]).output().unwrap();
+        String::from_utf8_lossy(&listed.stdout).trim().parse::<u64>().unwrap() / 1024
+    }
+
+    fn metrics(&self) -> Option<String> {
+        let (mut opening, mut response) = (Vec::new(), String::new());
+        File::open(&self.log).ok()?.take(4096).read_to_end(&mut opening).ok()?;
+        let opening = String::from_utf8_lossy(&opening);
+        let mut stream = TcpStream::connect(opening.split_once(r#""address":""#)?.1.split_once('"')?.0).ok()?;
+        stream.set_read_timeout(Some(Duration::from_secs(5))).ok()?;
+        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut response)).ok()?;
+        Some(response)
+    }
+}
+
+/// Kills the process, as `kill -9` does.
+impl Drop for Replica {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}

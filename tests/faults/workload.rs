@@ -1,0 +1,131 @@
+//! The events, and the pipeline that applies them. An event depends only on the seed and its number.
+
+use fastrand::Rng;
+
+/// Each run of this many events opens with a child and closes with its parent.
+pub const BLOCK: u64 = 1000;
+/// Events from this number on are only ever sent in transactions that abort.
+pub const ABORTED: u64 = 1 << 40;
+const ACCOUNTS: u64 = 200;
+
+/// `entry` and `payout` have no unique key, so an event that is applied twice shows by its number.
+pub const TABLES: &str = "
+    CREATE TABLE account (id bigint PRIMARY KEY, total bigint NOT NULL);
+    CREATE TABLE entry (n bigint NOT NULL, amount bigint CHECK (amount > 0));
+    CREATE TABLE older_entry () INHERITS (entry);
+    CREATE TABLE payout (request bigint NOT NULL);
+    CREATE TABLE state (key bigint PRIMARY KEY, version bigint NOT NULL, n bigint NOT NULL);
+    CREATE TABLE parent (id bigint PRIMARY KEY);
+    CREATE TABLE child (id bigint PRIMARY KEY, parent bigint NOT NULL REFERENCES parent)";
+
+/// `max_age` never applies, unless a replica believes its own wrong clock.
+const HANDLERS: &str = "
+  - name: state
+    types: [Changed, Removed]
+    max_age: 24h
+    values: { key: $.key, version: $.version, n: $.n }
+    key: [key]
+    newest_by: [version]
+    upsert: state
+    delete_when: { event.type: Removed }
+  - { name: parent, types: [Parent], values: { id: $.parent }, key: [id], upsert: parent }
+  - { name: child, types: [Child], values: { id: $.n, parent: $.parent }, key: [id], upsert: child }";
+
+const IN_ORDER: &str = "
+  - name: credit
+    types: [Credited]
+    values: { n: $.n, account: $.account, amount: $.amount }
+    sql:
+      - INSERT INTO entry (n, amount) VALUES (:n, :amount)
+      - INSERT INTO account AS a (id, total) VALUES (:account, :amount) ON CONFLICT (id) DO UPDATE SET total = a.total + excluded.total
+  - name: pay
+    types: [Approved]
+    values: { request: $.request }
+    once_per: [request]
+    sql: INSERT INTO payout (request) VALUES (:request)";
+
+const SET_BASED: &str = "
+  - name: credit
+    types: [Credited]
+    values: { n: { from: $.n, type: bigint }, account: { from: $.account, type: bigint }, amount: { from: $.amount, type: bigint } }
+    batch_sql: |
+      WITH entered AS (INSERT INTO entry SELECT n, amount FROM events)
+      INSERT INTO account AS a SELECT account, sum(amount) FROM events GROUP BY 1 ORDER BY 1
+      ON CONFLICT (id) DO UPDATE SET total = a.total + excluded.total
+  - name: pay
+    types: [Approved]
+    values: { request: { from: $.request, type: bigint } }
+    once_per: [request]
+    batch_sql: INSERT INTO payout SELECT request FROM events
+lanes: 2";
+
+#[derive(Clone, Copy)]
+pub struct Workload {
+    pub seed: u64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Event {
+    Credited { account: u64, amount: u64 },
+    Changed { key: u64, version: u64 },
+    Removed { key: u64, version: u64 },
+    Approved { request: u64 },
+    Parent { parent: u64 },
+    Child { parent: u64 },
+    Unwanted,
+    Poison(Poison),
+}
+
+#[derive(Clone, Copy)]
+pub enum Poison {
+    CutShort,
+    NotANumber,
+    BreaksACheck,
+}
+
+impl Workload {
+    /// The engine has two ways to write, so seeds take turns between them.
+    pub fn handlers(self) -> String {
+        format!("{HANDLERS}{}", if self.seed & 2 == 0 { IN_ORDER } else { SET_BASED })
+    }
+
+    /// The event at this place in the stream, with its number: an earlier one for a duplicate.
+    pub fn event(self, n: u64) -> (u64, Event) {
+        let mut rng = Rng::with_seed(xxhash_rust::xxh3::xxh3_64_with_seed(&n.to_le_bytes(), self.seed));
+        // Keys retire, so a stale write is still there at the end. Their versions come in any order.
+        let (key, version) = (n / 20 + rng.u64(..50), rng.u64(..1 << 20) << 40 | (n % ABORTED));
+        let event = match (n % BLOCK, rng.u32(..1000)) {
+            _ if n >= ABORTED => Event::Credited { account: 0, amount: 1 },
+            (0, _) => Event::Child { parent: n / BLOCK },
+            (last, _) if last == BLOCK - 1 => Event::Parent { parent: n / BLOCK },
+            (_, 0) => Event::Poison([Poison::CutShort, Poison::NotANumber, Poison::BreaksACheck][rng.usize(..3)]),
+            (_, 1..10) => Event::Unwanted,
+            (_, 10..100) => {
+                let reach = if rng.bool() { 20 } else { 20_000 };
+                return self.event(n - rng.u64(1..=n.min(reach)));
+            }
+            (_, 100..200) => Event::Approved { request: n / 30 + rng.u64(..20) },
+            (_, 200..250) => Event::Removed { key, version },
+            (_, 250..650) => Event::Changed { key, version },
+            _ => Event::Credited { account: rng.u64(..ACCOUNTS), amount: rng.u64(1..10_000) },
+        };
+        (n, event)
+    }
+
+    pub fn body(self, n: u64) -> String {
+        let (n, event) = self.event(n);
+        let (kind, fields) = match event {
+            Event::Credited { account, amount } => ("Credited", format!(r#""account":{account},"amount":{amount}"#)),
+            Event::Changed { key, version } => ("Changed", format!(r#""key":{key},"version":{version}"#)),
+            Event::Removed { key, version } => ("Removed", format!(r#""key":{key},"version":{version}"#)),
+            Event::Approved { request } => ("Approved", format!(r#""request":{request}"#)),
+            Event::Parent { parent } => ("Parent", format!(r#""parent":{parent}"#)),
+            Event::Child { parent } => ("Child", format!(r#""parent":{parent}"#)),
+            Event::Unwanted => ("Unwanted", r#""amount":1"#.into()),
+            Event::Poison(Poison::CutShort) => ("Credited", r#""account":"#.into()),
+            Event::Poison(Poison::NotANumber) => ("Credited", r#""account":1,"amount":"many""#.into()),
+            Event::Poison(Poison::BreaksACheck) => ("Credited", r#""account":1,"amount":-1"#.into()),
+        };
+        format!(r#"{{"n":{n},"id":"event-{n}","type":"{kind}",{fields}}}"#)
+    }
+}
