@@ -146,10 +146,24 @@ CREATE TABLE inbox (
     -- The row's own id once a truncated log may have given its offset to another record.
     detached    bigint NOT NULL DEFAULT 0,
     UNIQUE (stream, "offset", detached)
-);
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000);
 CREATE INDEX ON inbox (pipeline, state, received_at);
 CREATE INDEX ON inbox (pipeline, next_attempt_at) WHERE state = 'waiting';
-CREATE INDEX ON inbox (receipt_key);
+CREATE INDEX ON inbox (pipeline, id) WHERE state = 'accepted';
+CREATE INDEX ON inbox (receipt_key) WHERE receipt_key IS NOT NULL;
+
+-- A file of some name and content that has been loaded, or is being loaded.
+CREATE TABLE file (
+    id           bigint PRIMARY KEY,
+    pipeline     text NOT NULL,
+    source       text NOT NULL,
+    name         text NOT NULL,
+    hash         text NOT NULL,
+    -- Spares other replicas the work. Receipts are what keeps them from applying it twice.
+    leased_until timestamptz,
+    loaded_at    timestamptz,
+    records      bigint
+);
 
 -- What the pipeline's identities, keys and ranks mean.
 CREATE TABLE definition (
@@ -283,7 +297,7 @@ REVOKE ALL ON FUNCTION emit FROM PUBLIC;
 CREATE VIEW failures AS
 SELECT pipeline, id, state, reason, handler, subject, sqlstate, event_id, event_type, tenant, source, topic, nullif(partition, -1) AS partition, "offset",
            received_at, attempts, next_attempt_at
-FROM inbox;
+FROM inbox WHERE state <> 'accepted';
 
 CREATE VIEW offsets AS SELECT pipeline, topic, partition, start_offset, next_offset, updated_at FROM stream;
 
@@ -296,3 +310,4 @@ CREATE VIEW outbox AS
     SELECT d.pipeline, d.name AS destination, m.id, CASE WHEN u.number IS NULL THEN coalesce(m.outcome, 'sent') ELSE 'waiting' END AS state,
            m.type, m.key, m.tenant, m.correlation, m.causation, m.handler, m.occurred_at, m.created_at
     FROM message m JOIN destination d ON d.id = m.destination LEFT JOIN unsent u USING (number);
+CREATE VIEW files AS SELECT pipeline, source, name, hash, loaded_at, records FROM file WHERE loaded_at IS NOT NULL;

@@ -44,6 +44,7 @@ mod event;
 mod format;
 mod handler;
 mod key;
+mod listener;
 mod outbox;
 mod outcome;
 mod pause;

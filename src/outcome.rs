@@ -85,8 +85,10 @@ impl FailureReason {
 }
 
 named! {
-    /// Where a parked event stands. The last two are closed, and kept as a record.
+    /// Where an event in the inbox stands. The last two are closed, and kept as a record.
     InboxState {
+        /// A webhook that has not been tried yet.
+        Accepted = "accepted",
         Waiting = "waiting",
         Dead = "dead",
         Discarded = "discarded",

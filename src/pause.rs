@@ -23,6 +23,7 @@ named! {
         DefinitionChanged = "definition_changed",
         DestinationUnavailable = "destination_unavailable",
         DestinationAccess = "destination_access",
+        FileRefused = "file_refused",
     }
 }
 
@@ -59,6 +60,9 @@ impl PauseReason {
                 "check that the destination is up; its messages wait, and spend no attempts"
             }
             Self::DestinationAccess => "correct the destination's address, topic or credentials",
+            Self::FileRefused => {
+                "correct the file or the source's settings, or take the file away; other files still load"
+            }
             Self::Breaker => {
                 "correct the pipeline file or the table, or run `counterfoil accept FILE failures` to park these events"
             }

@@ -37,7 +37,10 @@ pub async fn cutoff(
 ) -> Result<Option<Timestamp>, Pause> {
     let (now, streams) = store.transact(async |db| Ok((db.now().await?, streams::all(db).await?))).await?;
     let from = if follows_progress(kept) {
-        ends.and_then(|ends| progress(&streams, &ends.offsets, now.checked_sub(ends.seen_at.elapsed()).ok()?))
+        let (last_applied, oldest_webhook) = store.transact(async |db| pruning::last_applied(db).await).await?;
+        let seen_at =
+            |ends: &Ends| Some(now.checked_sub(ends.seen_at.elapsed()).ok()?.min(oldest_webhook.unwrap_or(now)));
+        ends.and_then(|ends| progress(&streams, last_applied, &ends.offsets, seen_at(ends)?))
     } else {
         Some(now)
     };
@@ -48,11 +51,16 @@ pub async fn cutoff(
 /// consumer does, and a partition that lags holds it at its last record.
 fn progress(
     streams: &[StoredStream],
+    last_applied: Option<Timestamp>,
     ends: &HashMap<(String, i32), i64>,
     ends_seen_at: Timestamp,
 ) -> Option<Timestamp> {
-    let last_read =
-        streams.iter().filter(|stream| stream.record_micros.is_some()).map(|stream| stream.updated_at).max()?;
+    let last_read = streams
+        .iter()
+        .filter(|stream| stream.record_micros.is_some())
+        .map(|stream| stream.updated_at)
+        .chain(last_applied)
+        .max()?;
     let by_partition: HashMap<_, _> =
         streams.iter().map(|stream| ((stream.topic.as_str(), stream.partition), stream)).collect();
     ends.iter().try_fold(last_read.min(ends_seen_at), |progress, ((topic, partition), &end)| {
@@ -216,7 +224,7 @@ mod tests {
         let streams = [stream(0, Some(5), 6), stream(1, Some(50), 60), stream(2, None, 90)];
         let progress = |ends: &[i64], seen| {
             let ends = ends.iter().zip(0..).map(|(&end, partition)| (("t".to_owned(), partition), end)).collect();
-            progress(&streams, &ends, at(seen)).map(Timestamp::as_second)
+            progress(&streams, None, &ends, at(seen)).map(Timestamp::as_second)
         };
         assert_eq!(progress(&[10, 10, 10, 0], 1000), Some(60));
         assert_eq!(progress(&[10, 10, 10], 55), Some(55));

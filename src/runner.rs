@@ -17,8 +17,10 @@ use crate::outcome::Outcome;
 use crate::pause::{Pause, PauseReason};
 use crate::record::Ends;
 use crate::retention;
+use crate::source::file::Watcher;
 use crate::source::inbox::Retrier;
 use crate::source::kafka;
+use crate::source::webhook::Intake;
 use crate::store::inbox::{self, Filter};
 use crate::store::replicas::{self, Replica};
 use crate::store::{Db, outbox, pruning};
@@ -34,6 +36,7 @@ const RETRY_EVERY: Duration = Duration::from_millis(500);
 const PRUNE_CHECK_EVERY: Duration = Duration::from_secs(60);
 const RELAY_DEADLINE: Duration = Duration::from_secs(12);
 const DATABASE: &str = "the database";
+const WEBHOOKS: &str = "the webhooks";
 const INBOX: &str = "the inbox";
 
 pub struct Runner {
@@ -41,6 +44,7 @@ pub struct Runner {
     pauses: Arc<Pauses>,
     /// `None` if no source reads Kafka.
     consumer: Option<kafka::Consumer>,
+    watcher: Watcher,
     relays: Vec<Arc<Relay>>,
     id: Uuid,
 }
@@ -81,6 +85,7 @@ impl Runner {
         pauses.clear(DATABASE);
         Ok(Self {
             consumer: prepared.map(|prepared| prepared.feeding(engine.clone(), pauses.clone())),
+            watcher: Watcher::new(&engine),
             relays: pipeline
                 .destinations
                 .iter()
@@ -93,7 +98,8 @@ impl Runner {
         })
     }
 
-    pub async fn run(&self, until_idle: bool, stop: &CancellationToken) -> Ending {
+    /// `intake` is there if the pipeline takes webhooks.
+    pub async fn run(&self, intake: Option<&Intake>, until_idle: bool, stop: &CancellationToken) -> Ending {
         tracing::info!(group = self.engine.pipeline.kafka.group, lanes = self.engine.lanes(), "consuming");
         let is_caught_up = AtomicBool::new(false);
         let catch_up = async {
@@ -119,6 +125,8 @@ impl Runner {
                             pause = self.stuck(), if until_idle => Ending::Stuck(pause),
                             never = catch_up, if until_idle => never,
                             never = self.keep_up() => never,
+                never = self.keep_applying_webhooks(intake) => never,
+                never = self.watcher.run(&self.pauses) => never,
             never = self.keep_pruning(), if !until_idle => never,
                             never = self.keep_reporting() => never,
                         }
@@ -144,6 +152,16 @@ impl Runner {
     async fn caught_up(&self) {
         if let Some(consumer) = &self.consumer {
             consumer.caught_up().await;
+        }
+        self.watcher.caught_up().await;
+        let mut filter = Filter::accepted();
+        loop {
+            match self.engine.store.transact(async |db| filter.as_of_now(db).await).await {
+                Ok((_, 0)) => return,
+                Ok((narrowed, _)) => filter = narrowed,
+                Err(_) => {}
+            }
+            tokio::time::sleep(RETRY_EVERY / 10).await;
         }
     }
 
@@ -186,6 +204,25 @@ impl Runner {
                 tokio::time::sleep(RETRY_EVERY / 10).await;
                 if !is_ending && is_caught_up.load(Ordering::Relaxed) {
                     break;
+                }
+            }
+        }
+    }
+
+    /// Also finds those that another replica has accepted, and left.
+    async fn keep_applying_webhooks(&self, intake: Option<&Intake>) -> Ending {
+        let Some(intake) = intake else { return std::future::pending().await };
+        let mut worker = Retrier::new(&self.engine);
+        loop {
+            match worker.pass(&Filter::accepted(), false, |_| {}, drop).await {
+                Ok(()) => {
+                    self.pauses.clear(WEBHOOKS);
+                    let _ = tokio::time::timeout(RETRY_EVERY, intake.has_accepted.notified()).await;
+                }
+                Err(pause) => {
+                    self.pauses.set(WEBHOOKS, pause);
+                    tokio::time::sleep(RECONNECT_EVERY).await;
+                    let _ = self.engine.refit().await;
                 }
             }
         }

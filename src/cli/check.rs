@@ -61,10 +61,11 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
 }
 
 fn records(pipeline: &Pipeline, source: usize, bodies: Vec<String>) -> Vec<Record> {
+    let topic = pipeline.sources[source].topics.first();
     let stream = Arc::new(Stream {
         id: 0,
-        topic: pipeline.sources[source].topics.first().cloned().unwrap_or_default(),
-        partition: 0,
+        topic: topic.unwrap_or(&pipeline.sources[source].name).clone(),
+        partition: topic.map_or(Stream::UNPARTITIONED, |_| 0),
     });
     let time_micros = Some(jiff::Timestamp::now().as_microsecond());
     let record = |(body, offset): (String, i64)| {

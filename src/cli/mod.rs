@@ -8,8 +8,10 @@ mod draft;
 mod explain;
 mod failures;
 mod import;
+mod ingest;
 mod init;
 mod ledger;
+mod listen;
 mod migrate;
 mod output;
 mod prune;
@@ -34,7 +36,7 @@ use crate::telemetry::logs::{self, LogFormat};
 
 static FUNCTIONS: OnceLock<Functions> = OnceLock::new();
 
-/// Applies events from Kafka to Postgres exactly once.
+/// Applies events from Kafka, webhooks and files to Postgres exactly once.
 #[derive(Parser)]
 #[command(
     name = "counterfoil",
@@ -82,6 +84,8 @@ enum Command {
     Accept(accept::Arguments),
     /// Load the event ids or business keys of the consumer being replaced
     Import(import::Arguments),
+    /// Load CSV, JSON Lines or JSON files
+    Ingest(ingest::Arguments),
     /// Print the JSON Schema of a pipeline file, for editors
     Schema,
     /// Print a shell's completion script
@@ -140,6 +144,7 @@ fn execute(Arguments { command, json, .. }: Arguments) -> Result<(), Error> {
             Command::Rewind(arguments) => rewind::run(arguments, json).await,
             Command::Prune(arguments) => prune::run(arguments, json).await,
             Command::Accept(arguments) => accept::run(arguments, json).await,
+            Command::Ingest(arguments) => ingest::run(arguments, json).await,
             Command::Import(arguments) => import::run(arguments, json).await,
         }
     });

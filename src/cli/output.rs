@@ -41,6 +41,17 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> io
     writeln!(io::stdout(), "{}", table.trim_fmt())
 }
 
+/// A spreadsheet runs a cell that starts like a formula, even in quotes, unless an apostrophe comes
+/// first. One that expects semicolons would also start a cell after each of those.
+pub fn csv_cell(value: &Value) -> String {
+    let Some(text) = value.as_str() else { return if value.is_null() { String::new() } else { value.to_string() } };
+    let defuse = |part: &str| {
+        let is_formula = part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+        format!("{}{part}", if is_formula { "'" } else { "" })
+    };
+    format!("\"{}\"", printable(text).split(';').map(defuse).collect::<Vec<_>>().join(";").replace('"', "\"\""))
+}
+
 /// An object's members, one a line, without those that say nothing.
 pub fn fields(object: &Value) -> io::Result<()> {
     for (name, value) in object.as_object().into_iter().flatten() {

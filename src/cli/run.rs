@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::join_all;
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use super::listen::{Addresses, Listeners};
 use super::{Error, output};
 use crate::config::{Pipeline, Problem, Problems};
-use crate::outcome::{Effect, Outcome};
+use crate::outcome::Effect;
 use crate::runner::{Ending, Runner};
-use crate::telemetry::{Metrics, http};
+use crate::telemetry::Metrics;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -24,9 +24,8 @@ pub struct Arguments {
     /// Exit once caught up with the ends seen at start
     #[arg(long)]
     until_idle: bool,
-    /// Serve /metrics, /healthz and /readyz on this address, such as 0.0.0.0:9464
-    #[arg(long, value_name = "ADDR")]
-    listen: Option<String>,
+    #[command(flatten)]
+    addresses: Addresses,
 }
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
@@ -35,9 +34,8 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let metrics = Metrics::new().map_err(|error| Error::Failed(error.to_string()))?;
     let (ready, stop) = (Arc::new(AtomicBool::new(false)), CancellationToken::new());
     stop_on_signal(&stop, &ready).map_err(|error| Error::Failed(format!("cannot handle signals: {error}")))?;
-    if let Some(address) = &arguments.listen {
-        tokio::spawn(http::serve(listen(address).await?, metrics.clone(), ready.clone()));
-    }
+    let listeners =
+        Listeners::start(&arguments.addresses, &pipelines, &metrics, ready.clone(), arguments.until_idle).await?;
 
     // Every file is checked against its database before any of them consumes.
     let opening =
@@ -48,8 +46,9 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let runners = all_or_problems(opened)?;
     ready.store(!stop.is_cancelled(), Ordering::Relaxed);
 
-    let mut endings = join_all(runners.iter().map(async |runner| {
-        let ending = runner.run(arguments.until_idle, &stop).instrument(span(&runner.engine.pipeline)).await;
+    let mut endings = join_all(runners.iter().zip(&listeners.intakes).map(async |(runner, intake)| {
+        let ending =
+            runner.run(intake.as_deref(), arguments.until_idle, &stop).instrument(span(&runner.engine.pipeline)).await;
         // A process that has lost a pipeline must not go on looking healthy.
         if let Ending::Crashed(_) = ending {
             stop.cancel();
@@ -57,6 +56,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         ending
     }))
     .await;
+    listeners.finish().await;
     runners.iter().try_for_each(|runner| report(runner, json))?;
     // The ending that stopped the others says the most.
     endings.sort_by_key(|ending| matches!(ending, Ending::Stopped));
@@ -105,19 +105,6 @@ fn refuse_shared_names(pipelines: &[Pipeline]) -> Result<(), Problems> {
     Ok(())
 }
 
-async fn listen(address: &str) -> Result<TcpListener, Error> {
-    let whole = if address.starts_with(':') { format!("0.0.0.0{address}") } else { address.to_owned() };
-    let refused = |error| {
-        Error::usage(
-            format!("cannot listen on {address}: {error}"),
-            "give --listen a free host:port, such as 127.0.0.1:9464",
-        )
-    };
-    let listener = TcpListener::bind(whole).await.map_err(refused)?;
-    tracing::info!(address = %listener.local_addr().map_err(refused)?, "listening");
-    Ok(listener)
-}
-
 /// The first SIGTERM or SIGINT drains; a second one ends the process at once, which is safe too.
 fn stop_on_signal(stop: &CancellationToken, ready: &Arc<AtomicBool>) -> std::io::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -156,9 +143,7 @@ fn report(runner: &Runner, json: bool) -> std::io::Result<()> {
         deliveries.into_iter().flatten().for_each(|(outcome, count)| report["messages"][outcome] = count.into());
         return output::json_line(&report);
     }
-    let outcomes: Vec<String> =
-        Outcome::ALL.iter().map(|&outcome| format!("{} {}", total.events(outcome), outcome.name())).collect();
-    output::line(&format!("{}: {}", pipeline.name, outcomes.join(", ")))?;
+    output::line(&format!("{}: {}", pipeline.name, total.summary()))?;
     if let Some(deliveries) = deliveries {
         output::line(&format!(
             "  messages: {}",

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 
 use super::reader::{Section, Setting, all};
 use super::yaml::Content;
-use super::{EventPart, OriginPart, Selector, Sql};
+use super::{EventPart, FilePart, OriginPart, Selector, Sql};
 use crate::format::json::Tape;
 use crate::value::{Datum, Notation, Reading};
 
@@ -71,7 +71,9 @@ impl Field {
     /// The Postgres type of what it selects, where that is known without an event.
     pub fn own_type(&self) -> Option<&'static str> {
         match self.selector()? {
-            Selector::Origin(OriginPart::Offset | OriginPart::Partition) => Some("bigint"),
+            Selector::Origin(OriginPart::Offset | OriginPart::Partition) | Selector::File(FilePart::Record) => {
+                Some("bigint")
+            }
             Selector::Origin(OriginPart::Timestamp) | Selector::Event(EventPart::Time) => Some("timestamptz"),
             _ => None,
         }

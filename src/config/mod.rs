@@ -8,12 +8,14 @@ mod emit;
 mod env;
 mod field;
 mod file;
+mod files;
 mod handler;
 mod handler_rules;
 pub mod libpq;
 mod pipeline;
 mod problem;
 mod reader;
+mod reads;
 mod retention;
 mod retry;
 mod secret;
@@ -22,6 +24,7 @@ mod source;
 mod sql;
 #[cfg(test)]
 mod tests;
+mod webhook;
 mod yaml;
 
 pub use action::{Action, SqlStatement, WriteMode};
@@ -31,15 +34,18 @@ pub use destination::{Delivery, Destination, Endpoint, Target};
 pub use emit::{Body, Call, Carried, Emit};
 pub use field::{Field, Input, Literal, Value, WhenAbsent};
 pub use file::read_saved;
+pub use files::{Csv, Files};
 pub use handler::{DeleteWhen, Handler, Names};
 pub use pipeline::{Limits, Pipeline};
 pub use problem::{Problem, Problems, suggest};
+pub use reads::{Read, User};
 pub use retention::{Kept, Retention};
 pub use retry::{Breaker, Retry};
 pub use secret::Secret;
-pub use selector::{EventPart, OriginPart, Segment, Selector};
-pub use source::{Conflicts, Envelope, Source};
+pub use selector::{EventPart, FilePart, OriginPart, Segment, Selector};
+pub use source::{Conflicts, Envelope, Format, Source};
 pub use sql::{Sql, refused_opening};
+pub use webhook::{Hash, Hmac, Verify, Webhook};
 
 /// The JSON Schema of a pipeline file, for editors. A test keeps its keys equal to the reader's.
 pub const SCHEMA: &str = include_str!("schema.json");

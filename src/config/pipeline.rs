@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::time::Duration;
 
 use super::env::Lookup;
 use super::reader::{Reader, Setting};
@@ -60,6 +61,12 @@ pub struct BatchLimits {
 pub struct Limits {
     pub event_bytes: usize,
     pub depth: usize,
+    /// Open at once, to a listener.
+    pub connections: usize,
+    /// For a request's headers, and again for its body.
+    pub request_time: Duration,
+    /// Webhooks that have been accepted and not yet tried.
+    pub inbox_depth: usize,
 }
 
 impl Pipeline {
@@ -77,8 +84,11 @@ impl Pipeline {
         let tree = yaml::parse(text).map_err(|problem| Problems::new(file, vec![problem]))?;
         let reader = Reader::new(variables);
         match (Self::read(file, reader.root(&tree)), reader.take_problems()) {
-            (Some(pipeline), problems) if problems.is_empty() => Ok(pipeline),
-            (_, problems) => Err(Problems::new(file, problems)),
+            (Some(pipeline), mut problems) => {
+                problems.extend(pipeline.source_problems());
+                if problems.is_empty() { Ok(pipeline) } else { Err(Problems::new(file, problems)) }
+            }
+            (None, problems) => Err(Problems::new(file, problems)),
         }
     }
 
@@ -108,7 +118,7 @@ impl Pipeline {
         let destinations = section.or("destinations", Vec::new(), |list| list.list(Destination::read));
         let is_relay =
             section.get("destinations").is_some() && section.get("sources").or(section.get("handlers")).is_none();
-        let conflicts = section.or("conflicts", Conflicts::Park, Conflicts::read).unwrap_or(Conflicts::Park);
+        let conflicts = section.optional("conflicts", Conflicts::read).flatten();
         let sources = if is_relay {
             Some(Vec::new())
         } else {
@@ -139,6 +149,11 @@ impl Pipeline {
             root,
             "topic",
             sources.iter().flat_map(|source| source.topics.iter().map(|topic| (topic, source.line))),
+        );
+        refuse_repeats(
+            root,
+            "path",
+            sources.iter().filter_map(|source| Some((&source.webhook.as_ref()?.path, source.line))),
         );
         let handlers = handlers?;
         refuse_repeats(root, "handler", handlers.iter().map(|handler| (&handler.name, handler.line)));
@@ -217,12 +232,28 @@ impl BatchLimits {
 }
 
 impl Limits {
-    const DEFAULT: Self = Self { event_bytes: 16 << 20, depth: 128 };
+    pub const DEFAULT: Self = Self {
+        event_bytes: 16 << 20,
+        depth: 128,
+        connections: 512,
+        request_time: Duration::from_secs(10),
+        inbox_depth: 1_000_000,
+    };
 
     fn read(setting: Setting) -> Option<Self> {
-        let section = setting.section(&["event_bytes", "depth"])?;
+        let section = setting.section(&["event_bytes", "depth", "connections", "request_time", "inbox_depth"])?;
         // Parsing recurses, so the depth is bounded by the stack.
         let depth = section.or("depth", Self::DEFAULT.depth, |depth| depth.count(1..=512));
-        Some(Self { event_bytes: section.or("event_bytes", Self::DEFAULT.event_bytes, Setting::bytes)?, depth: depth? })
+        let connections = section.or("connections", Self::DEFAULT.connections, |count| count.count(1..=100_000));
+        let request_time = section.or("request_time", Self::DEFAULT.request_time, Setting::duration);
+        let inbox_depth = section.or("inbox_depth", Self::DEFAULT.inbox_depth, |count| count.count(1..=100_000_000));
+        let event_bytes = section.or("event_bytes", Self::DEFAULT.event_bytes, Setting::bytes)?;
+        Some(Self {
+            event_bytes,
+            depth: depth?,
+            connections: connections?,
+            request_time: request_time?,
+            inbox_depth: inbox_depth?,
+        })
     }
 }

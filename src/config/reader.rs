@@ -204,6 +204,11 @@ impl<'a> Section<'a> {
         self.members.iter().find(|member| member.key == key).map(|member| self.setting.child(member))
     }
 
+    /// One that stands in for a section that is left out.
+    pub fn emptied(self) -> Self {
+        Self { members: &[], ..self }
+    }
+
     /// `example` is a value to show in the fix.
     pub fn require(self, key: &str, example: &str) -> Option<Setting<'a>> {
         self.get(key).or_else(|| {

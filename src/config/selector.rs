@@ -14,6 +14,7 @@ pub enum Selector {
     /// A part of the element that `for_each` is at.
     Item(Vec<Segment>),
     Header(String),
+    File(FilePart),
     Origin(OriginPart),
     Event(EventPart),
 }
@@ -30,6 +31,15 @@ named! {
         Partition = "kafka.partition",
         Offset = "kafka.offset",
         Timestamp = "kafka.timestamp",
+    }
+}
+
+named! {
+    FilePart {
+        Name = "file.name",
+        Stem = "file.stem",
+        Record = "file.record",
+        Hash = "file.hash",
     }
 }
 
@@ -62,8 +72,9 @@ impl Selector {
             return Ok(Self::Header(name.to_owned()));
         }
         let named = OriginPart::named(text).map(Self::Origin).or(EventPart::named(text).map(Self::Event));
-        named.ok_or_else(|| match text.split_once('.') {
+        named.or(FilePart::named(text).map(Self::File)).ok_or_else(|| match text.split_once('.') {
             Some(("kafka", _)) => suggest(text, OriginPart::NAMES.iter().copied()),
+            Some(("file", _)) => suggest(text, FilePart::NAMES.iter().copied()),
             Some(("event", _)) => suggest(text, EventPart::NAMES.iter().copied()),
             _ => "write $.field for the body, key, header.NAME, kafka.offset or event.id; a constant is { const: … }"
                 .into(),
@@ -126,6 +137,7 @@ impl fmt::Display for Selector {
             Self::Item(path) => ("item", path),
             Self::Header(name) => return write!(f, "header.{name}"),
             Self::Origin(part) => return f.write_str(part.name()),
+            Self::File(part) => return f.write_str(part.name()),
             Self::Event(part) => return f.write_str(part.name()),
         };
         f.write_str(root)?;

@@ -1,16 +1,23 @@
 //! The `sources` of a pipeline file.
 
-use super::reader::Setting;
-use super::{EventPart, Field, Selector, WhenAbsent};
+use super::reader::{Section, Setting};
+use super::{Csv, EventPart, Field, Files, Input, Segment, Selector, Webhook, WhenAbsent};
 use crate::outcome::named;
 
-const SOURCE_KEYS: &[&str] = &["name", "kafka", "format", "event", "conflicts"];
+const SOURCE_KEYS: &[&str] = &["name", "kafka", "webhook", "files", "format", "csv", "keep", "event", "conflicts"];
 const EVENT_KEYS: &[&str] = &["id", "type", "time", "tenant", "correlation", "causation", "scope", "compare"];
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Source {
     pub name: String,
+    /// Empty if it has `webhook` or `files` instead.
     pub topics: Vec<String>,
+    pub webhook: Option<Webhook>,
+    pub files: Option<Files>,
+    pub format: Format,
+    pub csv: Csv,
+    /// The only paths of the body that may be stored.
+    pub keep: Option<Vec<Vec<Segment>>>,
     pub event: Envelope,
     pub conflicts: Conflicts,
     pub line: usize,
@@ -37,6 +44,14 @@ named! {
     }
 }
 
+named! {
+    Format {
+        Json = "json",
+        JsonLines = "jsonl",
+        Csv = "csv",
+    }
+}
+
 impl Conflicts {
     pub(super) fn read(setting: Setting) -> Option<Self> {
         setting.choice(Self::NAMES, Self::named)
@@ -44,15 +59,65 @@ impl Conflicts {
 }
 
 impl Source {
-    pub(super) fn read(setting: Setting, conflicts: Conflicts) -> Option<Self> {
+    /// `conflicts` is the pipeline's setting.
+    pub(super) fn read(setting: Setting, conflicts: Option<Conflicts>) -> Option<Self> {
         let section = setting.section(SOURCE_KEYS)?;
         let name = section.require("name", "orders").and_then(Setting::name);
-        let topics = section.require("kafka", "{ topics: [orders] }").and_then(read_topics);
-        let format = section.or("format", (), |format| format.choice(&["json"], |name| (name == "json").then_some(())));
-        let conflicts = section.or("conflicts", conflicts, Conflicts::read);
-        let event = Envelope::read(section.require("event", "{ id: $.id }")?, name.as_deref().unwrap_or_default());
-        format?;
-        Some(Self { name: name?, topics: topics?, event: event?, conflicts: conflicts?, line: setting.line })
+        if let Some(second) = ["kafka", "webhook", "files"].iter().filter_map(|key| section.get(key)).nth(1) {
+            return second.refuse(
+                "a source is one of `kafka`, `webhook` and `files`",
+                "make it two, with one `event.scope` if they share ids",
+            );
+        }
+        let (webhook, files) = (section.optional("webhook", Webhook::read), section.optional("files", Files::read));
+        let topics = match section.get("webhook").or(section.get("files")) {
+            Some(_) => Some(Vec::new()),
+            None => section.require("kafka", "{ topics: [orders] }`, `webhook: …` or `files: …").and_then(read_topics),
+        };
+        let usual = if section.get("csv").is_some() { Format::Csv } else { Format::Json };
+        let format = section.or("format", usual, |format| match format.choice(Format::NAMES, Format::named)? {
+            Format::Csv | Format::JsonLines if section.get("files").is_none() => {
+                format.refuse("only files come in this format", "use `json`")
+            }
+            format => Some(format),
+        });
+        let csv = section.or("csv", Csv::default(), Csv::read);
+        // Providers change a counter or two when they send an event again.
+        let usual =
+            conflicts.unwrap_or(if section.get("webhook").is_some() { Conflicts::Count } else { Conflicts::Park });
+        let conflicts = section.or("conflicts", usual, Conflicts::read);
+        let keep = section.optional("keep", |keep| keep.list(read_kept));
+        let webhook = webhook?;
+        let given = webhook.as_ref().map_or(&[][..], Webhook::envelope);
+        let event = Envelope::read(section, name.as_deref().unwrap_or_default(), given)?;
+        if webhook.is_some() && event.id.is_empty() {
+            return setting.refuse(
+                "a webhook has no position that a repeat would share",
+                "select its id from the body or a header",
+            );
+        }
+        Some(Self {
+            name: name?,
+            topics: topics?,
+            webhook,
+            files: files?,
+            format: format?,
+            csv: csv?,
+            keep: keep?,
+            event,
+            conflicts: conflicts?,
+            line: setting.line,
+        })
+    }
+}
+
+fn read_kept(setting: Setting) -> Option<Vec<Segment>> {
+    match Selector::read(setting)? {
+        Selector::Body(path) if path.iter().all(|step| !matches!(step, Segment::Index(1000..))) => Some(path),
+        _ => setting.refuse(
+            "`keep` names fields of the body",
+            "write $.field; a key or a header is kept only if something selects it",
+        ),
     }
 }
 
@@ -76,14 +141,37 @@ impl Envelope {
         self.parts.iter().find(|(known, _)| *known == part).map(|(_, field)| field)
     }
 
-    fn read(setting: Setting, source_name: &str) -> Option<Self> {
-        let section = setting.section(EVENT_KEYS)?;
-        let id = section.require("id", "$.id").and_then(|id| match id.written() {
-            "position" => Some(Vec::new()),
-            _ => id.list(read_identity_field),
-        });
+    pub fn fields(&self) -> impl Iterator<Item = &Field> {
+        self.id.iter().chain(self.parts.iter().map(|(_, field)| field))
+    }
+
+    /// `given` has the selectors for keys that the file need not set.
+    fn read(source: Section, source_name: &str, given: &[(&str, &str)]) -> Option<Self> {
+        let given = |key: &str| -> Vec<Field> {
+            let selectors =
+                given.iter().filter(|(known, _)| *known == key).filter_map(|(_, text)| Selector::parse(text).ok());
+            let field = |selector| Field {
+                input: Input::Selected(selector),
+                when_absent: WhenAbsent::Fail,
+                reading: Default::default(),
+                line: source.setting.line,
+            };
+            selectors.map(field).collect()
+        };
+        let section = match source.get("event") {
+            None if !given("id").is_empty() => source.emptied(),
+            _ => source.require("event", "{ id: $.id }")?.section(EVENT_KEYS)?,
+        };
+        let id = match (section.get("id"), given("id")) {
+            (None, given) if !given.is_empty() => Some(given),
+            _ => section.require("id", "$.id").and_then(|id| match id.written() {
+                "position" => Some(Vec::new()),
+                _ => id.list(read_identity_field),
+            }),
+        };
         let parts = EventPart::ALL.iter().filter(|&&part| part != EventPart::Id).filter_map(|&part| {
-            let setting = section.get(part.name().trim_start_matches("event."))?;
+            let key = part.name().trim_start_matches("event.");
+            let Some(setting) = section.get(key) else { return given(key).pop().map(|field| Some((part, field))) };
             let field = if part == EventPart::Tenant { read_identity_field(setting) } else { read_field(setting) };
             Some(field.map(|field| (part, field)))
         });

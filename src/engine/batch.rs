@@ -21,6 +21,8 @@ pub(super) enum Right {
     Offsets(Vec<Advance>),
     /// One inbox row for each entry.
     Rows { claims: Vec<Claim>, dry_run: bool },
+    /// Nothing but the receipts, for a source that can be read again from its start.
+    Unfenced { dry_run: bool },
 }
 
 impl Decoder {
@@ -28,6 +30,11 @@ impl Decoder {
     /// offsets that hold no record.
     pub fn batch(&self, entries: Vec<Entry>, advances: Vec<Advance>) -> Batch {
         Batch { entries: entries.into(), fitted: self.fitted.clone(), right: Right::Offsets(advances) }
+    }
+
+    /// A batch that moves no offset. A dry run rolls every transaction back.
+    pub fn unfenced(&self, entries: Vec<Entry>, dry_run: bool) -> Batch {
+        Batch { entries: entries.into(), fitted: self.fitted.clone(), right: Right::Unfenced { dry_run } }
     }
 
     /// A batch that tries parked events again. A dry run rolls every transaction back.
@@ -42,6 +49,7 @@ impl Batch {
     /// The right to these entries, when those before them have committed.
     pub(super) fn right_to(&self, range: &Range<usize>) -> Right {
         match &self.right {
+            &Right::Unfenced { dry_run } => Right::Unfenced { dry_run },
             Right::Offsets(whole) => Right::Offsets(self.advances_for(whole, range)),
             Right::Rows { claims, dry_run } => {
                 Right::Rows { claims: claims[range.clone()].to_vec(), dry_run: *dry_run }

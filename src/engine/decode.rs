@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::{Engine, Fitted};
 use crate::config::{EventPart, Pipeline};
 use crate::event::identity::{Identifier, Receipt};
+use crate::event::keep::Keeper;
 use crate::event::{Event, Scratch};
 use crate::handler::{Plan, Step, bind, stamp};
 use crate::key::Key;
@@ -28,6 +29,7 @@ pub struct Decoder {
     engine: Arc<Engine>,
     pub(super) fitted: Arc<Fitted>,
     identifiers: Vec<Identifier>,
+    keepers: Vec<Keeper>,
     scratch: Scratch,
     row: Row,
 }
@@ -105,6 +107,7 @@ impl Decoder {
             engine: engine.clone(),
             fitted: engine.fitted(),
             identifiers,
+            keepers: (0..pipeline.sources.len()).map(|source| Keeper::new(pipeline, source)).collect(),
             scratch: Scratch::default(),
             row: Row::default(),
         }
@@ -115,7 +118,16 @@ impl Decoder {
         self.fitted = self.engine.fitted();
     }
 
-    pub fn decode(&mut self, record: Record) -> Entry {
+    /// For a record that its source could not make sense of.
+    pub fn failed(&self, mut record: Record, failure: Failure) -> Entry {
+        self.keepers[record.source].erase(&mut record);
+        Entry { record, receipt: None, time_micros: None, steps: Err(Box::new(failure)) }
+    }
+
+    pub fn decode(&mut self, mut record: Record) -> Entry {
+        if let Err(failure) = self.keepers[record.source].strip(&mut record) {
+            return self.failed(record, failure);
+        }
         let identifier = &self.identifiers[record.source];
         Entry::decode(record, &self.engine.pipeline, &self.fitted.plan, identifier, &mut self.scratch, &mut self.row)
     }

@@ -14,7 +14,7 @@ pub struct Definition {
     pub part: String,
     pub meaning: String,
     line: usize,
-    /// For a part whose state is kept under its handler's name, what every such part starts with.
+    /// For a part whose state is kept under its handler's or its source's name, what every such part starts with.
     renamed_from: Option<&'static str>,
 }
 
@@ -49,13 +49,24 @@ fn selected(pipeline: &Pipeline, handler: &Handler, value: usize) -> String {
 pub fn of(pipeline: &Pipeline, plan: &Plan) -> Vec<Definition> {
     let mut definitions = Vec::new();
     for source in &pipeline.sources {
-        let of_topic = |topic| Definition {
+        let of_topic = |topic: &String| Definition {
             part: format!("the identity of events in {topic}"),
             meaning: identity(source),
             line: source.line,
             renamed_from: None,
         };
         definitions.extend(source.topics.iter().map(of_topic));
+        if source.topics.is_empty() {
+            // Its name is its scope unless it has another, so renaming it may reopen every duplicate.
+            let prefix = "the identity of events from";
+            let part = format!("{prefix} {}", source.name);
+            definitions.push(Definition {
+                part,
+                meaning: identity(source),
+                line: source.line,
+                renamed_from: Some(prefix),
+            });
+        }
     }
     for (index, handler) in pipeline.handlers.iter().enumerate() {
         let meaning = plan.meaning(index, |value| selected(pipeline, handler, value));

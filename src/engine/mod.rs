@@ -29,6 +29,7 @@ use crate::key::Key;
 use crate::pause::{Pause, PauseReason};
 use crate::store::{self, Db, Store, batches, decisions, guards, migrate, pruning};
 use crate::telemetry::PipelineMetrics;
+use crate::value::Kind;
 
 /// What a pipeline's lanes share.
 pub struct Engine {
@@ -96,6 +97,11 @@ impl Engine {
     /// Whether a batch writes only the newest version of each key.
     pub fn folds(&self) -> bool {
         self.fitted().plan.is_set_based()
+    }
+
+    /// The kind of type that a handler's value is converted to, if anything uses it.
+    pub fn kind_of(&self, handler: usize, value: usize) -> Option<Kind> {
+        self.fitted().plan.kind_of(handler, value)
     }
 
     /// See [`business_keys_of`].

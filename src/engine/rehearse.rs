@@ -8,6 +8,7 @@ use super::{definitions, load_plan};
 use crate::config::{Carried, Input, Pipeline};
 use crate::event::Scratch;
 use crate::event::identity::Identifier;
+use crate::event::keep::Keeper;
 use crate::handler::{self, Context, Fault, PlanError, Step, Task};
 use crate::outcome::{Effect, Failure, Outcome};
 use crate::record::Record;
@@ -50,7 +51,9 @@ pub async fn rehearse(store: &Store, pipeline: &Pipeline, samples: Vec<Record>) 
         let context = Context { db, pipeline, plan: &plan, now: db.now().await?, is_retry: false };
 
         let mut rehearsals = Vec::new();
-        for record in samples {
+        for mut record in samples {
+            // One that cannot be read fails below.
+            let _ = Keeper::new(pipeline, record.source).strip(&mut record);
             let identifier = Identifier::new(&pipeline.name, &pipeline.sources[record.source]);
             let entry =
                 Entry::decode(record, pipeline, &plan, &identifier, &mut Scratch::default(), &mut Row::default());

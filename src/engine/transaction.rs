@@ -14,7 +14,7 @@ use crate::outcome::{Effect, Failure, Outcome};
 use crate::pause::{Pause, PauseReason};
 use crate::planted::Planted;
 use crate::store::batches::{self, Details};
-use crate::store::inbox::{self, Parked};
+use crate::store::inbox::{self, Claim, Parked};
 use crate::store::{Connection, Db, Transaction, pruning, receipts, streams, with_deadline};
 use crate::telemetry::Tally;
 
@@ -73,7 +73,11 @@ impl<'a> Attempt<'a> {
     pub async fn run(&self) -> Result<Done, Refusal> {
         let mut connection = self.engine.store.connect().await?;
         let result = match with_deadline(self.write(&mut connection)).await {
-            Ok((_, done, _)) if matches!(self.right, Right::Rows { dry_run: true, .. }) => Ok(done),
+            Ok((_, done, _))
+                if matches!(self.right, Right::Rows { dry_run: true, .. } | Right::Unfenced { dry_run: true }) =>
+            {
+                Ok(done)
+            }
             Ok((transaction, done, parked)) => commit(transaction, done).await.inspect(|_| log_parked(&parked)),
             Err(refusal) => Err(refusal),
         };
@@ -123,18 +127,18 @@ impl<'a> Attempt<'a> {
         let mut tasks = tasks(&judged);
         let mut parked = self.account(judged, &mut done);
 
-        let is_retry = matches!(self.right, Right::Rows { .. });
+        let is_retry = matches!(self.right, Right::Rows { claims, .. } if claims.iter().any(Claim::has_failed));
         let context = Context { db, pipeline, plan: &self.fitted.plan, now: opened.now, is_retry };
         handler::run(context, &mut tasks, self.one_at_a_time || is_retry).await?;
         self.details(&tasks, &mut done.tally).insert(db, opened.batch, self.fitted.layout).await?;
         inbox::park(db, &parked).await?;
-        if is_retry {
+        if matches!(self.right, Right::Rows { .. }) {
             inbox::resolve(
                 db,
                 done.retried.iter().filter(|retried| retried.failure.is_none()).map(|retried| retried.id).collect(),
             )
             .await?;
-            parked.retain(|parked| parked.retry_in.is_none());
+            parked.retain(|parked| !is_retry || parked.retry_in.is_none());
         }
         batches::renew(db, renewals).await?;
         Ok((transaction, done, parked))
@@ -180,6 +184,7 @@ impl<'a> Attempt<'a> {
                 let advance = async |db: Db<'_>| streams::advance(db, advances, self.fitted.filters).await;
                 Ok(self.within(db, Planted::OffsetFirst, advance).await?.then(|| candidates.collect()))
             }
+            Right::Unfenced { .. } => Ok(Some(candidates.collect())),
             Right::Rows { claims, .. } => {
                 let ours = inbox::claim(db, claims).await?;
                 let claimed = candidates.zip(claims).filter(|(_, claim)| ours.contains(&claim.id));
@@ -234,9 +239,10 @@ impl<'a> Attempt<'a> {
         let (pipeline, mut parked) = (&self.engine.pipeline, Vec::new());
         for (Candidate { entry, claim, .. }, Verdict { outcome, failure, retry_in, .. }) in judged {
             // An event that fails again has been counted as failed.
-            if claim.is_none() || failure.is_none() {
+            if !claim.as_ref().is_some_and(Claim::has_failed) || failure.is_none() {
                 done.tally.count_event(entry.record.source, outcome);
             }
+            failure.iter().for_each(|failure| done.tally.note_failure(entry.record.origin.offset, &failure.message));
             done.retried.extend(claim.map(|claim| Retried { id: claim.id, outcome, failure: failure.clone() }));
             parked.extend(failure.map(|failure| Parked {
                 record: &entry.record,

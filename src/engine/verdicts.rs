@@ -75,7 +75,9 @@ impl Candidate<'_> {
                 }
                 (Some(Standing::New(receipt)), None) => (Outcome::Applied, Some(receipt), None),
                 // This process may have an older file than the one that parked it.
-                (None, None) if self.claim.is_some() => (Outcome::Failed, None, Some(unwanted())),
+                (None, None) if self.claim.as_ref().is_some_and(Claim::has_failed) => {
+                    (Outcome::Failed, None, Some(unwanted()))
+                }
                 (None, None) => (Outcome::Ignored, None, None),
                 (_, Some(failure)) => (Outcome::Failed, None, Some(failure.clone())),
             };

@@ -14,6 +14,7 @@ use crate::handler::{Fault, screen};
 use crate::outcome::Failure;
 use crate::pause::{Pause, PauseReason};
 use crate::store::{Db, receipts, streams};
+use crate::telemetry::Tally;
 
 /// How long a writer keeps to itself after a deadlock.
 const ALONE_FOR: Duration = Duration::from_secs(60);
@@ -51,6 +52,7 @@ pub struct Writer {
     uncertain: Option<Box<Done>>,
     breaker: Option<Windows>,
     retried: Vec<Retried>,
+    tally: Tally,
 }
 
 impl Writer {
@@ -65,6 +67,7 @@ impl Writer {
             uncertain: None,
             breaker: Windows::new(&engine.pipeline),
             retried: Vec::new(),
+            tally: Tally::new(&engine.pipeline),
         }
     }
 
@@ -90,7 +93,7 @@ impl Writer {
                 fitted: &batch.fitted,
                 entries: &batch.entries[range.clone()],
                 right: &right,
-                // A retry's failure diverts nothing: the event is in the inbox already.
+                // Only a topic has no end. Other events are in the inbox already, or in a file.
                 breaker: self.breaker.as_ref().filter(|_| matches!(right, Right::Offsets(_))),
                 culprit: last_failure.as_ref().filter(|_| search.last_is_culprit()),
                 bets_on_new: self.lookups_left == 0,
@@ -133,6 +136,11 @@ impl Writer {
                 }
             }
         }
+    }
+
+    /// What this writer has applied.
+    pub fn tally(&self) -> &Tally {
+        &self.tally
     }
 
     /// What became of the inbox rows that were applied since the last call.
@@ -224,6 +232,7 @@ impl Writer {
 
     fn learn_from(&mut self, done: Done, events: usize, took: Duration) {
         self.retried.extend(done.retried);
+        self.tally.add(&done.tally);
         self.breaker = done.breaker.or(self.breaker.take());
         self.engine.metrics.add(&done.tally);
         self.engine.metrics.observe_transaction(events, took);

@@ -2,13 +2,14 @@
 
 mod condition;
 pub mod identity;
+pub mod keep;
 
 use std::cell::{Cell, OnceCell};
 
-use crate::config::{Envelope, EventPart, Field, Input, Limits, OriginPart, Segment, Selector, WhenAbsent};
+use crate::config::{Envelope, EventPart, Field, FilePart, Input, Limits, OriginPart, Segment, Selector, WhenAbsent};
 use crate::format::json::{Json, Tape};
 use crate::outcome::{Failure, FailureReason};
-use crate::record::Record;
+use crate::record::{Record, Stream};
 use crate::value::{Datum, Mismatch, identifier, instant_micros};
 
 /// Buffers that one decoded record after another can use.
@@ -36,12 +37,7 @@ impl<'a> Event<'a> {
         limits: Limits,
         scratch: &'a mut Scratch,
     ) -> Result<Self, Failure> {
-        let (size, limit) = (record.size(), limits.event_bytes);
-        if size > limit {
-            let message =
-                format!("the record has {size} bytes, and the limit is {limit}; raise limits.event_bytes to take it");
-            return Err(Failure::new(FailureReason::TooLarge, message));
-        }
+        check_size(record, limits)?;
         let body = record.body.as_deref().map(|bytes| scratch.body.read(bytes, limits.depth, "body")).transpose()?;
         let key_tape = Cell::new(Some(&mut scratch.key));
         Ok(Self {
@@ -70,10 +66,23 @@ impl<'a> Event<'a> {
                 Some(header) => header.value.as_deref().map_or(Datum::Null, Datum::Bytes),
                 None => Datum::Absent,
             },
+            Selector::Origin(_) if origin.stream.partition == Stream::UNPARTITIONED => Datum::Absent,
+            Selector::File(_) if origin.stream.partition != Stream::UNPARTITIONED => Datum::Absent,
             Selector::Origin(OriginPart::Topic) => Datum::Text(&origin.stream.topic),
             Selector::Origin(OriginPart::Partition) => Datum::Integer(origin.stream.partition.into()),
             Selector::Origin(OriginPart::Offset) => Datum::Integer(origin.offset),
             Selector::Origin(OriginPart::Timestamp) => self.record.time_micros.map_or(Datum::Absent, Datum::Instant),
+            Selector::File(FilePart::Name) => Datum::Text(&origin.stream.topic),
+            Selector::File(FilePart::Stem) => {
+                let name = &origin.stream.topic;
+                Datum::Text(name.rsplit_once('.').map_or(name, |(stem, _)| stem))
+            }
+            Selector::File(FilePart::Record) => Datum::Integer(origin.offset),
+            Selector::File(part @ FilePart::Hash) => self
+                .record
+                .header(part.name())
+                .and_then(|header| header.value.as_deref())
+                .map_or(Datum::Absent, Datum::Bytes),
             Selector::Event(part) => self.part(*part)?,
         })
     }
@@ -166,6 +175,16 @@ impl<'a> Event<'a> {
         };
         self.key.get_or_init(|| parse().transpose()).clone()
     }
+}
+
+fn check_size(record: &Record, limits: Limits) -> Result<(), Failure> {
+    let (size, limit) = (record.size(), limits.event_bytes);
+    if size > limit {
+        let message =
+            format!("the record has {size} bytes, and the limit is {limit}; raise limits.event_bytes to take it");
+        return Err(Failure::new(FailureReason::TooLarge, message));
+    }
+    Ok(())
 }
 
 /// The failure for a value, called `name`, that cannot be what it feeds.

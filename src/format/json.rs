@@ -69,6 +69,15 @@ impl From<JiterError> for Unreadable {
     }
 }
 
+/// Appends the text as a JSON string.
+pub fn write_string(text: &str, out: &mut String) {
+    if text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+        out.push_str(&serde_json::Value::from(text).to_string());
+    } else {
+        out.extend(["\"", text, "\""]);
+    }
+}
+
 impl Tape {
     /// Reads `bytes`, which `part` names in errors. Containers may nest `max_depth` deep.
     pub fn read<'a>(&'a mut self, bytes: &'a [u8], max_depth: usize, part: &str) -> Result<Json<'a>, Failure> {
@@ -187,6 +196,16 @@ impl<'a> Json<'a> {
             NodeKind::EscapedText => Shape::Text(&self.tape.unescaped[span]),
             NodeKind::Array => Shape::Array(&self.text[span]),
             NodeKind::Object => Shape::Object(&self.text[span]),
+        }
+    }
+
+    /// Appends it as JSON.
+    pub fn write(self, out: &mut String) {
+        match self.shape() {
+            Shape::Null => out.push_str("null"),
+            Shape::Bool(value) => out.push_str(if value { "true" } else { "false" }),
+            Shape::Number(text) | Shape::Array(text) | Shape::Object(text) => out.push_str(text),
+            Shape::Text(text) => write_string(text, out),
         }
     }
 

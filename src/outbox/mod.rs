@@ -24,7 +24,9 @@ impl Sender {
     /// Does not connect yet.
     pub fn new(pipeline: &Pipeline, destination: &Destination) -> Result<Self, Problem> {
         let sender = match &destination.target {
-            Target::Kafka { topic } => kafka::Publisher::new(pipeline, destination, topic).map(Box::new).map(Self::Kafka),
+            Target::Kafka { topic } => {
+                kafka::Publisher::new(pipeline, destination, topic).map(Box::new).map(Self::Kafka)
+            }
             Target::Http(endpoint) => {
                 http::Poster::new(&pipeline.name, destination, endpoint).map(Box::new).map(Self::Http)
             }

@@ -1,4 +1,6 @@
 //! Where records come from. Each source feeds the same engine and ledger.
 
+pub mod file;
 pub mod inbox;
 pub mod kafka;
+pub mod webhook;

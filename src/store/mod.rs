@@ -6,6 +6,7 @@ mod db;
 pub mod decisions;
 pub mod definitions;
 pub mod error;
+pub mod files;
 pub mod guards;
 pub mod inbox;
 pub mod migrate;

@@ -99,6 +99,17 @@ pub async fn sharing_markers(db: Db<'_>) -> Result<Vec<(String, Option<Timestamp
     rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
 }
 
+/// When the pipeline last applied anything, or accepted the oldest webhook that it has yet to try.
+pub async fn last_applied(db: Db<'_>) -> Result<(Option<Timestamp>, Option<Timestamp>), Pause> {
+    let sql = format!(
+"SELECT (SELECT applied_at FROM {0}.batch WHERE layout IN (SELECT id FROM {0}.layout WHERE pipeline = $1) ORDER BY id DESC LIMIT 1),
+                (SELECT min(received_at) FROM {0}.inbox WHERE pipeline = $1 AND state = 'accepted')",
+db.schema
+);
+    let row = db.query_one(&sql, &[&db.pipeline]).await?;
+    Ok((row.try_get(0)?, row.try_get(1)?))
+}
+
 /// True for only one replica in each period.
 pub async fn take_turn(db: Db<'_>, kept: Kept, period: Duration) -> Result<bool, Pause> {
     let sql = format!(

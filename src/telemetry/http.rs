@@ -1,29 +1,24 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
-use tokio::net::TcpListener;
 
 use super::Metrics;
 
 /// Liveness passes while paused, since a restart cures nothing. Readiness fails only while the
-/// process starts or stops.
-pub async fn serve(listener: TcpListener, metrics: Metrics, ready: Arc<AtomicBool>) -> std::io::Result<()> {
+/// process starts or stops, or cannot store webhooks.
+pub fn routes(metrics: Metrics, unready: impl Fn() -> Option<&'static str> + Clone + Send + Sync + 'static) -> Router {
     let scrape = async move || match metrics.render() {
         Ok(text) => Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
         Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
     };
-    let readiness = async move || match ready.load(Ordering::Relaxed) {
-        true => (StatusCode::OK, "ready\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n"),
+    let readiness = async move || match unready() {
+        None => (StatusCode::OK, "ready\n"),
+        Some(why) => (StatusCode::SERVICE_UNAVAILABLE, why),
     };
-    let routes = Router::new()
+    Router::new()
         .route("/metrics", get(scrape))
         .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(readiness));
-    axum::serve(listener, routes).await
+        .route("/readyz", get(readiness))
 }

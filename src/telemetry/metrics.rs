@@ -33,6 +33,7 @@ pub struct Metrics {
     outbox_messages: IntGaugeVec,
     outbox_oldest_seconds: GaugeVec,
     deliveries: IntCounterVec,
+    requests: IntCounterVec,
     paused: IntGaugeVec,
 }
 
@@ -121,6 +122,11 @@ impl Metrics {
                 "Messages that the relay is done with.",
                 &["pipeline", "destination", "outcome"],
             )?,
+            requests: counter(
+                "webhook_requests_total",
+                "Webhook requests by the status of their answer.",
+                &["pipeline", "source", "status"],
+            )?,
             paused: count(
                 "paused",
                 "1 while the pipeline, or a part of it, is paused for this reason.",
@@ -141,6 +147,11 @@ impl Metrics {
         };
         metrics.add(&Tally::new(pipeline));
         metrics.set_paused(|_| false);
+        for source in pipeline.sources.iter().filter(|source| source.webhook.is_some()) {
+            for status in ["200", "401", "503"] {
+                self.requests.with_label_values(&[&pipeline.name, &source.name, status]);
+            }
+        }
         pipeline
             .destinations
             .iter()
@@ -211,6 +222,10 @@ impl PipelineMetrics {
         let labels = [&self.pipeline, depth.state];
         self.all.inbox_events.with_label_values(&labels).set(depth.events);
         self.all.inbox_oldest_seconds.with_label_values(&labels).set(depth.oldest_seconds);
+    }
+
+    pub fn count_request(&self, source: &str, status: &str) {
+        self.all.requests.with_label_values(&[&self.pipeline, source, status]).inc();
     }
 
     pub fn set_outbox(&self, depth: &outbox::Depth) {

@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 use crate::config::Pipeline;
 use crate::outcome::{Effect, Outcome};
 
+const EXAMPLES: usize = 10;
+
 #[derive(Clone, Debug)]
 pub struct Tally {
     /// By source, then by outcome.
@@ -15,6 +17,8 @@ pub struct Tally {
     pub(super) effects: Vec<[u64; Effect::ALL.len()]>,
     /// By handler.
     pub(super) ties: Vec<u64>,
+    /// The offsets and messages of the first few events that were parked.
+    examples: Vec<(i64, String)>,
 }
 
 impl Tally {
@@ -24,6 +28,7 @@ impl Tally {
             events: vec![Default::default(); sources],
             effects: vec![Default::default(); handlers],
             ties: vec![0; handlers],
+            examples: Vec::new(),
         }
     }
 
@@ -40,6 +45,27 @@ impl Tally {
         let mine = self.events.iter_mut().flatten().chain(self.effects.iter_mut().flatten()).chain(&mut self.ties);
         let theirs = other.events.iter().flatten().chain(other.effects.iter().flatten()).chain(&other.ties);
         mine.zip(theirs).for_each(|(sum, count)| *sum += count);
+        other.examples.iter().for_each(|(offset, message)| self.note_failure(*offset, message));
+    }
+
+    pub fn note_failure(&mut self, offset: i64, message: &str) {
+        if self.examples.len() < EXAMPLES {
+            self.examples.push((offset, message[..message.floor_char_boundary(500)].to_owned()));
+        }
+    }
+
+    /// They may quote payloads.
+    pub fn examples(&self) -> &[(i64, String)] {
+        &self.examples
+    }
+
+    /// The count of each outcome.
+    pub fn summary(&self) -> String {
+        Outcome::ALL
+            .iter()
+            .map(|&outcome| format!("{} {}", self.events(outcome), outcome.name()))
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     pub fn events(&self, outcome: Outcome) -> u64 {

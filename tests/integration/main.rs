@@ -5,6 +5,7 @@ mod commands;
 mod consumer;
 mod crashes;
 mod failures;
+mod files;
 mod getting_started;
 mod handlers;
 mod ledger;
@@ -17,4 +18,5 @@ mod rust_handlers;
 mod startup;
 #[path = "../support/mod.rs"]
 mod support;
+mod webhooks;
 mod world;

@@ -212,12 +212,16 @@ impl Process {
         wait_until(&format!("the log says {part}"), || self.log().contains(part));
     }
 
+    /// Where it listens: for `address`, or for `webhooks`.
+    pub fn listening(&self, what: &str) -> String {
+        let label = format!("\"{what}\":\"");
+        self.wait_for_log(&label);
+        self.log().split(&label).nth(1).unwrap().split('"').next().unwrap().to_owned()
+    }
+
     /// The status and the body.
     pub fn get(&self, path: &str) -> (u16, String) {
-        self.wait_for_log("\"address\":\"");
-        let log = self.log();
-        let address = log.split("\"address\":\"").nth(1).unwrap().split('"').next().unwrap();
-        let (mut stream, mut response) = (TcpStream::connect(address).unwrap(), String::new());
+        let (mut stream, mut response) = (TcpStream::connect(self.listening("address")).unwrap(), String::new());
         write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
         stream.read_to_string(&mut response).unwrap();
         (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())

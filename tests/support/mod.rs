@@ -2,6 +2,7 @@
 //! own on the servers that the scripts started.
 #![allow(dead_code, reason = "each user needs only a part")]
 
+pub mod client;
 pub mod database;
 pub mod endpoint;
 pub mod proxy;

@@ -57,6 +57,31 @@ pub async fn list(ledger: &Ledger, filter: &Filter, json: bool) -> Result<(), Er
     .await
 }
 
+pub async fn as_csv(ledger: &Ledger, filter: &Filter) -> Result<(), Error> {
+    const COLUMNS: [&str; 13] = [
+        "id",
+        "state",
+        "reason",
+        "source",
+        "topic",
+        "partition",
+        "offset",
+        "event_id",
+        "event_type",
+        "tenant",
+        "handler",
+        "received_at",
+        "message",
+    ];
+    // The mark tells spreadsheets that it is UTF-8.
+    output::line(&format!("\u{feff}{}", COLUMNS.join(",")))?;
+    let print = |row: &Listed| {
+        let row = json!(row);
+        output::line(&COLUMNS.map(|column| output::csv_cell(&row[column])).join(","))
+    };
+    each_page(ledger, filter, true, async |page| Ok(page.iter().try_for_each(print)?)).await
+}
+
 pub async fn summarize(ledger: &Ledger, filter: &Filter, json: bool) -> Result<(), Error> {
     let causes = ledger.store.transact(async |db| filter.causes(db).await).await?;
     if json || causes.is_empty() {

@@ -23,6 +23,9 @@ pub enum Command {
         /// Group them by cause
         #[arg(long)]
         summary: bool,
+        /// Print CSV, in which no cell runs as a formula
+        #[arg(long, conflicts_with_all = ["summary", "json"])]
+        csv: bool,
     },
     /// Show events with their payloads
     Show {
@@ -85,10 +88,11 @@ pub struct Choice {
 
 pub async fn run(command: Command, json: bool) -> Result<(), Error> {
     match command {
-        Command::List { choice, summary } => match Ledger::find(&choice.file).await? {
+        Command::List { choice, summary, csv } => match Ledger::find(&choice.file).await? {
+            Ok(ledger) if csv => list::as_csv(&ledger, &choice.to_read(&ledger).await?).await,
             Ok(ledger) if summary => list::summarize(&ledger, &choice.to_read(&ledger).await?, json).await,
             Ok(ledger) => list::list(&ledger, &choice.to_read(&ledger).await?, json).await,
-            Err(_no_ledger) => Ok(list::nothing(json)?),
+            Err(_no_ledger) => Ok(list::nothing(json || csv)?),
         },
         Command::Show { choice } => {
             choice.require_something()?;

@@ -21,7 +21,7 @@ use crate::config::{Action, Handler, Names, Pipeline, Problem, Sql, suggest};
 use crate::key::Key;
 use crate::pause::Pause;
 use crate::store::{self, Db, catalog};
-use crate::value::PgType;
+use crate::value::{Kind, PgType};
 
 /// Two plans are equal when nothing that the handlers depend on has changed.
 #[derive(Debug, PartialEq)]
@@ -123,6 +123,10 @@ impl Plan {
             business_key: words(&planned.once_per),
             has_own_guard,
         }
+    }
+
+    pub fn kind_of(&self, handler: usize, value: usize) -> Option<Kind> {
+        Some(self.handlers[handler].types[value].as_ref()?.kind.clone())
     }
 
     pub fn has_business_key(&self, handler: usize) -> bool {

@@ -60,6 +60,13 @@ pub struct Claim {
     pub is_age_accepted: bool,
 }
 
+impl Claim {
+    /// False for a webhook that has not been tried yet.
+    pub fn has_failed(&self) -> bool {
+        self.attempts > 0
+    }
+}
+
 fn storable(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_TEXT_BYTES)].replace('\0', "\u{fffd}")
 }
@@ -140,6 +147,37 @@ async fn park_some(db: Db<'_>, events: &[Parked<'_>]) -> Result<(), Pause> {
     )
     .await?;
     Ok(())
+}
+
+/// Stores webhooks that are yet to be tried. Each one's offset is its row's id.
+pub async fn accept(db: Db<'_>, records: &[&Record]) -> Result<(), Pause> {
+    let sql = format!(
+        r#"INSERT INTO {0}.inbox (id, "offset", pipeline, source, topic, partition, state, reason, message, attempts, stream, record_time, headers, payload)
+           OVERRIDING SYSTEM VALUE
+           SELECT id, id, $1, source, source, -1, 'accepted', 'accepted', '', 0, stream, time, headers, payload
+           FROM (SELECT nextval($2::regclass) AS id, * FROM unnest($3, $4, $5, $6, $7) AS r (source, stream, time, headers, payload)) AS r"#,
+        db.schema
+    );
+    let (sources, streams): (Vec<&str>, Vec<i64>) =
+        records.iter().map(|record| (&*record.origin.stream.topic, record.origin.stream.id)).unzip();
+    let (times, bodies): (Vec<_>, Vec<_>) =
+        records.iter().map(|record| (record.time_micros, record.body.as_deref())).unzip();
+    let headers: Vec<_> = records.iter().map(|record| pack_headers(&record.headers)).collect();
+    db.execute(
+        &sql,
+        &[&db.pipeline, &format!("{}.inbox_id_seq", db.schema), &sources, &streams, &times, &headers, &bodies],
+    )
+    .await?;
+    Ok(())
+}
+
+/// How many webhooks are yet to be tried, counted up to `most`.
+pub async fn accepted(db: Db<'_>, most: usize) -> Result<usize, Pause> {
+    let sql = format!(
+        "SELECT count(*) FROM (SELECT FROM {}.inbox WHERE pipeline = $1 AND state = 'accepted' LIMIT {most}) AS some_rows",
+        db.schema
+    );
+    Ok(db.query_one(&sql, &[&db.pipeline]).await?.try_get::<_, i64>(0)? as usize)
 }
 
 /// Locks those rows that are as they were read, and that no one else has locked. Returns their ids.

@@ -101,6 +101,11 @@ impl Listed {
 }
 
 impl Filter {
+    /// Webhooks that are yet to be tried.
+    pub fn accepted() -> Self {
+        Self { with_closed: true, state: Some(InboxState::Accepted.name()), ..Self::default() }
+    }
+
     /// Runs `sql`, in which `MATCHES` stands for this filter and `$15` is `extra`.
     pub(in crate::store) async fn query(&self, db: Db<'_>, sql: &str, extra: &dyn Param) -> Result<Vec<Row>, Pause> {
         let params: [&dyn Param; 16] = [
@@ -283,7 +288,7 @@ pub async fn holding(db: Db<'_>, stream: i64, offsets: Vec<i64>) -> Result<Vec<i
     db.query(&sql, &[&stream, &offsets]).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
 }
 
-/// For waiting and for dead rows, even when there are none.
+/// For each state that is open, even when there are none.
 pub async fn depths(db: Db<'_>) -> Result<Vec<Depth>, Pause> {
     let sql = format!(
         "SELECT count(*), coalesce(extract(epoch FROM now() - min(received_at)), 0)::float8
@@ -291,7 +296,7 @@ pub async fn depths(db: Db<'_>) -> Result<Vec<Depth>, Pause> {
         db.schema
     );
     let mut depths = Vec::new();
-    for state in [InboxState::Waiting.name(), InboxState::Dead.name()] {
+    for state in [InboxState::Waiting, InboxState::Dead, InboxState::Accepted].map(InboxState::name) {
         let row = db.query_one(&sql, &[&db.pipeline, &state]).await?;
         depths.push(Depth { state, events: row.try_get(0)?, oldest_seconds: row.try_get(1)? });
     }

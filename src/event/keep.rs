@@ -1,0 +1,119 @@
+//! `keep`: strips a record of all but its approved parts, before anything else sees it.
+
+use crate::config::{FilePart, Limits, Pipeline, Segment, Selector};
+use crate::format::json::{Json, Shape, Tape};
+use crate::outcome::Failure;
+use crate::record::Record;
+
+/// What may be stored of one source's records.
+pub struct Keeper {
+    paths: Option<Vec<Vec<Segment>>>,
+    /// The headers that something selects, as it spells them.
+    pub headers: Vec<String>,
+    keeps_key: bool,
+    limits: Limits,
+}
+
+impl Keeper {
+    pub fn new(pipeline: &Pipeline, source: usize) -> Self {
+        let reads = pipeline.reads(source);
+        let selected = reads.iter().filter_map(|read| match read.selector {
+            Selector::Header(name) => Some(name.as_str()),
+            Selector::File(FilePart::Hash) => Some(FilePart::Hash.name()),
+            _ => None,
+        });
+        let mut headers: Vec<String> = selected.chain(["traceparent", "tracestate"]).map(str::to_owned).collect();
+        headers.sort();
+        headers.dedup();
+        let keeps_key = reads.iter().any(|read| matches!(read.selector, Selector::Key(_)));
+        Self { paths: pipeline.sources[source].keep.clone(), headers, keeps_key, limits: pipeline.limits }
+    }
+
+    /// A body that cannot be read is emptied, so that only the record's position is left.
+    pub fn strip(&self, record: &mut Record) -> Result<(), Failure> {
+        let Some(paths) = &self.paths else { return Ok(()) };
+        let too_large = super::check_size(record, self.limits);
+        record.headers.retain(|header| self.headers.iter().any(|name| name.as_bytes() == header.name));
+        record.key.take_if(|_| !self.keeps_key);
+        let Some(body) = record.body.as_mut().map(std::mem::take) else { return Ok(()) };
+        let (mut tape, mut kept) = (Tape::default(), String::new());
+        match too_large.and_then(|()| tape.read(&body, self.limits.depth, "body")) {
+            Ok(document) => write_kept(document, &paths.iter().map(Vec::as_slice).collect::<Vec<_>>(), &mut kept),
+            Err(failure) => {
+                (record.key, record.headers) = (None, Vec::new());
+                return Err(failure);
+            }
+        }
+        record.body = Some(kept.into_bytes());
+        Ok(())
+    }
+
+    /// For a record that its source could not make sense of.
+    pub fn erase(&self, record: &mut Record) {
+        if self.paths.is_some() {
+            (record.key, record.headers, record.body) = (None, Vec::new(), Some(Vec::new()));
+        }
+    }
+}
+
+/// The rest of each of the paths whose first step `leads` to some part.
+fn beneath<'a>(paths: &[&'a [Segment]], leads: impl Fn(&Segment) -> bool) -> Vec<&'a [Segment]> {
+    paths.iter().filter_map(|path| path.split_first()).filter(|(first, _)| leads(first)).map(|(_, rest)| rest).collect()
+}
+
+fn write_kept(json: Json, paths: &[&[Segment]], out: &mut String) {
+    if paths.iter().any(|path| path.is_empty()) {
+        return json.write(out);
+    }
+    let mut separator = "";
+    match json.shape() {
+        Shape::Object(_) => {
+            out.push('{');
+            for (name, value) in json.members() {
+                let rest = beneath(
+                    paths,
+                    |step| matches!(step, Segment::Member(wanted) if name.shape() == Shape::Text(wanted)),
+                );
+                if !rest.is_empty() {
+                    out.push_str(std::mem::replace(&mut separator, ","));
+                    name.write(out);
+                    out.push(':');
+                    write_kept(value, &rest, out);
+                }
+            }
+            out.push('}');
+        }
+        // Elements keep their places, with null for those before them.
+        Shape::Array(_) => {
+            let length = paths
+                .iter()
+                .filter_map(|path| if let Segment::Index(index) = path[0] { Some(index + 1) } else { None })
+                .max();
+            out.push('[');
+            for (index, element) in json.elements().take(length.unwrap_or(0)).enumerate() {
+                out.push_str(std::mem::replace(&mut separator, ","));
+                match beneath(paths, |step| *step == Segment::Index(index)) {
+                    rest if rest.is_empty() => out.push_str("null"),
+                    rest => write_kept(element, &rest, out),
+                }
+            }
+            out.push(']');
+        }
+        _ => out.push_str("null"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_named_paths_are_left() {
+        let body = r#"{"id": "a\"", "card": "4242", "data": {"amount": 1.10, "name": "x"}, "list": [1, {"a": 2, "b": 3}, 4], "flat": "secret"}"#;
+        let path = |text| if let Ok(Selector::Body(path)) = Selector::parse(text) { path } else { unreachable!() };
+        let paths = ["$.id", "$.data.amount", "$.list[1].b", "$.flat.inner", "$.absent"].map(path);
+        let (mut tape, mut kept) = (Tape::default(), String::new());
+        write_kept(tape.read(body.as_bytes(), 9, "").unwrap(), &paths.each_ref().map(Vec::as_slice), &mut kept);
+        assert_eq!(kept, r#"{"id":"a\"","data":{"amount":1.10},"list":[null,{"b":3}],"flat":null}"#);
+    }
+}

@@ -1,0 +1,229 @@
+//! Files as a source. A file is read through, and refused or counted, before any of it is applied.
+//! It has no offset: after an interruption it is loaded again, and receipts stop the repeats.
+
+mod columns;
+mod watch;
+
+use std::fs::{File, Metadata};
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use tokio::sync::mpsc;
+
+pub use self::watch::Watcher;
+use crate::config::{FilePart, Format, Selector};
+use crate::engine::{Batch, Decoder, Engine, Stop, Writer};
+use crate::format::csv::Dialect;
+use crate::format::json_file::Layout;
+use crate::format::text::Text;
+use crate::format::{Piece, Sink, Unreadable};
+use crate::outcome::{Failure, FailureReason};
+use crate::pause::Pause;
+use crate::record::{Header, Origin, Record, Stream};
+use crate::store::files::Version;
+use crate::telemetry::Tally;
+
+/// A file whose bytes are known.
+pub struct Opened {
+    engine: Arc<Engine>,
+    source: usize,
+    name: String,
+    text: Text,
+    handle: File,
+    state: State,
+}
+
+/// A file that can be loaded.
+pub struct Surveyed {
+    pub file: Opened,
+    splitter: Splitter,
+    pub records: u64,
+}
+
+enum Splitter {
+    Csv(Box<Dialect>),
+    Json(Layout),
+}
+
+pub enum Stopped {
+    Refused(Unreadable),
+    Paused(Pause),
+}
+
+/// Changes whenever a file is written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct State {
+    bytes: u64,
+    modified: Option<SystemTime>,
+}
+
+impl State {
+    fn of(metadata: &Metadata) -> Self {
+        Self { bytes: metadata.len(), modified: metadata.modified().ok() }
+    }
+}
+
+/// A file has one name, whether it is compressed or not.
+pub fn name_of(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.strip_suffix(".gz").unwrap_or(&name).to_owned()
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Unreadable> + Send + 'static,
+) -> Result<T, Stopped> {
+    let crashed = |_| Unreadable::new("reading it was interrupted", "load it again");
+    tokio::task::spawn_blocking(work).await.map_err(crashed).flatten().map_err(Stopped::Refused)
+}
+
+impl Opened {
+    pub async fn new(engine: &Arc<Engine>, source: usize, name: String, handle: File) -> Result<Self, Stopped> {
+        let engine = engine.clone();
+        blocking(move || {
+            let state = State::of(&handle.metadata()?);
+            let text = Text::survey(handle.try_clone()?, engine.pipeline.sources[source].csv.encoding)?;
+            Ok(Self { engine, source, name, text, handle, state })
+        })
+        .await
+    }
+
+    pub fn version(&self) -> Version<'_> {
+        Version { source: &self.engine.pipeline.sources[self.source].name, name: &self.name, hash: &self.text.hash }
+    }
+
+    pub async fn survey(self) -> Result<Arc<Surveyed>, Stopped> {
+        blocking(move || {
+            let (source, limit) = (&self.engine.pipeline.sources[self.source], self.engine.pipeline.limits.event_bytes);
+            let (splitter, records) = if source.format == Format::Csv {
+                let dialect =
+                    Dialect::survey(&self.text, &source.csv, &columns::wanted(&self.engine, self.source), limit)?;
+                let records = dialect.records;
+                (Splitter::Csv(Box::new(dialect)), records)
+            } else {
+                let (layout, mut records) = (Layout::of(&self.text, source.format == Format::JsonLines, limit)?, 0);
+                layout.read(&self.text, limit, &mut |_| {
+                    records += 1;
+                    ControlFlow::Continue(())
+                })?;
+                (Splitter::Json(layout), records)
+            };
+            self.require_unchanged()?;
+            Ok(Arc::new(Surveyed { file: self, splitter, records }))
+        })
+        .await
+    }
+
+    fn require_unchanged(&self) -> Result<(), Unreadable> {
+        match State::of(&self.handle.metadata()?) == self.state {
+            true => Ok(()),
+            false => {
+                Err(Unreadable::new("it was written to while it was being read", "load it again once it is whole"))
+            }
+        }
+    }
+}
+
+impl Surveyed {
+    pub fn detected(&self) -> Vec<String> {
+        let text = &self.file.text;
+        let layout = match &self.splitter {
+            Splitter::Csv(dialect) => dialect.detected(),
+            Splitter::Json(layout) => vec![layout.name().to_owned()],
+        };
+        text.is_gzip
+            .then(|| "gzip".to_owned())
+            .into_iter()
+            .chain([text.encoding.name().to_owned()])
+            .chain(layout)
+            .collect()
+    }
+
+    /// Applies every record, in the file's order. `report` gets the counts so far.
+    pub async fn load(self: &Arc<Self>, dry_run: bool, report: impl Fn(&Tally)) -> Result<Tally, Stopped> {
+        let engine = &self.file.engine;
+        let tally = loop {
+            let (mut writer, (sender, mut batches), this) = (Writer::new(engine), mpsc::channel(1), self.clone());
+            let writing = async {
+                while let Some(batch) = batches.recv().await {
+                    writer.apply(batch).await.inspect_err(|_| batches.close())?;
+                    report(writer.tally());
+                }
+                Ok(())
+            };
+            match tokio::join!(blocking(move || this.decode(dry_run, &sender)), writing) {
+                (_, Err(Stop::Paused(pause))) => return Err(Stopped::Paused(pause)),
+                // A table has changed, so the file starts again.
+                (_, Err(Stop::Moved | Stop::Refitted)) => {}
+                (decoded, Ok(())) => break decoded.map(|()| writer.tally().clone())?,
+            }
+        };
+        if !dry_run {
+            engine.store.transact(async |db| self.file.version().mark_loaded(db, self.records).await).await?;
+        }
+        Ok(tally)
+    }
+
+    fn decode(&self, dry_run: bool, batches: &mpsc::Sender<Batch>) -> Result<(), Unreadable> {
+        let Opened { engine, source, name, text, .. } = &self.file;
+        let (pipeline, mut decoder) = (&engine.pipeline, Decoder::new(engine));
+        let stream = Arc::new(Stream {
+            id: self.file.version().id(&pipeline.name),
+            topic: name.clone(),
+            partition: Stream::UNPARTITIONED,
+        });
+        let reads_hash = pipeline.reads(*source).iter().any(|read| *read.selector == Selector::File(FilePart::Hash));
+        let hash = reads_hash
+            .then(|| Header { name: FilePart::Hash.name().into(), value: Some(text.hash.clone().into_bytes()) });
+        let (mut entries, mut bytes, mut offset) = (Vec::new(), 0, 0);
+        let sink: Sink = &mut |Piece { body, fault }| {
+            offset += 1;
+            let origin = Origin { stream: stream.clone(), offset, epoch: None };
+            let record = Record {
+                source: *source,
+                origin,
+                time_micros: None,
+                key: None,
+                headers: hash.iter().cloned().collect(),
+                body: Some(body),
+            };
+            let entry = match fault {
+                Some(message) => {
+                    decoder.failed(record, Failure::new(FailureReason::Undecodable, message).about("record"))
+                }
+                None => decoder.decode(record),
+            };
+            bytes += entry.size();
+            entries.push(entry);
+            if entries.len() >= pipeline.batch.max_events
+                || bytes >= pipeline.batch.max_bytes
+                || offset as u64 == self.records
+            {
+                bytes = 0;
+                let batch = decoder.unfenced(std::mem::take(&mut entries), dry_run);
+                if self.file.require_unchanged().is_err() || batches.blocking_send(batch).is_err() {
+                    return ControlFlow::Break(());
+                }
+            }
+            ControlFlow::Continue(())
+        };
+        match &self.splitter {
+            Splitter::Csv(dialect) => dialect.read(text, sink),
+            Splitter::Json(layout) => layout.read(text, pipeline.limits.event_bytes, sink),
+        }?;
+        self.file.require_unchanged()
+    }
+}
+
+impl From<Pause> for Stopped {
+    fn from(pause: Pause) -> Self {
+        Self::Paused(pause)
+    }
+}
+
+impl From<std::io::Error> for Stopped {
+    fn from(error: std::io::Error) -> Self {
+        Self::Refused(error.into())
+    }
+}

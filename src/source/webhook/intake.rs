@@ -1,0 +1,113 @@
+//! Stores accepted webhooks in the inbox. Those that arrive during one commit share the next.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use tokio::sync::{Notify, mpsc, oneshot};
+
+use crate::pause::Pause;
+use crate::record::Record;
+use crate::store::{Store, inbox};
+
+/// With the wait for the commit before it, well within the ten seconds that GitHub allows.
+const COMMIT_DEADLINE: Duration = Duration::from_secs(3);
+const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
+const MEASURE_EVERY: Duration = Duration::from_secs(1);
+const MOST_IN_A_COMMIT: usize = 1000;
+
+type Waiting = (Record, oneshot::Sender<()>);
+
+pub struct Intake {
+    store: Store,
+    max_depth: usize,
+    queue: mpsc::UnboundedSender<Waiting>,
+    /// As last measured, plus what this process has stored since.
+    depth: AtomicUsize,
+    is_failing: AtomicBool,
+    /// Wakes the worker that applies them.
+    pub has_accepted: Notify,
+}
+
+pub enum NotStored {
+    InboxFull,
+    /// It may be stored all the same.
+    Uncertain,
+}
+
+impl Intake {
+    /// The queue is bounded by the listener's limits, since a request waits for its commit.
+    pub fn start(store: Store, max_depth: usize) -> Arc<Self> {
+        let (queue, queued) = mpsc::unbounded_channel();
+        let intake = Arc::new(Self {
+            store,
+            max_depth,
+            queue,
+            depth: AtomicUsize::new(0),
+            is_failing: AtomicBool::new(false),
+            has_accepted: Notify::new(),
+        });
+        tokio::spawn(intake.clone().keep_committing(queued));
+        tokio::spawn(intake.clone().keep_measuring());
+        intake
+    }
+
+    /// Returns once the record is durable.
+    pub async fn accept(&self, record: Record) -> Result<(), NotStored> {
+        if self.depth.fetch_add(1, Ordering::Relaxed) >= self.max_depth {
+            return Err(NotStored::InboxFull);
+        }
+        let (committed, commit) = oneshot::channel();
+        self.queue.send((record, committed)).map_err(|_| NotStored::Uncertain)?;
+        tokio::time::timeout(ANSWER_DEADLINE, commit).await.ok().and_then(Result::ok).ok_or(NotStored::Uncertain)
+    }
+
+    /// Whether the last attempt to store has failed.
+    pub fn is_failing(&self) -> bool {
+        self.is_failing.load(Ordering::Relaxed)
+    }
+
+    async fn keep_committing(self: Arc<Self>, mut queued: mpsc::UnboundedReceiver<Waiting>) {
+        let mut waiting = Vec::new();
+        while queued.recv_many(&mut waiting, MOST_IN_A_COMMIT).await > 0 {
+            // One that has been told to try again will.
+            waiting.retain(|(_, committed)| !committed.is_closed());
+            let records: Vec<&Record> = waiting.iter().map(|(record, _)| record).collect();
+            // A pooled connection may have broken while idle. A repeat in the inbox applies once.
+            if self.commit(&records).await || self.commit(&records).await {
+                waiting.drain(..).for_each(|(_, committed)| _ = committed.send(()));
+                self.has_accepted.notify_one();
+            }
+            waiting.clear();
+        }
+    }
+
+    async fn commit(&self, records: &[&Record]) -> bool {
+        let stored = self.store.transact(async |db| inbox::accept(db, records).await);
+        let cause = match tokio::time::timeout(COMMIT_DEADLINE, stored).await {
+            Ok(Ok(())) => None,
+            Ok(Err(Pause { cause, .. })) => Some(cause),
+            Err(_) => Some("Postgres did not answer in time".to_owned()),
+        };
+        match (self.is_failing.swap(cause.is_some(), Ordering::Relaxed), &cause) {
+            (false, Some(cause)) => tracing::warn!(cause, "cannot store webhooks, and answers them with 503"),
+            (true, None) => tracing::info!("stores webhooks again"),
+            _ => {}
+        }
+        cause.is_none()
+    }
+
+    async fn keep_measuring(self: Arc<Self>) {
+        loop {
+            // A process that is not ready gets no request that could show it has recovered.
+            if self.is_failing() {
+                self.commit(&[]).await;
+            }
+            let measured = self.store.transact(async |db| inbox::accepted(db, self.max_depth).await);
+            if let Ok(Ok(depth)) = tokio::time::timeout(COMMIT_DEADLINE, measured).await {
+                self.depth.store(depth, Ordering::Relaxed);
+            }
+            tokio::time::sleep(MEASURE_EVERY).await;
+        }
+    }
+}
