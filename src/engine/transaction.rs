@@ -15,7 +15,7 @@ use crate::pause::{Pause, PauseReason};
 use crate::planted::Planted;
 use crate::store::batches::{self, Details};
 use crate::store::inbox::{self, Claim, Parked};
-use crate::store::{Connection, Db, Transaction, pruning, receipts, streams, with_deadline};
+use crate::store::{Connection, Db, Transaction, Watchdog, pruning, receipts, streams};
 use crate::telemetry::Tally;
 
 /// What to do in a transaction, and how.
@@ -72,13 +72,16 @@ type Judged<'a> = (Candidate<'a>, Verdict);
 impl<'a> Attempt<'a> {
     pub async fn run(&self) -> Result<Done, Refusal> {
         let mut connection = self.engine.store.connect().await?;
-        let result = match with_deadline(self.write(&mut connection)).await {
+        let watchdog = connection.watchdog;
+        let result = match watchdog.guard(self.write(&mut connection)).await {
             Ok((_, done, _))
                 if matches!(self.right, Right::Rows { dry_run: true, .. } | Right::Unfenced { dry_run: true }) =>
             {
                 Ok(done)
             }
-            Ok((transaction, done, parked)) => commit(transaction, done).await.inspect(|_| log_parked(&parked)),
+            Ok((transaction, done, parked)) => {
+                commit(transaction, watchdog, done).await.inspect(|_| log_parked(&parked))
+            }
             Err(refusal) => Err(refusal),
         };
         if !matches!(result, Err(Refusal::Fault(Fault::Pause(_)) | Refusal::Uncertain(..))) {
@@ -285,12 +288,11 @@ fn tasks<'a>(judged: &[Judged<'a>]) -> Vec<Task<'a>> {
     tasks
 }
 
-async fn commit(transaction: Transaction<'_>, done: Done) -> Result<Done, Refusal> {
+async fn commit(transaction: Transaction<'_>, watchdog: Watchdog<'_>, done: Done) -> Result<Done, Refusal> {
     // A deferred constraint is checked here, so the fault can still be an event's.
-    match with_deadline(async {
-        transaction.commit().await.map_err(|error| Fault::from_statement(error, &[], None, None))
-    })
-    .await
+    match watchdog
+        .guard(async { transaction.commit().await.map_err(|error| Fault::from_statement(error, &[], None, None)) })
+        .await
     {
         Ok(()) => Ok(done),
         Err(Fault::Pause(pause)) if pause.reason == PauseReason::DatabaseUnavailable => {

@@ -2,7 +2,6 @@
 //! change with the server's language.
 
 use std::error::Error as _;
-use std::time::Duration;
 
 use tokio_postgres::Error;
 use tokio_postgres::error::{DbError, SqlState};
@@ -91,8 +90,9 @@ pub fn is_about_statement(error: &Error) -> bool {
     })
 }
 
-pub(super) fn timed_out(deadline: Duration) -> Pause {
-    let cause = format!("Postgres did not finish a transaction within {} seconds", deadline.as_secs());
+/// Has the code of a statement that timed out, so that the next try is made with fewer events.
+pub(super) fn unanswered() -> Pause {
+    let cause = "Postgres has stopped answering in the middle of a transaction";
     Pause {
         sqlstate: Some(SqlState::QUERY_CANCELED.code().to_owned()),
         ..Pause::new(PauseReason::DatabaseUnavailable, cause)

@@ -17,12 +17,14 @@ pub mod receipts;
 pub mod replicas;
 pub mod streams;
 pub mod types;
+mod watchdog;
 
 use std::time::Duration;
 
 use futures_util::FutureExt;
 
 pub use db::{Db, Param, in_order, quote};
+pub use watchdog::Watchdog;
 
 use crate::config::Pipeline;
 use crate::pause::{Pause, PauseReason};
@@ -53,6 +55,7 @@ pub struct Store {
 pub struct Connection<'a> {
     client: Option<pool::Client>,
     store: &'a Store,
+    pub watchdog: Watchdog<'a>,
 }
 
 /// Rolls back when dropped.
@@ -74,7 +77,7 @@ impl Store {
     pub async fn connect(&self) -> Result<Connection<'_>, Pause> {
         let silent = || Pause::new(PauseReason::DatabaseUnavailable, "Postgres did not accept a connection in time");
         let client = tokio::time::timeout(CONNECT_DEADLINE, self.connections.get()).await.map_err(|_| silent())??;
-        Ok(Connection { client: Some(client), store: self })
+        Ok(Connection { client: Some(client), store: self, watchdog: Watchdog::new(&self.connections) })
     }
 
     /// Runs `work` in a transaction of its own. It must pass on every statement's error.
@@ -84,15 +87,16 @@ impl Store {
 
     /// The same, for work that has errors of its own.
     pub async fn transact_or<T, E: From<Pause>>(&self, work: impl AsyncFnOnce(Db<'_>) -> Result<T, E>) -> Result<T, E> {
-        with_deadline(async {
-            let mut connection = self.connect().await?;
+        let mut connection = self.connect().await?;
+        let watchdog = connection.watchdog;
+        let whole = async {
             let transaction = connection.begin().await?;
             let output = work(transaction.db()).await?;
             transaction.commit().await.map_err(Pause::from)?;
             connection.release();
             Ok(output)
-        })
-        .await
+        };
+        watchdog.guard(whole).await
     }
 
     fn db<'a>(&'a self, client: &'a tokio_postgres::Client) -> Db<'a> {
@@ -102,7 +106,7 @@ impl Store {
 
 /// Fails `work` if the database stops answering without closing the connection.
 pub async fn with_deadline<T, E: From<Pause>>(work: impl Future<Output = Result<T, E>>) -> Result<T, E> {
-    tokio::time::timeout(WORK_DEADLINE, work).await.unwrap_or_else(|_| Err(error::timed_out(WORK_DEADLINE).into()))
+    tokio::time::timeout(WORK_DEADLINE, work).await.unwrap_or_else(|_| Err(error::unanswered().into()))
 }
 
 #[expect(clippy::expect_used, reason = "the client is only taken by methods that consume the connection")]
@@ -110,7 +114,7 @@ impl Connection<'_> {
     pub async fn begin(&mut self) -> Result<Transaction<'_>, Pause> {
         let transaction =
             Transaction { db: self.store.db(self.client.as_ref().expect("an open connection")), is_open: true };
-        transaction.db.client.batch_execute(BEGIN).await?;
+        transaction.db.client.batch_execute(&format!("{BEGIN}, {}", self.watchdog.mark())).await?;
         Ok(transaction)
     }
 

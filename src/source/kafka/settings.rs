@@ -33,6 +33,8 @@ const DEFAULTS: &[(&str, &str)] = &[
 
 const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
     ("check.crcs", "true"),
+    // How long a connection that has gone silent holds up its partitions.
+    ("socket.timeout.ms", "10000"),
     // The next batch is the real prefetch. A fetch is small because a compressed one grows when read.
     ("queued.min.messages", "5000"),
     ("queued.max.messages.kbytes", "2048"),

@@ -40,6 +40,15 @@ impl Connections {
             other => Pause::new(PauseReason::DatabaseUnavailable, format!("Postgres: {other}")),
         })
     }
+
+    /// A new connection that is not the pool's.
+    pub async fn open_apart(&self) -> Result<Session, Pause> {
+        self.0.manager().open().await
+    }
+
+    pub fn close_idle(&self) {
+        self.0.retain(|_, _| false);
+    }
 }
 
 /// Closes the connection, instead of returning it to the pool.
