@@ -119,6 +119,13 @@ handlers:
         std::fs::write(self.folder.path().join("race.yaml"), text).unwrap();
     }
 
+    /// Makes the pipeline read something else than the topic.
+    pub fn replace_source(&self, source: &str) {
+        let (file, topic) =
+            (self.folder.path().join("race.yaml"), format!("kafka: {{ topics: [{}] }}", self.topic.name));
+        std::fs::write(&file, std::fs::read_to_string(&file).unwrap().replace(&topic, source)).unwrap();
+    }
+
     /// A command of Counterfoil's on the pipeline.
     pub fn counterfoil(&self, words: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_counterfoil"));

@@ -5,6 +5,7 @@ mod chart;
 mod contenders;
 mod drain;
 mod events;
+mod files;
 mod floor;
 mod latency;
 mod ledger;
@@ -14,6 +15,7 @@ mod results;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 mod targets;
+mod webhooks;
 mod workloads;
 
 use std::path::PathBuf;

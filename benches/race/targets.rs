@@ -11,6 +11,8 @@ pub fn table(results: &Results) -> String {
     let ours = |workload, name| results.find(workload, OURS)?.figure(name);
     let against = |workload, rival, name| Some(ours(workload, name)? / results.find(workload, rival)?.figure(name)?);
     let beside = |workload, control| Some(ours(workload, RATE)? / ours(control, RATE)?);
+    let growth =
+        ours("csv-sizes", "large_file_mb").zip(ours("csv-sizes", "small_file_mb")).map(|(large, small)| large / small);
     let peaks = results.0.iter().filter(|entry| entry.contender == OURS).filter_map(|entry| entry.figure("peak_mb"));
     [
         row("Upserts, against `sink`", against("upserts", "sink", RATE), 0.6..),
@@ -27,6 +29,10 @@ pub fn table(results: &Results) -> String {
         row("Latency at p99, against `loop`", against("latency", "loop", "p99_ms"), ..2.0),
         row("The relay, against upserts", beside("relay", "upserts"), 0.33..),
         row("Milliseconds for an idle relay to send, at worst", ours("relay", "idle_worst_ms"), ..100.0),
+        row("CSV, against a topic of one partition", beside("csv", "1-partition"), 1.0..),
+        row("CSV, against a topic of twelve", beside("csv", "upserts"), 1.0..),
+        row("Memory for a CSV ten times the size", growth, ..1.1),
+        row("Webhooks, against a commit for each", against("webhooks", "each", RATE), 3.0..),
         row("Resident MB when idle", ours("latency", "idle_mb"), ..30.0),
         row("Resident MB at most, in any workload", peaks.reduce(f64::max), ..128.0),
         row("Bytes of ledger an event", ours("upserts", "ledger_bytes"), ..130.0),

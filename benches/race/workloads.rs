@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::contenders::Contender;
 use crate::results::Heat;
-use crate::{Options, drain, latency, ledger, relay};
+use crate::{Options, drain, files, latency, ledger, relay, webhooks};
 
 pub struct Workload {
     pub name: &'static str,
@@ -96,5 +96,15 @@ pub const WORKLOADS: &[Workload] = &[
     tiny(drained("pruning", ALONE, Shape { stored: 1, prunes: true, ..PLAIN })),
     Workload { run: latency::run, ..drained("latency", &["counterfoil", "loop"], Shape { keys: Keys::New, ..PLAIN }) },
     tiny(Workload { run: relay::run, ..drained("relay", ALONE, PLAIN) }),
+    tiny(Workload { run: files::run, ..drained("csv", ALONE, Shape { one_in: 2, ..PLAIN }) }),
+    Workload {
+        run: files::sizes,
+        is_repeated: false,
+        ..drained("csv-sizes", ALONE, Shape { note_bytes: 860, ..PLAIN })
+    },
+    tiny(Workload {
+        run: webhooks::run,
+        ..drained("webhooks", &["counterfoil", "each"], Shape { one_in: 20, ..PLAIN })
+    }),
     Workload { run: ledger::failures, is_repeated: false, ..drained("failures", ALONE, PLAIN) },
 ];
