@@ -12,6 +12,7 @@ use crate::key::Key;
 use crate::outcome::Failure;
 use crate::value::{Datum, identifier, parse_uuid};
 
+const UUID_ID: &str = "uuid id";
 const CONTENT_BITS: u32 = 40;
 
 /// 24 bits that name the source and its `compare`, then 40 bits of the content's hash.
@@ -29,6 +30,8 @@ pub struct Identifier {
     pipeline: String,
     scope: String,
     source_bits: u64,
+    /// The space of UUID ids without a tenant, which need not be hashed for each event.
+    uuids: Key,
 }
 
 impl Fingerprint {
@@ -51,7 +54,12 @@ impl Identifier {
         let hash = xxh3_64(format!("{} {}", source.name, compared.join(" ")).as_bytes());
         // Zero is left for receipts that came from no source.
         let source_bits = (hash >> CONTENT_BITS).max(1) << CONTENT_BITS;
-        Self { pipeline: pipeline.to_owned(), scope: source.event.scope.clone(), source_bits }
+        Self::within(pipeline, &source.event.scope, source_bits)
+    }
+
+    fn within(pipeline: &str, scope: &str, source_bits: u64) -> Self {
+        let uuids = Key::digest(UUID_ID, &[pipeline.as_bytes(), scope.as_bytes(), &[0], &[]]);
+        Self { pipeline: pipeline.to_owned(), scope: scope.to_owned(), source_bits, uuids }
     }
 
     pub fn receipt(&self, event: &Event) -> Result<Receipt, Failure> {
@@ -76,7 +84,9 @@ impl Identifier {
             tenant.unwrap_or_default().as_bytes(),
         ]);
         match id {
-            [only] if let Some((kind, number)) = as_number(only) => Key::digest(kind, &parts).plus(number),
+            [only] if let Some((kind, number)) = as_number(only) => {
+                if kind == UUID_ID && tenant.is_none() { self.uuids } else { Key::digest(kind, &parts) }.plus(number)
+            }
             _ => {
                 parts.extend(id.iter().map(|part| part.as_bytes()));
                 Key::digest("text id", &parts)
@@ -92,7 +102,7 @@ pub fn position_key(stream: i64, offset: i64) -> Key {
 fn as_number(id: &str) -> Option<(&'static str, u128)> {
     const CROCKFORD: &[u8] = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ";
     if let Some(uuid) = parse_uuid(id) {
-        return Some(("uuid id", uuid.as_u128()));
+        return Some((UUID_ID, uuid.as_u128()));
     }
     // "07" and "+7" are other ids than "7".
     if let Some(number) = id.parse::<u64>().ok().filter(|_| !id.starts_with(['0', '+'])) {
@@ -149,7 +159,7 @@ mod tests {
     use crate::format::json::Tape;
 
     fn key(tenant: Option<&str>, id: &[&str]) -> Key {
-        let identifier = Identifier { pipeline: "payroll".into(), scope: "leave".into(), source_bits: 0 };
+        let identifier = Identifier::within("payroll", "leave", 0);
         identifier.key(tenant, &id.iter().map(|&part| part.into()).collect::<Vec<_>>())
     }
 

@@ -184,6 +184,7 @@ impl Tape {
 }
 
 impl<'a> Json<'a> {
+    #[inline]
     pub fn shape(self) -> Shape<'a> {
         let node = self.node();
         let span = node.start as usize..node.end as usize;
@@ -211,9 +212,20 @@ impl<'a> Json<'a> {
 
     /// Of two members with one name the last wins, as in `jsonb`.
     pub fn member(self, name: &str) -> Option<Self> {
-        let could_match = |key: Self| (key.node().end - key.node().start) as usize == name.len();
-        let matching = self.members().filter(|&(key, _)| could_match(key) && key.shape() == Shape::Text(name));
-        matching.last().map(|(_, value)| value)
+        // Selectors spend most of their time here, so it reads the nodes directly.
+        let (nodes, object) = (&self.tape.nodes, self.node());
+        let (mut at, mut found) = (self.index + 1, None);
+        while object.kind == NodeKind::Object && at < object.next as usize {
+            let key = &nodes[at];
+            if (key.end - key.start) as usize == name.len() {
+                let text = if key.kind == NodeKind::Text { self.text } else { &self.tape.unescaped };
+                if text.as_bytes()[key.start as usize..key.end as usize] == *name.as_bytes() {
+                    found = Some(at + 1);
+                }
+            }
+            at = nodes[at + 1].next as usize;
+        }
+        found.map(|index| Self { index, ..self })
     }
 
     /// The names and values of an object; nothing for any other value.
@@ -239,8 +251,26 @@ impl<'a> Json<'a> {
 
     /// A hash that ignores white space, escapes, the order of members, a fraction's trailing
     /// zeros and the case of a UUID. Receipts store it, so it must never change.
+    #[inline]
     pub fn fingerprint(self) -> u64 {
         let pair = |first: u64, second: u64| xxh3_64(&(u128::from(first) << 64 | u128::from(second)).to_le_bytes());
+        match self.node().kind {
+            NodeKind::Array => self.elements().fold(5, |hash, element| pair(hash, element.fingerprint())),
+            NodeKind::Object => {
+                let (mut at, mut sum) = (self.index + 1, 0u64);
+                while at < self.node().next as usize {
+                    let (name, value) = (Self { index: at, ..self }, Self { index: at + 1, ..self });
+                    sum = sum.wrapping_add(pair(name.scalar_fingerprint(), value.fingerprint()));
+                    at = value.node().next as usize;
+                }
+                pair(6, sum)
+            }
+            _ => self.scalar_fingerprint(),
+        }
+    }
+
+    #[inline(always)]
+    fn scalar_fingerprint(self) -> u64 {
         match self.shape() {
             Shape::Null => 1,
             Shape::Bool(value) => 2 + u64::from(value),
@@ -248,15 +278,12 @@ impl<'a> Json<'a> {
                 xxh3_64_with_seed(digits.trim_end_matches('0').trim_end_matches('.').as_bytes(), 4)
             }
             Shape::Number(digits) => xxh3_64_with_seed(digits.as_bytes(), 4),
+            Shape::Text(text) if text.len() < 32 => xxh3_64(text.as_bytes()),
             Shape::Text(text) => match Uuid::try_parse(text) {
                 Ok(uuid) => xxh3_64_with_seed(uuid.as_bytes(), 7),
                 Err(_) => xxh3_64(text.as_bytes()),
             },
-            Shape::Array(_) => self.elements().fold(5, |hash, element| pair(hash, element.fingerprint())),
-            Shape::Object(_) => {
-                let members = self.members().map(|(name, value)| pair(name.fingerprint(), value.fingerprint()));
-                pair(6, members.fold(0, u64::wrapping_add))
-            }
+            Shape::Array(_) | Shape::Object(_) => 0,
         }
     }
 

@@ -171,14 +171,26 @@ async fn ask(
 }
 
 fn classes_of_text(operands: &[Operand], cells: &[&str]) -> Vec<u32> {
+    let number =
+        |text: &&str| if let Ordinal::Number(number) = operands[0].ordinal(text) { Some(number) } else { None };
+    // One number is the usual key and the usual rank, and sorts several times faster.
+    if operands.len() == 1
+        && let Some(numbers) = cells.iter().map(number).collect::<Option<Vec<_>>>()
+    {
+        return dense_ranks(numbers.into_iter());
+    }
     let ordinals: Vec<Ordinal> =
         cells.iter().zip(operands.iter().cycle()).map(|(text, operand)| operand.ordinal(text)).collect();
-    let mut rows: Vec<(&[Ordinal], usize)> = ordinals.chunks(operands.len()).zip(0..).collect();
-    rows.sort_unstable_by(|a, b| a.0.cmp(b.0));
+    dense_ranks(ordinals.chunks(operands.len()))
+}
+
+fn dense_ranks<T: Ord>(values: impl Iterator<Item = T>) -> Vec<u32> {
+    let mut rows: Vec<(T, usize)> = values.zip(0..).collect();
+    rows.sort_unstable_by(|a, b| a.0.cmp(&b.0));
     let mut classes = vec![0; rows.len()];
     for (equal, class) in rows.chunk_by(|a, b| a.0 == b.0).zip(1..) {
-        for &(_, row) in equal {
-            classes[row] = class;
+        for (_, row) in equal {
+            classes[*row] = class;
         }
     }
     classes

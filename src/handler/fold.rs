@@ -33,8 +33,10 @@ pub struct Loser {
 /// `versions` are in arrival order. `interchangeable` says whether the table's constraints would
 /// treat two versions of one key alike.
 pub fn fold(versions: &[Version], interchangeable: impl Fn(usize, usize) -> bool) -> Folded {
-    let mut order: Vec<usize> = (0..versions.len()).collect();
-    order.sort_unstable_by_key(|&index| (versions[index].key, index));
+    let mut packed: Vec<u64> =
+        versions.iter().zip(0..).map(|(version, index)| u64::from(version.key) << 32 | index).collect();
+    packed.sort_unstable();
+    let order: Vec<usize> = packed.into_iter().map(|both| both as u32 as usize).collect();
     let mut folded = Folded::default();
     for of_key in order.chunk_by(|&a, &b| versions[a].key == versions[b].key) {
         match *of_key {

@@ -152,7 +152,13 @@ fn as_of(context: Context, tasks: &[Task], chosen: &[usize]) -> Timestamp {
 
 /// One array for each of `values`, holding that value of every chosen task.
 fn columns<'a>(tasks: &[Task<'a>], chosen: &[usize], values: &[usize]) -> Vec<Vec<Option<&'a str>>> {
-    values.iter().map(|&value| chosen.iter().map(|&task| tasks[task].step.row.cell(value)).collect()).collect()
+    // Row by row, since each one is a miss in the cache.
+    let mut columns: Vec<_> = values.iter().map(|_| Vec::with_capacity(chosen.len())).collect();
+    for &task in chosen {
+        let row = &tasks[task].step.row;
+        columns.iter_mut().zip(values).for_each(|(column, &value)| column.push(row.cell(value)));
+    }
+    columns
 }
 
 /// The same for all that is due for a handler, with a row for each item if it has `for_each`.

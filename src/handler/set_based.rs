@@ -36,7 +36,12 @@ pub async fn run(context: Context<'_>, handler: usize, tasks: &mut [Task<'_>]) -
 
     let writer = SetWriter { context, handler, upsert };
     writer.delete(tasks, &tasks_of(&folded.deletes)).await?;
-    writer.write(tasks, &tasks_of(&folded.writes)).await?;
+    let mut writes = tasks_of(&folded.writes);
+    // Disorder within a batch foretells rows that are newer already.
+    if folded.losers.iter().filter(|loser| loser.effect == Effect::Stale).count() * 20 > chosen.len() {
+        writer.drop_stale(tasks, &mut writes).await?;
+    }
+    writer.write(tasks, &writes).await?;
     writer.probe(tasks, folded.losers.iter().map(|loser| chosen[loser.version]).collect()).await?;
     for loser in &folded.losers {
         let row_is_newer = tasks[chosen[loser.winner]].effect == Effect::Stale;
@@ -65,6 +70,23 @@ impl SetWriter<'_> {
                 tasks[task].meet_row(row.try_get(1)?);
             }
         }
+        Ok(())
+    }
+
+    /// Reading a newer row costs a third of failing to write it, and needs no lock: the event is as
+    /// stale as if it had come at that moment. A version that Postgres may refuse must reach it.
+    async fn drop_stale(&self, tasks: &mut [Task<'_>], writes: &mut Vec<usize>) -> Result<(), Fault> {
+        let folding = &self.upsert.folding;
+        if folding.can_refuse {
+            return Ok(());
+        }
+        for met in winners::rows_of(self.context, self.handler, tasks, writes).await? {
+            let task = &mut tasks[met.task];
+            if met.is_newer && folding.not_null.iter().all(|&value| task.step.row.cell(value).is_some()) {
+                (task.effect, task.beaten_by) = (Effect::Stale, Some(met.rank));
+            }
+        }
+        writes.retain(|&task| tasks[task].effect != Effect::Stale);
         Ok(())
     }
 

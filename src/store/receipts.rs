@@ -60,14 +60,19 @@ pub async fn find(db: Db<'_>, mut keys: Vec<Key>) -> Result<HashMap<Key, Found>,
     }
     keys.sort_unstable();
     let keys: Vec<Uuid> = keys.into_iter().map(Uuid::from).collect();
-    let rows = db
-        .query(&format!("SELECT key, fingerprint, entry FROM {}.receipt WHERE key = ANY ($1)", db.schema), &[&keys])
-        .await?;
-    let found = |row: &tokio_postgres::Row| {
-        let found = Found { fingerprint: Fingerprint(row.try_get(1)?), batch: row.try_get::<_, i64>(2)? >> ENTRY_BITS };
-        Ok((row.try_get::<_, Uuid>(0)?.into(), found))
-    };
-    rows.iter().map(found).collect()
+    // The subquery hides the keys from the planner, which would spend longer on them than the lookup does.
+    let sql = format!(
+        "SELECT array_agg(key), array_agg(fingerprint), array_agg(entry) FROM {}.receipt WHERE key = ANY ((SELECT $1)::uuid[]) HAVING count(*) > 0",
+        db.schema
+    );
+    let Some(row) = db.query(&sql, &[&keys]).await?.pop() else { return Ok(HashMap::default()) };
+    let (keys, fingerprints, entries): (Vec<Uuid>, Vec<i64>, Vec<i64>) =
+        (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
+    let found = fingerprints
+        .into_iter()
+        .zip(entries)
+        .map(|(fingerprint, entry)| Found { fingerprint: Fingerprint(fingerprint), batch: entry >> ENTRY_BITS });
+    Ok(keys.into_iter().map(Key::from).zip(found).collect())
 }
 
 /// Writes the receipts as the entries of `batch`, in that order. Fails with a unique violation if
@@ -77,7 +82,7 @@ pub async fn insert(db: Db<'_>, batch: i64, receipts: &[Receipt]) -> Result<(), 
         return Ok(());
     }
     // Sorted, so that the index is walked once and two transactions cannot deadlock on it.
-    let mut sorted: Vec<(&Receipt, i64)> = receipts.iter().zip(batch << ENTRY_BITS..).collect();
+    let mut sorted: Vec<(Receipt, i64)> = receipts.iter().copied().zip(batch << ENTRY_BITS..).collect();
     sorted.sort_unstable_by_key(|(receipt, _)| receipt.key);
     if sorted.len() < COPY_FROM {
         let keys: Vec<Uuid> = sorted.iter().map(|(receipt, _)| receipt.key.into()).collect();

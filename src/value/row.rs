@@ -60,6 +60,7 @@ impl Row {
     }
 
     /// `None` is NULL.
+    #[inline]
     pub fn cell(&self, index: usize) -> Option<&str> {
         if let Some(value) = index.checked_sub(KEPT_FLAGS) {
             return (self.cells.get(value)?.state == State::Kept).then_some("kept");
