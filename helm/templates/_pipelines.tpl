@@ -1,0 +1,23 @@
+{{/* One pipeline's file. Text is never passed through `tpl` or a YAML parser, so nothing in it changes. */}}
+{{- define "counterfoil.pipelineText" -}}
+{{- if kindIs "string" . }}{{ . }}{{ else }}{{ toYaml . }}{{ "\n" }}{{ end -}}
+{{- end -}}
+
+{{/* The data of a ConfigMap. */}}
+{{- define "counterfoil.pipelineFiles" -}}
+{{- $files := dict -}}
+{{- range $name, $pipeline := .Values.pipelines -}}
+  {{- $_ := set $files (printf "%s.yaml" $name) (include "counterfoil.pipelineText" $pipeline) -}}
+{{- end -}}
+{{- toYaml $files -}}
+{{- end -}}
+
+{{/* Not empty if any pipeline has a webhook source. */}}
+{{- define "counterfoil.hasWebhooks" -}}
+{{- range .Values.pipelines -}}
+  {{- $sources := (include "counterfoil.pipelineText" . | fromYaml).sources -}}
+  {{- range kindIs "slice" $sources | ternary $sources (list $sources) -}}
+    {{- if and (kindIs "map" .) (hasKey . "webhook") }}true{{ end -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}

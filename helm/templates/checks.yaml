@@ -1,0 +1,89 @@
+{{- /* Renders nothing. It refuses what values.schema.json cannot express. */ -}}
+
+{{- /* Walks a pipeline. Takes node, path, isText, mounts, and variables unless they cannot be known. */ -}}
+{{- define "counterfoil.checkNode" -}}
+{{- if kindIs "map" .node -}}
+  {{- range $key, $child := .node -}}
+    {{- if and (not $.isText) (has $key (list "true" "false")) -}}
+      {{- fail (printf "%s: Helm has read a key such as y, n, on or off as %s. Quote it, or give the pipeline as text." $.path $key) -}}
+    {{- end -}}
+    {{- if not (has $key (list "sql" "batch_sql")) -}}
+      {{- include "counterfoil.checkNode" (set (set (omit $ "node") "node" $child) "path" (printf "%s.%s" $.path $key)) -}}
+    {{- end -}}
+  {{- end -}}
+{{- else if kindIs "slice" .node -}}
+  {{- range $index, $child := .node -}}
+    {{- include "counterfoil.checkNode" (set (set (omit $ "node") "node" $child) "path" (printf "%s[%d]" $.path $index)) -}}
+  {{- end -}}
+{{- else if and (kindIs "float64" .node) (not .isText) -}}
+  {{- /* A float keeps whole numbers below 2^53, and other numbers of up to 15 digits. */ -}}
+  {{- $size := .node | toString | trimPrefix "-" | float64 -}}
+  {{- if or (ge $size 9007199254740992.0) (and (ne $size (floor $size)) (ne $size (printf "%.15g" $size | float64))) -}}
+    {{- fail (printf "%s: Helm rounds a number with this many digits. Quote it, or give the pipeline as text." .path) -}}
+  {{- end -}}
+{{- else if kindIs "string" .node -}}
+  {{- range regexFindAll "\\$\\{\\w+\\}" (replace "$${" "" .node) -1 -}}
+    {{- if and $.variables (not (has (trimAll "${}" .) $.variables)) -}}
+      {{- fail (printf "%s: nothing sets %s. Add it to env or envFrom; database.existingSecret sets DATABASE_URL." $.path .) -}}
+    {{- end -}}
+  {{- end -}}
+  {{- range regexFindAll "/etc/counterfoil/secrets/[-a-z0-9]+" .node -1 -}}
+    {{- if not (hasKey $.mounts (base .)) -}}
+      {{- fail (printf "%s: nothing is mounted at %s. Set secretMounts.%s to a Secret's name." $.path . (base .)) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{- $values := .Values -}}
+{{- if and .Release.IsUpgrade (not $values.pipelines) -}}
+  {{- fail "pipelines: there are none, so this upgrade would stop every consumer. Pass your values file; to stop them, set replicas to 0." -}}
+{{- end -}}
+
+{{- range $path, $map := dict "pipelines" $values.pipelines "secretMounts" $values.secretMounts "migration.secretMounts" $values.migration.secretMounts -}}
+  {{- range $name, $_ := $map -}}
+    {{- if not (regexMatch "^[a-z0-9]([-a-z0-9]{0,48}[a-z0-9])?$" $name) -}}
+      {{- fail (printf "%s.%s: this key goes into names in a pod. Write up to 50 lower-case letters, digits and dashes." $path $name) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+
+{{- $variables := list -}}
+{{- if not $values.envFrom -}}
+  {{- $variables = list "HOSTNAME" "HOME" -}}
+  {{- range include "counterfoil.env" (dict "root" .) | fromYamlArray }}{{ $variables = append $variables .name }}{{ end -}}
+{{- end -}}
+{{- $names := dict -}}
+{{- range $key, $given := $values.pipelines -}}
+  {{- $path := printf "pipelines.%s" $key -}}
+  {{- $pipeline := $given -}}
+  {{- if kindIs "string" $given }}{{ $pipeline = fromYaml $given }}{{ end -}}
+  {{- with $pipeline.Error }}{{ fail (printf "%s: this is not a pipeline file: %s" $path .) }}{{ end -}}
+  {{- range list "name" "database" -}}
+    {{- if not (get $pipeline .) }}{{ fail (printf "%s.%s: a pipeline needs this key." $path .) }}{{ end -}}
+  {{- end -}}
+  {{- with get $names (toString $pipeline.name) -}}
+    {{- fail (printf "%s.name: pipelines.%s has the same name. Give each its own." $path .) -}}
+  {{- end -}}
+  {{- $_ := set $names (toString $pipeline.name) $key -}}
+  {{- $context := dict "node" $pipeline "path" $path "isText" (kindIs "string" $given) "variables" $variables "mounts" ($values.secretMounts | default dict) -}}
+  {{- include "counterfoil.checkNode" $context -}}
+{{- end -}}
+
+{{- range $key, $_ := $values.podLabels -}}
+  {{- if hasKey (include "counterfoil.selector" $ | fromYaml) $key -}}
+    {{- fail (printf "podLabels.%s: the chart finds its pods by this label. Remove it." $key) -}}
+  {{- end -}}
+{{- end -}}
+{{- if eq (int $values.ports.metrics) (int $values.ports.webhooks) -}}
+  {{- fail "ports.webhooks: this is also ports.metrics. Give them different ports." -}}
+{{- end -}}
+{{- if and $values.ingress.enabled (not (include "counterfoil.hasWebhooks" .)) -}}
+  {{- fail "ingress.enabled: the Ingress serves only webhooks, and no pipeline has a webhook source." -}}
+{{- end -}}
+{{- if and $values.ingress.enabled (not $values.ingress.host) -}}
+  {{- fail "ingress.host: give the name that webhooks are sent to." -}}
+{{- end -}}
+{{- if and $values.networkPolicy.enabled $values.serviceMonitor.enabled (not $values.networkPolicy.metricsFrom) -}}
+  {{- fail "networkPolicy.metricsFrom: it is empty, so Prometheus could not scrape. Add its namespace or its pods." -}}
+{{- end -}}

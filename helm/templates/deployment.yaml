@@ -1,0 +1,74 @@
+{{- if .Values.pipelines }}
+{{- $hasWebhooks := include "counterfoil.hasWebhooks" . }}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "counterfoil.metadata" (dict "root" . "component" "consumer") | nindent 2 }}
+spec:
+  {{- if not (kindIs "invalid" .Values.replicas) }}
+  replicas: {{ int .Values.replicas }}
+  {{- end }}
+  # A pod whose pipeline does not fit the database never gets ready, so the old ones stay.
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
+  # Lets the group settle between two rebalances.
+  minReadySeconds: 5
+  selector:
+    matchLabels: {{- include "counterfoil.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "counterfoil.selector" . | nindent 8 }}
+        {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+      annotations:
+        checksum/pipelines: {{ include "counterfoil.pipelineFiles" . | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      {{- $pod := dict "root" . "configMap" (include "counterfoil.name" .) "serviceAccount" (include "counterfoil.serviceAccount" .) }}
+      {{- include "counterfoil.pod" $pod | nindent 6 }}
+      terminationGracePeriodSeconds: {{ int .Values.terminationGracePeriodSeconds }}
+      {{- with .Values.affinity }}
+      affinity: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- if .Values.topologySpreadConstraints }}
+      topologySpreadConstraints: {{- toYaml .Values.topologySpreadConstraints | nindent 8 }}
+      {{- else if .Values.spreadOver }}
+      topologySpreadConstraints:
+        {{- range .Values.spreadOver }}
+        - topologyKey: {{ quote . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels: {{- include "counterfoil.selector" $ | nindent 14 }}
+        {{- end }}
+      {{- end }}
+      containers:
+        - name: counterfoil
+          args:
+            - run
+            {{- range $name, $_ := .Values.pipelines }}
+            - /etc/counterfoil/pipelines/{{ $name }}.yaml
+            {{- end }}
+            - --listen={{ .Values.ports.address }}:{{ int .Values.ports.metrics }}
+            {{- if $hasWebhooks }}
+            - --webhook-listen={{ .Values.ports.address }}:{{ int .Values.ports.webhooks }}
+            {{- end }}
+          ports:
+            - { name: metrics, containerPort: {{ int .Values.ports.metrics }} }
+            {{- if $hasWebhooks }}
+            - { name: webhooks, containerPort: {{ int .Values.ports.webhooks }} }
+            {{- end }}
+          {{- range $probe, $path := dict "startup" "/healthz" "liveness" "/healthz" "readiness" "/readyz" }}
+          {{ $probe }}Probe:
+            httpGet: { path: {{ $path }}, port: metrics }
+            {{- with get $.Values.probes $probe }}{{ toYaml . | nindent 12 }}{{ end }}
+          {{- end }}
+          {{- if $hasWebhooks }}
+          # Requests keep coming until every proxy has heard that the pod is going.
+          lifecycle:
+            preStop: { sleep: { seconds: 5 } }
+          {{- end }}
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          {{- include "counterfoil.container" (dict "root" .) | nindent 10 }}
+{{- end }}

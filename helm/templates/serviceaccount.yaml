@@ -1,0 +1,11 @@
+{{- if .Values.serviceAccount.create }}
+{{- $metadata := include "counterfoil.metadata" (dict "root" . "component" "consumer") | fromYaml }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- set $metadata "name" (include "counterfoil.serviceAccount" .) | toYaml | nindent 2 }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+automountServiceAccountToken: false
+{{- end }}
