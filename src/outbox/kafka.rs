@@ -15,7 +15,7 @@ use super::attributes;
 use super::fates::Answer;
 use crate::config::{Destination, Kafka, Pipeline};
 use crate::pause::{Pause, PauseReason};
-use crate::source::kafka::{Renewal, for_producer};
+use crate::source::kafka::{Renewal, for_producer, supply_tokens};
 use crate::store::outbox::Message;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -24,7 +24,6 @@ type Client = Arc<ThreadedProducer<Reports>>;
 
 pub struct Publisher {
     client: Mutex<(Client, Renewal)>,
-    kafka: Kafka,
     pipeline: String,
     topic: String,
     timeout: Duration,
@@ -54,20 +53,21 @@ fn connect(kafka: &Kafka, timeout: Duration) -> KafkaResult<Client> {
         config.set(name, value);
     }
     config.set("enable.idempotence", "true").set("message.timeout.ms", timeout.as_millis().to_string());
-    config.create_with_context(Reports).map(Arc::new)
+    let client: Client = Arc::new(config.create_with_context(Reports)?);
+    supply_tokens(kafka, &client, Producer::client);
+    Ok(client)
 }
 
 impl Publisher {
     pub fn new(pipeline: &Pipeline, destination: &Destination, topic: &str) -> Result<Self, String> {
-        let (kafka, timeout) = (pipeline.kafka.clone(), destination.timeout);
-        let renewal = Renewal::new(&kafka);
-        let client = connect(&kafka, timeout).map_err(|error| match error {
+        let (kafka, timeout) = (&pipeline.kafka, destination.timeout);
+        let renewal = Renewal::new(kafka);
+        let client = connect(kafka, timeout).map_err(|error| match error {
             KafkaError::ClientCreation(complaint) => format!("librdkafka refuses kafka.properties: {complaint}"),
             _ => "librdkafka refuses one of kafka.properties".to_owned(),
         })?;
         Ok(Self {
             client: Mutex::new((client, renewal)),
-            kafka,
             pipeline: pipeline.name.clone(),
             topic: topic.to_owned(),
             timeout,
@@ -77,8 +77,9 @@ impl Publisher {
     /// A client is replaced when its credentials are rotated, or it has lost track of its sequence.
     fn client(&self) -> Client {
         let (client, renewal) = &mut *self.client.lock().unwrap_or_else(PoisonError::into_inner);
-        let after_fault = || client.client().fatal_error().and_then(|_| connect(&self.kafka, self.timeout).ok());
-        if let Some(new) = renewal.replacement(|kafka| connect(kafka, self.timeout)).or_else(after_fault) {
+        let renewed = renewal.replacement(|kafka| connect(kafka, self.timeout));
+        let after_fault = || client.client().fatal_error().and_then(|_| connect(renewal.kafka(), self.timeout).ok());
+        if let Some(new) = renewed.or_else(after_fault) {
             let old = std::mem::replace(client, new);
             tokio::task::spawn_blocking(move || drop(old));
         }

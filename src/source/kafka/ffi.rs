@@ -1,5 +1,5 @@
 //! The parts of librdkafka that rust-rdkafka hides or panics on: which partition an error is about,
-//! leader epochs, topic ids, and header names and commit metadata that are not UTF-8.
+//! leader epochs, topic ids, SASL extensions, and header names and commit metadata that are not UTF-8.
 //!
 //! Every pointer here comes from librdkafka. It is either owned, by an `Owned` that destroys it, or
 //! borrowed from an owned one and not kept beyond it.
@@ -10,10 +10,11 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rdkafka::TopicPartitionList;
 use rdkafka::bindings as rd;
+use rdkafka::client::Client;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{IsError, RDKafkaErrorCode};
+use rdkafka::{ClientContext, TopicPartitionList};
 use uuid::Uuid;
 
 use crate::record::Header;
@@ -206,4 +207,39 @@ pub fn topic_id<C: ConsumerContext>(
         let halves = (rd::rd_kafka_Uuid_most_significant_bits(id), rd::rd_kafka_Uuid_least_significant_bits(id));
         Ok(Some(Uuid::from_u64_pair(halves.0 as u64, halves.1 as u64)).filter(|id| !id.is_nil()))
     }
+}
+
+/// Gives the client a token for OAUTHBEARER, with the extensions' names and values in turn. The
+/// error's text is left out, since it can quote the token.
+pub fn set_token<C: ClientContext>(
+    client: &Client<C>,
+    token: &str,
+    expires_millis: i64,
+    extensions: &[String],
+) -> Result<(), RDKafkaErrorCode> {
+    let c_string = |text: &str| CString::new(text).map_err(|_| RDKafkaErrorCode::InvalidArgument);
+    let (token, extensions) =
+        (c_string(token)?, extensions.iter().map(|text| c_string(text)).collect::<Result<Vec<_>, _>>()?);
+    let (mut pointers, mut complaint) = (extensions.iter().map(|text| text.as_ptr()).collect::<Vec<_>>(), [0; 256]);
+    // SAFETY: every string and both arrays outlive the call, which copies what it keeps.
+    let error = unsafe {
+        rd::rd_kafka_oauthbearer_set_token(
+            client.native_ptr(),
+            token.as_ptr(),
+            expires_millis,
+            c"counterfoil".as_ptr(),
+            pointers.as_mut_ptr(),
+            pointers.len(),
+            complaint.as_mut_ptr(),
+            complaint.len(),
+        )
+    };
+    if error.is_error() { Err(error.into()) } else { Ok(()) }
+}
+
+/// Raises an authentication error in the client, with this cause.
+pub fn report_no_token<C: ClientContext>(client: &Client<C>, cause: &str) {
+    let cause = CString::new(cause).unwrap_or_default();
+    // SAFETY: the string outlives the call, which copies it.
+    unsafe { rd::rd_kafka_oauthbearer_set_token_failure(client.native_ptr(), cause.as_ptr()) };
 }

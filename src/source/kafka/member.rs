@@ -16,7 +16,7 @@ use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 use tokio::sync::Notify;
 
 use super::renewal::Renewal;
-use super::{LEAVE_DEADLINE, Partition, settings};
+use super::{LEAVE_DEADLINE, Partition, oauth, settings};
 use crate::config::{Kafka, Pipeline};
 use crate::pause::{Pause, PauseReason};
 
@@ -94,11 +94,13 @@ impl ConsumerContext for Callbacks {
 }
 
 /// A client that logs in as `kafka` says, and wakes `has_events`.
-pub fn create(_kafka: &Kafka, settings: &ClientConfig, has_events: &Arc<Notify>) -> KafkaResult<Client> {
+pub fn create(kafka: &Kafka, settings: &ClientConfig, has_events: &Arc<Notify>) -> KafkaResult<Client> {
     let mut client: BaseConsumer<_> = settings.create_with_context(Callbacks::default())?;
     let waker = has_events.clone();
     client.set_nonempty_callback(move || waker.notify_one());
-    Ok(Arc::new(client))
+    let client = Arc::new(client);
+    oauth::supply(kafka, &client, Consumer::client);
+    Ok(client)
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -7,6 +7,7 @@ mod group;
 mod inspect;
 mod lane;
 mod member;
+mod oauth;
 mod place;
 mod reader;
 mod renewal;
@@ -26,6 +27,7 @@ use tokio::task::{JoinError, JoinSet};
 use tracing::Instrument;
 
 pub use self::inspect::{Inspector, View};
+pub use self::oauth::supply as supply_tokens;
 pub use self::renewal::Renewal;
 pub use self::settings::for_producer;
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::error::KafkaResult;
 
-use super::settings;
+use super::{oauth, settings};
 use crate::config::Kafka;
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -25,6 +25,11 @@ impl Renewal {
     /// Comes before the client is made, so that no rotation falls between the two.
     pub fn new(kafka: &Kafka) -> Self {
         Self { kafka: kafka.clone(), seen: digest(kafka), check_at: Instant::now() + CHECK_EVERY }
+    }
+
+    /// The settings with the newest credentials.
+    pub fn kafka(&self) -> &Kafka {
+        &self.kafka
     }
 
     /// A new client, if the files have changed. Cheap enough to call often.
@@ -51,7 +56,8 @@ impl Renewal {
 
 fn digest(kafka: &Kafka) -> blake3::Hash {
     let mut digest = blake3::Hasher::new();
-    for property in &kafka.properties {
+    // Tokens are renewed within a client.
+    for property in kafka.properties.iter().filter(|property| !oauth::takes(property)) {
         digest.update(property.value.as_bytes()).update(&[0]);
         if LOCATIONS.contains(&property.name.as_str()) && Path::new(&property.value).is_file() {
             digest.update(&std::fs::read(&property.value).unwrap_or_default());

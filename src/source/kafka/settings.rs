@@ -3,6 +3,7 @@
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
+use super::oauth;
 use crate::config::{Kafka, Problem, Property};
 
 /// A name, its only value, and why.
@@ -82,7 +83,7 @@ pub fn for_fetcher(kafka: &Kafka) -> ClientConfig {
 /// A producer ignores those of the user's properties that are a consumer's.
 pub fn for_producer(kafka: &Kafka) -> ClientConfig {
     let mut config = ClientConfig::new();
-    let user = kafka.properties.iter().map(|property| (property.name.as_str(), property.value.as_str()));
+    let user = for_librdkafka(kafka).map(|property| (property.name.as_str(), property.value.as_str()));
     for (name, value) in DEFAULTS.iter().copied().chain(user) {
         config.set(name, value);
     }
@@ -130,7 +131,11 @@ pub fn problems(kafka: &Kafka) -> Vec<Problem> {
         };
         Some(Problem::new(line, cause, "see CONFIGURATION.md of librdkafka for the names and their values"))
     };
-    kafka.properties.iter().filter_map(problem).collect()
+    for_librdkafka(kafka).filter_map(problem).chain(oauth::problem(kafka)).collect()
+}
+
+fn for_librdkafka(kafka: &Kafka) -> impl Iterator<Item = &Property> {
+    kafka.properties.iter().filter(|property| !oauth::takes(property))
 }
 
 /// For settings that are each valid, and do not work together.
