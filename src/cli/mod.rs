@@ -33,6 +33,7 @@ use crate::config::{Pipeline, Problems};
 use crate::custom::Functions;
 use crate::pause::Pause;
 use crate::telemetry::logs::{self, LogFormat};
+use crate::telemetry::traces;
 
 static FUNCTIONS: OnceLock<Functions> = OnceLock::new();
 
@@ -124,6 +125,7 @@ fn load(file: &Path) -> Result<Pipeline, Problems> {
 }
 
 fn execute(Arguments { command, json, .. }: Arguments) -> Result<(), Error> {
+    let _traces = traces::init().map_err(|(cause, fix)| Error::usage(cause, fix))?;
     let runtime = tokio::runtime::Runtime::new().map_err(|error| Error::Failed(format!("cannot start: {error}")))?;
     let result = runtime.block_on(async {
         match command {

@@ -15,6 +15,7 @@ use crate::outcome::Failure;
 use crate::pause::{Pause, PauseReason};
 use crate::store::{Db, receipts, streams};
 use crate::telemetry::Tally;
+use crate::telemetry::traces;
 
 /// How long a writer keeps to itself after a deadlock.
 const ALONE_FOR: Duration = Duration::from_secs(60);
@@ -102,6 +103,8 @@ impl Writer {
             };
             match attempt.run().await {
                 Ok(done) => {
+                    let records = batch.entries[range.clone()].iter().map(|entry| &entry.record);
+                    traces::committed(&self.engine.pipeline.name, records, &done.tally, started.elapsed());
                     self.learn_from(done, range.len(), started.elapsed());
                     batch.note_committed(&right);
                     (clashes, has_retried) = (0, false);

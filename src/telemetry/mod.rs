@@ -1,10 +1,11 @@
-//! Logs, metrics and the HTTP endpoints that serve them.
+//! Logs, metrics, traces, and the HTTP endpoints.
 
 pub mod http;
 pub mod logs;
 mod metrics;
 mod pauses;
 mod tally;
+pub mod traces;
 
 pub use metrics::{Metrics, PipelineMetrics};
 pub use pauses::Pauses;
