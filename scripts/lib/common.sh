@@ -90,7 +90,7 @@ provide_rivals() {
   provide "a JDK, 17 or later" "default-jdk-headless" "openjdk" has_jdk
   provide_kafka
   RACE_JAVA=$(readlink -f "$(java_bin)")
-  export RACE_JAVA RACE_CLASSPATH=$LOCAL/rivals:$LOCAL/kafka/libs/*
+  export RACE_JAVA RACE_CLASSPATH="$LOCAL/rivals:$LOCAL/kafka/libs/*"
   "${RACE_JAVA}c" -Xlint:all,-path -Werror -proc:none -cp "$RACE_CLASSPATH" -d "$LOCAL/rivals" "$ROOT/benches/race/Rivals.java"
 }
 

@@ -6,6 +6,7 @@ pub mod client;
 pub mod database;
 pub mod endpoint;
 pub mod proxy;
+pub mod secure;
 pub mod server;
 pub mod topic;
 

@@ -1,0 +1,27 @@
+# shellcheck shell=bash
+# Installs the tools that packaging and the deployment's tests need. Source it after common.sh.
+
+# from_conda PROGRAM PACKAGE...    For programs that Debian lacks.
+from_conda() {
+  local program=$1 manager verb=create
+  shift
+  have "$program" && return
+  manager=$(type -P micromamba mamba conda | head -n 1) || true
+  [ -n "$manager" ] || fail "$program is missing. Install it, or micromamba, and run this again."
+  say "Installing $program into .local/tools from conda-forge"
+  [ -d "$LOCAL/tools" ] && verb=install
+  "$manager" "$verb" -y -q -p "$LOCAL/tools" --override-channels -c conda-forge "$@" >&2
+  hash -r
+}
+
+provide_chart_tools() {
+  from_conda helm kubernetes-helm
+  # conda-forge's has no promtool.
+  provide "Prometheus" "prometheus" "" have promtool
+}
+
+provide_cluster() {
+  from_conda etcd etcd
+  from_conda kube-apiserver kubernetes-server
+  from_conda kubectl kubernetes-client
+}

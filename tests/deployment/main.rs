@@ -1,0 +1,17 @@
+//! Counterfoil as production runs it: secured connections, the chart, and monitoring.
+
+mod chart;
+mod cluster;
+mod http;
+mod kafka_logins;
+mod kubelet;
+mod monitoring;
+mod postgres_logins;
+mod rollout;
+#[path = "../support/mod.rs"]
+mod support;
+mod tools;
+mod traces;
+#[allow(dead_code, reason = "the integration tests use the rest")]
+#[path = "../integration/world.rs"]
+mod world;
