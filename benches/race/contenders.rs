@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use postgres::config::Host;
 use tempfile::TempDir;
 
+use crate::secured;
 use crate::support::database::Database;
 use crate::support::proxy::Proxy;
 use crate::support::topic::Topic;
@@ -80,7 +81,10 @@ impl Contender {
 
 impl Course {
     pub fn new(shape: &Shape) -> Self {
-        let database = Database::new();
+        let (database, topic) = match shape.tls {
+            Some(_) => secured::database_and_topic(shape.partitions),
+            None => (Database::new(), Topic::new(shape.partitions)),
+        };
         database.run(&format!(
             "CREATE TABLE balance (employee_id bigint PRIMARY KEY, version bigint NOT NULL, days float8 {}, kind text, note text);
              CREATE TABLE receipt (id uuid PRIMARY KEY, at timestamptz NOT NULL DEFAULT now())",
@@ -92,7 +96,7 @@ impl Course {
             proxy
         });
         let url = proxy.as_ref().map_or(&database.url, |proxy| &proxy.url).clone();
-        let (topic, folder) = (Topic::new(shape.partitions), TempDir::new().unwrap());
+        let folder = TempDir::new().unwrap();
         let course = Self { database, topic, folder, shape: *shape, url, _proxy: proxy };
         course.write_pipeline("");
         course
@@ -101,11 +105,16 @@ impl Course {
     /// Every other setting has its default.
     pub fn write_pipeline(&self, settings: &str) {
         let (Topic { name, brokers, .. }, url) = (&self.topic, &self.url);
+        let (url, kafka) = match self.shape.tls {
+            Some(true) => secured::settings(&self.database),
+            Some(false) => (format!("{url}&sslmode=disable"), format!("brokers: '{brokers}'")),
+            None => (url.clone(), format!("brokers: '{brokers}'")),
+        };
         let action = if self.shape.adds { ADD } else { UPSERT };
         let text = format!(
             "name: race
 database: {{ url: '{url}' }}
-kafka: {{ brokers: '{brokers}', group: {name} }}
+kafka: {{ {kafka}, group: {name} }}
 sources:
   - name: leave
     kafka: {{ topics: [{name}] }}

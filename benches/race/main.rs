@@ -12,6 +12,7 @@ mod ledger;
 mod meters;
 mod relay;
 mod results;
+mod secured;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 mod targets;

@@ -23,6 +23,7 @@ pub fn table(results: &Results) -> String {
         row("Increments with `sql`, against `loop`", against("increments", "loop", RATE), 6.0..),
         row("0.1% poison, against none", beside("poison-0.1", "poison-0"), 0.4..),
         row("2 ms to the database, against none", beside("delay", "upserts"), 0.7..),
+        row("TLS to Kafka and Postgres, against none", beside("tls", "tls-off"), 0.8..),
         row("Own CPU, against that of `sink`", against("upserts", "sink", "own_cpu_us"), ..1.0),
         row("Ten times the receipts stored", beside("stored-10x", "stored-1x"), 0.7..),
         row("While pruning, against not", beside("pruning", "stored-1x"), 0.8..),

@@ -34,6 +34,8 @@ pub struct Shape {
     pub stored: usize,
     /// Whether those are pruned during the heat.
     pub prunes: bool,
+    /// On servers that offer TLS: whether it is used.
+    pub tls: Option<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -64,6 +66,7 @@ const PLAIN: Shape = Shape {
     delay: None,
     stored: 0,
     prunes: false,
+    tls: None,
 };
 
 const fn drained(name: &'static str, entrants: &'static [&'static str], shape: Shape) -> Workload {
@@ -80,6 +83,8 @@ const WITH_SINK: &[&str] = &["counterfoil", "sink"];
 pub const WORKLOADS: &[Workload] = &[
     tiny(drained("upserts", &["counterfoil", "floor", "sink", "bold", "inbox", "loop"], PLAIN)),
     drained("delay", ALONE, Shape { delay: Some(Duration::from_millis(2)), ..PLAIN }),
+    drained("tls-off", ALONE, Shape { tls: Some(false), ..PLAIN }),
+    drained("tls", ALONE, Shape { tls: Some(true), ..PLAIN }),
     drained("new-keys", WITH_SINK, Shape { keys: Keys::New, one_in: 2, ..PLAIN }),
     drained("hot-keys", WITH_SINK, Shape { keys: Keys::Hot, ..PLAIN }),
     tiny(drained("increments", &["counterfoil", "loop"], Shape { adds: true, one_in: 5, ..PLAIN })),
