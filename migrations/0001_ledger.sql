@@ -210,6 +210,8 @@ CREATE TABLE destination (
     id        bigint PRIMARY KEY,
     pipeline  text NOT NULL,
     name      text NOT NULL,
+    -- Once the file no longer names it. Its messages stay, and no more are taken.
+    is_retired boolean NOT NULL DEFAULT false,
     -- What it last asked for with Retry-After.
     resume_at timestamptz NOT NULL DEFAULT '-infinity'
 );
@@ -262,7 +264,8 @@ CREATE FUNCTION emit(
 ) RETURNS uuid LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$
 #variable_conflict use_column
 DECLARE
-    targets  bigint[] := ARRAY(SELECT d.id FROM destination d WHERE d.name = emit.destination AND d.pipeline = coalesce(emit.pipeline, d.pipeline));
+    targets  bigint[] := ARRAY(SELECT d.id FROM destination d WHERE d.name = emit.destination AND NOT is_retired
+                                 AND d.pipeline = coalesce(emit.pipeline, d.pipeline));
     new_id   uuid := coalesce(emit.id, gen_random_uuid());
     happened timestamptz := coalesce(emit.occurred_at, clock_timestamp());
 BEGIN
@@ -289,6 +292,11 @@ BEGIN
         ON CONFLICT (id) DO NOTHING RETURNING number, coalesce(octet_length(body), 0) AS bytes
     )
     INSERT INTO unsent (number, destination, turn, bytes) SELECT number, targets[1], least(happened, clock_timestamp()), bytes FROM added;
+    IF NOT FOUND AND EXISTS (
+        SELECT FROM message m WHERE m.id = new_id AND (m.destination, m.tenant, m.type) IS DISTINCT FROM (targets[1], emit.tenant, emit.type)
+    ) THEN
+        RAISE unique_violation USING MESSAGE = 'a message of another destination, tenant or type has this id', HINT = 'Give each its own, or none.';
+    END IF;
     RETURN new_id;
 END $$;
 REVOKE ALL ON FUNCTION emit FROM PUBLIC;

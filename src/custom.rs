@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_postgres::Row;
-use tokio_postgres::types::ToSql;
+use tokio_postgres::types::{ToSql, WrongType};
 
 use crate::outcome::{Failure, FailureReason};
 
@@ -55,6 +55,8 @@ pub struct Message {
 pub struct Error {
     reason: FailureReason,
     message: String,
+    /// Whether a Rust type does not fit its column or parameter, which is no event's fault.
+    pub(crate) is_mismatch: bool,
 }
 
 /// An `async fn(Event<T>, Transaction<'_>) -> Result<(), Error>`.
@@ -97,7 +99,7 @@ impl Functions {
             }
             Err(error) => {
                 let message = format!("the body is not a {}: {error}", std::any::type_name::<T>());
-                Box::pin(std::future::ready(Err(Error { reason: FailureReason::BadValue, message })))
+                Box::pin(std::future::ready(Err(Error { reason: FailureReason::BadValue, ..Error::reject(message) })))
             }
         });
         self.0.insert(name.to_owned(), function);
@@ -153,12 +155,12 @@ impl Message {
 impl Error {
     /// Time may cure it: the event waits, and is tried again as the pipeline's `retry` says.
     pub fn retry(why: impl fmt::Display) -> Self {
-        Self { reason: FailureReason::NotYet, message: why.to_string() }
+        Self { reason: FailureReason::NotYet, ..Self::reject(why) }
     }
 
     /// The event is dead at once, and stays in the failure store for a person.
     pub fn reject(why: impl fmt::Display) -> Self {
-        Self { reason: FailureReason::Rejected, message: why.to_string() }
+        Self { reason: FailureReason::Rejected, message: why.to_string(), is_mismatch: false }
     }
 
     pub(crate) fn into_failure(self) -> Failure {
@@ -169,7 +171,7 @@ impl Error {
 impl From<&tokio_postgres::Error> for Error {
     fn from(error: &tokio_postgres::Error) -> Self {
         match std::error::Error::source(error) {
-            Some(cause) => Self::reject(format!("{error}: {cause}")),
+            Some(cause) => Self { is_mismatch: cause.is::<WrongType>(), ..Self::reject(format!("{error}: {cause}")) },
             None => Self::reject(error),
         }
     }

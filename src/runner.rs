@@ -214,8 +214,8 @@ impl Runner {
         let Some(intake) = intake else { return std::future::pending().await };
         let mut worker = Retrier::new(&self.engine);
         loop {
-            match worker.pass(&Filter::accepted(), false, |_| {}, drop).await {
-                Ok(()) => {
+            match worker.work(&Filter::accepted()).await {
+                Ok(_) => {
                     self.pauses.clear(WEBHOOKS);
                     let _ = tokio::time::timeout(RETRY_EVERY, intake.has_accepted.notified()).await;
                 }
@@ -300,6 +300,8 @@ impl Runner {
                 self.pauses.all().into_iter().map(|pause| (pause.reason.name().to_owned(), pause.cause)).collect();
             let replica = Replica { name: name.clone(), events_per_second, pauses };
             let _ = store.transact(async |db| replicas::report(db, self.id, &replica).await).await;
+            let sources = self.engine.pipeline.sources.iter().map(|source| source.name.as_str());
+            let _ = store.transact(async |db| inbox::give_up_on_others(db, sources.collect()).await).await;
             if let Ok(depths) = store.transact(async |db| inbox::depths(db).await).await {
                 depths.iter().for_each(|depth| metrics.set_inbox(depth));
             }

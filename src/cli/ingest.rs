@@ -96,6 +96,9 @@ fn choose_source(ledger: &Ledger, arguments: &Arguments) -> Result<usize, Error>
             fix,
         ));
     }
+    if sources[source].event.id.is_empty() {
+        return Err(Error::usage("this source's ids are positions in a topic", "add a source with `files: {}`"));
+    }
     let reads_name = reads.iter().any(|read| matches!(read.selector, Selector::File(FilePart::Name | FilePart::Stem)));
     if reads_name
         && arguments.name.is_none()

@@ -104,6 +104,8 @@ enum Error {
 /// Runs the command that the process's arguments name.
 pub fn main(functions: Functions) -> ExitCode {
     FUNCTIONS.get_or_init(|| functions);
+    // For connections, and for the files of one `ingest`.
+    let _ = rlimit::increase_nofile_limit(1 << 16);
     let arguments = Arguments::parse();
     logs::init(arguments.log_format, arguments.log_level);
     let (message, status) = match execute(arguments) {

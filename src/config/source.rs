@@ -96,6 +96,12 @@ impl Source {
                 "select its id from the body or a header",
             );
         }
+        if section.get("files").is_some() && event.id.is_empty() {
+            return setting.refuse(
+                "a file has no position that a corrected copy would share",
+                "write `id: [file.name, file.record]`",
+            );
+        }
         Some(Self {
             name: name?,
             topics: topics?,

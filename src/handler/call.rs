@@ -9,6 +9,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryStreamExt};
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Row, Statement};
 
@@ -16,7 +17,8 @@ use super::{Context, Fault, Step};
 use crate::config::{Action, Carried, refused_opening, suggest};
 use crate::custom::{Error, Event, Message, Session};
 use crate::outcome::{Failure, FailureReason};
-use crate::store::outbox;
+use crate::pause::{Pause, PauseReason};
+use crate::store::{error, outbox};
 use crate::value;
 
 tokio::task_local! {
@@ -36,7 +38,10 @@ struct Lent<'a> {
     item: Option<&'a value::Row>,
     emitted: AtomicUsize,
     /// The first that Postgres reported. It has ended the transaction, whatever the handler makes of it.
-    error: Mutex<Option<tokio_postgres::Error>>,
+    fault: Mutex<Option<Fault>>,
+    /// Statements that were begun and not awaited to their end, whose errors no one has seen.
+    unfinished: AtomicUsize,
+    event: usize,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -66,7 +71,15 @@ impl<'a> Caller<'a> {
         let Action::Rust(call) = &pipeline.handlers[step.handler].action else { return Ok(()) };
         let Some(function) = pipeline.functions.get(&call.name) else { return Ok(()) };
         keep_panics_out_of_logs();
-        let lent = Lent { caller: self, step, item, emitted: AtomicUsize::new(0), error: Mutex::default() };
+        let lent = Lent {
+            caller: self,
+            step,
+            item,
+            emitted: AtomicUsize::new(0),
+            fault: Mutex::default(),
+            unfinished: AtomicUsize::new(0),
+            event,
+        };
         let text = |value| step.cell(item, value).map(str::to_owned);
         let given = Event {
             id: lent.carried(Carried::EventId).unwrap_or_default().to_owned(),
@@ -82,11 +95,17 @@ impl<'a> Caller<'a> {
         };
         let result =
             IN_HANDLER.scope((), AssertUnwindSafe(async { function(given, &lent).await }).catch_unwind()).await;
-        if let Some(error) = lock(&lent.error).take() {
-            return Err(Fault::from_statement(error, &pipeline.retry.errors, Some(step.handler), Some(event)));
+        if let Some(fault) = lock(&lent.fault).take() {
+            return Err(fault);
         }
         let failure = match result {
-            Ok(Ok(())) => return Ok(()),
+            Ok(Ok(())) if lent.unfinished.into_inner() == 0 => return Ok(()),
+            Ok(Ok(())) => Failure::new(FailureReason::Rejected, "the handler returned without waiting for a statement"),
+            Ok(Err(error)) if error.is_mismatch => {
+                return Err(
+                    Pause::new(PauseReason::SchemaMismatch, format!("the handler {}: {error}", call.name)).into()
+                );
+            }
             Ok(Err(error)) => error.into_failure(),
             Err(panic) => {
                 let said = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
@@ -133,12 +152,26 @@ impl Session for Lent<'_> {
                     "a handler cannot run {word}: it shares its transaction with the receipt"
                 )));
             }
-            self.caller.run(sql, params).await.map_err(|error| {
+            self.unfinished.fetch_add(1, Ordering::Relaxed);
+            let result = self.caller.run(sql, params).await;
+            self.unfinished.fetch_sub(1, Ordering::Relaxed);
+            result.map_err(|error| {
                 // Other errors are about the Rust types of parameters, and Postgres has seen nothing.
                 let is_lost = error.is_closed() || error.source().is_some_and(|source| source.is::<std::io::Error>());
                 let shown = Error::from(&error);
                 if is_lost || error.as_db_error().is_some() {
-                    lock(&self.error).get_or_insert(error);
+                    // One that does not even prepare is wrong for every event.
+                    let is_unprepared = error.code() == Some(&SqlState::SYNTAX_ERROR)
+                        && !lock(&self.caller.statements).contains_key(sql);
+                    lock(&self.fault).get_or_insert(match is_unprepared {
+                        true => error::pause_without_values(error).into(),
+                        false => Fault::from_statement(
+                            error,
+                            &self.caller.context.pipeline.retry.errors,
+                            Some(self.step.handler),
+                            Some(self.event),
+                        ),
+                    });
                 }
                 shown
             })

@@ -7,14 +7,17 @@ use crate::outcome::{Failure, FailureReason};
 use crate::pause::Pause;
 use crate::store::outbox::Fate;
 
+/// So many messages that all fail are no coincidence.
+const MANY: usize = 8;
+
 /// Causes hold no secret and nothing of a payload, but for those of `Refused` and `Failed`.
 #[derive(Clone, Debug)]
 pub enum Answer {
     Taken,
     /// This message will never do.
     Refused(String),
-    /// It may do later.
-    Failed(String),
+    /// It may do later. The pause is for when every message fares so.
+    Failed(String, Pause),
     /// It did not leave this process.
     NotSent(Pause),
     /// The destination takes nothing now, and may have said for how long.
@@ -41,7 +44,12 @@ pub fn judge(answers: Vec<(Answer, usize)>, delivery: Delivery, retry: &Retry) -
     // A destination that deals with some messages is up, so trouble with the others is theirs.
     let is_up = answers.iter().any(|(answer, _)| matches!(answer, Answer::Taken | Answer::Refused(_)));
     let (mut judged, may_repeat) = (Judged::default(), delivery == Delivery::AtLeastOnce);
+    let are_many = answers.len() >= MANY;
     for (answer, attempts) in answers {
+        let answer = match answer {
+            Answer::Failed(_, pause) if !is_up && are_many || !may_repeat => Answer::Doubtful(pause),
+            other => other,
+        };
         let spend = |cause: String| match retry.wait_after(attempts + 1, fastrand::f64()).filter(|_| may_repeat) {
             Some(wait) => Fate::TryAgainIn(wait),
             None => dead(FailureReason::Refused, cause),
@@ -49,7 +57,7 @@ pub fn judge(answers: Vec<(Answer, usize)>, delivery: Delivery, retry: &Retry) -
         let (fate, pause) = match answer {
             Answer::Taken => (Fate::Sent, None),
             Answer::Refused(cause) => (dead(FailureReason::Refused, cause), None),
-            Answer::Failed(cause) => (spend(cause), None),
+            Answer::Failed(cause, _) => (spend(cause), None),
             Answer::NotSent(pause) => (Fate::Untried, Some(pause)),
             Answer::Busy(pause, wait) => {
                 judged.rest = judged.rest.max(wait.map(|wait| wait.min(retry.max_backoff)));
@@ -61,7 +69,9 @@ pub fn judge(answers: Vec<(Answer, usize)>, delivery: Delivery, retry: &Retry) -
                 (dead(FailureReason::Unknown, cause), Some(pause).filter(|_| !is_up))
             }
             Answer::Doubtful(pause) if is_up => (spend(pause.cause), None),
-            Answer::Interrupted(pause) | Answer::Doubtful(pause) => (Fate::Untried, Some(pause)),
+            // In case the fault is its own after all, others get to go first.
+            Answer::Doubtful(pause) => (Fate::Postponed, Some(pause)),
+            Answer::Interrupted(pause) => (Fate::Untried, Some(pause)),
         };
         judged.fates.push(fate);
         judged.pause = judged.pause.or(pause);
@@ -80,6 +90,7 @@ mod tests {
             Fate::Dead(failure) => failure.reason.name(),
             Fate::TryAgainIn(_) => "later",
             Fate::Untried => "untried",
+            Fate::Postponed => "postponed",
             _ => "sent",
         };
         (judged.fates.iter().map(name).collect(), judged.pause.is_some())
@@ -91,11 +102,12 @@ mod tests {
         let answers = [
             Answer::NotSent(pause.clone()),
             Answer::Busy(pause.clone(), None),
-            Answer::Doubtful(pause),
-            Answer::Failed("500".into()),
+            Answer::Doubtful(pause.clone()),
+            Answer::Failed("500".into(), pause),
         ];
-        assert_eq!(fates(&answers, Delivery::AtMostOnce), (vec!["untried", "refused", "unknown", "refused"], true));
-        assert_eq!(fates(&answers, Delivery::AtLeastOnce), (vec!["untried", "untried", "untried", "later"], true));
+        assert_eq!(fates(&answers, Delivery::AtMostOnce), (vec!["untried", "refused", "unknown", "unknown"], true));
+        assert_eq!(fates(&answers, Delivery::AtLeastOnce), (vec!["untried", "untried", "postponed", "later"], true));
+        assert_eq!(fates(&vec![answers[3].clone(); MANY], Delivery::AtLeastOnce), (vec!["postponed"; MANY], true));
         assert_eq!(fates(&[Answer::Taken, answers[2].clone()], Delivery::AtLeastOnce), (vec!["sent", "later"], false));
     }
 }

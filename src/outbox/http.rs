@@ -140,7 +140,7 @@ impl Poster {
             401 | 403 | 404 | 405 | 407 | 410 => Answer::Doubtful(Pause::new(PauseReason::DestinationAccess, answered)),
             400..500 => Answer::Refused(format!("the destination answered {status}: {quoted}")),
             _ if wait.is_some() => Answer::Busy(unavailable(answered), wait),
-            _ => Answer::Failed(format!("the destination answered {status}: {quoted}")),
+            _ => Answer::Failed(format!("the destination answered {status}: {quoted}"), unavailable(answered)),
         }
     }
 }

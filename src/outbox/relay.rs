@@ -26,6 +26,8 @@ const LEASE_MARGIN: Duration = Duration::from_secs(5);
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
+const PATIENT: &str = "SET LOCAL idle_in_transaction_session_timeout = '6min'";
+
 pub struct Relay {
     engine: Arc<Engine>,
     destination: Destination,
@@ -38,7 +40,11 @@ pub struct Relay {
 
 enum Round {
     Idle,
-    Sent { was_full: bool },
+    /// Nothing was sent, though messages are due, so nothing is known of the destination.
+    Waiting,
+    Sent {
+        was_full: bool,
+    },
 }
 
 impl Relay {
@@ -64,11 +70,12 @@ impl Relay {
             let mut backoff = FIRST_BACKOFF;
             while !stop.is_cancelled() {
                 let wait = match self.round().await {
+                    Ok(Round::Waiting) => POLL_EVERY,
                     Ok(round) => {
                         pauses.clear(&part);
                         backoff = FIRST_BACKOFF;
                         match round {
-                            Round::Idle => POLL_EVERY,
+                            Round::Idle | Round::Waiting => POLL_EVERY,
                             Round::Sent { was_full } => {
                                 was_full.then(|| self.has_backlog.notify_waiters());
                                 continue;
@@ -105,7 +112,9 @@ impl Relay {
         // Each message that is sent at most once to a destination that is down may be lost.
         let most = if is_working || may_repeat { self.sender.batch(*delivery) } else { 1 };
         let leased = store.transact(async |db| outbox::lease(db, self.id, most, *timeout + LEASE_MARGIN).await).await?;
-        let Some(lease) = leased.first().map(|leased| leased.until) else { return Ok(Round::Idle) };
+        let Some(lease) = leased.first().map(|leased| leased.until) else {
+            return Ok(if is_working { Round::Idle } else { Round::Waiting });
+        };
 
         let fate_unsent = |leased: &Leased| match () {
             () if leased.was_abandoned && !may_repeat => Some(dead(
@@ -122,7 +131,8 @@ impl Relay {
         let answers = answers.into_iter().zip(&due).map(|(answer, leased)| (answer, leased.attempts as usize));
         let Judged { fates: judged, pause, rest } = judge(answers.collect(), *delivery, &self.engine.pipeline.retry);
         fates.extend(due.iter().map(|leased| leased.message.number).zip(judged));
-        self.is_working.store(pause.is_none(), Ordering::Relaxed);
+        let is_untested = due.is_empty() && !is_working;
+        self.is_working.store(pause.is_none() && !is_untested, Ordering::Relaxed);
 
         // A connection that broke meanwhile must not cost a repeat.
         if self.settle(lease, &fates, rest).await.is_err() {
@@ -133,7 +143,10 @@ impl Relay {
             0 => {}
             messages => tracing::warn!(messages, destination = name, "not sent; see `counterfoil failures list`"),
         }
-        pause.map_or(Ok(Round::Sent { was_full: leased.len() * 2 > most }), Err)
+        pause.map_or(
+            Ok(if is_untested { Round::Waiting } else { Round::Sent { was_full: leased.len() * 2 > most } }),
+            Err,
+        )
     }
 
     async fn settle(&self, lease: jiff::Timestamp, fates: &[(i64, Fate)], rest: Option<Duration>) -> Result<(), Pause> {
@@ -157,9 +170,9 @@ impl Relay {
         loop {
             // The rows stay locked, so that two people who retry a message send it once.
             let mut connection = self.engine.store.connect().await?;
-            let transaction = connection.begin().await?;
+            let mut transaction = connection.begin().await?;
             let db = transaction.db();
-            db.client.batch_execute("SET LOCAL idle_in_transaction_session_timeout = '6min'").await?;
+            db.client.batch_execute(PATIENT).await?;
             let page = outbox::failed(db, filter, self.id, after, most).await?;
             let Some(&(last, _)) = page.last() else { return Ok(()) };
             after = last;
@@ -168,11 +181,26 @@ impl Relay {
                 page.iter().for_each(|(id, _)| report(*id, None));
                 continue;
             }
+            if self.destination.delivery == Delivery::AtMostOnce {
+                let sending = Failure::new(
+                    FailureReason::Unknown,
+                    "a retry was begun; retry it by its id only if it was not taken",
+                );
+                for (id, message) in &page {
+                    outbox::retried(db, *id, message.number, Some(&sending)).await?;
+                }
+                transaction.commit().await?;
+                transaction = connection.begin().await?;
+                transaction.db().client.batch_execute(PATIENT).await?;
+            }
+            let db = transaction.db();
             let answers = self.sender.send(&page.iter().map(|(_, message)| message).collect::<Vec<_>>()).await;
             let judged =
                 judge(answers.into_iter().map(|answer| (answer, 0)).collect(), self.destination.delivery, &once);
             let mut results = Vec::new();
-            for ((id, message), fate) in page.iter().zip(judged.fates).filter(|(_, fate)| *fate != Fate::Untried) {
+            for ((id, message), fate) in
+                page.iter().zip(judged.fates).filter(|(_, fate)| matches!(fate, Fate::Sent | Fate::Dead(_)))
+            {
                 let failure = if let Fate::Dead(failure) = fate { Some(*failure) } else { None };
                 outbox::retried(db, *id, message.number, failure.as_ref()).await?;
                 results.push((*id, failure));

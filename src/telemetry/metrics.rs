@@ -241,7 +241,7 @@ impl PipelineMetrics {
                 Fate::Sent => "sent",
                 Fate::Expired => "expired",
                 Fate::Dead(failure) => failure.reason.name(),
-                Fate::Untried | Fate::TryAgainIn(_) => continue,
+                Fate::Untried | Fate::Postponed | Fate::TryAgainIn(_) => continue,
             };
             counts.iter_mut().filter(|(outcome, _)| *outcome == name).for_each(|(_, count)| *count += 1);
         }

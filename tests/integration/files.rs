@@ -229,6 +229,16 @@ fn a_corrected_file_reports_conflicts_or_overwrites() {
     run(&["ingest", &pipeline, "-"]).assert_fails(2, &["--name"]);
 }
 
+#[test]
+fn a_short_row_is_no_precedent_and_a_second_header_makes_no_title_of_what_is_above_it() {
+    let desk = Desk::new();
+    let pipeline = desk.pipeline(CSV, PEOPLE);
+    let short = format!("{}4,7,2026-01-01,true,\n", CLEAN.replace('\n', ",\n"));
+    assert_eq!(counts(&report(&desk.ingest(&pipeline, short, &[]))), [3, 0, 0, 0, 1]);
+    let joined = format!("{CLEAN}Id,Name,Pay,Day,Paid,More\n5,E,1,2026-01-01,true,x");
+    assert_eq!(counts(&report(&desk.ingest(&pipeline, joined, &[]))), [0, 3, 0, 0, 2]);
+}
+
 fn ones(count: i64) -> String {
     (0..count).fold("key,amount\n".to_owned(), |text, number| text + &format!("{},1\n", number % 10))
 }
@@ -236,7 +246,7 @@ fn ones(count: i64) -> String {
 #[test]
 fn a_file_stays_until_all_of_it_has_committed_and_a_kill_applies_nothing_twice() {
     let desk = Desk::new();
-    let source = "files: { paths: ['HERE/*.csv'], settle: 0, move_to: HERE/done }, format: csv, event: { id: [file.hash, file.record] }";
+    let source = "files: { paths: ['HERE/**/*.csv'], settle: 0, move_to: HERE/done }, format: csv, event: { id: [file.hash, file.record] }";
     let pipeline = desk.pipeline(source, &format!("{ADD}\nbatch: {{ max_events: 100 }}"));
     desk.db.run("INSERT INTO total VALUES (99, 0)");
     desk.save("a.csv", format!("{}99,1\n", ones(1000)));

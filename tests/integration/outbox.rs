@@ -324,7 +324,8 @@ fn the_function_checks_its_arguments_needs_only_its_own_grant_and_chains_causes(
     };
     let first = next("outside");
     let second = next(&first);
-    world.db.run(&format!("SELECT counterfoil.emit('out', 'Again', '1', id => '{first}')"));
+    world.db.run(&format!("SELECT counterfoil.emit('out', 'N', '2', id => '{first}')"));
+    assert!(refusal(&format!("SELECT counterfoil.emit('out', 'Other', '1', id => '{first}')")).contains("has this id"));
     let third = next(&second);
     let explained = run(&["explain", &file, &second, "--json"]).json().remove(0);
     let ids = |part: &str| column(explained[part].as_array().unwrap(), "id");
@@ -332,4 +333,14 @@ fn the_function_checks_its_arguments_needs_only_its_own_grant_and_chains_causes(
         (ids("came_from"), ids("emitted"), states(&world)),
         (vec![&*second, &*first], vec![&*third], vec!["waiting|3".into()])
     );
+}
+
+#[test]
+fn messages_that_look_like_an_outage_do_not_block_those_behind_them() {
+    let world = World::new(1);
+    let endpoint = Endpoint::new(|request| Some(if request.body.len() < 3 { "403 No" } else { "200 OK" }.into()));
+    let file = relay(&world, &to(&endpoint, ""));
+    emit(&world, 60..103);
+    let _process = start(&file);
+    wait_until("the last three are sent", || states(&world).contains(&"sent|3".into()));
 }

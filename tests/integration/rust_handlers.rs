@@ -31,6 +31,7 @@ async fn act(event: Event<Order>, transaction: Transaction<'_>) -> Result<(), Er
         "reject" => Err(Error::reject("never")),
         "panic" => panic!("boom"),
         "mistype" => transaction.execute("SELECT $1::int", &[&"text"]).await.map(drop),
+        "abandon" => Ok(_ = futures_util::FutureExt::now_or_never(transaction.execute("SELECT 1", &[]))),
         "swallow" => transaction.execute("INSERT INTO state VALUES (1, 1, -1)", &[]).await.map(drop).or(Ok(())),
         sql => transaction.execute(sql, &[]).await.map(drop),
     }
@@ -48,7 +49,7 @@ fn a_handler_shares_the_transaction_and_its_result_decides_the_event() {
         (2, "retry", "Waiting(\"not yet"),
         (3, "reject", "Dead(\"never"),
         (4, "panic", "Dead(\"the handler panicked: boom"),
-        (5, "mistype", "Dead(\"error serializing"),
+        (5, "abandon", "Dead(\"the handler returned without waiting"),
         (6, "swallow", "Dead(\"new row for relation"),
         (7, "/* $1 */ ; commit", "Dead(\"a handler cannot run COMMIT"),
         (8, "DO $$ BEGIN RAISE 'no'; END $$", "Dead(\"no"),
@@ -64,8 +65,10 @@ fn a_handler_shares_the_transaction_and_its_result_decides_the_event() {
         assert!(
             matches!(apply(json!({ "id": 10 })).await, Ok(Outcome::Dead(why)) if why.contains("missing field `then`"))
         );
-        // A table that is not there is no event's fault.
-        assert!(apply(json!({ "id": 11, "then": "TABLE nowhere" })).await.unwrap_err().to_string().contains("42P01"));
+        // These are no event's fault.
+        for (then, said) in [("TABLE nowhere", "42P01"), ("SELEKT", "42601"), ("mistype", "error serializing")] {
+            assert!(apply(json!({ "id": 11, "then": then })).await.unwrap_err().to_string().contains(said), "{then}");
+        }
     });
     assert_eq!(
         database.rows("SELECT type, body, key, headers, tenant, causation FROM counterfoil.message ORDER BY number"),

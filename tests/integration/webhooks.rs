@@ -181,6 +181,22 @@ fn only_kept_fields_are_stored_even_of_a_failure() {
         (column(&shown, "payload"), &shown[0]["headers"]),
         (vec![r#"{"id":1,"key":1,"amount":"lots"}"#], &json!([]))
     );
+    let corrected = NamedTempFile::new().unwrap();
+    std::fs::write(&corrected, body.replace("\"lots\"", "1")).unwrap();
+    run(&[
+        "failures",
+        "retry",
+        site.path(),
+        &shown[0]["id"].to_string(),
+        "--payload",
+        corrected.path().to_str().unwrap(),
+        "--json",
+    ])
+    .json();
+    assert_eq!(
+        (site.total(), site.db.number("SELECT count(*) FROM counterfoil.inbox WHERE payload LIKE '%4242%'")),
+        (1, 0)
+    );
 }
 
 #[test]

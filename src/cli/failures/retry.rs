@@ -8,6 +8,7 @@ use crate::cli::ledger::{Ledger, progress};
 use crate::cli::{Error, output};
 use crate::config::read_saved;
 use crate::engine::Retried;
+use crate::event::keep::Keeper;
 use crate::outbox::{Relay, Sender};
 use crate::outcome::{Failure, FailureReason, Outcome};
 use crate::source::inbox::Retrier;
@@ -30,7 +31,10 @@ pub async fn retry(
             [FailureReason::Conflict, FailureReason::TooOld, FailureReason::Unknown].map(FailureReason::name).into();
     }
     let (filter, total) = ledger.store.transact(async |db| filter.as_of_now(db).await).await?;
-    let correction = payload.map(|path| read_correction(ledger, &filter, path)).transpose()?;
+    let correction = match payload {
+        Some(path) => Some(kept_part(ledger, &filter, read_correction(ledger, &filter, path)?).await?),
+        None => None,
+    };
     if let Some(body) = correction.as_ref().filter(|_| !dry_run && total > 0) {
         ledger.store.transact(async |db| inbox::correct(db, filter.ids[0], body).await).await?;
     }
@@ -89,6 +93,17 @@ pub async fn retry(
         0 => Ok(()),
         _ => Err(Error::Failed(format!("{still_failing} still fail; see `counterfoil failures list --summary`"))),
     }
+}
+
+/// A correction is stored, so `keep` applies to it too.
+async fn kept_part(ledger: &Ledger, filter: &Filter, body: Vec<u8>) -> Result<Vec<u8>, Error> {
+    let mut page = ledger.store.transact(async |db| filter.load(db, &ledger.pipeline, 0).await).await?;
+    let Some((_, Some(Retained { mut record, .. }))) = page.pop() else { return Ok(body) };
+    record.body = Some(body);
+    Keeper::new(&ledger.pipeline, record.source)
+        .strip(&mut record)
+        .map_err(|failure| Error::usage(failure.message, "correct the payload"))?;
+    Ok(record.body.unwrap_or_default())
 }
 
 fn read_correction(ledger: &Ledger, filter: &Filter, path: &Path) -> Result<Vec<u8>, Error> {

@@ -45,9 +45,13 @@ impl Header {
                 let names: Vec<String> = row.cells().map(|name| name.trim().to_owned()).collect();
                 let found =
                     wanted.iter().filter(|column| names.iter().any(|name| plain(name) == plain(&column.name))).count();
-                // Without a name to go by, a ragged row below could pass for a wider header.
+                // Width only chooses between delimiters: a wider row below is another file's header, or ragged.
                 let score = (found, names.iter().filter(|name| !name.is_empty()).count());
-                if (found > 0 || above == 0) && best.as_ref().is_none_or(|(most, _)| score > *most) {
+                if (found > 0 || above == 0)
+                    && best
+                        .as_ref()
+                        .is_none_or(|(most, known)| score > *most && (found > most.0 || known.delimiter != delimiter))
+                {
                     best = Some((score, Self { delimiter, line: row.line, names, has_title: above > 0 }));
                 }
                 above += 1;

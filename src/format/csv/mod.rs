@@ -7,6 +7,7 @@ mod numbers;
 mod rows;
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use self::header::Header;
@@ -27,6 +28,8 @@ pub struct Wanted {
     pub content: Content,
     /// Whether a null cell counts as absent, so that its `default` applies.
     pub omits_null: bool,
+    /// Whether it is an id or is compared as text, so that respelling it would change what happens.
+    pub is_literal: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,7 +48,7 @@ pub struct Dialect {
     header: Header,
     /// Up to the last one that has a name.
     columns: Vec<Column>,
-    /// Of a record. More than the columns if every row ends in separators.
+    /// Of a record. More than the columns if rows end in separators.
     width: usize,
     decimal: char,
     limit: usize,
@@ -84,8 +87,13 @@ impl Dialect {
         let header = Header::find(text, settings.delimiter, wanted)?;
         let named = header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         let column = |(name, index): (&String, Option<usize>)| {
-            let unread =
-                || Wanted { name: name.clone(), is_required: false, content: Content::Text, omits_null: false };
+            let unread = || Wanted {
+                name: name.clone(),
+                is_required: false,
+                content: Content::Text,
+                omits_null: false,
+                is_literal: false,
+            };
             let (wanted, mut member) = (index.map_or_else(unread, |index| wanted[index].clone()), String::new());
             write_string(&wanted.name, &mut member);
             Column { wanted, member: member + ":", is_month_first: false }
@@ -94,12 +102,12 @@ impl Dialect {
         let mut dialect =
             Self { settings: settings.clone(), header, columns, width: named, decimal: '.', limit, records: 0 };
 
-        let (mut marks, mut orders, mut narrowest) =
-            (Evidence::default(), vec![Evidence::default(); named], usize::MAX);
+        let (mut marks, mut orders, mut widths) =
+            (Evidence::default(), vec![Evidence::default(); named], BTreeMap::new());
         let mut has_comma = false;
         dialect.records = dialect.each_record(text, |_, row| {
             if row.width() >= named && row.cells().skip(named).all(|cell| cell.trim().is_empty()) {
-                narrowest = narrowest.min(row.width());
+                *widths.entry(row.width()).or_insert(0u64) += 1;
                 for ((column, cell), order) in dialect.columns.iter().zip(row.cells()).zip(&mut orders) {
                     match column.wanted.content {
                         // Once a point is known, only a comma can say anything new.
@@ -115,7 +123,8 @@ impl Dialect {
             }
             ControlFlow::Continue(())
         })?;
-        dialect.width = if narrowest == usize::MAX { named } else { narrowest };
+        let commonest = widths.into_iter().max_by_key(|&(width, rows)| (rows, width == dialect.header.names.len()));
+        dialect.width = commonest.map_or(named, |(width, _)| width);
         let decimal_fix = r#"say which with `csv: { decimal: "," }` or `"."`"#;
         dialect.decimal = match (settings.decimal, marks.0) {
             (Some(given), _) => given,
@@ -126,8 +135,8 @@ impl Dialect {
                 ));
             }
             (_, [None, Some(_), _]) => ',',
-            // Where the point marks thousands, files have semicolons. Elsewhere 1.250 is as plain as it looks.
-            (_, [None, None, Some(line)]) if has_comma || dialect.header.delimiter == b';' => {
+            // Where the point marks thousands, no file has commas between its fields. There 1.250 is as plain as it looks.
+            (_, [None, None, Some(line)]) if has_comma || dialect.header.delimiter != b',' => {
                 return Err(Unreadable::new(
                     format!("a number on line {line} may have decimals, or have its thousands marked"),
                     decimal_fix,
@@ -177,17 +186,21 @@ impl Dialect {
         let mut json = String::new();
         let each = |record, row: &Row| {
             let (line, found, named) = (row.line, row.width(), self.columns.len());
-            let fits = [self.width, self.header.names.len()].contains(&found)
-                && row.cells().skip(named).all(|cell| cell.trim().is_empty());
+            let fits = found == self.width && row.cells().skip(named).all(|cell| cell.trim().is_empty());
             let fault = match row.flaw {
                 Some(_) => "has text after a closing quote; double each quote within a quoted field".to_owned(),
                 None if !fits => {
-                    format!("has {found} fields, and the header {named}; quote any field that holds the delimiter")
+                    format!(
+                        "has {found} fields, where {} are expected; quote any field that holds the delimiter",
+                        self.width
+                    )
                 }
-                None => {
-                    self.write(row, &mut json);
-                    return sink(Piece { body: json.as_bytes().to_vec(), fault: None });
-                }
+                None => match self.write(row, &mut json) {
+                    Ok(()) => return sink(Piece { body: json.as_bytes().to_vec(), fault: None }),
+                    Err(name) => format!(
+                        "would have its {name} respelt, which is also an id or compared as text; write it as a clean file would"
+                    ),
+                },
             };
             // Not JSON, so that a retry cannot take it for an event.
             let body = format!(
@@ -232,7 +245,7 @@ impl Dialect {
         Ok(records)
     }
 
-    fn write(&self, row: &Row, json: &mut String) {
+    fn write(&self, row: &Row, json: &mut String) -> Result<(), &str> {
         json.clear();
         json.push('{');
         for (column, cell) in self.columns.iter().zip(row.cells()).filter(|(column, _)| !column.wanted.name.is_empty())
@@ -243,9 +256,14 @@ impl Dialect {
                 continue;
             }
             json.extend([if json.len() > 1 { "," } else { "" }, &column.member]);
-            if is_null { json.push_str("null") } else { write_string(&self.respelt(column, cell), json) }
+            match self.respelt(column, cell) {
+                _ if is_null => json.push_str("null"),
+                respelt if column.wanted.is_literal && respelt != cell => return Err(&column.wanted.name),
+                respelt => write_string(&respelt, json),
+            }
         }
         json.push('}');
+        Ok(())
     }
 
     /// What cannot be respelt is left to fail where it is converted.

@@ -23,6 +23,7 @@ pub fn wanted(engine: &Engine, source: usize) -> Vec<Wanted> {
             },
             User::Other => (None, Content::Text),
         };
+        let is_literal = content == Content::Text && matches!(read.user, User::Envelope(_) | User::Condition(Some(_)));
         let has_own_reading =
             field.is_some_and(|field| field.reading.pattern.is_some() || field.reading.notation.is_some());
         let content = if has_own_reading { content.min(Content::Other) } else { content };
@@ -32,9 +33,16 @@ pub fn wanted(engine: &Engine, source: usize) -> Vec<Wanted> {
             Some(known) => {
                 known.is_required |= !read.is_optional;
                 known.omits_null |= omits_null;
+                known.is_literal |= is_literal;
                 known.content = known.content.max(content);
             }
-            None => columns.push(Wanted { name: name.clone(), is_required: !read.is_optional, content, omits_null }),
+            None => columns.push(Wanted {
+                name: name.clone(),
+                is_required: !read.is_optional,
+                content,
+                omits_null,
+                is_literal,
+            }),
         }
     }
     columns

@@ -6,6 +6,7 @@ mod watch;
 
 use std::fs::{File, Metadata};
 use std::ops::ControlFlow;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -52,16 +53,17 @@ pub enum Stopped {
     Paused(Pause),
 }
 
-/// Changes whenever a file is written.
+/// Changes whenever a file is written or replaced.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct State {
+    inode: u64,
     bytes: u64,
     modified: Option<SystemTime>,
 }
 
 impl State {
     fn of(metadata: &Metadata) -> Self {
-        Self { bytes: metadata.len(), modified: metadata.modified().ok() }
+        Self { inode: metadata.ino(), bytes: metadata.len(), modified: metadata.modified().ok() }
     }
 }
 

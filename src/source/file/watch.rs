@@ -54,15 +54,16 @@ impl Watcher {
             let mut before = std::mem::take(&mut seen);
             let sources = self.engine.pipeline.sources.iter().enumerate();
             for (source, files) in sources.filter_map(|(index, source)| Some((index, source.files.as_ref()?))) {
-                let patterns = files.paths.clone();
+                let settings = files.clone();
                 for (path, state, rested) in
-                    tokio::task::spawn_blocking(move || list(&patterns)).await.unwrap_or_default()
+                    tokio::task::spawn_blocking(move || list(&settings)).await.unwrap_or_default()
                 {
                     let key = (source, path);
                     let mut file = match before.remove(&key) {
                         Some(known) if known.state == state => known,
                         // Another machine's clock may have dated it, so it must also hold still while we look.
                         known => {
+                            let rested = if is_early { rested } else { Duration::ZERO };
                             let wait = if files.settle.is_zero() {
                                 Duration::ZERO
                             } else {
@@ -130,10 +131,12 @@ impl Watcher {
             }
         }
         match &files.move_to {
-            Some(folder) => move_away(path, folder, state, &hash).map(|()| true).map_err(|error| {
-                let cause = format!("it is loaded, and cannot be moved to {}: {error}", folder.display());
-                Stopped::Refused(Unreadable::new(cause, "let this user write to both folders"))
-            }),
+            Some(folder) => {
+                tokio::task::block_in_place(|| move_away(path, folder, state, &hash)).map(|()| true).map_err(|error| {
+                    let cause = format!("it is loaded, and cannot be moved to {}: {error}", folder.display());
+                    Stopped::Refused(Unreadable::new(cause, "let this user write to both folders"))
+                })
+            }
             None => Ok(true),
         }
     }
@@ -148,11 +151,19 @@ async fn apply(file: Opened) -> Result<(), Stopped> {
 }
 
 /// In the order of their names, each with how long ago it was written or renamed.
-fn list(patterns: &[String]) -> Vec<(PathBuf, State, Duration)> {
+fn list(files: &Files) -> Vec<(PathBuf, State, Duration)> {
     let mut paths: Vec<PathBuf> =
-        patterns.iter().filter_map(|pattern| glob::glob(pattern).ok()).flatten().flatten().collect();
+        files.paths.iter().filter_map(|pattern| glob::glob(pattern).ok()).flatten().flatten().collect();
     paths.sort();
     paths.dedup();
+    if let Some(done) = files.move_to.as_ref().and_then(|folder| folder.canonicalize().ok()) {
+        paths.retain(|path| {
+            !path
+                .parent()
+                .and_then(|parent| parent.join(".").canonicalize().ok())
+                .is_some_and(|parent| parent.starts_with(&done))
+        });
+    }
     let described = |path: PathBuf| {
         let name = name_of(&path);
         let is_unfinished = name.starts_with(['.', '~']) || UNFINISHED.iter().any(|ending| name.ends_with(ending));
@@ -169,8 +180,8 @@ fn list(patterns: &[String]) -> Vec<(PathBuf, State, Duration)> {
 /// Leaves a file that has been replaced since it was loaded, and overwrites none with other content.
 fn move_away(path: &Path, folder: &Path, loaded: State, hash: &str) -> std::io::Result<()> {
     std::fs::create_dir_all(folder)?;
-    let is_there = path.parent().and_then(|parent| parent.canonicalize().ok()) == Some(folder.canonicalize()?);
-    if is_there || !path.metadata().is_ok_and(|metadata| State::of(&metadata) == loaded) {
+    let is_unchanged = || path.metadata().is_ok_and(|metadata| State::of(&metadata) == loaded);
+    if !is_unchanged() {
         return Ok(());
     }
     let name = path.file_name().unwrap_or_default();
@@ -182,7 +193,7 @@ fn move_away(path: &Path, folder: &Path, loaded: State, hash: &str) -> std::io::
         Err(error) if error.kind() == std::io::ErrorKind::CrossesDevices => {
             std::fs::copy(path, &target)?;
             File::open(&target)?.sync_all()?;
-            std::fs::remove_file(path)
+            std::fs::remove_file(if is_unchanged() { path } else { &target })
         }
         other => other,
     }

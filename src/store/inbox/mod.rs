@@ -171,6 +171,18 @@ pub async fn accept(db: Db<'_>, records: &[&Record]) -> Result<(), Pause> {
     Ok(())
 }
 
+/// Makes failures of the webhooks of any other source, once a replica that has it has had its chance.
+pub async fn give_up_on_others(db: Db<'_>, sources: Vec<&str>) -> Result<(), Pause> {
+    let sql = format!(
+"UPDATE {}.inbox SET state = 'dead', reason = 'unwanted', attempts = 1, revision = revision + 1,
+                message = 'the pipeline no longer has this source; retry it with a file that does, or discard it'
+         WHERE pipeline = $1 AND state = 'accepted' AND source <> ALL ($2) AND received_at < now() - interval '1 minute'",
+db.schema
+);
+    db.execute(&sql, &[&db.pipeline, &sources]).await?;
+    Ok(())
+}
+
 /// How many webhooks are yet to be tried, counted up to `most`.
 pub async fn accepted(db: Db<'_>, most: usize) -> Result<usize, Pause> {
     let sql = format!(

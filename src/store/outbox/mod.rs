@@ -24,17 +24,16 @@ pub fn message_id(seed: &[u8], place: usize) -> Uuid {
     uuid::Builder::from_custom_bytes(bytes).into_uuid()
 }
 
-/// Lets applications emit to these. One that the file no longer names goes once it has no messages.
-pub async fn register(db: Db<'_>, names: Vec<&str>, forget_others: bool) -> Result<(), Pause> {
+/// Lets applications emit to these, and with `retire_others` to no other of the pipeline's.
+pub async fn register(db: Db<'_>, names: Vec<&str>, retire_others: bool) -> Result<(), Pause> {
     let ids: Vec<i64> = names.iter().map(|name| destination_id(db.pipeline, name)).collect();
     let sql = format!(
-        "WITH gone AS (
-             DELETE FROM {0}.destination d WHERE $4 AND pipeline = $1 AND id <> ALL ($2)
-                AND NOT EXISTS (SELECT FROM {0}.message WHERE destination = d.id OFFSET 0)
-         ) INSERT INTO {0}.destination (pipeline, id, name) SELECT $1, * FROM unnest($2, $3) ON CONFLICT DO NOTHING",
+        "WITH retired AS (UPDATE {0}.destination SET is_retired = true WHERE $4 AND pipeline = $1 AND id <> ALL ($2))
+         INSERT INTO {0}.destination AS d (pipeline, id, name) SELECT $1, * FROM unnest($2, $3)
+         ON CONFLICT (id) DO UPDATE SET is_retired = false WHERE d.is_retired",
         db.schema
     );
-    db.execute(&sql, &[&db.pipeline, &ids, &names, &forget_others]).await?;
+    db.execute(&sql, &[&db.pipeline, &ids, &names, &retire_others]).await?;
     Ok(())
 }
 

@@ -46,6 +46,8 @@ pub enum Fate {
     Expired,
     /// It keeps its turn, and has spent no attempt.
     Untried,
+    /// The same, but it goes behind the others that are due.
+    Postponed,
     TryAgainIn(Duration),
     Dead(Box<Failure>),
 }
@@ -113,9 +115,13 @@ pub async fn settle(db: Db<'_>, lease: Timestamp, fates: &[(i64, Fate)]) -> Resu
     for (number, fate) in fates {
         match fate {
             Fate::Sent => sent.push(*number),
-            Fate::Untried | Fate::TryAgainIn(_) => {
+            Fate::Untried | Fate::Postponed | Fate::TryAgainIn(_) => {
                 back.push(*number);
-                waits.push(if let Fate::TryAgainIn(wait) = fate { Some(wait.as_millis() as i64) } else { None });
+                waits.push(if let Fate::TryAgainIn(wait) = fate {
+                    Some(wait.as_millis().max(1) as i64)
+                } else {
+                    (*fate == Fate::Postponed).then_some(0)
+                });
             }
             Fate::Expired | Fate::Dead(_) => {
                 let failure = if let Fate::Dead(failure) = fate { Some(failure) } else { None };
@@ -129,7 +135,7 @@ pub async fn settle(db: Db<'_>, lease: Timestamp, fates: &[(i64, Fate)]) -> Resu
     db.execute(&format!("DELETE FROM {schema}.unsent WHERE number = ANY ($1)"), &[&sent]).await?;
     if !back.is_empty() {
         let sql = format!(
-            "UPDATE {schema}.unsent u SET leased_until = NULL, attempts = attempts + num_nonnulls(wait),
+            "UPDATE {schema}.unsent u SET leased_until = NULL, attempts = attempts + ((wait > 0) IS TRUE)::int,
                     turn = coalesce(now() + wait * interval '1 millisecond', turn)
              FROM unnest($1, $2) AS b (number, wait) WHERE u.number = b.number AND u.number = ANY ($1) AND leased_until = $3"
         );
@@ -175,7 +181,7 @@ pub async fn last_number(db: Db<'_>) -> Result<i64, Pause> {
 }
 
 /// Locks the next chosen failures of a destination. Returns each one's id, and its message with the
-/// failure's payload, which a person may have corrected.
+/// failure's payload, which a person may have corrected. One that has expired must be chosen by its id.
 pub async fn failed(
     db: Db<'_>,
     filter: &Filter,
@@ -186,7 +192,9 @@ pub async fn failed(
     let sql = format!(
         r#"SELECT {PARTS}, i.payload, i.id
            FROM (SELECT id, "offset", payload FROM INBOX WHERE MATCHES AND stream = {destination} AND id > $15
-                 ORDER BY id LIMIT {most} FOR UPDATE SKIP LOCKED) AS i JOIN {}.message m ON m.number = i."offset" ORDER BY i.id"#,
+                    AND (cardinality($3) > 0 OR NOT EXISTS (SELECT FROM {0}.message WHERE number = "offset" AND expires_at < now()))
+                 ORDER BY id LIMIT {most} FOR UPDATE SKIP LOCKED) AS i JOIN {0}.message m ON m.number = i."offset"
+           ORDER BY i.id"#,
         db.schema
     );
     filter.query(db, &sql, &after).await?.iter().map(|row| Ok((row.try_get(10)?, message(row)?))).collect()
