@@ -57,6 +57,7 @@ mod source;
 mod store;
 mod telemetry;
 mod value;
+mod wire;
 
 pub use app::{App, Outcome, Trial};
 pub use custom::{Error, Event, Handler, Message, Transaction};

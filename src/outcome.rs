@@ -70,6 +70,7 @@ named! {
         Conflict = "conflict",
         Unwanted = "unwanted",
 TooOld = "too_old",
+        UnknownSchema = "unknown_schema",
         NotYet = "not_yet",
         Panicked = "panicked",
         Refused = "refused",
@@ -107,15 +108,28 @@ pub struct Failure {
     pub sqlstate: Option<String>,
     /// The constraint, column or value at fault. Holds nothing of the payload.
     pub subject: Option<String>,
+    /// Set where parking it would let a mirror drift: a topic then waits before it, until a person
+    /// accepts that. Its message holds nothing of the payload.
+    pub hold: Option<Hold>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hold {
+    Truncate,
+    TableDiffers,
 }
 
 impl Failure {
     pub fn new(reason: FailureReason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), handler: None, sqlstate: None, subject: None }
+        Self { reason, message: message.into(), handler: None, sqlstate: None, subject: None, hold: None }
     }
 
     pub fn about(self, subject: impl Into<String>) -> Self {
         Self { subject: Some(subject.into()), ..self }
+    }
+
+    pub fn holding(self, hold: Hold) -> Self {
+        Self { hold: Some(hold), ..self }
     }
 
     pub fn in_handler(self, handler: usize) -> Self {

@@ -1,5 +1,6 @@
 //! Faults that are no event's own. They stop the pipeline until they heal, and park nothing.
 
+use std::error::Error as _;
 use std::fmt;
 
 use crate::outcome::named;
@@ -24,6 +25,9 @@ named! {
         DestinationUnavailable = "destination_unavailable",
         DestinationAccess = "destination_access",
         FileRefused = "file_refused",
+        RegistryUnavailable = "registry_unavailable",
+        RegistryAccess = "registry_access",
+        SourceTruncated = "source_truncated",
     }
 }
 
@@ -38,6 +42,7 @@ impl PauseReason {
                 | Self::DatabaseBusy
                 | Self::KafkaUnavailable
                 | Self::DestinationUnavailable
+                | Self::RegistryUnavailable
         )
     }
 
@@ -62,6 +67,11 @@ impl PauseReason {
             Self::DestinationAccess => "correct the destination's address, topic or credentials",
             Self::FileRefused => {
                 "correct the file or the source's settings, or take the file away; other files still load"
+            }
+            Self::RegistryUnavailable => "check that the schema registry is up and that registry.url reaches it",
+            Self::RegistryAccess => "correct registry.url or its credentials",
+            Self::SourceTruncated => {
+                "delete the mirror's rows that the source has lost, then run `counterfoil accept FILE failures`; or set `debezium: { truncate: ignore }`"
             }
             Self::Breaker => {
                 "correct the pipeline file or the table, or run `counterfoil accept FILE failures` to park these events"
@@ -91,4 +101,10 @@ impl fmt::Display for Pause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}\n  fix: {}", self.cause, self.reason.advice())
     }
+}
+
+/// The innermost error says the most, and none but the outermost quotes the address.
+pub fn http_cause(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    std::iter::successors(error.source(), |&inner| inner.source()).last().map_or(error.to_string(), ToString::to_string)
 }

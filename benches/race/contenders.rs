@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use postgres::config::Host;
 use tempfile::TempDir;
 
+use crate::formats::Format;
 use crate::secured;
 use crate::support::database::Database;
 use crate::support::proxy::Proxy;
@@ -33,7 +34,7 @@ pub struct Course {
     pub database: Database,
     pub topic: Topic,
     pub folder: TempDir,
-    shape: Shape,
+    pub shape: Shape,
     /// The database as contenders reach it.
     url: String,
     _proxy: Option<Proxy>,
@@ -111,6 +112,20 @@ impl Course {
             None => (url.clone(), format!("brokers: '{brokers}'")),
         };
         let action = if self.shape.adds { ADD } else { UPSERT };
+        let listed = format!(
+            "values: {{ employee_id: $.employee_id, version: $.version, days: $.days, kind: $.kind, note: $.note }}\n    {action}"
+        );
+        let (format, handler) = (
+            self.shape.format,
+            if self.shape.format == Format::Mirror { "columns: all\n    upsert: balance" } else { &listed },
+        );
+        let is_described = matches!(format, Format::CloudEvents | Format::Debezium | Format::Mirror);
+        let (source, event) = (
+            format.source(),
+            if is_described { "" } else { "event: { id: $.event_id, type: $.type, time: $.occurred_at }" },
+        );
+        let registry =
+            format.registry().map(|registry| format!("registry: {{ url: '{}' }}", registry.url)).unwrap_or_default();
         let text = format!(
             "name: race
 database: {{ url: '{url}' }}
@@ -118,11 +133,12 @@ kafka: {{ {kafka}, group: {name} }}
 sources:
   - name: leave
     kafka: {{ topics: [{name}] }}
-    event: {{ id: $.event_id, type: $.type, time: $.occurred_at }}
+    {source}
+    {event}
 handlers:
   - name: balance
-    values: {{ employee_id: $.employee_id, version: $.version, days: $.days, kind: $.kind, note: $.note }}
-    {action}
+    {handler}
+{registry}
 {settings}"
         );
         std::fs::write(self.folder.path().join("race.yaml"), text).unwrap();

@@ -11,7 +11,9 @@ use crate::{Options, floor, ledger};
 pub fn produce(course: &Course, events: &Events, stretch: &[Event], options: &Options) {
     let settings =
         [("linger.ms", "50"), ("compression.type", &options.compression), ("queue.buffering.max.messages", "0")];
-    let records = stretch.iter().map(|event| (events.partition(event), events.json(event)));
+    let (format, preamble) = (course.shape.format, course.shape.format.preamble());
+    let records =
+        stretch.iter().map(|event| (events.partition(event), [&preamble[..], &format.encode(events, event)].concat()));
     course.topic.send_to(&course.topic.producer(&settings), records);
 }
 

@@ -7,6 +7,7 @@ mod drain;
 mod events;
 mod files;
 mod floor;
+mod formats;
 mod latency;
 mod ledger;
 mod meters;

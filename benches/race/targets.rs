@@ -4,6 +4,7 @@ use std::ops::{Bound, RangeBounds};
 
 use crate::results::{RATE, Results, rounded};
 
+const FORMATS: [&str; 6] = ["cloudevents", "debezium", "debezium-mirror", "avro", "protobuf", "json-schema"];
 const OURS: &str = "counterfoil";
 
 /// A row for each target whose figures the run has.
@@ -41,6 +42,7 @@ pub fn table(results: &Results) -> String {
         row("Seconds for `status`, on the larger ledger", ours("stored-10x", "status_seconds"), ..1.0),
     ]
     .into_iter()
+    .chain(FORMATS.map(|format| row(&format!("`{format}`, against `json`"), beside(format, "json"), 0.7..)))
     .flatten()
     .fold("| Measure | Result | Target | |\n|---|---|---|---|\n".to_owned(), |table, row| table + &row)
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::contenders::Contender;
+use crate::formats::Format;
 use crate::results::Heat;
 use crate::{Options, drain, files, latency, ledger, relay, webhooks};
 
@@ -19,6 +20,7 @@ pub struct Workload {
 pub struct Shape {
     pub keys: Keys,
     pub arrival: Arrival,
+    pub format: Format,
     /// Whether an event adds to its row, instead of replacing it.
     pub adds: bool,
     /// With a CHECK on the table: the share of events that are bad.
@@ -58,6 +60,7 @@ pub enum Arrival {
 const PLAIN: Shape = Shape {
     keys: Keys::Uniform,
     arrival: Arrival::InOrder,
+    format: Format::Json,
     adds: false,
     poison: None,
     note_bytes: 40,
@@ -75,6 +78,10 @@ const fn drained(name: &'static str, entrants: &'static [&'static str], shape: S
 
 const fn tiny(workload: Workload) -> Workload {
     Workload { is_in_tiny_run: true, ..workload }
+}
+
+const fn in_format(name: &'static str, format: Format) -> Workload {
+    drained(name, ALONE, Shape { format, one_in: 4, ..PLAIN })
 }
 
 const ALONE: &[&str] = &["counterfoil"];
@@ -96,6 +103,13 @@ pub const WORKLOADS: &[Workload] = &[
     drained("10kB", WITH_SINK, Shape { note_bytes: 9_720, one_in: 25, ..PLAIN }),
     drained("1-partition", WITH_SINK, Shape { partitions: 1, one_in: 2, ..PLAIN }),
     drained("200-partitions", WITH_SINK, Shape { partitions: 200, one_in: 2, ..PLAIN }),
+    in_format("json", Format::Json),
+    in_format("cloudevents", Format::CloudEvents),
+    in_format("debezium", Format::Debezium),
+    tiny(in_format("debezium-mirror", Format::Mirror)),
+    in_format("avro", Format::Avro),
+    tiny(in_format("protobuf", Format::Protobuf)),
+    in_format("json-schema", Format::JsonSchema),
     drained("stored-1x", ALONE, Shape { stored: 1, ..PLAIN }),
     drained("stored-10x", ALONE, Shape { stored: 10, ..PLAIN }),
     tiny(drained("pruning", ALONE, Shape { stored: 1, prunes: true, ..PLAIN })),

@@ -71,7 +71,8 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         };
         let check = async |records: Vec<_>| {
             bar.inc(records.len() as u64);
-            let entries: Vec<Entry> = records.into_iter().map(|record| decoder.decode(record)).collect();
+            let mut entries: Vec<Entry> = records.into_iter().map(|record| decoder.decode(record)).collect();
+            decoder.complete(&mut entries).await?;
             ledger.store.transact(async |db| account.add(db, stream.id, &entries, &gaps, judged_from).await).await
         };
         inspector.scan(&stream, offsets, check).await?;

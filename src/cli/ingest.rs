@@ -86,7 +86,9 @@ fn choose_source(ledger: &Ledger, arguments: &Arguments) -> Result<usize, Error>
         _ => return Err(Error::usage("it is not clear which source the files belong to", "name one with --source")),
     };
     let is_needed = |read: &&crate::config::Read| {
-        !read.is_optional && matches!(read.selector, Selector::Key(_) | Selector::Header(_) | Selector::Origin(_))
+        !read.is_optional
+            && sources[source].files.is_none()
+            && matches!(read.selector, Selector::Key(_) | Selector::Header(_) | Selector::Origin(_))
     };
     let reads = ledger.pipeline.reads(source);
     if let Some(read) = reads.iter().find(is_needed) {
@@ -96,8 +98,11 @@ fn choose_source(ledger: &Ledger, arguments: &Arguments) -> Result<usize, Error>
             fix,
         ));
     }
-    if sources[source].event.id.is_empty() {
-        return Err(Error::usage("this source's ids are positions in a topic", "add a source with `files: {}`"));
+    if sources[source].event.id.is_empty() || sources[source].format.needs_registry() {
+        return Err(Error::usage(
+            "this source's ids or its format are a topic's alone",
+            "add a source with `files: {}`",
+        ));
     }
     let reads_name = reads.iter().any(|read| matches!(read.selector, Selector::File(FilePart::Name | FilePart::Stem)));
     if reads_name

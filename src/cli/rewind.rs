@@ -68,7 +68,7 @@ fn parse_target(text: &str) -> Result<Target, String> {
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let ledger = Ledger::open(&arguments.file).await?;
-    if let Some(topic) = &arguments.topic {
+    if let Some(topic) = arguments.topic.as_ref().filter(|topic| ledger.pipeline.source_of(topic).is_none()) {
         position("topic", topic, ledger.pipeline.topics().collect::<Vec<_>>().into_iter())?;
     }
     let mut inspector = Inspector::new(&ledger.pipeline)?;

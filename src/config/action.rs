@@ -9,9 +9,14 @@ const ACTION_KEYS: [&str; 7] = ["upsert", "update", "replace", "sql", "batch_sql
 
 #[derive(Clone, Debug)]
 pub enum Action {
-    Write { mode: WriteMode, table: String },
+    Write {
+        mode: WriteMode,
+        table: String,
+    },
     Sql(Vec<SqlStatement>),
     BatchSql(Sql),
+    /// `upsert` with `columns: all`, of a table or of `schema.*`.
+    Mirror(String),
     Emit(Emit),
     Rust(Call),
 }

@@ -4,7 +4,7 @@
 use super::destination::read_header_name;
 use super::reader::{Setting, all};
 use super::yaml::Content;
-use super::{EventPart, Field, Input, Literal, Selector, Value, WhenAbsent};
+use super::{EventPart, Input, Literal, Selector, Value, WhenAbsent};
 use crate::outcome::named;
 
 /// Numbers are indexes into the handler's values.
@@ -43,11 +43,6 @@ fn add(values: &mut Vec<Value>, name: &str, value: Value) -> usize {
     values.len() - 1
 }
 
-fn selected(selector: Selector, when_absent: WhenAbsent, line: usize) -> Value {
-    let field = Field { input: Input::Selected(selector), when_absent, reading: Default::default(), line };
-    Value { name: String::new(), field, type_name: None, store: false }
-}
-
 /// As it is in the event, unless it has a type or is computed.
 fn as_json(value: Value) -> Value {
     let type_name = value.type_name.clone().or_else(|| value.field.sql().is_none().then(|| "json".to_owned()));
@@ -65,7 +60,7 @@ fn add_carried(values: &mut Vec<Value>, line: usize) {
             Carried::Traceparent => Some(Selector::Header("traceparent".into())),
             Carried::Tracestate => Some(Selector::Header("tracestate".into())),
         };
-        let mut value = selected(Selector::Body(Vec::new()), WhenAbsent::Null, line);
+        let mut value = Value::selected(Selector::Body(Vec::new()), WhenAbsent::Null, line);
         value.field.input = selector.map_or(Input::Constant(Literal::null()), Input::Selected);
         add(values, carried.name(), value);
     }
@@ -82,17 +77,18 @@ impl Emit {
             None => Value::read(part, &names),
         };
         let destination = section.require("to", "mailer").and_then(Setting::name);
-        let kind =
-            section.or("type", selected(Selector::Event(EventPart::Type), WhenAbsent::Fail, setting.line), |kind| {
-                match kind.content() {
-                    Content::Scalar { .. } if Selector::parse(kind.written()).is_err() => {
-                        let mut value = selected(Selector::Body(Vec::new()), WhenAbsent::Fail, kind.line);
-                        value.field.input = Input::Constant(kind.text().and_then(|_| Literal::read(kind))?);
-                        Some(value)
-                    }
-                    _ => Value::read(kind, &names),
+        let kind = section.or(
+            "type",
+            Value::selected(Selector::Event(EventPart::Type), WhenAbsent::Fail, setting.line),
+            |kind| match kind.content() {
+                Content::Scalar { .. } if Selector::parse(kind.written()).is_err() => {
+                    let mut value = Value::selected(Selector::Body(Vec::new()), WhenAbsent::Fail, kind.line);
+                    value.field.input = Input::Constant(kind.text().and_then(|_| Literal::read(kind))?);
+                    Some(value)
                 }
-            });
+                _ => Value::read(kind, &names),
+            },
+        );
         let key = section.or("key", Vec::new(), |key| key.list(part));
         let headers = section.or("headers", Vec::new(), |headers| {
             all(headers
@@ -103,7 +99,7 @@ impl Emit {
         let body = match section.optional("body", part)? {
             Some(whole) => Body::Whole(add(values, "message.body", as_json(whole))),
             None if own.is_empty() => {
-                let whole = selected(Selector::Body(Vec::new()), WhenAbsent::Fail, setting.line);
+                let whole = Value::selected(Selector::Body(Vec::new()), WhenAbsent::Fail, setting.line);
                 Body::Whole(add(values, "message.body", as_json(whole)))
             }
             None => {
@@ -139,7 +135,7 @@ pub struct Call {
 
 impl Call {
     pub(super) fn read(setting: Setting, values: &mut Vec<Value>, per_item: bool) -> Option<Self> {
-        let optional = |selector| selected(selector, WhenAbsent::Null, setting.line);
+        let optional = |selector| Value::selected(selector, WhenAbsent::Null, setting.line);
         let body = if per_item { Selector::Item(Vec::new()) } else { Selector::Body(Vec::new()) };
         let call = Self {
             name: setting.name()?,

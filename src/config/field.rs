@@ -75,6 +75,7 @@ impl Field {
                 Some("bigint")
             }
             Selector::Origin(OriginPart::Timestamp) | Selector::Event(EventPart::Time) => Some("timestamptz"),
+            Selector::Event(EventPart::Position) => Some("numeric"),
             _ => None,
         }
     }
@@ -128,6 +129,12 @@ fn read_reading(section: Section) -> Option<Reading> {
 }
 
 impl Value {
+    /// One that the file does not name, and that feeds no column.
+    pub(super) fn selected(selector: Selector, when_absent: WhenAbsent, line: usize) -> Self {
+        let field = Field { input: Input::Selected(selector), when_absent, reading: Reading::default(), line };
+        Self { name: String::new(), field, type_name: None, store: false }
+    }
+
     pub(super) fn read(setting: Setting, names: &[&str]) -> Option<Self> {
         let name = setting.key.to_owned();
         let Content::Map(_) = setting.content() else {
@@ -141,7 +148,15 @@ impl Value {
 
 impl Literal {
     pub(super) fn null() -> Self {
-        let (json, mut tape) = ("null".to_owned(), Tape::default());
+        Self::of(serde_json::Value::Null)
+    }
+
+    pub(super) fn text(text: &str) -> Self {
+        Self::of(text.into())
+    }
+
+    fn of(single: serde_json::Value) -> Self {
+        let (json, mut tape) = (single.to_string(), Tape::default());
         let _ = tape.read(json.as_bytes(), 0, "");
         Self { json, tape }
     }

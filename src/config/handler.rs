@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::reader::{Setting, all};
 use super::yaml::Content;
-use super::{Action, Carried, Condition, Field, Problem, Selector, Source, Sql, Value, handler_rules, suggest};
+use super::{Action, Carried, Condition, Field, Format, Problem, Selector, Source, Sql, Value, handler_rules, suggest};
 
 const HANDLER_KEYS: &[&str] = &[
     "name",
@@ -13,6 +13,7 @@ const HANDLER_KEYS: &[&str] = &[
     "when",
     "for_each",
     "values",
+    "columns",
     "key",
     "newest_by",
     "guard",
@@ -45,6 +46,8 @@ pub struct Handler {
     pub once_per: Names,
     pub max_age: Option<Duration>,
     pub delete_when: Option<DeleteWhen>,
+    /// Whether any of its sources is a change feed.
+    pub reads_changes: bool,
     pub action: Action,
     pub action_line: usize,
     pub line: usize,
@@ -125,10 +128,14 @@ impl Handler {
         });
 
         let (action, action_line) = action?;
-        let handler = Self {
+        let chosen = chosen?;
+        let is_feed = |&source: &usize| sources[source].format == Format::Debezium;
+        let (reads_changes, follows_changes) = (chosen.iter().any(is_feed), chosen.iter().all(is_feed));
+        let mut handler = Self {
+            reads_changes,
             name: name?,
             types: types?,
-            sources: chosen?,
+            sources: chosen,
             when: when?,
             for_each: for_each?,
             guard: guard?,
@@ -142,6 +149,11 @@ impl Handler {
             action_line,
             line: setting.line,
         };
+        match section.get("columns") {
+            Some(columns) => handler.mirror(columns, follows_changes)?,
+            None if follows_changes => handler.follow_changes(),
+            None => {}
+        }
         let line_of = |key: &str| section.get(key).map_or(setting.line, |setting| setting.line);
         for Problem { line, cause, fix } in handler_rules::problems(&handler, sources, line_of) {
             setting.at(line).refuse::<()>(cause, fix);

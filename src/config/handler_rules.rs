@@ -20,7 +20,7 @@ fn action_problems(handler: &Handler, line_of: &impl Fn(&str) -> usize) -> Vec<P
     let rules = [
         needs_key
             .map(|key| (key, format!("`{key}` needs a key"), "add `key: [id]`, naming the values that identify a row")),
-        (mode.is_none() && handler.delete_when.is_some()).then(|| {
+        (mode.is_none() && handler.delete_when.is_some() && !matches!(handler.action, Action::Mirror(_))).then(|| {
             (
                 "delete_when",
                 "`delete_when` needs `upsert`, `update` or `replace`".into(),

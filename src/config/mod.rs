@@ -1,6 +1,7 @@
 //! The pipeline file: read, and checked as far as it can be without a database.
 
 mod action;
+mod changes;
 mod condition;
 mod connection;
 mod destination;
@@ -9,6 +10,7 @@ mod env;
 mod field;
 mod file;
 mod files;
+mod format;
 mod handler;
 mod handler_rules;
 pub mod libpq;
@@ -28,6 +30,7 @@ mod webhook;
 mod yaml;
 
 pub use action::{Action, SqlStatement, WriteMode};
+pub use changes::MIRROR_ROW;
 pub use condition::{Clause, Condition, Test};
 pub use connection::{Database, Kafka, Property};
 pub use destination::{Delivery, Destination, Endpoint, Target};
@@ -35,6 +38,7 @@ pub use emit::{Body, Call, Carried, Emit};
 pub use field::{Field, Input, Literal, Value, WhenAbsent};
 pub use file::read_saved;
 pub use files::{Csv, Files};
+pub use format::{Debezium, Format, Registry, UNAVAILABLE};
 pub use handler::{DeleteWhen, Handler, Names};
 pub use pipeline::{Limits, Pipeline};
 pub use problem::{Problem, Problems, suggest};
@@ -43,7 +47,7 @@ pub use retention::{Kept, Retention};
 pub use retry::{Breaker, Retry};
 pub use secret::Secret;
 pub use selector::{EventPart, FilePart, OriginPart, Segment, Selector};
-pub use source::{Conflicts, Envelope, Format, Source};
+pub use source::{Conflicts, Envelope, Source, matches_topic};
 pub use sql::{Sql, refused_opening};
 pub use webhook::{Hash, Hmac, Verify, Webhook};
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::env::Lookup;
 use super::reader::{Reader, Setting};
 use super::{
-    Action, Breaker, Conflicts, Database, Destination, Handler, Kafka, Problem, Problems, Retention, Retry, Source,
-    Target, file, suggest, yaml,
+    Action, Breaker, Conflicts, Database, Destination, Format, Handler, Kafka, Problem, Problems, Registry, Retention,
+    Retry, Source, Target, file, matches_topic, suggest, yaml,
 };
 use crate::custom::Functions;
 
@@ -17,6 +17,7 @@ const PIPELINE_KEYS: &[&str] = &[
     "name",
     "database",
     "kafka",
+    "registry",
     "sources",
     "handlers",
     "destinations",
@@ -37,6 +38,7 @@ pub struct Pipeline {
     pub name_line: usize,
     pub database: Database,
     pub kafka: Kafka,
+    pub registry: Option<Registry>,
     pub sources: Vec<Source>,
     pub handlers: Vec<Handler>,
     pub destinations: Vec<Destination>,
@@ -100,9 +102,12 @@ impl Pipeline {
         self.sources.iter().flat_map(|source| &source.topics).map(String::as_str)
     }
 
-    /// The index of the source that reads `topic`.
+    /// The index of the source that names `topic`, or else of the first with a pattern for it.
     pub fn source_of(&self, topic: &str) -> Option<usize> {
-        self.sources.iter().position(|source| source.topics.iter().any(|known| known == topic))
+        let first = |matches: fn(&str, &str) -> bool| {
+            self.sources.iter().position(|source| source.topics.iter().any(|known| matches(known, topic)))
+        };
+        first(|name, topic| name == topic).or_else(|| first(matches_topic))
     }
 
     fn read(file: &str, root: Setting) -> Option<Self> {
@@ -168,6 +173,13 @@ impl Pipeline {
         if sends_to_kafka || sources.iter().any(|source| !source.topics.is_empty()) {
             section.require("kafka", "{ brokers: localhost:9092 }");
         }
+        let registry = section.optional("registry", Registry::read);
+        if sources
+            .iter()
+            .any(|source| source.format.needs_registry() || source.key_format.is_some_and(Format::needs_registry))
+        {
+            section.require("registry", "{ url: https://registry:8081 }");
+        }
         let (name, database, kafka) = (name?, database?, kafka?);
         Some(Self {
             file: file.to_owned(),
@@ -175,6 +187,7 @@ impl Pipeline {
             name_line: section.get("name")?.line,
             database,
             kafka,
+            registry: registry?,
             sources,
             handlers,
             destinations,

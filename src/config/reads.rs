@@ -97,7 +97,7 @@ impl Pipeline {
             for Read { selector, line, is_optional, .. } in self.reads(index) {
                 let is_foreign = match selector {
                     Selector::Origin(_) | Selector::Key(_) => !is_kafka,
-                    Selector::Header(_) => source.files.is_some(),
+                    Selector::Header(_) => source.files.is_some() && source.format.is_plain(),
                     Selector::File(_) => source.files.is_none(),
                     _ => false,
                 };

@@ -51,6 +51,7 @@ named! {
         Tenant = "event.tenant",
         Correlation = "event.correlation",
         Causation = "event.causation",
+        Position = "event.position",
     }
 }
 
@@ -70,6 +71,10 @@ impl Selector {
         }
         if let Some(name) = text.strip_prefix("header.").filter(|name| !name.is_empty()) {
             return Ok(Self::Header(name.to_owned()));
+        }
+        // Formats put what they know of an event beside its headers.
+        if text.strip_prefix("debezium.").is_some_and(is_plain_name) {
+            return Ok(Self::Header(text.to_owned()));
         }
         let named = OriginPart::named(text).map(Self::Origin).or(EventPart::named(text).map(Self::Event));
         named.or(FilePart::named(text).map(Self::File)).ok_or_else(|| match text.split_once('.') {

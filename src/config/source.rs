@@ -1,10 +1,12 @@
 //! The `sources` of a pipeline file.
 
+use super::format::Given;
 use super::reader::{Section, Setting};
-use super::{Csv, EventPart, Field, Files, Input, Segment, Selector, Webhook, WhenAbsent};
+use super::{Csv, Debezium, EventPart, Field, Files, Format, Segment, Selector, Webhook, WhenAbsent};
 use crate::outcome::named;
 
-const SOURCE_KEYS: &[&str] = &["name", "kafka", "webhook", "files", "format", "csv", "keep", "event", "conflicts"];
+const SOURCE_KEYS: &[&str] =
+    &["name", "kafka", "webhook", "files", "format", "key_format", "csv", "debezium", "keep", "event", "conflicts"];
 const EVENT_KEYS: &[&str] = &["id", "type", "time", "tenant", "correlation", "causation", "scope", "compare"];
 
 #[derive(Clone)]
@@ -15,6 +17,9 @@ pub struct Source {
     pub webhook: Option<Webhook>,
     pub files: Option<Files>,
     pub format: Format,
+    /// `None` is the body's, for a key that something selects into.
+    pub key_format: Option<Format>,
+    pub debezium: Debezium,
     pub csv: Csv,
     /// The only paths of the body that may be stored.
     pub keep: Option<Vec<Vec<Segment>>>,
@@ -44,14 +49,6 @@ named! {
     }
 }
 
-named! {
-    Format {
-        Json = "json",
-        JsonLines = "jsonl",
-        Csv = "csv",
-    }
-}
-
 impl Conflicts {
     pub(super) fn read(setting: Setting) -> Option<Self> {
         setting.choice(Self::NAMES, Self::named)
@@ -74,12 +71,25 @@ impl Source {
             Some(_) => Some(Vec::new()),
             None => section.require("kafka", "{ topics: [orders] }`, `webhook: …` or `files: …").and_then(read_topics),
         };
-        let usual = if section.get("csv").is_some() { Format::Csv } else { Format::Json };
-        let format = section.or("format", usual, |format| match format.choice(Format::NAMES, Format::named)? {
-            Format::Csv | Format::JsonLines if section.get("files").is_none() => {
-                format.refuse("only files come in this format", "use `json`")
+        let usual = [("csv", Format::Csv), ("debezium", Format::Debezium)]
+            .into_iter()
+            .find(|(key, _)| section.get(key).is_some());
+        let format = section.or("format", usual.map_or(Format::Json, |(_, format)| format), |setting| {
+            let format = setting.choice(Format::NAMES, Format::named)?;
+            match (format.feeds().iter().any(|key| section.get(key).is_some()), section.get("keep")) {
+                (false, _) => {
+                    setting.refuse(format!("this format is for {}", format.feeds().join(" and ")), "use `json`")
+                }
+                (_, Some(keep)) if !format.is_plain() => {
+                    keep.refuse("`keep` needs a body that is plain JSON", "remove it")
+                }
+                _ => Some(format),
             }
-            format => Some(format),
+        });
+        let debezium = section.or("debezium", Debezium::default(), Debezium::read);
+        let key_format = section.optional("key_format", |setting| {
+            let names = ["json", "avro", "protobuf", "json_schema"];
+            setting.choice(&names, |name| Format::named(name).filter(|_| names.contains(&name)))
         });
         let csv = section.or("csv", Csv::default(), Csv::read);
         // Providers change a counter or two when they send an event again.
@@ -87,9 +97,12 @@ impl Source {
             conflicts.unwrap_or(if section.get("webhook").is_some() { Conflicts::Count } else { Conflicts::Park });
         let conflicts = section.or("conflicts", usual, Conflicts::read);
         let keep = section.optional("keep", |keep| keep.list(read_kept));
-        let webhook = webhook?;
-        let given = webhook.as_ref().map_or(&[][..], Webhook::envelope);
-        let event = Envelope::read(section, name.as_deref().unwrap_or_default(), given)?;
+        let (webhook, format) = (webhook?, format?);
+        let given = Some(format.envelope())
+            .filter(|given| !given.is_empty())
+            .or(webhook.as_ref().map(Webhook::envelope))
+            .unwrap_or_default();
+        let event = Envelope::read(section, name.as_deref().unwrap_or_default(), &given)?;
         if webhook.is_some() && event.id.is_empty() {
             return setting.refuse(
                 "a webhook has no position that a repeat would share",
@@ -107,7 +120,9 @@ impl Source {
             topics: topics?,
             webhook,
             files: files?,
-            format: format?,
+            format,
+            key_format: key_format?,
+            debezium: debezium?,
             csv: csv?,
             keep: keep?,
             event,
@@ -128,14 +143,29 @@ fn read_kept(setting: Setting) -> Option<Vec<Segment>> {
 }
 
 fn read_topics(kafka: Setting) -> Option<Vec<String>> {
-    kafka.section(&["topics"])?.require("topics", "[orders]")?.list(read_topic)
+    kafka.section(&["topics"])?.require("topics", "[orders]")?.list(|topic| {
+        topic.parsed("a topic's name: letters, digits, dots, dashes and underscores, with * for any of them", |name| {
+            is_legal(&name.replace('*', "-")).then(|| name.to_owned())
+        })
+    })
+}
+
+fn is_legal(topic: &str) -> bool {
+    topic.len() <= 249 && topic.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
+/// `*` in the pattern stands for anything, but not for one of Kafka's own topics.
+pub fn matches_topic(pattern: &str, topic: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else { return pattern == topic };
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let between =
+        topic.strip_prefix(start).and_then(|topic| topic.strip_suffix(end)).filter(|_| !topic.starts_with("__"));
+    between
+        .and_then(|between| middle.split('*').try_fold(between, |left, part| Some(left.split_once(part)?.1)))
+        .is_some()
 }
 
 pub(super) fn read_topic(topic: Setting) -> Option<String> {
-    let is_legal = |name: &str| {
-        name.len() <= 249 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
-    };
-
     topic.parsed("a topic's name: letters, digits, dots, dashes and underscores", |name| {
         is_legal(name).then(|| name.to_owned())
     })
@@ -152,17 +182,9 @@ impl Envelope {
     }
 
     /// `given` has the selectors for keys that the file need not set.
-    fn read(source: Section, source_name: &str, given: &[(&str, &str)]) -> Option<Self> {
+    fn read(source: Section, source_name: &str, given: &[Given]) -> Option<Self> {
         let given = |key: &str| -> Vec<Field> {
-            let selectors =
-                given.iter().filter(|(known, _)| *known == key).filter_map(|(_, text)| Selector::parse(text).ok());
-            let field = |selector| Field {
-                input: Input::Selected(selector),
-                when_absent: WhenAbsent::Fail,
-                reading: Default::default(),
-                line: source.setting.line,
-            };
-            selectors.map(field).collect()
+            given.iter().filter(|given| given.key == key).filter_map(|given| given.field(source.setting.line)).collect()
         };
         let section = match source.get("event") {
             None if !given("id").is_empty() => source.emptied(),

@@ -189,6 +189,8 @@ fn the_schema_has_the_readers_keys() {
         ),
         ("/$defs/source/properties/files", "kafka: { topics: [leave.events] }", "files: { ODD }"),
         ("/$defs/source/properties/csv", "kafka: { topics: [leave.events] }", "files: {}\n    csv: { ODD }"),
+        ("/properties/registry", "kafka:\n", "registry: { url: 'http://r', ODD }\nkafka:\n"),
+        ("/$defs/source/properties/debezium", "    event", "    debezium: { ODD }\n    event"),
         ("/$defs/value/anyOf/1", "$.Version", "{ from: $.V, ODD }"),
         ("/$defs/statement/anyOf/1", "upsert: balance", "sql: { run: SELECT, ODD }"),
     ] {
@@ -196,5 +198,19 @@ fn the_schema_has_the_readers_keys() {
         let keys: Vec<&str> =
             schema.pointer(pointer).unwrap()["properties"].as_object().unwrap().keys().map(String::as_str).collect();
         assert_eq!(error.split_once("use one of ").map(|(_, known)| known), Some(&*keys.join(", ")), "{pointer}");
+    }
+}
+
+#[test]
+fn a_topic_pattern_matches_the_whole_name() {
+    let cases = [
+        ("a.*", "a.b", true),
+        ("a.*", "axb", false),
+        ("a*a", "a", false),
+        ("*.b.*.d", "a.b.c.d", true),
+        ("*", "__consumer_offsets", false),
+    ];
+    for (pattern, topic, matches) in cases {
+        assert_eq!(super::matches_topic(pattern, topic), matches, "{pattern} {topic}");
     }
 }

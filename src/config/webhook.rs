@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Secret;
+use super::format::{Given, given};
 use super::reader::Setting;
 use super::yaml::Content;
 use crate::outcome::named;
@@ -82,12 +83,12 @@ impl Webhook {
     }
 
     /// The keys of `event` that the provider settles, with their selectors.
-    pub(super) fn envelope(&self) -> &'static [(&'static str, &'static str)] {
+    pub(super) fn envelope(&self) -> Vec<Given> {
         match self.verify {
-            Verify::Standard => &[("id", "header.webhook-id")],
-            Verify::Stripe => &[("id", "$.id"), ("type", "$.type")],
-            Verify::Github => &[("id", "header.X-GitHub-Delivery"), ("type", "header.X-GitHub-Event")],
-            Verify::None | Verify::Hmac(_) => &[],
+            Verify::Standard => vec![given("id", "header.webhook-id")],
+            Verify::Stripe => vec![given("id", "$.id"), given("type", "$.type")],
+            Verify::Github => vec![given("id", "header.X-GitHub-Delivery"), given("type", "header.X-GitHub-Event")],
+            Verify::None | Verify::Hmac(_) => Vec::new(),
         }
     }
 }

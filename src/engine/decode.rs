@@ -11,10 +11,12 @@ use crate::event::keep::Keeper;
 use crate::event::{Event, Scratch};
 use crate::handler::{Plan, Step, bind, stamp};
 use crate::key::Key;
-use crate::outcome::Failure;
+use crate::outcome::{Failure, FailureReason};
+use crate::pause::Pause;
 use crate::record::Record;
 use crate::store::inbox::{Labels, Parked};
 use crate::value::{Row, identifier};
+use crate::wire::Translator;
 
 /// A record, and what its handlers are to do with it.
 pub struct Entry {
@@ -40,13 +42,16 @@ impl Entry {
         record: Record,
         pipeline: &Pipeline,
         plan: &Plan,
-        identifier: &Identifier,
+        (identifier, translator): (&Identifier, &Translator),
         scratch: &mut Scratch,
         row: &mut Row,
     ) -> Self {
         let (mut receipt, mut time_micros, mut steps) = (None, None, SmallVec::new());
         let envelope = &pipeline.sources[record.source].event;
-        let result = Event::decode(&record, envelope, pipeline.limits, scratch).and_then(|event| {
+        let result = Event::decode(&record, envelope, translator, pipeline.limits, scratch).and_then(|event| {
+            if event.view.is_ignored {
+                return Ok(());
+            }
             let bound = bind(pipeline, plan, &event, row, &mut steps);
             if bound.is_ok() && steps.is_empty() {
                 return Ok(());
@@ -57,7 +62,8 @@ impl Entry {
             stamp(pipeline, &mut steps, own, time_micros);
             bound
         });
-        Self { record, receipt, time_micros, steps: result.map(|()| steps).map_err(Box::new) }
+        let steps = result.map(|()| steps).map_err(|failure| Box::new(translator.explain(&record, failure)));
+        Self { record, receipt, time_micros, steps }
     }
 
     /// The memory that it holds.
@@ -82,16 +88,22 @@ impl Entry {
         self.time_micros
     }
 
+    pub(super) fn lacks_schema(&self) -> bool {
+        self.steps.as_ref().is_err_and(|failure| failure.reason == FailureReason::UnknownSchema)
+    }
+
     /// Whether it can be read, and no handler wants it.
     pub fn is_unwanted(&self) -> bool {
         self.receipt.is_none() && self.steps.is_ok()
     }
 
     /// The id, type and tenant, as far as they can be read.
-    pub(super) fn labels(&self, pipeline: &Pipeline) -> Labels {
+    pub(super) fn labels(&self, Engine { pipeline, translators, .. }: &Engine) -> Labels {
         let mut scratch = Scratch::default();
         let envelope = &pipeline.sources[self.record.source].event;
-        let Ok(event) = Event::decode(&self.record, envelope, pipeline.limits, &mut scratch) else {
+        let Ok(event) =
+            Event::decode(&self.record, envelope, &translators[self.record.source], pipeline.limits, &mut scratch)
+        else {
             return Labels::default();
         };
         let label = |part| Some(identifier(event.part(part).ok()?).ok()?.into_owned());
@@ -118,6 +130,17 @@ impl Decoder {
         self.fitted = self.engine.fitted();
     }
 
+    /// Decodes again those entries whose schemas had to be fetched first.
+    pub async fn complete(&mut self, entries: &mut [Entry]) -> Result<(), Pause> {
+        for entry in entries {
+            if entry.lacks_schema() {
+                self.engine.translators[entry.record.source].fetch_schemas(&entry.record).await?;
+                *entry = self.decode(entry.record.clone());
+            }
+        }
+        Ok(())
+    }
+
     /// For a record that its source could not make sense of.
     pub fn failed(&self, mut record: Record, failure: Failure) -> Entry {
         self.keepers[record.source].erase(&mut record);
@@ -128,7 +151,7 @@ impl Decoder {
         if let Err(failure) = self.keepers[record.source].strip(&mut record) {
             return self.failed(record, failure);
         }
-        let identifier = &self.identifiers[record.source];
-        Entry::decode(record, &self.engine.pipeline, &self.fitted.plan, identifier, &mut self.scratch, &mut self.row)
+        let readers = (&self.identifiers[record.source], &self.engine.translators[record.source]);
+        Entry::decode(record, &self.engine.pipeline, &self.fitted.plan, readers, &mut self.scratch, &mut self.row)
     }
 }

@@ -30,12 +30,14 @@ use crate::pause::{Pause, PauseReason};
 use crate::store::{self, Db, Store, batches, decisions, guards, migrate, pruning};
 use crate::telemetry::PipelineMetrics;
 use crate::value::Kind;
+use crate::wire::Translator;
 
 /// What a pipeline's lanes share.
 pub struct Engine {
     pub pipeline: Pipeline,
     pub store: Store,
     pub metrics: Arc<PipelineMetrics>,
+    translators: Vec<Translator>,
     fitted: RwLock<Arc<Fitted>>,
     /// Set while the ledger means something else than this process's file says.
     outdated: RwLock<Option<Pause>>,
@@ -59,9 +61,16 @@ enum Occasion {
 impl Engine {
     /// Checks the pipeline against the database, then migrates the ledger.
     pub async fn open(pipeline: &Pipeline, metrics: Arc<PipelineMetrics>) -> Result<Arc<Self>, PlanError> {
-        let store = Store::new(pipeline)?;
+        let (store, translators) = (Store::new(pipeline)?, Translator::all(pipeline)?);
         let fitted = RwLock::new(Arc::new(fit(&store, pipeline, Occasion::Starting).await?));
-        Ok(Arc::new(Self { pipeline: pipeline.clone(), store, metrics, fitted, outdated: RwLock::default() }))
+        Ok(Arc::new(Self {
+            pipeline: pipeline.clone(),
+            store,
+            metrics,
+            translators,
+            fitted,
+            outdated: RwLock::default(),
+        }))
     }
 
     /// Reads the catalog again, and brings back a ledger that a restore took away.

@@ -14,6 +14,7 @@ use crate::outcome::{Effect, Failure, Outcome};
 use crate::record::Record;
 use crate::store::{self, Store, migrate, with_deadline};
 use crate::value::Row;
+use crate::wire::Translator;
 
 /// What a sample would do, if it were new.
 #[derive(Serialize)]
@@ -54,9 +55,16 @@ pub async fn rehearse(store: &Store, pipeline: &Pipeline, samples: Vec<Record>) 
         for mut record in samples {
             // One that cannot be read fails below.
             let _ = Keeper::new(pipeline, record.source).strip(&mut record);
+            let source = record.source;
             let identifier = Identifier::new(&pipeline.name, &pipeline.sources[record.source]);
-            let entry =
-                Entry::decode(record, pipeline, &plan, &identifier, &mut Scratch::default(), &mut Row::default());
+            let entry = Entry::decode(
+                record,
+                pipeline,
+                &plan,
+                (&identifier, &Translator::new(pipeline, source)),
+                &mut Scratch::default(),
+                &mut Row::default(),
+            );
             let task = |step| Task::new(0, step, entry.time_micros);
             let mut tasks: Vec<Task> = entry.steps.iter().flatten().map(task).collect();
             db.client.batch_execute("SAVEPOINT sample").await?;

@@ -10,7 +10,7 @@ use super::breaker::{Watched, Windows};
 use super::verdicts::{Candidate, TOO_OLD, Verdict};
 use super::{Engine, Entry, Fitted};
 use crate::handler::{self, Context, Fault, Task};
-use crate::outcome::{Effect, Failure, Outcome};
+use crate::outcome::{Effect, Failure, Hold, Outcome};
 use crate::pause::{Pause, PauseReason};
 use crate::planted::Planted;
 use crate::store::batches::{self, Details};
@@ -113,7 +113,7 @@ impl<'a> Attempt<'a> {
         let judged: Vec<Judged> = candidates.into_iter().zip(verdicts).collect();
         let renewals = self.renewals(&judged, &known);
         drop(known);
-        let breaker = self.show_to_breaker(db, &judged).await?;
+        let breaker = self.look_for_a_stop(db, &judged).await?;
 
         let new: Vec<_> = judged.iter().filter_map(|(_, verdict)| verdict.receipt).collect();
         match self.within(db, Planted::ReceiptApart, async |db| receipts::insert(db, opened.batch, &new).await).await {
@@ -205,8 +205,9 @@ impl<'a> Attempt<'a> {
         receipts::find(db, keys.flatten().collect()).await.map(Known)
     }
 
-    async fn show_to_breaker(&self, db: Db<'_>, judged: &[Judged<'_>]) -> Result<Option<Windows>, Refusal> {
-        let Some(mut windows) = self.breaker.cloned() else { return Ok(None) };
+    /// Stops before a failure that holds its topic, or trips the breaker, unless a person has accepted it.
+    async fn look_for_a_stop(&self, db: Db<'_>, judged: &[Judged<'_>]) -> Result<Option<Windows>, Refusal> {
+        let (Right::Offsets(_), mut windows) = (self.right, self.breaker.cloned()) else { return Ok(None) };
         let has_failures = judged.iter().any(|(_, verdict)| verdict.failure.is_some());
         let streams = if has_failures { streams::all(db).await? } else { Vec::new() };
         for (candidate, verdict) in judged {
@@ -219,7 +220,17 @@ impl<'a> Attempt<'a> {
             if verdict.failure.is_some() && is_accepted() {
                 continue;
             }
-            if let Some((watched, failure)) = candidate.show(verdict, &mut windows).zip(verdict.failure.as_deref()) {
+            if let Some(Failure { hold: Some(hold), message, .. }) = verdict.failure.as_deref() {
+                let reason =
+                    if *hold == Hold::Truncate { PauseReason::SourceTruncated } else { PauseReason::SchemaMismatch };
+                return Err(Refusal::Tripped {
+                    good: candidate.index,
+                    pause: Pause::new(reason, format!("at {origin}, {message}")),
+                });
+            }
+            if let Some((watched, failure)) =
+                windows.as_mut().and_then(|windows| candidate.show(verdict, windows)).zip(verdict.failure.as_deref())
+            {
                 let pipeline = &self.engine.pipeline;
                 let whose = match watched {
                     Watched::Source(source) => format!("the source {}", pipeline.sources[source].name),
@@ -234,7 +245,7 @@ impl<'a> Attempt<'a> {
                 return Err(Refusal::Tripped { good, pause: Pause::new(PauseReason::Breaker, cause) });
             }
         }
-        Ok(Some(windows))
+        Ok(windows)
     }
 
     /// Counts the events, and returns those for the inbox.
@@ -252,7 +263,7 @@ impl<'a> Attempt<'a> {
                 source: &pipeline.sources[entry.record.source].name,
                 handler: failure.handler.map(|handler| pipeline.handlers[handler].name.as_str()),
                 receipt_key: entry.receipt.map(|receipt| receipt.key),
-                labels: entry.labels(pipeline),
+                labels: entry.labels(self.engine),
                 failure: *failure,
                 retry_in,
                 claim,

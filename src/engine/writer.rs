@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use tokio_postgres::error::SqlState;
 
-use super::Engine;
 use super::batch::{Batch, Right};
 use super::breaker::Windows;
 use super::search::Search;
 use super::transaction::{Attempt, Done, Refusal, Retried};
+use super::{Decoder, Engine, Entry};
 use crate::handler::{Fault, screen};
 use crate::outcome::Failure;
 use crate::pause::{Pause, PauseReason};
@@ -74,6 +74,9 @@ impl Writer {
 
     pub async fn apply(&mut self, mut batch: Batch) -> Result<(), Stop> {
         self.settle().await?;
+        if batch.entries.iter().any(Entry::lacks_schema) {
+            Decoder::new(&self.engine).complete(&mut batch.entries).await?;
+        }
         self.require_current(&batch)?;
         let mut is_screened = self.screenings_left > 0;
         if is_screened {

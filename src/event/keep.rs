@@ -1,6 +1,6 @@
 //! `keep`: strips a record of all but its approved parts, before anything else sees it.
 
-use crate::config::{FilePart, Limits, Pipeline, Segment, Selector};
+use crate::config::{FilePart, Format, Limits, Pipeline, Segment, Selector};
 use crate::format::json::{Json, Shape, Tape};
 use crate::outcome::Failure;
 use crate::record::Record;
@@ -22,7 +22,11 @@ impl Keeper {
             Selector::File(FilePart::Hash) => Some(FilePart::Hash.name()),
             _ => None,
         });
-        let mut headers: Vec<String> = selected.chain(["traceparent", "tracestate"]).map(str::to_owned).collect();
+        let mut headers: Vec<String> = selected
+            .chain(["traceparent", "tracestate"])
+            .chain((pipeline.sources[source].format == Format::CloudEvents).then_some("content-type"))
+            .map(str::to_owned)
+            .collect();
         headers.sort();
         headers.dedup();
         let keeps_key = reads.iter().any(|read| matches!(read.selector, Selector::Key(_)));

@@ -6,21 +6,27 @@ pub mod keep;
 
 use std::cell::{Cell, OnceCell};
 
+use elsa::FrozenMap;
+
 use crate::config::{Envelope, EventPart, Field, FilePart, Input, Limits, OriginPart, Segment, Selector, WhenAbsent};
-use crate::format::json::{Json, Tape};
+use crate::format::json::{Json, Shape, Tape};
 use crate::outcome::{Failure, FailureReason};
 use crate::record::{Record, Stream};
 use crate::value::{Datum, Mismatch, identifier, instant_micros};
+use crate::wire::{self, Translator, View};
 
 /// Buffers that one decoded record after another can use.
 #[derive(Default)]
 pub struct Scratch {
     body: Tape,
     key: Tape,
+    wire: wire::Scratch,
+    view: View,
 }
 
 pub struct Event<'a> {
     pub record: &'a Record,
+    pub view: &'a View,
     envelope: &'a Envelope,
     body: Option<Json<'a>>,
     max_depth: usize,
@@ -28,17 +34,23 @@ pub struct Event<'a> {
     key: OnceCell<Result<Option<Json<'a>>, Failure>>,
     key_tape: Cell<Option<&'a mut Tape>>,
     joined_id: OnceCell<String>,
+    /// Strings that a selector has reached into, by their address; `None` for one that is not JSON.
+    nested: FrozenMap<usize, Box<Option<Tape>>>,
 }
 
 impl<'a> Event<'a> {
     pub fn decode(
         record: &'a Record,
         envelope: &'a Envelope,
+        translator: &Translator,
         limits: Limits,
         scratch: &'a mut Scratch,
     ) -> Result<Self, Failure> {
         check_size(record, limits)?;
-        let body = record.body.as_deref().map(|bytes| scratch.body.read(bytes, limits.depth, "body")).transpose()?;
+        scratch.view = translator.translate(record, &mut scratch.wire)?;
+        let view = &scratch.view;
+        let body = view.body.as_deref().map(str::as_bytes).or(record.body.as_deref()).filter(|_| !view.is_ignored);
+        let body = body.map(|bytes| scratch.body.read(bytes, limits.depth, "body")).transpose()?;
         let key_tape = Cell::new(Some(&mut scratch.key));
         Ok(Self {
             record,
@@ -48,6 +60,8 @@ impl<'a> Event<'a> {
             key: OnceCell::new(),
             key_tape,
             joined_id: OnceCell::new(),
+            nested: FrozenMap::new(),
+            view,
         })
     }
 
@@ -58,10 +72,13 @@ impl<'a> Event<'a> {
     pub fn select(&self, selector: &Selector) -> Result<Datum<'_>, Failure> {
         let origin = &self.record.origin;
         Ok(match selector {
-            Selector::Body(path) => follow(self.body, path),
-            Selector::Key(path) if path.is_empty() => self.record.key.as_deref().map_or(Datum::Absent, Datum::Bytes),
-            Selector::Key(path) => follow(self.key_document()?, path),
+            Selector::Body(path) => self.follow(self.body, path),
+            Selector::Key(path) if path.is_empty() && self.view.key.is_none() => {
+                self.record.key.as_deref().map_or(Datum::Absent, Datum::Bytes)
+            }
+            Selector::Key(path) => self.follow(self.key_document()?, path),
             Selector::Item(_) => Datum::Absent,
+            Selector::Header(name) if let Some(text) = self.view.attribute(name) => Datum::Text(text),
             Selector::Header(name) => match self.record.header(name) {
                 Some(header) => header.value.as_deref().map_or(Datum::Null, Datum::Bytes),
                 None => Datum::Absent,
@@ -96,7 +113,7 @@ impl<'a> Event<'a> {
     pub fn read_with<'s>(&'s self, field: &'s Field, item: Option<Json<'s>>) -> Result<Datum<'s>, Failure> {
         let datum = match &field.input {
             Input::Computed(_) => Datum::Null,
-            Input::Selected(Selector::Item(path)) => follow(item, path),
+            Input::Selected(Selector::Item(path)) => self.follow(item, path),
             Input::Selected(selector) => self.select(selector)?,
             Input::Constant(literal) => literal.datum(),
         };
@@ -161,15 +178,41 @@ impl<'a> Event<'a> {
         if let ([field], [_]) = (&self.envelope.id[..], &parts[..]) {
             return self.read(field);
         }
+        // A CloudEvent's source is part of its identity, and no part of what others call its id.
+        if let [_, own] = &self.envelope.id[..]
+            && matches!(own.selector(), Some(Selector::Header(name)) if name == "ce_id")
+            && parts.len() == 2
+        {
+            return self.read(own);
+        }
         let joined = || if parts.is_empty() { self.record.origin.to_string() } else { parts.join(":") };
         Ok(Datum::Text(self.joined_id.get_or_init(joined)))
     }
 
+    fn follow<'s>(&'s self, root: Option<Json<'s>>, path: &[Segment]) -> Datum<'s> {
+        let step = |json: Json<'s>, segment: &Segment| {
+            let json = if let Shape::Text(text) = json.shape() { self.nested(text)? } else { json };
+            match segment {
+                Segment::Member(name) => json.member(name),
+                Segment::Index(index) => json.elements().nth(*index),
+            }
+        };
+        root.and_then(|root| path.iter().try_fold(root, step)).map_or(Datum::Absent, Datum::from)
+    }
+
+    /// The document that a string holds.
+    fn nested<'s>(&'s self, text: &'s str) -> Option<Json<'s>> {
+        let parse = || {
+            let mut tape = Tape::default();
+            Box::new(tape.read(text.as_bytes(), self.max_depth, "").is_ok().then_some(tape))
+        };
+        let address = Some(text.as_ptr().addr()).filter(|_| text.trim_ascii_start().starts_with(['{', '[']))?;
+        Some(self.nested.get(&address).unwrap_or_else(|| self.nested.insert(address, parse())).as_ref()?.root(text))
+    }
+
     fn key_document(&self) -> Result<Option<Json<'a>>, Failure> {
         let parse = || {
-            self.record
-                .key
-                .as_deref()
+            (self.view.key.as_deref().map(str::as_bytes).or(self.record.key.as_deref()))
                 .zip(self.key_tape.take())
                 .map(|(key, tape)| tape.read(key, self.max_depth, "key"))
         };
@@ -190,12 +233,4 @@ fn check_size(record: &Record, limits: Limits) -> Result<(), Failure> {
 /// The failure for a value, called `name`, that cannot be what it feeds.
 pub fn unfit(name: &str, field: &Field, why: &Mismatch) -> Failure {
     Failure::new(FailureReason::BadValue, format!("{name} ({field}) {why}")).about(name)
-}
-
-fn follow<'a>(root: Option<Json<'a>>, path: &[Segment]) -> Datum<'a> {
-    let step = |json: Json<'a>, segment: &Segment| match segment {
-        Segment::Member(name) => json.member(name),
-        Segment::Index(index) => json.elements().nth(*index),
-    };
-    root.and_then(|root| path.iter().try_fold(root, step)).map_or(Datum::Absent, Datum::from)
 }

@@ -2,14 +2,15 @@
 
 use uuid::Uuid;
 
-use super::plan::{HandlerPlan, Plan};
+use super::changes::{NOT_SENT, convert_for, is_unavailable, is_update};
+use super::plan::{HandlerPlan, Plan, Work};
 use crate::config::{Carried, DeleteWhen, EventPart, Field, Handler, Pipeline, Selector, WhenAbsent};
 use crate::event::identity::Receipt;
 use crate::event::{Event, unfit};
 use crate::format::json::Json;
-use crate::outcome::Failure;
+use crate::outcome::{Failure, FailureReason};
 use crate::store::outbox;
-use crate::value::{Datum, Row, clamped_instant, convert};
+use crate::value::{Datum, Row, clamped_instant};
 
 /// What one handler is to do for one event.
 #[derive(Clone, Debug)]
@@ -64,7 +65,11 @@ pub fn bind(
                 .flat_map(Json::elements)
                 .map(|item| read(Some(item)))
                 .collect::<Result<_, _>>()?;
-            Ok(Some(Step { handler: index, deletes, row, items }))
+            let mut step = Step { handler: index, deletes, row, items };
+            if let Work::Mirror(mirror) = &planned.work {
+                mirror.bind(event, &mut step)?;
+            }
+            Ok(Some(step))
         };
         steps.extend(step().map_err(|failure| failure.in_handler(index))?);
     }
@@ -136,13 +141,25 @@ fn read_values(
             row.push_null();
             continue;
         };
+        let is_of_row =
+            matches!(value.field.selector(), Some(Selector::Body(_) | Selector::Key(_) | Selector::Item(_)));
+        let change = event.view.change.as_ref().filter(|_| is_of_row);
         match event.read_with(&value.field, item)? {
             Datum::Absent if matches!(value.field.when_absent, WhenAbsent::Keep) => row.push_kept(),
             Datum::Null if !handler.is_guarding(index) || value.field.sql().is_some() => row.push_null(),
             datum @ (Datum::Null | Datum::Absent) => return Err(event.missing(&value.name, &value.field, datum)),
-            datum => row.push_with(|out| convert(datum, of_type, &value.field.reading, out)).map_err(|why| {
-                unfit(&value.name, &value.field, &format!("cannot be {}: it {why}", of_type.shown).into())
-            })?,
+            datum if is_unavailable(event, datum) && is_update(event) && handler.can_keep(index) => row.push_kept(),
+            datum if is_unavailable(event, datum) => {
+                return Err(Failure {
+                    reason: FailureReason::MissingValue,
+                    ..unfit(&value.name, &value.field, &NOT_SENT.into())
+                });
+            }
+            datum => {
+                row.push_with(|out| convert_for(change, datum, of_type, &value.field.reading, out)).map_err(|why| {
+                    unfit(&value.name, &value.field, &format!("cannot be {}: it {why}", of_type.shown).into())
+                })?
+            }
         }
     }
     Ok(())

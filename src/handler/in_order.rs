@@ -10,7 +10,7 @@ use tokio_postgres::types::Type;
 
 use super::call::Caller;
 use super::plan::Work;
-use super::{Context, Fault, Step, Task};
+use super::{Context, Fault, Step, Task, mirror};
 use crate::outcome::{Effect, Failure, FailureReason};
 use crate::store::{Db, in_order};
 use crate::value::Row;
@@ -66,8 +66,20 @@ enum Request<'a> {
         step: &'a Step,
         item: Option<&'a Row>,
     },
+    Mirror(&'a Step),
     /// Checks deferred constraints where the event's own commit would have.
     CheckDeferred(&'a str),
+}
+
+impl Request<'_> {
+    /// Whether the two can be sent together.
+    fn goes_with(&self, next: &Self) -> bool {
+        match (self, next) {
+            (Self::Mirror(a), Self::Mirror(b)) => a.handler == b.handler,
+            (Self::Run { .. } | Self::CheckDeferred(_), Self::Run { .. } | Self::CheckDeferred(_)) => true,
+            _ => false,
+        }
+    }
 }
 
 enum Refused {
@@ -101,7 +113,9 @@ pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], chosen: &[usize])
     for of_event in chosen.chunk_by(|&a, &b| tasks[a].event == tasks[b].event) {
         for &task in of_event {
             let step = tasks[task].step;
-            if context.plan.handlers[step.handler].work == Work::Rust {
+            if let Work::Mirror(_) = context.plan.handlers[step.handler].work {
+                requests.push((task, Request::Mirror(step)));
+            } else if context.plan.handlers[step.handler].work == Work::Rust {
                 let once = context.pipeline.handlers[step.handler].for_each.is_none().then_some(None);
                 requests.extend(
                     once.into_iter()
@@ -122,12 +136,15 @@ pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], chosen: &[usize])
     }
 
     let (mut answers, caller) = (Vec::with_capacity(requests.len()), Caller::new(context));
-    let is_call = |(_, request): &(usize, Request)| matches!(request, Request::Call { .. });
-    let runs: Vec<_> = requests.chunk_by(|a, b| !is_call(a) && !is_call(b)).collect();
+    let runs: Vec<_> = requests.chunk_by(|(_, a), (_, b)| a.goes_with(b)).collect();
     for run in runs {
         if let [(task, Request::Call { step, item })] = *run {
             caller.call(tasks[task].event, step, item).await?;
             answers.push(Met::default());
+        } else if let [(_, Request::Mirror(first)), ..] = run {
+            let steps: Vec<_> = run.iter().map(|&(task, _)| (tasks[task].event, tasks[task].step)).collect();
+            mirror::run(context, first.handler, &steps).await?;
+            answers.resize(answers.len() + run.len(), Met::default());
         } else {
             answers.extend(send_all(context, tasks, run).await?);
         }
@@ -181,7 +198,7 @@ fn sender<'a>(db: Db<'a>) -> impl Fn(&'a (usize, Request<'a>)) -> BoxFuture<'a, 
 async fn send(db: Db<'_>, request: Request<'_>) -> Result<Met, Refused> {
     let (planned, prepared, step, item) = match request {
         Request::Run { planned, prepared, step, item } => (planned, prepared, step, item),
-        Request::Call { .. } => return Ok(Met::default()),
+        Request::Call { .. } | Request::Mirror(_) => return Ok(Met::default()),
         Request::CheckDeferred(sql) => return Ok(db.client.batch_execute(sql).await.map(|()| Met::default())?),
     };
     let cells: Vec<Option<&str>> = planned.values.iter().map(|&value| step.cell(item, value)).collect();

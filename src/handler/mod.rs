@@ -2,11 +2,13 @@
 
 mod bind;
 mod call;
+mod changes;
 mod compare;
 mod compute;
 mod fold;
 mod gates;
 mod in_order;
+mod mirror;
 mod plan;
 mod ranks;
 pub mod screen;

@@ -1,13 +1,13 @@
 //! Judges ranks against the guard table, for those that the user's row cannot hold: a delete's,
 //! an `sql` handler's, and one that is not stored.
 
-use std::cmp::Ordering;
+use std::cmp::{Ordering, Reverse};
 
 use foldhash::HashMap;
 
 use super::compare::{Question, cells, classes, digests};
 use super::plan::GuardGroup;
-use super::{Context, Fault, Step, Task, as_of, due, winners};
+use super::{Context, Fault, Step, Task, as_of, changes, due, winners};
 use crate::key::Key;
 use crate::outcome::Effect;
 use crate::store::guards;
@@ -65,8 +65,13 @@ async fn judge_group(
             held.raised_by.is_none_or(|by| tasks[chosen[by]].event != tasks[task].event || held.class > class)
         };
         let rivals = group.spaces_heeded(step).filter_map(|space| held.get(&key.within(space))).filter(is_rival);
-        let rival = rivals.max_by_key(|held| held.class);
-        let standing = Some(class).cmp(&rival.map(|held| held.class));
+        let by_position = |held: &Held| {
+            let is_positioned = context.pipeline.handlers[step.handler].is_positioned();
+            changes::standing(ranks[place], ranks[held.place], context.is_retry).filter(|_| is_positioned)
+        };
+        let against = |held: &Held| by_position(held).unwrap_or(class.cmp(&held.class));
+        let rival = rivals.min_by_key(|held| (against(held), Reverse(held.class)));
+        let standing = rival.map_or(Ordering::Greater, against);
         tasks[task].tied = standing == Ordering::Equal;
         if standing == Ordering::Less || standing == Ordering::Equal && context.is_retry {
             tasks[task].effect = Effect::Stale;
@@ -75,7 +80,8 @@ async fn judge_group(
         for space in group.spaces_raised(step, standing == Ordering::Less) {
             let raised = Held { class, place, raised_by: Some(place) };
             let held = held.entry(key.within(space)).or_insert(raised);
-            if class > held.class {
+            // One with no position leaves its key's as it is.
+            if by_position(held).map_or(class > held.class, |standing| standing.is_gt() && ranks[place] != "0") {
                 *held = raised;
             }
         }

@@ -65,7 +65,10 @@ pub async fn refused(
 /// reaches the table: Postgres checks a proposed row even when the stored one is newer.
 fn fed_columns<'a>(handler: &Handler, plan: &'a Plan, index: usize) -> Vec<(usize, &'a Column)> {
     let planned = &plan.handlers[index];
-    let may_skip = handler.max_age.is_some() || plan.has_business_key(index) || plan.uses_guard_table(index);
+    let may_skip = handler.reads_changes
+        || handler.max_age.is_some()
+        || plan.has_business_key(index)
+        || plan.uses_guard_table(index);
     let write = planned.work.write().filter(|write| write.can_fold && !write.table.has_triggers);
     let Some(write) = write.filter(|_| !may_skip && planned.computed.is_none()) else { return Vec::new() };
     let fed = |(value, of_type): (usize, &Option<_>)| {

@@ -30,8 +30,13 @@ pub async fn run(context: Context<'_>, handler: usize, tasks: &mut [Task<'_>]) -
     };
     let versions: Vec<Version> = chosen.iter().enumerate().map(version).collect();
     let cell = |version: usize, value| tasks[chosen[version]].step.row.cell(value);
-    let folded =
-        fold(&versions, |a, b| upsert.folding.must_agree.iter().all(|&value| cell(a, value) == cell(b, value)));
+    let is_whole = |version: usize| {
+        !context.pipeline.handlers[handler].reads_changes || !tasks[chosen[version]].step.row.has_kept()
+    };
+    let mut folded = fold(&versions, |a, b| {
+        is_whole(b) && upsert.folding.must_agree.iter().all(|&value| cell(a, value) == cell(b, value))
+    });
+    folded.one_at_a_time.extend(folded.writes.extract_if(.., |version| !is_whole(*version)));
     let tasks_of = |versions: &[usize]| versions.iter().map(|&version| chosen[version]).collect::<Vec<_>>();
 
     let writer = SetWriter { context, handler, upsert };

@@ -1,6 +1,5 @@
 //! Posts messages to an HTTP endpoint.
 
-use std::error::Error as _;
 use std::time::{Duration, SystemTime};
 
 use base64::Engine;
@@ -13,7 +12,7 @@ use reqwest::{Client, Response, redirect};
 use super::attributes;
 use super::fates::Answer;
 use crate::config::{Delivery, Destination, Endpoint};
-use crate::pause::{Pause, PauseReason};
+use crate::pause::{Pause, PauseReason, http_cause as cause};
 use crate::signature;
 use crate::store::outbox::Message;
 
@@ -160,10 +159,4 @@ async fn quote(mut response: Response) -> String {
         start.extend(chunk.iter().take(QUOTED_BYTES - start.len()));
     }
     String::from_utf8_lossy(&start).replace('\0', " ")
-}
-
-/// The innermost error says the most, and none but the outermost quotes the address.
-pub fn cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    std::iter::successors(error.source(), |&inner| inner.source()).last().map_or(error.to_string(), ToString::to_string)
 }

@@ -1,5 +1,7 @@
 //! What the catalog says about a user's table.
 
+use std::collections::BTreeMap;
+
 use tokio_postgres::Row;
 
 use super::{Db, quote, types};
@@ -53,6 +55,7 @@ pub struct Collation {
 pub struct UniqueIndex {
     pub columns: Vec<String>,
     pub is_unique: bool,
+    pub is_primary: bool,
     /// Whether it has an expression or a predicate.
     pub is_computed: bool,
     /// Whether `ON CONFLICT (columns)` can use it.
@@ -90,6 +93,19 @@ pub async fn table(db: Db<'_>, name: &str) -> Result<Option<Table>, Pause> {
         }
     }
     Ok(None)
+}
+
+/// By their bare names; `None` if there is no such schema.
+pub async fn tables_in(db: Db<'_>, schema: &str) -> Result<Option<BTreeMap<String, Table>>, Pause> {
+    let sql = "SELECT c.oid, relname::text FROM pg_namespace n
+               LEFT JOIN pg_class c ON relnamespace = n.oid AND relkind IN ('r', 'p') AND NOT relispartition WHERE nspname = $1";
+    let (rows, mut tables) = (db.query(sql, &[&schema]).await?, BTreeMap::new());
+    for row in &rows {
+        if let Some(oid) = row.try_get(0)? {
+            tables.insert(row.try_get(1)?, describe(db, oid).await?);
+        }
+    }
+    Ok((!rows.is_empty()).then_some(tables))
 }
 
 /// The user's tables, each with and without its schema, to suggest one for a wrong name.
@@ -173,8 +189,8 @@ async fn indexes(db: Db<'_>, oid: u32) -> Result<Vec<UniqueIndex>, Pause> {
                 ARRAY(SELECT attname::text FROM pg_attribute
                       WHERE attrelid = indrelid AND attnum = ANY (indkey[0:indnkeyatts - 1]) ORDER BY 1),
                 indisunique AND NOT indisexclusion, indexprs IS NOT NULL OR indpred IS NOT NULL,
-                indrelid = $1 AND indisvalid AND indimmediate
-         FROM pg_index WHERE indrelid IN {FAMILY} AND (indisunique OR indisexclusion) ORDER BY 1, 2, 3, 4"
+                indrelid = $1 AND indisvalid AND indimmediate, indisprimary
+         FROM pg_index WHERE indrelid IN {FAMILY} AND (indisunique OR indisexclusion) ORDER BY 1, 2, 3, 4, 5"
     );
     let index = |row: &Row| {
         let (is_unique, is_computed, is_usable): (bool, bool, bool) =
@@ -182,6 +198,7 @@ async fn indexes(db: Db<'_>, oid: u32) -> Result<Vec<UniqueIndex>, Pause> {
         Ok(UniqueIndex {
             columns: row.try_get(0)?,
             is_unique,
+            is_primary: row.try_get(4)?,
             is_computed,
             can_arbitrate: is_unique && !is_computed && is_usable,
         })

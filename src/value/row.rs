@@ -40,6 +40,15 @@ impl Row {
         self.cells.push(Cell { end: self.text.len() as u32, state: State::Kept });
     }
 
+    pub fn has_kept(&self) -> bool {
+        self.cells.iter().any(|cell| cell.state == State::Kept)
+    }
+
+    /// The indexes of the cells that are to be written.
+    pub fn not_kept(&self) -> Vec<usize> {
+        (0..self.cells.len()).filter(|&index| self.cells[index].state != State::Kept).collect()
+    }
+
     /// The index of a made-up cell that is NULL unless the value is to be kept.
     pub fn kept_flag(value: usize) -> usize {
         KEPT_FLAGS + value

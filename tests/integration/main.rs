@@ -1,11 +1,14 @@
 //! The real binary, between a real Kafka and a real Postgres.
 
 mod bad_events;
+mod captures;
+mod changes;
 mod commands;
 mod consumer;
 mod crashes;
 mod failures;
 mod files;
+mod formats;
 mod getting_started;
 mod handlers;
 mod ledger;

@@ -16,6 +16,7 @@ use tokio_postgres::error::DbError;
 
 use super::compare::Operand;
 use super::in_order::Statement;
+use super::mirror::Mirror;
 use super::statements::{list, relation};
 use crate::config::{Action, Handler, Names, Pipeline, Problem, Sql, suggest};
 use crate::key::Key;
@@ -54,6 +55,7 @@ pub enum Work {
         /// Whether it only adds messages, which nothing reads or waits for.
         only_appends: bool,
     },
+    Mirror(Mirror),
     Rust,
 }
 
@@ -179,6 +181,7 @@ impl HandlerPlan {
             Action::Write { table, .. } => Work::Write(Box::new(write::load(db, handler, table, &mut types).await?)),
             Action::Sql(statements) => sql::load(db, handler, statements, &mut types).await?,
             Action::BatchSql(statement) => sql::load_batch(db, handler, statement, &mut types).await?,
+            Action::Mirror(name) => Work::Mirror(Mirror::load(db, handler, name).await?),
             Action::Emit(emit) => emit::load(db, handler, emit, &mut types).await?,
             Action::Rust(call) if pipeline.functions.get(&call.name).is_some() => {
                 emit::type_added(handler, [call.kind, call.causation], &mut types);
@@ -212,8 +215,12 @@ impl HandlerPlan {
         if let Work::Write(write) = &mut work {
             let is_stored =
                 |operand: &Operand| write.stores_whole(&handler.values[operand.value], &types[operand.value]);
-            // An event with items is judged once, and no one row can speak for it.
-            write.ranks_in_row = !rank.is_empty() && handler.for_each.is_none() && rank.iter().all(is_stored);
+            // An event with items is judged once, and no one row can speak for it. Positions have
+            // rules of their own.
+            write.ranks_in_row = !rank.is_empty()
+                && handler.for_each.is_none()
+                && !handler.is_positioned()
+                && rank.iter().all(is_stored);
             write.row_key = key.clone();
         }
         key.retain(|operand| !handler.reads_item(operand.value));
@@ -249,7 +256,7 @@ impl Work {
             Self::Write(write) => &write.sql.one[usize::from(deletes)][usize::from(loses_ties)],
             Self::Sql(statements) => statements,
             Self::BatchSql { one, .. } => std::slice::from_ref(one),
-            Self::Rust => &[],
+            Self::Rust | Self::Mirror(_) => &[],
         }
     }
 }

@@ -182,20 +182,21 @@ pub async fn write_statements(
     ranks_of_row: &[Vec<String>],
 ) -> Result<(), PlanError> {
     let (Work::Write(write), Some(mode)) = (&mut planned.work, handler.action.mode()) else { return Ok(()) };
-    let column = |value: usize| {
+    let column = |value: usize, keeps_unavailable: bool| {
         let default =
             write.column(&handler.values[value]).and_then(|column| column.default.as_deref()).unwrap_or("NULL");
-        let is_kept = matches!(handler.values[value].field.when_absent, WhenAbsent::Keep);
+        let is_kept = matches!(handler.values[value].field.when_absent, WhenAbsent::Keep)
+            || keeps_unavailable && handler.can_keep(value);
         Stored {
             value,
             expression: expression(handler, &planned.types, value, &|input| format!("e.v{input}")),
             kept_default: is_kept.then_some(default),
         }
     };
-    let mapping = Mapping {
+    let mapping = |keeps_unavailable| Mapping {
         mode,
         table: &write.table.name,
-        stored: stored(handler).map(column).collect(),
+        stored: stored(handler).map(|value| column(value, keeps_unavailable)).collect(),
         inputs: inputs(handler, stored(handler)),
         names: handler.values.iter().map(|value| value.name.as_str()).collect(),
         row_key: &write.row_key,
@@ -205,7 +206,8 @@ pub async fn write_statements(
         ranks_of_row: ranks_of_row.iter().map(|columns| columns.iter().map(String::as_str).collect()).collect(),
         per_item: handler.for_each.is_some(),
     };
-    write.sql = mapping.statements();
+    // A change that lacks a value runs on its own, so only those statements need to keep one.
+    write.sql = WriteSql { one: mapping(handler.reads_changes).statements().one, ..mapping(false).statements() };
 
     let [[writes, _], [deletes, _]] = &write.sql.one;
     let used = writes

@@ -82,7 +82,9 @@ impl Group {
         let names =
             |partitions: &[Partition]| partitions.iter().map(Partition::to_string).collect::<Vec<_>>().join(" ");
         match change {
-            Change::Assigned(partitions) => {
+            Change::Assigned(mut partitions) => {
+                // A subscription to a pattern can take in Kafka's own topics.
+                partitions.retain(|partition| self.shared.engine.pipeline.source_of(&partition.topic).is_some());
                 tracing::info!(partitions = names(&partitions), "assigned");
                 self.shared.pauses.clear(GROUP);
                 for partition in partitions {

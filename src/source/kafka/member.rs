@@ -160,7 +160,11 @@ impl Member {
 
     pub fn join(&self, pipeline: &Pipeline) -> KafkaResult<()> {
         let mut seat = lock(&self.seat);
-        seat.topics = pipeline.topics().map(String::from).collect();
+        let as_expression = |pattern: &str| format!("^{}$", pattern.replace('.', "\\.").replace('*', ".*"));
+        seat.topics = pipeline
+            .topics()
+            .map(|topic| if topic.contains('*') { as_expression(topic) } else { topic.to_owned() })
+            .collect();
         seat.subscribe()
     }
 

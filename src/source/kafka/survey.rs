@@ -11,6 +11,7 @@ use uuid::Uuid;
 use super::member::Member;
 use super::start::Log;
 use super::{Partition, ffi};
+use crate::config::matches_topic;
 use crate::pause::{Pause, PauseReason};
 use crate::record::Ends;
 
@@ -66,11 +67,32 @@ impl Survey {
 impl Member {
     pub fn survey<'a>(&self, topics: impl IntoIterator<Item = &'a str>) -> Survey {
         let (taken_at, mut found, mut outage, mut led) = (Instant::now(), BTreeMap::new(), None::<Pause>, Vec::new());
-        for name in topics {
+        let (patterns, mut names): (Vec<String>, Vec<String>) =
+            topics.into_iter().map(String::from).partition(|name| name.contains('*'));
+        let named = names.len();
+        if !patterns.is_empty() {
+            let all = self.all_topics();
+            names.extend(
+                all.iter()
+                    .flatten()
+                    .filter(|name| patterns.iter().any(|pattern| matches_topic(pattern, name)))
+                    .cloned(),
+            );
+            outage = all.err();
+            // A pattern has no partition of its own, and can be paused.
+            found.extend(
+                patterns.into_iter().map(|pattern| {
+                    (pattern, outage.clone().map_or(Ok(Topic { id: None, ends: BTreeMap::new() }), Err))
+                }),
+            );
+        }
+        for (place, name) in names.iter().enumerate() {
             // One timeout says enough; waiting for each topic's would only delay the next survey.
             let topic = outage.clone().map_or_else(|| self.describe(name, &mut led), Err);
             outage = topic.as_ref().err().filter(|pause| pause.reason == PauseReason::KafkaUnavailable).cloned();
-            found.insert(name.to_owned(), topic);
+            if place < named || !topic.as_ref().is_err_and(|pause| pause.reason == PauseReason::TopicMissing) {
+                found.insert(name.to_owned(), topic);
+            }
         }
         for (partition, end) in self.ask_offsets(&led, Offset::End).unwrap_or_default() {
             if let Some(Ok(topic)) = found.get_mut(&partition.topic) {
@@ -123,6 +145,11 @@ impl Member {
                 .extend(known_offset(element).map(|offset| (Partition::of(element), GroupOffset { offset, metadata })));
         }
         Ok(offsets)
+    }
+
+    fn all_topics(&self) -> Result<Vec<String>, Pause> {
+        let metadata = self.client().fetch_metadata(None, TIMEOUT).map_err(|error| self.unreachable(error))?;
+        Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
     }
 
     /// Adds the partitions that have a leader to `led`. Asking for the end of one that has none

@@ -24,6 +24,7 @@ use crate::event::{Event, Scratch};
 use crate::key::Key;
 use crate::record::{Header, Origin, Record, Stream};
 use crate::telemetry::PipelineMetrics;
+use crate::wire::Translator;
 
 /// The bytes of all bodies in memory, counted as they arrive. A larger body counts as half of this.
 const BODY_BUDGET: usize = 64 << 20;
@@ -36,6 +37,7 @@ struct Hook {
     webhook: Webhook,
     stream: Arc<Stream>,
     keeper: Keeper,
+    translator: Translator,
     identifier: Identifier,
     limits: Limits,
     intake: Arc<Intake>,
@@ -55,6 +57,7 @@ pub fn route(mut routes: Router, pipeline: &Pipeline, intake: &Arc<Intake>, metr
             webhook: webhook.clone(),
             stream: Arc::new(Stream { id, topic: source.name.clone(), partition: Stream::UNPARTITIONED }),
             keeper: Keeper::new(pipeline, index),
+            translator: Translator::new(pipeline, index),
             identifier: Identifier::new(&pipeline.name, source),
             limits: pipeline.limits,
             intake: intake.clone(),
@@ -95,7 +98,13 @@ impl Hook {
             body: Some(body),
         };
         let decoded = self.keeper.strip(&mut record).and_then(|()| {
-            self.identifier.receipt(&Event::decode(&record, &self.source.event, self.limits, &mut Scratch::default())?)
+            self.identifier.receipt(&Event::decode(
+                &record,
+                &self.source.event,
+                &self.translator,
+                self.limits,
+                &mut Scratch::default(),
+            )?)
         });
         decoded.map_err(|failure| (StatusCode::BAD_REQUEST, failure.message))?;
         self.intake.accept(record).await.map_err(|why| match why {
@@ -129,6 +138,13 @@ impl Hook {
     /// Others may hold credentials, and are never stored.
     fn selected(&self, headers: &HeaderMap) -> Vec<Header> {
         let header = |name: &String| {
+            // Over HTTP, an attribute of a CloudEvent has a dash in its name and is percent-encoded.
+            if let Some(value) = name.strip_prefix("ce_").and_then(|attribute| headers.get(format!("ce-{attribute}"))) {
+                return Some(Header {
+                    name: name.clone().into_bytes(),
+                    value: Some(percent_encoding::percent_decode(value.as_bytes()).collect()),
+                });
+            }
             let value = headers.get(name).or_else(|| headers.get(name.replace("webhook-", "svix-")))?;
             Some(Header { name: name.clone().into_bytes(), value: Some(value.as_bytes().to_vec()) })
         };

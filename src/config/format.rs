@@ -1,0 +1,169 @@
+//! A source's `format`, the parts of an event that it defines, and the schema registry.
+
+use reqwest::Url;
+
+use super::destination::read_url;
+use super::reader::Setting;
+use super::{Field, Input, Secret, Selector, WhenAbsent};
+use crate::outcome::named;
+use crate::value::{Notation, Reading};
+
+pub const UNAVAILABLE: &str = "__debezium_unavailable_value";
+
+named! {
+    Format {
+        Json = "json",
+        JsonLines = "jsonl",
+        Csv = "csv",
+        CloudEvents = "cloudevents",
+        Debezium = "debezium",
+        DebeziumOutbox = "debezium_outbox",
+        Avro = "avro",
+        Protobuf = "protobuf",
+        JsonSchema = "json_schema",
+        Text = "text",
+        Bytes = "bytes",
+    }
+}
+
+/// A key of `event` that the file need not set.
+#[derive(Clone, Copy)]
+pub(super) struct Given {
+    pub key: &'static str,
+    selector: &'static str,
+    is_optional: bool,
+    notation: Option<Notation>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Debezium {
+    /// Whether a record with no envelope and no `__op` is a row, and a tombstone its delete.
+    pub is_flattened: bool,
+    pub ignores_truncate: bool,
+    /// Whether, where there is no schema, a string is a decimal's digits and not its bytes.
+    pub has_decimal_strings: bool,
+    /// What the connector writes for a TOAST value that it does not have.
+    pub unavailable: String,
+}
+
+#[derive(Clone)]
+pub struct Registry {
+    pub url: Url,
+    pub basic: Option<(String, Secret)>,
+    pub token: Option<Secret>,
+    /// Certificates to trust, in PEM.
+    pub ca: Option<Secret>,
+    pub line: usize,
+}
+
+pub(super) const fn given(key: &'static str, selector: &'static str) -> Given {
+    Given { key, selector, is_optional: false, notation: None }
+}
+
+const fn optional(key: &'static str, selector: &'static str) -> Given {
+    Given { is_optional: true, ..given(key, selector) }
+}
+
+impl Given {
+    pub fn field(self, line: usize) -> Option<Field> {
+        Some(Field {
+            input: Input::Selected(Selector::parse(self.selector).ok()?),
+            when_absent: if self.is_optional { WhenAbsent::Null } else { WhenAbsent::Fail },
+            reading: Reading { notation: self.notation, ..Reading::default() },
+            line,
+        })
+    }
+}
+
+impl Format {
+    pub fn needs_registry(self) -> bool {
+        matches!(self, Self::Avro | Self::Protobuf | Self::JsonSchema)
+    }
+
+    /// Whether a record's body is JSON as it is.
+    pub fn is_plain(self) -> bool {
+        matches!(self, Self::Json | Self::JsonLines | Self::Csv)
+    }
+
+    /// The keys of a source that may have this format.
+    pub(super) fn feeds(self) -> &'static [&'static str] {
+        match self {
+            Self::Json | Self::CloudEvents => &["kafka", "webhook", "files"],
+            Self::JsonLines | Self::Csv => &["files"],
+            Self::Text | Self::Bytes => &["kafka", "webhook"],
+            _ => &["kafka"],
+        }
+    }
+
+    pub(super) fn envelope(self) -> Vec<Given> {
+        match self {
+            Self::CloudEvents => vec![
+                given("id", "header.ce_source"),
+                given("id", "header.ce_id"),
+                given("type", "header.ce_type"),
+                optional("time", "header.ce_time"),
+                optional("correlation", "header.ce_correlationid"),
+                optional("causation", "header.ce_causationid"),
+            ],
+            Self::Debezium => vec![
+                given("id", "debezium.id"),
+                given("type", "debezium.op"),
+                Given { notation: Some(Notation::EpochMillis), ..optional("time", "debezium.ts_ms") },
+                given("position", "debezium.position"),
+            ],
+            Self::DebeziumOutbox => vec![given("id", "header.id")],
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Default for Debezium {
+    fn default() -> Self {
+        Self {
+            is_flattened: false,
+            ignores_truncate: false,
+            has_decimal_strings: false,
+            unavailable: UNAVAILABLE.into(),
+        }
+    }
+}
+
+impl Debezium {
+    pub(super) fn read(setting: Setting) -> Option<Self> {
+        let section = setting.section(&["flattened", "truncate", "decimals", "unavailable"])?;
+        let is_second = |key, words: [&str; 2]| {
+            section.or(key, false, |word| word.choice(&words, |word| words.contains(&word).then_some(word == words[1])))
+        };
+        let (ignores_truncate, has_decimal_strings) =
+            (is_second("truncate", ["pause", "ignore"]), is_second("decimals", ["precise", "string"]));
+        let (is_flattened, unavailable) = (
+            section.or("flattened", false, Setting::flag),
+            section.or("unavailable", UNAVAILABLE.into(), Setting::text),
+        );
+        Some(Self {
+            is_flattened: is_flattened?,
+            ignores_truncate: ignores_truncate?,
+            has_decimal_strings: has_decimal_strings?,
+            unavailable: unavailable?,
+        })
+    }
+}
+
+impl Registry {
+    pub(super) fn read(setting: Setting) -> Option<Self> {
+        let section = setting.section(&["url", "username", "password", "token", "ca"])?;
+        let url = section.require("url", "https://registry:8081").and_then(read_url);
+        let basic = match section.get("username").or(section.get("password")) {
+            Some(_) if section.get("token").is_some() => {
+                setting.refuse("the registry has a password and a token", "keep one")
+            }
+            Some(_) => {
+                let name = section.require("username", "…").and_then(Setting::text);
+                name.zip(section.require("password", "${REGISTRY_PASSWORD}").and_then(Secret::read)).map(Some)
+            }
+            None => Some(None),
+        };
+        let (token, ca) = (section.optional("token", Secret::read), section.optional("ca", Secret::read));
+        Some(Self { url: url?, basic: basic?, token: token?, ca: ca?, line: setting.line })
+    }
+}

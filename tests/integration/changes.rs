@@ -1,0 +1,147 @@
+//! Debezium's change events.
+
+use serde_json::{Value, json};
+
+use crate::captures::{captured, example};
+use crate::support::wait_until;
+use crate::world::{Process, World, column, counts, run};
+
+const SAMPLE: &str = "CREATE SCHEMA mirror; SET timezone = UTC; CREATE TABLE mirror.sample (
+    id int PRIMARY KEY, n int NOT NULL, price numeric(12,2), exact numeric, day date, at timestamp, at3 timestamp(3), tz timestamptz, clock time,
+    span interval, u uuid, doc jsonb, raw bytea, tags text[], nums int[], ok boolean, f float8, big text NOT NULL, blob bytea)";
+const SHOWN: &str = "SELECT id, n, price, exact, day, at, at3, tz, clock, span, u, doc, raw, tags, nums, ok, f, length(big), length(blob)
+    FROM mirror.sample ORDER BY 1";
+const ROWS: [&str; 2] = [
+    "1|2|-12.34|0.000001234|2026-04-13|2026-04-13 01:02:03.000004|1960-01-01 01:02:03.456|2026-04-12 23:02:03+00|13:45:00.25|02:00:00|\
+     a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11|{\"a\": 1}|\\x00ff|{a,\"b c\"}|{1,2}|t|0.5|2100|2100",
+    "4|0|NULL|NULL|infinity|infinity|NULL|NULL|NULL|NULL|NULL|NULL|NULL|NULL|NULL|NULL|NULL|5|NULL",
+];
+const ROW: &str = "CREATE SCHEMA mirror; CREATE TABLE mirror.row (id int PRIMARY KEY, n int, big text NOT NULL)";
+const LISTED: &str = "sources: [{ name: cdc, kafka: { topics: [TOPIC] }, format: debezium }]
+handlers: [{ name: row, upsert: mirror.row, key: [id], values: { id: $.id, n: $.n, big: $.big } }]";
+const TOAST: &str = "__debezium_unavailable_value";
+
+fn drain(file: &str) -> [i64; 5] {
+    counts(&run(&["run", file, "--until-idle", "--json"]).json()[0])
+}
+
+fn is_truncate(record: &Value) -> bool {
+    record["value"].as_str().is_some_and(|text| text.contains(r#""op":"t""#))
+}
+
+/// With no position, it is a row of an incremental snapshot.
+fn change(op: &str, lsn: Option<i64>, id: i64, n: i64, big: &str) -> Value {
+    let (row, source) = (json!({ "id": id, "n": n, "big": big }), json!({ "table": "row", "lsn": lsn, "ts_ms": n }));
+    let value = if op == "d" {
+        json!({ "op": op, "before": { "id": id }, "source": source })
+    } else {
+        json!({ "op": op, "after": row, "source": source })
+    };
+    json!({ "key": json!({ "id": id }).to_string(), "value": value.to_string() })
+}
+
+#[test]
+fn a_mirror_ends_equal_to_the_source_and_a_replay_raises_no_conflict() {
+    for name in ["debezium", "debezium-flattened"] {
+        let (world, records) = (World::new(1), captured(name));
+        world.db.run(SAMPLE);
+        let file = world.write_rest(&example("A mirror"));
+        // The incremental snapshot would mend what the changes had broken.
+        let early = records
+            .iter()
+            .take_while(|record| !record["value"].to_string().contains(r#"\"snapshot\":\"incremental\""#))
+            .count();
+        for part in [&records[..early], &records] {
+            world.replay(part.iter().filter(|record| !is_truncate(record)));
+            let [.., conflicts, _, failed] = drain(&file);
+            assert_eq!((world.db.rows(SHOWN), conflicts, failed), (ROWS.map(String::from).to_vec(), 0, 0), "{name}");
+        }
+        run(&["audit", &file, "--json"]).json();
+    }
+}
+
+#[test]
+fn without_a_schema_no_decimal_or_time_is_guessed() {
+    let world = World::new(1);
+    world.db.run(SAMPLE);
+    world.replay(&captured("debezium-schemaless")[..3]);
+    let file = world.write_rest(&example("A mirror"));
+    drain(&file);
+    let messages = column(&run(&["failures", "list", &file, "--json"]).json(), "message").join("\n");
+    assert!(
+        messages.contains("price cannot be numeric(12,2): it is a string, and only a schema")
+            && messages.contains("bare number"),
+        "{messages}"
+    );
+    assert_eq!(world.db.rows(SHOWN), [""; 0]);
+}
+
+#[test]
+fn a_new_column_a_missing_table_and_a_truncate_each_pause_until_they_are_dealt_with() {
+    let (world, records) = (World::new(1), captured("debezium"));
+    world.db.run(&format!("{SAMPLE}; ALTER TABLE mirror.sample DROP exact; ALTER TABLE mirror.sample RENAME TO other"));
+    world.replay(records.iter().filter(|record| !is_truncate(record)));
+    let file = world.write_rest(&example("A mirror"));
+    let process = Process::start(&["run", &file, "--listen", "127.0.0.1:0"]);
+    process.wait_for_log(r#"there is no table mirror.\"sample\""#);
+    world.db.run("ALTER TABLE mirror.other RENAME TO sample");
+    process.wait_for_log(r#"run ALTER TABLE mirror.sample ADD COLUMN \"exact\" numeric"#);
+    world.db.run("ALTER TABLE mirror.sample ADD COLUMN exact numeric");
+    wait_until("it has healed", || world.db.rows(SHOWN) == ROWS);
+
+    world.replay(records.iter().find(|record| is_truncate(record)));
+    process.wait_for_pause("source_truncated");
+    assert_eq!(world.parked(), 0);
+    run(&["accept", &file, "failures", "--yes", "--json"]).json();
+    process.wait_for_no_pause();
+    assert_eq!(world.parked(), 1);
+}
+
+#[test]
+fn positions_and_unavailable_values_end_right_in_one_batch_or_in_many() {
+    let changes = [
+        // A transaction that was open during the snapshot, and a change that comes late.
+        change("r", Some(100), 1, 0, "large"),
+        change("u", Some(90), 1, 1, TOAST),
+        change("u", Some(120), 1, 3, TOAST),
+        change("u", Some(110), 1, 2, "stale"),
+        // Snapshot rows at one position, and then an incremental snapshot that mends one.
+        change("r", Some(100), 2, 0, "b"),
+        change("u", Some(130), 2, 1, "b"),
+        change("r", None, 2, 7, "mended"),
+        change("u", Some(125), 2, 9, "stale"),
+        // A delete outlasts an older change, and its tombstone is no event.
+        change("r", Some(100), 3, 0, "c"),
+        change("d", Some(150), 3, 0, ""),
+        json!({ "key": r#"{"id":3}"#, "value": null }),
+        change("u", Some(140), 3, 1, "stale"),
+        // A second snapshot, and a new key whose large value was not sent.
+        change("c", Some(160), 4, 0, "d"),
+        change("r", Some(200), 4, 5, "again"),
+        change("c", Some(210), 5, 0, TOAST),
+    ];
+    for (pipeline, batch) in [(LISTED, 100), (LISTED, 1), (&example("A mirror"), 100), (&example("A mirror"), 1)] {
+        let world = World::new(1);
+        world.db.run(ROW);
+        world.replay(&changes);
+        let file = world.write_rest(&format!("{pipeline}\nbatch: {{ max_events: {batch} }}"));
+        assert_eq!(drain(&file), [13, 0, 0, 1, 1], "{pipeline}");
+        assert_eq!(
+            world.db.rows("TABLE mirror.row ORDER BY 1"),
+            ["1|3|large", "2|7|mended", "4|5|again"],
+            "{batch} {pipeline}"
+        );
+        assert!(
+            column(&run(&["failures", "list", &file, "--json"]).json(), "message")[0].contains("REPLICA IDENTITY FULL")
+        );
+    }
+}
+
+#[test]
+fn a_handler_of_its_own_takes_some_of_a_tables_columns() {
+    let world = World::new(1);
+    world.db.run("CREATE TABLE price (item int PRIMARY KEY, price numeric, since date)");
+    world.replay(captured("debezium").iter().filter(|record| !is_truncate(record)));
+    drain(&world.write_rest(&example("Debezium")));
+    assert_eq!(world.db.rows("TABLE price ORDER BY 1"), ["1|-12.34|2026-04-13", "4|NULL|infinity"]);
+}
