@@ -42,6 +42,8 @@ mod custom;
 mod engine;
 mod event;
 mod format;
+#[cfg(test)]
+mod fuzzing;
 mod handler;
 mod key;
 mod listener;

@@ -11,6 +11,8 @@ mod field;
 mod file;
 mod files;
 mod format;
+#[cfg(test)]
+mod fuzz;
 mod handler;
 mod handler_rules;
 pub mod libpq;

@@ -189,6 +189,22 @@ fn quoted_length(text: &str, backslash_escapes: bool) -> Option<usize> {
     }
 }
 
+/// A quote on a later line continues the string, and backslashes still escape there.
+fn escape_string_length(text: &str) -> Option<usize> {
+    let mut length = quoted_length(text, true)?;
+    loop {
+        let mut rest = text[length..].trim_ascii_start();
+        while rest.starts_with("--") {
+            rest = rest[rest.find(['\n', '\r']).unwrap_or(rest.len())..].trim_ascii_start();
+        }
+        let start = text.len() - rest.len();
+        if !rest.starts_with('\'') || !text[length..start].contains(['\n', '\r']) {
+            return Some(length);
+        }
+        length = start + quoted_length(rest, true)?;
+    }
+}
+
 fn block_comment_length(text: &str) -> Option<usize> {
     let (mut depth, mut index) = (1, 2);
     while depth > 0 {
@@ -225,7 +241,7 @@ fn tokenize(text: &str) -> Result<Vec<Token<'_>>, SqlError> {
             '/' if after.starts_with('*') => (None, block_comment_length(rest).ok_or(SqlError::Unclosed)?),
             '\'' => (Some(Kind::Other), quoted_length(rest, false).ok_or(SqlError::Unclosed)?),
             'e' | 'E' if after.starts_with('\'') => {
-                (Some(Kind::Other), 1 + quoted_length(after, true).ok_or(SqlError::Unclosed)?)
+                (Some(Kind::Other), 1 + escape_string_length(after).ok_or(SqlError::Unclosed)?)
             }
             '"' => (Some(Kind::QuotedName), quoted_length(rest, false).ok_or(SqlError::Unclosed)?),
             '$' => (Some(Kind::Other), dollar_quoted_length(rest)?),
@@ -277,6 +293,11 @@ mod tests {
         let expected = "SELECT <1>::int, ':a''', E'\\':a', \":a\", $x$ :a $x$, $$:a$$, v[1:a], v[:n], ARRAY[<0>] /* /* :a */ :a */ -- :a\n, <1>";
         assert_eq!(sql.render(|name| format!("<{name}>")), expected);
         assert_eq!(sql.names_used(), [1, 0]);
+    }
+
+    #[test]
+    fn an_escape_string_goes_on_in_the_next_line() {
+        assert_eq!(parse("SELECT E'x' -- y\n '\\':a', '\\', :b").unwrap().names_used(), [1]);
     }
 
     #[test]

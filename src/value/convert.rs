@@ -94,7 +94,7 @@ fn numeric(datum: Datum, out: &mut String) -> Result<(), Mismatch> {
     let text = datum.text()?;
     match Decimal::parse(&text) {
         Some(number) if number.is_zero() && text.contains(['e', 'E']) => out.push('0'),
-        Some(number) if !number.fits_numeric() => return Err("is out of range".into()),
+        Some(number) if !number.fits_numeric(&text) => return Err("is out of range".into()),
         None if !is_special_number(&text) => return Err("is not a number".into()),
         _ => out.push_str(&text),
     }

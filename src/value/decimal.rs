@@ -49,9 +49,12 @@ impl Decimal {
         Some(if self.negative { -value } else { value })
     }
 
-    /// Whether `numeric` has room: 131072 digits before the point and 16383 after.
-    pub fn fits_numeric(&self) -> bool {
-        self.magnitude <= 131_072 && self.digits.len() as i64 - self.magnitude <= 16_383
+    /// Whether `numeric` has room for this number as `written`: 131072 digits before the point and
+    /// 16383 after, trailing zeros included.
+    pub fn fits_numeric(&self, written: &str) -> bool {
+        let (mantissa, exponent) = written.split_once(['e', 'E']).unwrap_or((written, "0"));
+        let decimals = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.len() as i64);
+        self.magnitude <= 131_072 && exponent.parse::<i64>().is_ok_and(|exponent| decimals - exponent <= 16_383)
     }
 }
 

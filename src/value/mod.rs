@@ -2,6 +2,8 @@
 
 mod convert;
 mod decimal;
+#[cfg(test)]
+mod fuzz;
 mod row;
 mod time;
 mod types;

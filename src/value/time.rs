@@ -35,7 +35,7 @@ enum Moment {
 
 /// The value as microseconds since the Unix epoch. The infinities are the ends of `i64`.
 pub fn instant_micros(datum: Datum, reading: &Reading) -> Result<i64, Mismatch> {
-    match read(datum, reading)? {
+    match read(datum, reading, nearest_micros)? {
         Moment::Infinite(word) => Ok(if word.starts_with('-') { i64::MIN } else { i64::MAX }),
         Moment::Clock { micros, offset } => to_utc(micros, offset, reading),
     }
@@ -61,7 +61,7 @@ pub(super) fn timestamp(
     precision: u32,
     out: &mut String,
 ) -> Result<(), Mismatch> {
-    let micros = match read(datum, reading)? {
+    let micros = match read(datum, reading, nearest_micros)? {
         Moment::Infinite(word) => {
             out.push_str(word);
             return Ok(());
@@ -82,7 +82,8 @@ pub(super) fn timestamp(
 }
 
 pub(super) fn date(datum: Datum, reading: &Reading, out: &mut String) -> Result<(), Mismatch> {
-    match read(datum, reading)? {
+    // Rounding would carry .NET's end of a day, 23:59:59.9999999, into the next.
+    match read(datum, reading, |nanos| nanos.div_euclid(1000))? {
         Moment::Infinite(word) => out.push_str(word),
         Moment::Clock { micros, offset } => match (offset, &reading.zone) {
             (Some(offset), Some(zone)) => write_clock(to_zone(micros - offset, zone), None, out),
@@ -129,16 +130,23 @@ pub(super) fn interval(datum: Datum, reading: &Reading, out: &mut String) -> Res
         let (hours, minutes, seconds) = (span.get_hours(), span.get_minutes(), span.get_seconds());
         let _ = write!(out, "{years} years {months} months {weeks} weeks {days} days ");
         let _ = write!(out, "{hours} hours {minutes} minutes {seconds} seconds {micros} microseconds");
-    } else if let Some((days, clock)) = text
-        .split_once('.')
-        .filter(|(days, clock)| days.parse::<i32>().is_ok() && clock.contains(':') && !clock.contains(' '))
-    {
-        // .NET writes a TimeSpan as days.hh:mm:ss.
+    } else if let Some((days, clock)) = dotnet_span(&text) {
         let _ = write!(out, "{days} days {}{clock}", if days.starts_with('-') { "-" } else { "" });
     } else {
         return super::convert::text(datum, out);
     }
     Ok(())
+}
+
+/// The days and the rest of a TimeSpan, which .NET writes as days.hh:mm:ss and perhaps a fraction.
+fn dotnet_span(text: &str) -> Option<(&str, &str)> {
+    let (days, clock) = text.split_once('.')?;
+    let is_clock = clock.bytes().enumerate().all(|(index, byte)| match index {
+        2 | 5 => byte == b':',
+        8 => byte == b'.',
+        _ => byte.is_ascii_digit(),
+    });
+    (days.parse::<i32>().is_ok() && clock.len() >= 8 && is_clock).then_some((days, clock))
 }
 
 /// The value as a length of time, if the reading gives it a unit.
@@ -154,7 +162,13 @@ fn duration_micros(text: &str, reading: &Reading) -> Result<Option<i64>, Mismatc
     Ok(Some(micros.ok_or("is out of range")?))
 }
 
-fn read(datum: Datum, reading: &Reading) -> Result<Moment, Mismatch> {
+/// Half to even, as Postgres rounds a seventh digit.
+fn nearest_micros(nanos: i128) -> i128 {
+    let (micros, rest) = (nanos.div_euclid(1000), nanos.rem_euclid(1000));
+    micros + i128::from(rest > 500 || rest == 500 && micros % 2 != 0)
+}
+
+fn read(datum: Datum, reading: &Reading, to_micros: fn(i128) -> i128) -> Result<Moment, Mismatch> {
     let text = match datum {
         Datum::Instant(i64::MAX) => return Ok(Moment::Infinite("infinity")),
         Datum::Instant(i64::MIN) => return Ok(Moment::Infinite("-infinity")),
@@ -172,10 +186,7 @@ fn read(datum: Datum, reading: &Reading) -> Result<Moment, Mismatch> {
         (None, Some(pattern)) => read_pattern(&text, pattern).ok_or_else(|| unlike(pattern))?,
         (None, None) => read_iso(&text)?,
     };
-    // Half to even, as Postgres rounds a seventh digit.
-    let (micros, rest) = (nanos.div_euclid(1000), nanos.rem_euclid(1000));
-    let micros = micros + i128::from(rest > 500 || rest == 500 && micros % 2 != 0);
-    let micros = i64::try_from(micros).ok().filter(|micros| RANGE.contains(micros)).ok_or(OUT_OF_RANGE)?;
+    let micros = i64::try_from(to_micros(nanos)).ok().filter(|micros| RANGE.contains(micros)).ok_or(OUT_OF_RANGE)?;
     Ok(Moment::Clock { micros, offset: offset.map(offset_micros) })
 }
 
@@ -189,6 +200,9 @@ fn read_iso(text: &str) -> Result<(i128, Option<Offset>), Mismatch> {
     let pieces = Pieces::parse(text).map_err(|_| {
         "is not an ISO 8601 date or time such as 2030-01-02T03:04:05Z; for another order add a pattern such as `as: \"%d/%m/%Y\"`"
     })?;
+    if pieces.offset().is_none() && pieces.time_zone_annotation().is_some() {
+        return Err("names its zone in brackets, and needs its offset as well".into());
+    }
     let clock = pieces.date().to_datetime(pieces.time().unwrap_or_default());
     Ok((clock.duration_since(EPOCH).as_nanos(), pieces.to_numeric_offset()))
 }
