@@ -20,8 +20,10 @@ named! {
         TopicRecreated = "topic_recreated",
         LogTruncated = "log_truncated",
         Gap = "gap",
+        UnreadableBatch = "unreadable_batch",
         Breaker = "breaker",
         DefinitionChanged = "definition_changed",
+        LedgerTooNew = "ledger_too_new",
         DestinationUnavailable = "destination_unavailable",
         DestinationAccess = "destination_access",
         FileRefused = "file_refused",
@@ -44,6 +46,11 @@ impl PauseReason {
                 | Self::DestinationUnavailable
                 | Self::RegistryUnavailable
         )
+    }
+
+    /// Whether the ledger now means something else than this process takes it to.
+    pub fn outdates_process(self) -> bool {
+        matches!(self, Self::DefinitionChanged | Self::LedgerTooNew)
     }
 
     pub fn advice(self) -> &'static str {
@@ -73,9 +80,14 @@ impl PauseReason {
             Self::SourceTruncated => {
                 "delete the mirror's rows that the source has lost, then run `counterfoil accept FILE failures`; or set `debezium: { truncate: ignore }`"
             }
+
+            Self::UnreadableBatch => {
+                "if it inflates past receive.message.max.bytes (100 MB), raise that in kafka.properties; or skip it with `counterfoil rewind --force`"
+            }
             Self::Breaker => {
                 "correct the pipeline file or the table, or run `counterfoil accept FILE failures` to park these events"
             }
+            Self::LedgerTooNew => "run the release that upgraded the ledger, or a later one",
             Self::DefinitionChanged => {
                 "restart with the current pipeline file, or run `counterfoil accept FILE change`"
             }

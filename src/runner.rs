@@ -244,7 +244,7 @@ impl Runner {
             tokio::time::sleep(wait).await;
             wait = match self.engine.refit().await {
                 // The lanes report the database's other troubles, and when they are over.
-                Err(pause) if matches!(pause.reason, PauseReason::SchemaMismatch | PauseReason::DefinitionChanged) => {
+                Err(pause) if pause.reason == PauseReason::SchemaMismatch || pause.reason.outdates_process() => {
                     self.pauses.set(DATABASE, pause);
                     REPORT_EVERY
                 }

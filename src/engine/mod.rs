@@ -84,7 +84,7 @@ impl Engine {
                 Pause::new(PauseReason::SchemaMismatch, causes.collect::<Vec<_>>().join("; "))
             }
         });
-        let change = fitted.as_ref().err().filter(|pause| pause.reason == PauseReason::DefinitionChanged);
+        let change = fitted.as_ref().err().filter(|pause| pause.reason.outdates_process());
         if fitted.is_ok() || change.is_some() {
             *self.outdated.write().unwrap_or_else(PoisonError::into_inner) = change.cloned();
         }

@@ -6,7 +6,13 @@ use crate::pause::{Pause, PauseReason};
 
 /// A migration's version is its place in this list, from 1. Released ones are never edited, and
 /// new ones only add, so that two releases can share a database during a rolling update.
-const MIGRATIONS: &[&str] = &[include_str!("../../migrations/0001_ledger.sql")];
+const MIGRATIONS: &[Migration] = &[Migration { sql: include_str!("../../migrations/0001_ledger.sql"), usable_from: 1 }];
+
+struct Migration {
+    sql: &'static str,
+    /// The oldest version whose releases still keep their promises on the ledger after this.
+    usable_from: usize,
+}
 
 #[derive(Debug, serde::Serialize)]
 pub struct Migrated {
@@ -28,7 +34,7 @@ pub async fn upgrade_if_behind(db: Db<'_>) -> Result<usize, Pause> {
     }
 }
 
-/// 0 where there is no ledger.
+/// 0 where there is no ledger. Fails on a later format that has shut this release out.
 pub async fn current_version(db: Db<'_>) -> Result<usize, Pause> {
     let table = format!("{}.migration", db.schema);
     // A query of the catalog sees a table that was created while this transaction waited.
@@ -37,8 +43,18 @@ pub async fn current_version(db: Db<'_>) -> Result<usize, Pause> {
     if !db.query_one(exists, &[&db.schema]).await?.try_get::<_, bool>(0)? {
         return Ok(0);
     }
-    let version: i32 =
-        db.query_one(&format!("SELECT coalesce(max(version), 0) FROM {table}"), &[]).await?.try_get(0)?;
+    let versions = format!("SELECT coalesce(max(version), 0), coalesce(max(usable_from), 0) FROM {table}");
+    let row = db.query_one(&versions, &[]).await?;
+    let (version, usable_from, known) = (row.try_get::<_, i32>(0)?, row.try_get::<_, i32>(1)?, MIGRATIONS.len());
+    if usable_from as usize > known {
+        let cause = format!(
+            "the ledger in schema {} has format {version}, which needs a release that knows format {usable_from}; \
+             this is Counterfoil {}, which knows format {known}",
+            db.schema,
+            env!("CARGO_PKG_VERSION")
+        );
+        return Err(Pause::new(PauseReason::LedgerTooNew, cause));
+    }
     Ok(version as usize)
 }
 
@@ -70,11 +86,15 @@ async fn upgrade(db: Db<'_>) -> Result<usize, Pause> {
 fn statements(schema: &str, from_version: usize) -> String {
     let opening = format!(
         "SET LOCAL search_path = {schema};
-CREATE TABLE IF NOT EXISTS migration (version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now());\n"
+CREATE TABLE IF NOT EXISTS migration (
+    version     integer PRIMARY KEY,
+    usable_from integer NOT NULL,
+    applied_at  timestamptz NOT NULL DEFAULT now()
+);\n"
     );
     let each = (1..).zip(MIGRATIONS).skip(from_version);
-    each.fold(opening, |all, (version, migration)| {
-        format!("{all}\n{migration}\nINSERT INTO migration (version) VALUES ({version});\n")
+    each.fold(opening, |all, (version, Migration { sql, usable_from })| {
+        format!("{all}\n{sql}\nINSERT INTO migration (version, usable_from) VALUES ({version}, {usable_from});\n")
     })
 }
 

@@ -12,6 +12,8 @@ mod formats;
 mod getting_started;
 mod handlers;
 mod ledger;
+mod limits;
+mod lost_logs;
 mod operating;
 mod outages;
 mod outbox;
@@ -21,5 +23,6 @@ mod rust_handlers;
 mod startup;
 #[path = "../support/mod.rs"]
 mod support;
+mod upgrades;
 mod webhooks;
 mod world;

@@ -77,10 +77,10 @@ fn create(kafka: &Kafka, has_records: &Arc<Notify>) -> KafkaResult<RawConsumer<C
 
 /// The pause for an error that a fetch of one partition met.
 pub fn unreadable(topic: &str, number: i32, code: RDKafkaErrorCode, text: &str) -> Pause {
-    let reason = if code == RDKafkaErrorCode::TopicAuthorizationFailed {
-        PauseReason::KafkaAccess
-    } else {
-        PauseReason::KafkaUnavailable
+    let reason = match code {
+        RDKafkaErrorCode::TopicAuthorizationFailed => PauseReason::KafkaAccess,
+        RDKafkaErrorCode::BadCompression => PauseReason::UnreadableBatch,
+        _ => PauseReason::KafkaUnavailable,
     };
     Pause::new(reason, format!("cannot read {topic}/{number}: {text}"))
 }

@@ -10,7 +10,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::task::JoinHandle;
 use tracing::Instrument;
 
-use super::place::{Placement, place};
+use super::place::{Placement, confirm_topics, place};
 use super::reader::Reader;
 use super::{Partition, Shared, blocking, joined};
 use crate::engine::{Stop, Writer};
@@ -131,10 +131,14 @@ impl Lane {
                 let result = writer.verify(&offsets).await;
                 (writer, result.map(|()| Vec::new()))
             }));
-        } else if let Some((batch, advances)) = self.reader.take_batch() {
+        } else if let Some((batch, advances, topics)) = self.reader.take_batch() {
             self.reader.take_turns();
             self.reader.has_records().notify_one();
+            let shared = self.shared.clone();
             self.writing = Some(spawn(async move {
+                if let Err(pause) = confirm_topics(&shared, topics).await {
+                    return (writer, Err(pause.into()));
+                }
                 let result = writer.apply(batch).await;
                 (writer, result.map(|()| advances))
             }));

@@ -2,12 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use uuid::Uuid;
+
 use super::member::Member;
 use super::start::{self, Log};
 use super::survey::GroupOffset;
 use super::{Partition, Shared, blocking};
-use crate::pause::Pause;
+use crate::pause::{Pause, PauseReason};
 use crate::store::streams::{self, StoredStream};
+
+pub type TopicIds = BTreeSet<(String, Uuid)>;
 
 pub struct Placement {
     pub stored: StoredStream,
@@ -48,6 +52,23 @@ pub async fn place(
         placements.push((partition, placement));
     }
     Ok(placements)
+}
+
+/// Fails if a topic is no longer the one with that id.
+///
+/// librdkafka goes on at the old offset in a topic that has been created again, and a survey only
+/// notices later. An event whose id is its position would apply then, and again from the new start.
+pub async fn confirm_topics(shared: &Shared, topics: TopicIds) -> Result<(), Pause> {
+    for (name, was) in topics {
+        let (member, asked) = (shared.member.clone(), name.clone());
+        if blocking(move || member.topic_id(&asked)).await?.is_some_and(|is| is != was) {
+            return Err(Pause::new(
+                PauseReason::TopicRecreated,
+                format!("the topic {name} was deleted and created again"),
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// The partition's row, which is written if this is the pipeline's first sight of it.

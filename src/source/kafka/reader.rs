@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use super::cursor::Cursor;
 use super::fetcher::{Fetcher, unreadable};
 use super::ffi::Fetched;
-use super::place::Placement;
+use super::place::{Placement, TopicIds};
 use super::survey::Survey;
 use super::turns::Turns;
 use super::{Partition, Progress, Shared};
@@ -38,6 +38,8 @@ struct Intake {
     decoder: Decoder,
     pending: Vec<Entry>,
     pending_bytes: usize,
+    /// Whether the identity of a pending event may be its position.
+    has_positions: bool,
 }
 
 struct Owned {
@@ -59,6 +61,7 @@ impl Reader {
             decoder,
             pending: Vec::new(),
             pending_bytes: 0,
+            has_positions: false,
         };
         Ok(Self { fetcher, intake, turns: Turns::default() })
     }
@@ -144,15 +147,18 @@ impl Reader {
         self.intake.pending.len() >= limits.max_events || self.intake.pending_bytes >= limits.max_bytes
     }
 
-    /// Everything read so far, with the offsets that it moves.
-    pub fn take_batch(&mut self) -> Option<(Batch, Vec<Advance>)> {
+    /// Everything read so far, with the offsets that it moves and the topics to confirm first.
+    pub fn take_batch(&mut self) -> Option<(Batch, Vec<Advance>, TopicIds)> {
         let advances: Vec<Advance> = self.intake.cursors().filter_map(Cursor::begin_batch).collect();
         if advances.is_empty() {
             return None;
         }
         self.intake.pending_bytes = 0;
         let entries = std::mem::take(&mut self.intake.pending);
-        Some((self.intake.decoder.batch(entries, advances.clone()), advances))
+        let has_positions = std::mem::take(&mut self.intake.has_positions);
+        let read = self.intake.cursors().filter(|cursor| has_positions && !cursor.is_caught_up());
+        let topics = read.filter_map(|cursor| Some((cursor.stream.topic.clone(), cursor.topic_id?))).collect();
+        Some((self.intake.decoder.batch(entries, advances.clone()), advances, topics))
     }
 
     /// Lets one partition with a deep backlog fetch, beside all those that have none.
@@ -275,6 +281,8 @@ impl Intake {
         if self.pending.is_empty() {
             self.decoder.refresh();
         }
+        let id = &self.shared.engine.pipeline.sources[record.source].event.id;
+        self.has_positions |= id.is_empty() || record.body.is_none();
         let entry = self.decoder.decode(record);
         self.pending_bytes += entry.size();
         // Doubling would copy, and overshoot, the largest allocation that a lane makes.

@@ -152,6 +152,11 @@ impl Member {
         Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
     }
 
+    /// `None` on brokers that have no ids.
+    pub fn topic_id(&self, name: &str) -> Result<Option<Uuid>, Pause> {
+        ffi::topic_id(&self.client(), name, TIMEOUT).map_err(|code| self.refusal(&format!("the topic {name}"), code))
+    }
+
     /// Adds the partitions that have a leader to `led`. Asking for the end of one that has none
     /// would fail the request for all of them.
     fn describe(&self, name: &str, led: &mut Vec<Partition>) -> Result<Topic, Pause> {
@@ -163,7 +168,7 @@ impl Member {
         if let Some(error) = topic.error() {
             return Err(refused(error.into()));
         }
-        let id = ffi::topic_id(&self.client(), name, TIMEOUT).map_err(refused)?;
+        let id = self.topic_id(name)?;
         let with_leader = topic.partitions().iter().filter(|partition| partition.leader() >= 0);
         led.extend(with_leader.map(|partition| Partition::new(name, partition.id())));
         Ok(Topic { id, ends: topic.partitions().iter().map(|partition| (partition.id(), None)).collect() })

@@ -1,0 +1,91 @@
+//! Input far past each limit, met by a process that has little memory.
+
+use std::process::{Command, Output};
+
+use serde_json::Value;
+
+use crate::world::{ADD, Pipeline, World, column, counts, events};
+
+const MIB: usize = 1 << 20;
+
+/// The cap counts every thread's stack too, which is most of it.
+fn run_capped(mebibytes: usize, arguments: &[&str]) -> Output {
+    let capped = format!(r#"ulimit -d {} && exec "$0" "$@""#, mebibytes * 1024);
+    Command::new("sh").args(["-c", &capped, env!("CARGO_BIN_EXE_counterfoil")]).args(arguments).output().unwrap()
+}
+
+#[track_caller]
+fn drain_capped(world: &World, pipeline: &Pipeline) -> [i64; 5] {
+    let output = run_capped(400, &["run", &world.write(pipeline), "--until-idle", "--json"]);
+    assert!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));
+    counts(&serde_json::from_slice::<Value>(&output.stdout).unwrap())
+}
+
+fn padded(id: usize, bytes: usize) -> String {
+    format!(r#"{{"id":"padded {id}","key":1,"amount":1,"padding":"{}"}}"#, " ".repeat(bytes))
+}
+
+/// Each body is a batch of its own, which the broker takes because it is small once compressed.
+fn send_compressed(world: &World, codec: &str, bodies: impl IntoIterator<Item = String>) {
+    let producer = world.topic.producer(&[("compression.type", codec), ("message.max.bytes", "1000000000")]);
+    bodies.into_iter().for_each(|body| world.topic.send_to(&producer, [(0, body)]));
+}
+
+#[test]
+fn a_file_past_its_limits_is_refused() {
+    let world = World::new(1);
+    let aliases: String = (1..40).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1)).collect();
+    let (good, huge) = (world.write(&world.pipeline(ADD)), world.write_text(""));
+    std::fs::File::create(&huge).unwrap().set_len(8 << 30).unwrap();
+    let secret = world.write_text(&format!("name: x\ndatabase: {{ url: {{ file: '{huge}' }} }}"));
+    for (arguments, refusal) in [
+        (&["check", &huge][..], "larger than 1 MiB"),
+        (&["check", &secret], "larger than 1 MiB"),
+        (&["check", &world.write_text(&format!("a: {}", "[".repeat(MIB / 2)))], "fix: "),
+        (&["check", &world.write_text(&format!("a0: &a0 x\n{aliases}"))], "aliases expand"),
+        (&["check", &good, "--sample", &huge], "16 MiB"),
+    ] {
+        let output = run_capped(200, arguments);
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(2) && said.contains(refusal), "{arguments:?}: {}: {said}", output.status);
+    }
+}
+
+#[test]
+fn an_event_past_its_limits_is_parked() {
+    let world = World::new(1);
+    let amount = |digits: String| format!(r#"{{"id":"big","key":1,"amount":{digits}}}"#);
+    let bodies = [padded(0, 40 * MIB), "[".repeat(8 * MIB), amount("1e2000000000".into()), amount("9".repeat(4000))];
+    send_compressed(&world, "zstd", bodies);
+    world.topic.send(events(0..5));
+    assert_eq!(drain_capped(&world, &world.pipeline(ADD)), [5, 0, 0, 0, 4]);
+    assert_eq!(
+        column(&world.failures(&world.pipeline(ADD)), "reason"),
+        ["too_large", "too_deep", "bad_value", "bad_value"]
+    );
+}
+
+#[test]
+fn small_fetches_bound_what_many_batches_inflate_to() {
+    let world = World::new(1);
+    send_compressed(&world, "zstd", (0..60).map(|id| padded(id, 8 * MIB)));
+    let handlers = format!("{ADD}\n    when: {{ $.id: 'padded 59' }}");
+    let pipeline =
+        Pipeline { properties: "fetch.max.bytes: 1000, message.max.bytes: 1000", ..world.pipeline(&handlers) };
+    assert_eq!(drain_capped(&world, &pipeline), [1, 0, 0, 59, 0]);
+}
+
+#[test]
+fn a_batch_that_inflates_enormously_is_named_and_can_be_skipped() {
+    let world = World::new(1);
+    let pipeline = world.pipeline(ADD);
+    world.topic.send(events(0..5));
+    send_compressed(&world, "zstd", [padded(0, 450 * MIB)]);
+    world.topic.send(events(5..10));
+    let output = run_capped(400, &["run", &world.write(&pipeline), "--until-idle"]);
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(1) && said.contains("unreadable_batch"), "{}: {said}", output.status);
+    assert_eq!(world.total(), 5);
+    world.command(&["rewind"], &pipeline, &["--to", "6", "--force", "--yes"]).json();
+    assert_eq!(drain_capped(&world, &pipeline), [5, 0, 0, 0, 0]);
+}
