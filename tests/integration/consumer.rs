@@ -214,3 +214,26 @@ fn partitions_that_take_turns_lose_nothing() {
     assert_eq!(counts(&world.drain(&pipeline)), [5000, 0, 0, 0, 0]);
     assert_eq!(world.db.number("SELECT min(version) FROM state"), 4990);
 }
+
+#[test]
+fn one_topics_backlog_does_not_starve_another() {
+    let (world, other) = (World::new(3), crate::support::topic::Topic::new(3));
+    let padded = |event: String| event.replace('}', &format!(r#","pad":"{}"}}"#, "x".repeat(20_000)));
+    [(&world.topic, 0..1500), (&other, 1500..3000)]
+        .into_iter()
+        .for_each(|(topic, ids)| topic.spread(events(ids).map(padded)));
+    let file = world.write_rest(&format!(
+        "sources: [{{ name: both, kafka: {{ topics: [TOPIC, {}] }}, event: {{ id: $.id }} }}]
+handlers: [{{ name: slow, sql: SELECT pg_sleep(0.01) }}]\nbatch: {{ max_events: 20 }}",
+        other.name
+    ));
+    let _process = crate::world::Process::start(&["run", &file]);
+    let read = || world.db.rows("SELECT sum(next_offset) FROM counterfoil.offsets GROUP BY topic");
+    crate::support::wait_until("the ledger is there", || {
+        world.db.number("SELECT count(*) FROM pg_views WHERE viewname = 'offsets'") == 1
+    });
+    crate::support::wait_until("both have moved", || {
+        read().iter().filter(|sum| sum.parse::<i64>().unwrap() > 100).count() == 2
+    });
+    assert!(!read().contains(&"1500".to_owned()), "one had to end before the other could begin");
+}

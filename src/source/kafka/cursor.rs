@@ -17,7 +17,7 @@ pub struct Cursor {
     /// Committed in Postgres.
     pub stored: i64,
     /// Everything before this offset is stored, being written, or waiting for the next batch.
-    read: i64,
+    pub read: i64,
     source: usize,
     last_applied: Option<Mark>,
     /// The timestamps of the first record in the batch being written, and in the next one.

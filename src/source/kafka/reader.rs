@@ -1,5 +1,6 @@
 //! A lane's partitions: fetches their records and decodes them into the next batch.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use super::fetcher::{Fetcher, unreadable};
 use super::ffi::Fetched;
 use super::place::{Placement, TopicIds};
 use super::survey::Survey;
-use super::turns::Turns;
+use super::turns::{Fairness, Turns};
 use super::{Partition, Progress, Shared};
 use crate::engine::{Batch, Decoder, Entry};
 use crate::pause::Pause;
@@ -27,6 +28,7 @@ pub struct Reader {
     fetcher: Fetcher,
     intake: Intake,
     turns: Turns,
+    fairness: Fairness,
 }
 
 /// Everything but the client, so that a record lent by the client can be taken in.
@@ -63,7 +65,7 @@ impl Reader {
             pending_bytes: 0,
             has_positions: false,
         };
-        Ok(Self { fetcher, intake, turns: Turns::default() })
+        Ok(Self { fetcher, intake, turns: Turns::default(), fairness: Fairness::default() })
     }
 
     pub fn has_records(&self) -> &Arc<Notify> {
@@ -161,20 +163,31 @@ impl Reader {
         Some((self.intake.decoder.batch(entries, advances.clone()), advances, topics))
     }
 
-    /// Lets one partition with a deep backlog fetch, beside all those that have none.
+    /// Lets one partition with a deep backlog fetch, beside all those that have none; or a topic
+    /// that has been starved.
     pub fn take_turns(&mut self) {
         let shared = &self.intake.shared;
-        let Some(survey) = shared.surveys.borrow().clone().filter(|_| shared.engine.folds()) else { return };
-        let depth = shared.engine.pipeline.batch.max_events as i64;
-        let if_deep = |Owned { partition, cursor, .. }: &Owned| {
-            let cursor = cursor.as_ref().filter(|cursor| cursor.is_fetching)?;
-            (cursor.unread_before(survey.end(partition)?) > depth).then_some(cursor.stream.id)
-        };
-        let deep: Vec<i64> = self.intake.owned.iter().filter_map(if_deep).collect();
-        let chosen = self.turns.current(&deep, Instant::now());
+        let Some(survey) = shared.surveys.borrow().clone() else { return };
+        let unread =
+            |partition: &Partition, cursor: &Cursor| survey.end(partition).map_or(0, |end| cursor.unread_before(end));
+        let depth = if shared.engine.folds() { shared.engine.pipeline.batch.max_events as i64 } else { i64::MAX };
+        let (mut deep, mut topics) = (Vec::new(), BTreeMap::<&str, (i64, bool)>::new());
+        for Owned { partition, cursor, .. } in &self.intake.owned {
+            let Some(cursor) = cursor.as_ref().filter(|cursor| cursor.is_fetching) else { continue };
+            deep.extend((unread(partition, cursor) > depth).then_some(cursor.stream.id));
+            let topic = topics.entry(&partition.topic).or_default();
+            *topic = (topic.0.wrapping_add(cursor.read), topic.1 || unread(partition, cursor) > 0);
+        }
+        let (chosen, favoured) = (
+            self.turns.current(&deep, Instant::now()),
+            self.fairness.favoured(&topics, Instant::now()).filter(|_| topics.len() > 1),
+        );
         for Owned { partition, cursor, .. } in &mut self.intake.owned {
             let Some(cursor) = cursor.as_mut().filter(|cursor| cursor.is_fetching) else { continue };
-            let rests = deep.contains(&cursor.stream.id) && Some(cursor.stream.id) != chosen;
+            let rests = match favoured {
+                Some(topic) => topic != partition.topic && unread(partition, cursor) > 0,
+                None => deep.contains(&cursor.stream.id) && Some(cursor.stream.id) != chosen,
+            };
             match (std::mem::replace(&mut cursor.is_resting, rests), rests) {
                 (false, true) => self.fetcher.stop(partition),
                 // If this fails, the partition is placed anew.
