@@ -6,7 +6,9 @@ use crate::support::database::Database;
 use crate::workload::{Event, Workload};
 
 /// The number and state of each event in the inbox, read from its bytes since it may not decode.
-pub const INBOX: &str = r#"(SELECT substring(encode(payload, 'escape') FROM '"n":(\d+)')::bigint AS n, state FROM counterfoil.inbox) AS inbox"#;
+/// A message whose sending is in doubt is no event.
+pub const INBOX: &str = r#"(SELECT substring(encode(payload, 'escape') FROM '"n":(\d+)')::bigint AS n, state
+    FROM counterfoil.inbox WHERE reason <> 'unknown') AS inbox"#;
 const EXAMPLES: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +25,9 @@ pub enum Breach {
     OffsetWentBack,
     /// A recorded gap holds records that Kafka still has.
     FalseGap,
+    Unsent,
+    /// At all, for `at_most_once`; otherwise under two ids.
+    SentTwice,
     AuditFailed,
     MemoryGrew,
 }
@@ -33,7 +38,7 @@ pub struct Violation {
     pub detail: String,
 }
 
-type Rows = BTreeMap<u64, u64>;
+pub type Rows = BTreeMap<u64, u64>;
 
 /// What the tables hold once each event has been applied once.
 #[derive(Default)]
@@ -103,7 +108,7 @@ pub fn check(db: &Database, workload: Workload, events: u64) -> Vec<Violation> {
 }
 
 /// The breaches are those of a row that is missing, that differs, and that should not be there.
-fn compare(table: &str, expected: &Rows, found: &Rows, [missing, differing, extra]: [Breach; 3]) -> Vec<Violation> {
+pub fn compare(table: &str, expected: &Rows, found: &Rows, [missing, differing, extra]: [Breach; 3]) -> Vec<Violation> {
     let mut wrong: BTreeMap<Breach, Vec<String>> = BTreeMap::new();
     for key in expected.keys().chain(found.keys()).collect::<BTreeSet<_>>() {
         let (breach, example) = match (expected.get(key), found.get(key)) {

@@ -1,6 +1,7 @@
 //! The long run: rounds of every fault, and their totals.
 
 mod checker;
+mod edges;
 mod kafka;
 mod nemesis;
 mod postgres;
@@ -17,29 +18,24 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 
-use nemesis::{Fault, Pace};
+use nemesis::{Fault, Needs, Pace};
 use round::{Outcome, Plan};
 
 #[derive(Parser)]
 #[command(name = "scripts/faults", about = "Injects faults into three replicas, and checks every row")]
 struct Options {
-    /// The first round's seed; each further round takes the next
+    /// The first seed
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    #[arg(long, default_value_t = 20)]
-    rounds: u64,
-    /// The least number of faults in a round
-    #[arg(long, default_value_t = 50)]
-    faults: usize,
-    /// The least number of events in a round
-    #[arg(long, default_value_t = 250_000)]
-    events: u64,
-    /// Events a second
-    #[arg(long, default_value_t = 1500)]
-    rate: u64,
-    /// Only these kinds of fault
+    /// How many seeds to run
+    #[arg(long, default_value_t = 10)]
+    seeds: u64,
+    /// The rounds to run for each seed
+    #[arg(long, value_delimiter = ',', default_value = "database,cluster,edges")]
+    rounds: Vec<Round>,
+    /// Instead, one round for each seed with only these faults
     #[arg(long, value_delimiter = ',', value_parser = nemesis::named)]
     only: Vec<&'static Fault>,
     /// Keeps each round's result in this folder, and skips the rounds that have one there
@@ -53,12 +49,26 @@ struct Options {
     bench: bool,
 }
 
+/// Each takes a few minutes.
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Round {
+    /// Most of the events, and every fault that one broker allows
+    Database,
+    /// Three brokers and their faults
+    Cluster,
+    /// Webhooks, files and the relay as well, under the quick faults and crashes
+    Edges,
+}
+
 fn main() -> ExitCode {
     let (options, mut outcomes) = (Options::parse(), Vec::new());
-    for seed in options.seed..options.seed + options.rounds {
-        let file = options.resume.as_ref().map(|folder| folder.join(format!("{seed}.json")));
+    let rounds = if options.only.is_empty() { &options.rounds[..] } else { &options.rounds[..1] };
+    let seeds = options.seed..options.seed + options.seeds;
+    for (seed, &round) in seeds.flat_map(|seed| rounds.iter().map(move |round| (seed, round))) {
+        let name = format!("{round:?}-{seed}").to_lowercase();
+        let file = options.resume.as_ref().map(|folder| folder.join(format!("{name}.json")));
         let kept = file.as_ref().and_then(|file| serde_json::from_slice(&std::fs::read(file).ok()?).ok());
-        let outcome: Outcome = kept.unwrap_or_else(|| plan(&options, seed).run());
+        let outcome: Outcome = kept.unwrap_or_else(|| plan(&options, seed, round).run());
         if !outcome.violations.is_empty() {
             return ExitCode::FAILURE;
         }
@@ -69,7 +79,7 @@ fn main() -> ExitCode {
         let (earlier, later) = outcome.resident_mib.split_at(outcome.resident_mib.len() / 2);
         let [earlier, later] = [earlier, later].map(|half| half.iter().max().copied().unwrap_or_default());
         println!(
-            "seed {seed}: {} faults and {} events in {} s; the oldest replica held up to {earlier} MiB, then {later} MiB",
+            "{name}: {} faults and {} events in {} s; the oldest replica held up to {earlier} MiB, then {later} MiB",
             outcome.injected.len(),
             outcome.events,
             outcome.seconds
@@ -80,18 +90,33 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-fn plan(options: &Options, seed: u64) -> Plan {
-    // Two rounds in a row share the slow faults, which keeps each to a few minutes.
-    let dealt = (seed..).zip(nemesis::ALL).filter(|(turn, fault)| fault.pace == Pace::Quick || turn.is_multiple_of(2));
-    let faults = if options.only.is_empty() { dealt.map(|(_, fault)| fault).collect() } else { options.only.clone() };
+fn plan(options: &Options, seed: u64, round: Round) -> Plan {
+    let those = |is_wanted: fn(&&Fault) -> bool| nemesis::ALL.iter().filter(is_wanted).collect();
+    let (faults, least_faults, least_events) = match round {
+        _ if !options.only.is_empty() => (options.only.clone(), 0, 0),
+        Round::Database => (those(|fault| fault.needs != Needs::OwnCluster), 91, 500_000),
+        // Only here can the newer group protocol have a short session, so replicas fail here too.
+        Round::Cluster => {
+            (those(|fault| fault.needs == Needs::OwnCluster || ["kill", "freeze"].contains(&fault.name)), 0, 0)
+        }
+        Round::Edges => (
+            those(|fault| {
+                fault.pace == Pace::Quick
+                    || ["postgres_kill", "freeze_in_transaction", "wrong_clock"].contains(&fault.name)
+            }),
+            30,
+            0,
+        ),
+    };
+    let has_edges = matches!(round, Round::Edges);
     Plan {
         seed,
         binary: options.binary.clone(),
-        has_own_servers: faults.iter().any(|fault| fault.needs_own_servers),
         faults,
-        least_faults: options.faults,
-        least_events: options.events,
-        events_per_second: options.rate,
+        least_faults,
+        least_events,
+        block: 10_000,
+        has_edges,
         planted: None,
     }
 }
@@ -103,12 +128,12 @@ fn print_totals(outcomes: &[Outcome]) {
         *count += 1;
         recoveries.extend(injected.recovery_seconds);
     }
-    println!("\n| Fault | Injected | Recovery, median | Longest |\n|---|---|---|---|");
+    println!("\n| Fault | Injected | Shortest | Median | Longest |\n|---|---|---|---|---|");
     for Fault { name, .. } in nemesis::ALL {
         let Some((count, recoveries)) = kinds.get_mut(name) else { continue };
         recoveries.sort_by(f64::total_cmp);
-        let (median, longest) = (recoveries[recoveries.len() / 2], recoveries[recoveries.len() - 1]);
-        println!("| `{name}` | {count} | {median:.1} s | {longest:.1} s |");
+        let [shortest, median, longest] = [0, recoveries.len() / 2, recoveries.len() - 1].map(|at| recoveries[at]);
+        println!("| `{name}` | {count} | {shortest:.1} s | {median:.1} s | {longest:.1} s |");
     }
     let total = |part: fn(&Outcome) -> u64| outcomes.iter().map(part).sum::<u64>();
     println!(

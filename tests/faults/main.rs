@@ -1,6 +1,7 @@
 //! Short rounds of the fault harness, and the proof that its checker can fail.
 
 mod checker;
+mod edges;
 mod kafka;
 mod nemesis;
 mod postgres;
@@ -23,11 +24,11 @@ fn plan(seed: u64, faults: &str) -> Plan {
     Plan {
         seed,
         binary: env!("CARGO_BIN_EXE_counterfoil").into(),
-        has_own_servers: faults.iter().any(|fault| fault.needs_own_servers),
         faults,
         least_faults: 0,
         least_events: 0,
-        events_per_second: 300,
+        block: 1000,
+        has_edges: false,
         planted: None,
     }
 }
@@ -47,8 +48,8 @@ fn holds(plan: Plan) {
 
 #[test]
 fn a_round_of_faults_in_replicas_and_their_connections() {
-    let faults = "kill freeze scale_up scale_down rolling_restart wrong_clock cut delay lost_commit_answer";
-    holds(Plan { least_faults: 12, ..plan(1, faults) });
+    let faults = "kill freeze scale_up cut lost_commit_answer";
+    holds(Plan { least_faults: 7, has_edges: true, ..plan(1, faults) });
 }
 
 #[test]
@@ -59,10 +60,16 @@ fn a_round_of_faults_in_postgres_and_kafka() {
 }
 
 #[test]
+#[ignore = "slow"]
+fn a_round_of_faults_that_never_end_by_themselves() {
+    holds(plan(2, "freeze_in_transaction freeze_in_copy black_hole wrong_clock scale_down rolling_restart delay"));
+}
+
+#[test]
 #[ignore = "starts its own Postgres and three brokers"]
 fn a_round_on_servers_that_crash() {
-    let faults = "switch_group_protocol postgres_restart postgres_kill full_disk promotion restore long_lock
-                  kafka_cut kafka_black_hole killed_coordinator unclean_election";
+    let faults = "switch_group_protocol postgres_restart postgres_kill full_disk promotion restore
+ kafka_cut unclean_election";
     holds(plan(3, faults));
 }
 

@@ -3,8 +3,9 @@
 use std::fs::File;
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::support::proxy::Proxy;
@@ -13,14 +14,14 @@ pub struct Replica {
     /// Also its `application_name` in Postgres.
     pub name: String,
     pub proxy: Proxy,
+    pub log: Arc<PathBuf>,
     child: Child,
-    log: PathBuf,
 }
 
 impl Replica {
     pub fn start(name: String, proxy: Proxy, mut command: Command, log: PathBuf) -> Self {
         command.args(["--listen", "127.0.0.1:0"]).stdin(Stdio::null()).stdout(Stdio::null());
-        Self { name, proxy, child: command.stderr(File::create(&log).unwrap()).spawn().unwrap(), log }
+        Self { name, proxy, child: command.stderr(File::create(&log).unwrap()).spawn().unwrap(), log: Arc::new(log) }
     }
 
     pub fn signal(&self, name: &str) {
@@ -33,7 +34,7 @@ impl Replica {
     }
 
     pub fn log(&self) -> String {
-        std::fs::read_to_string(&self.log).unwrap()
+        std::fs::read_to_string(&*self.log).unwrap()
     }
 
     /// The values of the metric's series whose labels contain `label`; none while it is starting.
@@ -57,14 +58,18 @@ impl Replica {
     }
 
     fn metrics(&self) -> Option<String> {
-        let (mut opening, mut response) = (Vec::new(), String::new());
-        File::open(&self.log).ok()?.take(4096).read_to_end(&mut opening).ok()?;
-        let opening = String::from_utf8_lossy(&opening);
-        let mut stream = TcpStream::connect(opening.split_once(r#""address":""#)?.1.split_once('"')?.0).ok()?;
+        let (mut stream, mut response) = (TcpStream::connect(address_in(&self.log)?).ok()?, String::new());
         stream.set_read_timeout(Some(Duration::from_secs(5))).ok()?;
         stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut response)).ok()?;
         Some(response)
     }
+}
+
+/// Where the replica with this log listens, once it has said so.
+pub fn address_in(log: &Path) -> Option<String> {
+    let mut opening = Vec::new();
+    File::open(log).ok()?.take(4096).read_to_end(&mut opening).ok()?;
+    Some(String::from_utf8_lossy(&opening).split_once(r#""address":""#)?.1.split_once('"')?.0.to_owned())
 }
 
 /// Kills the process, as `kill -9` does.

@@ -8,7 +8,8 @@ use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
 use crate::checker::{self, Breach, Violation};
-use crate::nemesis::{Fault, Pace};
+use crate::edges::Edges;
+use crate::nemesis::{Fault, Needs, Pace};
 use crate::scene::Scene;
 
 /// An allocator keeps some of what a backlog needed. A leak would pass this sooner or later.
@@ -17,13 +18,16 @@ const MEMORY_SLACK_MIB: u64 = 32;
 pub struct Plan {
     pub seed: u64,
     pub binary: PathBuf,
-    pub has_own_servers: bool,
     /// Each is injected once.
     pub faults: Vec<&'static Fault>,
     /// Quick faults are added until there are this many in all, and this many events.
     pub least_faults: usize,
     pub least_events: u64,
-    pub events_per_second: u64,
+    /// See [`crate::workload::Workload::block`].
+    pub block: u64,
+    /// Adds webhooks, files and the relay. They promise less of a database that goes back in time,
+    /// so such a round has no restore.
+    pub has_edges: bool,
     pub planted: Option<&'static str>,
 }
 
@@ -75,6 +79,10 @@ impl Drop for History {
 }
 
 impl Plan {
+    pub fn needs(&self, needs: Needs) -> bool {
+        self.faults.iter().any(|fault| fault.needs == needs)
+    }
+
     /// Steps of faults. Within a step, each follows the last without waiting for a recovery.
     fn steps(&self, rng: &mut Rng) -> Vec<Vec<&'static Fault>> {
         let mut steps: Vec<Vec<&Fault>> = self.faults.iter().map(|&fault| vec![fault]).collect();
@@ -145,8 +153,12 @@ fn take_step(scene: &mut Scene, step: &[&Fault], rng: Rng, history: &mut History
 }
 
 fn judge(scene: &mut Scene, outcome: &mut Outcome) {
+    scene.edges.iter_mut().for_each(Edges::stop_feeding);
     outcome.events = scene.sender.finish();
     scene.catch_up();
+    scene.wait_until("the files, webhooks and messages are worked off", |scene| {
+        scene.edges.iter().all(|edges| edges.are_drained(&scene.postgres.db))
+    });
     let curable = "SELECT count(*) FROM counterfoil.inbox WHERE CASE WHEN state = 'waiting'
                    THEN (convert_from(payload, 'UTF8')::json ->> 'parent')::bigint IN (SELECT id FROM parent) END";
     scene.wait_until("every child whose parent has come is retried", |scene| scene.postgres.db.number(curable) == 0);
@@ -166,5 +178,8 @@ fn judge(scene: &mut Scene, outcome: &mut Outcome) {
     outcome.looks = scene.watcher.looks.load(Ordering::Relaxed);
     assert!(outcome.looks > 0, "the offsets were never compared");
     outcome.violations = checker::check(&scene.postgres.db, scene.workload, outcome.events);
+    outcome
+        .violations
+        .extend(scene.edges.iter().flat_map(|edges| edges.check(&scene.postgres.db, scene.workload, outcome.events)));
     outcome.violations.extend(scene.watcher.finish());
 }

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
+use crate::edges::Edges;
 use crate::kafka::Kafka;
+use crate::nemesis::Needs;
 use crate::postgres::Postgres;
 use crate::replica::Replica;
 use crate::round::Plan;
@@ -28,6 +30,7 @@ pub struct Scene {
     /// The oldest first. Faults spare that one where they can, so that a leak has time to show.
     pub replicas: Vec<Replica>,
     pub sender: Sender,
+    pub edges: Option<Edges>,
     pub watcher: Arc<Watcher>,
     pub postgres: Postgres,
     pub kafka: Kafka,
@@ -45,18 +48,21 @@ pub struct Scene {
 
 impl Scene {
     pub fn new(plan: &Plan, folder: PathBuf) -> Self {
-        let workload = Workload { seed: plan.seed };
-        let (postgres, kafka) = (Postgres::new(plan.has_own_servers), Kafka::new(plan.has_own_servers, PARTITIONS));
+        let workload = Workload { seed: plan.seed, block: plan.block };
+        let postgres = Postgres::new(plan.needs(Needs::OwnPostgres));
+        let kafka = Kafka::new(plan.needs(Needs::OwnCluster), PARTITIONS);
+        let sender = Sender::start(workload, kafka.config.clone(), &kafka.topic, PARTITIONS, plan.least_events);
         let mut scene = Self {
             replicas: Vec::new(),
-            sender: Sender::start(workload, kafka.config.clone(), &kafka.topic, PARTITIONS, plan.events_per_second),
+            edges: plan.has_edges.then(|| Edges::start(workload, &sender, &kafka.brokers_for_replicas, &folder)),
+            sender,
             watcher: Watcher::start(workload, &postgres, &kafka),
             postgres,
             kafka,
             workload,
             rng: Rng::with_seed(plan.seed),
             // The newer protocol's session timeout is the broker's, and the shared one's is long.
-            is_classic: plan.seed & 4 == 0 || !plan.has_own_servers,
+            is_classic: plan.seed % 2 == 1 || !plan.needs(Needs::OwnCluster),
             folder,
             recovered_in: None,
             binary: plan.binary.clone(),
@@ -74,21 +80,25 @@ impl Scene {
     pub fn write_pipeline(&self) {
         let Kafka { topic, brokers_for_replicas: brokers, .. } = &self.kafka;
         let group = if self.is_classic {
-            "session.timeout.ms: 2000, heartbeat.interval.ms: 200"
+            "session.timeout.ms: 2000, heartbeat.interval.ms: 300"
         } else {
             "group.protocol: consumer"
         };
+        let [sources, emitters, destinations] = [Edges::sources, Edges::handlers, Edges::destinations]
+            .map(|part| self.edges.as_ref().map(part).unwrap_or_default());
         let text = format!(
             "name: faults
 database: {{ url: '${{DATABASE_URL}}' }}
 kafka:
   brokers: '{brokers}'
   group: {topic}
-  properties: {{ {group}, max.poll.interval.ms: {}, topic.metadata.refresh.interval.ms: 2000 }}
+  properties: {{ {group}, max.poll.interval.ms: {}, topic.metadata.refresh.interval.ms: 2000, fetch.wait.max.ms: 500 }}
 retry: {{ attempts: 1000, backoff: {{ first: 200ms, max: 2s }} }}
 batch: {{ max_events: 2000 }}
-sources: [{{ name: main, kafka: {{ topics: [{topic}] }}, event: {{ id: $.id, type: $.type }} }}]
-handlers:{}
+sources:
+  - {{ name: main, kafka: {{ topics: [{topic}] }}, event: {{ id: $.id, type: $.type }} }}{sources}
+handlers:{emitters}{}
+{destinations}
 ",
             MAX_POLL_INTERVAL.as_millis(),
             self.workload.handlers()
@@ -107,7 +117,9 @@ handlers:{}
         command.envs(self.planted.map(|fault| ("COUNTERFOIL_PLANTED_FAULT", fault)));
         adjust(&mut command);
         let log = self.folder.join(format!("{name}.log"));
-        self.replicas.push(Replica::start(name, proxy, command, log));
+        let replica = Replica::start(name, proxy, command, log);
+        self.edges.iter().for_each(|edges| edges.replica_logs.lock().unwrap().push(Arc::downgrade(&replica.log)));
+        self.replicas.push(replica);
     }
 
     /// Sends SIGTERM, and expects a clean end.
@@ -142,7 +154,7 @@ handlers:{}
                 return found;
             }
             assert!(started.elapsed() < DEADLINE, "gave up waiting until {what}");
-            std::thread::sleep((started.elapsed() / 20).clamp(Duration::from_millis(2), Duration::from_millis(50)));
+            std::thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(3), Duration::from_millis(100)));
         }
     }
 
@@ -182,10 +194,14 @@ handlers:{}
 
     #[track_caller]
     fn reach(&mut self, ends: &BTreeMap<i32, i64>) {
+        let (started, was_flowing) = (Instant::now(), self.sender.is_flowing());
         self.wait_until(&format!("the offsets in Postgres reach {ends:?}"), |scene| {
+            // On a busy machine the backlog would otherwise grow with every fault.
+            scene.sender.flow(was_flowing && started.elapsed() < Duration::from_secs(3));
             let stored = scene.postgres.stored_offsets();
             ends.iter().all(|(partition, end)| stored.get(partition) >= Some(end))
         });
+        self.sender.flow(was_flowing);
     }
 
     /// Waits until new events are applied on every partition.

@@ -11,7 +11,11 @@ use rdkafka::producer::{BaseRecord, DeliveryResult, ProducerContext, ThreadedPro
 use rdkafka::{ClientConfig, ClientContext, Message};
 
 use crate::support::wait_until;
-use crate::workload::{BLOCK, Workload};
+use crate::workload::Workload;
+
+/// Events a second.
+const BRISK: u64 = 4000;
+const TRICKLE: u64 = 300;
 
 /// For each partition, the event at each offset that Kafka has acknowledged.
 pub type Log = BTreeMap<i32, BTreeMap<i64, u64>>;
@@ -59,9 +63,11 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub fn start(workload: Workload, mut config: ClientConfig, topic: &str, partitions: i32, per_second: u64) -> Self {
+    /// Sends this many events briskly, and then a trickle.
+    pub fn start(workload: Workload, mut config: ClientConfig, topic: &str, partitions: i32, events: u64) -> Self {
         // Not idempotent: what it repeats or reorders after a fault is welcome.
         config.set("message.timeout.ms", "0").set("queue.buffering.max.messages", "0").set("compression.type", "lz4");
+        config.set("linger.ms", "30");
         let deliveries = Arc::<Deliveries>::default();
         let outlet = Arc::new(Mutex::new(Outlet {
             partitions: (0..partitions).collect(),
@@ -74,14 +80,15 @@ impl Sender {
             rng: Rng::with_seed(workload.seed),
         }));
         let is_flowing = Arc::new(AtomicBool::new(true));
-        let (weak, flows, tick) = (Arc::downgrade(&outlet), is_flowing.clone(), Duration::from_millis(100));
+        let (weak, flows, tick) = (Arc::downgrade(&outlet), is_flowing.clone(), Duration::from_millis(250));
         std::thread::spawn(move || {
             while let Some(outlet) = weak.upgrade() {
                 let started = Instant::now();
-                if let Ok(mut outlet) = outlet.lock()
-                    && flows.load(Ordering::SeqCst)
-                {
-                    outlet.send(per_second / 10);
+                if let Ok(mut outlet) = outlet.lock() {
+                    let per_second = if outlet.next < events { BRISK } else { TRICKLE };
+                    if flows.load(Ordering::SeqCst) {
+                        outlet.send(per_second / 4);
+                    }
                 }
                 std::thread::sleep(tick.saturating_sub(started.elapsed()));
             }
@@ -93,11 +100,20 @@ impl Sender {
         self.outlet.lock().unwrap()
     }
 
+    /// Starts or stops the steady stream.
+    pub fn flow(&self, is_on: bool) {
+        self.is_flowing.store(is_on, Ordering::SeqCst);
+    }
+
+    pub fn is_flowing(&self) -> bool {
+        self.is_flowing.load(Ordering::SeqCst)
+    }
+
     /// Ends the stream once every child has its parent, and returns the number of events.
     pub fn finish(&self) -> u64 {
-        self.is_flowing.store(false, Ordering::SeqCst);
+        self.flow(false);
         let mut outlet = self.lock();
-        let rest = outlet.next.next_multiple_of(BLOCK) - outlet.next;
+        let rest = outlet.next.next_multiple_of(outlet.workload.block) - outlet.next;
         outlet.send(rest);
         outlet.flush();
         outlet.next

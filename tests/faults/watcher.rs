@@ -14,7 +14,7 @@ use crate::kafka::{Kafka, PATIENCE};
 use crate::postgres::{Postgres, STORED_OFFSETS};
 use crate::workload::{Event, Workload};
 
-const EVERY: Duration = Duration::from_millis(250);
+const EVERY: Duration = Duration::from_millis(400);
 
 pub struct Watcher {
     workload: Workload,

@@ -2,8 +2,6 @@
 
 use fastrand::Rng;
 
-/// Each run of this many events opens with a child and closes with its parent.
-pub const BLOCK: u64 = 1000;
 /// Events from this number on are only ever sent in transactions that abort.
 pub const ABORTED: u64 = 1 << 40;
 const ACCOUNTS: u64 = 200;
@@ -62,6 +60,9 @@ lanes: 2";
 #[derive(Clone, Copy)]
 pub struct Workload {
     pub seed: u64,
+    /// Each run of this many events opens with a child, closes with its parent, and holds about one
+    /// poison event. Finding a failing event takes several transactions, so this sets the pace.
+    pub block: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -94,12 +95,14 @@ impl Workload {
         let mut rng = Rng::with_seed(xxhash_rust::xxh3::xxh3_64_with_seed(&n.to_le_bytes(), self.seed));
         // Keys retire, so a stale write is still there at the end. Their versions come in any order.
         let (key, version) = (n / 20 + rng.u64(..50), rng.u64(..1 << 20) << 40 | (n % ABORTED));
-        let event = match (n % BLOCK, rng.u32(..1000)) {
+        let event = match (n % self.block, rng.u32(..1000)) {
             _ if n >= ABORTED => Event::Credited { account: 0, amount: 1 },
-            (0, _) => Event::Child { parent: n / BLOCK },
-            (last, _) if last == BLOCK - 1 => Event::Parent { parent: n / BLOCK },
-            (_, 0) => Event::Poison([Poison::CutShort, Poison::NotANumber, Poison::BreaksACheck][rng.usize(..3)]),
-            (_, 1..10) => Event::Unwanted,
+            (0, _) => Event::Child { parent: n / self.block },
+            (last, _) if last == self.block - 1 => Event::Parent { parent: n / self.block },
+            _ if rng.u64(..self.block) == 0 => {
+                Event::Poison([Poison::CutShort, Poison::NotANumber, Poison::BreaksACheck][rng.usize(..3)])
+            }
+            (_, 0..10) => Event::Unwanted,
             (_, 10..100) => {
                 let reach = if rng.bool() { 20 } else { 20_000 };
                 return self.event(n - rng.u64(1..=n.min(reach)));

@@ -11,19 +11,11 @@ pub fn kill(scene: &mut Scene) {
     scene.add_replica();
 }
 
-/// Between two transactions, if it can be caught there, with the next batch already read.
+/// At any moment, which is mostly between two transactions.
 pub fn freeze(scene: &mut Scene) {
     let victim = scene.writer_from(0);
-    scene.wait_until("it is frozen outside a transaction", |scene| {
-        let replica = &scene.replicas[victim];
-        replica.signal("STOP");
-        let open = "SELECT count(xact_start) FROM pg_stat_activity WHERE datname = current_database()";
-        let is_outside = scene.postgres.db.number(&format!("{open} AND application_name = '{}'", replica.name)) == 0;
-        if !is_outside {
-            replica.signal("CONT");
-        }
-        is_outside
-    });
+    scene.linger(250);
+    scene.replicas[victim].signal("STOP");
     outlive(scene, victim);
 }
 

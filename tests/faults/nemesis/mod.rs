@@ -12,10 +12,17 @@ use crate::scene::Scene;
 
 pub struct Fault {
     pub name: &'static str,
-    /// Whether it would disturb the other users of a server.
-    pub needs_own_servers: bool,
+    pub needs: Needs,
     pub pace: Pace,
     pub inject: fn(&mut Scene),
+}
+
+/// The server that a fault would spoil for other tests.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Needs {
+    Nothing,
+    OwnPostgres,
+    OwnCluster,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,52 +36,49 @@ pub enum Pace {
 }
 
 macro_rules! faults {
-    ($($module:ident::$name:ident, $pace:ident, $servers:ident;)+) => {
+    ($($module:ident::$name:ident, $pace:ident, $needs:ident;)+) => {
         pub const ALL: &[Fault] = &[$(
-            Fault { name: stringify!($name), needs_own_servers: $servers, pace: Pace::$pace, inject: $module::$name },
+            Fault { name: stringify!($name), needs: Needs::$needs, pace: Pace::$pace, inject: $module::$name },
         )+];
     };
 }
 
-const SHARED: bool = false;
-const OWN: bool = true;
-
 faults! {
-    consumers::kill, Quick, SHARED;
-    consumers::freeze, Alone, SHARED;
-    consumers::freeze_in_transaction, Alone, SHARED;
-    consumers::freeze_in_copy, Alone, SHARED;
-    consumers::scale_up, Quick, SHARED;
-    consumers::scale_down, Quick, SHARED;
-    consumers::rolling_restart, Opening, SHARED;
-    consumers::switch_group_protocol, Opening, OWN;
-    consumers::wrong_clock, Alone, SHARED;
-    network::cut, Quick, SHARED;
-    network::black_hole, Alone, SHARED;
-    network::delay, Quick, SHARED;
-    network::lost_commit_answer, Quick, SHARED;
-    network::kafka_cut, Alone, OWN;
-    network::kafka_black_hole, Alone, OWN;
-    database::postgres_restart, Alone, OWN;
-    database::postgres_kill, Alone, OWN;
-    database::ended_backends, Quick, SHARED;
-    database::deadlock, Quick, SHARED;
-    database::long_lock, Alone, SHARED;
-    database::too_many_connections, Quick, SHARED;
-    database::full_disk, Alone, OWN;
-    database::revoked_privilege, Quick, SHARED;
-    database::read_only, Quick, SHARED;
-    restores::promotion, Alone, OWN;
-    restores::restore, Alone, OWN;
-    restores::restore_in_place, Alone, SHARED;
-    brokers::killed_leader, Alone, OWN;
-    brokers::killed_coordinator, Alone, OWN;
-    brokers::cluster_down, Alone, OWN;
-    logs::added_partition, Alone, SHARED;
-    logs::aborted_transaction, Quick, SHARED;
-    logs::deleted_records, Alone, SHARED;
-    logs::recreated_topic, Alone, SHARED;
-    logs::unclean_election, Alone, OWN;
+    consumers::kill, Quick, Nothing;
+    consumers::freeze, Alone, Nothing;
+    consumers::freeze_in_transaction, Alone, Nothing;
+    consumers::freeze_in_copy, Alone, Nothing;
+    consumers::scale_up, Quick, Nothing;
+    consumers::scale_down, Quick, Nothing;
+    consumers::rolling_restart, Opening, Nothing;
+    consumers::switch_group_protocol, Opening, OwnCluster;
+    consumers::wrong_clock, Alone, Nothing;
+    network::cut, Quick, Nothing;
+    network::black_hole, Alone, Nothing;
+    network::delay, Quick, Nothing;
+    network::lost_commit_answer, Quick, Nothing;
+    network::kafka_cut, Alone, OwnCluster;
+    network::kafka_black_hole, Alone, OwnCluster;
+    database::postgres_restart, Alone, OwnPostgres;
+    database::postgres_kill, Alone, OwnPostgres;
+    database::ended_backends, Quick, Nothing;
+    database::deadlock, Quick, Nothing;
+    database::long_lock, Alone, Nothing;
+    database::too_many_connections, Quick, Nothing;
+    database::full_disk, Alone, OwnPostgres;
+    database::revoked_privilege, Quick, Nothing;
+    database::read_only, Quick, Nothing;
+    restores::promotion, Alone, OwnPostgres;
+    restores::restore, Alone, OwnPostgres;
+    restores::restore_in_place, Alone, Nothing;
+    brokers::killed_leader, Alone, OwnCluster;
+    brokers::killed_coordinator, Alone, OwnCluster;
+    brokers::cluster_down, Alone, OwnCluster;
+    logs::added_partition, Alone, Nothing;
+    logs::aborted_transaction, Quick, Nothing;
+    logs::deleted_records, Alone, Nothing;
+    logs::recreated_topic, Alone, Nothing;
+    logs::unclean_election, Alone, OwnCluster;
 }
 
 pub fn named(name: &str) -> Result<&'static Fault, String> {
