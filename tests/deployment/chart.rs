@@ -114,6 +114,20 @@ fn each_object_reaches_only_what_it_is_for() {
 }
 
 #[test]
+fn the_examples_hold_valid_pipelines() {
+    for values in [MINIMAL, PRODUCTION] {
+        let mut objects = render(values, &["--set=migration.enabled=true"]);
+        let entries = [("url", "postgres://db/pay"), ("password", "hunter2"), ("secret", "whsec_hunter2")];
+        let names = ["database", "database-owner", "kafka", "stripe"];
+        objects.0.extend(names.map(|name| secret(&format!("payroll-{name}"), &entries)));
+        let mut pod = objects.get("Job", "pay-counterfoil-migrate")["spec"]["template"].clone();
+        // So that it reads the file and connects to nothing.
+        pod["spec"]["containers"][0]["args"].as_array_mut().unwrap().push("--print".into());
+        assert_eq!(kubelet::run(&pod, &objects), [""; 0]);
+    }
+}
+
+#[test]
 fn what_is_rendered_runs_with_its_numbers_and_variables_intact() {
     let world = World::new(1);
     world.db.run("CREATE TABLE kept (form text PRIMARY KEY, large numeric, quoted numeric, note text)");
