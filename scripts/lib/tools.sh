@@ -25,3 +25,23 @@ provide_cluster() {
   from_conda kube-apiserver kubernetes-server
   from_conda kubectl kubernetes-client
 }
+
+provide_image_tools() {
+  provide_build_tools
+  provide "Buildah" "buildah" "" have buildah
+  provide "jq" "jq" "jq" have jq
+  # These work inside a container too. The images stay under .local unless you name another store.
+  export BUILDAH_ISOLATION=${BUILDAH_ISOLATION:-chroot}
+  if [ -z "${CONTAINERS_STORAGE_CONF:-}" ]; then
+    export CONTAINERS_STORAGE_CONF=$LOCAL/images/storage.conf
+    mkdir -p "$LOCAL/images"
+    printf '[storage]\ndriver = "vfs"\ngraphroot = "%s/store"\nrunroot = "%s/run"\n' "$LOCAL/images" "$LOCAL/images" >"$CONTAINERS_STORAGE_CONF"
+  fi
+}
+
+version() { sed -n 's/^version = "\(.*\)"$/\1/p' "$ROOT/Cargo.toml" | head -n 1; }
+
+build_release() {
+  say "Building Counterfoil $(version)"
+  cargo build --locked --release --bin counterfoil
+}

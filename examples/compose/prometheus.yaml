@@ -1,0 +1,5 @@
+global: { scrape_interval: 15s, evaluation_interval: 15s }
+rule_files: [alerts.yaml]
+scrape_configs:
+  - job_name: counterfoil
+    static_configs: [{ targets: ["counterfoil:9464"] }]
