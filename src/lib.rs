@@ -1,4 +1,4 @@
-//! Counterfoil applies events from Kafka to Postgres exactly once.
+//! Counterfoil applies events from Kafka, webhooks and files to Postgres exactly once.
 //!
 //! An event's receipt, its effects and its partition's offset commit in one transaction. The
 //! program is driven by a pipeline file; see the README. This library adds handlers written in Rust:
@@ -45,6 +45,7 @@ mod format;
 #[cfg(test)]
 mod fuzzing;
 mod handler;
+mod json;
 mod key;
 mod listener;
 mod outbox;

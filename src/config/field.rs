@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use super::reader::{Section, Setting, all};
 use super::yaml::Content;
 use super::{EventPart, FilePart, OriginPart, Selector, Sql};
-use crate::format::json::Tape;
+use crate::json::Tape;
 use crate::value::{Datum, Notation, Reading};
 
 const FIELD_KEYS: &[&str] = &["from", "const", "optional", "default", "as", "zone"];

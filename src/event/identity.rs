@@ -156,7 +156,7 @@ mod tests {
     use uuid::Uuid;
 
     use super::*;
-    use crate::format::json::Tape;
+    use crate::json::Tape;
 
     fn key(tenant: Option<&str>, id: &[&str]) -> Key {
         let identifier = Identifier::within("payroll", "leave", 0);

@@ -1,7 +1,7 @@
 //! `keep`: strips a record of all but its approved parts, before anything else sees it.
 
 use crate::config::{FilePart, Format, Limits, Pipeline, Segment, Selector};
-use crate::format::json::{Json, Shape, Tape};
+use crate::json::{Json, Shape, Tape};
 use crate::outcome::Failure;
 use crate::record::Record;
 

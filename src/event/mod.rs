@@ -9,7 +9,7 @@ use std::cell::{Cell, OnceCell};
 use elsa::FrozenMap;
 
 use crate::config::{Envelope, EventPart, Field, FilePart, Input, Limits, OriginPart, Segment, Selector, WhenAbsent};
-use crate::format::json::{Json, Shape, Tape};
+use crate::json::{Json, Shape, Tape};
 use crate::outcome::{Failure, FailureReason};
 use crate::record::{Record, Stream};
 use crate::value::{Datum, Mismatch, identifier, instant_micros};

@@ -1,7 +1,6 @@
-//! Turns a file into records, and a record's bytes into a document that selectors can read.
+//! Turns a file into records.
 
 pub mod csv;
-pub mod json;
 pub mod json_file;
 pub mod text;
 

@@ -7,7 +7,7 @@ use super::plan::{HandlerPlan, Plan, Work};
 use crate::config::{Carried, DeleteWhen, EventPart, Field, Handler, Pipeline, Selector, WhenAbsent};
 use crate::event::identity::Receipt;
 use crate::event::{Event, unfit};
-use crate::format::json::Json;
+use crate::json::Json;
 use crate::outcome::{Failure, FailureReason};
 use crate::store::outbox;
 use crate::value::{Datum, Row, clamped_instant};

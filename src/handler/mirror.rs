@@ -12,7 +12,7 @@ use super::statements::{list, relation};
 use super::{Context, Fault, Step};
 use crate::config::{Handler, MIRROR_ROW, Problem, Selector};
 use crate::event::Event;
-use crate::format::json::Shape;
+use crate::json::Shape;
 use crate::outcome::{Failure, FailureReason, Hold};
 use crate::store::catalog::{self, Column, Table};
 use crate::store::{Db, in_order, quote};

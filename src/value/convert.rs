@@ -10,7 +10,7 @@ use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use uuid::Uuid;
 
 use super::{Datum, Decimal, Kind, Mismatch, Notation, PgType, Reading, time};
-use crate::format::json::{Json, Shape};
+use crate::json::{Json, Shape};
 
 const HOLDS_NUL: &str = "holds a NUL character, which Postgres cannot store in text";
 

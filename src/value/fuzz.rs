@@ -6,8 +6,8 @@ use postgres::Client;
 use postgres::types::Type;
 
 use super::{Datum, Kind, Notation, PgType, Reading, convert};
-use crate::format::json::Tape;
 use crate::fuzzing::{cases, mutant, pick, postgres};
+use crate::json::Tape;
 
 const ZONE: &str = "Europe/Berlin";
 const NUMBERS: &[&str] =

@@ -16,7 +16,7 @@ pub use row::Row;
 pub use time::{clamped_instant, instant_micros, rfc3339};
 pub use types::{Kind, PgType};
 
-use crate::format::json::{Json, Shape};
+use crate::json::{Json, Shape};
 use crate::outcome::named;
 
 /// What a selector found.

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::as_string;
 use super::logical::{Logical, write_bytes, write_decimal, write_float};
 use crate::config::Limits;
-use crate::format::json::write_string;
+use crate::json::write_string;
 
 /// Types refer to each other by their place, since a record can hold itself.
 #[derive(Default)]

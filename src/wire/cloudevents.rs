@@ -6,7 +6,7 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::{View, as_json, as_string, scalar, undecodable, wrong_format};
 use crate::config::Limits;
-use crate::format::json::{Shape, Tape};
+use crate::json::{Shape, Tape};
 use crate::outcome::Failure;
 use crate::record::Record;
 

@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::logical::{Logical, write_decimal};
 use super::{scalar, undecodable};
-use crate::format::json::{Json, Shape, Tape};
+use crate::json::{Json, Shape, Tape};
 use crate::outcome::Failure;
 
 const MAX_KNOWN: usize = 64;

@@ -9,7 +9,7 @@ use super::connect::{self, Type};
 use super::registry::Frame;
 use super::{Change, Scratch, Translator, View, as_string, scalar, undecodable, wrong_format};
 use crate::config::{Format, UNAVAILABLE};
-use crate::format::json::{Json, Shape, write_string};
+use crate::json::{Json, Shape, write_string};
 use crate::outcome::{Failure, FailureReason, Hold};
 use crate::record::Record;
 

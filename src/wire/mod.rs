@@ -17,7 +17,7 @@ use std::sync::Arc;
 use self::connect::{Envelopes, Type};
 use self::registry::{Frame, Registry};
 use crate::config::{Debezium, Format, Limits, Pipeline, Problem, Selector};
-use crate::format::json::{Json, Shape, Tape, write_string};
+use crate::json::{Json, Shape, Tape, write_string};
 use crate::outcome::{Failure, FailureReason};
 use crate::pause::Pause;
 use crate::record::Record;

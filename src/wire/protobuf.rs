@@ -12,7 +12,7 @@ use protox::file::{File, FileResolver, GoogleFileResolver};
 use super::avro::take_long;
 use super::logical::{Logical, write_bytes, write_decimal, write_float};
 use crate::config::Limits;
-use crate::format::json::write_string;
+use crate::json::write_string;
 
 /// The name of the schema itself among its files.
 pub const ROOT: &str = "registry-root.proto";

@@ -1,7 +1,7 @@
 use super::logical::{Logical, write_decimal};
 use super::{Scratch, Translator, avro, protobuf};
 use crate::config::{Limits, Pipeline};
-use crate::format::json::Tape;
+use crate::json::Tape;
 use crate::record::{Origin, Record, Stream};
 
 const LIMITS: Limits = Limits { event_bytes: 10_000, ..Limits::DEFAULT };

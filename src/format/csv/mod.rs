@@ -12,10 +12,10 @@ use std::ops::ControlFlow;
 
 use self::header::Header;
 use self::rows::{Flaw, Row, Rows};
-use super::json::write_string;
 use super::text::Text;
 use super::{Piece, Sink, Unreadable};
 use crate::config::Csv;
+use crate::json::write_string;
 
 const TRUE: &[&str] = &["true", "t", "yes", "y", "on", "1", "ja", "wahr", "oui", "vrai", "si", "sí", "verdadero"];
 const FALSE: &[&str] = &["false", "f", "no", "n", "off", "0", "nein", "falsch", "non", "faux", "falso"];
