@@ -15,7 +15,7 @@ use super::attributes;
 use super::fates::Answer;
 use crate::config::{Destination, Kafka, Pipeline};
 use crate::pause::{Pause, PauseReason};
-use crate::source::kafka::{Renewal, for_producer, supply_tokens};
+use crate::source::kafka::{Renewal, for_producer, is_refused_login, supply_tokens};
 use crate::store::outbox::Message;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -29,11 +29,21 @@ pub struct Publisher {
     timeout: Duration,
 }
 
-struct Reports;
+#[derive(Default)]
+struct Reports {
+    /// Why a broker last turned this client away, which a request only shows as a timeout.
+    refusal: Mutex<Option<String>>,
+}
 
 impl ClientContext for Reports {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, line: &str) {
         tracing::debug!(facility, "librdkafka: {line}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        if error.rdkafka_error_code().is_some_and(|code| is_refused_login(code, reason)) {
+            *self.refusal.lock().unwrap_or_else(PoisonError::into_inner) = Some(reason.to_owned());
+        }
     }
 }
 
@@ -53,7 +63,7 @@ fn connect(kafka: &Kafka, timeout: Duration) -> KafkaResult<Client> {
         config.set(name, value);
     }
     config.set("enable.idempotence", "true").set("message.timeout.ms", timeout.as_millis().to_string());
-    let client: Client = Arc::new(config.create_with_context(Reports)?);
+    let client: Client = Arc::new(config.create_with_context(Reports::default())?);
     supply_tokens(kafka, &client, Producer::client);
     Ok(client)
 }
@@ -92,7 +102,13 @@ impl Publisher {
             Ok(metadata) => metadata.topics().first().and_then(|topic| topic.error()).map(RDKafkaErrorCode::from),
             Err(error) => error.rdkafka_error_code(),
         };
-        tokio::task::spawn_blocking(ask).await.ok().flatten().map_or(Ok(()), |code| Err(self.pause(code)))
+        let failure = tokio::task::spawn_blocking(ask).await.ok().flatten();
+        let refusal = self.client().context().refusal.lock().unwrap_or_else(PoisonError::into_inner).take();
+        match (failure, refusal) {
+            (None, _) => Ok(()),
+            (Some(_), Some(reason)) => Err(Pause::new(PauseReason::DestinationAccess, format!("Kafka: {reason}"))),
+            (Some(code), None) => Err(self.pause(code)),
+        }
     }
 
     pub async fn send(&self, messages: &[&Message]) -> Vec<Answer> {

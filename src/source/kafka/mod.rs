@@ -27,6 +27,7 @@ use tokio::task::{JoinError, JoinSet};
 use tracing::Instrument;
 
 pub use self::inspect::{Inspector, View};
+pub use self::member::is_refused_login;
 pub use self::oauth::supply as supply_tokens;
 pub use self::renewal::Renewal;
 pub use self::settings::for_producer;
