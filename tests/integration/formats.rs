@@ -182,3 +182,61 @@ fn a_pattern_picks_up_a_new_topic_while_running() {
     later.spread(events(10..12));
     assert_eq!((drain(&file)[0], run(&["audit", &file, "--json"]).json().len()), (2, 3));
 }
+
+#[test]
+fn a_registry_over_tls_takes_a_token_and_a_schema_may_be_named_in_a_header() {
+    use openssl::ssl::{SslAcceptor, SslFiletype, SslMethod};
+    use std::io::{BufReader, Write};
+
+    let (world, listener) = (World::new(1), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let [key, certificate] = ["key.pem", "certificate.pem"].map(|name| world.folder.path().join(name));
+    let make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=registry -addext subjectAltName=IP:127.0.0.1";
+    let mut openssl = std::process::Command::new("openssl");
+    assert!(
+        openssl
+            .args(make.split(' '))
+            .arg("-keyout")
+            .arg(&key)
+            .arg("-out")
+            .arg(&certificate)
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    let mut tls = SslAcceptor::mozilla_intermediate(SslMethod::tls()).unwrap();
+    tls.set_private_key_file(&key, SslFiletype::PEM)
+        .and_then(|()| tls.set_certificate_chain_file(&certificate))
+        .unwrap();
+    let (tls, address) = (tls.build(), listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten().filter_map(|stream| tls.accept(stream).ok()).map(BufReader::new)
+        {
+            let Some(request) = crate::support::endpoint::Request::read(&mut stream) else { continue };
+            let is_right = request.header("authorization") == Some("Bearer open")
+                && request.path == "/schemas/guids/11111111-1111-1111-1111-111111111111";
+            let (status, body) =
+                (if is_right { "200 OK" } else { "401 No" }, json!({ "schema": "\"long\"" }).to_string());
+            let _ = write!(
+                stream.get_mut(),
+                "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}",
+                body.len()
+            );
+        }
+    });
+    world.replay(&[json!({ "headers": { "__value_schema_id": { "hex": format!("01{}", "11".repeat(16)) } }, "value": { "hex": "0e" } })]);
+    let pipeline = |settings: &str| {
+        world.write_rest(&format!(
+            "registry: {{ url: 'https://{address}', {settings} }}
+sources: [{{ name: main, kafka: {{ topics: [TOPIC] }}, format: avro, event: {{ id: position }} }}]\nhandlers:{}",
+            ADD.replace("$.key", "$").replace("$.amount", "$")
+        ))
+    };
+    let untrusting = start(&pipeline("token: open"));
+    untrusting.wait_for_log("certificate");
+    untrusting.stop();
+    let trusting = format!("ca: {{ file: '{}' }}", certificate.display());
+    run(&["run", &pipeline(&format!("token: wrong, {trusting}")), "--until-idle"])
+        .assert_fails(1, &["registry_access", "401"]);
+    assert_eq!((drain(&pipeline(&format!("token: open, {trusting}")))[0], world.total()), (1, 7));
+}

@@ -28,7 +28,7 @@ impl Request {
         self.headers.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
     }
 
-    pub fn read(stream: &mut BufReader<TcpStream>) -> Option<Self> {
+    pub fn read(stream: &mut impl BufRead) -> Option<Self> {
         let mut lines = stream.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
         let path = lines.next()?.split(' ').nth(1)?.to_owned();
         let header =
