@@ -91,6 +91,7 @@ fn a_file_as_people_save_it_gives_the_rows_of_a_clean_one() {
         (CLEAN.replace("e\n", "e,\n").into(), "commas"),
         (CLEAN.replace("Id,Name,Pay", " ID , name,\"PAY\"").into(), "commas"),
         (gzip(CLEAN), "gzip, UTF-8"),
+        (german.replace(';', "; ").replace("Zoë", "\"Zoë\"").into(), "semicolons"),
     ];
     let desk = Desk::new();
     let pipeline = desk.pipeline(CSV, PEOPLE);
@@ -235,6 +236,10 @@ fn a_short_row_is_no_precedent_and_a_second_header_makes_no_title_of_what_is_abo
     let pipeline = desk.pipeline(CSV, PEOPLE);
     let short = format!("{}4,7,2026-01-01,true,\n", CLEAN.replace('\n', ",\n"));
     assert_eq!(counts(&report(&desk.ingest(&pipeline, short, &[]))), [3, 0, 0, 0, 1]);
+    assert_eq!(
+        counts(&report(&desk.ingest(&pipeline, format!("{CLEAN}9,N,NaN,2026-01-01,true"), &[]))),
+        [0, 3, 0, 0, 1]
+    );
     let joined = format!("{CLEAN}Id,Name,Pay,Day,Paid,More\n5,E,1,2026-01-01,true,x");
     assert_eq!(counts(&report(&desk.ingest(&pipeline, joined, &[]))), [0, 3, 0, 0, 2]);
 }

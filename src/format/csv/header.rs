@@ -19,6 +19,8 @@ pub struct Header {
     pub names: Vec<String>,
     /// Whether there is text above it, other than a `sep=` line.
     pub has_title: bool,
+    /// Whether a space follows each delimiter, as in a file that was typed.
+    pub is_spaced: bool,
 }
 
 fn plain(name: &str) -> String {
@@ -52,7 +54,16 @@ impl Header {
                         .as_ref()
                         .is_none_or(|(most, known)| score > *most && (found > most.0 || known.delimiter != delimiter))
                 {
-                    best = Some((score, Self { delimiter, line: row.line, names, has_title: above > 0 }));
+                    best = Some((
+                        score,
+                        Self {
+                            delimiter,
+                            line: row.line,
+                            names,
+                            has_title: above > 0,
+                            is_spaced: row.width() > 1 && row.cells().skip(1).all(|name| name.starts_with(' ')),
+                        },
+                    ));
                 }
                 above += 1;
             }

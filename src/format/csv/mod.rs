@@ -250,6 +250,11 @@ impl Dialect {
         json.push('{');
         for (column, cell) in self.columns.iter().zip(row.cells()).filter(|(column, _)| !column.wanted.name.is_empty())
         {
+            let cell = match cell.strip_prefix(' ').filter(|_| self.header.is_spaced) {
+                // The parser takes a quote behind a space for text.
+                Some(rest) => rest.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')).unwrap_or(rest),
+                None => cell,
+            };
             let cell = if column.wanted.content == Content::Text { cell } else { cell.trim() };
             let is_null = self.settings.nulls.iter().any(|null| null == cell);
             if is_null && column.wanted.omits_null {
@@ -269,6 +274,8 @@ impl Dialect {
     /// What cannot be respelt is left to fail where it is converted.
     fn respelt<'a>(&self, column: &Column, cell: &'a str) -> Cow<'a, str> {
         let respelt = match column.wanted.content {
+            // Exports write it for a missing value, and Postgres would take it as a number that ruins every sum.
+            Content::Number if cell.eq_ignore_ascii_case("nan") => Some("no number".to_owned()),
             Content::Number if !cell.bytes().all(|byte| byte.is_ascii_digit()) => {
                 // Under a decimal comma, 1.5 is no number, and must not be read as one further on.
                 let misfit =
