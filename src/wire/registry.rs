@@ -204,7 +204,9 @@ impl Registry {
         let mut url = self.settings.url.clone();
         let _ = url.path_segments_mut().map(|mut segments| _ = segments.pop_if_empty().extend(path));
         // A version that has been deleted still serves the schemas that refer to it.
-        url.query_pairs_mut().extend_pairs((path[0] == "subjects").then_some(("deleted", "true")));
+        if path[0] == "subjects" {
+            url.query_pairs_mut().append_pair("deleted", "true");
+        }
         let mut request = self.client.get(url);
         if let Some((name, password)) = &self.settings.basic {
             request = request.basic_auth(name, Some(password.reveal().map_err(refusing)?));
