@@ -163,7 +163,7 @@ impl Filter {
     ) -> Result<Vec<(i64, Option<Retained>)>, Pause> {
         let sql = format!(
             r#"SELECT id, revision, detached, conflict_accepted, age_accepted, attempts, reason, source, stream, topic, partition, "offset", record_time, key, headers, payload
-               FROM (SELECT *, sum(length(payload)) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW) AS bytes_before
+               FROM (SELECT *, sum(length(payload)) OVER (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
                      FROM (SELECT * FROM INBOX WHERE MATCHES AND id > $15 ORDER BY id LIMIT {PAGE_ROWS}) AS page) AS sized
                WHERE coalesce(bytes_before, 0) < {PAGE_BYTES} ORDER BY id"#
         );
