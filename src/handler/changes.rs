@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use crate::config::UNAVAILABLE;
 use crate::event::Event;
+use crate::json::Json;
 use crate::value::{Datum, Kind, Mismatch, PgType, Reading, convert};
 use crate::wire::Change;
 
@@ -53,6 +54,19 @@ pub fn convert_for(
         // A JSON column comes as its text. A string that is not JSON stays a string.
         (Datum::Text(text), Kind::Json { .. }) if serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() => {
             out.push_str(text);
+            Ok(())
+        }
+        (Datum::Array(list), Kind::Array { element, .. }) if matches!(element.kind, Kind::Json { .. }) => {
+            let quoted = |item: Json| match item.into() {
+                Datum::Null => Ok("NULL".to_owned()),
+                item => {
+                    let mut text = String::new();
+                    convert_for(Some(change), item, element, reading, &mut text)?;
+                    Ok(format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")))
+                }
+            };
+            let items: Vec<String> = list.elements().map(quoted).collect::<Result<_, Mismatch>>()?;
+            out.extend(["{", &items.join(","), "}"]);
             Ok(())
         }
         (Datum::Array(list), Kind::Array { element, .. })

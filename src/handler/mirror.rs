@@ -62,6 +62,14 @@ impl Mirror {
                 quote(name)
             ))
         })?;
+        let mut source_key = event.view.change.iter().flat_map(|change| &change.key_columns);
+        if let Some(lacking) = source_key.find(|name| !primary_key(table).contains(name)) {
+            return Err(differs(format!(
+                "the source's key has {}, and the primary key of {} has not; give it the source's",
+                quote(lacking),
+                table.name
+            )));
+        }
         let Datum::Object(json) = event.select(&Selector::Body(Vec::new()))? else { return Ok(()) };
         let (mut given, mut additions) = (vec![Datum::Absent; table.columns.len()], Vec::new());
         for (place, (member, value)) in json.members().enumerate() {

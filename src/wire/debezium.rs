@@ -24,6 +24,11 @@ const SELECTABLE: [(&str, &str); 5] = [
 
 type Typed<'a> = (Json<'a>, Option<Arc<Type>>);
 
+/// What the flattening transform may call a field or a header that it adds.
+fn added_names(name: &str) -> [String; 2] {
+    [["__", name].concat(), ["__source_", name].concat()]
+}
+
 impl Translator {
     pub(super) fn change(&self, record: &Record, scratch: &mut Scratch) -> Result<View, Failure> {
         let ignored = || Ok(View { is_ignored: true, ..View::default() });
@@ -39,7 +44,9 @@ impl Translator {
         let key = key_bytes
             .and_then(|bytes| envelopes.open(bytes, key_tape, depth, "key").ok())
             .filter(|(json, _)| json.shape() != Shape::Null);
-        if body.is_none() && !self.debezium.is_flattened {
+        let in_header = |name: &String| str::from_utf8(record.header(name)?.value.as_deref()?).ok();
+        let deletes_by_tombstone = self.debezium.is_flattened || record.header("__op").is_some();
+        if body.is_none() && !deletes_by_tombstone {
             return ignored();
         }
 
@@ -47,9 +54,7 @@ impl Translator {
         let source =
             payload.filter(|payload| payload.member("op").is_some()).and_then(|payload| payload.member("source"));
         let added = |name: &str| {
-            let names = [["__", name].concat(), ["__source_", name].concat()];
-            let in_header = |name: &String| str::from_utf8(record.header(name)?.value.as_deref()?).ok();
-            names
+            added_names(name)
                 .iter()
                 .rev()
                 .find_map(|name| payload.and_then(|row| scalar(row.member(name)?)).or_else(|| in_header(name)))
@@ -61,9 +66,9 @@ impl Translator {
             _ => {
                 match (added("op"), added("deleted")) {
                     (_, Some("true")) => "d",
-                    (Some(op), _) => op,
-                    (None, deleted) if deleted.is_some() || self.debezium.is_flattened => "u",
-                    (None, _) => {
+                    (op, deleted) if deleted.is_some() || deletes_by_tombstone => op.unwrap_or("u"),
+                    // A row without `__deleted` has its delete in a tombstone, which would be ignored.
+                    _ => {
                         return Err(wrong_format("this is no change from Debezium; if it is a row alone, set `debezium: { flattened: true }`".into()));
                     }
                 }
@@ -105,7 +110,10 @@ impl Translator {
         let text = self.row(row.iter().chain(of_key), source.is_none())?;
 
         let is_incremental = fact("snapshot") == Some("incremental");
-        let lsn = fact("lsn").and_then(|lsn| lsn.parse::<u64>().ok()).filter(|_| !is_incremental);
+        // A tombstone has headers alone. If it had no position and rows had, a connector's restart
+        // would delete again, and the create after it would be dropped as a repeat.
+        let lsn = if deletes_by_tombstone { added_names("lsn").iter().find_map(in_header) } else { fact("lsn") };
+        let lsn = lsn.and_then(|lsn| lsn.parse::<u64>().ok()).filter(|_| !is_incremental);
         // A change that was made early in a long transaction still follows the commit before its own.
         let last_commit =
             fact("sequence").and_then(|list| list.split(',').next()?.trim_matches(['[', '"', ' ']).parse::<u64>().ok());
@@ -116,6 +124,11 @@ impl Translator {
         };
         // Snapshots and COPY give many rows one position, and a second snapshot may read other content at it.
         let mut content = xxhash_rust::xxh3::Xxh3::new();
+        // Tables can share a topic, and a delete can come both as a row and as a tombstone.
+        for part in [fact("schema").unwrap_or_default(), table, if payload.is_none() { "tombstone" } else { "" }] {
+            content.update(part.as_bytes());
+            content.update(&[0]);
+        }
         content.update(view.key.as_deref().map(str::as_bytes).or(key_bytes).unwrap_or_default());
         content.update(if op == "r" || key_bytes.is_none() { text.as_bytes() } else { &[] });
         let id = match (lsn, fact("ts_ms").filter(|_| op == "r")) {
@@ -132,9 +145,11 @@ impl Translator {
             Some((attribute.into(), if name == "table" { table } else { fact(name)? }.to_owned()))
         };
         view.attributes.extend(SELECTABLE.into_iter().filter_map(selectable));
+        let key_names = key.iter().flat_map(|(json, _)| json.members()).filter_map(|(name, _)| scalar(name));
+        let key_columns = key_names.filter(|name| !name.starts_with("__dbz__")).map(String::from).collect();
         let columns = row.or(key).and_then(|(_, of_type)| of_type);
         let has_plain_decimals = columns.is_some() || from_avro.is_some() || self.debezium.has_decimal_strings;
-        Ok(View { body: Some(text), change: Some(Change { has_plain_decimals, columns }), ..view })
+        Ok(View { body: Some(text), change: Some(Change { has_plain_decimals, key_columns, columns }), ..view })
     }
 
     pub(super) fn outbox_message(&self, record: &Record, scratch: &mut Scratch) -> Result<View, Failure> {

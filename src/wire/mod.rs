@@ -37,6 +37,7 @@ pub struct View {
 pub struct Change {
     /// Whether a string can be taken for a decimal's digits.
     pub has_plain_decimals: bool,
+    pub key_columns: Vec<String>,
     columns: Option<Arc<Type>>,
 }
 

@@ -94,6 +94,10 @@ impl Schema {
 }
 
 pub fn decode(descriptor: MessageDescriptor, input: &[u8], limits: Limits) -> Outcome<String> {
+    // It is decoded whole before anything can be counted, and one byte can become dozens.
+    if input.len() > (limits.event_bytes / 16).max(1 << 20) {
+        return Err("it is larger than 1 MiB and a sixteenth of limits.event_bytes; raise that");
+    }
     let message = DynamicMessage::decode(descriptor, input).map_err(|_| "it is cut short, or is no such message")?;
     let mut writer = Writer { out: String::with_capacity(3 * input.len()), max_bytes: limits.event_bytes };
     writer.message(&message).map(|()| writer.out)

@@ -145,3 +145,44 @@ fn a_handler_of_its_own_takes_some_of_a_tables_columns() {
     drain(&world.write_rest(&example("Debezium")));
     assert_eq!(world.db.rows("TABLE price ORDER BY 1"), ["1|-12.34|2026-04-13", "4|NULL|infinity"]);
 }
+
+#[test]
+fn a_flattened_delete_is_never_lost_and_never_outlasts_a_later_create() {
+    for (settings, has_headers, expected) in
+        [("{ flattened: true }", false, &["1|3|a"][..]), ("{}", true, &["1|3|a"]), ("{}", false, &[])]
+    {
+        let record = |op: &str, lsn: i64, id: i64| {
+            let row = json!({ "id": id, "n": lsn, "big": "a", "__op": op, "__lsn": lsn });
+            let headers = if has_headers { json!({ "__op": op, "__lsn": lsn.to_string() }) } else { json!({}) };
+            json!({ "key": json!({ "id": id }).to_string(), "value": (op != "d").then(|| row.to_string()), "headers": headers })
+        };
+        let world = World::new(1);
+        world.db.run(ROW);
+        let changes = [record("c", 1, 1), record("d", 2, 1), record("c", 3, 1), record("c", 4, 2), record("d", 5, 2)];
+        // The connector restarts, and sends the last four again.
+        world.replay(changes.iter().chain(&changes[1..]));
+        let source = format!("format: debezium, debezium: {settings}");
+        let [.., failed] = drain(&world.write_rest(&LISTED.replace("format: debezium", &source)));
+        assert_eq!(world.db.rows("TABLE mirror.row"), expected, "{settings} {has_headers}");
+        assert_eq!(failed > 0, expected.is_empty());
+    }
+}
+
+#[test]
+fn a_mirror_keeps_apart_what_the_source_does() {
+    let world = World::new(1);
+    world.db.run(
+        "CREATE SCHEMA mirror; CREATE TABLE mirror.a (id int, tenant int, docs jsonb[], PRIMARY KEY (id, tenant));
+         CREATE TABLE mirror.b (id int PRIMARY KEY, tenant int, docs jsonb[])",
+    );
+    world.replay(&["a", "b"].map(|table| {
+        let row = json!({ "id": 1, "tenant": 2, "docs": [r#"{"a":"\\"}"#, null] });
+        let value = json!({ "op": "r", "after": row, "source": { "table": table, "lsn": 9 } });
+        json!({ "key": r#"{"id":1,"tenant":2}"#, "value": value.to_string() })
+    }));
+    let process = Process::start(&["run", &world.write_rest(&example("A mirror")), "--listen", "127.0.0.1:0"]);
+    process.wait_for_log("and the primary key of mirror.b has not");
+    world.db.run("ALTER TABLE mirror.b DROP CONSTRAINT b_pkey, ADD PRIMARY KEY (tenant, id)");
+    let shown = "SELECT docs[1]->>'a', docs[2] FROM (TABLE mirror.a UNION ALL TABLE mirror.b) AS rows";
+    wait_until("both tables have their row", || world.db.rows(shown) == [r"\|NULL"; 2]);
+}
