@@ -8,6 +8,9 @@ PATH=$PATH:$LOCAL/tools/bin
 say() { printf '==> %s\n' "$*" >&2; }
 fail() { printf 'error: %s\n' "$*" >&2; exit 1; }
 have() { command -v "$1" >/dev/null 2>&1; }
+
+# Prints the first one found, or nothing. `type` fails unless it finds all three.
+conda_manager() { type -P micromamba mamba conda | head -n 1 || true; }
 is_root() { [ "$(id -u)" = 0 ]; }
 
 # provide WHAT DEBIAN_PACKAGES CONDA_PACKAGES CHECK...
@@ -23,7 +26,7 @@ provide() {
     say "Installing $what with apt: ${debian[*]}"
     "${admin[@]}" apt-get update -qq >&2
     "${admin[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${debian[@]}" >/dev/null
-  elif [ ${#conda[@]} -gt 0 ] && manager=$(type -P micromamba mamba conda | head -n 1) && [ -n "$manager" ]; then
+  elif [ ${#conda[@]} -gt 0 ] && manager=$(conda_manager) && [ -n "$manager" ]; then
     say "Installing $what into .local/tools from conda-forge: ${conda[*]}"
     [ -d "$LOCAL/tools" ] && verb=install
     "$manager" "$verb" -y -q -p "$LOCAL/tools" --override-channels -c conda-forge "${conda[@]}" >&2
@@ -52,7 +55,7 @@ postgres_bin() {
 use_postgres() {
   local prefix=$LOCAL/postgres-$1 manager
   if [ ! -x "$prefix/bin/initdb" ]; then
-    manager=$(type -P micromamba mamba conda | head -n 1)
+    manager=$(conda_manager)
     [ -n "$manager" ] || fail "--postgres needs micromamba or conda. Or set COUNTERFOIL_POSTGRES_BIN to the folder that holds initdb."
     "$manager" create -y -q -p "$prefix" --override-channels -c conda-forge "postgresql=$1" >&2
   fi

@@ -6,7 +6,7 @@ from_conda() {
   local program=$1 manager verb=create
   shift
   have "$program" && return
-  manager=$(type -P micromamba mamba conda | head -n 1) || true
+  manager=$(conda_manager)
   [ -n "$manager" ] || fail "$program is missing. Install it, or micromamba, and run this again."
   say "Installing $program into .local/tools from conda-forge"
   [ -d "$LOCAL/tools" ] && verb=install
