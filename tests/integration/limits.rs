@@ -66,26 +66,28 @@ fn an_event_past_its_limits_is_parked() {
 }
 
 #[test]
-fn small_fetches_bound_what_many_batches_inflate_to() {
+fn many_batches_that_inflate_are_read_a_few_at_a_time() {
     let world = World::new(1);
-    send_compressed(&world, "zstd", (0..60).map(|id| padded(id, 8 * MIB)));
+    for (codec, ids) in [("zstd", 0..60), ("gzip", 60..80), ("lz4", 80..90), ("snappy", 90..91)] {
+        send_compressed(&world, codec, ids.map(|id| padded(id, 8 * MIB)));
+    }
     let handlers = format!("{ADD}\n    when: {{ $.id: 'padded 59' }}");
-    let pipeline =
-        Pipeline { properties: "fetch.max.bytes: 1000, message.max.bytes: 1000", ..world.pipeline(&handlers) };
-    assert_eq!(drain_capped(&world, &pipeline), [1, 0, 0, 59, 0]);
+    assert_eq!(drain_capped(&world, &world.pipeline(&handlers)), [1, 0, 0, 90, 0]);
 }
 
 #[test]
 fn a_batch_that_inflates_enormously_is_named_and_can_be_skipped() {
-    let world = World::new(1);
-    let pipeline = world.pipeline(ADD);
-    world.topic.send(events(0..5));
-    send_compressed(&world, "zstd", [padded(0, 450 * MIB)]);
-    world.topic.send(events(5..10));
-    let output = run_capped(400, &["run", &world.write(&pipeline), "--until-idle"]);
-    let said = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.code() == Some(1) && said.contains("unreadable_batch"), "{}: {said}", output.status);
-    assert_eq!(world.total(), 5);
-    world.command(&["rewind"], &pipeline, &["--to", "6", "--force", "--yes"]).json();
-    assert_eq!(drain_capped(&world, &pipeline), [5, 0, 0, 0, 0]);
+    for (codec, mebibytes) in [("zstd", 450), ("gzip", 450), ("lz4", 200)] {
+        let world = World::new(1);
+        let pipeline = world.pipeline(ADD);
+        world.topic.send(events(0..5));
+        send_compressed(&world, codec, [padded(0, mebibytes * MIB)]);
+        world.topic.send(events(5..10));
+        let output = run_capped(400, &["run", &world.write(&pipeline), "--until-idle"]);
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(1) && said.contains("unreadable_batch"), "{codec}: {said}");
+        assert_eq!(world.total(), 5);
+        world.command(&["rewind"], &pipeline, &["--to", "6", "--force", "--yes"]).json();
+        assert_eq!(drain_capped(&world, &pipeline), [5, 0, 0, 0, 0]);
+    }
 }

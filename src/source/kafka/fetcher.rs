@@ -12,7 +12,7 @@ use super::ffi::{Fetched, Message, RawConsumer};
 use super::member::{self, Callbacks};
 use super::renewal::Renewal;
 use super::survey::list_of;
-use super::{Partition, settings};
+use super::{Partition, inflate, settings};
 use crate::config::Kafka;
 use crate::pause::{Pause, PauseReason};
 use crate::record::{Origin, Record, Stream};
@@ -55,7 +55,14 @@ impl Fetcher {
 
     /// Lends the next event to `read`, without waiting for one.
     pub fn poll<T>(&mut self, read: impl FnOnce(Fetched) -> T) -> Option<T> {
-        let Some(Partition { topic, number }) = &self.interrupted.pop() else { return self.consumer.poll(read) };
+        let Some(Partition { topic, number }) = &self.interrupted.pop() else {
+            return self.consumer.poll(|fetched| match fetched {
+                Fetched::Signal { code: RDKafkaErrorCode::BadCompression, text, .. } if inflate::was_put_off(text) => {
+                    read(Fetched::Note("a compressed batch waits for the next fetch"))
+                }
+                _ => read(fetched),
+            });
+        };
         // This is how librdkafka says that it has lost its place, and must be told where to go on.
         let (code, text) = (RDKafkaErrorCode::AutoOffsetReset, "the client was replaced");
         Some(read(Fetched::Signal { topic, partition: *number, offset: -1, code, text }))
@@ -71,6 +78,8 @@ impl Fetcher {
 }
 
 fn create(kafka: &Kafka, has_records: &Arc<Notify>) -> KafkaResult<RawConsumer<Callbacks>> {
+    let largest = kafka.property("receive.message.max.bytes").and_then(|property| property.value.parse().ok());
+    inflate::allow_batches_of(largest.unwrap_or(inflate::DEFAULT_BATCH_BYTES));
     let client = member::create(kafka, &settings::for_fetcher(kafka), has_records)?;
     RawConsumer::new(client).ok_or_else(|| KafkaError::ClientCreation("the client has no group".into()))
 }

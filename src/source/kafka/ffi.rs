@@ -1,11 +1,12 @@
 //! The parts of librdkafka that rust-rdkafka hides or panics on: which partition an error is about,
-//! leader epochs, topic ids, SASL extensions, and header names and commit metadata that are not UTF-8.
+//! leader epochs, topic ids, SASL extensions, decompression, and header names and commit metadata that
+//! are not UTF-8.
 //!
 //! Every pointer here comes from librdkafka. It is either owned, by an `Owned` that destroys it, or
 //! borrowed from an owned one and not kept beyond it.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +18,7 @@ use rdkafka::error::{IsError, RDKafkaErrorCode};
 use rdkafka::{ClientContext, TopicPartitionList};
 use uuid::Uuid;
 
+use super::inflate::{self, Codec};
 use crate::record::Header;
 
 struct Owned<T>(NonNull<T>, unsafe extern "C" fn(*mut T));
@@ -242,4 +244,60 @@ pub fn report_no_token<C: ClientContext>(client: &Client<C>, cause: &str) {
     let cause = CString::new(cause).unwrap_or_default();
     // SAFETY: the string outlives the call, which copies it.
     unsafe { rd::rd_kafka_oauthbearer_set_token_failure(client.native_ptr(), cause.as_ptr()) };
+}
+
+/// Inflates a batch into memory that librdkafka frees, and returns whether it did.
+///
+/// # Safety
+/// `batch` points at `length` bytes, and `out` and `out_length` can be written.
+unsafe fn decompress(codec: Codec, batch: *const u8, length: usize, out: *mut *mut u8, out_length: *mut usize) -> bool {
+    unsafe {
+        let Some(inflated) = slice(batch, length).and_then(|batch| inflate::batch(codec, batch)) else { return false };
+        let copy = rd::rd_kafka_mem_malloc(ptr::null_mut(), inflated.len().max(1)).cast::<u8>();
+        copy.copy_from_nonoverlapping(inflated.as_ptr(), inflated.len());
+        (*out, *out_length) = (copy, inflated.len());
+    }
+    true
+}
+
+fn decompression_error(has_worked: bool) -> rd::rd_kafka_resp_err_t {
+    use rd::rd_kafka_resp_err_t::{RD_KAFKA_RESP_ERR__BAD_COMPRESSION, RD_KAFKA_RESP_ERR_NO_ERROR};
+    if has_worked { RD_KAFKA_RESP_ERR_NO_ERROR } else { RD_KAFKA_RESP_ERR__BAD_COMPRESSION }
+}
+
+// SAFETY: these three have the signatures of rdgz.h, rdkafka_lz4.h and rdkafka_zstd.h, and only
+// librdkafka calls them. The tests in `limits` show that it does.
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __wrap_rd_gz_decompress(batch: *const u8, length: c_int, out_length: *mut u64) -> *mut u8 {
+    let (mut out, mut inflated) = (ptr::null_mut(), 0);
+    unsafe {
+        decompress(Codec::Gzip, batch, length as usize, &mut out, &mut inflated);
+        *out_length = inflated as u64;
+    }
+    out
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __wrap_rd_kafka_lz4_decompress(
+    _broker: *mut c_void,
+    _has_proper_checksum: c_int,
+    _offset: i64,
+    batch: *const u8,
+    length: usize,
+    out: *mut *mut u8,
+    out_length: *mut usize,
+) -> rd::rd_kafka_resp_err_t {
+    decompression_error(unsafe { decompress(Codec::Lz4, batch, length, out, out_length) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __wrap_rd_kafka_zstd_decompress(
+    _broker: *mut c_void,
+    batch: *const u8,
+    length: usize,
+    out: *mut *mut u8,
+    out_length: *mut usize,
+) -> rd::rd_kafka_resp_err_t {
+    decompression_error(unsafe { decompress(Codec::Zstd, batch, length, out, out_length) })
 }

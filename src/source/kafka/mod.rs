@@ -4,6 +4,7 @@ mod cursor;
 mod fetcher;
 mod ffi;
 mod group;
+mod inflate;
 mod inspect;
 mod lane;
 mod member;

@@ -42,6 +42,8 @@ const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
     ("fetch.max.bytes", "1048576"),
     ("fetch.queue.backoff.ms", "2"),
     ("fetch.wait.max.ms", "100"),
+    // Also the wait of a compressed batch that did not fit into its fetch.
+    ("fetch.error.backoff.ms", "50"),
 ];
 
 /// The newer group protocol leaves these to the broker, and refuses them.
