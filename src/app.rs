@@ -106,7 +106,7 @@ impl Trial {
             match Box::pin(self.writer.apply(decoder.unfenced(vec![entry], false))).await {
                 Ok(()) => break,
                 Err(Stop::Paused(pause)) => return Err(Error::reject(pause)),
-                Err(Stop::Moved | Stop::Refitted) => {}
+                Err(Stop::Moved | Stop::Refitted | Stop::Shed) => {}
             }
         }
         let after = metrics.total();

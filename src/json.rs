@@ -78,6 +78,16 @@ pub fn write_string(text: &str, out: &mut String) {
     }
 }
 
+/// For names of one length. Most are short, and comparing their ends costs less than a call.
+#[inline(always)]
+fn is_same(a: &[u8], b: &[u8]) -> bool {
+    match a.len() {
+        4..8 => a.first_chunk::<4>() == b.first_chunk() && a.last_chunk::<4>() == b.last_chunk(),
+        8..=16 => a.first_chunk::<8>() == b.first_chunk() && a.last_chunk::<8>() == b.last_chunk(),
+        _ => a == b,
+    }
+}
+
 impl Tape {
     /// Reads `bytes`, which `part` names in errors. Containers may nest `max_depth` deep.
     pub fn read<'a>(&'a mut self, bytes: &'a [u8], max_depth: usize, part: &str) -> Result<Json<'a>, Failure> {
@@ -117,6 +127,7 @@ impl Tape {
         Ok(parser.finish()?)
     }
 
+    #[inline(always)]
     fn read_value(&mut self, parser: &mut Jiter, text: &str, peek: Peek, depth_left: usize) -> Result<(), Unreadable> {
         let start = parser.current_index();
         let kind = match peek {
@@ -166,6 +177,7 @@ impl Tape {
     }
 
     /// The parser lends a string from the text itself, or from its own buffer if it had escapes.
+    #[inline(always)]
     fn push_text(&mut self, value: &str, text: &str) {
         if text.as_bytes().as_ptr_range().contains(&value.as_ptr()) {
             let start = value.as_ptr().addr() - text.as_ptr().addr();
@@ -184,7 +196,7 @@ impl Tape {
 }
 
 impl<'a> Json<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn shape(self) -> Shape<'a> {
         let node = self.node();
         let span = node.start as usize..node.end as usize;
@@ -211,6 +223,7 @@ impl<'a> Json<'a> {
     }
 
     /// Of two members with one name the last wins, as in `jsonb`.
+    #[inline]
     pub fn member(self, name: &str) -> Option<Self> {
         // Selectors spend most of their time here, so it reads the nodes directly.
         let (nodes, object) = (&self.tape.nodes, self.node());
@@ -219,7 +232,7 @@ impl<'a> Json<'a> {
             let key = &nodes[at];
             if (key.end - key.start) as usize == name.len() {
                 let text = if key.kind == NodeKind::Text { self.text } else { &self.tape.unescaped };
-                if text.as_bytes()[key.start as usize..key.end as usize] == *name.as_bytes() {
+                if is_same(&text.as_bytes()[key.start as usize..key.end as usize], name.as_bytes()) {
                     found = Some(at + 1);
                 }
             }
@@ -260,7 +273,8 @@ impl<'a> Json<'a> {
                 let (mut at, mut sum) = (self.index + 1, 0u64);
                 while at < self.node().next as usize {
                     let (name, value) = (Self { index: at, ..self }, Self { index: at + 1, ..self });
-                    sum = sum.wrapping_add(pair(name.scalar_fingerprint(), value.fingerprint()));
+                    let of_value = if value.is_scalar() { value.scalar_fingerprint() } else { value.fingerprint() };
+                    sum = sum.wrapping_add(pair(name.scalar_fingerprint(), of_value));
                     at = value.node().next as usize;
                 }
                 pair(6, sum)
@@ -274,7 +288,7 @@ impl<'a> Json<'a> {
         match self.shape() {
             Shape::Null => 1,
             Shape::Bool(value) => 2 + u64::from(value),
-            Shape::Number(digits) if digits.contains('.') && !digits.contains(['e', 'E']) => {
+            Shape::Number(digits) if digits.bytes().any(|byte| byte == b'.') && !digits.contains(['e', 'E']) => {
                 xxh3_64_with_seed(digits.trim_end_matches('0').trim_end_matches('.').as_bytes(), 4)
             }
             Shape::Number(digits) => xxh3_64_with_seed(digits.as_bytes(), 4),
@@ -285,6 +299,10 @@ impl<'a> Json<'a> {
             },
             Shape::Array(_) | Shape::Object(_) => 0,
         }
+    }
+
+    fn is_scalar(self) -> bool {
+        !matches!(self.node().kind, NodeKind::Array | NodeKind::Object)
     }
 
     fn node(self) -> Node {
@@ -324,6 +342,20 @@ mod tests {
         assert_eq!(json.member("a").unwrap().shape(), Shape::Text("x\ny"));
         assert_eq!(json.member("").unwrap().shape(), Shape::Text(""));
         assert!(json.member("b").is_none());
+    }
+
+    #[test]
+    fn names_that_differ_in_any_one_place_are_told_apart() {
+        for length in 1..20 {
+            let name = |place: usize| (0..length).map(|at| if at == place { 'x' } else { 'a' }).collect::<String>();
+            let members: Vec<_> = (0..length).map(|place| format!(r#""{}":{place}"#, name(place))).collect();
+            let (mut tape, text) = (Tape::default(), format!("{{{}}}", members.join(",")));
+            let json = tape.read(text.as_bytes(), 8, "body").unwrap();
+            for place in 0..length {
+                assert_eq!(json.member(&name(place)).unwrap().shape(), Shape::Number(&place.to_string()));
+            }
+            assert!(json.member(&name(length)).is_none());
+        }
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::error::Error as _;
 use std::fmt;
 
-use crate::outcome::named;
+use crate::outcome::{Hold, named};
 
 named! {
     PauseReason {
@@ -101,6 +101,15 @@ pub struct Pause {
     /// Logged, so it holds no secret and nothing of a payload.
     pub cause: String,
     pub sqlstate: Option<String>,
+}
+
+impl From<Hold> for PauseReason {
+    fn from(hold: Hold) -> Self {
+        match hold {
+            Hold::Truncate => Self::SourceTruncated,
+            Hold::TableDiffers => Self::SchemaMismatch,
+        }
+    }
 }
 
 impl Pause {

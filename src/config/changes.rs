@@ -8,6 +8,8 @@ use super::{
 
 /// The places of a mirror's values. The row's key is filled in once its table is known.
 pub const MIRROR_ROW: usize = 1;
+/// Stands for the name of the table, where a mirror has only one.
+pub const MIRROR_ONLY_TABLE: &str = "one";
 
 impl Handler {
     /// Whether its rank is a change feed's own.
@@ -65,7 +67,7 @@ impl Handler {
         // Only where it chooses the table does the source's name tell two rows apart.
         let name = self.add_value("table", Selector::Header("debezium.table".into()));
         if !table.ends_with(".*") {
-            self.values[name].field.input = Input::Constant(Literal::text("one"));
+            self.values[name].field.input = Input::Constant(Literal::text(MIRROR_ONLY_TABLE));
         }
         let row = self.add_value("row", Selector::Body(Vec::new()));
         self.values[row].field.input = Input::Constant(Literal::text(""));

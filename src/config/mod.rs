@@ -32,7 +32,7 @@ mod webhook;
 mod yaml;
 
 pub use action::{Action, SqlStatement, WriteMode};
-pub use changes::MIRROR_ROW;
+pub use changes::{MIRROR_ONLY_TABLE, MIRROR_ROW};
 pub use condition::{Clause, Condition, Test};
 pub use connection::{Database, Kafka, Property};
 pub use destination::{Delivery, Destination, Endpoint, Target};

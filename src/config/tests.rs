@@ -35,7 +35,7 @@ fn defaults_are_filled_in() {
     let pipeline = parse(FILE).unwrap();
     assert_eq!((&*pipeline.kafka.brokers, &*pipeline.kafka.group), ("localhost:9092", "payroll"));
     assert_eq!((&*pipeline.database.schema, &*pipeline.sources[0].event.scope), ("counterfoil", "leave"));
-    assert_eq!((pipeline.batch.max_events, pipeline.limits.event_bytes, pipeline.lanes), (20_000, 16 << 20, None));
+    assert_eq!((pipeline.batch.max_events, pipeline.limits.event_bytes, pipeline.lanes), (40_000, 16 << 20, None));
 }
 
 #[test]

@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::{Engine, Fitted};
 use crate::config::{EventPart, Pipeline};
 use crate::event::identity::{Identifier, Receipt};
 use crate::event::keep::Keeper;
 use crate::event::{Event, Scratch};
-use crate::handler::{Plan, Step, bind, stamp};
+use crate::handler::{Plan, Step, Steps, bind, stamp};
 use crate::key::Key;
 use crate::outcome::{Failure, FailureReason};
 use crate::pause::Pause;
@@ -24,7 +22,11 @@ pub struct Entry {
     /// `None` when no handler wants the record, or its id cannot be read.
     pub(super) receipt: Option<Receipt>,
     pub(super) time_micros: Option<i64>,
-    pub(super) steps: Result<SmallVec<[Step; 1]>, Box<Failure>>,
+    is_named_by_position: bool,
+    pub(super) is_shed: bool,
+    /// Whether it is only right after the earlier records of its key.
+    pub(super) builds_on_earlier: bool,
+    pub(super) steps: Result<Steps, Box<Failure>>,
 }
 
 pub struct Decoder {
@@ -46,7 +48,8 @@ impl Entry {
         scratch: &mut Scratch,
         row: &mut Row,
     ) -> Self {
-        let (mut receipt, mut time_micros, mut steps) = (None, None, SmallVec::new());
+        let (mut receipt, mut time_micros, mut steps) = (None, None, Steps::new());
+        let (mut is_named_by_position, mut builds_on_earlier) = (false, false);
         let envelope = &pipeline.sources[record.source].event;
         let result = Event::decode(&record, envelope, translator, pipeline.limits, scratch).and_then(|event| {
             if event.view.is_ignored {
@@ -56,26 +59,41 @@ impl Entry {
             if bound.is_ok() && steps.is_empty() {
                 return Ok(());
             }
+            is_named_by_position = envelope.id.is_empty() || event.is_tombstone() || event.view.is_named_by_position;
             // An event whose values do not fit may still be known, and is then no failure.
             let own = *receipt.insert(identifier.receipt(&event)?);
             time_micros = event.time_micros()?;
             stamp(pipeline, &mut steps, own, time_micros);
+            builds_on_earlier = event.view.change.as_ref().is_some_and(|change| change.builds_on_earlier)
+                && steps.iter().any(Step::keeps);
             bound
         });
         let steps = result.map(|()| steps).map_err(|failure| Box::new(translator.explain(&record, failure)));
-        Self { record, receipt, time_micros, steps }
+        Self { record, receipt, time_micros, is_named_by_position, is_shed: false, builds_on_earlier, steps }
+    }
+
+    /// Lets go of the record's bytes, which only the inbox would need. Its source must be able to
+    /// read it again, in case it has to be parked after all.
+    pub fn shed(&mut self) {
+        if self.steps.is_ok() && !self.builds_on_earlier {
+            (self.record.key, self.record.body, self.is_shed) = (None, None, true);
+            if self.record.header("traceparent").is_none() {
+                self.record.headers = Vec::new();
+            }
+        }
     }
 
     /// The memory that it holds.
     pub fn size(&self) -> usize {
-        let steps = self.steps.iter().flatten().map(|step| size_of::<Step>() + step.size());
+        let apart = |steps: &Steps| if steps.spilled() { steps.capacity() * size_of::<Step>() } else { 0 };
+        let steps = self.steps.as_ref().map_or(0, |steps| apart(steps) + steps.iter().map(Step::size).sum::<usize>());
         // Its transaction makes a second copy of a failure, for the inbox.
         let failure = self
             .steps
             .as_ref()
             .err()
             .map_or(0, |failure| size_of::<Failure>() + size_of::<Parked>() + 2 * failure.message.len());
-        size_of::<Self>() + self.record.size() + steps.sum::<usize>() + failure
+        size_of::<Self>() + self.record.size() + steps + failure
     }
 
     /// The key of the receipt that it has, if it was applied.
@@ -86,6 +104,11 @@ impl Entry {
     /// `event.time`, or else the record's own timestamp.
     pub fn time_micros(&self) -> Option<i64> {
         self.time_micros
+    }
+
+    /// Whether its identity is its position, or is not known yet.
+    pub fn may_be_named_by_position(&self) -> bool {
+        self.is_named_by_position || self.lacks_schema()
     }
 
     pub(super) fn lacks_schema(&self) -> bool {
@@ -144,7 +167,15 @@ impl Decoder {
     /// For a record that its source could not make sense of.
     pub fn failed(&self, mut record: Record, failure: Failure) -> Entry {
         self.keepers[record.source].erase(&mut record);
-        Entry { record, receipt: None, time_micros: None, steps: Err(Box::new(failure)) }
+        Entry {
+            record,
+            receipt: None,
+            time_micros: None,
+            is_named_by_position: false,
+            is_shed: false,
+            builds_on_earlier: false,
+            steps: Err(Box::new(failure)),
+        }
     }
 
     pub fn decode(&mut self, mut record: Record) -> Entry {

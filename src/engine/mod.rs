@@ -6,6 +6,7 @@ mod batch;
 mod breaker;
 mod decode;
 mod definitions;
+mod queues;
 mod rehearse;
 mod search;
 #[cfg(test)]

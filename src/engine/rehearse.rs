@@ -53,11 +53,10 @@ pub async fn rehearse(store: &Store, pipeline: &Pipeline, samples: Vec<Record>) 
 
         let mut rehearsals = Vec::new();
         for mut record in samples {
-            // One that cannot be read fails below.
-            let _ = Keeper::new(pipeline, record.source).strip(&mut record);
+            let stripped = Keeper::new(pipeline, record.source).strip(&mut record);
             let source = record.source;
             let identifier = Identifier::new(&pipeline.name, &pipeline.sources[record.source]);
-            let entry = Entry::decode(
+            let mut entry = Entry::decode(
                 record,
                 pipeline,
                 &plan,
@@ -65,6 +64,9 @@ pub async fn rehearse(store: &Store, pipeline: &Pipeline, samples: Vec<Record>) 
                 &mut Scratch::default(),
                 &mut Row::default(),
             );
+            if let Err(failure) = stripped {
+                entry.steps = Err(Box::new(failure));
+            }
             let task = |step| Task::new(0, step, entry.time_micros);
             let mut tasks: Vec<Task> = entry.steps.iter().flatten().map(task).collect();
             db.client.batch_execute("SAVEPOINT sample").await?;

@@ -7,10 +7,11 @@ use tokio_postgres::error::SqlState;
 use super::admit::{Known, keys_of};
 use super::batch::Right;
 use super::breaker::{Watched, Windows};
+use super::queues::Queues;
 use super::verdicts::{Candidate, TOO_OLD, Verdict};
 use super::{Engine, Entry, Fitted};
 use crate::handler::{self, Context, Fault, Task};
-use crate::outcome::{Effect, Failure, Hold, Outcome};
+use crate::outcome::{Effect, Failure, Outcome};
 use crate::pause::{Pause, PauseReason};
 use crate::planted::Planted;
 use crate::store::batches::{self, Details};
@@ -55,6 +56,8 @@ pub struct Retried {
 pub enum Refusal {
     /// A stored offset was not where this process left it.
     Moved,
+    /// An event is to be parked, and its bytes are gone.
+    Shed,
     /// A receipt turned out to be there.
     Known,
     /// The breaker tripped, on a stretch that starts after `good` entries.
@@ -108,9 +111,19 @@ impl<'a> Attempt<'a> {
         let mut known = self.look_up(db, &candidates).await?;
         let met_receipts = !known.0.is_empty();
         known.0.reserve(candidates.len());
-        let verdicts: Vec<Verdict> =
-            candidates.iter().map(|candidate| candidate.judge(pipeline, &mut known, opened.batch)).collect();
-        let judged: Vec<Judged> = candidates.into_iter().zip(verdicts).collect();
+        let mut queues = Queues::load(db, &candidates).await?;
+        let judge = |mut candidate: Candidate<'a>| {
+            candidate.failure = candidate.failure.or_else(|| queues.holds(&candidate));
+            let verdict = candidate.judge(pipeline, &mut known, opened.batch);
+            if verdict.outcome == Outcome::Failed {
+                queues.note_parked(&candidate.entry.record);
+            }
+            (candidate, verdict)
+        };
+        let judged: Vec<Judged> = candidates.into_iter().map(judge).collect();
+        if judged.iter().any(|(candidate, verdict)| verdict.failure.is_some() && candidate.entry.is_shed) {
+            return Err(Refusal::Shed);
+        }
         let renewals = self.renewals(&judged, &known);
         drop(known);
         let breaker = self.look_for_a_stop(db, &judged).await?;
@@ -191,14 +204,16 @@ impl<'a> Attempt<'a> {
             Right::Rows { claims, .. } => {
                 let ours = inbox::claim(db, claims).await?;
                 let claimed = candidates.zip(claims).filter(|(_, claim)| ours.contains(&claim.id));
-                Ok(Some(claimed.map(|(candidate, &claim)| Candidate { claim: Some(claim), ..candidate }).collect()))
+                Ok(Some(claimed.map(|(candidate, claim)| Candidate { claim: Some(claim), ..candidate }).collect()))
             }
         }
     }
 
-    /// A failed event writes no receipt, so the index cannot speak for it: it is always looked up.
+    /// An event that may be parked writes no receipt, so the index cannot speak for it: it is always looked up.
     async fn look_up(&self, db: Db<'_>, candidates: &[Candidate<'_>]) -> Result<Known, Pause> {
-        let wanted = candidates.iter().filter(|candidate| !self.bets_on_new || candidate.failure.is_some());
+        let wanted = candidates
+            .iter()
+            .filter(|candidate| !self.bets_on_new || candidate.failure.is_some() || candidate.entry.builds_on_earlier);
         let keys = wanted.filter_map(|candidate| {
             Some(keys_of(candidate.entry.receipt?, candidate.conflicts(&self.engine.pipeline)))
         });
@@ -207,6 +222,7 @@ impl<'a> Attempt<'a> {
 
     /// Stops before a failure that holds its topic, or trips the breaker, unless a person has accepted it.
     async fn look_for_a_stop(&self, db: Db<'_>, judged: &[Judged<'_>]) -> Result<Option<Windows>, Refusal> {
+        // Only a topic has no end. Other events are in the inbox already, or in a file.
         let (Right::Offsets(_), mut windows) = (self.right, self.breaker.cloned()) else { return Ok(None) };
         let has_failures = judged.iter().any(|(_, verdict)| verdict.failure.is_some());
         let streams = if has_failures { streams::all(db).await? } else { Vec::new() };
@@ -221,11 +237,9 @@ impl<'a> Attempt<'a> {
                 continue;
             }
             if let Some(Failure { hold: Some(hold), message, .. }) = verdict.failure.as_deref() {
-                let reason =
-                    if *hold == Hold::Truncate { PauseReason::SourceTruncated } else { PauseReason::SchemaMismatch };
                 return Err(Refusal::Tripped {
                     good: candidate.index,
-                    pause: Pause::new(reason, format!("at {origin}, {message}")),
+                    pause: Pause::new((*hold).into(), format!("at {origin}, {message}")),
                 });
             }
             if let Some((watched, failure)) =
@@ -253,7 +267,7 @@ impl<'a> Attempt<'a> {
         let (pipeline, mut parked) = (&self.engine.pipeline, Vec::new());
         for (Candidate { entry, claim, .. }, Verdict { outcome, failure, retry_in, .. }) in judged {
             // An event that fails again has been counted as failed.
-            if !claim.as_ref().is_some_and(Claim::has_failed) || failure.is_none() {
+            if !claim.is_some_and(Claim::has_failed) || failure.is_none() {
                 done.tally.count_event(entry.record.source, outcome);
             }
             failure.iter().for_each(|failure| done.tally.note_failure(entry.record.origin.offset, &failure.message));
@@ -266,7 +280,7 @@ impl<'a> Attempt<'a> {
                 labels: entry.labels(self.engine),
                 failure: *failure,
                 retry_in,
-                claim,
+                claim: claim.copied(),
             }));
         }
         parked

@@ -28,7 +28,7 @@ pub struct Candidate<'a> {
     /// Known from decoding, or from an earlier attempt.
     pub failure: Option<&'a Failure>,
     /// Its inbox row, if this is a retry.
-    pub claim: Option<Claim>,
+    pub claim: Option<&'a Claim>,
 }
 
 #[derive(Clone, Debug)]
@@ -75,9 +75,7 @@ impl Candidate<'_> {
                 }
                 (Some(Standing::New(receipt)), None) => (Outcome::Applied, Some(receipt), None),
                 // This process may have an older file than the one that parked it.
-                (None, None) if self.claim.as_ref().is_some_and(Claim::has_failed) => {
-                    (Outcome::Failed, None, Some(unwanted()))
-                }
+                (None, None) if self.claim.is_some_and(Claim::has_failed) => (Outcome::Failed, None, Some(unwanted())),
                 (None, None) => (Outcome::Ignored, None, None),
                 (_, Some(failure)) => (Outcome::Failed, None, Some(failure.clone())),
             };

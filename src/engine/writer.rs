@@ -39,6 +39,8 @@ pub enum Stop {
     Moved,
     /// The tables have changed since the entries were decoded.
     Refitted,
+    /// An event fails, and the batch lacks the bytes to park it with. See [`Entry::shed`].
+    Shed,
 }
 
 pub struct Writer {
@@ -97,8 +99,7 @@ impl Writer {
                 fitted: &batch.fitted,
                 entries: &batch.entries[range.clone()],
                 right: &right,
-                // Only a topic has no end. Other events are in the inbox already, or in a file.
-                breaker: self.breaker.as_ref().filter(|_| matches!(right, Right::Offsets(_))),
+                breaker: self.breaker.as_ref(),
                 culprit: last_failure.as_ref().filter(|_| search.last_is_culprit()),
                 bets_on_new: self.lookups_left == 0,
                 runs_alone: self.alone_until.is_some_and(|until| started < until),
@@ -123,6 +124,9 @@ impl Writer {
                         self.recheck_catalog(&batch).await?;
                         rechecked.push(cause);
                     }
+                    if batch.entries[range.clone()].iter().any(|entry| entry.is_shed) {
+                        return Err(Stop::Shed);
+                    }
                     if screen::could_find(&failure)
                         && !std::mem::replace(&mut is_screened, true)
                         && self.screen(&mut batch, range.start).await
@@ -136,6 +140,14 @@ impl Writer {
                     }
                 }
                 Err(Refusal::Tripped { good, .. }) if good > 0 && good < range.len() => search.limit(good),
+                // Only a lane is sure to come back with this writer, and so with a smaller limit.
+                Err(Refusal::Fault(Fault::Pause(pause)))
+                    if pause.has_code(&SqlState::QUERY_CANCELED)
+                        && range.len() > 1
+                        && !matches!(right, Right::Offsets(_)) =>
+                {
+                    self.max_events = (range.len() / 4).max(1);
+                }
                 Err(refusal) => {
                     clashes += 1;
                     self.recover(refusal, range.len(), clashes)?;
@@ -197,6 +209,7 @@ impl Writer {
     /// `Ok` if the same transaction is worth trying again at once.
     fn recover(&mut self, refusal: Refusal, events: usize, clashes: u32) -> Result<(), Stop> {
         let pause = match refusal {
+            Refusal::Shed => return Err(Stop::Shed),
             Refusal::Moved => return Err(Stop::Moved),
             Refusal::Tripped { pause, .. } => return Err(pause.into()),
             Refusal::Known => {

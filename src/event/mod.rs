@@ -105,12 +105,25 @@ impl<'a> Event<'a> {
     }
 
     /// The field's value, after its default. It is `Absent` only if that is a fault.
+    #[inline(always)]
     pub fn read<'s>(&'s self, field: &'s Field) -> Result<Datum<'s>, Failure> {
         self.read_with(field, None)
     }
 
     /// The same, where `for_each` is at `item`.
+    #[inline(always)]
     pub fn read_with<'s>(&'s self, field: &'s Field, item: Option<Json<'s>>) -> Result<Datum<'s>, Failure> {
+        // Nearly every field is a member of the body.
+        if let (Input::Selected(Selector::Body(path)), Some(body)) = (&field.input, self.body)
+            && let [Segment::Member(name)] = &path[..]
+            && let Some(found) = body.member(name)
+        {
+            return Ok(found.into());
+        }
+        self.read_any(field, item)
+    }
+
+    fn read_any<'s>(&'s self, field: &'s Field, item: Option<Json<'s>>) -> Result<Datum<'s>, Failure> {
         let datum = match &field.input {
             Input::Computed(_) => Datum::Null,
             Input::Selected(Selector::Item(path)) => self.follow(item, path),

@@ -1,5 +1,6 @@
 //! Finds the handlers that want an event, and reads their values from it.
 
+use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::changes::{NOT_SENT, convert_for, is_unavailable, is_update};
@@ -24,9 +25,17 @@ pub struct Step {
     pub items: Box<[Row]>,
 }
 
+/// Most events have one.
+pub type Steps = SmallVec<[Step; 1]>;
+
 impl Step {
     pub fn cell<'a>(&'a self, item: Option<&'a Row>, value: usize) -> Option<&'a str> {
         self.row.cell(value).or_else(|| item?.cell(value))
+    }
+
+    /// Whether it leaves a column as it is.
+    pub fn keeps(&self) -> bool {
+        !self.deletes && (self.row.has_kept() || self.items.iter().any(Row::has_kept))
     }
 
     /// The memory that it holds beyond its own.
@@ -36,13 +45,7 @@ impl Step {
 }
 
 /// Adds a step for each handler that wants the event. `row` is scratch space.
-pub fn bind(
-    pipeline: &Pipeline,
-    plan: &Plan,
-    event: &Event,
-    row: &mut Row,
-    steps: &mut impl Extend<Step>,
-) -> Result<(), Failure> {
+pub fn bind(pipeline: &Pipeline, plan: &Plan, event: &Event, row: &mut Row, steps: &mut Steps) -> Result<(), Failure> {
     let kind = event.part(EventPart::Type)?;
     for (index, (handler, planned)) in pipeline.handlers.iter().zip(&plan.handlers).enumerate() {
         let mut step = || -> Result<Option<Step>, Failure> {
@@ -54,24 +57,24 @@ pub fn bind(
                 Some(DeleteWhen::Condition(condition)) => event.satisfies(condition)?,
                 None => false,
             };
-            let mut read = |item| read_values(handler, planned, event, deletes, item, row).map(|()| row.clone());
-            let (row, list) = (
-                read(None)?,
-                handler.for_each.as_ref().filter(|_| !deletes).map(|field| list(event, field)).transpose()?,
-            );
-            let items = list
-                .flatten()
-                .into_iter()
-                .flat_map(Json::elements)
-                .map(|item| read(Some(item)))
-                .collect::<Result<_, _>>()?;
+            let mut read = |item| read_values(handler, planned, event, deletes, item, row).map(|()| row.snug());
+            let row = read(None)?;
+            let items = match handler.for_each.as_ref().filter(|_| !deletes) {
+                Some(field) => {
+                    let elements = list(event, field)?.into_iter().flat_map(Json::elements);
+                    elements.map(|item| read(Some(item))).collect::<Result<_, _>>()?
+                }
+                None => Box::default(),
+            };
             let mut step = Step { handler: index, deletes, row, items };
             if let Work::Mirror(mirror) = &planned.work {
                 mirror.bind(event, &mut step)?;
             }
             Ok(Some(step))
         };
-        steps.extend(step().map_err(|failure| failure.in_handler(index))?);
+        if let Some(step) = step().map_err(|failure| failure.in_handler(index))? {
+            steps.push(step);
+        }
     }
     Ok(())
 }

@@ -165,12 +165,7 @@ impl Session for Lent<'_> {
                         && !lock(&self.caller.statements).contains_key(sql);
                     lock(&self.fault).get_or_insert(match is_unprepared {
                         true => error::pause_without_values(error).into(),
-                        false => Fault::from_statement(
-                            error,
-                            &self.caller.context.pipeline.retry.errors,
-                            Some(self.step.handler),
-                            Some(self.event),
-                        ),
+                        false => self.caller.context.fault(error, Some(self.step.handler), Some(self.event)),
                     });
                 }
                 shown

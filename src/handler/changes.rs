@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use crate::config::UNAVAILABLE;
 use crate::event::Event;
 use crate::json::Json;
-use crate::value::{Datum, Kind, Mismatch, PgType, Reading, convert};
+use crate::value::{Datum, Kind, Mismatch, PgType, Reading, array_element, convert};
 use crate::wire::Change;
 
 /// How a position stands against its key's, where their numbers mislead.
@@ -30,7 +30,7 @@ pub fn is_unavailable(event: &Event, datum: Datum) -> bool {
 
 /// Whether there can be a stored value to keep. A row whose key has changed arrives as a new one.
 pub fn is_update(event: &Event) -> bool {
-    event.view.attribute("debezium.op") == Some("update")
+    event.view.change.as_ref().is_some_and(|change| change.is_update)
 }
 
 pub const NOT_SENT: &str =
@@ -62,7 +62,7 @@ pub fn convert_for(
                 item => {
                     let mut text = String::new();
                     convert_for(Some(change), item, element, reading, &mut text)?;
-                    Ok(format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")))
+                    Ok(array_element(&text))
                 }
             };
             let items: Vec<String> = list.elements().map(quoted).collect::<Result<_, Mismatch>>()?;

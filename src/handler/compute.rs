@@ -11,8 +11,7 @@ pub async fn steps(context: Context<'_>, tasks: &[Task<'_>]) -> Result<Vec<(usiz
         let Some(computed) = &planned.computed else { continue };
         let chosen = due(tasks, |step| step.handler == index);
         let rows = context.db.query_columns(&computed.sql, &columns(tasks, &chosen, &computed.inputs)).await;
-        let rows =
-            rows.map_err(|error| Fault::from_statement(error, &context.pipeline.retry.errors, Some(index), None))?;
+        let rows = rows.map_err(|error| context.fault(error, Some(index), None))?;
         for (task, row) in chosen.into_iter().zip(rows) {
             let mut step = tasks[task].step.clone();
             for (column, &value) in computed.outputs.iter().enumerate() {

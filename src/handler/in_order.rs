@@ -10,40 +10,11 @@ use tokio_postgres::types::Type;
 
 use super::call::Caller;
 use super::plan::Work;
+use super::statements::{Answer, Statement};
 use super::{Context, Fault, Step, Task, mirror};
 use crate::outcome::{Effect, Failure, FailureReason};
 use crate::store::{Db, in_order};
 use crate::value::Row;
-
-/// A statement for one event, or for each of its items.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Statement {
-    pub sql: String,
-    /// The values that its parameters take.
-    pub values: Vec<usize>,
-    pub per_item: bool,
-    pub answer: Answer,
-}
-
-/// How to read a statement's answer.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Answer {
-    Nothing,
-    /// No row if the stored one is newer; else whether it tied.
-    Written,
-    /// A row only if the stored one is not older, saying in its second column whether it tied.
-    Obstacle {
-        wins_ties: bool,
-    },
-    /// No row if there is none to update; else whether it is older, and whether it is not newer.
-    Updated {
-        wins_ties: bool,
-    },
-    Rows {
-        expected: u64,
-        error: Option<String>,
-    },
-}
 
 /// What a statement met in the user's row.
 #[derive(Clone, Copy, Default)]
@@ -168,9 +139,7 @@ async fn send_all(
         let (handler, culprit) =
             (matches!(request, Request::Run { .. }).then_some(tasks[task].step.handler), Some(tasks[task].event));
         match refused {
-            Refused::ByPostgres(error) => {
-                Fault::from_statement(error, &context.pipeline.retry.errors, handler, culprit)
-            }
+            Refused::ByPostgres(error) => context.fault(error, handler, culprit),
             Refused::ByAnswer(failure) => Fault::Event { culprit, failure: Box::new(Failure { handler, ..failure }) },
         }
     })

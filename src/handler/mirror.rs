@@ -1,56 +1,27 @@
 //! `columns: all`: writes each change to the table of its name, with whatever columns it has.
 
+use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap};
 
 use foldhash::HashSet;
 use tokio_postgres::types::{ToSql, Type};
 
 use super::changes::{NOT_SENT, convert_for, is_unavailable, is_update};
-use super::plan::{PlanError, Work};
+use super::plan::{Mirror, Work, primary_key};
 use super::statements::{list, relation};
 use super::{Context, Fault, Step};
-use crate::config::{Handler, MIRROR_ROW, Problem, Selector};
+use crate::config::{MIRROR_ROW, Selector};
 use crate::event::Event;
 use crate::json::Shape;
 use crate::outcome::{Failure, FailureReason, Hold};
-use crate::store::catalog::{self, Column, Table};
-use crate::store::{Db, in_order, quote};
+use crate::store::catalog::Column;
+use crate::store::{in_order, quote};
 use crate::value::{Datum, Reading, Row};
-
-/// Tables by the value `table` of their steps.
-#[derive(Debug, PartialEq)]
-pub struct Mirror {
-    /// What `schema.*` names; `None` for one table.
-    schema: Option<String>,
-    tables: BTreeMap<String, Table>,
-}
 
 /// What makes two steps one statement: the table, whether they delete, and the columns that they have.
 type Form<'a> = (&'a str, bool, Vec<usize>);
 
-fn primary_key(table: &Table) -> &[String] {
-    table.indexes.iter().find(|index| index.is_primary && index.can_arbitrate).map_or(&[], |index| &index.columns)
-}
-
 impl Mirror {
-    pub async fn load(db: Db<'_>, handler: &Handler, name: &str) -> Result<Self, PlanError> {
-        let refused = |cause: String, fix| Problem::new(handler.action_line, cause, fix);
-        let Some(schema) = name.strip_suffix(".*") else {
-            let table = catalog::table(db, name)
-                .await?
-                .ok_or_else(|| refused(format!("there is no table `{name}`"), "create it"))?;
-            if primary_key(&table).is_empty() {
-                return Err(refused(format!("{} has no primary key", table.name), "give it the source's").into());
-            }
-            return Ok(Self { schema: None, tables: [("one".to_owned(), table)].into() });
-        };
-        let tables = catalog::tables_in(db, schema).await?.filter(|_| quote(schema) != db.schema);
-        let tables =
-            tables.ok_or_else(|| refused(format!("there is no schema `{schema}` to write to"), "create it"))?;
-        Ok(Self { schema: Some(schema.to_owned()), tables })
-    }
-
     /// Gives the step its row's key, and an item with a cell for each of the table's columns.
     pub fn bind(&self, event: &Event, step: &mut Step) -> Result<(), Failure> {
         let differs = |message| Failure::new(FailureReason::BadValue, message).holding(Hold::TableDiffers);
@@ -202,6 +173,6 @@ pub async fn run(context: Context<'_>, handler: usize, steps: &[(usize, &Step)])
     }
     in_order(sent.into_iter()).await.map(drop).map_err(|(index, error)| {
         let culprit = if let [(only, _)] = runs[index].1[..] { Some(only) } else { None };
-        Fault::from_statement(error, &context.pipeline.retry.errors, Some(handler), culprit)
+        context.fault(error, Some(handler), culprit)
     })
 }

@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-pub use bind::{Step, bind, stamp};
+pub use bind::{Step, Steps, bind, stamp};
 pub use gates::business_keys_of;
 pub use plan::{Plan, PlanError};
 
@@ -125,9 +125,23 @@ async fn run_batched(context: Context<'_>, tasks: &mut [Task<'_>]) -> Result<(),
         let Work::BatchSql { many, one, .. } = work(handler) else { continue };
         let columns = item_columns(context, tasks, handler, &one.values);
         let result = context.db.query_columns(many, &columns).await;
-        result.map_err(|error| Fault::from_statement(error, &context.pipeline.retry.errors, Some(handler), None))?;
+        result.map_err(|error| context.fault(error, Some(handler), None))?;
     }
     Ok(())
+}
+
+impl Context<'_> {
+    /// Sorts the error of a handler's statement. A pause withholds Postgres's message, so it names the handler.
+    fn fault(self, error: tokio_postgres::Error, handler: Option<usize>, culprit: Option<usize>) -> Fault {
+        let is_its_own = error::is_about_statement(&error);
+        match (Fault::from_statement(error, &self.pipeline.retry.errors, handler, culprit), handler) {
+            (Fault::Pause(pause), Some(handler)) if is_its_own => {
+                let cause = format!("{}, in the handler {}", pause.cause, self.pipeline.handlers[handler].name);
+                Pause { cause, ..pause }.into()
+            }
+            (fault, _) => fault,
+        }
+    }
 }
 
 impl<'a> Task<'a> {
@@ -143,6 +157,11 @@ impl<'a> Task<'a> {
 /// The indexes of the tasks that `wanted` picks among those that nothing has skipped.
 fn due(tasks: &[Task], wanted: impl Fn(&Step) -> bool) -> Vec<usize> {
     (0..tasks.len()).filter(|&index| tasks[index].effect == Effect::Applied && wanted(tasks[index].step)).collect()
+}
+
+/// The task whose place in the statement's arrays, from 1, is the row's first column.
+fn task_of(row: &tokio_postgres::Row, chosen: &[usize]) -> Result<Option<usize>, Fault> {
+    Ok(chosen.get((row.try_get::<_, i64>(0)? - 1) as usize).copied())
 }
 
 /// The time from which retention counts for what these tasks store. It is never before any of their

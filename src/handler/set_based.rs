@@ -5,8 +5,11 @@ use tokio_postgres::Row;
 use super::compare::{Question, cells, classes};
 use super::fold::{Version, fold};
 use super::plan::{Work, Write};
-use super::{Context, Fault, Task, columns, due, winners};
+use super::{Context, Fault, Task, columns, due, task_of, winners};
 use crate::outcome::Effect;
+
+/// The driver copies a statement's values twice, and keeps the room for them.
+const STATEMENT_BYTES: usize = 1 << 20;
 
 /// Returns the tasks that it leaves to run one at a time.
 pub async fn run(context: Context<'_>, handler: usize, tasks: &mut [Task<'_>]) -> Result<Vec<usize>, Fault> {
@@ -70,10 +73,8 @@ struct SetWriter<'a> {
 impl SetWriter<'_> {
     async fn delete(&self, tasks: &mut [Task<'_>], chosen: &[usize]) -> Result<(), Fault> {
         let sql = &self.upsert.sql;
-        for row in self.query(&sql.delete_many, &sql.delete_values, tasks, chosen).await? {
-            if let Some(task) = task_of(&row, chosen)? {
-                tasks[task].meet_row(row.try_get(1)?);
-            }
+        for (task, row) in self.query(&sql.delete_many, &sql.delete_values, tasks, chosen).await? {
+            tasks[task].meet_row(row.try_get(1)?);
         }
         Ok(())
     }
@@ -119,40 +120,48 @@ impl SetWriter<'_> {
     /// checks the version and writes nothing.
     async fn probe(&self, tasks: &[Task<'_>], mut losers: Vec<usize>) -> Result<(), Fault> {
         let folding = &self.upsert.folding;
-        losers.retain(|&task| {
-            folding.can_refuse || folding.not_null.iter().any(|&value| tasks[task].step.row.cell(value).is_none())
-        });
+        if !folding.can_refuse {
+            // Read in arrival order, which is that of memory.
+            let lacks = |task: &Task| folding.not_null.iter().any(|&value| task.step.row.is_null(value));
+            let lacking: Vec<bool> = tasks.iter().map(lacks).collect();
+            losers.retain(|&task| lacking[task]);
+        }
         self.query(&self.upsert.sql.probe, &self.upsert.sql.write_values, tasks, &losers).await.map(drop)
     }
 
     /// Runs a write, and returns the tasks whose rows it left alone, in rising order.
     async fn unwritten(&self, sql: &str, tasks: &[Task<'_>], chosen: &[usize]) -> Result<Vec<usize>, Fault> {
         let rows = self.query(sql, &self.upsert.sql.write_values, tasks, chosen).await?;
-        let mut left = rows.iter().filter_map(|row| task_of(row, chosen).transpose()).collect::<Result<Vec<_>, _>>()?;
+        let mut left: Vec<usize> = rows.into_iter().map(|(task, _)| task).collect();
         left.sort_unstable();
         Ok(left)
     }
 
+    /// Returns each row of the answer with its task.
     async fn query(
         &self,
         sql: &str,
         values: &[usize],
         tasks: &[Task<'_>],
         chosen: &[usize],
-    ) -> Result<Vec<Row>, Fault> {
-        if chosen.is_empty() {
-            return Ok(Vec::new());
+    ) -> Result<Vec<(usize, Row)>, Fault> {
+        let (mut answers, mut rest) = (Vec::new(), chosen);
+        while !rest.is_empty() {
+            let mut bytes = 0;
+            let fits = |&&task: &&usize| {
+                let before = bytes;
+                bytes += tasks[task].step.size();
+                before < STATEMENT_BYTES
+            };
+            let part;
+            (part, rest) = rest.split_at(rest.iter().take_while(fits).count());
+            let rows = self.context.db.query_columns(sql, &columns(tasks, part, values)).await;
+            for row in rows.map_err(|error| self.context.fault(error, Some(self.handler), None))? {
+                answers.extend(task_of(&row, part)?.map(|task| (task, row)));
+            }
         }
-        let rows = self.context.db.query_columns(sql, &columns(tasks, chosen, values)).await;
-        rows.map_err(|error| {
-            Fault::from_statement(error, &self.context.pipeline.retry.errors, Some(self.handler), None)
-        })
+        Ok(answers)
     }
-}
-
-/// The task whose place in the statement's arrays, from 1, is the row's first column.
-fn task_of(row: &Row, chosen: &[usize]) -> Result<Option<usize>, Fault> {
-    Ok(chosen.get((row.try_get::<_, i64>(0)? - 1) as usize).copied())
 }
 
 impl Task<'_> {

@@ -2,11 +2,40 @@
 //! cast by the server.
 
 use super::compare::{Operand, Question};
-use super::in_order::{Answer, Statement};
 use crate::config::WriteMode;
 use crate::planted::Planted;
 use crate::store::quote;
 use crate::value::Row;
+
+/// A statement for one event, or for each of its items.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Statement {
+    pub sql: String,
+    /// The values that its parameters take.
+    pub values: Vec<usize>,
+    pub per_item: bool,
+    pub answer: Answer,
+}
+
+/// How to read a statement's answer.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    Nothing,
+    /// No row if the stored one is newer; else whether it tied.
+    Written,
+    /// A row only if the stored one is not older, saying in its second column whether it tied.
+    Obstacle {
+        wins_ties: bool,
+    },
+    /// No row if there is none to update; else whether it is older, and whether it is not newer.
+    Updated {
+        wins_ties: bool,
+    },
+    Rows {
+        expected: u64,
+        error: Option<String>,
+    },
+}
 
 /// What the statements are written from.
 pub struct Mapping<'a> {

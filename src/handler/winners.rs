@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Context, Fault, Task, columns};
+use super::{Context, Fault, Task, columns, task_of};
 use crate::outcome::Effect;
 
 /// The row that a task's key has.
@@ -32,7 +32,7 @@ pub async fn rows_of(
     let rows = context.db.query_columns(&sql.read_ranks, &columns(tasks, chosen, &sql.delete_values)).await;
     let mut met = Vec::with_capacity(chosen.len());
     for row in rows.map_err(|error| Fault::from_statement(error, &[], Some(handler), None))? {
-        let Some(&task) = chosen.get((row.try_get::<_, i64>(0)? - 1) as usize) else { continue };
+        let Some(task) = task_of(&row, chosen)? else { continue };
         let (is_newer, is_older, rank): (bool, bool, &str) =
             (!row.try_get::<_, bool>(1)?, row.try_get(2)?, row.try_get(3)?);
         met.push(Met { task, is_tied: !is_newer && !is_older, is_newer, rank: rank.into() });

@@ -11,7 +11,8 @@ use crate::event::identity::{Fingerprint, Receipt};
 use crate::key::Key;
 use crate::pause::Pause;
 
-/// A receipt points at its batch with the bits above these, and at its entry with these.
+/// A receipt points at its batch with the bits above these, and at its entry with these. They bound
+/// `batch.max_events`.
 pub(super) const ENTRY_BITS: u32 = 20;
 /// COPY is cheaper for each row, and takes two more round trips.
 const COPY_FROM: usize = 500;

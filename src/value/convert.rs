@@ -10,7 +10,7 @@ use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use uuid::Uuid;
 
 use super::{Datum, Decimal, Kind, Mismatch, Notation, PgType, Reading, time};
-use crate::json::{Json, Shape};
+use crate::json::{Json, Shape, write_string};
 
 const HOLDS_NUL: &str = "holds a NUL character, which Postgres cannot store in text";
 
@@ -71,6 +71,14 @@ fn integer(datum: Datum, bits: u32, out: &mut String) -> Result<(), Mismatch> {
         Datum::Instant(micros) => Some(micros.div_euclid(1000).into()),
         _ => {
             let text = datum.text()?;
+            // Too short to be out of range, and spelt as it would be here.
+            if text.len() < bits as usize * 3 / 10
+                && text.starts_with(|first| matches!(first, '1'..='9'))
+                && text.bytes().all(|byte| byte.is_ascii_digit())
+            {
+                out.push_str(&text);
+                return Ok(());
+            }
             match text.parse::<i64>() {
                 Ok(value) => Some(value.into()),
                 Err(_) => Decimal::parse(&text).filter(Decimal::is_whole).ok_or("is not a whole number")?.scaled(0),
@@ -145,7 +153,7 @@ fn json(datum: Datum, binary: bool, out: &mut String) -> Result<(), Mismatch> {
             if binary && text.contains('\0') {
                 return Err(HOLDS_NUL.into());
             }
-            out.push_str(&serde_json::Value::from(text).to_string());
+            write_string(&text, out);
         }
     }
     Ok(())
@@ -190,12 +198,15 @@ fn array(elements: Json, of: &PgType, delimiter: char, reading: &Reading, out: &
             datum => {
                 text.clear();
                 convert(datum, of, reading, &mut text).map_err(|mismatch| format!("has an element that {mismatch}"))?;
-                out.push('"');
-                out.push_str(&text.replace('\\', "\\\\").replace('"', "\\\""));
-                out.push('"');
+                out.push_str(&array_element(&text));
             }
         }
     }
     out.push('}');
     Ok(())
+}
+
+/// The text as Postgres reads it within an array.
+pub fn array_element(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
 }

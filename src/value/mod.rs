@@ -10,7 +10,7 @@ mod types;
 
 use std::borrow::Cow;
 
-pub use convert::{convert, identifier, parse_uuid};
+pub use convert::{array_element, convert, identifier, parse_uuid};
 pub use decimal::Decimal;
 pub use row::Row;
 pub use time::{clamped_instant, instant_micros, rfc3339};
@@ -66,6 +66,7 @@ named! {
 }
 
 impl<'a> From<Json<'a>> for Datum<'a> {
+    #[inline(always)]
     fn from(json: Json<'a>) -> Self {
         match json.shape() {
             Shape::Null => Self::Null,
@@ -84,6 +85,7 @@ impl<'a> Datum<'a> {
     }
 
     /// A single value as text.
+    #[inline]
     pub fn text(self) -> Result<Cow<'a, str>, Mismatch> {
         Ok(match self {
             Self::Text(text) | Self::Number(text) => text.into(),

@@ -10,6 +10,7 @@ pub struct Row {
 }
 
 #[derive(Clone, Copy, Debug)]
+#[repr(Rust, packed)]
 struct Cell {
     end: u32,
     state: State,
@@ -68,6 +69,11 @@ impl Row {
         self.cells[index..].iter_mut().for_each(|cell| cell.end += text.len() as u32);
     }
 
+    /// Whether the cell has no text. It does not touch the string.
+    pub fn is_null(&self, index: usize) -> bool {
+        self.cells.get(index).is_none_or(|cell| cell.state != State::Text)
+    }
+
     /// `None` is NULL.
     #[inline]
     pub fn cell(&self, index: usize) -> Option<&str> {
@@ -79,7 +85,13 @@ impl Row {
         self.text.get(start as usize..cell.end as usize)
     }
 
+    /// A copy with no room to spare. Faster than `clone`, which takes the cells one by one.
+    pub fn snug(&self) -> Self {
+        Self { text: self.text.clone(), cells: SmallVec::from_slice(&self.cells) }
+    }
+
+    /// The memory that it holds beyond its own.
     pub fn size(&self) -> usize {
-        self.text.len() + self.cells.len() * size_of::<Cell>()
+        self.text.capacity() + if self.cells.spilled() { self.cells.capacity() * size_of::<Cell>() } else { 0 }
     }
 }

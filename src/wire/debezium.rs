@@ -134,7 +134,10 @@ impl Translator {
         let id = match (lsn, fact("ts_ms").filter(|_| op == "r")) {
             (Some(lsn), _) => format!("{topic}:{lsn}:{op}:{:032x}", content.digest128()),
             (None, Some(time)) => format!("{topic}:at {time}:{:032x}", content.digest128()),
-            (None, None) => format!("{}:{:x}", record.origin, record.origin.stream.id),
+            (None, None) => {
+                view.is_named_by_position = true;
+                format!("{}:{:x}", record.origin, record.origin.stream.id)
+            }
         };
         view.attributes.extend([
             ("debezium.id".into(), id),
@@ -149,7 +152,9 @@ impl Translator {
         let key_columns = key_names.filter(|name| !name.starts_with("__dbz__")).map(String::from).collect();
         let columns = row.or(key).and_then(|(_, of_type)| of_type);
         let has_plain_decimals = columns.is_some() || from_avro.is_some() || self.debezium.has_decimal_strings;
-        Ok(View { body: Some(text), change: Some(Change { has_plain_decimals, key_columns, columns }), ..view })
+        let builds_on_earlier = lsn.is_some() && text.contains(UNAVAILABLE);
+        let change = Change { is_update: op == "u", has_plain_decimals, key_columns, builds_on_earlier, columns };
+        Ok(View { body: Some(text), change: Some(change), ..view })
     }
 
     pub(super) fn outbox_message(&self, record: &Record, scratch: &mut Scratch) -> Result<View, Failure> {

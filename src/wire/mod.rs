@@ -30,14 +30,19 @@ pub struct View {
     attributes: Vec<(Cow<'static, str>, String)>,
     /// For a record that is no event, such as the tombstone after a delete.
     pub is_ignored: bool,
+    /// Whether the format has made the event's id from the record's offset.
+    pub is_named_by_position: bool,
     /// Set if the body is a row of a change feed.
     pub change: Option<Change>,
 }
 
 pub struct Change {
+    pub is_update: bool,
     /// Whether a string can be taken for a decimal's digits.
     pub has_plain_decimals: bool,
     pub key_columns: Vec<String>,
+    /// Whether it leaves out a value that an earlier change has sent, and can be retried in its place.
+    pub builds_on_earlier: bool,
     columns: Option<Arc<Type>>,
 }
 

@@ -3,6 +3,8 @@
 use rdkafka::message::{Header, OwnedHeaders};
 use serde_json::json;
 
+use crate::support::database::connect;
+use crate::support::wait_until;
 use crate::world::{ADD, KEEP, Pipeline, World, column, counts, events, run};
 
 #[test]
@@ -169,4 +171,31 @@ fn many_events_that_break_constraints_are_each_parked_for_their_own() {
         ["7|23514|state_amount_check|40", "8|23502|note|40", "9|23514|state_check|40"]
     );
     assert!(world.db.number("SELECT count(*) FROM counterfoil.batch") < 40, "they were found one at a time");
+}
+
+#[test]
+fn an_event_that_fails_deep_in_a_large_batch_is_parked_with_its_bytes() {
+    for (bad, reason) in [
+        (json!({ "id": "bad", "key": 1, "version": 1, "amount": -1 }), "constraint"),
+        (json!({ "id": 7, "key": 1, "version": 1, "amount": 2 }), "conflict"),
+    ] {
+        let world = World::new(1);
+        let pipeline = world.pipeline(KEEP);
+        world.topic.send(events(0..1));
+        let process = world.start(&pipeline);
+        wait_until("it has started", || world.db.number("SELECT count(*) FROM state") == 1);
+        // The next batch grows while this one waits.
+        let mut holder = connect(&world.db.url);
+        holder.batch_execute("BEGIN; LOCK state").unwrap();
+        world.topic.send(events(1..2));
+        world.wait_for_lock_waiters(1);
+        world.topic.send(events(2..9000).chain([bad.to_string()]).chain(events(9000..9010)));
+        wait_until("it has seen the backlog", || process.metric("lag_records", "") > 9000.0);
+        holder.batch_execute("COMMIT").unwrap();
+
+        wait_until("all is applied", || world.db.number("SELECT count(*) FROM state WHERE version >= 9000") == 10);
+        let parked = world.db.rows("SELECT reason, convert_from(payload, 'UTF8') FROM counterfoil.inbox");
+        assert_eq!(parked, [format!("{reason}|{bad}")]);
+        assert_eq!(counts(&process.stop())[0], 9010);
+    }
 }

@@ -186,3 +186,28 @@ fn a_mirror_keeps_apart_what_the_source_does() {
     let shown = "SELECT docs[1]->>'a', docs[2] FROM (TABLE mirror.a UNION ALL TABLE mirror.b) AS rows";
     wait_until("both tables have their row", || world.db.rows(shown) == [r"\|NULL"; 2]);
 }
+
+#[test]
+fn an_update_that_lacks_a_large_value_waits_for_the_parked_change_that_has_it() {
+    let changes = [
+        change("c", Some(10), 1, 1, "old"),
+        change("u", Some(20), 1, -1, "new"),
+        change("u", Some(30), 1, 3, TOAST),
+        change("u", Some(40), 1, 4, TOAST),
+        change("c", Some(50), 2, 1, "other"),
+        change("u", Some(60), 2, 2, TOAST),
+    ];
+    for (pipeline, batch) in [(LISTED, 100), (LISTED, 1), (&example("A mirror"), 100)] {
+        let world = World::new(1);
+        world.db.run(&format!("{ROW}; ALTER TABLE mirror.row ADD CONSTRAINT positive CHECK (n > 0)"));
+        world.replay(&changes);
+        let file = world.write_rest(&format!("{pipeline}\nbatch: {{ max_events: {batch} }}"));
+        assert_eq!(drain(&file), [3, 0, 0, 0, 3], "{batch} {pipeline}");
+        assert_eq!(world.db.rows("TABLE mirror.row ORDER BY 1"), ["1|1|old", "2|2|other"]);
+        assert_eq!(run(&["failures", "retry", &file, "--all"]).code, Some(1));
+
+        world.db.run("ALTER TABLE mirror.row DROP CONSTRAINT positive");
+        run(&["failures", "retry", &file, "--all", "--json"]).json();
+        assert_eq!(world.db.rows("TABLE mirror.row ORDER BY 1"), ["1|4|new", "2|2|other"], "{batch} {pipeline}");
+    }
+}

@@ -2,8 +2,7 @@
 
 use super::{PlanError, Work, expression, inputs, refused, type_as_text};
 use crate::config::{Body, Carried, Emit, Handler};
-use crate::handler::in_order::{Answer, Statement};
-use crate::handler::statements::{list, relation};
+use crate::handler::statements::{Answer, Statement, list, relation};
 use crate::store::{Db, Param, outbox};
 use crate::value::PgType;
 

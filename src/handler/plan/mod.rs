@@ -4,20 +4,20 @@ mod computed;
 mod emit;
 mod folding;
 mod guards;
+mod mirror;
 mod sql;
 mod write;
 
 pub use computed::Computed;
 pub use guards::GuardGroup;
+pub use mirror::{Mirror, primary_key};
 pub use write::Write;
 
 use foldhash::HashSet;
 use tokio_postgres::error::DbError;
 
 use super::compare::Operand;
-use super::in_order::Statement;
-use super::mirror::Mirror;
-use super::statements::{list, relation};
+use super::statements::{Statement, list, relation};
 use crate::config::{Action, Handler, Names, Pipeline, Problem, Sql, suggest};
 use crate::key::Key;
 use crate::pause::Pause;

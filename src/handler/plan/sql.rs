@@ -4,8 +4,7 @@ use tokio_postgres::error::{ErrorPosition, SqlState};
 
 use super::{PlanError, Work, expression, inputs, refused, type_as_text};
 use crate::config::{Handler, Problem, Sql, SqlStatement};
-use crate::handler::in_order::{Answer, Statement};
-use crate::handler::statements::{list, relation};
+use crate::handler::statements::{Answer, Statement, list, relation};
 use crate::store::{Db, Param, catalog, quote, types};
 use crate::value::PgType;
 

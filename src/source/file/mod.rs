@@ -157,7 +157,7 @@ impl Surveyed {
             match tokio::join!(blocking(move || this.decode(dry_run, &sender)), writing) {
                 (_, Err(Stop::Paused(pause))) => return Err(Stopped::Paused(pause)),
                 // A table has changed, so the file starts again.
-                (_, Err(Stop::Moved | Stop::Refitted)) => {}
+                (_, Err(Stop::Moved | Stop::Refitted | Stop::Shed)) => {}
                 (decoded, Ok(())) => break decoded.map(|()| writer.tally().clone())?,
             }
         };

@@ -184,6 +184,7 @@ impl Lane {
             Stop::Moved => tracing::info!(
                 "an offset in Postgres is not where this process left it; going on from the stored offsets"
             ),
+            Stop::Shed => self.reader.keep_records(),
             Stop::Refitted => {}
         }
         let backoff = FIRST_BACKOFF.saturating_mul(1 << self.faults.min(16)).min(MAX_BACKOFF);

@@ -23,6 +23,10 @@ use crate::store::streams::Advance;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 const SMALL_BATCH: usize = 1024;
+/// Past this, a batch that folds lets go of its records' bytes. Twice the events then fit, which fold better.
+const SHED_FROM_BYTES: usize = 1 << 20;
+/// An event that fails without its bytes has its batch read again, and failures come in runs.
+const KEEP_RECORDS_FOR: Duration = Duration::from_secs(300);
 
 pub struct Reader {
     fetcher: Fetcher,
@@ -42,6 +46,9 @@ struct Intake {
     pending_bytes: usize,
     /// Whether the identity of a pending event may be its position.
     has_positions: bool,
+    /// Whether the pending batch may shed, and before when none may.
+    sheds: bool,
+    keeps_until: Instant,
 }
 
 struct Owned {
@@ -64,6 +71,8 @@ impl Reader {
             pending: Vec::new(),
             pending_bytes: 0,
             has_positions: false,
+            sheds: false,
+            keeps_until: Instant::now(),
         };
         Ok(Self { fetcher, intake, turns: Turns::default(), fairness: Fairness::default() })
     }
@@ -92,6 +101,11 @@ impl Reader {
         self.intake.publish();
         (self.intake.pending, self.intake.pending_bytes) = (Vec::new(), 0);
         (0..self.intake.owned.len()).for_each(|index| self.abandon(index));
+    }
+
+    /// Makes the next batches hold their records whole.
+    pub fn keep_records(&mut self) {
+        self.intake.keeps_until = Instant::now() + KEEP_RECORDS_FOR;
     }
 
     /// Abandons the partitions of a topic that has been created again, before any more of the new
@@ -166,11 +180,11 @@ impl Reader {
     /// Lets one partition with a deep backlog fetch, beside all those that have none; or a topic
     /// that has been starved.
     pub fn take_turns(&mut self) {
-        let shared = &self.intake.shared;
+        let (shared, is_between_batches) = (&self.intake.shared, self.intake.pending.is_empty());
         let Some(survey) = shared.surveys.borrow().clone() else { return };
         let unread =
             |partition: &Partition, cursor: &Cursor| survey.end(partition).map_or(0, |end| cursor.unread_before(end));
-        let depth = if shared.engine.folds() { shared.engine.pipeline.batch.max_events as i64 } else { i64::MAX };
+        let depth = if shared.engine.folds() { shared.engine.pipeline.batch.max_events as i64 / 4 } else { i64::MAX };
         let (mut deep, mut topics) = (Vec::new(), BTreeMap::<&str, (i64, bool)>::new());
         for Owned { partition, cursor, .. } in &self.intake.owned {
             let Some(cursor) = cursor.as_ref().filter(|cursor| cursor.is_fetching) else { continue };
@@ -179,7 +193,7 @@ impl Reader {
             *topic = (topic.0.wrapping_add(cursor.read), topic.1 || unread(partition, cursor) > 0);
         }
         let (chosen, favoured) = (
-            self.turns.current(&deep, Instant::now()),
+            self.turns.current(&deep, is_between_batches, Instant::now()),
             self.fairness.favoured(&topics, Instant::now()).filter(|_| topics.len() > 1),
         );
         for Owned { partition, cursor, .. } in &mut self.intake.owned {
@@ -293,10 +307,13 @@ impl Intake {
         // A batch has one view of the tables, and the next one takes the newest.
         if self.pending.is_empty() {
             self.decoder.refresh();
+            self.sheds = self.keeps_until <= Instant::now() && self.shared.engine.folds();
         }
-        let id = &self.shared.engine.pipeline.sources[record.source].event.id;
-        self.has_positions |= id.is_empty() || record.body.is_none();
-        let entry = self.decoder.decode(record);
+        let mut entry = self.decoder.decode(record);
+        if self.sheds && self.pending_bytes >= SHED_FROM_BYTES {
+            entry.shed();
+        }
+        self.has_positions |= entry.may_be_named_by_position();
         self.pending_bytes += entry.size();
         // Doubling would copy, and overshoot, the largest allocation that a lane makes.
         if self.pending.len() == SMALL_BATCH {

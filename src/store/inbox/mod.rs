@@ -192,6 +192,19 @@ pub async fn accepted(db: Db<'_>, most: usize) -> Result<usize, Pause> {
     Ok(db.query_one(&sql, &[&db.pipeline]).await?.try_get::<_, i64>(0)? as usize)
 }
 
+/// For each stream and key that has an event which failed, its place in `keys` and the first such
+/// offset. The rows `apart_from` do not count.
+pub async fn first_parked(db: Db<'_>, keys: &[(i64, &[u8])], apart_from: Vec<i64>) -> Result<Vec<(usize, i64)>, Pause> {
+    let (streams, keys): (Vec<i64>, Vec<&[u8]>) = keys.iter().copied().unzip();
+    let sql = format!(
+        r#"SELECT place - 1, min("offset") FROM unnest($2, $3) WITH ORDINALITY AS k (stream, key, place) JOIN {}.inbox USING (stream, key)
+           WHERE pipeline = $1 AND state IN ('waiting', 'dead') AND reason <> 'conflict' AND id <> ALL ($4) GROUP BY place"#,
+        db.schema
+    );
+    let rows = db.query(&sql, &[&db.pipeline, &streams, &keys, &apart_from]).await?;
+    rows.iter().map(|row| Ok((row.try_get::<_, i64>(0)? as usize, row.try_get(1)?))).collect()
+}
+
 /// Locks those rows that are as they were read, and that no one else has locked. Returns their ids.
 pub async fn claim(db: Db<'_>, claims: &[Claim]) -> Result<HashSet<i64>, Pause> {
     let (ids, revisions): (Vec<i64>, Vec<i32>) = claims.iter().map(|claim| (claim.id, claim.revision)).unzip();
