@@ -81,6 +81,8 @@ impl App {
 
 impl Trial {
     /// Applies one record of the named source. The error is what would pause the pipeline.
+    ///
+    /// The body is as on the wire, so Avro, Protobuf and JSON Schema need their registry too.
     pub async fn apply(
         &mut self,
         source: &str,

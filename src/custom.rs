@@ -163,6 +163,13 @@ impl Error {
         Self { reason: FailureReason::Rejected, message: why.to_string(), is_mismatch: false }
     }
 
+    pub(crate) fn of_driver(error: &tokio_postgres::Error) -> Self {
+        match std::error::Error::source(error) {
+            Some(cause) => Self { is_mismatch: cause.is::<WrongType>(), ..Self::reject(format!("{error}: {cause}")) },
+            None => Self::reject(error),
+        }
+    }
+
     pub(crate) fn into_failure(self) -> Failure {
         Failure::new(self.reason, self.message)
     }
@@ -170,17 +177,14 @@ impl Error {
 
 impl From<&tokio_postgres::Error> for Error {
     fn from(error: &tokio_postgres::Error) -> Self {
-        match std::error::Error::source(error) {
-            Some(cause) => Self { is_mismatch: cause.is::<WrongType>(), ..Self::reject(format!("{error}: {cause}")) },
-            None => Self::reject(error),
-        }
+        Self::of_driver(error)
     }
 }
 
 /// For a column that is not of the type that it is read as.
 impl From<tokio_postgres::Error> for Error {
     fn from(error: tokio_postgres::Error) -> Self {
-        Self::from(&error)
+        Self::of_driver(&error)
     }
 }
 

@@ -1,9 +1,9 @@
 //! Faults that are no event's own. They stop the pipeline until they heal, and park nothing.
 
-use std::error::Error as _;
 use std::fmt;
 
-use crate::outcome::{Hold, named};
+use crate::named::named;
+use crate::outcome::Hold;
 
 named! {
     PauseReason {
@@ -122,10 +122,4 @@ impl fmt::Display for Pause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}\n  fix: {}", self.cause, self.reason.advice())
     }
-}
-
-/// The innermost error says the most, and none but the outermost quotes the address.
-pub fn http_cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    std::iter::successors(error.source(), |&inner| inner.source()).last().map_or(error.to_string(), ToString::to_string)
 }

@@ -1,6 +1,6 @@
 //! Faults that the fault harness plants, to show that its checker can fail. A release build has none.
 
-use crate::outcome::named;
+use crate::named::named;
 
 named! {
     Planted {

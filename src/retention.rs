@@ -23,11 +23,6 @@ pub fn sweep_period(span: Duration) -> Duration {
     (span / 10).clamp(Duration::from_secs(1), Duration::from_hours(24))
 }
 
-/// Whether the time to keep it counts from the consumer's progress, and not from now.
-pub fn follows_progress(kept: Kept) -> bool {
-    matches!(kept, Kept::Receipts | Kept::BusinessKeys | Kept::Guards)
-}
-
 /// The time before which rows have expired; `None` while the consumer's progress is unknown.
 pub async fn cutoff(
     store: &Store,
@@ -36,7 +31,7 @@ pub async fn cutoff(
     ends: Option<&Ends>,
 ) -> Result<Option<Timestamp>, Pause> {
     let (now, streams) = store.transact(async |db| Ok((db.now().await?, streams::all(db).await?))).await?;
-    let from = if follows_progress(kept) {
+    let from = if kept.follows_progress() {
         let (last_applied, oldest_webhook) = store.transact(async |db| pruning::last_applied(db).await).await?;
         let seen_at =
             |ends: &Ends| Some(now.checked_sub(ends.seen_at.elapsed()).ok()?.min(oldest_webhook.unwrap_or(now)));

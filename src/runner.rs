@@ -13,7 +13,6 @@ use crate::config::{Kept, Pipeline, Problem, Problems};
 use crate::engine::Engine;
 use crate::handler::PlanError;
 use crate::outbox::{Relay, Sender};
-use crate::outcome::Outcome;
 use crate::pause::{Pause, PauseReason};
 use crate::record::Ends;
 use crate::retention;
@@ -72,11 +71,7 @@ impl Runner {
                 Ok(engine) => break engine,
                 Err(PlanError::Problems(problems)) => return Err(pipeline.problems(problems)),
                 Err(PlanError::Pause(pause)) if pause.reason.needs_person() => {
-                    return Err(pipeline.problems(vec![Problem::new(
-                        pipeline.database.line,
-                        pause.cause,
-                        pause.reason.advice(),
-                    )]));
+                    return Err(pipeline.problems(vec![Problem::of_pause(pipeline.database.line, pause)]));
                 }
                 Err(PlanError::Pause(pause)) => pauses.set(DATABASE, pause),
             }
@@ -260,7 +255,7 @@ impl Runner {
         let spans = &self.engine.pipeline.retention.0;
         let shortest = spans.iter().map(|&(_, span)| retention::sweep_period(span)).min();
         // What came back while the pipeline was down must still meet its receipts.
-        if spans.iter().any(|&(kept, _)| retention::follows_progress(kept)) {
+        if spans.iter().any(|&(kept, _)| kept.follows_progress()) {
             self.caught_up().await;
         }
         loop {
@@ -284,15 +279,15 @@ impl Runner {
         Ok(())
     }
 
-    /// Measures the inbox for the metrics, and tells `status` how this process is doing.
+    /// Every few seconds: tells `status` how this process is doing, gives up on webhooks whose source
+    /// is gone, and measures the inbox and the outbox.
     async fn keep_reporting(&self) -> Ending {
         let (store, metrics) = (&self.engine.store, &self.engine.metrics);
         let name =
             format!("{} ({})", std::env::var("HOSTNAME").unwrap_or_else(|_| "process".into()), std::process::id());
         let mut before = (Instant::now(), 0);
         loop {
-            let total = metrics.total();
-            let now = (Instant::now(), Outcome::ALL.iter().map(|&outcome| total.events(outcome)).sum::<u64>());
+            let now = (Instant::now(), metrics.total().all_events());
             let events_per_second =
                 ((now.1 - before.1) as f64 / (now.0 - before.0).as_secs_f64().max(0.001)).ceil() as i64;
             before = now;

@@ -1,7 +1,7 @@
 //! HMAC signatures, as webhooks carry them.
 
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
 use openssl::hash::MessageDigest;
 use openssl::pkey::PKey;
 use openssl::sign::Signer;
@@ -17,7 +17,7 @@ pub fn hmac(digest: MessageDigest, key: &[u8], parts: &[&[u8]]) -> Option<Vec<u8
 /// The key of a Standard Webhooks secret: base64, usually behind `whsec_`.
 pub fn standard_key(secret: &str) -> Option<Vec<u8>> {
     let text = secret.strip_prefix("whsec_").unwrap_or(secret).trim_end_matches('=');
-    STANDARD.decode(format!("{text}{}", "=".repeat((4 - text.len() % 4) % 4))).ok().filter(|key| !key.is_empty())
+    STANDARD_NO_PAD.decode(text).ok().filter(|key| !key.is_empty())
 }
 
 pub const NOT_A_STANDARD_SECRET: &str = "is not base64, as in whsec_… (`openssl rand -base64 32` makes one)";

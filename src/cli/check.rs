@@ -75,10 +75,6 @@ fn records(pipeline: &Pipeline, source: usize, bodies: Vec<String>) -> Vec<Recor
     bodies.into_iter().zip(0..).map(record).collect()
 }
 
-fn at(line: usize, pause: Pause) -> Problem {
-    Problem::new(line, pause.cause, pause.reason.advice())
-}
-
 async fn kafka_problems(pipeline: &Pipeline) -> Vec<Problem> {
     let line = |topic: &str, pause: &Pause| match pipeline.source_of(topic) {
         Some(source) if pause.reason != PauseReason::KafkaUnavailable => pipeline.sources[source].line,
@@ -89,7 +85,7 @@ async fn kafka_problems(pipeline: &Pipeline) -> Vec<Problem> {
             .unreadable_topics()
             .await
             .into_iter()
-            .map(|(topic, pause)| at(line(&topic, &pause), pause))
+            .map(|(topic, pause)| Problem::of_pause(line(&topic, &pause), pause))
             .collect(),
         Err(problems) => problems.problems,
     }
@@ -99,7 +95,7 @@ async fn destination_problems(pipeline: &Pipeline) -> Vec<Problem> {
     let mut problems = Vec::new();
     for destination in &pipeline.destinations {
         problems.extend(match Sender::new(pipeline, destination) {
-            Ok(sender) => sender.probe().await.err().map(|pause| at(destination.line, pause)),
+            Ok(sender) => sender.probe().await.err().map(|pause| Problem::of_pause(destination.line, pause)),
             Err(problem) => Some(problem),
         });
     }
@@ -111,7 +107,7 @@ async fn database_problems(Ledger { pipeline, store }: &Ledger, error: PlanError
     let pause = match error {
         PlanError::Problems(problems) => return problems,
         PlanError::Pause(pause) if pause.sqlstate.as_deref() != Some("42501") => {
-            return vec![at(pipeline.database.line, pause)];
+            return vec![Problem::of_pause(pipeline.database.line, pause)];
         }
         PlanError::Pause(pause) => pause,
     };
@@ -120,10 +116,10 @@ async fn database_problems(Ledger { pipeline, store }: &Ledger, error: PlanError
         match plan(store, &Pipeline { handlers: vec![handler.clone()], ..pipeline.clone() }).await {
             Ok(_) => {}
             Err(PlanError::Problems(found)) => problems.extend(found),
-            Err(PlanError::Pause(pause)) => problems.push(at(handler.action_line, pause)),
+            Err(PlanError::Pause(pause)) => problems.push(Problem::of_pause(handler.action_line, pause)),
         }
     }
-    if problems.is_empty() { vec![at(pipeline.database.line, pause)] } else { problems }
+    if problems.is_empty() { vec![Problem::of_pause(pipeline.database.line, pause)] } else { problems }
 }
 
 fn print(number: usize, rehearsal: &Rehearsal) -> std::io::Result<()> {

@@ -55,11 +55,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let (mut failed, mut conflicts) = (0, 0);
     for (path, file) in arguments.paths.iter().zip(files) {
         let bar = progress(file.records as i64);
-        let loaded = file
-            .load(arguments.dry_run, |tally| {
-                bar.set_position(Outcome::ALL.iter().map(|&outcome| tally.events(outcome)).sum())
-            })
-            .await;
+        let loaded = file.load(arguments.dry_run, |tally| bar.set_position(tally.all_events())).await;
         drop(bar);
         let tally = loaded
             .map_err(|stopped| explain(path, stopped, "run this again to load the rest; nothing applies twice"))?;

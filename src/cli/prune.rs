@@ -20,7 +20,7 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let Ledger { pipeline, store } = Ledger::open(&arguments.file).await?;
-    let ends = match pipeline.retention.0.iter().any(|&(kept, _)| retention::follows_progress(kept)) {
+    let ends = match pipeline.retention.0.iter().any(|&(kept, _)| kept.follows_progress()) {
         true => Some(Inspector::new(&pipeline)?.ends().await?),
         false => None,
     };

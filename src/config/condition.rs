@@ -6,7 +6,7 @@ use std::fmt;
 use super::reader::{Setting, all};
 use super::yaml::Content;
 use super::{Literal, Selector};
-use crate::outcome::named;
+use crate::named::named;
 use crate::value::Datum;
 
 const TEST_KEYS: &[&str] = &["not", "exists", "gt", "gte", "lt", "lte"];

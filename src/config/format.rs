@@ -5,7 +5,7 @@ use reqwest::Url;
 use super::destination::read_url;
 use super::reader::Setting;
 use super::{Field, Input, Secret, Selector, WhenAbsent};
-use crate::outcome::named;
+use crate::named::named;
 use crate::value::{Notation, Reading};
 
 pub const UNAVAILABLE: &str = "__debezium_unavailable_value";

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::pause::Pause;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Problem {
     /// 0 when the fault is with the file as a whole.
@@ -20,6 +22,10 @@ pub struct Problems {
 impl Problem {
     pub fn new(line: usize, cause: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { line, cause: cause.into(), fix: fix.into() }
+    }
+
+    pub fn of_pause(line: usize, pause: Pause) -> Self {
+        Self::new(line, pause.cause, pause.reason.advice())
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a pipeline reads from each source's records, and the rules that follow from it.
 
 use super::{
-    Action, Clause, Condition, DeleteWhen, EventPart, Field, Kept, Literal, Pipeline, Problem, Segment, Selector, Test,
+    Action, Clause, Condition, DeleteWhen, EventPart, Field, Literal, Pipeline, Problem, Segment, Selector, Test,
     WhenAbsent,
 };
 
@@ -114,11 +114,7 @@ impl Pipeline {
                 }
             }
             if source.event.part(EventPart::Time).is_none() && !is_kafka {
-                let forgets = self
-                    .retention
-                    .0
-                    .iter()
-                    .any(|(kept, _)| matches!(kept, Kept::Receipts | Kept::BusinessKeys | Kept::Guards));
+                let forgets = self.retention.0.iter().any(|(kept, _)| kept.follows_progress());
                 let expires = source.files.is_some()
                     && self
                         .handlers

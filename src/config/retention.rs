@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::reader::{Setting, all};
-use crate::outcome::named;
+use crate::named::named;
 
 named! {
     /// What the ledger keeps for a time that the user chooses.
@@ -21,6 +21,11 @@ named! {
 pub struct Retention(pub Vec<(Kept, Duration)>);
 
 impl Kept {
+    /// Whether the time to keep it counts from the consumer's progress, and not from now.
+    pub fn follows_progress(self) -> bool {
+        matches!(self, Self::Receipts | Self::BusinessKeys | Self::Guards)
+    }
+
     fn default_span(self) -> Option<Duration> {
         (self == Self::Outbox).then_some(Duration::from_hours(7 * 24))
     }

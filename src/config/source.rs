@@ -3,7 +3,7 @@
 use super::format::Given;
 use super::reader::{Section, Setting};
 use super::{Csv, Debezium, EventPart, Field, Files, Format, Segment, Selector, Webhook, WhenAbsent};
-use crate::outcome::named;
+use crate::named::named;
 
 const SOURCE_KEYS: &[&str] =
     &["name", "kafka", "webhook", "files", "format", "key_format", "csv", "debezium", "keep", "event", "conflicts"];

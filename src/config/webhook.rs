@@ -6,7 +6,7 @@ use super::Secret;
 use super::format::{Given, given};
 use super::reader::Setting;
 use super::yaml::Content;
-use crate::outcome::named;
+use crate::named::named;
 use crate::signature;
 
 const TAKEN_PATHS: [&str; 3] = ["/metrics", "/healthz", "/readyz"];

@@ -12,7 +12,8 @@ use reqwest::{Client, Response, redirect};
 use super::attributes;
 use super::fates::Answer;
 use crate::config::{Delivery, Destination, Endpoint};
-use crate::pause::{Pause, PauseReason, http_cause as cause};
+use crate::http::{cause, read_up_to};
+use crate::pause::{Pause, PauseReason};
 use crate::signature;
 use crate::store::outbox::Message;
 
@@ -153,10 +154,6 @@ fn retry_after(response: &Response) -> Option<Duration> {
 /// The start of the answer's body. Reading a short one to its end frees the connection for reuse.
 async fn quote(mut response: Response) -> String {
     let mut start = Vec::new();
-    while start.len() < QUOTED_BYTES
-        && let Ok(Some(chunk)) = response.chunk().await
-    {
-        start.extend(chunk.iter().take(QUOTED_BYTES - start.len()));
-    }
+    let _ = read_up_to(&mut response, QUOTED_BYTES, &mut start).await;
     String::from_utf8_lossy(&start).replace('\0', " ")
 }

@@ -1,6 +1,6 @@
 //! Publishes messages to a Kafka topic.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rdkafka::ClientContext;
@@ -17,6 +17,7 @@ use crate::config::{Destination, Kafka, Pipeline};
 use crate::pause::{Pause, PauseReason};
 use crate::source::kafka::{Renewal, for_producer, is_refused_login, supply_tokens};
 use crate::store::outbox::Message;
+use crate::sync::lock;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -42,7 +43,7 @@ impl ClientContext for Reports {
 
     fn error(&self, error: KafkaError, reason: &str) {
         if error.rdkafka_error_code().is_some_and(|code| is_refused_login(code, reason)) {
-            *self.refusal.lock().unwrap_or_else(PoisonError::into_inner) = Some(reason.to_owned());
+            *lock(&self.refusal) = Some(reason.to_owned());
         }
     }
 }
@@ -86,7 +87,7 @@ impl Publisher {
 
     /// A client is replaced when its credentials are rotated, or it has lost track of its sequence.
     fn client(&self) -> Client {
-        let (client, renewal) = &mut *self.client.lock().unwrap_or_else(PoisonError::into_inner);
+        let (client, renewal) = &mut *lock(&self.client);
         let renewed = renewal.replacement(|kafka| connect(kafka, self.timeout));
         let after_fault = || client.client().fatal_error().and_then(|_| connect(renewal.kafka(), self.timeout).ok());
         if let Some(new) = renewed.or_else(after_fault) {
@@ -103,7 +104,7 @@ impl Publisher {
             Err(error) => error.rdkafka_error_code(),
         };
         let failure = tokio::task::spawn_blocking(ask).await.ok().flatten();
-        let refusal = self.client().context().refusal.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let refusal = lock(&self.client().context().refusal).take();
         match (failure, refusal) {
             (None, _) => Ok(()),
             (Some(_), Some(reason)) => Err(Pause::new(PauseReason::DestinationAccess, format!("Kafka: {reason}"))),

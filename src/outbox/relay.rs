@@ -26,6 +26,7 @@ const LEASE_MARGIN: Duration = Duration::from_secs(5);
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
+/// A retry's rows stay locked while it sends, and a destination's timeout is at most five minutes.
 const PATIENT: &str = "SET LOCAL idle_in_transaction_session_timeout = '6min'";
 
 pub struct Relay {
@@ -74,13 +75,13 @@ impl Relay {
                     Ok(round) => {
                         pauses.clear(&part);
                         backoff = FIRST_BACKOFF;
-                        match round {
-                            Round::Idle | Round::Waiting => POLL_EVERY,
-                            Round::Sent { was_full } => {
-                                was_full.then(|| self.has_backlog.notify_waiters());
-                                continue;
+                        if let Round::Sent { was_full } = round {
+                            if was_full {
+                                self.has_backlog.notify_waiters();
                             }
+                            continue;
                         }
+                        POLL_EVERY
                     }
                     Err(pause) => {
                         pauses.set(&part, Pause { cause: format!("{part}: {}", pause.cause), ..pause });

@@ -29,10 +29,10 @@ impl Retrier {
         Ok(has_cured)
     }
 
-    /// `filter` comes from `Filter::as_of_now`, or rows parked meanwhile could keep this from ending.
-    ///
     /// Tries each chosen row once, oldest first, a page at a time. Rows that another process is
     /// working on are left to it. `adjust` may change a record first; `report` gets each page's results.
+    ///
+    /// `filter` comes from `Filter::as_of_now`, or rows parked meanwhile could keep this from ending.
     pub async fn pass(
         &mut self,
         filter: &Filter,

@@ -1,7 +1,7 @@
 //! The Prometheus metrics. Every label's values come from the pipeline file, from Kafka's
 //! partitions or from a fixed list, never from events.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use prometheus::core::Collector;
@@ -13,6 +13,7 @@ use crate::outcome::{Effect, Outcome};
 use crate::pause::PauseReason;
 use crate::store::inbox::Depth;
 use crate::store::outbox::{self, Fate};
+use crate::sync::lock;
 
 const DELIVERIES: [&str; 4] = ["sent", "expired", "refused", "unknown"];
 
@@ -188,12 +189,12 @@ impl PipelineMetrics {
             }
             self.all.ties.with_label_values(&[pipeline, handler]).inc_by(tally.ties[index]);
         }
-        self.total.lock().unwrap_or_else(PoisonError::into_inner).add(tally);
+        lock(&self.total).add(tally);
     }
 
     /// Everything counted since the process started.
     pub fn total(&self) -> Tally {
-        self.total.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.total).clone()
     }
 
     pub fn observe_transaction(&self, events: usize, took: Duration) {

@@ -2,11 +2,12 @@
 //! paused gauge while it lasts.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::PipelineMetrics;
 use crate::pause::Pause;
+use crate::sync::lock;
 
 pub struct Pauses {
     metrics: Arc<PipelineMetrics>,
@@ -20,7 +21,7 @@ impl Pauses {
     }
 
     pub fn set(&self, part: &str, pause: Pause) {
-        let mut current = self.lock();
+        let mut current = lock(&self.current);
         let since = current.get(part).filter(|(known, _)| known.reason == pause.reason).map(|&(_, since)| since);
         let is_logged = current.values().any(|(known, _)| *known == pause);
         // An outage's cause is worded anew on every try, so only its start is logged.
@@ -32,7 +33,7 @@ impl Pauses {
     }
 
     pub fn clear(&self, part: &str) {
-        let mut current = self.lock();
+        let mut current = lock(&self.current);
         if let Some((pause, _)) = current.remove(part) {
             self.publish(&current);
             if current.is_empty() {
@@ -43,7 +44,7 @@ impl Pauses {
 
     /// Each distinct one.
     pub fn all(&self) -> Vec<Pause> {
-        let mut all: Vec<Pause> = self.lock().values().map(|(pause, _)| pause.clone()).collect();
+        let mut all: Vec<Pause> = lock(&self.current).values().map(|(pause, _)| pause.clone()).collect();
         all.sort_by(|a, b| (a.reason, &a.cause).cmp(&(b.reason, &b.cause)));
         all.dedup();
         all
@@ -51,7 +52,7 @@ impl Pauses {
 
     /// A pause that only a person can end, once it has lasted long enough not to be a blip.
     pub fn needing_person(&self, lasting: Duration) -> Option<Pause> {
-        let current = self.lock();
+        let current = lock(&self.current);
         current
             .values()
             .find(|(pause, since)| pause.reason.needs_person() && since.elapsed() >= lasting)
@@ -60,9 +61,5 @@ impl Pauses {
 
     fn publish(&self, current: &BTreeMap<String, (Pause, Instant)>) {
         self.metrics.set_paused(|reason| current.values().any(|(pause, _)| pause.reason == reason));
-    }
-
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<String, (Pause, Instant)>> {
-        self.current.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -72,6 +72,10 @@ impl Tally {
         self.events.iter().map(|counts| counts[outcome as usize]).sum()
     }
 
+    pub fn all_events(&self) -> u64 {
+        self.events.iter().flatten().sum()
+    }
+
     pub fn effects(&self, handler: usize, effect: Effect) -> u64 {
         self.effects[handler][effect as usize]
     }

@@ -5,14 +5,14 @@ use std::fmt;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
-use reqwest::{Certificate, Client, StatusCode};
+use reqwest::{Client, StatusCode};
 use serde::Deserialize;
 use uuid::Uuid;
 
 use super::{avro, protobuf};
 use crate::config::{self, Format, Limits, Problem};
+use crate::http::{cause, read_up_to, roots};
 use crate::outcome::{Failure, FailureReason};
-use crate::pause::http_cause as cause;
 use crate::pause::{Pause, PauseReason};
 use crate::record::Record;
 
@@ -119,7 +119,7 @@ impl Registry {
         };
         let mut client = Client::builder().timeout(TIMEOUT);
         if let Some(pem) = settings.ca.as_ref().map(|ca| ca.reveal()).transpose().map_err(refused)? {
-            let trusted = Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|trusted| !trusted.is_empty());
+            let trusted = roots(pem.as_bytes());
             client = client.tls_certs_only(trusted.ok_or_else(|| refused("`ca` holds no certificate".into()))?);
         }
         let client = client.build().map_err(|error| refused(cause(error)))?;
@@ -214,11 +214,7 @@ impl Registry {
             request = request.bearer_auth(token.reveal().map_err(refusing)?);
         }
         let (mut response, mut body) = (request.send().await.map_err(unavailable)?, Vec::new());
-        while body.len() <= MAX_SCHEMA_BYTES
-            && let Some(chunk) = response.chunk().await.map_err(unavailable)?
-        {
-            body.extend(chunk);
-        }
+        read_up_to(&mut response, MAX_SCHEMA_BYTES, &mut body).await.map_err(unavailable)?;
         let code = || serde_json::from_slice::<serde_json::Value>(&body).ok()?["error_code"].as_i64();
         match response.status() {
             StatusCode::OK => {

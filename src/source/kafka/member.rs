@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel;
@@ -19,6 +19,7 @@ use super::renewal::Renewal;
 use super::{LEAVE_DEADLINE, Partition, oauth, settings};
 use crate::config::{Kafka, Pipeline};
 use crate::pause::{Pause, PauseReason};
+use crate::sync::lock;
 
 #[derive(Debug)]
 pub enum Change {
@@ -101,10 +102,6 @@ pub fn create(kafka: &Kafka, settings: &ClientConfig, has_events: &Arc<Notify>) 
     let client = Arc::new(client);
     oauth::supply(kafka, &client, Consumer::client);
     Ok(client)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn serve(client: &Client) {

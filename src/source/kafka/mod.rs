@@ -19,7 +19,7 @@ mod turns;
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use rdkafka::topic_partition_list::TopicPartitionListElem;
@@ -41,6 +41,7 @@ use crate::config::{Pipeline, Problem};
 use crate::engine::Engine;
 use crate::record::Ends;
 use crate::store::streams::{self, StoredStream};
+use crate::sync::lock;
 use crate::telemetry::Pauses;
 
 const SURVEY_EVERY: Duration = Duration::from_secs(2);
@@ -199,7 +200,7 @@ fn has_reached(survey: &Survey, stored: &[StoredStream]) -> bool {
 
 impl Shared {
     fn progress(&self) -> MutexGuard<'_, HashMap<Partition, Progress>> {
-        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.progress)
     }
 }
 

@@ -3,7 +3,7 @@
 mod intake;
 mod verify;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Body;
@@ -28,7 +28,7 @@ use crate::wire::Translator;
 
 /// The bytes of all bodies in memory, counted as they arrive. A larger body counts as half of this.
 const BODY_BUDGET: usize = 64 << 20;
-static BODY_BYTES: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(BODY_BUDGET));
+static BODY_BYTES: Semaphore = Semaphore::const_new(BODY_BUDGET);
 
 /// One source's path.
 struct Hook {
@@ -117,19 +117,16 @@ impl Hook {
         })
     }
 
-    async fn read(&self, mut body: Body) -> Result<(Vec<u8>, Vec<SemaphorePermit<'static>>), Refusal> {
-        let (limit, mut bytes, mut room) = (self.limits.event_bytes, Vec::new(), Vec::new());
+    async fn read(&self, mut body: Body) -> Result<(Vec<u8>, SemaphorePermit<'static>), Refusal> {
+        let (limit, mut bytes) = (self.limits.event_bytes, Vec::new());
+        let busy = |_| (StatusCode::SERVICE_UNAVAILABLE, "too many large requests at once".into());
+        let mut room = BODY_BYTES.try_acquire_many(0).map_err(busy)?;
         while bytes.len() as u64 + body.size_hint().lower() <= limit as u64 {
             let Some(frame) = body.frame().await else { return Ok((bytes, room)) };
             let frame = frame.map_err(|_| (StatusCode::BAD_REQUEST, "the body was cut short".into()))?;
             let Some(data) = frame.data_ref() else { continue };
             let counted = data.len().min((BODY_BUDGET / 2).saturating_sub(bytes.len()));
-            let busy = |_| (StatusCode::SERVICE_UNAVAILABLE, "too many large requests at once".into());
-            let more = BODY_BYTES.try_acquire_many(counted as u32).map_err(busy)?;
-            match room.first_mut() {
-                Some(first) => SemaphorePermit::merge(first, more),
-                None => room.push(more),
-            }
+            room.merge(BODY_BYTES.try_acquire_many(counted as u32).map_err(busy)?);
             bytes.extend_from_slice(data);
         }
         Err((StatusCode::PAYLOAD_TOO_LARGE, format!("the body has more than {limit} bytes")))

@@ -1,7 +1,7 @@
 //! Sets OpenSSL up for a connection to Postgres.
 
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use openssl::error::ErrorStack;
 use openssl::pkey::PKey;
@@ -11,6 +11,7 @@ use openssl::x509::verify::X509VerifyFlags;
 use postgres_openssl::{MakeTlsConnector, set_postgresql_alpn};
 
 use crate::config::libpq::{Roots, SslMode, Target, TlsSettings};
+use crate::sync::lock;
 
 /// Keeps the last connector until its files change, since OpenSSL parses every public CA to make one.
 #[derive(Default)]
@@ -20,7 +21,7 @@ impl Connectors {
     /// The error names the file at fault.
     pub fn get(&self, target: &Target) -> Result<MakeTlsConnector, String> {
         let (settings, contents) = (&target.tls, digest_files(&target.tls)?);
-        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = lock(&self.0);
         let connector = match &*last {
             Some((made_for, made_from, connector)) if (made_for, *made_from) == (settings, contents) => connector,
             _ => &last.insert((settings.clone(), contents, build(settings)?)).2,

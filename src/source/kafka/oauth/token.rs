@@ -10,6 +10,7 @@ use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use serde_json::Value;
 
 use crate::config::Property;
+use crate::http;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
@@ -82,9 +83,7 @@ impl Endpoint {
         if !response.status().is_success() {
             return Err(format!("the token endpoint answered {}", response.status()));
         }
-        while let Some(chunk) = response.chunk().await.map_err(unanswered)?.filter(|_| body.len() < MAX_ANSWER_BYTES) {
-            body.extend(chunk);
-        }
+        http::read_up_to(&mut response, MAX_ANSWER_BYTES, &mut body).await.map_err(unanswered)?;
         let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
         let token = answer["access_token"].as_str().ok_or("the token endpoint's answer has no access_token")?;
         Ok((token.to_owned(), answer["expires_in"].as_f64()))
@@ -96,17 +95,14 @@ impl Endpoint {
         let mut client = reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
         if let Some(path) = &self.ca_file {
             let bundle = std::fs::read(path).map_err(|error| format!("cannot read {path}: {error}"))?;
-            let roots = reqwest::Certificate::from_pem_bundle(&bundle).ok().filter(|roots| !roots.is_empty());
-            client = client.tls_certs_only(roots.ok_or_else(|| format!("{path} holds no certificate"))?);
+            client = client.tls_certs_only(http::roots(&bundle).ok_or_else(|| format!("{path} holds no certificate"))?);
         }
         client.build().map_err(unanswered)
     }
 }
 
 fn unanswered(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    format!("cannot reach the token endpoint: {}", causes.last().map(ToString::to_string).unwrap_or_default())
+    format!("cannot reach the token endpoint: {}", http::cause(error))
 }
 
 #[cfg(test)]
