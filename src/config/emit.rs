@@ -81,7 +81,7 @@ impl Emit {
             "type",
             Value::selected(Selector::Event(EventPart::Type), WhenAbsent::Fail, setting.line),
             |kind| match kind.content() {
-                Content::Scalar { .. } if Selector::parse(kind.written()).is_err() => {
+                Content::Scalar { text, .. } if is_constant(text) => {
                     let mut value = Value::selected(Selector::Body(Vec::new()), WhenAbsent::Fail, kind.line);
                     value.field.input = Input::Constant(kind.text().and_then(|_| Literal::read(kind))?);
                     Some(value)
@@ -146,4 +146,9 @@ impl Call {
         add_carried(values, setting.line);
         Some(call)
     }
+}
+
+/// Text that starts as a path is a selector even if it is mistyped, so that the mistake is reported.
+fn is_constant(text: &str) -> bool {
+    !text.starts_with("$.") && !text.starts_with("$[") && Selector::parse(text).is_err()
 }

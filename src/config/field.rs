@@ -93,6 +93,13 @@ impl Field {
     /// `names` are the handler's values, if this is one of them.
     fn read_long(section: Section, names: Option<&[&str]>) -> Option<Self> {
         let of_value = |key| section.get(key).filter(|_| names.is_some());
+        let for_selectors = ["optional", "default", "as", "zone"].into_iter().find_map(|key| section.get(key));
+        if let Some(idle) = of_value("sql").and(for_selectors) {
+            return idle.refuse(
+                format!("`{}` does nothing to a value that is computed", idle.key),
+                "set it on the values that the expression reads",
+            );
+        }
         let input = match (section.get("from"), section.get("const"), of_value("sql")) {
             (None, Some(constant), None) => Literal::read(constant).map(Input::Constant),
             (None, None, Some(sql)) => Sql::read(sql, names.unwrap_or_default()).map(Input::Computed),

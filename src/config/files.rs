@@ -6,6 +6,7 @@ use std::time::Duration;
 use encoding_rs::Encoding;
 
 use super::reader::{Setting, all};
+use super::yaml::Content;
 
 #[derive(Clone, Debug)]
 pub struct Files {
@@ -38,6 +39,13 @@ impl Files {
             _ => settle.duration_or("0, or "),
         });
         let move_to = section.optional("move_to", Setting::text);
+        if let Some(idle) = section.get("settle").or(section.get("move_to")).filter(|_| section.get("paths").is_none())
+        {
+            return idle.refuse(
+                format!("`{}` is only for files that are watched, and not for `ingest`", idle.key),
+                "add `paths: [import/*.csv]`, or remove it",
+            );
+        }
         Some(Self { paths: paths?, settle: settle?, move_to: move_to?.map(PathBuf::from) })
     }
 }
@@ -70,9 +78,11 @@ impl Csv {
                 Encoding::for_label_no_replacement(label.as_bytes())
             })
         });
-        // YAML reads a bare NULL as no value at all.
-        let nulls =
-            section.or("nulls", Self::default().nulls, |nulls| all(nulls.items().into_iter().map(Setting::expanded)));
+        let null = |item: Setting| match item.content() {
+            Content::Null => item.refuse("YAML reads a bare NULL as no value", r#"quote it, as in ["", "NULL"]"#),
+            _ => item.expanded(),
+        };
+        let nulls = section.or("nulls", Self::default().nulls, |nulls| all(nulls.items().into_iter().map(null)));
         let decimal = section.optional("decimal", |decimal| one_of(decimal, ".,"));
         let thousands = section.optional("thousands", |thousands| one_of(thousands, ".,' "));
         let (decimal, thousands) = (decimal?, thousands?);

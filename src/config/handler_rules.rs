@@ -134,11 +134,14 @@ fn selector_problems(handler: &Handler, sources: &[Source], types_line: usize) -
             .map(|&index| &sources[index])
             .filter(|source| part != EventPart::Id && source.event.part(part).is_none())
         {
-            let key = part.name().trim_start_matches("event.");
+            let supply = match part {
+                EventPart::Position => "give that source `format: debezium`".to_owned(),
+                _ => format!("add `{}: $.field` under that source's `event`", part.name().trim_start_matches("event.")),
+            };
             problems.push(Problem::new(
                 line,
                 format!("this needs {selector}, which the source `{}` does not define", source.name),
-                format!("add `{key}: $.field` under that source's `event`, or limit the handler with `sources`"),
+                format!("{supply}, or limit the handler with `sources`"),
             ));
         }
     }

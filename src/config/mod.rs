@@ -16,6 +16,8 @@ mod fuzz;
 mod handler;
 mod handler_rules;
 pub mod libpq;
+#[cfg(test)]
+mod mistakes;
 mod pipeline;
 mod problem;
 mod reader;
@@ -43,7 +45,7 @@ pub use files::{Csv, Files};
 pub use format::{Debezium, Format, Registry, UNAVAILABLE};
 pub use handler::{DeleteWhen, Handler, Names};
 pub use pipeline::{Limits, Pipeline};
-pub use problem::{Problem, Problems, suggest};
+pub use problem::{Problem, Problems, nearest, suggest};
 pub use reads::{Read, User};
 pub use retention::{Kept, Retention};
 pub use retry::{Breaker, Retry};

@@ -48,12 +48,16 @@ impl fmt::Display for Problems {
     }
 }
 
+/// The name among `known` that `wrong` may be a misspelling of.
+pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let distance = |name: &str| strsim::osa_distance(&name.to_lowercase(), &wrong.to_lowercase());
+    known.into_iter().min_by_key(|name| distance(name)).filter(|name| distance(name) <= 1 + name.len() / 3)
+}
+
 /// The fix for a name that is not among `known`: the nearest one, or else all of them.
 pub fn suggest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
-    let distance = |name: &str| strsim::osa_distance(&name.to_lowercase(), &wrong.to_lowercase());
-    let nearest = known.iter().min_by_key(|name| distance(name));
-    match nearest.filter(|name| distance(name) <= 1 + name.len() / 3) {
+    match nearest(wrong, known.iter().copied()) {
         Some(name) => format!("did you mean `{name}`?"),
         None if known.is_empty() => "remove it".into(),
         None => format!("use one of {}", known.join(", ")),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::env::{self, Lookup};
 use super::yaml::{Content, Member, Node};
-use super::{Problem, suggest};
+use super::{Problem, nearest, suggest};
 
 pub struct Reader<'a> {
     lookup: Lookup<'a>,
@@ -213,9 +213,8 @@ impl<'a> Section<'a> {
     pub fn require(self, key: &str, example: &str) -> Option<Setting<'a>> {
         self.get(key).or_else(|| {
             // A misspelling of this key has been reported already.
-            let misspelt = |member: &Member| {
-                !self.known.contains(&member.key.as_str()) && suggest(&member.key, [key]).ends_with('?')
-            };
+            let misspelt =
+                |member: &Member| !self.known.contains(&member.key.as_str()) && nearest(&member.key, [key]).is_some();
             if self.members.iter().any(misspelt) {
                 return None;
             }

@@ -71,21 +71,7 @@ impl Source {
             Some(_) => Some(Vec::new()),
             None => section.require("kafka", "{ topics: [orders] }`, `webhook: …` or `files: …").and_then(read_topics),
         };
-        let usual = [("csv", Format::Csv), ("debezium", Format::Debezium)]
-            .into_iter()
-            .find(|(key, _)| section.get(key).is_some());
-        let format = section.or("format", usual.map_or(Format::Json, |(_, format)| format), |setting| {
-            let format = setting.choice(Format::NAMES, Format::named)?;
-            match (format.feeds().iter().any(|key| section.get(key).is_some()), section.get("keep")) {
-                (false, _) => {
-                    setting.refuse(format!("this format is for {}", format.feeds().join(" and ")), "use `json`")
-                }
-                (_, Some(keep)) if !format.is_plain() => {
-                    keep.refuse("`keep` needs a body that is plain JSON", "remove it")
-                }
-                _ => Some(format),
-            }
-        });
+        let format = read_format(section);
         let debezium = section.or("debezium", Debezium::default(), Debezium::read);
         let key_format = section.optional("key_format", |setting| {
             let names = ["json", "avro", "protobuf", "json_schema"];
@@ -98,6 +84,7 @@ impl Source {
         let conflicts = section.or("conflicts", usual, Conflicts::read);
         let keep = section.optional("keep", |keep| keep.list(read_kept));
         let (webhook, format) = (webhook?, format?);
+        refuse_unread(section, format);
         let given = Some(format.envelope())
             .filter(|given| !given.is_empty())
             .or(webhook.as_ref().map(Webhook::envelope))
@@ -129,6 +116,48 @@ impl Source {
             conflicts: conflicts?,
             line: setting.line,
         })
+    }
+}
+
+/// Without `format`, a `csv` or `debezium` section implies it.
+fn read_format(source: Section) -> Option<Format> {
+    let implied = [("csv", Format::Csv), ("debezium", Format::Debezium)]
+        .into_iter()
+        .find_map(|(key, format)| Some((source.get(key)?, format)));
+    let (place, format) = match source.get("format") {
+        Some(written) => (written, written.choice(Format::NAMES, Format::named)?),
+        None => implied.unwrap_or((source.setting, Format::Json)),
+    };
+    let is_foreign = |key: &&str| source.get(key).is_some() && !format.feeds().contains(key);
+    if ["kafka", "webhook", "files"].iter().any(is_foreign) {
+        let fix = if place.key == "format" { "use `json`" } else { "remove it" };
+        return place.refuse(format!("the format `{}` is for {}", format.name(), format.feeds().join(" and ")), fix);
+    }
+    match source.get("keep") {
+        Some(keep) if !format.is_plain() => keep.refuse("`keep` needs a body that is plain JSON", "remove it"),
+        _ => Some(format),
+    }
+}
+
+/// Refuses the keys that this kind of source, or its format, never reads.
+fn refuse_unread(source: Section, format: Format) {
+    let refuse = |setting: Setting, fix: &str| {
+        setting.refuse::<()>(format!("`{}` does nothing with `format: {}`", setting.key, format.name()), fix);
+    };
+    if let Some(debezium) = source.get("debezium").filter(|_| format != Format::Debezium) {
+        refuse(debezium, "remove it, or set `format: debezium`");
+    }
+    // `encoding` serves JSON files too, which `ingest` can load as any source.
+    let csv = source.get("csv").filter(|_| format != Format::Csv).and_then(Setting::entries);
+    for setting in csv.into_iter().flatten().filter(|setting| setting.key != "encoding") {
+        refuse(setting, "remove it, or set `format: csv`");
+    }
+    match source.get("key_format") {
+        Some(setting) if source.get("webhook").or(source.get("files")).is_some() => {
+            setting.refuse::<()>("`key_format` does nothing here, as only Kafka has keys", "remove it");
+        }
+        Some(setting) if format == Format::Debezium => refuse(setting, "remove it: a key's format is detected"),
+        _ => {}
     }
 }
 
@@ -205,8 +234,19 @@ impl Envelope {
         });
         let parts = super::reader::all(parts);
         let scope = section.or("scope", source_name.to_owned(), Setting::name);
-        let compare = section.or("compare", Vec::new(), |compare| compare.list(Selector::read));
+        let compare = section.or("compare", Vec::new(), |compare| compare.list(read_compared));
         Some(Self { id: id?, scope: scope?, compare: compare?, parts: parts? })
+    }
+}
+
+/// An item is absent outside `for_each`, so every conflict would pass for a duplicate.
+fn read_compared(setting: Setting) -> Option<Selector> {
+    match Selector::read(setting)? {
+        selector @ Selector::Item(_) => setting.refuse(
+            format!("`compare` cannot be read from {selector}"),
+            "select it from the body, the key or a header",
+        ),
+        selector => Some(selector),
     }
 }
 

@@ -63,6 +63,10 @@ impl Webhook {
         let verify = Verify::read(
             section.require("verify", "standard`, `stripe`, `github`, or, to take anyone's word, `none")?,
         )?;
+        let is_timed = matches!(verify, Verify::Standard | Verify::Stripe | Verify::Hmac(Hmac { timed: Some(_), .. }));
+        if let Some(tolerance) = section.get("tolerance").filter(|_| !is_timed) {
+            return tolerance.refuse("this `verify` signs no time, so `tolerance` does nothing", "remove it");
+        }
         let secret = |setting: Setting| {
             let secret = Secret::read(setting)?;
             if verify == Verify::Standard && secret.reveal().is_ok_and(|text| signature::standard_key(&text).is_none())

@@ -140,6 +140,17 @@ fn a_file_with_two_readings_or_none_is_refused_before_any_row_applies() {
 }
 
 #[test]
+fn the_fix_for_a_column_can_be_followed_whatever_its_name() {
+    let desk = Desk::new();
+    let with_day = |day: &str| desk.pipeline(CSV, &PEOPLE.replace("$.Day", day));
+    let (pipeline, text) = (with_day(r#""$['Start date']""#), "Id,Name,Pay,Start date,Paid\n1,A,1,03/04/2026,true");
+    desk.ingest(&pipeline, "Id,Name,Pay,Paid,Sure?\n", &[]).assert_fails(1, &["no column Start date", "fix: add it"]);
+    let refused = desk.ingest(&pipeline, text, &[]).stderr;
+    desk.ingest(&with_day(refused.split('`').nth(1).unwrap()), text, &[]).json();
+    assert_eq!(desk.people(), ["1|A|1.00|2026-04-03|t"]);
+}
+
+#[test]
 fn a_quoted_line_break_is_kept_and_a_bad_record_is_named_and_shifts_nothing() {
     let desk = Desk::new();
     let pipeline = desk.pipeline(CSV, PEOPLE);

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use super::Wanted;
 use super::rows::Rows;
-use crate::config::suggest;
+use crate::config::nearest;
 use crate::format::Unreadable;
 use crate::format::text::Text;
 
@@ -94,8 +94,7 @@ impl Header {
         let Some(first) = missing.first() else { return Ok(matched) };
         let spare =
             self.names.iter().zip(&matched).filter(|(_, wanted)| wanted.is_none()).map(|(name, _)| name.as_str());
-        let near =
-            Some(suggest(first, spare)).filter(|hint| hint.ends_with('?')).map(|hint| format!("{hint} Or else "));
+        let near = nearest(first, spare).map(|name| format!("did you mean `{name}`? Or else "));
         Err(Unreadable::new(
             format!("its header, on line {}, has no column {}", self.line, missing.join(", ")),
             format!("{}add it, make its value `optional`, or set `csv.delimiter`", near.unwrap_or_default()),

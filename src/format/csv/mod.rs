@@ -14,7 +14,7 @@ use self::header::Header;
 use self::rows::{Flaw, Row, Rows};
 use super::text::Text;
 use super::{Piece, Sink, Unreadable};
-use crate::config::Csv;
+use crate::config::{Csv, Segment, Selector};
 use crate::json::write_string;
 
 const TRUE: &[&str] = &["true", "t", "yes", "y", "on", "1", "ja", "wahr", "oui", "vrai", "si", "sí", "verdadero"];
@@ -156,9 +156,11 @@ impl Dialect {
                     continue;
                 }
             };
+            // In quotes, since YAML would take a selector's brackets for its own.
+            let from = serde_json::Value::from(Selector::Body(vec![Segment::Member(name.clone())]).to_string());
             return Err(Unreadable::new(
                 cause,
-                format!(r#"say which with `{{ from: $.{name}, as: "%d/%m/%Y" }}` or `"%m/%d/%Y"`"#),
+                format!(r#"say which with `{{ from: {from}, as: "%d/%m/%Y" }}` or `"%m/%d/%Y"`"#),
             ));
         }
         Ok(dialect)
