@@ -62,8 +62,7 @@ impl Runner {
     pub async fn open(pipeline: &Pipeline, metrics: &Metrics) -> Result<Self, Problems> {
         let prepared = pipeline.topics().next().map(|_| kafka::Prepared::new(pipeline)).transpose();
         let prepared = prepared.map_err(|problems| pipeline.problems(problems))?;
-        let senders = pipeline.destinations.iter().map(|destination| Sender::new(pipeline, destination));
-        let senders = senders.collect::<Result<Vec<_>, _>>().map_err(|problem| pipeline.problems(vec![problem]))?;
+        let senders = Sender::all(pipeline)?;
         let metrics = metrics.for_pipeline(pipeline);
         let pauses = Pauses::new(metrics.clone());
         let engine = loop {

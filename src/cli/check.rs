@@ -32,6 +32,9 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let pipeline = &ledger.pipeline;
     let source = arguments.source.as_deref().map_or(Ok(0), |name| ledger.source(name))?;
     let bodies = arguments.sample.as_deref().map_or(Ok(Vec::new()), samples::read)?;
+    if pipeline.sources.is_empty() && arguments.sample.is_some() {
+        return Err(Error::usage("the pipeline has no source for the samples to be from", "leave out --sample"));
+    }
     let (rehearsed, mut problems) =
         tokio::join!(rehearse(&ledger.store, pipeline, records(pipeline, source, bodies)), kafka_problems(pipeline));
     problems.extend(destination_problems(pipeline).await);
@@ -61,10 +64,11 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
 }
 
 fn records(pipeline: &Pipeline, source: usize, bodies: Vec<String>) -> Vec<Record> {
-    let topic = pipeline.sources[source].topics.first();
+    let Some(own) = pipeline.sources.get(source) else { return Vec::new() };
+    let topic = own.topics.first();
     let stream = Arc::new(Stream {
         id: 0,
-        topic: topic.unwrap_or(&pipeline.sources[source].name).clone(),
+        topic: topic.unwrap_or(&own.name).clone(),
         partition: topic.map_or(Stream::UNPARTITIONED, |_| 0),
     });
     let time_micros = Some(jiff::Timestamp::now().as_microsecond());

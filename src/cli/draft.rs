@@ -126,6 +126,7 @@ impl Draft {
             quoted(topic),
             Value::from(format!("${{KAFKA_BROKERS:-{brokers}}}")),
         );
+        let name = quoted(name);
         let text = format!(
             "# The name scopes receipts and offsets, and is the consumer group.
 name: {name}

@@ -43,8 +43,20 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         (Some(name), ..) => Target::BusinessKeys(ledger.handler(name)?),
         (_, Some(name), sources) => Target::Ids(&sources[ledger.source(name)?]),
         (_, None, [only]) => Target::Ids(only),
+        (_, None, []) => {
+            return Err(Error::usage("the pipeline has no source", "import with the file that consumes the events"));
+        }
         _ => return Err(Error::usage("the pipeline has several sources", "name one with --source")),
     };
+    if let Target::BusinessKeys(handler) = target
+        && let handler = &ledger.pipeline.handlers[handler]
+        && handler.once_per.values.is_empty()
+    {
+        return Err(Error::usage(
+            format!("the handler `{}` has no business key", handler.name),
+            "give it `once_per`, or leave out --handler to import event ids",
+        ));
+    }
     let query = Sql::parse(&arguments.sql, &[])
         .map_err(|_| Error::usage("--sql is not one query", "write one SELECT, without parameters"))?;
     let engine = ledger.engine().await?;
@@ -132,7 +144,7 @@ async fn import_business_keys(
     let config = &engine.pipeline.handlers[handler];
     let names: Vec<&str> = config.once_per.values.iter().map(|&value| config.values[value].name.as_str()).collect();
     let place = |name: &&str| rows[0].columns().iter().position(|column| column.name() == *name);
-    let Some(places) = names.iter().map(place).collect::<Option<Vec<_>>>().filter(|places| !places.is_empty()) else {
+    let Some(places) = names.iter().map(place).collect::<Option<Vec<_>>>() else {
         return Err(Error::usage(
             "the query's columns do not match the handler's `once_per`",
             format!("select columns named [{}]", names.join(", ")),

@@ -28,7 +28,7 @@ pub struct Arguments {
     /// Report what would happen, and apply nothing
     #[arg(long)]
     dry_run: bool,
-    /// What `file.name` is for standard input
+    /// What `file.name` is for standard input. As with a path, its folder and .gz are left out
     #[arg(long, value_name = "NAME")]
     name: Option<String>,
 }
@@ -129,7 +129,7 @@ async fn survey(
         } else {
             std::io::copy(&mut File::open(path)?, &mut copy)
         }?;
-        (name.unwrap_or("stdin").to_owned(), copy)
+        (name_of(Path::new(name.unwrap_or("stdin"))), copy)
     };
     Opened::new(engine, source, name, handle).await?.survey().await
 }

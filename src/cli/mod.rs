@@ -110,8 +110,6 @@ pub fn main(functions: Functions) -> ExitCode {
     logs::init(arguments.log_format, arguments.log_level);
     let (message, status) = match execute(arguments) {
         Ok(()) => return ExitCode::SUCCESS,
-        // The reader has seen enough, as `head` does.
-        Err(Error::Output(error)) if error.kind() == std::io::ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
         Err(Error::Output(error)) => (format!("cannot write the result: {error}"), 1),
         Err(Error::Failed(message)) => (message, 1),
         Err(Error::Usage(message)) => (message, 2),

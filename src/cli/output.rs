@@ -1,10 +1,30 @@
 //! Writes results so that no text from an event can act on a terminal.
 
+use std::fmt;
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use comfy_table::{Table, presets};
 use serde::Serialize;
 use serde_json::Value;
+
+static IS_CLOSED: AtomicBool = AtomicBool::new(false);
+
+/// A reader that has seen enough, as `head` has, changes neither the work nor the exit status.
+fn print(text: fmt::Arguments) -> io::Result<()> {
+    match io::stdout().write_fmt(text) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            IS_CLOSED.store(true, Ordering::Relaxed);
+            Ok(())
+        }
+        written => written,
+    }
+}
+
+/// Whether the reader has gone, so that a command that only lists can stop.
+pub fn is_closed() -> bool {
+    IS_CLOSED.load(Ordering::Relaxed)
+}
 
 /// Control characters, and those that reorder text.
 fn is_unsafe(character: char) -> bool {
@@ -25,12 +45,12 @@ pub fn printable(text: &str) -> String {
 }
 
 pub fn line(text: &str) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", printable(text))
+    print(format_args!("{}\n", printable(text)))
 }
 
 pub fn json_line(value: &impl Serialize) -> io::Result<()> {
     let json = serde_json::to_string(value)?;
-    writeln!(io::stdout(), "{}", escaped(&json, |character| format!("\\u{:04x}", u32::from(character))))
+    print(format_args!("{}\n", escaped(&json, |character| format!("\\u{:04x}", u32::from(character)))))
 }
 
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> io::Result<()> {
@@ -38,7 +58,7 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> io
     table.load_style(presets::NOTHING).set_header(header);
     table.add_rows(rows.into_iter().map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    writeln!(io::stdout(), "{}", table.trim_fmt())
+    print(format_args!("{}\n", table.trim_fmt()))
 }
 
 /// A spreadsheet runs a cell that starts like a formula, even in quotes, unless an apostrophe comes
@@ -68,5 +88,5 @@ pub fn fields(object: &Value) -> io::Result<()> {
 
 /// Text of our own, such as a script. As JSON it is the member `name`.
 pub fn document(name: &str, text: &str, json: bool) -> io::Result<()> {
-    if json { json_line(&serde_json::json!({ name: text })) } else { io::stdout().write_all(text.as_bytes()) }
+    if json { json_line(&serde_json::json!({ name: text })) } else { print(format_args!("{text}")) }
 }

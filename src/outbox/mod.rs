@@ -10,7 +10,7 @@ use std::borrow::Cow;
 pub use relay::Relay;
 
 use self::fates::Answer;
-use crate::config::{Delivery, Destination, Pipeline, Problem, Target};
+use crate::config::{Delivery, Destination, Pipeline, Problem, Problems, Target};
 use crate::pause::Pause;
 use crate::store::outbox::Message;
 
@@ -21,6 +21,12 @@ pub enum Sender {
 }
 
 impl Sender {
+    /// One for each of the pipeline's destinations.
+    pub fn all(pipeline: &Pipeline) -> Result<Vec<Self>, Problems> {
+        let senders = pipeline.destinations.iter().map(|destination| Self::new(pipeline, destination));
+        senders.collect::<Result<_, _>>().map_err(|problem| pipeline.problems(vec![problem]))
+    }
+
     /// Does not connect yet.
     pub fn new(pipeline: &Pipeline, destination: &Destination) -> Result<Self, Problem> {
         let sender = match &destination.target {

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::process::Command;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -214,7 +215,7 @@ fn json_comes_as_lines_an_array_or_one_document_and_shares_ids_with_a_topic() {
     ingest(format!("[\"{}\"]", "x".repeat(50_000))).assert_fails(1, &["record 1 has more than 1024 bytes"]);
     let piped =
         format!("echo '{}' | gzip | '{}' ingest {pipeline} -", joined(10..11, ""), env!("CARGO_BIN_EXE_counterfoil"));
-    assert!(std::process::Command::new("sh").args(["-c", &piped]).output().unwrap().status.success());
+    assert!(Command::new("sh").args(["-c", &piped]).output().unwrap().status.success());
     world.topic.send(events(2..12));
     assert_eq!(
         (counts(&run(&["run", &pipeline, "--until-idle", "--json"]).json()[0]), world.total()),
@@ -309,4 +310,31 @@ fn two_replicas_share_a_folder_and_take_only_files_that_are_whole() {
     wait_until("it is loaded too", || total() == 4008);
     replicas.iter().for_each(Process::wait_for_no_pause);
     assert_eq!(replicas.map(|replica| counts(&replica.stop())[1]), [0, 0]);
+}
+
+#[test]
+fn a_closed_output_changes_neither_the_work_nor_the_exit_status() {
+    let desk = Desk::new();
+    let pipeline = desk.pipeline("files: {}, format: csv, event: { id: [file.name, file.record] }", ADD);
+    let unread = |arguments: &[&str]| {
+        let (_, closed) = std::io::pipe().unwrap();
+        Command::new(env!("CARGO_BIN_EXE_counterfoil")).args(arguments).stdout(closed).output().unwrap().status.code()
+    };
+    let (first, second) = (desk.save("a.csv", ones(1)), desk.save("b.csv", format!("{}1,x\n", ones(2))));
+    assert_eq!(unread(&["ingest", &pipeline, &first, &second]), Some(1));
+    assert_eq!(desk.db.number("SELECT sum(amount) FROM total"), 3);
+    assert_eq!(unread(&["failures", "list", &pipeline]), Some(0));
+}
+
+#[test]
+fn a_file_has_the_same_name_whether_it_is_piped_or_not() {
+    let desk = Desk::new();
+    let pipeline = desk.pipeline("files: {}, format: csv, event: { id: [file.name, file.record] }", ADD);
+    let path = desk.save("a.csv.gz", gzip(&ones(3)));
+    run(&["ingest", &pipeline, &path, "--json"]).json();
+    let piped = Command::new(env!("CARGO_BIN_EXE_counterfoil"))
+        .args(["ingest", &pipeline, "-", "--name", &path, "--json"])
+        .stdin(std::fs::File::open(&path).unwrap())
+        .output();
+    assert_eq!(counts(&serde_json::from_slice(&piped.unwrap().stdout).unwrap()), [0, 3, 0, 0, 0]);
 }

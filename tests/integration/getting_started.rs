@@ -35,6 +35,10 @@ fn init_learns_from_a_sample_file_without_a_broker() {
     for line in ["id: $.MessageId", "amount: $.Amount", "key: [key]", "newest_by: [version]", "topics: [drafted]"] {
         assert!(text.contains(line), "{line} in {text}");
     }
+    // YAML reads this name as no value, unless it is quoted.
+    let file = file.replace("drafted", "null");
+    run(&["init", &file, "--table", "state", "--sample", &sample, "--database-url", &world.db.url, "--json"]).json();
+    Process::start_with(&["migrate", &file, "--json"], &[("DATABASE_URL", &world.db.url)]).finish().json();
 }
 
 #[test]

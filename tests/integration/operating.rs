@@ -235,6 +235,9 @@ fn a_cut_over_from_a_consumer_killed_mid_batch_neither_doubles_nor_loses() {
 
     let import = |query: &str| world.command(&["import"], &pipeline, &["--sql", query]);
     import("SELECT nullif(id, 64) FROM processed").assert_fails(2, &["NULL"]);
+    world
+        .command(&["import"], &pipeline, &["--handler", "add", "--sql", "SELECT 1"])
+        .assert_fails(2, &["`add` has no business key"]);
     import("SELECT id, id FROM processed").assert_fails(2, &["select 1 for the id"]);
     import("SELECT id FROM procesed").assert_fails(2, &["does not exist"]);
     assert_eq!(import("SELECT id FROM processed;").json(), [json!({ "imported": 65, "known": 0 })]);

@@ -344,3 +344,35 @@ fn messages_that_look_like_an_outage_do_not_block_those_behind_them() {
     let _process = start(&file);
     wait_until("the last three are sent", || states(&world).contains(&"sent|3".into()));
 }
+
+#[test]
+fn a_relay_alone_is_checked_and_has_no_source_for_samples_or_imports() {
+    let world = World::new(1);
+    let file = relay(&world, &to(&Endpoint::closed(), ""));
+    assert_eq!(run(&["check", &file, "--json"]).json(), [json!({ "problems": [], "samples": [] })]);
+    run(&["check", &file, "--sample", &world.write_text("{}")]).assert_fails(2, &["has no source", "--sample"]);
+    run(&["import", &file, "--sql", "SELECT 1"]).assert_fails(2, &["has no source"]);
+}
+
+#[test]
+fn a_retry_works_in_a_schema_of_any_name_and_changes_nothing_if_a_destination_is_bad() {
+    let world = World::new(1);
+    let endpoint = Endpoint::new(|request| Some(if request.body == "1" { "422 No" } else { "200 OK" }.into()));
+    let with = |headers: &str| {
+        world.write_text(&format!(
+            "name: relay\ndatabase: {{ url: '{}', schema: INBOX_SCHEMA }}
+destinations: [{{ name: out, http: {{ url: '{}', {headers} }} }}]",
+            world.db.url, endpoint.url
+        ))
+    };
+    let (good, bad) = (with(""), with(r#"headers: { x-note: "a\nb" }"#));
+    run(&["migrate", &good, "--json"]).json();
+    world.db.run(r#"SELECT "INBOX_SCHEMA".emit('out', 'N', '1')"#);
+    run(&["run", &good, "--until-idle", "--json"]).json();
+    let failure = || run(&["failures", "show", &good, "--all", "--json"]).json().remove(0);
+    let (id, corrected) = (failure()["id"].to_string(), world.write_text("2"));
+    let retry = |file: &str| run(&["failures", "retry", file, &id, "--payload", &corrected, "--json"]);
+    retry(&bad).assert_fails(2, &["the destination out", "control character"]);
+    assert_eq!(failure()["payload"], "1");
+    assert_eq!(retry(&good).json()[0]["sent"], 1);
+}

@@ -20,7 +20,7 @@ async fn each_page(
     mut print: impl AsyncFnMut(Vec<Listed>) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let mut after = 0;
-    loop {
+    while !output::is_closed() {
         let page = ledger.store.transact(async |db| filter.list(db, after).await).await?;
         match page.last() {
             Some(last) => after = last.id,
@@ -29,6 +29,7 @@ async fn each_page(
         }
         print(page).await?;
     }
+    Ok(())
 }
 
 fn or_dash(text: Option<String>) -> String {
@@ -104,7 +105,7 @@ pub async fn summarize(ledger: &Ledger, filter: &Filter, json: bool) -> Result<(
 
 pub async fn show(ledger: &Ledger, filter: &Filter, json: bool) -> Result<(), Error> {
     each_page(ledger, filter, json, async |page| {
-        for row in page {
+        for row in page.into_iter().take_while(|_| !output::is_closed()) {
             let contents = ledger.store.transact(async |db| inbox::contents(db, row.id).await).await?;
             let header =
                 |header: &Header| json!({ "name": bytes(Some(&header.name)), "value": bytes(header.value.as_deref()) });

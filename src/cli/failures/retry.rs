@@ -24,6 +24,8 @@ pub async fn retry(
     payload: Option<&Path>,
     json: bool,
 ) -> Result<(), Error> {
+    // First, so that a bad destination ends the command before it has changed anything.
+    let senders = Sender::all(&ledger.pipeline)?;
     let engine = ledger.engine().await?;
     // Applying what may be a repeat is a decision of its own, which a sweep must not make.
     if filter.ids.is_empty() && filter.reason.is_none() {
@@ -55,9 +57,7 @@ pub async fn retry(
         }
     };
     let (mut result, mut sent) = (Retrier::new(&engine).pass(&filter, dry_run, correct, report).await, 0);
-    for destination in &ledger.pipeline.destinations {
-        let sender =
-            Sender::new(&ledger.pipeline, destination).map_err(|problem| ledger.pipeline.problems(vec![problem]))?;
+    for (destination, sender) in ledger.pipeline.destinations.iter().zip(senders) {
         let report = |id, failure: Option<Failure>| {
             bar.inc(1);
             *(if failure.is_some() { &mut counts[Outcome::Failed as usize] } else { &mut sent }) += 1;

@@ -130,7 +130,8 @@ impl Filter {
         if sql.contains("ORDER BY id LIMIT") && self.ids.is_empty() && self.receipt_keys.is_empty() && !self.due {
             db.client.batch_execute("SET LOCAL enable_sort = off").await?;
         }
-        let sql = sql.replace("MATCHES", MATCHES).replace("INBOX", &format!("{}.inbox", db.schema));
+        // The schema goes in last, since its name may hold one of these words.
+        let sql = sql.replace("MATCHES", MATCHES).replace("INBOX", "SCHEMA.inbox").replace("SCHEMA", db.schema);
         Ok(db.query(&sql, &params).await?)
     }
 

@@ -192,10 +192,9 @@ pub async fn failed(
     let sql = format!(
         r#"SELECT {PARTS}, i.payload, i.id
            FROM (SELECT id, "offset", payload FROM INBOX WHERE MATCHES AND stream = {destination} AND id > $15
-                    AND (cardinality($3) > 0 OR NOT EXISTS (SELECT FROM {0}.message WHERE number = "offset" AND expires_at < now()))
-                 ORDER BY id LIMIT {most} FOR UPDATE SKIP LOCKED) AS i JOIN {0}.message m ON m.number = i."offset"
-           ORDER BY i.id"#,
-        db.schema
+                    AND (cardinality($3) > 0 OR NOT EXISTS (SELECT FROM SCHEMA.message WHERE number = "offset" AND expires_at < now()))
+                 ORDER BY id LIMIT {most} FOR UPDATE SKIP LOCKED) AS i JOIN SCHEMA.message m ON m.number = i."offset"
+           ORDER BY i.id"#
     );
     filter.query(db, &sql, &after).await?.iter().map(|row| Ok((row.try_get(10)?, message(row)?))).collect()
 }
