@@ -1,7 +1,7 @@
 //! `keep`: strips a record of all but its approved parts, before anything else sees it.
 
 use crate::config::{FilePart, Format, Limits, Pipeline, Segment, Selector};
-use crate::json::{Json, Shape, Tape};
+use crate::json::{Json, Shape, Tape, write_string};
 use crate::outcome::Failure;
 use crate::record::Record;
 
@@ -42,7 +42,9 @@ impl Keeper {
         let Some(body) = record.body.as_mut().map(std::mem::take) else { return Ok(()) };
         let (mut tape, mut kept) = (Tape::default(), String::new());
         match too_large.and_then(|()| tape.read(&body, self.limits.depth, "body")) {
-            Ok(document) => write_kept(document, &paths.iter().map(Vec::as_slice).collect::<Vec<_>>(), &mut kept),
+            Ok(document) => {
+                write_kept(document, &paths.iter().map(Vec::as_slice).collect::<Vec<_>>(), self.limits.depth, &mut kept)
+            }
             Err(failure) => {
                 (record.key, record.headers) = (None, Vec::new());
                 return Err(failure);
@@ -65,7 +67,7 @@ fn beneath<'a>(paths: &[&'a [Segment]], leads: impl Fn(&Segment) -> bool) -> Vec
     paths.iter().filter_map(|path| path.split_first()).filter(|(first, _)| leads(first)).map(|(_, rest)| rest).collect()
 }
 
-fn write_kept(json: Json, paths: &[&[Segment]], out: &mut String) {
+fn write_kept(json: Json, paths: &[&[Segment]], max_depth: usize, out: &mut String) {
     if paths.iter().any(|path| path.is_empty()) {
         return json.write(out);
     }
@@ -82,7 +84,7 @@ fn write_kept(json: Json, paths: &[&[Segment]], out: &mut String) {
                     out.push_str(std::mem::replace(&mut separator, ","));
                     name.write(out);
                     out.push(':');
-                    write_kept(value, &rest, out);
+                    write_kept(value, &rest, max_depth, out);
                 }
             }
             out.push('}');
@@ -98,10 +100,21 @@ fn write_kept(json: Json, paths: &[&[Segment]], out: &mut String) {
                 out.push_str(std::mem::replace(&mut separator, ","));
                 match beneath(paths, |step| *step == Segment::Index(index)) {
                     rest if rest.is_empty() => out.push_str("null"),
-                    rest => write_kept(element, &rest, out),
+                    rest => write_kept(element, &rest, max_depth, out),
                 }
             }
             out.push(']');
+        }
+        // Selectors reach into a string that holds JSON. It stays a string, so that the body nests no deeper.
+        Shape::Text(text) if text.trim_ascii_start().starts_with(['{', '[']) => {
+            match Tape::default().read(text.as_bytes(), max_depth, "") {
+                Ok(inner) => {
+                    let mut kept = String::new();
+                    write_kept(inner, paths, max_depth, &mut kept);
+                    write_string(&kept, out);
+                }
+                Err(_) => out.push_str("null"),
+            }
         }
         _ => out.push_str("null"),
     }
@@ -111,13 +124,32 @@ fn write_kept(json: Json, paths: &[&[Segment]], out: &mut String) {
 mod tests {
     use super::*;
 
+    fn kept(body: &str, selectors: &[&str]) -> String {
+        let path = |text| if let Ok(Selector::Body(path)) = Selector::parse(text) { path } else { unreachable!() };
+        let paths: Vec<_> = selectors.iter().copied().map(path).collect();
+        let (mut tape, mut kept) = (Tape::default(), String::new());
+        write_kept(
+            tape.read(body.as_bytes(), 9, "").unwrap(),
+            &paths.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+            9,
+            &mut kept,
+        );
+        kept
+    }
+
     #[test]
     fn only_the_named_paths_are_left() {
         let body = r#"{"id": "a\"", "card": "4242", "data": {"amount": 1.10, "name": "x"}, "list": [1, {"a": 2, "b": 3}, 4], "flat": "secret"}"#;
-        let path = |text| if let Ok(Selector::Body(path)) = Selector::parse(text) { path } else { unreachable!() };
-        let paths = ["$.id", "$.data.amount", "$.list[1].b", "$.flat.inner", "$.absent"].map(path);
-        let (mut tape, mut kept) = (Tape::default(), String::new());
-        write_kept(tape.read(body.as_bytes(), 9, "").unwrap(), &paths.each_ref().map(Vec::as_slice), &mut kept);
-        assert_eq!(kept, r#"{"id":"a\"","data":{"amount":1.10},"list":[null,{"b":3}],"flat":null}"#);
+        assert_eq!(
+            kept(body, &["$.id", "$.data.amount", "$.list[1].b", "$.flat.inner", "$.absent"]),
+            r#"{"id":"a\"","data":{"amount":1.10},"list":[null,{"b":3}],"flat":null}"#
+        );
+    }
+
+    #[test]
+    fn a_path_reaches_into_a_string_of_json() {
+        let body = r#"{"payload": " {\"amount\": 1.10, \"card\": \"4242\"}", "cut": "{\"card\": 42"}"#;
+        let (paths, expected) = (["$.payload.amount", "$.cut.amount"], r#"{"payload":"{\"amount\":1.10}","cut":null}"#);
+        assert_eq!([kept(body, &paths), kept(expected, &paths)], [expected; 2]);
     }
 }

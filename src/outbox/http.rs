@@ -35,6 +35,8 @@ const RESERVED: &[&str] = &[
     "authorization",
     "webhook-signature",
 ];
+/// `HeaderMap` panics when it is full.
+const MAX_HEADERS: usize = 1000;
 const QUOTED_BYTES: usize = 500;
 
 pub struct Poster {
@@ -119,6 +121,9 @@ impl Poster {
     }
 
     async fn post(&self, message: &Message, credentials: &Credentials) -> Answer {
+        if message.headers.len() > MAX_HEADERS {
+            return Answer::Refused(format!("it has more than {MAX_HEADERS} headers; emit it again with fewer"));
+        }
         let body = message.body.clone().unwrap_or_default();
         let request = self.client.post(self.endpoint.url.clone()).headers(self.headers(message, &body, credentials));
         let unavailable = |cause| Pause::new(PauseReason::DestinationUnavailable, cause);

@@ -38,7 +38,8 @@ pub fn translate(record: &Record, limits: Limits, tape: &mut Tape) -> Result<Vie
             }
             name => {
                 // Trace context has the same name in both places.
-                let name = if name.starts_with("trace") { name.to_owned() } else { ["ce_", name].concat() };
+                let name =
+                    if matches!(name, "traceparent" | "tracestate") { name.to_owned() } else { ["ce_", name].concat() };
                 view.attributes.push((name.into(), scalar(value).map_or_else(|| as_json(value), str::to_owned)));
             }
         }
@@ -53,5 +54,22 @@ fn unless_json(data: &[u8], content_type: Option<&str>) -> Option<String> {
         Ok(_) if media.ends_with("/json") || media.ends_with("+json") => None,
         Ok(text) if media.starts_with("text/") || media.ends_with("xml") => Some(as_string(text)),
         _ => Some(as_string(&format!("\\x{}", hex::encode(data)))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::{Origin, Stream};
+
+    #[test]
+    fn only_trace_context_goes_without_the_prefix() {
+        let body = br#"{"specversion": "1.0", "traceparent": "a", "tracestate": "b", "traceid": "c"}"#.to_vec();
+        let origin =
+            Origin { stream: Stream { id: 0, topic: "t".into(), partition: 0 }.into(), offset: 0, epoch: None };
+        let record = Record { source: 0, origin, time_micros: None, key: None, headers: Vec::new(), body: Some(body) };
+        let view = translate(&record, Limits::DEFAULT, &mut Tape::default()).unwrap();
+        let names: Vec<&str> = view.attributes.iter().map(|(name, _)| &**name).collect();
+        assert_eq!(names, ["ce_specversion", "traceparent", "tracestate", "ce_traceid"]);
     }
 }

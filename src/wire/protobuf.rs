@@ -112,10 +112,17 @@ impl Writer {
                 .and_then(|value| value.as_i64().or(value.as_i32().map(i64::from)))
                 .unwrap_or(0)
         };
-        let micros = || number(1).saturating_mul(1_000_000).saturating_add(number(2) / 1000);
+        // One that overflows stays a number, and so fails where it is used as a time.
+        let time = |logical: Logical, out: &mut String| match number(1)
+            .checked_mul(1_000_000)
+            .and_then(|whole| whole.checked_add(number(2) / 1000))
+        {
+            Some(micros) => logical.write_number(micros, out),
+            None => out.push_str(itoa::Buffer::new().format(number(1))),
+        };
         match descriptor.full_name() {
-            "google.protobuf.Timestamp" => Logical::Instant(1000).write_number(micros(), &mut self.out),
-            "google.protobuf.Duration" => Logical::Duration.write_number(micros(), &mut self.out),
+            "google.protobuf.Timestamp" => time(Logical::Instant(1000), &mut self.out),
+            "google.protobuf.Duration" => time(Logical::Duration, &mut self.out),
             "google.type.Date" => {
                 write_string(&format!("{:04}-{:02}-{:02}", number(1), number(2), number(3)), &mut self.out)
             }

@@ -100,6 +100,9 @@ fn protobuf_that_lies_fails_within_the_limits() {
         decode(whole).unwrap(),
         r#"{"n":-2,"m":{"1":"x"},"t":"1970-01-01T00:00:01Z","more":[{"n":0,"m":{},"t":null,"more":[]}]}"#
     );
+    // 2^56 seconds, whose microseconds overflow.
+    let distant = [&whole[..3], b"\x1a\x0a\x08\x80\x80\x80\x80\x80\x80\x80\x80\x01"].concat();
+    assert_eq!(decode(&distant).unwrap(), r#"{"n":0,"m":{},"t":72057594037927936,"more":[]}"#);
     let crowded = [&whole[..3], &b"\x22\x00".repeat(600_000)].concat();
     assert!(decode(&crowded).unwrap_err().contains("larger than 1 MiB"));
     (0..10_000).for_each(|_| assert_is_bounded_json(decode(&damaged(&mut random, whole))));

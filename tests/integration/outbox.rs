@@ -376,3 +376,15 @@ destinations: [{{ name: out, http: {{ url: '{}', {headers} }} }}]",
     assert_eq!(failure()["payload"], "1");
     assert_eq!(retry(&good).json()[0]["sent"], 1);
 }
+
+#[test]
+fn a_message_with_too_many_headers_is_refused_alone() {
+    let (world, endpoint) = (World::new(1), Endpoint::new(|_| Some("200 OK".into())));
+    let file = relay(&world, &to(&endpoint, ""));
+    world.db.run("SELECT counterfoil.emit('out', 'N', '1', headers => jsonb_object_agg('x-' || n, n)) FROM generate_series(1, 40000) n");
+    emit(&world, 0..1);
+    run(&["run", &file, "--until-idle", "--json"]).json();
+    assert_eq!(states(&world), ["refused|1", "sent|1"]);
+    let failures = run(&["failures", "list", &file, "--json"]).json();
+    assert!(column(&failures, "message")[0].contains("more than 1000 headers"), "{failures:?}");
+}
