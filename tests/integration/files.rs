@@ -1,6 +1,7 @@
 //! `ingest`, and watched folders.
 
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -337,4 +338,28 @@ fn a_file_has_the_same_name_whether_it_is_piped_or_not() {
         .stdin(std::fs::File::open(&path).unwrap())
         .output();
     assert_eq!(counts(&serde_json::from_slice(&piped.unwrap().stdout).unwrap()), [0, 3, 0, 0, 0]);
+}
+
+#[test]
+fn a_folder_that_cannot_be_read_pauses_unless_only_a_wildcard_leads_to_it() {
+    let desk = Desk::new();
+    let set_mode = |mode| std::fs::set_permissions(desk.path("drop"), PermissionsExt::from_mode(mode)).unwrap();
+    std::fs::create_dir(desk.path("drop")).unwrap();
+    set_mode(0o300);
+    // Root reads any folder, unless it gives up its capabilities.
+    let is_root = std::fs::read_dir(desk.path("drop")).is_ok();
+    let launcher: &[&str] = if is_root { &["setpriv", "--bounding-set=-all", "--inh-caps=-all"] } else { &[] };
+    let [named, matched] = ["drop", "**"].map(|folder| {
+        let source = format!("files: {{ paths: ['HERE/{folder}/*.csv'] }}, format: csv, event: {{ id: $.key }}");
+        let arguments = [env!("CARGO_BIN_EXE_counterfoil"), "run", &desk.pipeline(&source, ADD), "--until-idle"];
+        let output = Command::new("env").args(launcher).args(arguments).output().unwrap();
+        Finished {
+            code: output.status.code(),
+            stdout: String::new(),
+            stderr: String::from_utf8(output.stderr).unwrap(),
+        }
+    });
+    set_mode(0o700);
+    named.assert_fails(1, &["file_refused", "drop cannot be read", "let this user read it"]);
+    matched.assert_fails(0, &["a folder is passed over", "drop cannot be read"]);
 }

@@ -1,9 +1,9 @@
 //! Watches the paths of `files` sources, and loads each file once it has been left alone.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -33,8 +33,18 @@ struct Seen {
     state: State,
     /// `None` once it is loaded.
     due: Option<Instant>,
-    /// Whether it was there at the first look.
+    /// Whether it was there at the first look at all folders.
     is_early: bool,
+}
+
+#[derive(Default)]
+struct Listing {
+    /// In the order of their names, each with how long ago it was written or renamed.
+    files: Vec<(PathBuf, State, Duration)>,
+    /// For a folder that a pattern spells out, and that cannot be read.
+    pause: Option<Pause>,
+    /// Unreadable folders that only a wildcard leads to, such as lost+found.
+    passed_over: Vec<glob::GlobError>,
 }
 
 impl Watcher {
@@ -49,21 +59,27 @@ impl Watcher {
 
     pub async fn run<Never>(&self, pauses: &Pauses) -> Never {
         let (mut seen, mut is_early) = (HashMap::<(usize, PathBuf), Seen>::new(), true);
+        let (mut is_first_look, mut logged) = (true, HashSet::new());
         let part = |(source, path): &(usize, PathBuf)| format!("{source} {}", path.display());
         loop {
-            let mut before = std::mem::take(&mut seen);
+            let (mut before, mut has_seen_all) = (std::mem::take(&mut seen), true);
             let sources = self.engine.pipeline.sources.iter().enumerate();
             for (source, files) in sources.filter_map(|(index, source)| Some((index, source.files.as_ref()?))) {
                 let settings = files.clone();
-                for (path, state, rested) in
-                    tokio::task::spawn_blocking(move || list(&settings)).await.unwrap_or_default()
-                {
+                let listing = tokio::task::spawn_blocking(move || list(&settings)).await.unwrap_or_default();
+                let folders = format!("the folders of {source}");
+                has_seen_all &= listing.pause.is_none();
+                listing.pause.map_or_else(|| pauses.clear(&folders), |pause| pauses.set(&folders, pause));
+                for error in listing.passed_over.iter().filter(|error| logged.insert(error.path().to_owned())) {
+                    tracing::warn!(cause = unreadable(error), "a folder is passed over");
+                }
+                for (path, state, rested) in listing.files {
                     let key = (source, path);
                     let mut file = match before.remove(&key) {
                         Some(known) if known.state == state => known,
                         // Another machine's clock may have dated it, so it must also hold still while we look.
                         known => {
-                            let rested = if is_early { rested } else { Duration::ZERO };
+                            let rested = if is_first_look { rested } else { Duration::ZERO };
                             let wait = if files.settle.is_zero() {
                                 Duration::ZERO
                             } else {
@@ -92,8 +108,9 @@ impl Watcher {
                 }
             }
             before.keys().for_each(|gone| pauses.clear(&part(gone)));
-            is_early = false;
-            if seen.values().all(|file| !file.is_early || file.due.is_none()) {
+            is_first_look = false;
+            is_early &= !has_seen_all;
+            if !is_early && seen.values().all(|file| !file.is_early || file.due.is_none()) {
                 self.is_caught_up.send_replace(true);
             }
             tokio::time::sleep(LOOK_EVERY).await;
@@ -150,10 +167,29 @@ async fn apply(file: Opened) -> Result<(), Stopped> {
     Ok(())
 }
 
-/// In the order of their names, each with how long ago it was written or renamed.
-fn list(files: &Files) -> Vec<(PathBuf, State, Duration)> {
-    let mut paths: Vec<PathBuf> =
-        files.paths.iter().filter_map(|pattern| glob::glob(pattern).ok()).flatten().flatten().collect();
+fn unreadable(error: &glob::GlobError) -> String {
+    format!("the folder {} cannot be read: {}; let this user read it", error.path().display(), error.error())
+}
+
+/// Whether the pattern leads to the folder without a wildcard.
+fn spells_out(pattern: &str, folder: &Path) -> bool {
+    let plain = |path: &Path| path.components().filter(|step| *step != Component::CurDir).collect::<PathBuf>();
+    plain(Path::new(pattern)).starts_with(plain(folder))
+}
+
+fn list(files: &Files) -> Listing {
+    let (mut paths, mut listing) = (Vec::new(), Listing::default());
+    for pattern in &files.paths {
+        for found in glob::glob(pattern).into_iter().flatten() {
+            match found {
+                Ok(path) => paths.push(path),
+                Err(error) if spells_out(pattern, error.path()) => {
+                    listing.pause = Some(Pause::new(PauseReason::FileRefused, unreadable(&error)));
+                }
+                Err(error) => listing.passed_over.push(error),
+            }
+        }
+    }
     paths.sort();
     paths.dedup();
     if let Some(done) = files.move_to.as_ref().and_then(|folder| folder.canonicalize().ok()) {
@@ -174,7 +210,7 @@ fn list(files: &Files) -> Vec<(PathBuf, State, Duration)> {
             std::time::UNIX_EPOCH.checked_add(Duration::new(metadata.ctime() as u64, metadata.ctime_nsec() as u32));
         Some((path, State::of(&metadata), changed.and_then(|changed| changed.elapsed().ok()).unwrap_or_default()))
     };
-    paths.into_iter().filter_map(described).collect()
+    Listing { files: paths.into_iter().filter_map(described).collect(), ..listing }
 }
 
 /// Leaves a file that has been replaced since it was loaded, and overwrites none with other content.

@@ -170,17 +170,24 @@ impl Consumer {
         loop {
             let asking = shared.clone();
             let survey = blocking(move || asking.member.survey(asking.engine.pipeline.topics())).await;
-            for (name, topic) in &survey.topics {
-                match topic {
-                    Ok(_) => shared.pauses.clear(name),
-                    Err(pause) => shared.pauses.set(name, pause.clone()),
-                }
-            }
+            update_pauses(&shared.pauses, shared.surveys.borrow().as_deref(), &survey);
             let wait = if survey.is_complete() { SURVEY_EVERY } else { SURVEY_AGAIN };
             shared.surveys.send_replace(Some(Arc::new(survey)));
             tokio::time::sleep(wait).await;
         }
     }
+}
+
+fn update_pauses(pauses: &Pauses, last: Option<&Survey>, survey: &Survey) {
+    for (name, topic) in &survey.topics {
+        match topic {
+            Ok(_) => pauses.clear(name),
+            Err(pause) => pauses.set(name, pause.clone()),
+        }
+    }
+    // A topic that a pattern matched is left out once it is deleted.
+    let known = last.into_iter().flat_map(|last| last.topics.keys());
+    known.filter(|name| !survey.topics.contains_key(*name)).for_each(|gone| pauses.clear(gone));
 }
 
 fn has_reached(survey: &Survey, stored: &[StoredStream]) -> bool {
@@ -236,5 +243,31 @@ async fn joined<T>(result: Result<T, JoinError>) -> T {
         Ok(output) => output,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         Err(Err(_cancelled)) => std::future::pending().await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pause::{Pause, PauseReason};
+    use crate::telemetry::Metrics;
+
+    #[test]
+    fn a_topics_pause_ends_when_the_topic_is_gone() {
+        let text =
+            "{ name: a, database: { url: 'postgres://h' }, kafka: { brokers: b }, handlers: [{ name: h, sql: SELECT }],
+            sources: [{ name: s, kafka: { topics: ['t*'] }, event: { id: $.id } }] }";
+        let pipeline = Pipeline::parse("", text, &|_| None).unwrap_or_else(|problems| panic!("{problems}"));
+        let pauses = Pauses::new(Metrics::new().unwrap().for_pipeline(&pipeline));
+        let denied = |name: &str| Pause::new(PauseReason::KafkaAccess, name);
+        let survey = |names: &[&str]| Survey {
+            topics: names.iter().map(|&name| (name.to_owned(), Err(denied(name)))).collect(),
+            taken_at: Instant::now(),
+        };
+        let (first, second) = (survey(&["t1", "t2"]), survey(&["t2"]));
+        update_pauses(&pauses, None, &first);
+        assert_eq!(pauses.all(), [denied("t1"), denied("t2")]);
+        update_pauses(&pauses, Some(&first), &second);
+        assert_eq!(pauses.all(), [denied("t2")]);
     }
 }
