@@ -14,6 +14,7 @@ mod handlers;
 mod ledger;
 mod limits;
 mod lost_logs;
+mod manual;
 mod operating;
 mod outages;
 mod outbox;
