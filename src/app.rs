@@ -105,7 +105,7 @@ impl Trial {
         loop {
             let mut decoder = Decoder::new(&self.engine);
             let entry = decoder.decode(record.clone());
-            match Box::pin(self.writer.apply(decoder.unfenced(vec![entry], false))).await {
+            match Box::pin(self.writer.apply(&mut decoder.unfenced(vec![entry], false))).await {
                 Ok(()) => break,
                 Err(Stop::Paused(pause)) => return Err(Error::reject(pause)),
                 Err(Stop::Moved | Stop::Refitted | Stop::Shed) => {}

@@ -175,12 +175,6 @@ impl Error {
     }
 }
 
-impl From<&tokio_postgres::Error> for Error {
-    fn from(error: &tokio_postgres::Error) -> Self {
-        Self::of_driver(error)
-    }
-}
-
 /// For a column that is not of the type that it is read as.
 impl From<tokio_postgres::Error> for Error {
     fn from(error: tokio_postgres::Error) -> Self {

@@ -1,6 +1,6 @@
 //! The words for what became of an event. They appear in metrics, reports and stored rows.
 
-pub(crate) use crate::named::named;
+use crate::named::named;
 
 named! {
     /// What became of an event.

@@ -63,7 +63,7 @@ impl PauseReason {
             Self::DatabaseError => "look up the SQLSTATE in the log of Postgres and remove its cause",
             Self::SchemaMismatch => "restore the table, or change the pipeline file to match it",
             Self::KafkaUnavailable => "check that Kafka is up and that kafka.brokers reaches it",
-            Self::KafkaAccess => "correct the credentials in kafka.properties, or grant the ACL",
+            Self::KafkaAccess => "correct the credentials or the token endpoint in kafka.properties, or grant the ACL",
             Self::TopicMissing => "create the topic, or correct its name in the pipeline file",
             Self::TopicRecreated | Self::LogTruncated | Self::Gap => {
                 "run `counterfoil accept FILE gap` to go on without the lost records, and have their producer send them again"

@@ -100,15 +100,14 @@ impl Account {
         judged_from: i64,
     ) -> Result<(), Pause> {
         // The inbox first: a retry that lands between the two reads moves a record from it to a receipt.
-        let parked =
-            inbox::holding(db, stream, entries.iter().map(|entry| entry.record.origin.offset).collect()).await?;
+        let parked = inbox::holding(db, stream, entries.iter().map(|entry| entry.origin.offset).collect()).await?;
         let known = receipts::find(db, entries.iter().filter_map(Entry::receipt_key).collect()).await?;
         // Last, since a sweep moves these before it deletes.
         let horizon = pruning::horizons(db).await?.receipts;
         let marks = streams::all(db).await?.into_iter().find(|stored| stored.id == stream).unwrap_or_default();
         for entry in entries {
             let is_old = entry.time_micros().is_some() && entry.time_micros() <= horizon;
-            let offset = entry.record.origin.offset;
+            let offset = entry.origin.offset;
             let count = match () {
                 () if parked.binary_search(&offset).is_ok() => &mut self.inbox,
                 () if entry.receipt_key().is_some_and(|key| known.contains_key(&key)) => &mut self.receipts,

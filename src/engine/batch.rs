@@ -4,13 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Decoder, Entry, Fitted};
-use crate::record::Record;
 use crate::store::inbox::{Claim, Retained};
 use crate::store::streams::{Advance, Mark};
 
 /// Entries in arrival order.
 pub struct Batch {
-    pub(super) entries: Box<[Entry]>,
+    pub(super) entries: Vec<Entry>,
     pub(super) fitted: Arc<Fitted>,
     pub(super) right: Right,
 }
@@ -29,23 +28,29 @@ impl Decoder {
     /// `advances` covers every stream of the entries. One may reach past its last entry, over
     /// offsets that hold no record.
     pub fn batch(&self, entries: Vec<Entry>, advances: Vec<Advance>) -> Batch {
-        Batch { entries: entries.into(), fitted: self.fitted.clone(), right: Right::Offsets(advances) }
+        Batch { entries, fitted: self.fitted.clone(), right: Right::Offsets(advances) }
     }
 
     /// A batch that moves no offset. A dry run rolls every transaction back.
     pub fn unfenced(&self, entries: Vec<Entry>, dry_run: bool) -> Batch {
-        Batch { entries: entries.into(), fitted: self.fitted.clone(), right: Right::Unfenced { dry_run } }
+        Batch { entries, fitted: self.fitted.clone(), right: Right::Unfenced { dry_run } }
     }
 
     /// A batch that tries parked events again. A dry run rolls every transaction back.
     pub fn retries(&mut self, rows: Vec<Retained>, dry_run: bool) -> Batch {
         self.refresh();
         let (entries, claims): (Vec<_>, _) = rows.into_iter().map(|row| (self.decode(row.record), row.claim)).unzip();
-        Batch { entries: entries.into(), fitted: self.fitted.clone(), right: Right::Rows { claims, dry_run } }
+        Batch { entries, fitted: self.fitted.clone(), right: Right::Rows { claims, dry_run } }
     }
 }
 
 impl Batch {
+    /// The room that its entries took, for another batch.
+    pub fn into_room(mut self) -> Vec<Entry> {
+        self.entries.clear();
+        self.entries
+    }
+
     /// The right to these entries, when those before them have committed.
     pub(super) fn right_to(&self, range: &Range<usize>) -> Right {
         match &self.right {
@@ -67,10 +72,10 @@ impl Batch {
 
     fn advances_for(&self, whole: &[Advance], range: &Range<usize>) -> Vec<Advance> {
         let mut advances: Vec<Advance> = whole.iter().map(|&advance| Advance { to: advance.from, ..advance }).collect();
-        for run in self.entries[range.clone()].chunk_by(|a, b| a.record.origin.stream.id == b.record.origin.stream.id) {
-            let Record { origin, time_micros, .. } = &run[run.len() - 1].record;
+        for run in self.entries[range.clone()].chunk_by(|a, b| a.origin.stream.id == b.origin.stream.id) {
+            let Entry { origin, record_micros, .. } = &run[run.len() - 1];
             if let Some(advance) = advances.iter_mut().find(|advance| advance.stream == origin.stream.id) {
-                (advance.to, advance.record_micros) = (origin.offset + 1, *time_micros);
+                (advance.to, advance.record_micros) = (origin.offset + 1, *record_micros);
                 advance.last_record = origin.epoch.map(|epoch| Mark { offset: origin.offset, epoch });
             }
         }

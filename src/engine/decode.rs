@@ -11,19 +11,25 @@ use crate::handler::{Plan, Step, Steps, bind, stamp};
 use crate::key::Key;
 use crate::outcome::{Failure, FailureReason};
 use crate::pause::Pause;
-use crate::record::Record;
+use crate::record::{Origin, Record};
 use crate::store::inbox::{Labels, Parked};
+use crate::telemetry::traces;
 use crate::value::{Row, identifier};
 use crate::wire::Translator;
 
 /// A record, and what its handlers are to do with it.
 pub struct Entry {
-    pub record: Record,
+    /// Index into the pipeline's sources.
+    pub(super) source: usize,
+    pub origin: Origin,
+    /// The source's own timestamp.
+    pub(super) record_micros: Option<i64>,
+    /// `None` if it was shed; see [`Decoder::decode_and_shed`].
+    pub(super) record: Option<Box<Record>>,
     /// `None` when no handler wants the record, or its id cannot be read.
     pub(super) receipt: Option<Receipt>,
     pub(super) time_micros: Option<i64>,
     is_named_by_position: bool,
-    pub(super) is_shed: bool,
     /// Whether it is only right after the earlier records of its key.
     pub(super) builds_on_earlier: bool,
     pub(super) steps: Result<Steps, Box<Failure>>,
@@ -39,48 +45,52 @@ pub struct Decoder {
 }
 
 impl Entry {
+    /// With no steps, and without the record itself.
+    fn of(record: &Record) -> Self {
+        Self {
+            source: record.source,
+            origin: record.origin.clone(),
+            record_micros: record.time_micros,
+            record: None,
+            receipt: None,
+            time_micros: None,
+            is_named_by_position: false,
+            builds_on_earlier: false,
+            steps: Ok(Steps::new()),
+        }
+    }
+
     /// `scratch` and `row` are buffers to reuse.
     pub(super) fn decode(
-        record: Record,
+        record: &Record,
         pipeline: &Pipeline,
         plan: &Plan,
         (identifier, translator): (&Identifier, &Translator),
         scratch: &mut Scratch,
         row: &mut Row,
     ) -> Self {
-        let (mut receipt, mut time_micros, mut steps) = (None, None, Steps::new());
-        let (mut is_named_by_position, mut builds_on_earlier) = (false, false);
-        let envelope = &pipeline.sources[record.source].event;
-        let result = Event::decode(&record, envelope, translator, pipeline.limits, scratch).and_then(|event| {
-            if event.view.is_ignored {
-                return Ok(());
-            }
-            let bound = bind(pipeline, plan, &event, row, &mut steps);
+        let (mut entry, envelope) = (Self::of(record), &pipeline.sources[record.source].event);
+        let mut read = || {
+            let event = &Event::decode(record, envelope, translator, pipeline.limits, scratch)?;
+            let (false, Ok(steps)) = (event.view.is_ignored, &mut entry.steps) else { return Ok(()) };
+            let bound = bind(pipeline, plan, event, row, steps);
             if bound.is_ok() && steps.is_empty() {
                 return Ok(());
             }
-            is_named_by_position = envelope.id.is_empty() || event.is_tombstone() || event.view.is_named_by_position;
+            entry.is_named_by_position =
+                envelope.id.is_empty() || event.is_tombstone() || event.view.is_named_by_position;
             // An event whose values do not fit may still be known, and is then no failure.
-            let own = *receipt.insert(identifier.receipt(&event)?);
-            time_micros = event.time_micros()?;
-            stamp(pipeline, &mut steps, own, time_micros);
-            builds_on_earlier = event.view.change.as_ref().is_some_and(|change| change.builds_on_earlier)
+            let receipt = *entry.receipt.insert(identifier.receipt(event)?);
+            entry.time_micros = event.time_micros()?;
+            stamp(pipeline, steps, receipt, entry.time_micros);
+            entry.builds_on_earlier = event.view.change.as_ref().is_some_and(|change| change.builds_on_earlier)
                 && steps.iter().any(Step::keeps);
             bound
-        });
-        let steps = result.map(|()| steps).map_err(|failure| Box::new(translator.explain(&record, failure)));
-        Self { record, receipt, time_micros, is_named_by_position, is_shed: false, builds_on_earlier, steps }
-    }
-
-    /// Lets go of the record's bytes, which only the inbox would need. Its source must be able to
-    /// read it again, in case it has to be parked after all.
-    pub fn shed(&mut self) {
-        if self.steps.is_ok() && !self.builds_on_earlier {
-            (self.record.key, self.record.body, self.is_shed) = (None, None, true);
-            if self.record.header("traceparent").is_none() {
-                self.record.headers = Vec::new();
-            }
+        };
+        if let Err(failure) = read() {
+            entry.steps = Err(Box::new(translator.explain(record, failure)));
         }
+        entry
     }
 
     /// The memory that it holds.
@@ -93,7 +103,8 @@ impl Entry {
             .as_ref()
             .err()
             .map_or(0, |failure| size_of::<Failure>() + size_of::<Parked>() + 2 * failure.message.len());
-        size_of::<Self>() + self.record.size() + steps + failure
+        let record = self.record.as_ref().map_or(0, |record| size_of::<Record>() + record.size());
+        size_of::<Self>() + record + steps + failure
     }
 
     /// The key of the receipt that it has, if it was applied.
@@ -119,13 +130,14 @@ impl Entry {
     pub fn is_unwanted(&self) -> bool {
         self.receipt.is_none() && self.steps.is_ok()
     }
+}
 
+impl Engine {
     /// The id, type and tenant, as far as they can be read.
-    pub(super) fn labels(&self, Engine { pipeline, translators, .. }: &Engine) -> Labels {
-        let mut scratch = Scratch::default();
-        let envelope = &pipeline.sources[self.record.source].event;
-        let Ok(event) =
-            Event::decode(&self.record, envelope, &translators[self.record.source], pipeline.limits, &mut scratch)
+    pub(super) fn labels(&self, record: &Record) -> Labels {
+        let (mut scratch, Self { pipeline, translators, .. }) = (Scratch::default(), self);
+        let envelope = &pipeline.sources[record.source].event;
+        let Ok(event) = Event::decode(record, envelope, &translators[record.source], pipeline.limits, &mut scratch)
         else {
             return Labels::default();
         };
@@ -155,11 +167,10 @@ impl Decoder {
 
     /// Decodes again those entries whose schemas had to be fetched first.
     pub async fn complete(&mut self, entries: &mut [Entry]) -> Result<(), Pause> {
-        for entry in entries {
-            if entry.lacks_schema() {
-                self.engine.translators[entry.record.source].fetch_schemas(&entry.record).await?;
-                *entry = self.decode(entry.record.clone());
-            }
+        for entry in entries.iter_mut().filter(|entry| entry.lacks_schema()) {
+            let Some(record) = entry.record.as_deref() else { continue };
+            self.engine.translators[record.source].fetch_schemas(record).await?;
+            *entry = self.decode(record.clone());
         }
         Ok(())
     }
@@ -167,22 +178,26 @@ impl Decoder {
     /// For a record that its source could not make sense of.
     pub fn failed(&self, mut record: Record, failure: Failure) -> Entry {
         self.keepers[record.source].erase(&mut record);
-        Entry {
-            record,
-            receipt: None,
-            time_micros: None,
-            is_named_by_position: false,
-            is_shed: false,
-            builds_on_earlier: false,
-            steps: Err(Box::new(failure)),
-        }
+        let entry = Entry::of(&record);
+        Entry { steps: Err(Box::new(failure)), record: Some(Box::new(record)), ..entry }
     }
 
-    pub fn decode(&mut self, mut record: Record) -> Entry {
+    pub fn decode(&mut self, record: Record) -> Entry {
+        self.decode_and_shed(record, false)
+    }
+
+    /// If it `may_shed`, an entry that is expected to apply lets go of its record, which only the
+    /// inbox would need. Should it fail after all, the source must read it again.
+    pub fn decode_and_shed(&mut self, mut record: Record, may_shed: bool) -> Entry {
         if let Err(failure) = self.keepers[record.source].strip(&mut record) {
             return self.failed(record, failure);
         }
         let readers = (&self.identifiers[record.source], &self.engine.translators[record.source]);
-        Entry::decode(record, &self.engine.pipeline, &self.fitted.plan, readers, &mut self.scratch, &mut self.row)
+        let mut entry =
+            Entry::decode(&record, &self.engine.pipeline, &self.fitted.plan, readers, &mut self.scratch, &mut self.row);
+        if !may_shed || entry.steps.is_err() || entry.builds_on_earlier || traces::may_follow(&record) {
+            entry.record = Some(Box::new(record));
+        }
+        entry
     }
 }

@@ -57,7 +57,7 @@ pub async fn rehearse(store: &Store, pipeline: &Pipeline, samples: Vec<Record>) 
             let source = record.source;
             let identifier = Identifier::new(&pipeline.name, &pipeline.sources[record.source]);
             let mut entry = Entry::decode(
-                record,
+                &record,
                 pipeline,
                 &plan,
                 (&identifier, &Translator::new(pipeline, source)),

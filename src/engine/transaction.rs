@@ -1,14 +1,12 @@
 //! One transaction: offsets, receipts, guards, handlers and inbox.
 
-use std::collections::BTreeMap;
-
 use tokio_postgres::error::SqlState;
 
 use super::admit::{Known, keys_of};
 use super::batch::Right;
 use super::breaker::{Watched, Windows};
 use super::queues::Queues;
-use super::verdicts::{Candidate, TOO_OLD, Verdict};
+use super::verdicts::{Candidate, Judged, TOO_OLD, Verdict, judge_all};
 use super::{Engine, Entry, Fitted};
 use crate::handler::{self, Context, Fault, Task};
 use crate::outcome::{Effect, Failure, Outcome};
@@ -70,8 +68,6 @@ pub enum Refusal {
     Uncertain(Pause, Box<Done>),
 }
 
-type Judged<'a> = (Candidate<'a>, Verdict);
-
 impl<'a> Attempt<'a> {
     pub async fn run(&self) -> Result<Done, Refusal> {
         let mut connection = self.engine.store.connect().await?;
@@ -108,24 +104,14 @@ impl<'a> Attempt<'a> {
             candidate.failure = Some(&TOO_OLD);
         }
 
-        let mut known = self.look_up(db, &candidates).await?;
+        let known = self.look_up(db, &candidates).await?;
         let met_receipts = !known.0.is_empty();
-        known.0.reserve(candidates.len());
-        let mut queues = Queues::load(db, &candidates).await?;
-        let judge = |mut candidate: Candidate<'a>| {
-            candidate.failure = candidate.failure.or_else(|| queues.holds(&candidate));
-            let verdict = candidate.judge(pipeline, &mut known, opened.batch);
-            if verdict.outcome == Outcome::Failed {
-                queues.note_parked(&candidate.entry.record);
-            }
-            (candidate, verdict)
-        };
-        let judged: Vec<Judged> = candidates.into_iter().map(judge).collect();
-        if judged.iter().any(|(candidate, verdict)| verdict.failure.is_some() && candidate.entry.is_shed) {
+        let retried = candidates.iter().filter_map(|candidate| Some(candidate.claim?.id)).collect();
+        let queues = Queues::load(db, self.entries, retried).await?;
+        let (judged, renewals) = judge_all(pipeline, candidates, known, queues, opened.batch);
+        if judged.iter().any(|(candidate, verdict)| verdict.failure.is_some() && candidate.entry.record.is_none()) {
             return Err(Refusal::Shed);
         }
-        let renewals = self.renewals(&judged, &known);
-        drop(known);
         let breaker = self.look_for_a_stop(db, &judged).await?;
 
         let new: Vec<_> = judged.iter().filter_map(|(_, verdict)| verdict.receipt).collect();
@@ -158,23 +144,6 @@ impl<'a> Attempt<'a> {
         }
         batches::renew(db, renewals).await?;
         Ok((transaction, done, parked))
-    }
-
-    /// For each batch whose receipts an event has met, the latest time of such an event.
-    fn renewals(&self, judged: &[Judged<'_>], known: &Known) -> BTreeMap<i64, i64> {
-        let mut renewals = BTreeMap::new();
-        for (candidate, verdict) in
-            judged.iter().filter(|(candidate, verdict)| verdict.receipt != candidate.entry.receipt)
-        {
-            let Some((receipt, time)) = candidate.entry.receipt.zip(candidate.entry.time_micros) else { continue };
-            for batch in known
-                .batches_behind(receipt, candidate.conflicts(&self.engine.pipeline))
-                .filter(|_| verdict.outcome != Outcome::Failed)
-            {
-                renewals.entry(batch).and_modify(|latest: &mut i64| *latest = time.max(*latest)).or_insert(time);
-            }
-        }
-        renewals
     }
 
     /// Runs `work` in this transaction, unless the fault is planted.
@@ -227,7 +196,7 @@ impl<'a> Attempt<'a> {
         let has_failures = judged.iter().any(|(_, verdict)| verdict.failure.is_some());
         let streams = if has_failures { streams::all(db).await? } else { Vec::new() };
         for (candidate, verdict) in judged {
-            let origin = &candidate.entry.record.origin;
+            let origin = &candidate.entry.origin;
             let is_accepted = || {
                 streams
                     .iter()
@@ -268,16 +237,17 @@ impl<'a> Attempt<'a> {
         for (Candidate { entry, claim, .. }, Verdict { outcome, failure, retry_in, .. }) in judged {
             // An event that fails again has been counted as failed.
             if !claim.is_some_and(Claim::has_failed) || failure.is_none() {
-                done.tally.count_event(entry.record.source, outcome);
+                done.tally.count_event(entry.source, outcome);
             }
-            failure.iter().for_each(|failure| done.tally.note_failure(entry.record.origin.offset, &failure.message));
+            failure.iter().for_each(|failure| done.tally.note_failure(entry.origin.offset, &failure.message));
             done.retried.extend(claim.map(|claim| Retried { id: claim.id, outcome, failure: failure.clone() }));
-            parked.extend(failure.map(|failure| Parked {
-                record: &entry.record,
-                source: &pipeline.sources[entry.record.source].name,
+            let Some(failure) = failure else { continue };
+            parked.extend(entry.record.as_deref().map(|record| Parked {
+                record,
+                source: &pipeline.sources[entry.source].name,
                 handler: failure.handler.map(|handler| pipeline.handlers[handler].name.as_str()),
                 receipt_key: entry.receipt.map(|receipt| receipt.key),
-                labels: entry.labels(self.engine),
+                labels: self.engine.labels(record),
                 failure: *failure,
                 retry_in,
                 claim: claim.copied(),
@@ -299,7 +269,7 @@ impl<'a> Attempt<'a> {
                 }
             }
             let entry = &self.entries[of_event[0].event];
-            details.push(&entry.record.origin, entry.time_micros, &effects);
+            details.push(&entry.origin, entry.time_micros, &effects);
         }
         details
     }

@@ -1,5 +1,6 @@
 //! Decides what becomes of each event of a transaction, before any handler runs.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use super::Entry;
 use super::admit::{Known, Standing};
 use super::backoff::wait_after;
 use super::breaker::{Watched, Windows};
+use super::queues::Queues;
 use crate::config::{Conflicts, Pipeline};
 use crate::event::identity::Receipt;
 use crate::handler::{Plan, Step};
@@ -42,12 +44,41 @@ pub struct Verdict {
     pub retry_in: Option<Duration>,
 }
 
+pub type Judged<'a> = (Candidate<'a>, Verdict);
+
+/// Also returns, for each batch whose receipts an event has met, the latest time of such an event.
+pub fn judge_all<'a>(
+    pipeline: &Pipeline,
+    candidates: Vec<Candidate<'a>>,
+    mut known: Known,
+    mut queues: Queues<'a>,
+    batch: i64,
+) -> (Vec<Judged<'a>>, BTreeMap<i64, i64>) {
+    let (mut judged, mut renewals) = (Vec::with_capacity(candidates.len()), BTreeMap::new());
+    known.0.reserve(candidates.len().saturating_sub(known.0.len()));
+    for mut candidate in candidates {
+        candidate.failure = candidate.failure.or_else(|| queues.holds(candidate.entry));
+        let (verdict, entry) = (candidate.judge(pipeline, &mut known, batch), candidate.entry);
+        if verdict.outcome == Outcome::Failed {
+            queues.note_parked(entry);
+        } else if let Some((receipt, time)) = entry.receipt.zip(entry.time_micros)
+            && verdict.receipt != entry.receipt
+        {
+            for met in known.batches_behind(receipt, candidate.conflicts(pipeline)) {
+                renewals.entry(met).and_modify(|latest: &mut i64| *latest = time.max(*latest)).or_insert(time);
+            }
+        }
+        judged.push((candidate, verdict));
+    }
+    (judged, renewals)
+}
+
 impl Candidate<'_> {
     pub fn conflicts(&self, pipeline: &Pipeline) -> Conflicts {
         match self.claim {
             // Only a person retries a conflict, and means that it is to be applied.
             Some(Claim { is_conflict: true, .. }) => Conflicts::Apply,
-            _ => pipeline.sources[self.entry.record.source].conflicts,
+            _ => pipeline.sources[self.entry.source].conflicts,
         }
     }
 
@@ -65,25 +96,32 @@ impl Candidate<'_> {
     }
 
     /// Adds its receipt, if it gets one, to `known`.
-    pub fn judge(&self, pipeline: &Pipeline, known: &mut Known, batch: i64) -> Verdict {
+    fn judge(&self, pipeline: &Pipeline, known: &mut Known, batch: i64) -> Verdict {
         let conflicts = self.conflicts(pipeline);
-        let (outcome, receipt, failure) =
+        let (outcome, failure) =
             match (self.entry.receipt.map(|receipt| known.standing(receipt, conflicts)), self.failure) {
-                (Some(Standing::Duplicate), _) => (Outcome::Duplicate, None, None),
-                (Some(Standing::Conflict), _) => {
-                    (Outcome::Conflict, None, (conflicts == Conflicts::Park).then(conflict))
+                (Some(Standing::New(receipt)), None) => {
+                    known.add(receipt, batch);
+                    return Verdict {
+                        outcome: Outcome::Applied,
+                        receipt: Some(receipt),
+                        failure: None,
+                        retry_in: None,
+                    };
                 }
-                (Some(Standing::New(receipt)), None) => (Outcome::Applied, Some(receipt), None),
+                (Some(Standing::Duplicate), _) => (Outcome::Duplicate, None),
+                (Some(Standing::Conflict), _) => {
+                    (Outcome::Conflict, (conflicts == Conflicts::Park).then(|| conflict().into()))
+                }
                 // This process may have an older file than the one that parked it.
-                (None, None) if self.claim.is_some_and(Claim::has_failed) => (Outcome::Failed, None, Some(unwanted())),
-                (None, None) => (Outcome::Ignored, None, None),
-                (_, Some(failure)) => (Outcome::Failed, None, Some(failure.clone())),
+                (None, None) if self.claim.is_some_and(Claim::has_failed) => (Outcome::Failed, Some(unwanted().into())),
+                (None, None) => (Outcome::Ignored, None),
+                (_, Some(failure)) => (Outcome::Failed, Some(Box::new(failure.clone()))),
             };
-        receipt.into_iter().for_each(|receipt| known.add(receipt, batch));
         let attempts = 1 + self.claim.map_or(0, |claim| claim.attempts as usize);
         let retry_in =
             failure.as_ref().and_then(|failure| wait_after(&pipeline.retry, failure, attempts, fastrand::f64()));
-        Verdict { outcome, receipt, failure: failure.map(Box::new), retry_in }
+        Verdict { outcome, receipt: None, failure, retry_in }
     }
 
     /// Shows the event to the breaker, and returns what it trips. One that waits says nothing yet,
@@ -93,7 +131,7 @@ impl Candidate<'_> {
             return None;
         }
         let mut note = |watched| windows.note(watched, verdict.failure.is_some()).then_some(watched);
-        let by_source = note(Watched::Source(self.entry.record.source));
+        let by_source = note(Watched::Source(self.entry.source));
         let by_handler = match &verdict.failure {
             Some(failure) => failure.handler.and_then(|handler| note(Watched::Handler(handler))),
             None => self.entry.steps.iter().flatten().find_map(|step| note(Watched::Handler(step.handler))),

@@ -39,7 +39,7 @@ pub enum Stop {
     Moved,
     /// The tables have changed since the entries were decoded.
     Refitted,
-    /// An event fails, and the batch lacks the bytes to park it with. See [`Entry::shed`].
+    /// An event fails, and the batch lacks the bytes to park it with. See [`Decoder::decode_and_shed`].
     Shed,
 }
 
@@ -74,19 +74,19 @@ impl Writer {
         }
     }
 
-    pub async fn apply(&mut self, mut batch: Batch) -> Result<(), Stop> {
+    pub async fn apply(&mut self, batch: &mut Batch) -> Result<(), Stop> {
         self.settle().await?;
         if batch.entries.iter().any(Entry::lacks_schema) {
             Decoder::new(&self.engine).complete(&mut batch.entries).await?;
         }
-        self.require_current(&batch)?;
+        self.require_current(batch)?;
         let mut is_screened = self.screenings_left > 0;
         if is_screened {
-            self.screen(&mut batch, 0).await;
+            self.screen(batch, 0).await;
         }
         // Only a failure within a handler depends on the tables.
         if batch.entries.iter().any(|entry| entry.steps.as_ref().is_err_and(|failure| failure.handler.is_some())) {
-            self.recheck_catalog(&batch).await?;
+            self.recheck_catalog(batch).await?;
         }
         let mut search = Search::new(batch.entries.len());
         let (mut last_failure, mut rechecked, mut clashes, mut has_retried) = (None, Vec::new(), 0, false);
@@ -107,7 +107,7 @@ impl Writer {
             };
             match attempt.run().await {
                 Ok(done) => {
-                    let records = batch.entries[range.clone()].iter().map(|entry| &entry.record);
+                    let records = batch.entries[range.clone()].iter().map(|entry| entry.record.as_deref());
                     traces::committed(&self.engine.pipeline.name, records, &done.tally, started.elapsed());
                     self.learn_from(done, range.len(), started.elapsed());
                     batch.note_committed(&right);
@@ -121,15 +121,15 @@ impl Writer {
                 {
                     let cause = (failure.handler, failure.sqlstate.clone(), failure.subject.clone());
                     if !rechecked.contains(&cause) {
-                        self.recheck_catalog(&batch).await?;
+                        self.recheck_catalog(batch).await?;
                         rechecked.push(cause);
                     }
-                    if batch.entries[range.clone()].iter().any(|entry| entry.is_shed) {
+                    if batch.entries[range.clone()].iter().any(|entry| entry.record.is_none()) {
                         return Err(Stop::Shed);
                     }
                     if screen::could_find(&failure)
                         && !std::mem::replace(&mut is_screened, true)
-                        && self.screen(&mut batch, range.start).await
+                        && self.screen(batch, range.start).await
                     {
                         continue;
                     }

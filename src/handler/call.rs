@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::error::Error as _;
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, Once};
 use std::time::{Duration, UNIX_EPOCH};
 
 use futures_util::future::BoxFuture;
@@ -19,6 +19,7 @@ use crate::custom::{Error, Event, Message, Session};
 use crate::outcome::{Failure, FailureReason};
 use crate::pause::{Pause, PauseReason};
 use crate::store::{error, outbox};
+use crate::sync::lock;
 use crate::value;
 
 tokio::task_local! {
@@ -42,10 +43,6 @@ struct Lent<'a> {
     /// Statements that were begun and not awaited to their end, whose errors no one has seen.
     unfinished: AtomicUsize,
     event: usize,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A panic's message may quote the payload, so it goes to the inbox and only its place to the log.
@@ -158,7 +155,7 @@ impl Session for Lent<'_> {
             result.map_err(|error| {
                 // Other errors are about the Rust types of parameters, and Postgres has seen nothing.
                 let is_lost = error.is_closed() || error.source().is_some_and(|source| source.is::<std::io::Error>());
-                let shown = Error::from(&error);
+                let shown = Error::of_driver(&error);
                 if is_lost || error.as_db_error().is_some() {
                     // One that does not even prepare is wrong for every event.
                     let is_unprepared = error.code() == Some(&SqlState::SYNTAX_ERROR)

@@ -173,11 +173,13 @@ fn as_of(context: Context, tasks: &[Task], chosen: &[usize]) -> Timestamp {
 
 /// One array for each of `values`, holding that value of every chosen task.
 fn columns<'a>(tasks: &[Task<'a>], chosen: &[usize], values: &[usize]) -> Vec<Vec<Option<&'a str>>> {
-    // Row by row, since each one is a miss in the cache.
-    let mut columns: Vec<_> = values.iter().map(|_| Vec::with_capacity(chosen.len())).collect();
-    for &task in chosen {
+    // In the order of memory, since any other misses the cache at each row.
+    let mut order: Vec<(usize, usize)> = chosen.iter().copied().zip(0..).collect();
+    order.sort_unstable_by_key(|&(task, _)| task);
+    let mut columns = vec![vec![None; chosen.len()]; values.len()];
+    for (task, place) in order {
         let row = &tasks[task].step.row;
-        columns.iter_mut().zip(values).for_each(|(column, &value)| column.push(row.cell(value)));
+        columns.iter_mut().zip(values).for_each(|(column, &value)| column[place] = row.cell(value));
     }
     columns
 }

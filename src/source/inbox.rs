@@ -47,7 +47,7 @@ impl Retrier {
             let Some(&(last, _)) = page.last() else { return Ok(()) };
             let mut rows: Vec<Retained> = page.into_iter().filter_map(|(_, row)| row).collect();
             rows.iter_mut().for_each(&adjust);
-            let result = self.writer.apply(self.decoder.retries(rows, dry_run)).await;
+            let result = self.writer.apply(&mut self.decoder.retries(rows, dry_run)).await;
             let retried = self.writer.take_retried();
             after = if result.is_ok() { last } else { retried.last().map_or(after, |retried| retried.id) };
             report(retried);

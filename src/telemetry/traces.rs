@@ -66,16 +66,22 @@ impl Drop for Traces {
     }
 }
 
+/// Whether `committed` may have a use for the record.
+pub fn may_follow(record: &Record) -> bool {
+    TRACER.get().is_some() && record.header("traceparent").is_some()
+}
+
 /// Records a transaction that has just committed. Like logs, spans hold no value of a payload.
 pub fn committed<'a>(
     pipeline: &str,
-    records: impl ExactSizeIterator<Item = &'a Record>,
+    records: impl ExactSizeIterator<Item = Option<&'a Record>>,
     tally: &Tally,
     took: Duration,
 ) {
     let Some(tracer) = TRACER.get().filter(|_| records.len() > 0) else { return };
     let count = KeyValue::new("messaging.batch.message_count", records.len() as i64);
-    let traced: Vec<_> = records.filter_map(|record| Some((record, producer(record)?))).take(TRACED_RECORDS).collect();
+    let traced: Vec<_> =
+        records.flatten().filter_map(|record| Some((record, producer(record)?))).take(TRACED_RECORDS).collect();
     let (end, pipeline) = (SystemTime::now(), KeyValue::new("counterfoil.pipeline", pipeline.to_owned()));
     let span = |name: String, kind| SpanBuilder::from_name(name).with_kind(kind).with_start_time(end - took);
 

@@ -17,7 +17,7 @@ pub use time::{clamped_instant, instant_micros, rfc3339};
 pub use types::{Kind, PgType};
 
 use crate::json::{Json, Shape};
-use crate::outcome::named;
+use crate::named::named;
 
 /// What a selector found.
 #[derive(Clone, Copy, Debug)]

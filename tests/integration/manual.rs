@@ -305,10 +305,6 @@ fn every_command_and_statement_runs() {
                 db.run(&format!("CREATE ROLE {role}; {sql}; DROP OWNED BY {role}; DROP ROLE {role}"));
             } else if language == "sh" {
                 for words in commands(text) {
-                    // To retry a failure and to discard it are alternatives, so each must find it dead.
-                    if words.iter().any(|word| word == "discard") {
-                        db.run("UPDATE counterfoil.inbox SET state = 'dead'");
-                    }
                     running.extend(reader.execute(&words));
                 }
             }

@@ -56,7 +56,7 @@ impl Rig {
             last_record: None,
             record_micros: None,
         };
-        self.runtime.block_on(self.writer.apply(decoder.batch(entries, vec![advance])))?;
+        self.runtime.block_on(self.writer.apply(&mut decoder.batch(entries, vec![advance])))?;
         self.next_offset = advance.to;
         Ok(())
     }

@@ -3,7 +3,7 @@
 use super::folding::Folding;
 use super::{HandlerPlan, PlanError, Work, expression, inputs, refused, type_as_text};
 use crate::config::{
-    Clause, DeleteWhen, EventPart, Handler, Problem, Selector, Test, Value, WhenAbsent, WriteMode, suggest,
+    Clause, DeleteWhen, EventPart, Handler, Problem, Selector, Test, Value, WhenAbsent, WriteMode, nearest, suggest,
 };
 use crate::handler::compare::Operand;
 use crate::handler::statements::{Mapping, Stored, WriteSql, list};
@@ -56,8 +56,9 @@ pub fn operand(value: usize, of_type: &PgType, column: Option<&Column>, is_key: 
 pub async fn load(db: Db<'_>, handler: &Handler, name: &str, types: &mut [Option<PgType>]) -> Result<Write, PlanError> {
     let line = handler.action_line;
     let Some(table) = catalog::table(db, name).await? else {
-        let nearest = suggest(name, catalog::table_names(db).await?.iter().map(String::as_str));
-        let fix = if nearest.ends_with('?') { &nearest } else { "create it, or name it with its schema" };
+        let names = catalog::table_names(db).await?;
+        let fix = nearest(name, names.iter().map(String::as_str))
+            .map_or("create it, or name it with its schema".to_owned(), |near| format!("did you mean `{near}`?"));
         return Err(Problem::new(line, format!("there is no table `{name}`"), fix).into());
     };
     if !table.is_plain {
@@ -106,9 +107,10 @@ fn column_problems(handler: &Handler, table: &Table) -> Vec<Problem> {
         let (name, line) = (&value.name, value.field.line);
         match table.column(name) {
             None => {
-                let fix = suggest(name, table.columns.iter().map(|column| column.name.as_str()));
-                let fix =
-                    if fix.ends_with('?') { fix } else { format!("add the column, set `store: false`, or {fix}") };
+                let names = || table.columns.iter().map(|column| column.name.as_str());
+                let others =
+                    if nearest(name, names()).is_some() { "" } else { "add the column, set `store: false`, or " };
+                let fix = format!("{others}{}", suggest(name, names()));
                 Some(Problem::new(line, format!("{} has no column `{name}`", table.name), fix))
             }
             Some(column) if column.is_generated => Some(Problem::new(

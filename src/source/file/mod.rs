@@ -148,8 +148,8 @@ impl Surveyed {
         let tally = loop {
             let (mut writer, (sender, mut batches), this) = (Writer::new(engine), mpsc::channel(1), self.clone());
             let writing = async {
-                while let Some(batch) = batches.recv().await {
-                    writer.apply(batch).await.inspect_err(|_| batches.close())?;
+                while let Some(mut batch) = batches.recv().await {
+                    writer.apply(&mut batch).await.inspect_err(|_| batches.close())?;
                     report(writer.tally());
                 }
                 Ok(())

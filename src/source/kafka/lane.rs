@@ -13,7 +13,7 @@ use tracing::Instrument;
 use super::place::{Placement, confirm_topics, place};
 use super::reader::Reader;
 use super::{Partition, Shared, blocking, joined};
-use crate::engine::{Stop, Writer};
+use crate::engine::{Entry, Stop, Writer};
 use crate::pause::Pause;
 use crate::store::streams::Advance;
 
@@ -33,7 +33,8 @@ pub enum Command {
 }
 
 type Placed = Result<Vec<(Partition, Result<Placement, Pause>)>, Pause>;
-type Written = (Writer, Result<Vec<Advance>, Stop>);
+/// With the room that the batch took.
+type Written = (Writer, Result<Vec<Advance>, Stop>, Vec<Entry>);
 
 pub struct Lane {
     name: String,
@@ -129,25 +130,26 @@ impl Lane {
             let offsets = self.reader.stored_offsets();
             self.writing = Some(spawn(async move {
                 let result = writer.verify(&offsets).await;
-                (writer, result.map(|()| Vec::new()))
+                (writer, result.map(|()| Vec::new()), Vec::new())
             }));
-        } else if let Some((batch, advances, topics)) = self.reader.take_batch() {
+        } else if let Some((mut batch, advances, topics)) = self.reader.take_batch() {
             self.reader.take_turns();
             self.reader.has_records().notify_one();
             let shared = self.shared.clone();
             self.writing = Some(spawn(async move {
                 if let Err(pause) = confirm_topics(&shared, topics).await {
-                    return (writer, Err(pause.into()));
+                    return (writer, Err(pause.into()), Vec::new());
                 }
-                let result = writer.apply(batch).await;
-                (writer, result.map(|()| advances))
+                let result = writer.apply(&mut batch).await;
+                (writer, result.map(|()| advances), batch.into_room())
             }));
         } else {
             self.writer = Some(writer);
         }
     }
 
-    fn written(&mut self, (writer, result): Written) {
+    fn written(&mut self, (writer, result, room): Written) {
+        self.reader.reuse(room);
         self.writer = Some(writer);
         match result {
             Ok(advances) => {

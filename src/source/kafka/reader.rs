@@ -44,6 +44,8 @@ struct Intake {
     decoder: Decoder,
     pending: Vec<Entry>,
     pending_bytes: usize,
+    /// Room for the batch after the pending one.
+    spare: Vec<Entry>,
     /// Whether the identity of a pending event may be its position.
     has_positions: bool,
     /// Whether the pending batch may shed, and before when none may.
@@ -70,6 +72,7 @@ impl Reader {
             decoder,
             pending: Vec::new(),
             pending_bytes: 0,
+            spare: Vec::new(),
             has_positions: false,
             sheds: false,
             keeps_until: Instant::now(),
@@ -101,6 +104,15 @@ impl Reader {
         self.intake.publish();
         (self.intake.pending, self.intake.pending_bytes) = (Vec::new(), 0);
         (0..self.intake.owned.len()).for_each(|index| self.abandon(index));
+    }
+
+    /// Keeps the room of a written batch while batches are large. Freeing it would scatter the heap.
+    pub fn reuse(&mut self, room: Vec<Entry>) {
+        if self.intake.pending.len() <= SMALL_BATCH {
+            self.intake.spare = Vec::new();
+        } else if room.capacity() > 0 {
+            self.intake.spare = room;
+        }
     }
 
     /// Makes the next batches hold their records whole.
@@ -170,7 +182,7 @@ impl Reader {
             return None;
         }
         self.intake.pending_bytes = 0;
-        let entries = std::mem::take(&mut self.intake.pending);
+        let entries = std::mem::replace(&mut self.intake.pending, std::mem::take(&mut self.intake.spare));
         let has_positions = std::mem::take(&mut self.intake.has_positions);
         let read = self.intake.cursors().filter(|cursor| has_positions && !cursor.is_caught_up());
         let topics = read.filter_map(|cursor| Some((cursor.stream.topic.clone(), cursor.topic_id?))).collect();
@@ -244,7 +256,7 @@ impl Reader {
     fn abandon(&mut self, index: usize) {
         self.stop_fetching(index);
         if let Some(cursor) = self.intake.owned[index].cursor.take() {
-            self.intake.pending.retain(|entry| entry.record.origin.stream.id != cursor.stream.id);
+            self.intake.pending.retain(|entry| entry.origin.stream.id != cursor.stream.id);
             self.intake.pending_bytes = self.intake.pending.iter().map(Entry::size).sum();
         }
     }
@@ -309,10 +321,7 @@ impl Intake {
             self.decoder.refresh();
             self.sheds = self.keeps_until <= Instant::now() && self.shared.engine.folds();
         }
-        let mut entry = self.decoder.decode(record);
-        if self.sheds && self.pending_bytes >= SHED_FROM_BYTES {
-            entry.shed();
-        }
+        let entry = self.decoder.decode_and_shed(record, self.sheds && self.pending_bytes >= SHED_FROM_BYTES);
         self.has_positions |= entry.may_be_named_by_position();
         self.pending_bytes += entry.size();
         // Doubling would copy, and overshoot, the largest allocation that a lane makes.

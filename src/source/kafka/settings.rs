@@ -37,8 +37,8 @@ const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
     // How long a connection that has gone silent holds up its partitions.
     ("socket.timeout.ms", "10000"),
     // The next batch is the real prefetch. A fetch is small because a compressed one grows when read.
-    ("queued.min.messages", "5000"),
-    ("queued.max.messages.kbytes", "2048"),
+    ("queued.min.messages", "3000"),
+    ("queued.max.messages.kbytes", "1024"),
     ("fetch.max.bytes", "1048576"),
     ("fetch.queue.backoff.ms", "2"),
     ("fetch.wait.max.ms", "100"),
