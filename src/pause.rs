@@ -5,6 +5,9 @@ use std::fmt;
 use crate::named::named;
 use crate::outcome::Hold;
 
+const PRIVILEGES: &str = "grant it to the role of database.url: SELECT, INSERT and UPDATE on a table that a handler writes, and DELETE \
+                          if it replaces or deletes; CREATE on the database to make the ledger, unless a DBA runs `counterfoil migrate FILE --print`";
+
 named! {
     PauseReason {
         DatabaseUnavailable = "database_unavailable",
@@ -80,7 +83,6 @@ impl PauseReason {
             Self::SourceTruncated => {
                 "delete the mirror's rows that the source has lost, then run `counterfoil accept FILE failures`; or set `debezium: { truncate: ignore }`"
             }
-
             Self::UnreadableBatch => {
                 "if it inflates past receive.message.max.bytes (100 MB), raise that in kafka.properties; or skip it with `counterfoil rewind --force`"
             }
@@ -116,10 +118,19 @@ impl Pause {
     pub fn new(reason: PauseReason, cause: impl Into<String>) -> Self {
         Self { reason, cause: cause.into(), sqlstate: None }
     }
+
+    /// Closer than its reason's, where the SQLSTATE says more.
+    pub fn advice(&self) -> &'static str {
+        match self.sqlstate.as_deref() {
+            Some("3D000") => "correct the database's name in database.url, or create it",
+            Some("42501") => PRIVILEGES,
+            _ => self.reason.advice(),
+        }
+    }
 }
 
 impl fmt::Display for Pause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}\n  fix: {}", self.cause, self.reason.advice())
+        write!(f, "{}\n  fix: {}", self.cause, self.advice())
     }
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::ledger::Ledger;
 use super::{Error, output, samples};
-use crate::config::{Pipeline, Problem};
+use crate::config::{Pipeline, Problem, nearest};
 use crate::engine::{Rehearsal, plan, rehearse};
 use crate::handler::PlanError;
 use crate::outbox::Sender;
@@ -53,7 +53,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
             .collect();
         output::json_line(&json!({ "problems": problems, "samples": rehearsals }))?;
     } else {
-        rehearsals.iter().zip(1..).try_for_each(|(rehearsal, number)| print(number, rehearsal))?;
+        rehearsals.iter().zip(1..).try_for_each(|(rehearsal, number)| print(pipeline, number, rehearsal))?;
     }
     match rehearsals.iter().filter(|rehearsal| rehearsal.failure.is_some()).count() {
         _ if !problems.is_empty() => Err(pipeline.problems(problems).into()),
@@ -126,8 +126,14 @@ async fn database_problems(Ledger { pipeline, store }: &Ledger, error: PlanError
     if problems.is_empty() { vec![Problem::of_pause(pipeline.database.line, pause)] } else { problems }
 }
 
-fn print(number: usize, rehearsal: &Rehearsal) -> std::io::Result<()> {
-    let why = rehearsal.failure.as_ref().map(|message| format!(": {message}")).unwrap_or_default();
+fn print(pipeline: &Pipeline, number: usize, rehearsal: &Rehearsal) -> std::io::Result<()> {
+    let unwanted = |kind: &String| {
+        let listed = pipeline.handlers.iter().flat_map(|handler| &handler.types).map(String::as_str);
+        let near = nearest(kind, listed).filter(|near| near != kind).map(|near| format!("; is `{near}` misspelt?"));
+        format!("no handler wants this {kind}{}", near.unwrap_or_default())
+    };
+    let why = rehearsal.failure.clone().or(rehearsal.unwanted_type.as_ref().map(unwanted));
+    let why = why.map(|why| format!(": {why}")).unwrap_or_default();
     output::line(&format!("Sample {number}: {}{why}", rehearsal.outcome))?;
     for step in &rehearsal.steps {
         let verb = if step.effect != "applied" {

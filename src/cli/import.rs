@@ -65,6 +65,8 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let mut connection = ledger.store.connect().await?;
     let transaction = connection.begin().await?;
     let (db, mut read, mut imported) = (transaction.db(), 0, 0);
+    // Nothing can tell that the query has the wrong column, but a person who sees a row.
+    let mut example = None;
     let declare =
         format!("SET LOCAL DateStyle = ISO; DECLARE imported NO SCROLL CURSOR FOR {}", query.render(|_| String::new()));
     db.client.batch_execute(&declare).await.map_err(refused)?;
@@ -77,6 +79,9 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         if rows.is_empty() {
             break;
         }
+        example.get_or_insert_with(|| {
+            (0..rows[0].len()).filter_map(|index| rows[0].get(index)).collect::<Vec<_>>().join(", ")
+        });
         read += rows.len();
         imported += match target {
             Target::Ids(source) => import_ids(db, source, &rows).await?,
@@ -89,7 +94,9 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     Ok(if json {
         output::json_line(&json!({ "imported": imported, "known": known }))
     } else {
-        output::line(&format!("{imported} imported, {known} known already"))
+        let example =
+            example.map(|row| format!(". The first is ({row}), and only an event that spells it so is stopped"));
+        output::line(&format!("{imported} imported, {known} known already{}", example.unwrap_or_default()))
     }?)
 }
 
@@ -117,10 +124,12 @@ async fn import_ids(db: Db<'_>, source: &Source, rows: &[SimpleQueryRow]) -> Res
         ));
     }
     if parts.len() != wanted || tenants.len() != usize::from(has_tenant) {
+        let names: Vec<&str> = rows[0].columns().iter().map(|column| column.name()).collect();
+        let id: Vec<String> = source.event.id.iter().map(ToString::to_string).collect();
         let tenant = if has_tenant { "and one named tenant" } else { "and none named tenant" };
         return Err(Error::usage(
-            "the query's columns do not match the source's identity",
-            format!("select {wanted} for the id, {tenant}"),
+            format!("the query's columns do not match the source's identity: it has [{}]", names.join(", ")),
+            format!("select a column for each of [{}], {tenant}", id.join(", ")),
         ));
     }
     let (maker, mut keys) = (Identifier::new(db.pipeline, source), Vec::new());

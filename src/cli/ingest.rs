@@ -137,7 +137,7 @@ async fn survey(
 fn explain(path: &Path, stopped: Stopped, consequence: &str) -> Error {
     let (cause, fix) = match stopped {
         Stopped::Refused(why) => (why.cause, why.fix),
-        Stopped::Paused(pause) => (pause.cause, pause.reason.advice().to_owned()),
+        Stopped::Paused(pause) => (pause.cause.clone(), pause.advice().to_owned()),
     };
     Error::Failed(format!("{}: {cause}\n  fix: {fix}\n  {consequence}", path.display()))
 }

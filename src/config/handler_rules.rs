@@ -1,8 +1,21 @@
 //! The rules that tie a handler's settings to each other and to its sources.
 
 use super::{
-    Action, Condition, DeleteWhen, EventPart, Handler, Input, Problem, Selector, Source, WhenAbsent, WriteMode,
+    Action, Clause, Condition, DeleteWhen, EventPart, Handler, Input, Problem, Selector, Source, Test, WhenAbsent,
+    WriteMode,
 };
+
+impl Handler {
+    /// The types that delete, if `delete_when` asks for nothing else.
+    pub fn deleting_types(&self) -> Option<Vec<String>> {
+        let Some(DeleteWhen::Condition(condition)) = &self.delete_when else { return None };
+        let [Clause::Tests { selector: Selector::Event(EventPart::Type), tests, .. }] = &condition.0[..] else {
+            return None;
+        };
+        let [Test::OneOf(deleting)] = &tests[..] else { return None };
+        Some(deleting.iter().filter_map(|literal| Some(literal.datum().text().ok()?.into_owned())).collect())
+    }
+}
 
 /// `line_of` finds one of the handler's keys.
 pub fn problems(handler: &Handler, sources: &[Source], line_of: impl Fn(&str) -> usize) -> Vec<Problem> {
@@ -27,6 +40,17 @@ fn action_problems(handler: &Handler, line_of: &impl Fn(&str) -> usize) -> Vec<P
                 "write the DELETE in a handler of its own, with `when`",
             )
         }),
+        handler
+            .deleting_types()
+            .filter(|_| !handler.types.is_empty())
+            .and_then(|types| types.into_iter().find(|kind| !handler.types.contains(kind)))
+            .map(|kind| {
+                (
+                    "delete_when",
+                    format!("`delete_when` names `{kind}`, which is not among this handler's `types`"),
+                    "correct it, or add it to `types`",
+                )
+            }),
         (mode == Some(WriteMode::Replace) && handler.for_each.is_none())
             .then(|| ("replace", "`replace` needs the list of child rows".into(), "add `for_each: $.lines`")),
         (handler.guard.is_some() && !has_rank)

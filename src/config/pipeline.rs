@@ -232,7 +232,7 @@ fn refuse_repeats<'a>(root: Setting, what: &str, names: impl Iterator<Item = (&'
 }
 
 impl BatchLimits {
-    const DEFAULT: Self = Self { max_events: 40_000, max_bytes: 10 << 20 };
+    const DEFAULT: Self = Self { max_events: 40_000, max_bytes: 9 << 20 };
 
     fn read(setting: Setting) -> Option<Self> {
         let section = setting.section(&["max_events", "max_bytes"])?;

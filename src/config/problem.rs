@@ -25,7 +25,7 @@ impl Problem {
     }
 
     pub fn of_pause(line: usize, pause: Pause) -> Self {
-        Self::new(line, pause.cause, pause.reason.advice())
+        Self::new(line, &pause.cause, pause.advice())
     }
 }
 

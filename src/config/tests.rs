@@ -51,6 +51,13 @@ fn a_variable_cannot_change_the_structure_or_the_sql() {
 fn every_mistake_names_its_line_cause_and_fix() {
     for (right, wrong, line, cause, fix) in [
         ("newest_by:", "newestby:", 17, "unknown key `newestby`", "did you mean `newest_by`?"),
+        (
+            "upsert: balance",
+            "upsert: balance\n    delete_when: { event.type: Gone }",
+            19,
+            "names `Gone`",
+            "add it to `types`",
+        ),
         ("upsert:", "upsrt:", 18, "unknown key `upsrt`", "did you mean `upsert`?"),
         ("name: payroll", "name: payroll\nname: other", 2, "already set on line 1", "remove one"),
         ("name: payroll", "name: payroll\nversion: 2", 2, "cannot be `2`", "the only version"),

@@ -132,18 +132,14 @@ impl Entry {
     }
 }
 
-impl Engine {
-    /// The id, type and tenant, as far as they can be read.
-    pub(super) fn labels(&self, record: &Record) -> Labels {
-        let (mut scratch, Self { pipeline, translators, .. }) = (Scratch::default(), self);
-        let envelope = &pipeline.sources[record.source].event;
-        let Ok(event) = Event::decode(record, envelope, &translators[record.source], pipeline.limits, &mut scratch)
-        else {
-            return Labels::default();
-        };
-        let label = |part| Some(identifier(event.part(part).ok()?).ok()?.into_owned());
-        Labels { id: label(EventPart::Id), kind: label(EventPart::Type), tenant: label(EventPart::Tenant) }
-    }
+/// The id, type and tenant, as far as they can be read.
+pub(super) fn labels(pipeline: &Pipeline, translator: &Translator, record: &Record) -> Labels {
+    let (mut scratch, envelope) = (Scratch::default(), &pipeline.sources[record.source].event);
+    let Ok(event) = Event::decode(record, envelope, translator, pipeline.limits, &mut scratch) else {
+        return Labels::default();
+    };
+    let label = |part| Some(identifier(event.part(part).ok()?).ok()?.into_owned());
+    Labels { id: label(EventPart::Id), kind: label(EventPart::Type), tenant: label(EventPart::Tenant) }
 }
 
 impl Decoder {

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use crate::config::{EventPart, Field, Handler, Names, Pipeline, Problem, Selector, Source};
 use crate::handler::Plan;
 use crate::key::Key;
+use crate::store::definitions::RETIRED;
 
 /// Meanings by the part of the file that they define.
 pub type Stored = BTreeMap<String, String>;
@@ -98,7 +99,7 @@ pub fn of(pipeline: &Pipeline, plan: &Plan) -> Vec<Definition> {
 pub fn changes(definitions: &[Definition], stored: &Stored, starting: bool) -> Vec<Problem> {
     let is_gone = |part: &&String| definitions.iter().all(|definition| definition.part != **part);
     let change = |Definition { part, meaning, line, renamed_from }: &Definition| {
-        let cause = match stored.get(part) {
+        let cause = match stored.get(part).or_else(|| stored.get(&format!("{RETIRED}{part}"))) {
             Some(was) if was == meaning => return None,
             Some(was) => format!("{part} has changed from ({was}) to ({meaning})"),
             None => {

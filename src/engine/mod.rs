@@ -141,7 +141,7 @@ pub async fn changed_definitions(store: &Store, pipeline: &Pipeline, accept: boo
             let defined = definitions::of(pipeline, &load_plan(db, pipeline).await?);
             let changes = definitions::changes(&defined, &store::definitions::all(db).await?, true);
             if accept && !changes.is_empty() {
-                store::definitions::remove_all_but(db, Vec::new()).await?;
+                store::definitions::retire_all_but(db, Vec::new()).await?;
                 store::definitions::add(db, defined.iter().map(|new| (&*new.part, &*new.meaning)).collect()).await?;
                 for change in &changes {
                     decisions::record(db, &format!("accepted that {}", change.cause)).await?;
@@ -176,7 +176,7 @@ async fn fit(store: &Store, pipeline: &Pipeline, occasion: Occasion) -> Result<F
                 return Err(Pause::new(PauseReason::DefinitionChanged, &change.cause).into());
             }
             (None, Occasion::Starting) => {
-                store::definitions::remove_all_but(db, defined.iter().map(|kept| &*kept.part).collect()).await?
+                store::definitions::retire_all_but(db, defined.iter().map(|kept| &*kept.part).collect()).await?
             }
             (None, Occasion::Running) => {}
         }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::decode::Entry;
+use super::decode::{Entry, labels};
 use super::{definitions, load_plan};
 use crate::config::{Carried, Input, Pipeline};
 use crate::event::Scratch;
@@ -21,6 +21,9 @@ use crate::wire::Translator;
 pub struct Rehearsal {
     pub outcome: &'static str,
     pub failure: Option<String>,
+    /// Of one that is ignored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unwanted_type: Option<String>,
     pub steps: Vec<Rehearsed>,
 }
 
@@ -54,13 +57,13 @@ pub async fn rehearse(store: &Store, pipeline: &Pipeline, samples: Vec<Record>) 
         let mut rehearsals = Vec::new();
         for mut record in samples {
             let stripped = Keeper::new(pipeline, record.source).strip(&mut record);
-            let source = record.source;
+            let translator = Translator::new(pipeline, record.source);
             let identifier = Identifier::new(&pipeline.name, &pipeline.sources[record.source]);
             let mut entry = Entry::decode(
                 &record,
                 pipeline,
                 &plan,
-                (&identifier, &Translator::new(pipeline, source)),
+                (&identifier, &translator),
                 &mut Scratch::default(),
                 &mut Row::default(),
             );
@@ -92,6 +95,7 @@ pub async fn rehearse(store: &Store, pipeline: &Pipeline, samples: Vec<Record>) 
             rehearsals.push(Rehearsal {
                 outcome: outcome.name(),
                 failure: failure.map(|failure| failure.message),
+                unwanted_type: labels(pipeline, &translator, &record).kind.filter(|_| outcome == Outcome::Ignored),
                 steps,
             });
         }

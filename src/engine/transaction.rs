@@ -5,8 +5,9 @@ use tokio_postgres::error::SqlState;
 use super::admit::{Known, keys_of};
 use super::batch::Right;
 use super::breaker::{Watched, Windows};
+use super::decode::labels;
 use super::queues::Queues;
-use super::verdicts::{Candidate, Judged, TOO_OLD, Verdict, judge_all};
+use super::verdicts::{Candidate, Judged, TOO_OLD, Verdict, judge_all, new_receipt};
 use super::{Engine, Entry, Fitted};
 use crate::handler::{self, Context, Fault, Task};
 use crate::outcome::{Effect, Failure, Outcome};
@@ -114,8 +115,8 @@ impl<'a> Attempt<'a> {
         }
         let breaker = self.look_for_a_stop(db, &judged).await?;
 
-        let new: Vec<_> = judged.iter().filter_map(|(_, verdict)| verdict.receipt).collect();
-        match self.within(db, Planted::ReceiptApart, async |db| receipts::insert(db, opened.batch, &new).await).await {
+        let new = judged.iter().filter_map(new_receipt);
+        match self.within(db, Planted::ReceiptApart, async |db| receipts::insert(db, opened.batch, new).await).await {
             Err(pause) if pause.has_code(&SqlState::UNIQUE_VIOLATION) => return Err(Refusal::Known),
             other => other?,
         }
@@ -186,7 +187,9 @@ impl<'a> Attempt<'a> {
         let keys = wanted.filter_map(|candidate| {
             Some(keys_of(candidate.entry.receipt?, candidate.conflicts(&self.engine.pipeline)))
         });
-        receipts::find(db, keys.flatten().collect()).await.map(Known)
+        let mut all = Vec::with_capacity(if self.bets_on_new { 0 } else { candidates.len() });
+        all.extend(keys.flatten());
+        receipts::find(db, all).await.map(Known)
     }
 
     /// Stops before a failure that holds its topic, or trips the breaker, unless a person has accepted it.
@@ -247,7 +250,7 @@ impl<'a> Attempt<'a> {
                 source: &pipeline.sources[entry.source].name,
                 handler: failure.handler.map(|handler| pipeline.handlers[handler].name.as_str()),
                 receipt_key: entry.receipt.map(|receipt| receipt.key),
-                labels: self.engine.labels(record),
+                labels: labels(pipeline, &self.engine.translators[entry.source], record),
                 failure: *failure,
                 retry_in,
                 claim: claim.copied(),
@@ -277,7 +280,8 @@ impl<'a> Attempt<'a> {
 
 fn tasks<'a>(judged: &[Judged<'a>]) -> Vec<Task<'a>> {
     let mut tasks = Vec::with_capacity(judged.len());
-    for (Candidate { index, entry, .. }, _) in judged.iter().filter(|(_, verdict)| verdict.receipt.is_some()) {
+    for (Candidate { index, entry, .. }, _) in judged.iter().filter(|(_, verdict)| verdict.outcome == Outcome::Applied)
+    {
         tasks.extend(entry.steps.iter().flatten().map(|step| Task::new(*index, step, entry.time_micros)));
     }
     tasks

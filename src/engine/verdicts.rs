@@ -36,8 +36,8 @@ pub struct Candidate<'a> {
 #[derive(Clone, Debug)]
 pub struct Verdict {
     pub outcome: Outcome,
-    /// The receipt to write.
-    pub receipt: Option<Receipt>,
+    /// Whether it is applied although its id is known, under a receipt of its own.
+    pub overrides: bool,
     /// Why it goes to the inbox, or stays there.
     pub failure: Option<Box<Failure>>,
     /// `None` for a failure that is dead.
@@ -45,6 +45,12 @@ pub struct Verdict {
 }
 
 pub type Judged<'a> = (Candidate<'a>, Verdict);
+
+/// The receipt to write.
+pub fn new_receipt((candidate, verdict): &Judged) -> Option<Receipt> {
+    let receipt = candidate.entry.receipt.filter(|_| verdict.outcome == Outcome::Applied)?;
+    Some(if verdict.overrides { receipt.of_conflict() } else { receipt })
+}
 
 /// Also returns, for each batch whose receipts an event has met, the latest time of such an event.
 pub fn judge_all<'a>(
@@ -62,7 +68,7 @@ pub fn judge_all<'a>(
         if verdict.outcome == Outcome::Failed {
             queues.note_parked(entry);
         } else if let Some((receipt, time)) = entry.receipt.zip(entry.time_micros)
-            && verdict.receipt != entry.receipt
+            && (verdict.outcome != Outcome::Applied || verdict.overrides)
         {
             for met in known.batches_behind(receipt, candidate.conflicts(pipeline)) {
                 renewals.entry(met).and_modify(|latest: &mut i64| *latest = time.max(*latest)).or_insert(time);
@@ -102,12 +108,8 @@ impl Candidate<'_> {
             match (self.entry.receipt.map(|receipt| known.standing(receipt, conflicts)), self.failure) {
                 (Some(Standing::New(receipt)), None) => {
                     known.add(receipt, batch);
-                    return Verdict {
-                        outcome: Outcome::Applied,
-                        receipt: Some(receipt),
-                        failure: None,
-                        retry_in: None,
-                    };
+                    let overrides = self.entry.receipt != Some(receipt);
+                    return Verdict { outcome: Outcome::Applied, overrides, failure: None, retry_in: None };
                 }
                 (Some(Standing::Duplicate), _) => (Outcome::Duplicate, None),
                 (Some(Standing::Conflict), _) => {
@@ -121,7 +123,7 @@ impl Candidate<'_> {
         let attempts = 1 + self.claim.map_or(0, |claim| claim.attempts as usize);
         let retry_in =
             failure.as_ref().and_then(|failure| wait_after(&pipeline.retry, failure, attempts, fastrand::f64()));
-        Verdict { outcome, receipt: None, failure, retry_in }
+        Verdict { outcome, overrides: false, failure, retry_in }
     }
 
     /// Shows the event to the breaker, and returns what it trips. One that waits says nothing yet,

@@ -120,7 +120,9 @@ pub fn cells<'a>(tasks: &[Task<'a>], chosen: &[usize], operands: &[Operand]) -> 
         let row = &tasks[task].step.row;
         operands.iter().map(move |operand| row.cell(operand.value).unwrap_or_default())
     };
-    chosen.iter().flat_map(of_task).collect()
+    let mut cells = Vec::with_capacity(chosen.len() * operands.len());
+    cells.extend(chosen.iter().flat_map(of_task));
+    cells
 }
 
 /// Numbers the rows of `cells` so that equal rows share a number and, if the question is one of
@@ -171,13 +173,17 @@ async fn ask(
 }
 
 fn classes_of_text(operands: &[Operand], cells: &[&str]) -> Vec<u32> {
-    let number =
-        |text: &&str| if let Ordinal::Number(number) = operands[0].ordinal(text) { Some(number) } else { None };
-    // One number is the usual key and the usual rank, and sorts several times faster.
-    if operands.len() == 1
-        && let Some(numbers) = cells.iter().map(number).collect::<Option<Vec<_>>>()
-    {
-        return dense_ranks(numbers.into_iter());
+    // One integer is the usual key and the usual rank, and sorts several times faster.
+    if let [Operand { kind: Kind::Integer { .. }, .. }] = operands {
+        let mut are_numbers = true;
+        let classes =
+            dense_ranks(cells.iter().map(|text| text.parse::<i64>().inspect_err(|_| are_numbers = false).unwrap_or(0)));
+        if are_numbers {
+            return classes;
+        }
+    }
+    if let [only] = operands {
+        return dense_ranks(cells.iter().map(|text| only.ordinal(text)));
     }
     let ordinals: Vec<Ordinal> =
         cells.iter().zip(operands.iter().cycle()).map(|(text, operand)| operand.ordinal(text)).collect();

@@ -37,7 +37,7 @@ pub fn fold(versions: &[Version], interchangeable: impl Fn(usize, usize) -> bool
         versions.iter().zip(0..).map(|(version, index)| u64::from(version.key) << 32 | index).collect();
     packed.sort_unstable();
     let order: Vec<usize> = packed.into_iter().map(|both| both as u32 as usize).collect();
-    let mut folded = Folded::default();
+    let mut folded = Folded { losers: Vec::with_capacity(versions.len()), ..Folded::default() };
     for of_key in order.chunk_by(|&a, &b| versions[a].key == versions[b].key) {
         match *of_key {
             [only] if versions[only].deletes => folded.deletes.push(only),

@@ -156,7 +156,9 @@ impl<'a> Task<'a> {
 
 /// The indexes of the tasks that `wanted` picks among those that nothing has skipped.
 fn due(tasks: &[Task], wanted: impl Fn(&Step) -> bool) -> Vec<usize> {
-    (0..tasks.len()).filter(|&index| tasks[index].effect == Effect::Applied && wanted(tasks[index].step)).collect()
+    let mut due = Vec::with_capacity(tasks.len());
+    due.extend((0..tasks.len()).filter(|&index| tasks[index].effect == Effect::Applied && wanted(tasks[index].step)));
+    due
 }
 
 /// The task whose place in the statement's arrays, from 1, is the row's first column.

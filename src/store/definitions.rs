@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use super::Db;
 use crate::pause::Pause;
 
+/// In front of a part that the file no longer has.
+pub const RETIRED: &str = "retired: ";
+
 pub async fn all(db: Db<'_>) -> Result<BTreeMap<String, String>, Pause> {
     let sql = format!("SELECT part, meaning FROM {}.definition WHERE pipeline = $1", db.schema);
     db.query(&sql, &[&db.pipeline]).await?.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
@@ -18,8 +21,14 @@ pub async fn add(db: Db<'_>, parts: Vec<(&str, &str)>) -> Result<(), Pause> {
     Ok(())
 }
 
-pub async fn remove_all_but(db: Db<'_>, parts: Vec<&str>) -> Result<(), Pause> {
-    let sql = format!("DELETE FROM {}.definition WHERE pipeline = $1 AND part <> ALL ($2)", db.schema);
-    db.execute(&sql, &[&db.pipeline, &parts]).await?;
+/// Sets the other parts aside. The ledger still holds their keys, so they must come back unchanged.
+pub async fn retire_all_but(db: Db<'_>, parts: Vec<&str>) -> Result<(), Pause> {
+    let sql = format!(
+        "WITH gone AS (DELETE FROM {0}.definition WHERE pipeline = $1 AND part <> ALL ($2) AND NOT starts_with(part, $3) RETURNING *)
+         INSERT INTO {0}.definition SELECT pipeline, $3 || part, meaning FROM gone
+         ON CONFLICT (pipeline, part) DO UPDATE SET meaning = excluded.meaning",
+        db.schema
+    );
+    db.execute(&sql, &[&db.pipeline, &parts, &RETIRED]).await?;
     Ok(())
 }

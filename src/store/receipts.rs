@@ -17,6 +17,8 @@ pub(super) const ENTRY_BITS: u32 = 20;
 /// COPY is cheaper for each row, and takes two more round trips.
 const COPY_FROM: usize = 500;
 const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+const COPY_TRAILER: &[u8] = b"\xff\xff";
+const COPY_ROWS_AT_ONCE: usize = 2048;
 const COPY_ROW_BYTES: usize = 2 + (4 + 16) + 2 * (4 + 8);
 
 /// A transaction that may write receipts.
@@ -78,12 +80,13 @@ pub async fn find(db: Db<'_>, mut keys: Vec<Key>) -> Result<HashMap<Key, Found>,
 
 /// Writes the receipts as the entries of `batch`, in that order. Fails with a unique violation if
 /// any key has one: the index is the judge, whatever `find` said a moment ago.
-pub async fn insert(db: Db<'_>, batch: i64, receipts: &[Receipt]) -> Result<(), Pause> {
-    if receipts.is_empty() {
+pub async fn insert(db: Db<'_>, batch: i64, receipts: impl Iterator<Item = Receipt>) -> Result<(), Pause> {
+    let mut sorted: Vec<(Receipt, i64)> = Vec::with_capacity(receipts.size_hint().1.unwrap_or(0));
+    sorted.extend(receipts.zip(batch << ENTRY_BITS..));
+    if sorted.is_empty() {
         return Ok(());
     }
     // Sorted, so that the index is walked once and two transactions cannot deadlock on it.
-    let mut sorted: Vec<(Receipt, i64)> = receipts.iter().copied().zip(batch << ENTRY_BITS..).collect();
     sorted.sort_unstable_by_key(|(receipt, _)| receipt.key);
     if sorted.len() < COPY_FROM {
         let keys: Vec<Uuid> = sorted.iter().map(|(receipt, _)| receipt.key.into()).collect();
@@ -95,21 +98,24 @@ pub async fn insert(db: Db<'_>, batch: i64, receipts: &[Receipt]) -> Result<(), 
         );
         return Ok(db.execute(&sql, &[&keys, &entries, &fingerprints]).await.map(drop)?);
     }
-    let mut data = BytesMut::with_capacity(COPY_HEADER.len() + COPY_ROW_BYTES * sorted.len() + 2);
-    data.put_slice(COPY_HEADER);
-    for (receipt, entry) in sorted {
-        data.put_i16(3);
-        data.put_i32(16);
-        data.put_slice(&receipt.key.to_bytes());
-        for number in [entry, receipt.fingerprint.0] {
-            data.put_i32(8);
-            data.put_i64(number);
-        }
-    }
-    data.put_i16(-1);
     let sql = format!("COPY {}.receipt (key, entry, fingerprint) FROM STDIN (FORMAT binary)", db.schema);
     let mut sink = std::pin::pin!(db.client.copy_in::<_, Bytes>(&sql).await?);
-    sink.send(data.freeze()).await?;
+    sink.feed(Bytes::from_static(COPY_HEADER)).await?;
+    // The driver's own row writer sends every 4 kB, and checks each value's type.
+    for some in sorted.chunks(COPY_ROWS_AT_ONCE) {
+        let mut data = BytesMut::with_capacity(COPY_ROW_BYTES * some.len());
+        for (receipt, entry) in some {
+            data.put_i16(3);
+            data.put_i32(16);
+            data.put_slice(&receipt.key.to_bytes());
+            for number in [*entry, receipt.fingerprint.0] {
+                data.put_i32(8);
+                data.put_i64(number);
+            }
+        }
+        sink.feed(data.freeze()).await?;
+    }
+    sink.feed(Bytes::from_static(COPY_TRAILER)).await?;
     sink.finish().await?;
     Ok(())
 }

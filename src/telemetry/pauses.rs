@@ -26,7 +26,7 @@ impl Pauses {
         let is_logged = current.values().any(|(known, _)| *known == pause);
         // An outage's cause is worded anew on every try, so only its start is logged.
         if !is_logged && (since.is_none() || pause.reason.needs_person()) {
-            tracing::warn!(reason = pause.reason.name(), cause = pause.cause, fix = pause.reason.advice(), "paused");
+            tracing::warn!(reason = pause.reason.name(), cause = pause.cause, fix = pause.advice(), "paused");
         }
         current.insert(part.to_owned(), (pause, since.unwrap_or_else(Instant::now)));
         self.publish(&current);

@@ -17,6 +17,7 @@ mod workload;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Mutex;
 
 use clap::{Parser, ValueEnum};
 
@@ -41,6 +42,9 @@ struct Options {
     /// Keeps each round's result in this folder, and skips the rounds that have one there
     #[arg(long)]
     resume: Option<PathBuf>,
+    /// Rounds at once. They mostly wait
+    #[arg(long, default_value_t = 3)]
+    jobs: usize,
     /// The binary to test
     #[arg(long, default_value = env!("CARGO_BIN_EXE_counterfoil"))]
     binary: PathBuf,
@@ -61,33 +65,44 @@ enum Round {
 }
 
 fn main() -> ExitCode {
-    let (options, mut outcomes) = (Options::parse(), Vec::new());
+    let options = Options::parse();
     let rounds = if options.only.is_empty() { &options.rounds[..] } else { &options.rounds[..1] };
     let seeds = options.seed..options.seed + options.seeds;
-    for (seed, &round) in seeds.flat_map(|seed| rounds.iter().map(move |round| (seed, round))) {
-        let name = format!("{round:?}-{seed}").to_lowercase();
-        let file = options.resume.as_ref().map(|folder| folder.join(format!("{name}.json")));
-        let kept = file.as_ref().and_then(|file| serde_json::from_slice(&std::fs::read(file).ok()?).ok());
-        let outcome: Outcome = kept.unwrap_or_else(|| plan(&options, seed, round).run());
-        if !outcome.violations.is_empty() {
-            return ExitCode::FAILURE;
-        }
-        if let Some(file) = file {
-            std::fs::create_dir_all(file.parent().unwrap()).unwrap();
-            std::fs::write(file, serde_json::to_vec(&outcome).unwrap()).unwrap();
-        }
-        let (earlier, later) = outcome.resident_mib.split_at(outcome.resident_mib.len() / 2);
-        let [earlier, later] = [earlier, later].map(|half| half.iter().max().copied().unwrap_or_default());
-        println!(
-            "{name}: {} faults and {} events in {} s; the oldest replica held up to {earlier} MiB, then {later} MiB",
-            outcome.injected.len(),
-            outcome.events,
-            outcome.seconds
-        );
-        outcomes.push(outcome);
-    }
+    let due = Mutex::new(seeds.flat_map(|seed| rounds.iter().map(move |&round| (seed, round))));
+    let next = || due.lock().unwrap().next();
+    let work = || std::iter::from_fn(next).map(|(seed, round)| run(&options, seed, round)).collect::<Vec<_>>();
+    let outcomes: Option<Vec<Outcome>> = std::thread::scope(|scope| {
+        let jobs: Vec<_> = (0..options.jobs.max(1)).map(|_| scope.spawn(work)).collect();
+        jobs.into_iter().flat_map(|job| job.join().unwrap()).collect()
+    });
+    let Some(outcomes) = outcomes else { return ExitCode::FAILURE };
     print_totals(&outcomes);
     ExitCode::SUCCESS
+}
+
+/// `None` if the round fails, which has then printed its history.
+fn run(options: &Options, seed: u64, round: Round) -> Option<Outcome> {
+    let name = format!("{round:?}-{seed}").to_lowercase();
+    let file = options.resume.as_ref().map(|folder| folder.join(format!("{name}.json")));
+    let kept = file.as_ref().and_then(|file| serde_json::from_slice(&std::fs::read(file).ok()?).ok());
+    let outcome = kept.or_else(|| std::panic::catch_unwind(|| plan(options, seed, round).run()).ok());
+    let Some(outcome) = outcome.filter(|outcome: &Outcome| outcome.violations.is_empty()) else {
+        println!("{name}: FAILED");
+        return None;
+    };
+    if let Some(file) = file {
+        std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+        std::fs::write(file, serde_json::to_vec(&outcome).unwrap()).unwrap();
+    }
+    let (earlier, later) = outcome.resident_mib.split_at(outcome.resident_mib.len() / 2);
+    let [earlier, later] = [earlier, later].map(|half| half.iter().max().copied().unwrap_or_default());
+    println!(
+        "{name}: {} faults and {} events in {} s; the oldest replica held up to {earlier} MiB, then {later} MiB",
+        outcome.injected.len(),
+        outcome.events,
+        outcome.seconds
+    );
+    Some(outcome)
 }
 
 fn plan(options: &Options, seed: u64, round: Round) -> Plan {

@@ -105,3 +105,16 @@ fn the_schema_and_completions_are_printed() {
     );
     assert!(run(&["completions", "bash"]).stdout.contains("--until-idle"));
 }
+
+#[test]
+fn check_names_a_type_that_no_handler_wants_and_a_database_that_is_not_there() {
+    let world = World::new(1);
+    let pipeline =
+        Pipeline { event: "id: $.id, type: $.type", ..world.pipeline(&format!("{ADD}\n    types: [Recieved]")) };
+    let sample = world.write_text(r#"{"id": 1, "type": "Received"}"#);
+    let said = run(&["check", &world.write(&pipeline), "--sample", &sample]).stdout;
+    assert!(said.contains("ignored: no handler wants this Received; is `Recieved` misspelt?"), "{said}");
+
+    let misspelt = Pipeline { url: world.db.url.replace(&world.db.name, "absent"), ..pipeline };
+    run(&["check", &world.write(&misspelt)]).assert_fails(2, &["does not exist", "correct the database's name"]);
+}

@@ -3,7 +3,7 @@
 use rdkafka::message::{Header, OwnedHeaders};
 use serde_json::{Value, json};
 
-use crate::world::{ADD, Pipeline, World, column, counts, events, run};
+use crate::world::{ADD, KEEP, Pipeline, World, column, counts, events, run};
 
 fn with_id(id: impl Into<Value>) -> String {
     json!({ "id": id.into(), "key": 1, "amount": 1 }).to_string()
@@ -158,4 +158,20 @@ fn a_unique_violation_on_the_users_table_is_a_failure() {
     world.topic.send(events(0..11));
     assert_eq!(counts(&world.drain(&pipeline)), [10, 0, 0, 0, 1]);
     assert_eq!(column(&world.failures(&pipeline), "sqlstate"), ["23505"]);
+}
+
+#[test]
+fn a_topic_or_a_handler_that_left_the_file_must_come_back_unchanged() {
+    let (world, elsewhere) = (World::new(1), World::new(1));
+    let once = |key: &str| format!("{ADD}\n    once_per: [{key}]");
+    world.drain(&world.pipeline(&once("key")));
+    elsewhere.drain(&Pipeline { url: world.db.url.clone(), ..elsewhere.pipeline(KEEP) });
+
+    let by_position = Pipeline { event: "id: position", ..world.pipeline(&once("key")) };
+    world
+        .command(&["run"], &by_position, &["--until-idle"])
+        .assert_fails(2, &["the identity of events in", "has changed"]);
+    let by_amount = world.pipeline(&once("amount"));
+    world.command(&["run"], &by_amount, &["--until-idle"]).assert_fails(2, &["the business key of add has changed"]);
+    world.drain(&world.pipeline(&once("key")));
 }

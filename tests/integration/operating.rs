@@ -238,7 +238,7 @@ fn a_cut_over_from_a_consumer_killed_mid_batch_neither_doubles_nor_loses() {
     world
         .command(&["import"], &pipeline, &["--handler", "add", "--sql", "SELECT 1"])
         .assert_fails(2, &["`add` has no business key"]);
-    import("SELECT id, id FROM processed").assert_fails(2, &["select 1 for the id"]);
+    import("SELECT id, id FROM processed").assert_fails(2, &["it has [id, id]", "select a column for each of [$.id]"]);
     import("SELECT id FROM procesed").assert_fails(2, &["does not exist"]);
     assert_eq!(import("SELECT id FROM processed;").json(), [json!({ "imported": 65, "known": 0 })]);
     assert_eq!((counts(&world.drain(&pipeline)), world.total()), ([35, 25, 0, 0, 0], 100));

@@ -2,9 +2,7 @@
 
 use super::folding::Folding;
 use super::{HandlerPlan, PlanError, Work, expression, inputs, refused, type_as_text};
-use crate::config::{
-    Clause, DeleteWhen, EventPart, Handler, Problem, Selector, Test, Value, WhenAbsent, WriteMode, nearest, suggest,
-};
+use crate::config::{Handler, Problem, Value, WhenAbsent, WriteMode, nearest, suggest};
 use crate::handler::compare::Operand;
 use crate::handler::statements::{Mapping, Stored, WriteSql, list};
 use crate::store::catalog::{self, Column, Table};
@@ -143,13 +141,8 @@ fn unfed_columns<'a>(handler: &'a Handler, table: &'a Table) -> impl Iterator<It
 
 /// Whether `delete_when` names every type that the handler takes.
 fn only_deletes(handler: &Handler) -> bool {
-    let Some(DeleteWhen::Condition(condition)) = &handler.delete_when else { return false };
-    let [Clause::Tests { selector: Selector::Event(EventPart::Type), tests, .. }] = &condition.0[..] else {
-        return false;
-    };
-    let [Test::OneOf(deleting)] = &tests[..] else { return false };
-    let deletes = |kind: &String| deleting.iter().any(|literal| literal.datum().text().is_ok_and(|text| text == *kind));
-    !handler.types.is_empty() && handler.types.iter().all(deletes)
+    let deletes_all = |deleting: Vec<String>| handler.types.iter().all(|kind| deleting.contains(kind));
+    !handler.types.is_empty() && handler.deleting_types().is_some_and(deletes_all)
 }
 
 fn key_problem(handler: &Handler, table: &Table) -> Option<Problem> {
