@@ -53,6 +53,10 @@ impl Page {
         paths.into_iter().flatten().map(|path| Self::read(path.unwrap())).inspect(|page| println!("{:?}", page.path))
     }
 
+    fn needs_helm(&self) -> bool {
+        self.blocks("sh").flat_map(commands).any(|words| words[0] == "helm")
+    }
+
     fn blocks(&self, language: &str) -> impl Iterator<Item = &str> {
         self.blocks.iter().filter(move |block| block.0 == language).map(|block| block.1.as_str())
     }
@@ -253,16 +257,12 @@ impl Reader {
 
 #[test]
 fn every_pipeline_passes_check() {
-    let (reader, keys, chart) = (Reader::new(), Keys::new(), yaml(&read("helm/values.yaml")));
+    let (reader, keys) = (Reader::new(), Keys::new());
     reader.create_readme_table();
     let mut secured = Vec::new();
     for page in Page::all() {
         for (text, block) in page.blocks("yaml").map(|text| (text, yaml(text))) {
-            let is_chart = block.as_object().is_some_and(|block| block.keys().all(|key| chart.get(key).is_some()));
-            if is_chart && page.path.ends_with("kubernetes.md") {
-                reader.write("values.yaml", text);
-                reader.execute(&commands("helm template helm -f helm/ci/minimal.yaml -f values.yaml")[0]);
-            } else if text.contains("ssl") || text.contains("sasl") {
+            if text.contains("ssl") || text.contains("sasl") {
                 // Each waits seconds for its broker, so they wait together.
                 let file = reader.world.write_text(&read(reader.save(reader.complete(block), Some(&keys))));
                 secured.push((text.to_owned(), Process::start(&["check", &file, "--json"])));
@@ -282,7 +282,20 @@ fn every_pipeline_passes_check() {
 
 #[test]
 fn every_command_and_statement_runs() {
-    for page in Page::all().filter(|page| page.blocks("sh").chain(page.blocks("sql")).next().is_some()) {
+    run_pages(Page::all().filter(|page| !page.needs_helm()));
+}
+
+mod chart {
+    #[test]
+    fn every_command_runs() {
+        super::run_pages(super::Page::all().filter(super::Page::needs_helm));
+    }
+}
+
+fn run_pages(pages: impl Iterator<Item = Page>) {
+    let pages: Vec<_> = pages.filter(|page| page.blocks("sh").chain(page.blocks("sql")).next().is_some()).collect();
+    assert!(!pages.is_empty());
+    for page in pages {
         let (reader, mut running) = (Reader::new(), Vec::new());
         let (db, has_own_table) = (&reader.world.db, page.path == Path::new("README.md"));
         let file = reader.prepare(&page);
