@@ -292,3 +292,19 @@ fn concurrent_requests_share_commits_and_none_that_was_acknowledged_is_lost_to_a
     );
     assert_eq!(site.db.number("SELECT count(*) FROM counterfoil.inbox"), 0);
 }
+
+#[test]
+fn its_age_counts_from_the_databases_clock() {
+    let site = Site::new(OPEN, &format!("{ADD}\n    max_age: 1h"));
+    let library = NamedTempFile::new().unwrap();
+    let compile = ["-shared", "-fPIC", "tests/faults/nemesis/wrong_clock.c", "-o", library.path().to_str().unwrap()];
+    assert!(std::process::Command::new("cc").args(compile).status().unwrap().success());
+    let a_year_behind = [("LD_PRELOAD", compile[4]), ("CLOCK_SKEW_SECONDS", "-31536000")];
+    let arguments = ["run", site.path(), "--listen", "127.0.0.1:0", "--webhook-listen", "127.0.0.1:0"];
+    let process = Process::start_with(&arguments, &a_year_behind);
+    wait_until("it is ready", || process.get("/readyz").0 == 200);
+    assert!(!process.log().contains(&jiff::Timestamp::now().strftime("\"%Y-%m").to_string()), "its clock is right");
+    assert_eq!(post(&process, "/hook", &[], BODY), 200);
+    site.wait_until_applied();
+    assert_eq!(site.total(), 1);
+}

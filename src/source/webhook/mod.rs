@@ -92,7 +92,8 @@ impl Hook {
         let mut record = Record {
             source: self.index,
             origin: Origin { stream: self.stream.clone(), offset: 0, epoch: None },
-            time_micros: Some(now.as_microsecond()),
+            // It gets its time when it is stored.
+            time_micros: None,
             key: None,
             headers: self.selected(&parts.headers),
             body: Some(body),

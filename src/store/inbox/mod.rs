@@ -149,25 +149,22 @@ async fn park_some(db: Db<'_>, events: &[Parked<'_>]) -> Result<(), Pause> {
     Ok(())
 }
 
-/// Stores webhooks that are yet to be tried. Each one's offset is its row's id.
+/// Stores webhooks that are yet to be tried. Each one's offset is its row's id, and its time the
+/// database's, which decides ages.
 pub async fn accept(db: Db<'_>, records: &[&Record]) -> Result<(), Pause> {
     let sql = format!(
         r#"INSERT INTO {0}.inbox (id, "offset", pipeline, source, topic, partition, state, reason, message, attempts, stream, record_time, headers, payload)
            OVERRIDING SYSTEM VALUE
-           SELECT id, id, $1, source, source, -1, 'accepted', 'accepted', '', 0, stream, time, headers, payload
-           FROM (SELECT nextval($2::regclass) AS id, * FROM unnest($3, $4, $5, $6, $7) AS r (source, stream, time, headers, payload)) AS r"#,
+           SELECT id, id, $1, source, source, -1, 'accepted', 'accepted', '', 0, stream, extract(epoch FROM now()) * 1e6, headers, payload
+           FROM (SELECT nextval($2::regclass) AS id, * FROM unnest($3, $4, $5, $6) AS r (source, stream, headers, payload)) AS r"#,
         db.schema
     );
     let (sources, streams): (Vec<&str>, Vec<i64>) =
         records.iter().map(|record| (&*record.origin.stream.topic, record.origin.stream.id)).unzip();
-    let (times, bodies): (Vec<_>, Vec<_>) =
-        records.iter().map(|record| (record.time_micros, record.body.as_deref())).unzip();
+    let bodies: Vec<_> = records.iter().map(|record| record.body.as_deref()).collect();
     let headers: Vec<_> = records.iter().map(|record| pack_headers(&record.headers)).collect();
-    db.execute(
-        &sql,
-        &[&db.pipeline, &format!("{}.inbox_id_seq", db.schema), &sources, &streams, &times, &headers, &bodies],
-    )
-    .await?;
+    db.execute(&sql, &[&db.pipeline, &format!("{}.inbox_id_seq", db.schema), &sources, &streams, &headers, &bodies])
+        .await?;
     Ok(())
 }
 
