@@ -15,7 +15,7 @@ use super::survey::Survey;
 use super::turns::{Fairness, Turns};
 use super::{Partition, Progress, Shared};
 use crate::engine::{Batch, Decoder, Entry};
-use crate::pause::Pause;
+use crate::pause::{Pause, PauseReason};
 use crate::record::Record;
 use crate::store::streams::Advance;
 
@@ -120,8 +120,8 @@ impl Reader {
         self.intake.keeps_until = Instant::now() + KEEP_RECORDS_FOR;
     }
 
-    /// Abandons the partitions of a topic that has been created again, before any more of the new
-    /// one is taken for the old.
+    /// Abandons the partitions of a topic that is gone or has been created again, before any more of
+    /// the new one is taken for the old.
     pub fn heed(&mut self, survey: &Survey) {
         for index in 0..self.intake.owned.len() {
             let Owned { partition, cursor, .. } = &self.intake.owned[index];
@@ -129,7 +129,8 @@ impl Reader {
                 .as_ref()
                 .and_then(|cursor| cursor.topic_id)
                 .zip(survey.topic(&partition.topic).and_then(|topic| topic.id));
-            if ids.is_some_and(|(was, is)| was != is) {
+            let is_gone = matches!(survey.topics.get(&partition.topic), Some(Err(pause)) if pause.reason == PauseReason::TopicMissing);
+            if is_gone || ids.is_some_and(|(was, is)| was != is) {
                 self.abandon(index);
             }
         }
