@@ -14,8 +14,13 @@ from_conda() {
   hash -r
 }
 
-provide_cluster() {
+provide_chart_tools() {
   from_conda helm kubernetes-helm
+  # conda-forge's has no promtool.
+  provide "Prometheus" "prometheus" "" have promtool
+}
+
+provide_cluster() {
   from_conda etcd etcd
   from_conda kube-apiserver kubernetes-server
   from_conda kubectl kubernetes-client
