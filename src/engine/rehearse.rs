@@ -95,7 +95,11 @@ pub async fn rehearse(store: &Store, pipeline: &Pipeline, samples: Vec<Record>) 
             rehearsals.push(Rehearsal {
                 outcome: outcome.name(),
                 failure: failure.map(|failure| failure.message),
-                unwanted_type: labels(pipeline, &translator, &record).kind.filter(|_| outcome == Outcome::Ignored),
+                unwanted_type: if outcome == Outcome::Ignored {
+                    labels(pipeline, &translator, &record).kind
+                } else {
+                    None
+                },
                 steps,
             });
         }

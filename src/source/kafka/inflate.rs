@@ -7,8 +7,10 @@
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::io::Read;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::sync::lock;
 
 /// Once a fetch has inflated to this, its other batches wait for the next.
 const FETCH_BYTES: usize = 16 << 20;
@@ -43,11 +45,11 @@ pub fn batch(codec: Codec, compressed: &[u8]) -> Option<Vec<u8>> {
     // A fetch is one buffer, which is read from its front.
     let so_far = if place.start.addr() >= last_end { so_far } else { 0 };
     let inflated = if so_far >= FETCH_BYTES {
-        put_off().insert((codec as u8, compressed.len()));
+        lock(&PUT_OFF).insert((codec as u8, compressed.len()));
         None
     } else {
         decompress(codec, compressed, BATCH_BYTES.load(Ordering::Relaxed)).or_else(|| {
-            put_off().remove(&(codec as u8, compressed.len()));
+            lock(&PUT_OFF).remove(&(codec as u8, compressed.len()));
             None
         })
     };
@@ -60,11 +62,7 @@ pub fn batch(codec: Codec, compressed: &[u8]) -> Option<Vec<u8>> {
 pub fn was_put_off(error: &str) -> bool {
     let codec = error.split_once("(codec 0x").and_then(|(_, rest)| rest.split_once(')')?.0.parse().ok());
     let length = error.split_once(" bytes failed").and_then(|(start, _)| start.rsplit(' ').next()?.parse().ok());
-    codec.zip(length).is_some_and(|batch| put_off().contains(&batch))
-}
-
-fn put_off() -> MutexGuard<'static, BTreeSet<(u8, usize)>> {
-    PUT_OFF.lock().unwrap_or_else(PoisonError::into_inner)
+    codec.zip(length).is_some_and(|batch| lock(&PUT_OFF).contains(&batch))
 }
 
 fn decompress(codec: Codec, compressed: &[u8], most: usize) -> Option<Vec<u8>> {
