@@ -140,17 +140,16 @@ impl Writer {
                     }
                 }
                 Err(Refusal::Tripped { good, .. }) if good > 0 && good < range.len() => search.limit(good),
-                // Only a lane is sure to come back with this writer, and so with a smaller limit.
-                Err(Refusal::Fault(Fault::Pause(pause)))
-                    if pause.has_code(&SqlState::QUERY_CANCELED)
-                        && range.len() > 1
-                        && !matches!(right, Right::Offsets(_)) =>
-                {
+                Err(Refusal::Fault(Fault::Pause(pause))) if pause.has_code(&SqlState::QUERY_CANCELED) => {
                     self.max_events = (range.len() / 4).max(1);
+                    // Only a lane is sure to come back with this writer, and so with the smaller limit.
+                    if range.len() <= 1 || matches!(right, Right::Offsets(_)) {
+                        return Err(pause.into());
+                    }
                 }
                 Err(refusal) => {
                     clashes += 1;
-                    self.recover(refusal, range.len(), clashes)?;
+                    self.recover(refusal, clashes)?;
                 }
             }
         }
@@ -207,7 +206,7 @@ impl Writer {
     }
 
     /// `Ok` if the same transaction is worth trying again at once.
-    fn recover(&mut self, refusal: Refusal, events: usize, clashes: u32) -> Result<(), Stop> {
+    fn recover(&mut self, refusal: Refusal, clashes: u32) -> Result<(), Stop> {
         let pause = match refusal {
             Refusal::Shed => return Err(Stop::Shed),
             Refusal::Moved => return Err(Stop::Moved),
@@ -228,9 +227,6 @@ impl Writer {
                 return Err(Pause::new(PauseReason::DatabaseError, cause).into());
             }
             Refusal::Fault(Fault::Pause(pause)) => {
-                if pause.has_code(&SqlState::QUERY_CANCELED) {
-                    self.max_events = (events / 4).max(1);
-                }
                 if !pause.has_code(&SqlState::T_R_DEADLOCK_DETECTED)
                     && !pause.has_code(&SqlState::T_R_SERIALIZATION_FAILURE)
                 {

@@ -173,21 +173,20 @@ async fn ask(
 }
 
 fn classes_of_text(operands: &[Operand], cells: &[&str]) -> Vec<u32> {
-    // One integer is the usual key and the usual rank, and sorts several times faster.
-    if let [Operand { kind: Kind::Integer { .. }, .. }] = operands {
-        let mut are_numbers = true;
-        let classes =
-            dense_ranks(cells.iter().map(|text| text.parse::<i64>().inspect_err(|_| are_numbers = false).unwrap_or(0)));
-        if are_numbers {
-            return classes;
+    match operands {
+        // One integer is the usual key and the usual rank, and sorts several times faster.
+        [Operand { kind: Kind::Integer { .. }, .. }]
+            if let Ok(numbers) = cells.iter().map(|text| text.parse()).collect::<Result<Vec<i64>, _>>() =>
+        {
+            dense_ranks(numbers.into_iter())
+        }
+        [only] => dense_ranks(cells.iter().map(|text| only.ordinal(text))),
+        _ => {
+            let ordinals: Vec<Ordinal> =
+                cells.iter().zip(operands.iter().cycle()).map(|(text, operand)| operand.ordinal(text)).collect();
+            dense_ranks(ordinals.chunks(operands.len()))
         }
     }
-    if let [only] = operands {
-        return dense_ranks(cells.iter().map(|text| only.ordinal(text)));
-    }
-    let ordinals: Vec<Ordinal> =
-        cells.iter().zip(operands.iter().cycle()).map(|(text, operand)| operand.ordinal(text)).collect();
-    dense_ranks(ordinals.chunks(operands.len()))
 }
 
 fn dense_ranks<T: Ord>(values: impl Iterator<Item = T>) -> Vec<u32> {
