@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use crate::support::database::Database;
 use crate::support::wait_until;
-use crate::world::{ADD, Finished, Process, TABLES, World, column, counts, events, run};
+use crate::world::{ADD, Finished, KEEP, Process, TABLES, World, column, counts, events, run};
 
 const CLEAN: &str =
     "Id,Name,Pay,Day,Paid\n1,Zoë,1234.5,2026-04-13,true\n2,\"Lee, J\",-0.25,2026-04-03,false\n3,,7,2026-12-01,true\n";
@@ -67,6 +67,18 @@ fn gzip(text: &str) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(text.as_bytes()).unwrap();
     encoder.finish().unwrap()
+}
+
+#[test]
+fn a_file_that_is_read_again_for_a_late_failure_counts_each_record_once() {
+    let desk = Desk::new();
+    let pipeline = desk.pipeline("files: {}, event: { id: $.id }", &format!("{KEEP}\nbatch: {{ max_events: 10 }}"));
+    let refused = r#"{"id":"refused","key":1,"version":99,"amount":-1}"#.to_owned();
+    let lines: Vec<String> = events(0..35).chain([refused.clone()]).chain(events(35..50)).collect();
+    let report = report(&run(&["ingest", &pipeline, &desk.save("events.jsonl", lines.join("\n")), "--json"]));
+    assert_eq!((counts(&report), &report["failures"][0]["record"]), ([50, 0, 0, 0, 1], &36.into()));
+    assert_eq!(desk.db.rows("SELECT convert_from(payload, 'UTF8') FROM counterfoil.inbox"), [refused]);
+    assert_eq!(desk.db.rows("SELECT min(version), count(*) FROM state"), ["40|10"]);
 }
 
 #[test]

@@ -48,6 +48,14 @@ enum Splitter {
     Json(Layout),
 }
 
+/// One reading of a file. Another follows if a table changes, or an event fails that has shed its bytes.
+struct Pass {
+    /// The records that earlier passes have applied.
+    done: u64,
+    sheds: bool,
+    dry_run: bool,
+}
+
 pub enum Stopped {
     Refused(Unreadable),
     Paused(Pause),
@@ -145,8 +153,10 @@ impl Surveyed {
     /// Applies every record, in the file's order. `report` gets the counts so far.
     pub async fn load(self: &Arc<Self>, dry_run: bool, report: impl Fn(&Tally)) -> Result<Tally, Stopped> {
         let engine = &self.file.engine;
-        let tally = loop {
-            let (mut writer, (sender, mut batches), this) = (Writer::new(engine), mpsc::channel(1), self.clone());
+        let (mut writer, mut sheds) = (Writer::new(engine), engine.folds());
+        loop {
+            let ((sender, mut batches), this) = (mpsc::channel(1), self.clone());
+            let pass = Pass { done: writer.tally().all_events(), sheds, dry_run };
             let writing = async {
                 while let Some(mut batch) = batches.recv().await {
                     writer.apply(&mut batch).await.inspect_err(|_| batches.close())?;
@@ -154,20 +164,20 @@ impl Surveyed {
                 }
                 Ok(())
             };
-            match tokio::join!(blocking(move || this.decode(dry_run, &sender)), writing) {
+            match tokio::join!(blocking(move || this.decode(pass, &sender)), writing) {
                 (_, Err(Stop::Paused(pause))) => return Err(Stopped::Paused(pause)),
-                // A table has changed, so the file starts again.
-                (_, Err(Stop::Moved | Stop::Refitted | Stop::Shed)) => {}
-                (decoded, Ok(())) => break decoded.map(|()| writer.tally().clone())?,
+                (_, Err(Stop::Shed)) => sheds = false,
+                (_, Err(Stop::Moved | Stop::Refitted)) => {}
+                (decoded, Ok(())) => break decoded?,
             }
-        };
+        }
         if !dry_run {
             engine.store.transact(async |db| self.file.version().mark_loaded(db, self.records).await).await?;
         }
-        Ok(tally)
+        Ok(writer.tally().clone())
     }
 
-    fn decode(&self, dry_run: bool, batches: &mpsc::Sender<Batch>) -> Result<(), Unreadable> {
+    fn decode(&self, Pass { done, sheds, dry_run }: Pass, batches: &mpsc::Sender<Batch>) -> Result<(), Unreadable> {
         let Opened { engine, source, name, text, .. } = &self.file;
         let (pipeline, mut decoder) = (&engine.pipeline, Decoder::new(engine));
         let stream = Arc::new(Stream {
@@ -181,6 +191,9 @@ impl Surveyed {
         let (mut entries, mut bytes, mut offset) = (Vec::new(), 0, 0);
         let sink: Sink = &mut |Piece { body, fault }| {
             offset += 1;
+            if offset as u64 <= done {
+                return ControlFlow::Continue(());
+            }
             let origin = Origin { stream: stream.clone(), offset, epoch: None };
             let record = Record {
                 source: *source,
@@ -194,7 +207,7 @@ impl Surveyed {
                 Some(message) => {
                     decoder.failed(record, Failure::new(FailureReason::Undecodable, message).about("record"))
                 }
-                None => decoder.decode(record),
+                None => decoder.decode_and_shed(record, sheds),
             };
             bytes += entry.size();
             entries.push(entry);
