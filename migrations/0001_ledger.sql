@@ -202,7 +202,9 @@ CREATE TABLE replica (
     seen_at           timestamptz NOT NULL,
     events_per_second bigint NOT NULL,
     pause_reasons     text[] NOT NULL,
-    pause_causes      text[] NOT NULL
+    pause_causes      text[] NOT NULL,
+    pause_fixes       text[] NOT NULL,
+    ignored_types     text[] NOT NULL
 );
 
 -- Where a pipeline's relay sends messages.
@@ -310,7 +312,7 @@ FROM inbox WHERE state <> 'accepted';
 CREATE VIEW offsets AS SELECT pipeline, topic, partition, start_offset, next_offset, updated_at FROM stream;
 
 CREATE VIEW replicas AS
-SELECT pipeline, name, seen_at, events_per_second, pause_reasons, pause_causes
+SELECT pipeline, name, seen_at, events_per_second, pause_reasons, pause_causes, pause_fixes, ignored_types
 FROM replica WHERE seen_at > now() - interval '15 seconds';
 
 CREATE VIEW decisions AS SELECT pipeline, decided_at, who, what FROM decision;

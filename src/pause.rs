@@ -5,8 +5,7 @@ use std::fmt;
 use crate::named::named;
 use crate::outcome::Hold;
 
-const PRIVILEGES: &str = "grant it to the role of database.url: SELECT, INSERT and UPDATE on a table that a handler writes, and DELETE \
-                          if it replaces or deletes; CREATE on the database to make the ledger, unless a DBA runs `counterfoil migrate FILE --print`";
+const PRIVILEGES: &str = "grant it to the role of database.url; `counterfoil check FILE` gives the GRANT for a table, a schema or the ledger";
 
 named! {
     PauseReason {
@@ -56,7 +55,7 @@ impl PauseReason {
         matches!(self, Self::DefinitionChanged | Self::LedgerTooNew)
     }
 
-    pub fn advice(self) -> &'static str {
+    fn advice(self) -> &'static str {
         match self {
             Self::DatabaseUnavailable => "check that Postgres is up and that database.url reaches it",
             Self::DatabaseReadOnly => "point database.url at a primary that takes writes",
@@ -103,6 +102,8 @@ pub struct Pause {
     /// Logged, so it holds no secret and nothing of a payload.
     pub cause: String,
     pub sqlstate: Option<String>,
+    /// What to do, if whoever found the pause knows better than its reason does.
+    pub fix: Option<String>,
 }
 
 impl From<Hold> for PauseReason {
@@ -116,14 +117,14 @@ impl From<Hold> for PauseReason {
 
 impl Pause {
     pub fn new(reason: PauseReason, cause: impl Into<String>) -> Self {
-        Self { reason, cause: cause.into(), sqlstate: None }
+        Self { reason, cause: cause.into(), sqlstate: None, fix: None }
     }
 
-    /// Closer than its reason's, where the SQLSTATE says more.
-    pub fn advice(&self) -> &'static str {
-        match self.sqlstate.as_deref() {
-            Some("3D000") => "correct the database's name in database.url, or create it",
-            Some("42501") => PRIVILEGES,
+    pub fn advice(&self) -> &str {
+        match (&self.fix, self.sqlstate.as_deref()) {
+            (Some(fix), _) => fix,
+            (_, Some("3D000")) => "correct the database's name in database.url, or create it",
+            (_, Some("42501")) => PRIVILEGES,
             _ => self.reason.advice(),
         }
     }

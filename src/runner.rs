@@ -113,17 +113,17 @@ impl Runner {
         let ending = async {
             let _on_ending = stop_relays.clone().drop_guard();
             tokio::select! {
-                            () = stop.cancelled() => Ending::Stopped,
-                            () = idle => Ending::CaughtUp,
+                () = stop.cancelled() => Ending::Stopped,
+                () = idle => Ending::CaughtUp,
                 _ = relays.join_next(), if !self.relays.is_empty() => Ending::Crashed("a relay has crashed".into()),
-                            pause = self.stuck(), if until_idle => Ending::Stuck(pause),
-                            never = catch_up, if until_idle => never,
-                            never = self.keep_up() => never,
+                pause = self.stuck(), if until_idle => Ending::Stuck(pause),
+                never = catch_up, if until_idle => never,
+                never = self.keep_up() => never,
                 never = self.keep_applying_webhooks(intake) => never,
                 never = self.watcher.run(&self.pauses) => never,
-            never = self.keep_pruning(), if !until_idle => never,
-                            never = self.keep_reporting() => never,
-                        }
+                never = self.keep_pruning(), if !until_idle => never,
+                never = self.keep_reporting() => never,
+            }
         };
         let ending = match &self.consumer {
             Some(consumer) => consumer.run(ending).await.unwrap_or_else(Ending::Crashed),
@@ -290,9 +290,9 @@ impl Runner {
             let events_per_second =
                 ((now.1 - before.1) as f64 / (now.0 - before.0).as_secs_f64().max(0.001)).ceil() as i64;
             before = now;
-            let pauses =
-                self.pauses.all().into_iter().map(|pause| (pause.reason.name().to_owned(), pause.cause)).collect();
-            let replica = Replica { name: name.clone(), events_per_second, pauses };
+            let pauses = self.pauses.all().into_iter().map(Into::into).collect();
+            let replica =
+                Replica { name: name.clone(), events_per_second, pauses, ignored_types: metrics.ignored_types() };
             let _ = store.transact(async |db| replicas::report(db, self.id, &replica).await).await;
             let sources = self.engine.pipeline.sources.iter().map(|source| source.name.as_str());
             let _ = store.transact(async |db| inbox::give_up_on_others(db, sources.collect()).await).await;

@@ -32,6 +32,7 @@ struct Account {
     to_offset: i64,
     receipts: u64,
     inbox: u64,
+    discarded: u64,
     ignored: u64,
     in_gaps: u64,
     /// Older than the retention.
@@ -109,7 +110,8 @@ impl Account {
             let is_old = entry.time_micros().is_some() && entry.time_micros() <= horizon;
             let offset = entry.origin.offset;
             let count = match () {
-                () if parked.binary_search(&offset).is_ok() => &mut self.inbox,
+                () if parked.get(&offset) == Some(&true) => &mut self.discarded,
+                () if parked.contains_key(&offset) => &mut self.inbox,
                 () if entry.receipt_key().is_some_and(|key| known.contains_key(&key)) => &mut self.receipts,
                 () if entry.is_unwanted() => &mut self.ignored,
                 () if gaps.iter().any(|gap| gap.contains(&offset)) => &mut self.in_gaps,
@@ -131,6 +133,7 @@ fn print(accounts: &[Account]) -> std::io::Result<()> {
         let counts = [
             account.receipts,
             account.inbox,
+            account.discarded,
             account.ignored,
             account.in_gaps,
             account.pruned,
@@ -144,7 +147,18 @@ fn print(accounts: &[Account]) -> std::io::Result<()> {
         place.into_iter().chain(counts.map(|count| count.to_string())).collect()
     };
     output::table(
-        &["PARTITION", "OFFSETS", "RECEIPT", "INBOX", "IGNORED", "GAP", "PRUNED", "EARLIER FILTERS", "MISSING"],
+        &[
+            "PARTITION",
+            "OFFSETS",
+            "RECEIPT",
+            "INBOX",
+            "DISCARDED",
+            "IGNORED",
+            "GAP",
+            "PRUNED",
+            "EARLIER FILTERS",
+            "MISSING",
+        ],
         accounts.iter().map(row),
     )?;
     for Account { topic, partition, missing_offsets, .. } in accounts {

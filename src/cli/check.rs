@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::json;
+use tokio_postgres::error::SqlState;
 
 use super::ledger::Ledger;
 use super::{Error, output, samples};
-use crate::config::{Pipeline, Problem, nearest};
-use crate::engine::{Rehearsal, plan, rehearse};
+use crate::config::{Handler, Pipeline, Problem, nearest};
+use crate::engine::{Rehearsal, plan, rehearse, with_grant};
 use crate::handler::PlanError;
 use crate::outbox::Sender;
 use crate::pause::{Pause, PauseReason};
@@ -38,22 +39,32 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let (rehearsed, mut problems) =
         tokio::join!(rehearse(&ledger.store, pipeline, records(pipeline, source, bodies)), kafka_problems(pipeline));
     problems.extend(destination_problems(pipeline).await);
-    let rehearsals = match rehearsed {
-        Ok(rehearsals) => rehearsals,
+    let (rehearsals, warnings) = match rehearsed {
+        Ok((rehearsals, plan)) => (rehearsals, plan.warnings(pipeline)),
         Err(error) => {
             problems.extend(database_problems(&ledger, error).await);
-            Vec::new()
+            Default::default()
         }
     };
 
     if json {
-        let problems: Vec<_> = problems
-            .iter()
-            .map(|Problem { line, cause, fix }| json!({ "line": line, "cause": cause, "fix": fix }))
-            .collect();
-        output::json_line(&json!({ "problems": problems, "samples": rehearsals }))?;
+        let listed = |problems: &[Problem]| -> Vec<_> {
+            problems
+                .iter()
+                .map(|Problem { line, cause, fix }| json!({ "line": line, "cause": cause, "fix": fix }))
+                .collect()
+        };
+        let mut report = json!({ "problems": listed(&problems), "samples": rehearsals });
+        if !warnings.is_empty() {
+            report["warnings"] = listed(&warnings).into();
+        }
+        output::json_line(&report)?;
     } else {
         rehearsals.iter().zip(1..).try_for_each(|(rehearsal, number)| print(pipeline, number, rehearsal))?;
+        for Problem { line, cause, fix } in &warnings {
+            output::line(&format!("{}:{line}: warning: {cause}", pipeline.file))?;
+            output::line(&format!("  fix: {fix}"))?;
+        }
     }
     match rehearsals.iter().filter(|rehearsal| rehearsal.failure.is_some()).count() {
         _ if !problems.is_empty() => Err(pipeline.problems(problems).into()),
@@ -110,20 +121,26 @@ async fn destination_problems(pipeline: &Pipeline) -> Vec<Problem> {
 async fn database_problems(Ledger { pipeline, store }: &Ledger, error: PlanError) -> Vec<Problem> {
     let pause = match error {
         PlanError::Problems(problems) => return problems,
-        PlanError::Pause(pause) if pause.sqlstate.as_deref() != Some("42501") => {
+        PlanError::Pause(pause) if !pause.has_code(&SqlState::INSUFFICIENT_PRIVILEGE) => {
             return vec![Problem::of_pause(pipeline.database.line, pause)];
         }
         PlanError::Pause(pause) => pause,
     };
+    let refusal = async |line, pause| Problem::of_pause(line, with_grant(store, pipeline, pause).await);
+    let alone = |handlers: &[Handler]| Pipeline { handlers: handlers.to_vec(), ..pipeline.clone() };
+    // No handler can be checked while the ledger itself is closed.
+    if plan(store, &alone(&[])).await.is_err() {
+        return vec![refusal(pipeline.database.line, pause).await];
+    }
     let mut problems = Vec::new();
     for handler in &pipeline.handlers {
-        match plan(store, &Pipeline { handlers: vec![handler.clone()], ..pipeline.clone() }).await {
+        match plan(store, &alone(std::slice::from_ref(handler))).await {
             Ok(_) => {}
             Err(PlanError::Problems(found)) => problems.extend(found),
-            Err(PlanError::Pause(pause)) => problems.push(Problem::of_pause(handler.action_line, pause)),
+            Err(PlanError::Pause(pause)) => problems.push(refusal(handler.action_line, pause).await),
         }
     }
-    if problems.is_empty() { vec![Problem::of_pause(pipeline.database.line, pause)] } else { problems }
+    if problems.is_empty() { vec![refusal(pipeline.database.line, pause).await] } else { problems }
 }
 
 fn print(pipeline: &Pipeline, number: usize, rehearsal: &Rehearsal) -> std::io::Result<()> {

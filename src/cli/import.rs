@@ -30,6 +30,9 @@ pub struct Arguments {
     /// Load this handler's business keys instead of event ids
     #[arg(long, value_name = "NAME")]
     handler: Option<String>,
+    /// Count what would be imported and show the first row, then roll back
+    #[arg(long)]
+    dry_run: bool,
 }
 
 enum Target<'a> {
@@ -88,15 +91,18 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
             Target::BusinessKeys(handler) => import_business_keys(db, &engine, handler, &rows).await?,
         };
     }
-    decisions::record(db, &format!("imported {imported} of {read} rows of {}", arguments.sql)).await?;
-    transaction.commit().await.map_err(Pause::from)?;
+    if !arguments.dry_run {
+        decisions::record(db, &format!("imported {imported} of {read} rows of {}", arguments.sql)).await?;
+        transaction.commit().await.map_err(Pause::from)?;
+    }
     let known = read - imported;
     Ok(if json {
         output::json_line(&json!({ "imported": imported, "known": known }))
     } else {
         let example =
             example.map(|row| format!(". The first is ({row}), and only an event that spells it so is stopped"));
-        output::line(&format!("{imported} imported, {known} known already{}", example.unwrap_or_default()))
+        let verb = if arguments.dry_run { "would be imported" } else { "imported" };
+        output::line(&format!("{imported} {verb}, {known} known already{}", example.unwrap_or_default()))
     }?)
 }
 

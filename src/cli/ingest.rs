@@ -62,6 +62,9 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         report(&engine, path, &file, &tally, arguments.dry_run, json)?;
         (failed, conflicts) = (failed + tally.events(Outcome::Failed), conflicts + tally.events(Outcome::Conflict));
     }
+    if !json {
+        output::ignored_types("", &engine.metrics.ignored_types())?;
+    }
     let parks_conflicts = ledger.pipeline.sources[source].conflicts == crate::config::Conflicts::Park;
     match failed + if parks_conflicts { conflicts } else { 0 } {
         0 => Ok(()),

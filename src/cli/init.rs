@@ -1,4 +1,4 @@
-//! `counterfoil init`: gathers a table and a sample event, and writes a pipeline for them.
+//! `counterfoil init`: gathers tables and sample events, and writes a pipeline for them.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -16,9 +16,9 @@ use crate::store::catalog;
 pub struct Arguments {
     /// The pipeline file to write. It must not exist
     file: PathBuf,
-    /// The table to keep up to date
-    #[arg(long)]
-    table: String,
+    /// The table to keep up to date. Repeat it for others, parents first
+    #[arg(long = "table", value_name = "TABLE", required = true)]
+    tables: Vec<String>,
     /// The topic to read. Without --sample, its first events are the sample
     #[arg(long, required_unless_present = "sample")]
     topic: Option<String>,
@@ -40,7 +40,7 @@ sources: [{ name: init, kafka: { topics: ['${TOPIC}'] }, event: { id: position }
 handlers: [{ name: init, sql: SELECT }]";
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
-    let Arguments { file, table, sample, database_url, brokers, .. } = &arguments;
+    let Arguments { file, tables: names, sample, database_url, brokers, .. } = &arguments;
     let stem = file.file_stem().unwrap_or_default().to_string_lossy();
     let name: String =
         stem.chars().map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '-' }).take(100).collect();
@@ -49,13 +49,15 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let lookup = |wanted: &str| variables.iter().find(|(name, _)| *name == wanted).map(|(_, value)| (*value).clone());
     let ledger = Ledger::new(Pipeline::parse("the options", PROVISIONAL, &lookup)?)?;
 
-    let found = ledger.store.transact(async |db| {
-        db.begin_probing().await?;
-        catalog::table(db, table).await
-    });
-    let table = found
-        .await?
-        .ok_or_else(|| Error::usage(format!("there is no table `{table}`"), "create it, or name it with its schema"))?;
+    let mut tables = Vec::new();
+    for name in names {
+        let found = ledger.store.transact(async |db| {
+            db.begin_probing().await?;
+            catalog::table(db, name).await
+        });
+        let absent = || Error::usage(format!("there is no table `{name}`"), "create it, or name it with its schema");
+        tables.push(found.await?.ok_or_else(absent)?);
+    }
     let bodies = match sample {
         Some(path) => samples::read(path)?.into_iter().map(String::into_bytes).collect(),
         None => Inspector::new(&ledger.pipeline)?.first_bodies(100).await?,
@@ -69,7 +71,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         ));
     }
 
-    let draft = Draft::new(&name, brokers, topic, &table, &events)?;
+    let draft = Draft::new(&name, brokers, topic, &tables, &events)?;
     std::fs::File::create_new(file).and_then(|mut created| created.write_all(draft.text.as_bytes())).map_err(
         |error| {
             Error::usage(format!("cannot write {}: {error}", file.display()), "name a new file in a folder that exists")

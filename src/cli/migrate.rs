@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{Error, output};
-
+use crate::engine::with_grant;
 use crate::store::{Store, migrate, outbox};
 
 #[derive(clap::Args)]
@@ -21,7 +21,10 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         return Ok(output::document("sql", &migrate::script(&pipeline.database.schema), json)?);
     }
     let store = Store::new(&pipeline)?;
-    let migrated = migrate::migrate(&store).await?;
+    let migrated = match migrate::migrate(&store).await {
+        Ok(migrated) => migrated,
+        Err(pause) => return Err(with_grant(&store, &pipeline, pause).await.into()),
+    };
     let destinations = pipeline.destinations.iter().map(|destination| destination.name.as_str());
     store.transact(async |db| outbox::register(db, destinations.collect(), false).await).await?;
     let (schema, version) = (&pipeline.database.schema, migrated.version);

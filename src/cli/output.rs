@@ -48,6 +48,11 @@ pub fn line(text: &str) -> io::Result<()> {
     print(format_args!("{}\n", printable(text)))
 }
 
+/// Names what a misspelt or forgotten entry of `types` would otherwise hide.
+pub fn ignored_types(indent: &str, types: &[String]) -> io::Result<()> {
+    if types.is_empty() { Ok(()) } else { line(&format!("{indent}Ignored types: {}", types.join(", "))) }
+}
+
 pub fn json_line(value: &impl Serialize) -> io::Result<()> {
     let json = serde_json::to_string(value)?;
     print(format_args!("{}\n", escaped(&json, |character| format!("\\u{:04x}", u32::from(character)))))

@@ -140,10 +140,12 @@ fn report(runner: &Runner, json: bool) -> std::io::Result<()> {
     let deliveries = Some(runner.engine.metrics.deliveries(pipeline)).filter(|_| !pipeline.destinations.is_empty());
     if json {
         let mut report = total.to_json(pipeline);
+        report["ignored_types"] = runner.engine.metrics.ignored_types().into();
         deliveries.into_iter().flatten().for_each(|(outcome, count)| report["messages"][outcome] = count.into());
         return output::json_line(&report);
     }
     output::line(&format!("{}: {}", pipeline.name, total.summary()))?;
+    output::ignored_types("  ", &runner.engine.metrics.ignored_types())?;
     if let Some(deliveries) = deliveries {
         output::line(&format!(
             "  messages: {}",

@@ -1,15 +1,16 @@
 //! `counterfoil status`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde::Serialize;
 
 use super::ledger::Ledger;
 use super::{Error, output};
-use crate::pause::{Pause, PauseReason};
+use crate::pause::Pause;
 use crate::source::kafka::{Inspector, View};
 use crate::store::inbox::{self, Depth};
-use crate::store::replicas::{self, Replica};
+use crate::store::replicas::{self, Paused, Replica};
 use crate::store::{outbox, streams};
 
 #[derive(clap::Args)]
@@ -27,6 +28,8 @@ struct Status {
     inbox: Vec<Depth>,
     outbox: Vec<outbox::Depth>,
     pauses: Vec<Paused>,
+    /// Of events that no handler wanted, since the replicas started.
+    ignored_types: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -36,13 +39,6 @@ struct Position {
     next_offset: Option<i64>,
     end_offset: Option<i64>,
     lag: Option<i64>,
-}
-
-#[derive(Serialize, PartialEq, Eq, PartialOrd, Ord)]
-struct Paused {
-    reason: String,
-    cause: String,
-    fix: &'static str,
 }
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
@@ -86,18 +82,22 @@ async fn gather(Ledger { pipeline, store }: &Ledger) -> Result<Status, Error> {
             stored.into_iter().map(position).collect()
         }
     };
-    let seen_here = faults.into_iter().map(|pause| (pause.reason.name().to_owned(), pause.cause));
-    let paused = |(reason, cause): (String, String)| Paused {
-        fix: PauseReason::named(&reason).map_or("", PauseReason::advice),
-        reason,
-        cause,
-    };
-    let mut pauses: Vec<Paused> =
-        replicas.iter().flat_map(|replica| replica.pauses.clone()).chain(seen_here).map(paused).collect();
-    pauses.sort();
-    pauses.dedup();
-    let events_per_second = replicas.iter().map(|replica| replica.events_per_second).sum();
-    Ok(Status { pipeline: pipeline.name.clone(), events_per_second, replicas, partitions, inbox, outbox, pauses })
+    // Of two accounts of one pause, this process's is kept: it has looked further for the fix.
+    let reported = replicas.iter().flat_map(|replica| replica.pauses.clone());
+    let mut pauses: Vec<Paused> = faults.into_iter().map(Paused::from).chain(reported).collect();
+    pauses.sort_by(|a, b| (&a.reason, &a.cause).cmp(&(&b.reason, &b.cause)));
+    pauses.dedup_by(|a, b| (&a.reason, &a.cause) == (&b.reason, &b.cause));
+    let ignored_types: BTreeSet<String> = replicas.iter().flat_map(|replica| replica.ignored_types.clone()).collect();
+    Ok(Status {
+        pipeline: pipeline.name.clone(),
+        events_per_second: replicas.iter().map(|replica| replica.events_per_second).sum(),
+        ignored_types: ignored_types.into_iter().collect(),
+        replicas,
+        partitions,
+        inbox,
+        outbox,
+        pauses,
+    })
 }
 
 fn print(status: &Status) -> std::io::Result<()> {
@@ -109,6 +109,7 @@ fn print(status: &Status) -> std::io::Result<()> {
         output::line(&format!("Paused ({reason}): {cause}"))?;
         output::line(&format!("  fix: {fix}"))?;
     }
+    output::ignored_types("", &status.ignored_types)?;
     let age = |seconds: f64| humantime::format_duration(std::time::Duration::from_secs(seconds as u64));
     for depth in status.inbox.iter().filter(|depth| depth.events > 0) {
         output::line(&format!(

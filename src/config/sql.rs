@@ -126,6 +126,15 @@ impl Sql {
         }
     }
 
+    /// Its keywords, names and signs, in lower case and without quotes.
+    pub fn words(&self) -> Vec<String> {
+        tokenize(&self.text)
+            .unwrap_or_default()
+            .iter()
+            .map(|token| token.text.trim_matches('"').to_lowercase())
+            .collect()
+    }
+
     /// The indexes of the names that it uses, each once, in order of first use.
     pub fn names_used(&self) -> Vec<usize> {
         let mut used = Vec::new();

@@ -14,7 +14,7 @@ use crate::pause::Pause;
 use crate::record::{Origin, Record};
 use crate::store::inbox::{Labels, Parked};
 use crate::telemetry::traces;
-use crate::value::{Row, identifier};
+use crate::value::{Row, identifier as identifier_of};
 use crate::wire::Translator;
 
 /// A record, and what its handlers are to do with it.
@@ -40,8 +40,16 @@ pub struct Decoder {
     pub(super) fitted: Arc<Fitted>,
     identifiers: Vec<Identifier>,
     keepers: Vec<Keeper>,
+    workspace: Workspace,
+}
+
+/// Buffers that one record after another is decoded in.
+#[derive(Default)]
+pub(super) struct Workspace {
     scratch: Scratch,
     row: Row,
+    /// The last record's type, if it has one and no handler wants it. Otherwise empty.
+    pub unwanted_type: String,
 }
 
 impl Entry {
@@ -60,21 +68,21 @@ impl Entry {
         }
     }
 
-    /// `scratch` and `row` are buffers to reuse.
     pub(super) fn decode(
         record: &Record,
         pipeline: &Pipeline,
         plan: &Plan,
         (identifier, translator): (&Identifier, &Translator),
-        scratch: &mut Scratch,
-        row: &mut Row,
+        Workspace { scratch, row, unwanted_type }: &mut Workspace,
     ) -> Self {
+        unwanted_type.clear();
         let (mut entry, envelope) = (Self::of(record), &pipeline.sources[record.source].event);
         let mut read = || {
             let event = &Event::decode(record, envelope, translator, pipeline.limits, scratch)?;
             let (false, Ok(steps)) = (event.view.is_ignored, &mut entry.steps) else { return Ok(()) };
             let bound = bind(pipeline, plan, event, row, steps);
             if bound.is_ok() && steps.is_empty() {
+                unwanted_type.extend(event.part(EventPart::Type).ok().and_then(|kind| identifier_of(kind).ok()));
                 return Ok(());
             }
             entry.is_named_by_position =
@@ -138,7 +146,7 @@ pub(super) fn labels(pipeline: &Pipeline, translator: &Translator, record: &Reco
     let Ok(event) = Event::decode(record, envelope, translator, pipeline.limits, &mut scratch) else {
         return Labels::default();
     };
-    let label = |part| Some(identifier(event.part(part).ok()?).ok()?.into_owned());
+    let label = |part| Some(identifier_of(event.part(part).ok()?).ok()?.into_owned());
     Labels { id: label(EventPart::Id), kind: label(EventPart::Type), tenant: label(EventPart::Tenant) }
 }
 
@@ -151,8 +159,7 @@ impl Decoder {
             fitted: engine.fitted(),
             identifiers,
             keepers: (0..pipeline.sources.len()).map(|source| Keeper::new(pipeline, source)).collect(),
-            scratch: Scratch::default(),
-            row: Row::default(),
+            workspace: Workspace::default(),
         }
     }
 
@@ -189,8 +196,10 @@ impl Decoder {
             return self.failed(record, failure);
         }
         let readers = (&self.identifiers[record.source], &self.engine.translators[record.source]);
-        let mut entry =
-            Entry::decode(&record, &self.engine.pipeline, &self.fitted.plan, readers, &mut self.scratch, &mut self.row);
+        let mut entry = Entry::decode(&record, &self.engine.pipeline, &self.fitted.plan, readers, &mut self.workspace);
+        if !self.workspace.unwanted_type.is_empty() {
+            self.engine.metrics.note_ignored_type(&self.workspace.unwanted_type);
+        }
         if !may_shed || entry.steps.is_err() || entry.builds_on_earlier || traces::may_follow(&record) {
             entry.record = Some(Box::new(record));
         }

@@ -6,6 +6,7 @@ mod batch;
 mod breaker;
 mod decode;
 mod definitions;
+mod grants;
 mod queues;
 mod rehearse;
 mod search;
@@ -20,6 +21,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 pub use batch::Batch;
 pub use decode::{Decoder, Entry};
 pub use definitions::filters;
+pub use grants::with_grant;
 pub use rehearse::{Rehearsal, rehearse};
 pub use transaction::Retried;
 pub use writer::{Stop, Writer};
@@ -164,6 +166,13 @@ async fn load_plan(db: Db<'_>, pipeline: &Pipeline) -> Result<Plan, PlanError> {
 }
 
 async fn fit(store: &Store, pipeline: &Pipeline, occasion: Occasion) -> Result<Fitted, PlanError> {
+    match plan_and_register(store, pipeline, occasion).await {
+        Err(PlanError::Pause(pause)) => Err(with_grant(store, pipeline, pause).await.into()),
+        fitted => fitted,
+    }
+}
+
+async fn plan_and_register(store: &Store, pipeline: &Pipeline, occasion: Occasion) -> Result<Fitted, PlanError> {
     let plan = plan(store, pipeline).await?;
     migrate::migrate(store).await?;
     let defined = definitions::of(pipeline, &plan);

@@ -3,13 +3,12 @@
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::decode::{Entry, labels};
+use super::decode::{Entry, Workspace};
 use super::{definitions, load_plan};
 use crate::config::{Carried, Input, Pipeline};
-use crate::event::Scratch;
 use crate::event::identity::Identifier;
 use crate::event::keep::Keeper;
-use crate::handler::{self, Context, Fault, PlanError, Step, Task};
+use crate::handler::{self, Context, Fault, Plan, PlanError, Step, Task};
 use crate::outcome::{Effect, Failure, Outcome};
 use crate::record::Record;
 use crate::store::{self, Store, migrate, with_deadline};
@@ -37,7 +36,11 @@ pub struct Rehearsed {
 }
 
 /// Each sample sees what those before it wrote.
-pub async fn rehearse(store: &Store, pipeline: &Pipeline, samples: Vec<Record>) -> Result<Vec<Rehearsal>, PlanError> {
+pub async fn rehearse(
+    store: &Store,
+    pipeline: &Pipeline,
+    samples: Vec<Record>,
+) -> Result<(Vec<Rehearsal>, Plan), PlanError> {
     with_deadline(async {
         let mut connection = store.connect().await?;
         let transaction = connection.begin().await?;
@@ -59,14 +62,8 @@ pub async fn rehearse(store: &Store, pipeline: &Pipeline, samples: Vec<Record>) 
             let stripped = Keeper::new(pipeline, record.source).strip(&mut record);
             let translator = Translator::new(pipeline, record.source);
             let identifier = Identifier::new(&pipeline.name, &pipeline.sources[record.source]);
-            let mut entry = Entry::decode(
-                &record,
-                pipeline,
-                &plan,
-                (&identifier, &translator),
-                &mut Scratch::default(),
-                &mut Row::default(),
-            );
+            let mut workspace = Workspace::default();
+            let mut entry = Entry::decode(&record, pipeline, &plan, (&identifier, &translator), &mut workspace);
             if let Err(failure) = stripped {
                 entry.steps = Err(Box::new(failure));
             }
@@ -95,15 +92,12 @@ pub async fn rehearse(store: &Store, pipeline: &Pipeline, samples: Vec<Record>) 
             rehearsals.push(Rehearsal {
                 outcome: outcome.name(),
                 failure: failure.map(|failure| failure.message),
-                unwanted_type: if outcome == Outcome::Ignored {
-                    labels(pipeline, &translator, &record).kind
-                } else {
-                    None
-                },
+                unwanted_type: Some(workspace.unwanted_type)
+                    .filter(|kind| !kind.is_empty() && outcome == Outcome::Ignored),
                 steps,
             });
         }
-        Ok(rehearsals)
+        Ok((rehearsals, plan))
     })
     .await
 }

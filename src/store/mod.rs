@@ -12,6 +12,7 @@ pub mod inbox;
 pub mod migrate;
 pub mod outbox;
 mod pool;
+pub mod privileges;
 pub mod pruning;
 pub mod receipts;
 pub mod replicas;

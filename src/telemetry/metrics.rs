@@ -1,6 +1,7 @@
 //! The Prometheus metrics. Every label's values come from the pipeline file, from Kafka's
 //! partitions or from a fixed list, never from events.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -16,6 +17,9 @@ use crate::store::outbox::{self, Fate};
 use crate::sync::lock;
 
 const DELIVERIES: [&str; 4] = ["sent", "expired", "refused", "unknown"];
+/// Producers choose types, so only so many are remembered, and only their starts.
+const IGNORED_TYPES: usize = 50;
+const TYPE_BYTES: usize = 200;
 
 /// The metrics of a process.
 #[derive(Clone)]
@@ -45,6 +49,7 @@ pub struct PipelineMetrics {
     sources: Vec<String>,
     handlers: Vec<String>,
     total: Mutex<Tally>,
+    ignored_types: Mutex<BTreeSet<String>>,
 }
 
 impl Metrics {
@@ -145,6 +150,7 @@ impl Metrics {
             sources: pipeline.sources.iter().map(|source| source.name.clone()).collect(),
             handlers: pipeline.handlers.iter().map(|handler| handler.name.clone()).collect(),
             total: Mutex::new(Tally::new(pipeline)),
+            ignored_types: Mutex::default(),
         };
         metrics.add(&Tally::new(pipeline));
         metrics.set_paused(|_| false);
@@ -195,6 +201,18 @@ impl PipelineMetrics {
     /// Everything counted since the process started.
     pub fn total(&self) -> Tally {
         lock(&self.total).clone()
+    }
+
+    pub fn note_ignored_type(&self, kind: &str) {
+        let (mut known, kind) = (lock(&self.ignored_types), &kind[..kind.floor_char_boundary(TYPE_BYTES)]);
+        if known.len() < IGNORED_TYPES && !known.contains(kind) {
+            known.insert(kind.to_owned());
+        }
+    }
+
+    /// Those of events that no handler wanted. They come from payloads, so they go into no label or log.
+    pub fn ignored_types(&self) -> Vec<String> {
+        lock(&self.ignored_types).iter().cloned().collect()
     }
 
     pub fn observe_transaction(&self, events: usize, took: Duration) {

@@ -131,5 +131,6 @@ fn discard_erases_the_payload_and_leaves_a_receipt() {
     world.command(&["rewind"], &pipeline, &["--to", "earliest", "--yes"]).json();
     world.drain(&pipeline);
     assert_eq!((world.total(), world.failures(&pipeline).len()), (100, 0));
-    world.command(&["audit"], &pipeline, &[]).json();
+    let account = world.command(&["audit"], &pipeline, &[]).json().remove(0);
+    assert_eq!((&account["discarded"], &account["inbox"]), (&json!(5), &json!(0)));
 }

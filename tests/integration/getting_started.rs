@@ -1,7 +1,8 @@
 //! `init`, `check`, and databases as a DBA sets them up.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
+use crate::support::wait_until;
 use crate::world::{ADD, KEEP, Pipeline, Process, World, column, counts, events, run};
 
 #[test]
@@ -41,6 +42,123 @@ fn init_learns_from_a_sample_file_without_a_broker() {
     Process::start_with(&["migrate", &file, "--json"], &[("DATABASE_URL", &world.db.url)]).finish().json();
 }
 
+const ORDERS: &str =
+    "CREATE TABLE orders (id int PRIMARY KEY, customer_id int NOT NULL, customer text, total numeric, version int);
+    CREATE TABLE order_lines (id serial PRIMARY KEY, order_id int NOT NULL REFERENCES orders ON DELETE CASCADE,
+                              line_number int NOT NULL, sku text NOT NULL, note text)";
+
+#[test]
+fn init_follows_nested_events_into_a_parent_and_its_children() {
+    let world = World::new(1);
+    world.db.run(ORDERS);
+    let event = |id: &str, kind: &str, data: Value| json!({ "id": id, "type": kind, "data": data }).to_string();
+    let order = |id: i32, version: i32, lines: Value| json!({ "id": id, "version": version, "customer": { "id": 70 + id }, "total": version, "lines": lines });
+    world.topic.send([
+        event(
+            "a",
+            "OrderChanged",
+            order(1, 2, json!([{ "number": 1, "sku": "new", "note": "n" }, { "number": 2, "sku": "more" }])),
+        ),
+        event("b", "OrderPlaced", order(1, 1, json!([{ "number": 1, "sku": "old" }]))),
+        event("c", "OrderShipped", json!({ "id": 1, "version": 3 })),
+        event("d", "OrderDeleted", json!({ "id": 2, "version": 2 })),
+        event("e", "OrderPlaced", order(2, 1, json!([{ "number": 1, "sku": "gone" }]))),
+    ]);
+    let file = world.folder.path().join(format!("{}.yaml", world.topic.name)).display().to_string();
+    let command = |arguments: &[&str]| {
+        Process::start_with(&[arguments, &[&file, "--json"]].concat(), &[("DATABASE_URL", &world.db.url)])
+            .finish()
+            .json()
+            .remove(0)
+    };
+    let (topic, brokers) = (&world.topic.name, &world.topic.brokers);
+    let drafted =
+        command(&["init", "--table", "orders", "--table", "order_lines", "--topic", topic, "--brokers", brokers]);
+    for note in ["[OrderShipped] lack fields", "[OrderDeleted] delete from", "order_lines is ranked by $.data.version"]
+    {
+        assert!(drafted["notes"].to_string().contains(note), "{note} in {drafted}");
+    }
+    assert_eq!(command(&["check"]), json!({ "problems": [], "samples": [] }));
+    let report = command(&["run", "--until-idle"]);
+    assert_eq!((counts(&report), &report["ignored_types"]), ([4, 0, 0, 1, 0], &json!(["OrderShipped"])));
+    assert_eq!(world.db.rows("SELECT * FROM orders"), ["1|71|NULL|2|2"]);
+    assert_eq!(
+        world.db.rows("SELECT order_id, line_number, sku, note FROM order_lines ORDER BY 2"),
+        ["1|1|new|n", "1|2|more|NULL"]
+    );
+}
+
+#[test]
+fn init_replaces_nothing_where_a_list_has_no_parent() {
+    let world = World::new(1);
+    let sample =
+        world.write_text(r#"{"eventId": 1, "time": "2030-01-01T00:00:00Z", "totals": [{"key": 1, "amount": 2}]}"#);
+    let file = world.folder.path().join("drafted.yaml").display().to_string();
+    run(&["init", &file, "--table", "total", "--sample", &sample, "--database-url", &world.db.url, "--json"]).json();
+    let text = std::fs::read_to_string(&file).unwrap();
+    for line in ["for_each: $.totals", "amount: item.amount", "key: [key]\n    upsert: public.total"] {
+        assert!(text.contains(line), "{line} in {text}");
+    }
+}
+
+#[test]
+fn check_warns_of_children_that_outlive_a_delete() {
+    let world = World::new(1);
+    world.db.run(ORDERS);
+    let handlers = "
+  - { name: order, upsert: orders, key: [id], newest_by: [version], delete_when: { $.gone: true },
+      values: { id: $.order, customer_id: $.customer, version: $.version } }
+  - { name: lines, replace: order_lines, key: [order_id], newest_by: [version], for_each: $.lines,
+      values: { order_id: $.order, line_number: item.n, sku: item.sku, version: { from: $.version, type: int, store: false } } }";
+    let warnings = world.command(&["check"], &world.pipeline(handlers), &[]).json().remove(0)["warnings"].clone();
+    assert_eq!((&warnings[0]["line"], &warnings[0]["fix"].to_string().contains("delete_when")), (&json!(8), &true));
+}
+
+#[test]
+fn check_suggests_the_topic_that_was_meant() {
+    let world = World::new(1);
+    let (text, topic) = (std::fs::read_to_string(world.write(&world.pipeline(ADD))).unwrap(), &world.topic.name);
+    let misspelt = world.write_text(&text.replace(&format!("[{topic}]"), &format!("[{topic}s]")));
+    run(&["check", &misspelt]).assert_fails(2, &[&format!("did you mean `{topic}`?")]);
+}
+
+#[test]
+fn each_refused_privilege_names_the_grant_that_ends_it() {
+    let world = World::new(1);
+    let role = &world.db.name;
+    let pipeline = Pipeline {
+        url: format!("{}&options=-c%20role%3D{role}", world.db.url),
+        ..world.pipeline(&format!("{ADD}{KEEP}"))
+    };
+    world.db.run(&format!("CREATE ROLE {role}; GRANT SELECT ON total TO {role}"));
+    let follow = |command: &str, grants: &[&str]| {
+        let said = world.command(&[command], &pipeline, &[]).stderr;
+        let fixes = said.lines().filter_map(|line| line.strip_prefix("  fix: run ")?.split(", or have").next());
+        let fixes: Vec<&str> = fixes.collect();
+        assert!(
+            fixes.len() == grants.len() && fixes.iter().zip(grants).all(|(fix, grant)| fix.contains(grant)),
+            "{said}"
+        );
+        fixes.into_iter().for_each(|fix| world.db.run(fix));
+    };
+    follow("check", &["GRANT INSERT, UPDATE ON public.total TO", "GRANT SELECT, INSERT, UPDATE ON public.state TO"]);
+    follow("migrate", &["GRANT CREATE ON DATABASE"]);
+    world.command(&["migrate"], &world.pipeline(ADD), &[]).json();
+    follow("check", &["ON ALL TABLES IN SCHEMA"]);
+
+    let running = world.start(&pipeline);
+    world.topic.send(events(0..1));
+    world.wait_for_total(1);
+    world.db.run(&format!("REVOKE UPDATE ON state FROM {role}"));
+    world.topic.send(events(1..2));
+    let grant = format!("GRANT UPDATE ON public.state TO {role}");
+    wait_until("status names the grant", || world.command(&["status"], &pipeline, &[]).stdout.contains(&grant));
+    world.db.run(&grant);
+    world.wait_for_total(2);
+    drop(running);
+    world.db.run(&format!("DROP OWNED BY {role}; DROP ROLE {role}"));
+}
+
 #[test]
 fn check_shows_what_samples_would_write_and_writes_nothing() {
     let world = World::new(1);
@@ -49,8 +167,7 @@ fn check_shows_what_samples_would_write_and_writes_nothing() {
     for text in [format!("\u{feff}{}\r\n\r\n", bodies.join("\r\n")), format!("[\n{}\n]", bodies.join(",\n"))] {
         let check = world.command(&["check"], &world.pipeline(KEEP), &["--sample", &world.write_text(&text)]);
         check.assert_fails(1, &["1 of the samples would fail"]);
-        let samples =
-            serde_json::from_str::<serde_json::Value>(&check.stdout).unwrap()["samples"].as_array().unwrap().clone();
+        let samples = serde_json::from_str::<Value>(&check.stdout).unwrap()["samples"].as_array().unwrap().clone();
         assert_eq!(column(&samples, "outcome"), ["applied", "applied", "failed"]);
         assert_eq!(
             (&samples[0]["steps"][0]["rows"], &samples[1]["steps"][0]["effect"]),
@@ -99,10 +216,7 @@ fn a_role_without_ddl_rights_runs_on_a_ledger_that_a_dba_made() {
 
 #[test]
 fn the_schema_and_completions_are_printed() {
-    assert_eq!(
-        serde_json::from_str::<serde_json::Value>(&run(&["schema"]).stdout).unwrap()["title"],
-        "Counterfoil pipeline"
-    );
+    assert_eq!(serde_json::from_str::<Value>(&run(&["schema"]).stdout).unwrap()["title"], "Counterfoil pipeline");
     assert!(run(&["completions", "bash"]).stdout.contains("--until-idle"));
 }
 

@@ -190,6 +190,8 @@ impl Reader {
         let local = |word: &String| match word.split_once('=') {
             _ if word.parse::<std::net::SocketAddr>().is_ok() => "127.0.0.1:0".into(),
             Some((name, "payroll.yaml")) => format!("{name}={}", self.path("payroll.yaml")),
+            _ if word == "leave.events" => self.world.topic.name.clone(),
+            _ if word == "draft.yaml" => self.path(word),
             _ if word.contains('.') && !word.contains('/') && Path::new(&self.path(word)).is_file() => self.path(word),
             _ => word.clone(),
         };

@@ -37,6 +37,19 @@ fn status_shows_lag_the_inbox_and_why_a_replica_is_paused() {
 }
 
 #[test]
+fn status_names_the_types_that_are_ignored_and_the_log_does_not() {
+    let world = World::new(1);
+    let pipeline =
+        Pipeline { event: "id: $.id, type: $.type", ..world.pipeline(&format!("{ADD}\n    types: [Recieved]")) };
+    let process = world.start(&pipeline);
+    world.topic.send((0..100).map(|id| json!({ "id": id, "type": format!("Received{id:02}") }).to_string()));
+    wait_until("they are all ignored", || process.metric("events_total", "ignored") == 100.0);
+    let first_fifty: Value = (0..50).map(|id| format!("Received{id:02}")).collect();
+    wait_until("status names the types", || status(&world, &pipeline)["ignored_types"] == first_fifty);
+    assert!(!process.log().contains("Received"), "{}", process.log());
+}
+
+#[test]
 fn explain_says_where_an_event_came_from_and_what_each_handler_did() {
     let world = World::new(1);
     let pipeline = Pipeline { event: "id: $.id, tenant: $.key", ..world.pipeline(&format!("{ADD}{KEEP}")) };
@@ -240,6 +253,8 @@ fn a_cut_over_from_a_consumer_killed_mid_batch_neither_doubles_nor_loses() {
         .assert_fails(2, &["`add` has no business key"]);
     import("SELECT id, id FROM processed").assert_fails(2, &["it has [id, id]", "select a column for each of [$.id]"]);
     import("SELECT id FROM procesed").assert_fails(2, &["does not exist"]);
+    let rehearsed = world.command(&["import"], &pipeline, &["--sql", "SELECT id FROM processed", "--dry-run"]);
+    assert_eq!(rehearsed.json(), [json!({ "imported": 65, "known": 0 })]);
     assert_eq!(import("SELECT id FROM processed;").json(), [json!({ "imported": 65, "known": 0 })]);
     assert_eq!((counts(&world.drain(&pipeline)), world.total()), ([35, 25, 0, 0, 0], 100));
     assert_eq!(world.command(&["explain"], &pipeline, &["50"]).json()[0]["outcome"], "imported");

@@ -86,7 +86,12 @@ impl<'a> Inspector<'a> {
 
     async fn survey(&self) -> Survey {
         let (member, topics) = (self.member.clone(), self.pipeline.topics().map(String::from).collect::<Vec<_>>());
-        blocking(move || member.survey(topics.iter().map(String::as_str))).await
+        blocking(move || {
+            let mut survey = member.survey(topics.iter().map(String::as_str));
+            member.suggest_topics(&mut survey);
+            survey
+        })
+        .await
     }
 
     async fn logs(&self) -> Result<Vec<(Partition, Result<Log, Pause>)>, Pause> {

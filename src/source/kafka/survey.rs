@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::member::Member;
 use super::start::Log;
 use super::{Partition, ffi};
-use crate::config::matches_topic;
+use crate::config::{matches_topic, nearest};
 use crate::pause::{Pause, PauseReason};
 use crate::record::Ends;
 
@@ -100,6 +100,20 @@ impl Member {
             }
         }
         Survey { topics: found, taken_at }
+    }
+
+    /// Lists every topic of the cluster, which is too much to ask on each of a replica's surveys.
+    pub fn suggest_topics(&self, survey: &mut Survey) {
+        let mut all = None;
+        let own: Vec<String> = survey.topics.keys().cloned().collect();
+        for (name, topic) in &mut survey.topics {
+            let Some(pause) = topic.as_mut().err().filter(|pause| pause.reason == PauseReason::TopicMissing) else {
+                continue;
+            };
+            let all = all.get_or_insert_with(|| self.all_topics().unwrap_or_default());
+            let near = nearest(name, all.iter().filter(|other| !own.contains(other)).map(String::as_str));
+            pause.fix = near.map(|near| format!("did you mean `{near}`? If not, create the topic"));
+        }
     }
 
     /// One result for each partition.

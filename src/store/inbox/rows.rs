@@ -1,5 +1,6 @@
 //! Reads the inbox.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -280,13 +281,13 @@ pub async fn first_of(db: Db<'_>, stream: i64) -> Result<(bool, String), Pause> 
     Ok((row.try_get(0)?, row.try_get(1)?))
 }
 
-/// Those of the offsets that have a row, in any state.
-pub async fn holding(db: Db<'_>, stream: i64, offsets: Vec<i64>) -> Result<Vec<i64>, Pause> {
+/// Those of the offsets that have a row, each with whether it was discarded.
+pub async fn holding(db: Db<'_>, stream: i64, offsets: Vec<i64>) -> Result<BTreeMap<i64, bool>, Pause> {
     let sql = format!(
-        r#"SELECT "offset" FROM {}.inbox WHERE stream = $1 AND detached = 0 AND "offset" = ANY ($2) ORDER BY 1"#,
+        r#"SELECT "offset", state = 'discarded' FROM {}.inbox WHERE stream = $1 AND detached = 0 AND "offset" = ANY ($2)"#,
         db.schema
     );
-    db.query(&sql, &[&stream, &offsets]).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
+    db.query(&sql, &[&stream, &offsets]).await?.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
 }
 
 /// For each state that is open, even when there are none.
