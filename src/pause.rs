@@ -5,7 +5,7 @@ use std::fmt;
 use crate::named::named;
 use crate::outcome::Hold;
 
-const PRIVILEGES: &str = "grant it to the role of database.url; `counterfoil check FILE` gives the GRANT for a table, a schema or the ledger";
+const PRIVILEGES: &str = "grant it to the role of database.url: USAGE on a sequence, EXECUTE on a function; for a table or a schema, `counterfoil check FILE` gives the GRANT";
 
 named! {
     PauseReason {

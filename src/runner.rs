@@ -77,6 +77,9 @@ impl Runner {
             tokio::time::sleep(RECONNECT_EVERY).await;
         };
         pauses.clear(DATABASE);
+        for Problem { line, cause, fix } in engine.warnings().await.unwrap_or_default() {
+            tracing::warn!(file = pipeline.file, line, cause, fix, "the file may not say what is meant");
+        }
         Ok(Self {
             consumer: prepared.map(|prepared| prepared.feeding(engine.clone(), pauses.clone())),
             watcher: Watcher::new(&engine),

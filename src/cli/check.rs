@@ -9,8 +9,8 @@ use tokio_postgres::error::SqlState;
 use super::ledger::Ledger;
 use super::{Error, output, samples};
 use crate::config::{Handler, Pipeline, Problem, nearest};
-use crate::engine::{Rehearsal, plan, rehearse, with_grant};
-use crate::handler::PlanError;
+use crate::engine::{Rehearsal, plan, rehearse};
+use crate::handler::{PlanError, with_grant};
 use crate::outbox::Sender;
 use crate::pause::{Pause, PauseReason};
 use crate::record::{Origin, Record, Stream};
@@ -40,7 +40,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         tokio::join!(rehearse(&ledger.store, pipeline, records(pipeline, source, bodies)), kafka_problems(pipeline));
     problems.extend(destination_problems(pipeline).await);
     let (rehearsals, warnings) = match rehearsed {
-        Ok((rehearsals, plan)) => (rehearsals, plan.warnings(pipeline)),
+        Ok(rehearsed) => rehearsed,
         Err(error) => {
             problems.extend(database_problems(&ledger, error).await);
             Default::default()

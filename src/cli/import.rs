@@ -8,10 +8,11 @@ use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow};
 use super::ledger::Ledger;
 use super::{Error, output};
 use crate::config::{EventPart, Source, Sql};
-use crate::engine::Engine;
+use crate::engine;
 use crate::event::identity::Identifier;
+use crate::handler::{Context, Fault, Seed};
 use crate::pause::Pause;
-use crate::store::{Db, decisions, error, guards, receipts, with_deadline};
+use crate::store::{Db, decisions, error, migrate, receipts, with_deadline};
 use crate::value::{Datum, identifier};
 
 const FETCH: &str = "FETCH 10000 FROM imported";
@@ -21,7 +22,7 @@ pub struct Arguments {
     /// The pipeline file
     file: PathBuf,
     /// A query on the pipeline's database. For ids: a column for each part, and one named `tenant`
-    /// where the source has one. For business keys: columns named as in `once_per`
+    /// where the source has one. With --handler: columns named as its values
     #[arg(long, value_name = "QUERY")]
     sql: String,
     /// The source whose event ids these are, if there are several
@@ -30,6 +31,12 @@ pub struct Arguments {
     /// Load this handler's business keys instead of event ids
     #[arg(long, value_name = "NAME")]
     handler: Option<String>,
+    /// Instead, load each key's newest rank, for a handler whose rows do not hold it
+    #[arg(long, requires = "handler")]
+    ranks: bool,
+    /// Instead, load the keys that were deleted, each with the rank of its delete
+    #[arg(long, requires = "handler", conflicts_with = "ranks")]
+    deleted: bool,
     /// Count what would be imported and show the first row, then roll back
     #[arg(long)]
     dry_run: bool,
@@ -37,13 +44,15 @@ pub struct Arguments {
 
 enum Target<'a> {
     Ids(&'a Source),
-    BusinessKeys(usize),
+    Handler(usize, Seed),
 }
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let ledger = Ledger::new(super::load(&arguments.file)?)?;
     let target = match (&arguments.handler, &arguments.source, &ledger.pipeline.sources[..]) {
-        (Some(name), ..) => Target::BusinessKeys(ledger.handler(name)?),
+        (Some(name), ..) if arguments.ranks => Target::Handler(ledger.handler(name)?, Seed::Ranks),
+        (Some(name), ..) if arguments.deleted => Target::Handler(ledger.handler(name)?, Seed::Deletes),
+        (Some(name), ..) => Target::Handler(ledger.handler(name)?, Seed::BusinessKeys),
         (_, Some(name), sources) => Target::Ids(&sources[ledger.source(name)?]),
         (_, None, [only]) => Target::Ids(only),
         (_, None, []) => {
@@ -51,23 +60,27 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         }
         _ => return Err(Error::usage("the pipeline has several sources", "name one with --source")),
     };
-    if let Target::BusinessKeys(handler) = target
-        && let handler = &ledger.pipeline.handlers[handler]
-        && handler.once_per.values.is_empty()
-    {
-        return Err(Error::usage(
-            format!("the handler `{}` has no business key", handler.name),
-            "give it `once_per`, or leave out --handler to import event ids",
-        ));
-    }
     let query = Sql::parse(&arguments.sql, &[])
         .map_err(|_| Error::usage("--sql is not one query", "write one SELECT, without parameters"))?;
-    let engine = ledger.engine().await?;
+    // This records what the ids mean, which a dry run must leave open to correction.
+    if !arguments.dry_run {
+        ledger.engine().await?;
+    }
+    let plan = engine::plan(&ledger.store, &ledger.pipeline).await.map_err(|error| ledger.unfit(error))?;
 
     // One transaction, so that a bad row leaves nothing half imported.
     let mut connection = ledger.store.connect().await?;
     let transaction = connection.begin().await?;
     let (db, mut read, mut imported) = (transaction.db(), 0, 0);
+    migrate::upgrade_if_behind(db).await?;
+    let now = db.now().await.map_err(Pause::from)?;
+    let context = Context { db, pipeline: &ledger.pipeline, plan: &plan, now, is_retry: false };
+    let values = match target {
+        Target::Ids(_) => Vec::new(),
+        Target::Handler(handler, seed) => context.values_to_seed(handler, seed).map_err(|(cause, fix)| {
+            Error::usage(format!("the handler `{}` {cause}", ledger.pipeline.handlers[handler].name), fix)
+        })?,
+    };
     // Nothing can tell that the query has the wrong column, but a person who sees a row.
     let mut example = None;
     let declare =
@@ -88,7 +101,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         read += rows.len();
         imported += match target {
             Target::Ids(source) => import_ids(db, source, &rows).await?,
-            Target::BusinessKeys(handler) => import_business_keys(db, &engine, handler, &rows).await?,
+            Target::Handler(handler, seed) => import_for_handler(context, handler, seed, &values, &rows).await?,
         };
     }
     if !arguments.dry_run {
@@ -96,7 +109,9 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         transaction.commit().await.map_err(Pause::from)?;
     }
     let known = read - imported;
-    Ok(if json {
+    Ok(if json && arguments.dry_run {
+        output::json_line(&json!({ "imported": imported, "known": known, "dry_run": true, "first": example }))
+    } else if json {
         output::json_line(&json!({ "imported": imported, "known": known }))
     } else {
         let example =
@@ -150,28 +165,29 @@ async fn import_ids(db: Db<'_>, source: &Source, rows: &[SimpleQueryRow]) -> Res
     Ok(receipts::import(db, keys).await?)
 }
 
-async fn import_business_keys(
-    db: Db<'_>,
-    engine: &Engine,
+async fn import_for_handler(
+    context: Context<'_>,
     handler: usize,
+    seed: Seed,
+    values: &[usize],
     rows: &[SimpleQueryRow],
 ) -> Result<usize, Error> {
-    let config = &engine.pipeline.handlers[handler];
-    let names: Vec<&str> = config.once_per.values.iter().map(|&value| config.values[value].name.as_str()).collect();
+    let names: Vec<&str> =
+        values.iter().map(|&value| context.pipeline.handlers[handler].values[value].name.as_str()).collect();
     let place = |name: &&str| rows[0].columns().iter().position(|column| column.name() == *name);
     let Some(places) = names.iter().map(place).collect::<Option<Vec<_>>>() else {
+        let settings = if seed == Seed::BusinessKeys { "`once_per`" } else { "`key` and `newest_by`" };
         return Err(Error::usage(
-            "the query's columns do not match the handler's `once_per`",
+            format!("the query's columns do not match the handler's {settings}"),
             format!("select columns named [{}]", names.join(", ")),
         ));
     };
-    let values = rows
+    let texts = rows
         .iter()
         .map(|row| places.iter().map(|&place| cell(row, place)).collect())
         .collect::<Result<Vec<Vec<_>>, _>>()?;
-    let keys = engine
-        .business_keys(db, handler, &values)
-        .await?
-        .map_err(|why| Error::usage(why, "correct the query; nothing was imported"))?;
-    Ok(guards::claim(db, db.now().await.map_err(Pause::from)?, &keys).await?.len())
+    context.seed(handler, seed, values, &texts).await.map_err(|fault| match fault {
+        Fault::Event { failure, .. } => Error::usage(failure.message, "correct the query; nothing was imported"),
+        Fault::Pause(pause) => pause.into(),
+    })
 }

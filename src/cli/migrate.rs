@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{Error, output};
-use crate::engine::with_grant;
+use crate::handler::with_grant;
 use crate::store::{Store, migrate, outbox};
 
 #[derive(clap::Args)]
@@ -25,8 +25,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         Ok(migrated) => migrated,
         Err(pause) => return Err(with_grant(&store, &pipeline, pause).await.into()),
     };
-    let destinations = pipeline.destinations.iter().map(|destination| destination.name.as_str());
-    store.transact(async |db| outbox::register(db, destinations.collect(), false).await).await?;
+    store.transact(async |db| outbox::register(db, &pipeline, false).await).await?;
     let (schema, version) = (&pipeline.database.schema, migrated.version);
     Ok(match (json, migrated.applied) {
         (true, _) => output::json_line(&migrated),

@@ -62,7 +62,7 @@ struct Arguments {
 enum Command {
     /// Migrate, then consume
     Run(run::Arguments),
-    /// Write a pipeline from a table and a sample
+    /// Write a pipeline from tables and sample events
     Init(init::Arguments),
     /// Check a file against the database and the brokers
     Check(check::Arguments),

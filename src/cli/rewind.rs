@@ -15,7 +15,7 @@ use crate::store::{Db, decisions, receipts};
 pub struct Arguments {
     /// The pipeline file
     file: PathBuf,
-    /// earliest, latest, group (the group's offset in Kafka), an offset, a time, or an age such as 2h
+    /// earliest, start (where the pipeline began), latest, group (the group's offset in Kafka), an offset, a time, or an age such as 2h
     #[arg(long, value_name = "WHERE", value_parser = parse_target)]
     to: Target,
     /// Only this topic
@@ -37,6 +37,7 @@ pub struct Arguments {
 #[derive(Clone, Copy)]
 enum Target {
     Earliest,
+    Start,
     Latest,
     Group,
     Offset(i64),
@@ -56,13 +57,14 @@ struct Move<'a> {
 fn parse_target(text: &str) -> Result<Target, String> {
     match text {
         "earliest" => Ok(Target::Earliest),
+        "start" => Ok(Target::Start),
         "latest" => Ok(Target::Latest),
         "group" => Ok(Target::Group),
         _ => text
             .parse()
             .map(Target::Offset)
             .or_else(|_| parse_time(text).map(Target::Time))
-            .map_err(|fix| format!("{fix}; or earliest, latest, group or an offset")),
+            .map_err(|fix| format!("{fix}; or earliest, start, latest, group or an offset")),
     }
 }
 
@@ -85,6 +87,9 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     }
     let targets: Vec<Option<i64>> = match arguments.to {
         Target::Earliest => views.iter().map(|view| Some(view.log.earliest)).collect(),
+        Target::Start => {
+            views.iter().zip(&stored).map(|(view, stream)| Some(stream.start_offset.max(view.log.earliest))).collect()
+        }
         Target::Latest => views.iter().map(|view| Some(view.log.end)).collect(),
         Target::Offset(offset) => vec![Some(offset); views.len()],
         Target::Group => inspector.group_offsets(&views).await?,
@@ -126,10 +131,10 @@ fn check(view: &View, stream: &StoredStream, to: i64, force: bool) -> Result<(),
         ),
         _ if to < stream.start_offset && !force => (
             format!(
-                "{partition} was adopted at offset {}; the records before it have no receipts, and would be applied again",
+                "{partition} was adopted at offset {}; the records before it would be applied again, unless their ids were imported",
                 stream.start_offset
             ),
-            "choose a later offset, or add --force",
+            "choose `--to start` or a later offset, or add --force",
         ),
         _ if to < stream.receipts_pruned_before.min(stream.next_offset) && !force => (
             format!(

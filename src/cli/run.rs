@@ -57,7 +57,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     }))
     .await;
     listeners.finish().await;
-    runners.iter().try_for_each(|runner| report(runner, json))?;
+    runners.iter().try_for_each(|runner| report(runner, arguments.until_idle, json))?;
     // The ending that stopped the others says the most.
     endings.sort_by_key(|ending| matches!(ending, Ending::Stopped));
     endings.into_iter().try_for_each(|ending| judge(ending, arguments.until_idle))
@@ -135,17 +135,21 @@ fn judge(ending: Ending, until_idle: bool) -> Result<(), Error> {
     }
 }
 
-fn report(runner: &Runner, json: bool) -> std::io::Result<()> {
+fn report(runner: &Runner, until_idle: bool, json: bool) -> std::io::Result<()> {
+    // Types are values of payloads, and a service's output ends in its log.
+    let ignored_types = if until_idle { runner.engine.metrics.ignored_types() } else { Vec::new() };
     let (pipeline, total) = (&runner.engine.pipeline, runner.engine.metrics.total());
     let deliveries = Some(runner.engine.metrics.deliveries(pipeline)).filter(|_| !pipeline.destinations.is_empty());
     if json {
         let mut report = total.to_json(pipeline);
-        report["ignored_types"] = runner.engine.metrics.ignored_types().into();
+        if !ignored_types.is_empty() {
+            report["ignored_types"] = ignored_types.into();
+        }
         deliveries.into_iter().flatten().for_each(|(outcome, count)| report["messages"][outcome] = count.into());
         return output::json_line(&report);
     }
     output::line(&format!("{}: {}", pipeline.name, total.summary()))?;
-    output::ignored_types("  ", &runner.engine.metrics.ignored_types())?;
+    output::ignored_types("  ", &ignored_types)?;
     if let Some(deliveries) = deliveries {
         output::line(&format!(
             "  messages: {}",

@@ -6,7 +6,6 @@ mod batch;
 mod breaker;
 mod decode;
 mod definitions;
-mod grants;
 mod queues;
 mod rehearse;
 mod search;
@@ -21,14 +20,12 @@ use std::sync::{Arc, PoisonError, RwLock};
 pub use batch::Batch;
 pub use decode::{Decoder, Entry};
 pub use definitions::filters;
-pub use grants::with_grant;
 pub use rehearse::{Rehearsal, rehearse};
 pub use transaction::Retried;
 pub use writer::{Stop, Writer};
 
 use crate::config::{Pipeline, Problem};
-use crate::handler::{Plan, PlanError, business_keys_of};
-use crate::key::Key;
+use crate::handler::{Plan, PlanError, warnings, with_grant};
 use crate::pause::{Pause, PauseReason};
 use crate::store::{self, Db, Store, batches, decisions, guards, migrate, pruning};
 use crate::telemetry::PipelineMetrics;
@@ -116,14 +113,10 @@ impl Engine {
         self.fitted().plan.kind_of(handler, value)
     }
 
-    /// See [`business_keys_of`].
-    pub async fn business_keys(
-        &self,
-        db: Db<'_>,
-        handler: usize,
-        rows: &[Vec<&str>],
-    ) -> Result<Result<Vec<Key>, String>, Pause> {
-        business_keys_of(db, &self.pipeline, &self.fitted().plan, handler, rows).await
+    /// What `check` would warn of.
+    pub async fn warnings(&self) -> Result<Vec<Problem>, Pause> {
+        let fitted = self.fitted();
+        self.store.transact(async |db| warnings(db, &self.pipeline, &fitted.plan).await).await
     }
 
     fn outdated(&self) -> Option<Pause> {
@@ -190,8 +183,7 @@ async fn plan_and_register(store: &Store, pipeline: &Pipeline, occasion: Occasio
             (None, Occasion::Running) => {}
         }
         store::definitions::add(db, defined.iter().map(|new| (&*new.part, &*new.meaning)).collect()).await?;
-        let destinations = pipeline.destinations.iter().map(|destination| destination.name.as_str());
-        store::outbox::register(db, destinations.collect(), occasion == Occasion::Starting).await?;
+        store::outbox::register(db, pipeline, occasion == Occasion::Starting).await?;
         for (space, table) in plan.marked_tables() {
             guards::mark_table(db, space, table).await?;
         }

@@ -5,10 +5,10 @@ use serde_json::{Map, Value};
 
 use super::decode::{Entry, Workspace};
 use super::{definitions, load_plan};
-use crate::config::{Carried, Input, Pipeline};
+use crate::config::{Carried, Input, Pipeline, Problem};
 use crate::event::identity::Identifier;
 use crate::event::keep::Keeper;
-use crate::handler::{self, Context, Fault, Plan, PlanError, Step, Task};
+use crate::handler::{self, Context, Fault, PlanError, Step, Task};
 use crate::outcome::{Effect, Failure, Outcome};
 use crate::record::Record;
 use crate::store::{self, Store, migrate, with_deadline};
@@ -35,12 +35,12 @@ pub struct Rehearsed {
     pub rows: Vec<Map<String, Value>>,
 }
 
-/// Each sample sees what those before it wrote.
+/// Each sample sees what those before it wrote. Also returns the warnings.
 pub async fn rehearse(
     store: &Store,
     pipeline: &Pipeline,
     samples: Vec<Record>,
-) -> Result<(Vec<Rehearsal>, Plan), PlanError> {
+) -> Result<(Vec<Rehearsal>, Vec<Problem>), PlanError> {
     with_deadline(async {
         let mut connection = store.connect().await?;
         let transaction = connection.begin().await?;
@@ -53,11 +53,10 @@ pub async fn rehearse(
         }
         migrate::upgrade_if_behind(db).await?;
 
-        let destinations = pipeline.destinations.iter().map(|destination| destination.name.as_str());
-        store::outbox::register(db, destinations.collect(), false).await?;
+        store::outbox::register(db, pipeline, false).await?;
         let context = Context { db, pipeline, plan: &plan, now: db.now().await?, is_retry: false };
 
-        let mut rehearsals = Vec::new();
+        let (mut rehearsals, warnings) = (Vec::new(), handler::warnings(db, pipeline, &plan).await?);
         for mut record in samples {
             let stripped = Keeper::new(pipeline, record.source).strip(&mut record);
             let translator = Translator::new(pipeline, record.source);
@@ -97,7 +96,7 @@ pub async fn rehearse(
                 steps,
             });
         }
-        Ok((rehearsals, plan))
+        Ok((rehearsals, warnings))
     })
     .await
 }

@@ -62,7 +62,14 @@ pub fn bind(pipeline: &Pipeline, plan: &Plan, event: &Event, row: &mut Row, step
             let items = match handler.for_each.as_ref().filter(|_| !deletes) {
                 Some(field) => {
                     let elements = list(event, field)?.into_iter().flat_map(Json::elements);
-                    elements.map(|item| read(Some(item))).collect::<Result<_, _>>()?
+                    let in_item = |number: usize, failure: Failure| Failure {
+                        message: format!("in item {number}, {}", failure.message),
+                        ..failure
+                    };
+                    elements
+                        .zip(1..)
+                        .map(|(item, number)| read(Some(item)).map_err(|failure| in_item(number, failure)))
+                        .collect::<Result<_, _>>()?
                 }
                 None => Box::default(),
             };
@@ -72,11 +79,24 @@ pub fn bind(pipeline: &Pipeline, plan: &Plan, event: &Event, row: &mut Row, step
             }
             Ok(Some(step))
         };
-        if let Some(step) = step().map_err(|failure| failure.in_handler(index))? {
+        if let Some(step) = step().map_err(|failure| suggesting_types(failure, handler, kind).in_handler(index))? {
             steps.push(step);
         }
     }
     Ok(())
+}
+
+/// A handler that takes every type also gets one that its producer has just added.
+fn suggesting_types(failure: Failure, handler: &Handler, kind: Datum) -> Failure {
+    let may_be_foreign =
+        handler.types.is_empty() && failure.reason == FailureReason::MissingValue && !handler.reads_changes;
+    match kind.text() {
+        Ok(kind) if may_be_foreign => Failure {
+            message: format!("{}; or, if {kind} is not for this handler, give it `types`", failure.message),
+            ..failure
+        },
+        _ => failure,
+    }
 }
 
 /// Fills in what messages take from the receipt. Their ids depend on the content too, since a

@@ -2,13 +2,10 @@
 
 use super::compare::{cells, digests};
 use super::statements::relation;
-use super::{Context, Fault, Plan, Task, as_of, columns, due, item_columns};
-use crate::config::Pipeline;
+use super::{Context, Fault, Task, as_of, columns, due, item_columns};
 use crate::key::Key;
 use crate::outcome::{Effect, FailureReason};
-use crate::pause::Pause;
-use crate::store::{Db, error, guards};
-use crate::value::{Datum, Reading, convert};
+use crate::store::{error, guards};
 
 /// Skips tasks older than their handler's `max_age`, by the database's clock.
 pub fn expire(context: Context, tasks: &mut [Task]) {
@@ -56,14 +53,10 @@ pub async fn claim_business_keys(context: Context<'_>, tasks: &mut [Task<'_>]) -
         if chosen.is_empty() {
             continue;
         }
-        let keys = business_keys(
-            context.db,
-            context.pipeline,
-            context.plan,
-            handler,
-            &cells(tasks, &chosen, &planned.once_per),
-        )
-        .await?;
+        let name = &context.pipeline.handlers[handler].name;
+        let space = Key::digest("business key", &[context.pipeline.name.as_bytes(), name.as_bytes()]);
+        let keys = digests(context.db, handler, &planned.once_per, &cells(tasks, &chosen, &planned.once_per)).await?;
+        let keys: Vec<Key> = keys.into_iter().map(|key| key.within(space)).collect();
         let mut free = guards::claim(context.db, as_of(context, tasks, &chosen), &keys).await?;
         for (task, key) in chosen.into_iter().zip(keys) {
             if !free.remove(&key) {
@@ -72,50 +65,4 @@ pub async fn claim_business_keys(context: Context<'_>, tasks: &mut [Task<'_>]) -
         }
     }
     Ok(())
-}
-
-async fn business_keys(
-    db: Db<'_>,
-    pipeline: &Pipeline,
-    plan: &Plan,
-    handler: usize,
-    cells: &[&str],
-) -> Result<Vec<Key>, Fault> {
-    let space = Key::digest("business key", &[pipeline.name.as_bytes(), pipeline.handlers[handler].name.as_bytes()]);
-    Ok(digests(db, handler, &plan.handlers[handler].once_per, cells)
-        .await?
-        .into_iter()
-        .map(|key| key.within(space))
-        .collect())
-}
-
-/// The keys that events with these values would take. Each row is in the order of `once_per`, in
-/// the text that Postgres writes. The inner error says which value does not fit.
-pub async fn business_keys_of(
-    db: Db<'_>,
-    pipeline: &Pipeline,
-    plan: &Plan,
-    handler: usize,
-    rows: &[Vec<&str>],
-) -> Result<Result<Vec<Key>, String>, Pause> {
-    let (config, planned, mut texts) = (&pipeline.handlers[handler], &plan.handlers[handler], Vec::new());
-    for row in rows {
-        for operand in &planned.once_per {
-            let given = config.once_per.values.iter().zip(row).find(|(value, _)| **value == operand.value);
-            let Some(((_, given), of_type)) = given.zip(planned.types[operand.value].as_ref()) else { continue };
-            let mut text = String::new();
-            if let Err(why) = convert(Datum::Text(given), of_type, &Reading::default(), &mut text) {
-                return Ok(Err(format!(
-                    "a value of `{}` cannot be {}: it {why}",
-                    config.values[operand.value].name, of_type.shown
-                )));
-            }
-            texts.push(text);
-        }
-    }
-    match business_keys(db, pipeline, plan, handler, &texts.iter().map(String::as_str).collect::<Vec<_>>()).await {
-        Ok(keys) => Ok(Ok(keys)),
-        Err(Fault::Event { failure, .. }) => Ok(Err(failure.message)),
-        Err(Fault::Pause(pause)) => Err(pause),
-    }
 }

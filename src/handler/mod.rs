@@ -7,29 +7,35 @@ mod compare;
 mod compute;
 mod fold;
 mod gates;
+mod grants;
 mod in_order;
 mod mirror;
 mod plan;
 mod ranks;
 pub mod screen;
+mod seeds;
 mod set_based;
 mod statements;
+mod warnings;
 mod winners;
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use tokio_postgres::error::SqlState;
 
 pub use bind::{Step, Steps, bind, stamp};
-pub use gates::business_keys_of;
+pub use grants::with_grant;
 pub use plan::{Plan, PlanError};
+pub use seeds::Seed;
+pub use warnings::warnings;
 
 use self::plan::Work;
 use crate::config::Pipeline;
 use crate::outcome::{Effect, Failure};
 use crate::pause::Pause;
 use crate::store::{Db, error};
-use crate::value::clamped_instant;
+use crate::value::{Kind, clamped_instant};
 
 /// One handler's work on one event, within one transaction.
 #[derive(Clone)]
@@ -139,7 +145,29 @@ impl Context<'_> {
                 let cause = format!("{}, in the handler {}", pause.cause, self.pipeline.handlers[handler].name);
                 Pause { cause, ..pause }.into()
             }
+            (Fault::Event { culprit, failure }, Some(handler)) => {
+                Fault::Event { culprit, failure: Box::new(self.naming_enum(*failure, handler)) }
+            }
             (fault, _) => fault,
+        }
+    }
+
+    /// Of a label that an enum lacks, Postgres names the type and not the value that fed it.
+    fn naming_enum(self, failure: Failure, handler: usize) -> Failure {
+        let types = self.pipeline.handlers[handler].values.iter().zip(&self.plan.handlers[handler].types);
+        let mut enums = types.filter_map(|(value, of_type)| {
+            Some((value, of_type.as_ref().filter(|of_type| of_type.kind == Kind::Enum)?))
+        });
+        let is_bad_text = failure.sqlstate.as_deref() == Some(SqlState::INVALID_TEXT_REPRESENTATION.code());
+        match enums.find(|(_, of_type)| is_bad_text && failure.message.contains(&format!(" {}: ", of_type.shown))) {
+            Some((value, of_type)) => {
+                let message = format!(
+                    "{}: {}; correct the producer, or run ALTER TYPE {} ADD VALUE",
+                    value.name, failure.message, of_type.shown
+                );
+                Failure { message, ..failure }.about(&value.name)
+            }
+            None => failure,
         }
     }
 }

@@ -36,6 +36,12 @@ pub async fn lock(db: Db<'_>, keys: impl Iterator<Item = Key>) -> Result<HashMap
     );
     db.execute(&lock, &[&keys, &db.owner()]).await?;
     // A statement of its own, to see what the lock's last holder wrote.
+    ranks(db, keys.into_iter().map(Key::from)).await
+}
+
+/// Of those keys that have one.
+pub async fn ranks(db: Db<'_>, keys: impl Iterator<Item = Key>) -> Result<HashMap<Key, Vec<String>>, Pause> {
+    let keys: Vec<Uuid> = keys.map(Uuid::from).collect();
     let read = format!("SELECT key, rank FROM {}.guard WHERE key = ANY ($1) AND rank IS NOT NULL", db.schema);
     db.query(&read, &[&keys])
         .await?

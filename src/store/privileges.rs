@@ -1,8 +1,11 @@
 //! Finds the GRANT that Postgres's refusal asks for. The refusal has no field for its object, but in
 //! any language its message ends in the object's name.
 
+use tokio_postgres::error::SqlState;
+
+use super::catalog::Table;
 use super::{Db, quote};
-use crate::pause::Pause;
+use crate::pause::{Pause, PauseReason};
 
 /// A table that a refusal may be about.
 pub struct Candidate<'a> {
@@ -72,4 +75,28 @@ pub async fn fix_for(
     );
     let Some(row) = db.query(&database, &[&refusal.cause]).await?.pop() else { return Ok(None) };
     Ok(Some(make_ledger(format!("CREATE ON DATABASE {}", row.try_get::<_, &str>(0)?))))
+}
+
+/// Fails if a column that is not `fed` takes its default from a sequence that is closed to the role.
+/// Postgres itself would only say so on the first insert.
+pub async fn require_sequences(db: Db<'_>, table: &Table, fed: Vec<&str>) -> Result<(), Pause> {
+    if !table.columns.iter().filter_map(|column| column.default.as_ref()).any(|default| default.contains("nextval(")) {
+        return Ok(());
+    }
+    let sql = "SELECT string_agg(DISTINCT format('%s.%I', s.relnamespace::regnamespace, s.relname), ', '), quote_ident(current_user)
+               FROM pg_attrdef d JOIN pg_attribute a ON (a.attrelid, a.attnum) = (d.adrelid, d.adnum)
+               JOIN pg_depend p ON (p.classid, p.objid, p.refclassid) = ('pg_attrdef'::regclass, d.oid, 'pg_class'::regclass)
+               JOIN pg_class s ON s.oid = p.refobjid
+               WHERE d.adrelid = to_regclass($1) AND a.attname::text <> ALL ($2)
+                 AND CASE WHEN s.relkind = 'S' THEN NOT has_sequence_privilege(s.oid, 'USAGE, UPDATE') END";
+    let row = db.query_one(sql, &[&table.name, &fed]).await?;
+    let (Some(closed), role): (Option<&str>, &str) = (row.try_get(0)?, row.try_get(1)?) else { return Ok(()) };
+    Err(Pause {
+        sqlstate: Some(SqlState::INSUFFICIENT_PRIVILEGE.code().to_owned()),
+        fix: Some(format!("run GRANT USAGE ON SEQUENCE {closed} TO {role}")),
+        ..Pause::new(
+            PauseReason::DatabaseAccess,
+            format!("a new row of {} needs {closed}, which the role may not use", table.name),
+        )
+    })
 }

@@ -89,15 +89,80 @@ fn init_follows_nested_events_into_a_parent_and_its_children() {
 }
 
 #[test]
-fn init_replaces_nothing_where_a_list_has_no_parent() {
+fn init_does_not_take_one_thing_for_another() {
     let world = World::new(1);
-    let sample =
-        world.write_text(r#"{"eventId": 1, "time": "2030-01-01T00:00:00Z", "totals": [{"key": 1, "amount": 2}]}"#);
-    let file = world.folder.path().join("drafted.yaml").display().to_string();
-    run(&["init", &file, "--table", "total", "--sample", &sample, "--database-url", &world.db.url, "--json"]).json();
-    let text = std::fs::read_to_string(&file).unwrap();
-    for line in ["for_each: $.totals", "amount: item.amount", "key: [key]\n    upsert: public.total"] {
-        assert!(text.contains(line), "{line} in {text}");
+    world.db.run(
+        "CREATE TABLE people (id int PRIMARY KEY, email text UNIQUE, phone text);
+         CREATE TABLE stock (id serial PRIMARY KEY, sku text UNIQUE, name text);
+         CREATE TABLE moves (id int PRIMARY KEY, stock_id int REFERENCES stock, amount int NOT NULL, note text);
+         CREATE TABLE payments (id text PRIMARY KEY, created timestamptz)",
+    );
+    let person = |kind: &str, data: Value| json!({ "id": kind, "type": kind, "data": data });
+    let whole = json!({ "id": 1, "email": "e", "phone": "p", "message": { "id": 5 } });
+    let cases: [(&str, Value, &[&str], &str); 8] = [
+        (
+            "people",
+            json!([{ "id": "e", "before": { "id": 1, "email": "was" }, "after": { "id": 1, "email": "is" } }]),
+            &["email: $.after.email", "No field matches [phone]"],
+            "before",
+        ),
+        (
+            "payments",
+            json!([{ "id": "evt", "created": 1, "data": { "object": { "id": "pay", "created": 1_900_000_000 } } }]),
+            &["id: $.id\n", "id: $.data.object.id", "created: { from: $.data.object.created, as: epoch_seconds }"],
+            "No field",
+        ),
+        (
+            "moves",
+            json!([{ "data": { "id": 9, "stockId": 1, "amount": 3, "moves": [{ "moveId": 1, "amount": 2, "note": "n" }] } }]),
+            &["id: item.moveId", "amount: item.amount"],
+            "$.data.id",
+        ),
+        (
+            "total",
+            json!([{ "eventId": 1, "time": "2030-01-01T00:00:00Z", "totals": [{ "key": 1, "amount": 2 }] }]),
+            &["for_each: $.totals", "amount: item.amount", "key: [key]\n    upsert: public.total"],
+            "newest_by:",
+        ),
+        (
+            "people",
+            json!([
+                person("EmailChanged", json!({ "id": 1, "email": "e" })),
+                person("PhoneChanged", json!({ "id": 1, "phone": "p" }))
+            ]),
+            &["email: { from: $.data.email, absent: keep }", "No type carries a whole row"],
+            "optional",
+        ),
+        (
+            "people",
+            json!([person("Changed", whole.clone()), person("CouponRemoved", whole)]),
+            &["id: $.id\n", "id: $.data.id", "key: [id]"],
+            "delete_when",
+        ),
+        (
+            "stock",
+            json!([{ "sku": "s", "supplier": { "id": 1, "name": "n", "version": 2 } }]),
+            &["key: [sku]", "$.supplier.name, which is a guess"],
+            "$.supplier.version",
+        ),
+        (
+            "moves",
+            json!([{ "stockId": 1, "moves": [{ "id": 1, "amount": 2 }] }]),
+            &["key: [id]", "upsert:"],
+            "replace:",
+        ),
+    ];
+    for (number, (table, events, wanted, unwanted)) in cases.into_iter().enumerate() {
+        let (file, sample) =
+            (world.folder.path().join(format!("draft{number}.yaml")), world.write_text(&events.to_string()));
+        let file = file.to_str().unwrap();
+        let notes = run(&["init", file, "--table", table, "--sample", &sample, "--database-url", &world.db.url]).stdout;
+        let text = std::fs::read_to_string(file).unwrap() + &notes;
+        assert!(wanted.iter().all(|part| text.contains(part)) && !text.contains(unwanted), "{text}");
+        let variables = [("DATABASE_URL", &*world.db.url)];
+        Process::start_with(&["import", file, "--sql", "SELECT WHERE false", "--dry-run", "--json"], &variables)
+            .finish()
+            .json();
     }
 }
 
@@ -112,6 +177,86 @@ fn check_warns_of_children_that_outlive_a_delete() {
       values: { order_id: $.order, line_number: item.n, sku: item.sku, version: { from: $.version, type: int, store: false } } }";
     let warnings = world.command(&["check"], &world.pipeline(handlers), &[]).json().remove(0)["warnings"].clone();
     assert_eq!((&warnings[0]["line"], &warnings[0]["fix"].to_string().contains("delete_when")), (&json!(8), &true));
+}
+
+#[test]
+fn check_warns_of_a_type_that_is_nearly_another_handlers() {
+    let world = World::new(1);
+    let handlers = format!("{ADD}\n    types: [Placed, SentV1]{KEEP}\n    types: [Plaecd, SentV2]");
+    let said =
+        run(&["check", &world.write(&Pipeline { event: "id: $.id, type: $.type", ..world.pipeline(&handlers) })]);
+    assert!(
+        said.code == Some(0)
+            && said.stdout.contains("warning: only `keep` lists the type `Plaecd`")
+            && !said.stdout.contains("Sent"),
+        "{}",
+        said.stdout
+    );
+}
+
+#[test]
+fn imported_ranks_and_deletes_protect_what_the_old_consumer_left() {
+    let world = World::new(1);
+    world.db.run(&format!(
+        "{ORDERS}; INSERT INTO orders VALUES (1, 7, NULL, NULL, 3); INSERT INTO order_lines VALUES (0, 1, 1, 'kept')"
+    ));
+    let pipeline = world.pipeline(
+        "
+  - { name: order, upsert: orders, key: [id], newest_by: [version], delete_when: { $.gone: true },
+      values: { id: $.order, customer_id: { const: 7 }, version: $.version } }
+  - { name: lines, replace: order_lines, key: [order_id], newest_by: [version], for_each: $.lines, delete_when: { $.gone: true },
+      values: { order_id: $.order, line_number: { const: 1 }, sku: item, version: { from: $.version, type: int, store: false } } }",
+    );
+    let warnings = || world.command(&["check"], &pipeline, &[]).json().remove(0)["warnings"].to_string();
+    assert!(warnings().contains("--handler lines --ranks"), "{}", warnings());
+    let import =
+        |handler, what, query| world.command(&["import"], &pipeline, &["--handler", handler, what, "--sql", query]);
+    import("order", "--ranks", "SELECT 1").assert_fails(2, &["compares ranks in its rows"]);
+    import("lines", "--ranks", "SELECT id FROM orders").assert_fails(2, &["select columns named [order_id, version]"]);
+    for known in [0, 1] {
+        let imported = import("lines", "--ranks", "SELECT id AS order_id, version FROM orders").json();
+        assert_eq!(imported, [json!({ "imported": 1 - known, "known": known })]);
+    }
+    assert_eq!(warnings(), "null");
+    for handler in ["order", "lines"] {
+        import(handler, "--deleted", "SELECT 2 AS id, 2 AS order_id, 5 AS version").json();
+    }
+
+    let drain = |events: &[(i32, i32)]| {
+        let event = |&(order, version)| json!({ "id": format!("{order}-{version}"), "order": order, "version": version, "lines": ["sent"] });
+        world.topic.send(events.iter().map(|pair| event(pair).to_string()));
+        assert_eq!(counts(&world.drain(&pipeline)), [2, 0, 0, 0, 0]);
+        world.db.rows("SELECT o.id, version, sku FROM orders o LEFT JOIN order_lines ON order_id = o.id ORDER BY 1")
+    };
+    assert_eq!(drain(&[(1, 2), (2, 4)]), ["1|3|kept"]);
+    assert_eq!(drain(&[(1, 4), (2, 6)]), ["1|4|sent", "2|6|sent"]);
+}
+
+#[test]
+fn a_failure_names_its_item_its_enum_or_its_new_type() {
+    let world = World::new(1);
+    world.db.run("CREATE TYPE mood AS ENUM ('calm'); CREATE TABLE moods (key int PRIMARY KEY, today mood)");
+    let handlers =
+        "\n  - { name: moods, upsert: moods, key: [key], for_each: $.list, values: { key: item, today: $.mood } }";
+    let pipeline = Pipeline { event: "id: $.id, type: $.type", ..world.pipeline(handlers) };
+    let events = [
+        json!({ "id": 1, "type": "Felt", "mood": "calm", "list": [1, "x"] }),
+        json!({ "id": 2, "type": "Felt", "mood": "cross", "list": [1] }),
+        json!({ "id": 3, "type": "NoteAdded" }),
+    ];
+    world.topic.send(events.map(|event| event.to_string()));
+    world.drain(&pipeline);
+    let failures = world.failures(&pipeline);
+    let wanted = [
+        "in item 2, key",
+        "today: invalid input value for enum mood",
+        "if NoteAdded is not for this handler, give it `types`",
+    ];
+    let messages = column(&failures, "message");
+    assert!(
+        messages.len() == 3 && messages.iter().zip(wanted).all(|(message, part)| message.contains(part)),
+        "{messages:?}"
+    );
 }
 
 #[test]
@@ -130,7 +275,7 @@ fn each_refused_privilege_names_the_grant_that_ends_it() {
         url: format!("{}&options=-c%20role%3D{role}", world.db.url),
         ..world.pipeline(&format!("{ADD}{KEEP}"))
     };
-    world.db.run(&format!("CREATE ROLE {role}; GRANT SELECT ON total TO {role}"));
+    world.db.run(&format!("CREATE ROLE {role}; GRANT SELECT ON total TO {role}; ALTER TABLE state ADD number serial"));
     let follow = |command: &str, grants: &[&str]| {
         let said = world.command(&[command], &pipeline, &[]).stderr;
         let fixes = said.lines().filter_map(|line| line.strip_prefix("  fix: run ")?.split(", or have").next());
@@ -142,6 +287,7 @@ fn each_refused_privilege_names_the_grant_that_ends_it() {
         fixes.into_iter().for_each(|fix| world.db.run(fix));
     };
     follow("check", &["GRANT INSERT, UPDATE ON public.total TO", "GRANT SELECT, INSERT, UPDATE ON public.state TO"]);
+    follow("check", &["GRANT USAGE ON SEQUENCE public.state_number_seq TO"]);
     follow("migrate", &["GRANT CREATE ON DATABASE"]);
     world.command(&["migrate"], &world.pipeline(ADD), &[]).json();
     follow("check", &["ON ALL TABLES IN SCHEMA"]);

@@ -47,6 +47,7 @@ fn status_names_the_types_that_are_ignored_and_the_log_does_not() {
     let first_fifty: Value = (0..50).map(|id| format!("Received{id:02}")).collect();
     wait_until("status names the types", || status(&world, &pipeline)["ignored_types"] == first_fifty);
     assert!(!process.log().contains("Received"), "{}", process.log());
+    assert!(!process.stop().to_string().contains("Received"));
 }
 
 #[test]
@@ -246,6 +247,11 @@ fn a_cut_over_from_a_consumer_killed_mid_batch_neither_doubles_nor_loses() {
     drop(old);
     world.topic.commit(&world.topic.name, 0, 40);
 
+    let rehearsed =
+        world.command(&["import"], &pipeline, &["--sql", "SELECT id FROM processed ORDER BY 1", "--dry-run"]);
+    assert_eq!(rehearsed.json(), [json!({ "imported": 65, "known": 0, "dry_run": true, "first": "0" })]);
+    assert_eq!(world.db.rows("SELECT to_regnamespace('counterfoil')"), ["NULL"]);
+
     let import = |query: &str| world.command(&["import"], &pipeline, &["--sql", query]);
     import("SELECT nullif(id, 64) FROM processed").assert_fails(2, &["NULL"]);
     world
@@ -253,11 +259,10 @@ fn a_cut_over_from_a_consumer_killed_mid_batch_neither_doubles_nor_loses() {
         .assert_fails(2, &["`add` has no business key"]);
     import("SELECT id, id FROM processed").assert_fails(2, &["it has [id, id]", "select a column for each of [$.id]"]);
     import("SELECT id FROM procesed").assert_fails(2, &["does not exist"]);
-    let rehearsed = world.command(&["import"], &pipeline, &["--sql", "SELECT id FROM processed", "--dry-run"]);
-    assert_eq!(rehearsed.json(), [json!({ "imported": 65, "known": 0 })]);
     assert_eq!(import("SELECT id FROM processed;").json(), [json!({ "imported": 65, "known": 0 })]);
     assert_eq!((counts(&world.drain(&pipeline)), world.total()), ([35, 25, 0, 0, 0], 100));
     assert_eq!(world.command(&["explain"], &pipeline, &["50"]).json()[0]["outcome"], "imported");
+    assert_eq!(world.command(&["rewind"], &pipeline, &["--to", "start", "--yes"]).json()[0]["to"], 40);
 }
 
 #[test]

@@ -1,23 +1,31 @@
 //! The fields of sample events, found by what a column might call them.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
 
 use serde_json::Value;
 
 use crate::config::{Segment, Selector};
 
-const MAX_DEPTH: usize = 4;
+const MAX_DEPTH: usize = 6;
+/// Past these, members are a map's keys and not fields.
+const MAX_FIELDS: usize = 2000;
+const MAX_LISTS: usize = 20;
 /// No column has so long a name.
 const MAX_NAME_BYTES: usize = 200;
 /// What envelopes call the part that is about the row.
-const PAYLOAD_NAMES: &[&str] = &["data", "payload", "detail"];
+const PAYLOAD_NAMES: &[&str] = &["data", "payload", "detail", "object", "after", "new", "current"];
+/// Parts that hold the row as it was.
+const FORMER_NAMES: &[&str] = &["before", "old", "previous", "previousattributes"];
+const ENVELOPE_NAMES: &[&str] = &["meta", "metadata", "header", "headers", "envelope", "event"];
 
 pub struct Field<'a> {
     pub selector: String,
     /// Each end of its path, the shortest first: `id`, `customerid`, `datacustomerid`.
     names: Vec<String>,
     depth: usize,
-    pub is_in_payload: bool,
+    /// How many parts of its path only lead to the payload, as `data.object` does.
+    payload_depth: usize,
     /// Each with the index of the object that has it, in order.
     pub values: Vec<(usize, &'a Value)>,
 }
@@ -27,6 +35,8 @@ pub struct Fields<'a> {
     all: Vec<Field<'a>>,
     /// How many objects they were found in.
     pub objects: usize,
+    /// What one of them is called, if they are items.
+    pub owner: String,
 }
 
 /// `EmployeeId`, `employee_id` and `employee-id` are one name.
@@ -55,6 +65,9 @@ impl<'a> Fields<'a> {
             let members = object.as_object().into_iter().flatten();
             for (name, value) in members.filter(|(name, _)| parent.len() < MAX_DEPTH && name.len() <= MAX_NAME_BYTES) {
                 let path = [&parent[..], &[name]].concat();
+                if all.len() == MAX_FIELDS && !places.contains_key(&path) {
+                    continue;
+                }
                 let place = *places.entry(path.clone()).or_insert_with(|| {
                     let parts: Vec<String> =
                         [owner].into_iter().chain(path.iter().map(|name| name.as_str())).map(plain).collect();
@@ -63,22 +76,27 @@ impl<'a> Fields<'a> {
                             .to_string(),
                         names: (0..parts.len()).rev().map(|start| parts[start..].concat()).collect(),
                         depth: path.len(),
-                        is_in_payload: path.len() > 1 && PAYLOAD_NAMES.contains(&parts[1].as_str()),
+                        payload_depth: parts[1..path.len()]
+                            .iter()
+                            .take_while(|part| PAYLOAD_NAMES.contains(&part.as_str()))
+                            .count(),
                         values: Vec::new(),
                     });
                     all.len() - 1
                 });
                 all[place].values.push((index, value));
-                queue.push_back((index, path, value));
+                if !FORMER_NAMES.contains(&all[place].names[0].as_str()) {
+                    queue.push_back((index, path, value));
+                }
             }
         }
-        Self { all, objects: objects.len() }
+        Self { all, objects: objects.len(), owner: owner.to_owned() }
     }
 
     /// The nearest to the row, and of two as near, the one in the payload.
     pub fn named(&self, name: &str, fits: impl Fn(&Field<'a>) -> bool) -> Option<&Field<'a>> {
         let known = self.all.iter().filter(|field| field.names.iter().any(|known| known == name) && fits(field));
-        known.min_by_key(|field| (field.depth - usize::from(field.is_in_payload), !field.is_in_payload))
+        known.min_by_key(|field| (field.level(), Reverse(field.payload_depth)))
     }
 
     /// The scalar that has the earliest of these names.
@@ -92,7 +110,7 @@ impl<'a> Fields<'a> {
     }
 
     pub fn has_payload(&self) -> bool {
-        self.all.iter().any(|field| field.is_in_payload)
+        self.all.iter().any(Field::is_in_payload)
     }
 
     /// Each array of objects, with the fields of its items.
@@ -101,17 +119,57 @@ impl<'a> Fields<'a> {
             let items = list.values.iter().filter_map(|(_, value)| value.as_array()).flatten();
             Self::new(items.collect(), Selector::Item, &singular(&list.names[0]))
         };
-        self.all.iter().map(|list| (list, items_of(list))).filter(|(_, items)| !items.all.is_empty()).collect()
+        self.all
+            .iter()
+            .map(|list| (list, items_of(list)))
+            .filter(|(_, items)| !items.all.is_empty())
+            .take(MAX_LISTS)
+            .collect()
     }
 }
 
 impl Field<'_> {
+    /// 1 for a member of the event, or of its payload.
+    fn level(&self) -> usize {
+        self.depth - self.payload_depth
+    }
+
+    pub fn is_in_payload(&self) -> bool {
+        self.payload_depth > 0
+    }
+
+    /// Whether it has this name only within another object, as a supplier's `name` is not the product's.
+    pub fn is_loosely(&self, name: &str) -> bool {
+        self.level() > 1 && self.names[0] == name
+    }
+
+    /// Whether it is at the top, or in a part such as `metadata`.
+    pub fn is_of_envelope(&self) -> bool {
+        self.parent().is_some_and(|parent| parent.is_empty() || ENVELOPE_NAMES.contains(&parent))
+    }
+
+    pub fn is_beside(&self, other: &Field) -> bool {
+        self.parent() == other.parent()
+    }
+
+    fn parent(&self) -> Option<&str> {
+        self.names.last()?.strip_suffix(&self.names[0])
+    }
+
     pub fn is_scalar(&self) -> bool {
         self.values.iter().all(|(_, value)| !value.is_object() && !value.is_array())
     }
 
     pub fn is_in(&self, object: usize) -> bool {
         self.values.binary_search_by_key(&object, |&(index, _)| index).is_ok()
+    }
+
+    /// The unit of numbers that are times since 1973, which are all too far apart to be mistaken.
+    pub fn epoch(&self) -> Option<&'static str> {
+        let digits = self.values.iter().find_map(|(_, value)| value.as_u64())?.checked_ilog10()? + 1;
+        ["epoch_seconds", "epoch_millis", "epoch_micros", "epoch_nanos"]
+            .get((digits.checked_sub(9)? / 3) as usize)
+            .copied()
     }
 
     /// The Postgres type by which its values have an order.

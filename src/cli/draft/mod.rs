@@ -1,6 +1,7 @@
 //! Drafts a pipeline by matching tables' columns to the fields of sample events.
 
 mod fields;
+mod identity;
 mod matching;
 mod types;
 
@@ -11,9 +12,7 @@ use self::matching::{Fed, Matched, Rank};
 use self::types::{Sorted, Types};
 use super::Error;
 use crate::store::catalog::{Column, Table};
-
-/// In order of preference, as `plain` spells them.
-const ID_NAMES: &[&str] = &["eventid", "messageid", "idempotencykey"];
+use crate::value::Kind;
 
 #[derive(Default)]
 pub struct Draft {
@@ -46,11 +45,19 @@ impl Draft {
         let is_a_column = |field: &Field| {
             matches.iter().flat_map(|matched| &matched.fed).any(|fed| fed.field.selector == field.selector)
         };
-        // Only beside a payload is a bare `id` likelier the event's than the row's.
-        let envelope_id = || fields.at_top("id").filter(|id| fields.has_payload() && !is_a_column(id));
-        let (id, types) = (fields.first_of(ID_NAMES).or_else(envelope_id), Types::new(&fields, is_a_column));
+        let (id, types) = (identity::event_id(&fields, events, is_a_column), Types::new(&fields, is_a_column));
 
         let mut draft = Self::default();
+        if let Some(id) = id.filter(|id| is_a_column(id) || !id.is_of_envelope()) {
+            draft
+                .notes
+                .push(format!("The event id is {}. Choose another if a row's later events repeat it.", id.selector));
+        }
+        if fields.at_top("op").is_some() && fields.has_payload() {
+            draft
+                .notes
+                .push("If these are Debezium's changes, `format: debezium` knows their ids, ranks and deletes.".into());
+        }
         draft.write_source(name, brokers, topic, id, types.as_ref());
         for matched in &matches {
             let of_table = matched.table.name.strip_prefix("public.").unwrap_or(&matched.table.name);
@@ -99,9 +106,19 @@ handlers:
         self.line(2, format!("- name: {}", quoted(name)));
         if !types.left_out.is_empty() {
             self.line(4, format!("types: {}", listed(types.writing.iter().chain(&types.deleting))));
+        }
+        let (deletes, others): (Vec<&str>, Vec<&str>) =
+            types.left_out.iter().partition(|kind| types::deletes(kind, matched));
+        if !others.is_empty() {
             self.notes.push(format!(
                 "{} lack fields that {table} needs, and are ignored for it. Add a handler, such as an `update`, if they matter.",
-                listed(&types.left_out)
+                listed(others)
+            ));
+        }
+        if !deletes.is_empty() {
+            self.notes.push(format!(
+                "{} are ignored for {table}, since they lack its key or its rank. To delete, choose a key and a newest_by that they have too, and add them to `types` and `delete_when`.",
+                listed(deletes)
             ));
         }
         if let Some((list, _)) = matched.list {
@@ -110,9 +127,18 @@ handlers:
         self.line(4, "# Each column, and where its value comes from.");
         self.line(4, "values:");
         for column in matched.table.columns.iter().filter(|column| !column.is_generated) {
-            self.write_value(column, matched, &types.written);
+            self.write_value(column, matched, types);
         }
-        let rank = self.write_rank(matched);
+        self.note_unfed(matched);
+        let rank = if types.are_partial {
+            self.notes.push(format!(
+                "No type carries a whole row of {table}, so each keeps the columns that it lacks, and the last to arrive wins. \
+                 To be safe from reordering, give each type a handler with its own columns and newest_by."
+            ));
+            None
+        } else {
+            self.write_rank(matched)
+        };
         self.line(4, format!("key: {}", listed(&matched.key)));
         if let Some(rank) = rank {
             self.line(4, "# An event that is older than the row is skipped, so each must carry the row's whole state.");
@@ -120,6 +146,10 @@ handlers:
         }
         if matched.replaces {
             self.line(4, "# The key's rows are deleted, and one is inserted for each item.");
+            self.notes.push(format!(
+                "Each event replaces all rows of {table} that have its {}. Use `upsert` if its list holds only some of them.",
+                listed(&matched.key)
+            ));
         }
         self.line(4, format!("{}: {}", if matched.replaces { "replace" } else { "upsert" }, quoted(table)));
         if !types.deleting.is_empty() {
@@ -131,29 +161,62 @@ handlers:
         }
     }
 
-    fn write_value(&mut self, column: &Column, matched: &Matched, written: &[usize]) {
+    fn write_value(&mut self, column: &Column, matched: &Matched, types: &Sorted) {
         let is_rank = matches!(matched.rank, Some(Rank::Stored(fed)) if fed.column.name == column.name);
         let (name, is_guard) = (quoted(&column.name), is_rank || matched.key.contains(&&column.name));
         let is_always_there = |Fed { field, is_of_item, .. }: Fed| match matched.list {
             Some((_, items)) if is_of_item => field.values.len() == items.objects,
-            _ => written.iter().all(|&event| field.is_in(event)),
+            _ => types.written.iter().all(|&event| field.is_in(event)),
         };
-        let value = match matched.feeding(&column.name) {
-            Some(fed) if is_always_there(fed) || column.not_null || is_guard => {
-                format!("{name}: {}", quoted(&fed.field.selector))
-            }
-            Some(fed) => format!("{name}: {{ from: {}, optional: true }}", quoted(&fed.field.selector)),
-            None => {
-                if is_guard || column.not_null && !column.has_default {
-                    self.notes.push(format!(
-                        "No field matches the column {name} of {}, which needs one.",
-                        matched.table.name
-                    ));
-                }
-                format!("# {name}: $.field")
-            }
+        let fed = matched.feeding(&column.name);
+        if let Some(Fed { field, .. }) = fed.filter(|fed| fed.is_guess) {
+            self.notes.push(format!(
+                "The column {name} of {} is read from {}, which is a guess.",
+                matched.table.name, field.selector
+            ));
+        }
+        let Some(fed) = fed else { return self.line(6, format!("# {name}: $.field")) };
+        let when_absent = match () {
+            () if is_always_there(fed) || is_guard => None,
+            () if types.are_partial => Some("absent: keep".to_owned()),
+            () => (!column.not_null).then(|| "optional: true".to_owned()),
         };
-        self.line(6, value);
+        let unit = fed.field.epoch().filter(|_| matches!(column.of_type.kind, Kind::Timestamp { .. }));
+        let settings: Vec<String> = unit.map(|unit| format!("as: {unit}")).into_iter().chain(when_absent).collect();
+        let from = quoted(&fed.field.selector);
+        self.line(
+            6,
+            if settings.is_empty() {
+                format!("{name}: {from}")
+            } else {
+                format!("{name}: {{ from: {from}, {} }}", settings.join(", "))
+            },
+        );
+    }
+
+    fn note_unfed(&mut self, matched: &Matched) {
+        let table = &matched.table.name;
+        let unfed = matched
+            .table
+            .columns
+            .iter()
+            .filter(|column| matched.feeding(&column.name).is_none() && !column.is_generated);
+        let (needed, others): (Vec<&Column>, Vec<&Column>) =
+            unfed.partition(|column| matched.key.contains(&&column.name) || column.not_null && !column.has_default);
+        for Column { name, .. } in needed {
+            self.notes.push(format!("No field matches the column {} of {table}, which needs one.", quoted(name)));
+        }
+        // A default such as `now()` or a sequence is there to fill its column.
+        let fills_itself =
+            |column: &Column| column.has_default && column.default.as_ref().is_none_or(|default| default.contains('('));
+        let others: Vec<&String> =
+            others.into_iter().filter(|column| !fills_itself(column)).map(|column| &column.name).collect();
+        if !others.is_empty() {
+            self.notes.push(format!(
+                "No field matches {} of {table}, so they are not written. A count or a running total needs an `sql` handler.",
+                listed(others)
+            ));
+        }
     }
 
     /// Returns the name of its value.

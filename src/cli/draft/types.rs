@@ -22,6 +22,8 @@ pub struct Sorted<'a> {
     pub left_out: Vec<&'a str>,
     /// The indexes of the events that write.
     pub written: Vec<usize>,
+    /// Whether no type carries the whole row.
+    pub are_partial: bool,
 }
 
 impl<'a> Types<'a> {
@@ -41,18 +43,18 @@ impl<'a> Types<'a> {
         let always_has = |kind: &str, field: &Field| self.events[kind].iter().all(|&event| field.is_in(event));
         let can_have = |kind: &str, field: &Field| self.events[kind].iter().any(|&event| field.is_in(event));
         let keyed = self.events.keys().filter(|kind| matched.guards().all(|field| always_has(kind, field)));
-        let (deleting, others): (Vec<&str>, Vec<&str>) =
-            keyed.partition(|kind| DELETING_ENDS.iter().any(|end| plain(kind).ends_with(end)));
+        let (deleting, mut others): (Vec<&str>, Vec<&str>) = keyed.partition(|kind| {
+            // `StockRemoved` with the whole row is likelier a change of it.
+            let is_whole = || matched.fed.iter().all(|fed| fed.is_of_item || can_have(kind, fed.field));
+            deletes(kind, matched) && (plain(kind).ends_with("deleted") || !is_whole())
+        });
+        others.retain(|kind| matched.list.is_none_or(|(list, _)| can_have(kind, list)));
         let of_event = matched.fed.iter().filter(|fed| !fed.is_of_item).map(|fed| fed.field);
-        let state: Vec<&Field> = of_event
-            .chain(matched.list.map(|(list, _)| *list))
-            .filter(|field| others.iter().any(|kind| always_has(kind, field)))
-            .collect();
-        let carried = |kind: &&str| state.iter().filter(|field| can_have(kind, field)).count();
-        let most = others.iter().map(carried).max()?;
-        let writing: Vec<&str> = others.into_iter().filter(|kind| carried(kind) == most).collect();
-        // Without a parent's key, a delete could not say which of the rows it means.
-        let deleting = if matched.list.is_none() || matched.replaces { deleting } else { Vec::new() };
+        let state: Vec<&Field> = of_event.filter(|field| others.iter().any(|kind| always_has(kind, field))).collect();
+        let whole: Vec<&str> =
+            others.iter().copied().filter(|kind| state.iter().all(|field| can_have(kind, field))).collect();
+        let are_partial = whole.is_empty() && matched.list.is_none();
+        let writing = Some(if whole.is_empty() { others } else { whole }).filter(|writing| !writing.is_empty())?;
         Some(Sorted {
             left_out: self
                 .events
@@ -63,6 +65,14 @@ impl<'a> Types<'a> {
             written: writing.iter().flat_map(|kind| &self.events[kind]).copied().collect(),
             writing,
             deleting,
+            are_partial,
         })
     }
+}
+
+/// `OrderDeleted` deletes an order, and `CouponRemoved` does not.
+pub fn deletes(kind: &str, matched: &Matched) -> bool {
+    let kind = plain(kind);
+    let stem = DELETING_ENDS.iter().find_map(|end| kind.strip_suffix(end));
+    stem.zip(matched.entity()).is_some_and(|(stem, entity)| stem.ends_with(&entity) || entity.ends_with(stem))
 }

@@ -6,7 +6,6 @@ mod folding;
 mod guards;
 mod mirror;
 mod sql;
-mod warnings;
 mod write;
 
 pub use computed::Computed;

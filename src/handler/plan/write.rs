@@ -6,7 +6,7 @@ use crate::config::{Handler, Problem, Value, WhenAbsent, WriteMode, nearest, sug
 use crate::handler::compare::Operand;
 use crate::handler::statements::{Mapping, Stored, WriteSql, list};
 use crate::store::catalog::{self, Column, Table};
-use crate::store::{Db, Param, error, quote};
+use crate::store::{Db, Param, error, privileges, quote};
 use crate::value::{Kind, PgType};
 
 #[derive(Debug, PartialEq)]
@@ -223,6 +223,10 @@ pub async fn write_statements(
             );
             return Err(refused(&refusal, handler.action_line, &what, fix).into());
         }
+    }
+    if mode != WriteMode::Update && !only_deletes(handler) {
+        let fed = stored(handler).map(|value| handler.values[value].name.as_str());
+        privileges::require_sequences(db, &write.table, fed.collect()).await?;
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ pub use reports::*;
 use uuid::Uuid;
 
 use super::Db;
+use crate::config::Pipeline;
 use crate::key::Key;
 use crate::pause::Pause;
 
@@ -25,7 +26,8 @@ pub fn message_id(seed: &[u8], place: usize) -> Uuid {
 }
 
 /// Lets applications emit to these, and with `retire_others` to no other of the pipeline's.
-pub async fn register(db: Db<'_>, names: Vec<&str>, retire_others: bool) -> Result<(), Pause> {
+pub async fn register(db: Db<'_>, pipeline: &Pipeline, retire_others: bool) -> Result<(), Pause> {
+    let names: Vec<&str> = pipeline.destinations.iter().map(|destination| destination.name.as_str()).collect();
     let ids: Vec<i64> = names.iter().map(|name| destination_id(db.pipeline, name)).collect();
     let sql = format!(
         "WITH retired AS (UPDATE {0}.destination SET is_retired = true WHERE $4 AND pipeline = $1 AND id <> ALL ($2))

@@ -42,7 +42,11 @@ impl Login {
                 Ok(Ok(session)) => return Ok(session),
                 // A refused login says more than another server's silence.
                 _ if fault.reason.needs_person() => {}
-                Ok(Err(pause)) => fault = pause,
+                // A name that does not resolve may be a part of a password, from a URL that lacks its escapes.
+                Ok(Err(pause)) if pause.reason.needs_person() || !pause.cause.contains("os error") => fault = pause,
+                Ok(Err(pause)) => {
+                    fault = Pause { cause: format!("{}, at {}:{}", pause.cause, server.host, server.port), ..pause }
+                }
                 Err(_) => fault = silent.clone(),
             }
         }

@@ -9,7 +9,7 @@ use crate::store::privileges::{self, Candidate};
 
 /// Any other pause is returned as it is.
 pub async fn with_grant(store: &Store, pipeline: &Pipeline, pause: Pause) -> Pause {
-    if !pause.has_code(&SqlState::INSUFFICIENT_PRIVILEGE) {
+    if !pause.has_code(&SqlState::INSUFFICIENT_PRIVILEGE) || pause.fix.is_some() {
         return pause;
     }
     let needs = |table: &Candidate| pipeline.handlers.iter().flat_map(|handler| needed_by(handler, table)).collect();
