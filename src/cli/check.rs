@@ -7,14 +7,15 @@ use serde_json::json;
 use tokio_postgres::error::SqlState;
 
 use super::ledger::Ledger;
-use super::{Error, output, samples};
-use crate::config::{Handler, Pipeline, Problem, nearest};
+use super::{Error, import, output, samples};
+use crate::config::{Action, Handler, Pipeline, Problem, Problems, nearest};
 use crate::engine::{Rehearsal, plan, rehearse};
 use crate::handler::{PlanError, with_grant};
 use crate::outbox::Sender;
 use crate::pause::{Pause, PauseReason};
 use crate::record::{Origin, Record, Stream};
 use crate::source::kafka::Inspector;
+use crate::store::{decisions, migrate, streams};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -36,16 +37,22 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     if pipeline.sources.is_empty() && arguments.sample.is_some() {
         return Err(Error::usage("the pipeline has no source for the samples to be from", "leave out --sample"));
     }
-    let (rehearsed, mut problems) =
-        tokio::join!(rehearse(&ledger.store, pipeline, records(pipeline, source, bodies)), kafka_problems(pipeline));
+    let inspector = Inspector::new(pipeline);
+    let (rehearsed, mut problems) = tokio::join!(
+        rehearse(&ledger.store, pipeline, records(pipeline, source, bodies)),
+        kafka_problems(pipeline, &inspector)
+    );
     problems.extend(destination_problems(pipeline).await);
-    let (rehearsals, warnings) = match rehearsed {
+    let (rehearsals, mut warnings) = match rehearsed {
         Ok(rehearsed) => rehearsed,
         Err(error) => {
             problems.extend(database_problems(&ledger, error).await);
             Default::default()
         }
     };
+    if let Some(inspector) = inspector.ok().filter(|_| problems.is_empty()) {
+        warnings.extend(takeover_warning(&ledger, &inspector).await);
+    }
 
     if json {
         let listed = |problems: &[Problem]| -> Vec<_> {
@@ -90,20 +97,40 @@ fn records(pipeline: &Pipeline, source: usize, bodies: Vec<String>) -> Vec<Recor
     bodies.into_iter().zip(0..).map(record).collect()
 }
 
-async fn kafka_problems(pipeline: &Pipeline) -> Vec<Problem> {
+async fn kafka_problems(pipeline: &Pipeline, inspector: &Result<Inspector<'_>, Problems>) -> Vec<Problem> {
     let line = |topic: &str, pause: &Pause| match pipeline.source_of(topic) {
         Some(source) if pause.reason != PauseReason::KafkaUnavailable => pipeline.sources[source].line,
         _ => pipeline.kafka.line,
     };
-    match Inspector::new(pipeline) {
+    match inspector {
         Ok(inspector) => inspector
             .unreadable_topics()
             .await
             .into_iter()
             .map(|(topic, pause)| Problem::of_pause(line(&topic, &pause), pause))
             .collect(),
-        Err(problems) => problems.problems,
+        Err(problems) => problems.problems.clone(),
     }
+}
+
+/// A consumer's effects run ahead of its last commit, and producers repeat what it has applied.
+async fn takeover_warning(Ledger { pipeline, store }: &Ledger, inspector: &Inspector<'_>) -> Option<Problem> {
+    let handler = pipeline.handlers.iter().find(|handler| {
+        let is_guarded = !handler.once_per.values.is_empty() || !handler.newest_by.values.is_empty();
+        let reads_kafka = handler.sources.iter().any(|&source| !pipeline.sources[source].topics.is_empty());
+        reads_kafka && !is_guarded && !matches!(handler.action, Action::Write { .. } | Action::Mirror(_))
+    })?;
+    let is_new = store.transact(async |db| {
+        Ok(migrate::current_version(db).await? == 0
+            || streams::all(db).await?.is_empty() && !decisions::has_import_of(db, import::EVENT_IDS).await?)
+    });
+    (is_new.await.ok()? && inspector.has_foreign_offsets().await.ok()?).then(|| {
+        Problem::new(
+            handler.line,
+            format!("another consumer has read in this group, and `{}` would apply again what it applied after its last commit, and any repeat of its events", handler.name),
+            "load its event ids with `counterfoil import FILE --sql QUERY`",
+        )
+    })
 }
 
 async fn destination_problems(pipeline: &Pipeline) -> Vec<Problem> {
@@ -146,7 +173,10 @@ async fn database_problems(Ledger { pipeline, store }: &Ledger, error: PlanError
 fn print(pipeline: &Pipeline, number: usize, rehearsal: &Rehearsal) -> std::io::Result<()> {
     let unwanted = |kind: &String| {
         let listed = pipeline.handlers.iter().flat_map(|handler| &handler.types).map(String::as_str);
-        let near = nearest(kind, listed).filter(|near| near != kind).map(|near| format!("; is `{near}` misspelt?"));
+        // Types share long stems, as `OrderPaid` and `OrderPlaced` do.
+        let is_a_slip =
+            |near: &&str| near != kind && strsim::osa_distance(&near.to_lowercase(), &kind.to_lowercase()) <= 2;
+        let near = nearest(kind, listed).filter(is_a_slip).map(|near| format!("; is `{near}` misspelt?"));
         format!("no handler wants this {kind}{}", near.unwrap_or_default())
     };
     let why = rehearsal.failure.clone().or(rehearsal.unwanted_type.as_ref().map(unwanted));

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use serde_json::json;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow};
 
 use super::ledger::Ledger;
@@ -15,6 +16,7 @@ use crate::pause::Pause;
 use crate::store::{Db, decisions, error, migrate, receipts, with_deadline};
 use crate::value::{Datum, identifier};
 
+pub const EVENT_IDS: &str = "event ids";
 const FETCH: &str = "FETCH 10000 FROM imported";
 
 #[derive(clap::Args)]
@@ -84,7 +86,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     // Nothing can tell that the query has the wrong column, but a person who sees a row.
     let mut example = None;
     let declare =
-        format!("SET LOCAL DateStyle = ISO; DECLARE imported NO SCROLL CURSOR FOR {}", query.render(|_| String::new()));
+        format!("{}; DECLARE imported NO SCROLL CURSOR FOR {}", Seed::SPELLING, query.render(|_| String::new()));
     db.client.batch_execute(&declare).await.map_err(refused)?;
     loop {
         let messages = with_deadline(async { db.client.simple_query(FETCH).await.map_err(refused) }).await?;
@@ -105,7 +107,8 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         };
     }
     if !arguments.dry_run {
-        decisions::record(db, &format!("imported {imported} of {read} rows of {}", arguments.sql)).await?;
+        let unit = if matches!(target, Target::Ids(_)) { EVENT_IDS } else { "rows" };
+        decisions::record_import(db, imported, read, unit, &arguments.sql).await?;
         transaction.commit().await.map_err(Pause::from)?;
     }
     let known = read - imported;
@@ -114,16 +117,21 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     } else if json {
         output::json_line(&json!({ "imported": imported, "known": known }))
     } else {
-        let example =
-            example.map(|row| format!(". The first is ({row}), and only an event that spells it so is stopped"));
+        let caveat =
+            if matches!(target, Target::Ids(_)) { ", and only an event that spells it so is stopped" } else { "" };
+        let example = example.map(|row| format!(". The first is ({row}){caveat}"));
         let verb = if arguments.dry_run { "would be imported" } else { "imported" };
         output::line(&format!("{imported} {verb}, {known} known already{}", example.unwrap_or_default()))
     }?)
 }
 
 fn refused(error: tokio_postgres::Error) -> Error {
-    match error.as_db_error().filter(|_| error::is_about_statement(&error)) {
-        Some(refusal) => Error::usage(format!("--sql does not run: {}", refusal.message()), "correct the query"),
+    let fix = match error.code() {
+        Some(&SqlState::INSUFFICIENT_PRIVILEGE) => Some("grant the pipeline's role SELECT on what the query reads"),
+        _ => error::is_about_statement(&error).then_some("correct the query"),
+    };
+    match error.as_db_error().zip(fix) {
+        Some((refusal, fix)) => Error::usage(format!("--sql does not run: {}", refusal.message()), fix),
         None => Pause::from(error).into(),
     }
 }

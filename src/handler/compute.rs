@@ -2,7 +2,7 @@
 
 use super::{Context, Fault, Step, Task, columns, due};
 use crate::outcome::{Failure, FailureReason};
-use crate::value::{Datum, Kind, Reading, convert};
+use crate::value::{Reading, convert_stored};
 
 /// Each task that has such values, with a copy of its step that holds them.
 pub async fn steps(context: Context<'_>, tasks: &[Task<'_>]) -> Result<Vec<(usize, Step)>, Fault> {
@@ -20,11 +20,7 @@ pub async fn steps(context: Context<'_>, tasks: &[Task<'_>]) -> Result<Vec<(usiz
                 let (name, mut text) = (&handler.values[value].name, String::new());
                 let converted = match row.try_get(column)? {
                     None => Err((FailureReason::MissingValue, "is null, which a key or a rank can never be".into())),
-                    Some(given) if matches!(of_type.kind, Kind::Json { .. } | Kind::Array { .. }) => {
-                        text.push_str(given);
-                        Ok(())
-                    }
-                    Some(given) => convert(Datum::Text(given), of_type, &Reading::default(), &mut text)
+                    Some(given) => convert_stored(given, of_type, &Reading::default(), &mut text)
                         .map_err(|why| (FailureReason::BadValue, why)),
                 };
                 converted.map_err(|(reason, why)| {

@@ -1,17 +1,23 @@
 //! Tells the ledger what a handler would have stored, for events that another consumer applied.
 
 use super::compare::{cells, digests};
+use super::statements::list;
 use super::{Context, Fault, Step, Task, due, gates, ranks};
-use crate::config::{Action, Handler};
 use crate::outcome::{Effect, Failure, FailureReason};
 use crate::store::{guards, quote};
-use crate::value::{Datum, Reading, Row, convert};
+use crate::value::{Kind, NEEDS_ZONE, Reading, Row, convert_stored};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Seed {
     BusinessKeys,
     Ranks,
     Deletes,
+}
+
+impl Seed {
+    /// Makes Postgres write values as `Context::seed` reads them.
+    pub const SPELLING: &str =
+        "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = iso_8601; SET LOCAL bytea_output = hex";
 }
 
 impl Context<'_> {
@@ -25,9 +31,11 @@ impl Context<'_> {
                 "give it `once_per`, or add --ranks, or leave out --handler to import event ids",
             )),
             Seed::BusinessKeys => Ok(config.once_per.values.clone()),
-            _ if planned.rank.is_empty() || matches!(config.action, Action::Mirror(_)) => {
-                Err(("has no rank of its own", "give it `key` and `newest_by`"))
-            }
+            _ if planned.rank.is_empty() => Err(("has no rank", "give it `key` and `newest_by`")),
+            _ if config.is_positioned() => Err((
+                "ranks by a position in the source's log",
+                "leave it out: the first change of each row sets its rank",
+            )),
             Seed::Ranks if member.is_none_or(|member| member.space.is_none()) => {
                 Err(("compares ranks in its rows", "leave it out: rows that are there are protected already"))
             }
@@ -50,24 +58,23 @@ impl Context<'_> {
         Ok(tasks.iter().filter(|task| task.effect == Effect::Applied && !task.tied).count())
     }
 
-    /// Whether the handler keeps its ranks in the ledger, which has none for the first row of its table.
+    /// Whether the handler keeps its ranks in the ledger, which has none for the first rows of its table.
+    /// An error leaves the transaction aborted.
     pub(super) async fn lacks_seeds(self, handler: usize) -> Result<bool, Fault> {
-        let (config, planned): (&Handler, _) = (&self.pipeline.handlers[handler], &self.plan.handlers[handler]);
+        let (config, planned) = (&self.pipeline.handlers[handler], &self.plan.handlers[handler]);
         let space = self.plan.guards.iter().find_map(|group| group.member(handler)?.space);
-        let Some((space, write)) = space.zip(planned.work.write().filter(|write| !write.ranks_in_row)) else {
-            return Ok(false);
-        };
+        let write = planned.work.write().filter(|write| !write.ranks_in_row && !config.is_positioned());
+        let Some((space, write)) = space.zip(write) else { return Ok(false) };
         let key: Vec<usize> = planned.key.iter().map(|operand| operand.value).collect();
-        let text = |&value: &usize| format!("to_json({}) #>> '{{}}'", quote(&config.values[value].name));
-        let columns = key.iter().map(text).collect::<Vec<_>>().join(", ");
-        let first =
-            self.db.query(&format!("SELECT ARRAY[{columns}]::text[] FROM {} LIMIT 1", write.table.name), &[]).await?;
-        let texts = first.first().and_then(|row| row.try_get::<_, Vec<&str>>(0).ok()).filter(|texts| !texts.is_empty());
-        let Some(Ok(step)) = texts.map(|texts| self.step(handler, &key, &texts)) else { return Ok(false) };
-        let tasks = [Task::new(0, &step, None)];
+        let columns = list(&key, |&value| format!("{}::text", quote(&config.values[value].name)));
+        self.db.client.batch_execute(Seed::SPELLING).await?;
+        let rows = self.db.query(&format!("SELECT ARRAY[{columns}] FROM {} LIMIT 100", write.table.name), &[]).await?;
+        let texts = rows.iter().filter_map(|row| row.try_get::<_, Vec<&str>>(0).ok());
+        let steps = texts.map(|texts| self.step(handler, &key, &texts)).collect::<Result<Vec<_>, _>>()?;
+        let tasks: Vec<Task> = steps.iter().map(|step| Task::new(0, step, None)).collect();
         let keys =
             digests(self.db, handler, &planned.key, &cells(&tasks, &due(&tasks, |_| true), &planned.key)).await?;
-        Ok(guards::ranks(self.db, keys.into_iter().map(|key| key.within(space))).await?.is_empty())
+        Ok(!keys.is_empty() && guards::ranks(self.db, keys.iter().map(|key| key.within(space))).await?.is_empty())
     }
 
     fn step(self, handler: usize, values: &[usize], texts: &[&str]) -> Result<Step, Fault> {
@@ -78,8 +85,13 @@ impl Context<'_> {
                 row.push_null();
                 continue;
             };
-            row.push_with(|out| convert(Datum::Text(text), of_type, &Reading::default(), out)).map_err(|why| {
-                let name = &self.pipeline.handlers[handler].values[value].name;
+            let config = &self.pipeline.handlers[handler].values[value];
+            // `zone` is the producer's, which says nothing of an instant that a table holds without one.
+            let is_instant = matches!(of_type.kind, Kind::Timestamp { zoned: true, .. });
+            let reading =
+                Reading { zone: config.field.reading.zone.clone().filter(|_| !is_instant), ..Reading::default() };
+            row.push_with(|out| convert_stored(text, of_type, &reading, out)).map_err(|why| {
+                let (name, why) = (&config.name, if why == NEEDS_ZONE { "needs AT TIME ZONE" } else { &why });
                 let message = format!("a value of `{name}` cannot be {}: it {why}", of_type.shown);
                 Fault::Event { culprit: None, failure: Box::new(Failure::new(FailureReason::BadValue, message)) }
             })?;

@@ -1,6 +1,6 @@
 //! Finds what fits the database, and is yet unlikely to be meant.
 
-use super::{Context, Fault, Plan};
+use super::{Context, Plan};
 use crate::config::{Handler, Kept, Pipeline, Problem};
 use crate::pause::Pause;
 use crate::store::Db;
@@ -20,15 +20,17 @@ async fn unknown_ranks(context: Context<'_>) -> Result<Vec<Problem>, Pause> {
     let is_pruned = context.pipeline.retention.0.iter().any(|&(kept, _)| kept == Kept::Guards);
     let mut warnings = Vec::new();
     for (index, Handler { name, line, .. }) in context.pipeline.handlers.iter().enumerate().filter(|_| !is_pruned) {
-        match context.lacks_seeds(index).await {
-            Ok(true) => warnings.push(Problem::new(
+        // Rows that cannot be judged are no reason to fail, or to wait.
+        context.db.client.batch_execute("SAVEPOINT seeds; SET LOCAL statement_timeout = '2s'").await?;
+        let lacks_seeds = context.lacks_seeds(index).await.unwrap_or(false);
+        context.db.client.batch_execute("ROLLBACK TO seeds; RELEASE seeds").await?;
+        warnings.extend(lacks_seeds.then(|| {
+            Problem::new(
                 *line,
                 format!("`{name}` keeps its ranks in the ledger, which has none for rows that are in its table, so an older event would overwrite them"),
                 format!("load them with `counterfoil import FILE --handler {name} --ranks --sql QUERY`"),
-            )),
-            Err(Fault::Pause(pause)) => return Err(pause),
-            Ok(false) | Err(Fault::Event { .. }) => {}
-        }
+            )
+        }));
     }
     Ok(warnings)
 }
@@ -62,10 +64,10 @@ fn share_events(one: &Handler, other: &Handler) -> bool {
 /// An event that another handler applies gets its receipt, so no rewind could make up for this slip.
 fn near_misses<'a>(handler: &'a Handler, pipeline: &'a Pipeline) -> impl Iterator<Item = Problem> + 'a {
     let listed = || pipeline.handlers.iter().flat_map(|handler| &handler.types);
-    // Versions of a type differ by a digit.
+    // Versions of a type differ by a digit, and short codes by a letter.
     let letters = |kind: &str| kind.to_lowercase().replace(|letter: char| letter.is_ascii_digit(), "");
     let is_near = move |own: &str, other: &str| {
-        own.eq_ignore_ascii_case(other) || strsim::osa_distance(&letters(own), &letters(other)) == 1
+        own.eq_ignore_ascii_case(other) || own.len() > 4 && strsim::osa_distance(&letters(own), &letters(other)) == 1
     };
     handler.types.iter().filter(move |own| listed().filter(|kind| kind == own).count() == 1).filter_map(move |own| {
         let other = listed().find(|other| !handler.types.contains(other) && is_near(own, other))?;

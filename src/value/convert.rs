@@ -51,6 +51,18 @@ pub fn identifier(datum: Datum<'_>) -> Result<Cow<'_, str>, Mismatch> {
     Ok(if is_shouted_uuid { text.to_ascii_lowercase().into() } else { text })
 }
 
+/// As `convert`, for text that Postgres wrote.
+pub fn convert_stored(text: &str, to: &PgType, reading: &Reading, out: &mut String) -> Result<(), Mismatch> {
+    match (&to.kind, text) {
+        (Kind::Json { .. } | Kind::Array { .. }, _) => {
+            out.push_str(text);
+            Ok(())
+        }
+        (Kind::Bool, "t" | "f") => convert(Datum::Bool(text == "t"), to, reading, out),
+        _ => convert(Datum::Text(text), to, reading, out),
+    }
+}
+
 /// Reads the hyphenated, plain, braced and URN forms, in any case.
 pub fn parse_uuid(text: &str) -> Option<Uuid> {
     Uuid::try_parse(text).ok()

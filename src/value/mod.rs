@@ -10,10 +10,10 @@ mod types;
 
 use std::borrow::Cow;
 
-pub use convert::{array_element, convert, identifier, parse_uuid};
+pub use convert::{array_element, convert, convert_stored, identifier, parse_uuid};
 pub use decimal::Decimal;
 pub use row::Row;
-pub use time::{clamped_instant, instant_micros, rfc3339};
+pub use time::{NEEDS_ZONE, clamped_instant, instant_micros, rfc3339};
 pub use types::{Kind, PgType};
 
 use crate::json::{Json, Shape};

@@ -20,7 +20,7 @@ const POSTGRES_EPOCH: i64 = 946_684_800 * SECOND;
 /// The years 1 to 9999. .NET's least and greatest times lie at the ends.
 const RANGE: std::ops::RangeInclusive<i64> = -62_135_596_800 * SECOND..=253_402_300_800 * SECOND;
 
-const NEEDS_ZONE: &str = "has no time zone; add `zone: UTC`, or the zone that it is written in";
+pub const NEEDS_ZONE: &str = "has no time zone; add `zone: UTC`, or the zone that it is written in";
 const OUT_OF_RANGE: &str = "lies outside the years 1 to 9999; check its `as` setting";
 
 #[derive(Clone, Copy)]

@@ -16,6 +16,11 @@ use crate::support::wait_until;
 pub const TABLES: &str = "CREATE TABLE total (key int PRIMARY KEY, amount bigint NOT NULL);
     CREATE TABLE state (key int PRIMARY KEY, version bigint, amount int CHECK (amount >= 0))";
 
+pub const ORDERS: &str =
+    "CREATE TABLE orders (id int PRIMARY KEY, customer_id int NOT NULL, customer text, total numeric, version int);
+    CREATE TABLE order_lines (id serial PRIMARY KEY, order_id int NOT NULL REFERENCES orders ON DELETE CASCADE,
+                              line_number int NOT NULL, sku text NOT NULL, note text)";
+
 /// Adds each event's amount, so an event that is lost or doubled shows in the sum.
 pub const ADD: &str = "
   - name: add

@@ -45,10 +45,18 @@ pub fn plain(name: &str) -> String {
 }
 
 pub fn singular(name: &str) -> String {
-    match name.strip_suffix("ies") {
-        Some(stem) => format!("{stem}y"),
-        None => name.strip_suffix('s').unwrap_or(name).to_owned(),
-    }
+    let endings = [
+        ("ies", "y"),
+        ("sses", "ss"),
+        ("ches", "ch"),
+        ("shes", "sh"),
+        ("xes", "x"),
+        ("ss", "ss"),
+        ("us", "us"),
+        ("s", ""),
+    ];
+    let one = endings.iter().find_map(|(many, one)| Some(format!("{}{one}", name.strip_suffix(many)?)));
+    one.unwrap_or_else(|| name.to_owned())
 }
 
 impl<'a> Fields<'a> {

@@ -173,5 +173,11 @@ fn rank<'a>(fed: &[Fed<'a>], key: &[&String], events: &'a Fields<'a>) -> Option<
         Some(Rank::Unstored(field, field.rank_type()?))
     };
     let stored = RANK_NAMES.iter().find_map(stored).map(|&fed| Rank::Stored(fed));
-    stored.or_else(|| RANK_NAMES.iter().chain(TIME_NAMES).find_map(unstored))
+    // Only beside a payload is this the time of the event, and not of the row's birth.
+    let created = || {
+        let field =
+            ["created", "createdat"].iter().find_map(|name| events.at_top(name)).filter(|_| events.has_payload())?;
+        Some(Rank::Unstored(field, field.rank_type()?))
+    };
+    stored.or_else(|| RANK_NAMES.iter().chain(TIME_NAMES).find_map(unstored)).or_else(created)
 }

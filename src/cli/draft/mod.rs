@@ -117,9 +117,15 @@ handlers:
         }
         if !deletes.is_empty() {
             self.notes.push(format!(
-                "{} are ignored for {table}, since they lack its key or its rank. To delete, choose a key and a newest_by that they have too, and add them to `types` and `delete_when`.",
-                listed(deletes)
+                "{} are ignored for {table}, since they lack {}. To delete, choose a key and a newest_by that they have too, and add them to `types` and `delete_when`.",
+                listed(deletes),
+                listed(&types.lacked_by_deletes)
             ));
+        }
+        let doubtful: Vec<_> = types.writing.iter().filter(|kind| types::sounds_like_a_delete(kind)).collect();
+        if !doubtful.is_empty() {
+            self.notes
+                .push(format!("{} write to {table}. Add delete_when if they should delete from it, or use `sql` if they carry increments.", listed(doubtful)));
         }
         if let Some((list, _)) = matched.list {
             self.line(4, format!("for_each: {}", quoted(&list.selector)));
@@ -209,12 +215,14 @@ handlers:
         // A default such as `now()` or a sequence is there to fill its column.
         let fills_itself =
             |column: &Column| column.has_default && column.default.as_ref().is_none_or(|default| default.contains('('));
-        let others: Vec<&String> =
-            others.into_iter().filter(|column| !fills_itself(column)).map(|column| &column.name).collect();
+        let others: Vec<&Column> = others.into_iter().filter(|column| !fills_itself(column)).collect();
+        let has_number =
+            others.iter().any(|column| matches!(column.of_type.kind, Kind::Integer { .. } | Kind::Numeric));
         if !others.is_empty() {
             self.notes.push(format!(
-                "No field matches {} of {table}, so they are not written. A count or a running total needs an `sql` handler.",
-                listed(others)
+                "No field matches {} of {table}, so they are not written.{}",
+                listed(others.iter().map(|column| &column.name)),
+                if has_number { " A count or a running total needs an `sql` handler." } else { "" }
             ));
         }
     }

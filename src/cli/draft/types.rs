@@ -20,6 +20,8 @@ pub struct Sorted<'a> {
     pub deleting: Vec<&'a str>,
     /// They lack the key, or would blank columns that the others fill.
     pub left_out: Vec<&'a str>,
+    /// The selectors of the key and the rank, where a delete lacks them.
+    pub lacked_by_deletes: Vec<&'a str>,
     /// The indexes of the events that write.
     pub written: Vec<usize>,
     /// Whether no type carries the whole row.
@@ -39,7 +41,7 @@ impl<'a> Types<'a> {
     }
 
     /// `None` if no type would write.
-    pub fn sort(&self, matched: &Matched) -> Option<Sorted<'a>> {
+    pub fn sort(&self, matched: &Matched<'a>) -> Option<Sorted<'a>> {
         let always_has = |kind: &str, field: &Field| self.events[kind].iter().all(|&event| field.is_in(event));
         let can_have = |kind: &str, field: &Field| self.events[kind].iter().any(|&event| field.is_in(event));
         let keyed = self.events.keys().filter(|kind| matched.guards().all(|field| always_has(kind, field)));
@@ -55,7 +57,10 @@ impl<'a> Types<'a> {
             others.iter().copied().filter(|kind| state.iter().all(|field| can_have(kind, field))).collect();
         let are_partial = whole.is_empty() && matched.list.is_none();
         let writing = Some(if whole.is_empty() { others } else { whole }).filter(|writing| !writing.is_empty())?;
+        let is_lacked =
+            |field: &&Field| self.events.keys().any(|kind| deletes(kind, matched) && !always_has(kind, field));
         Some(Sorted {
+            lacked_by_deletes: matched.guards().filter(is_lacked).map(|field| field.selector.as_str()).collect(),
             left_out: self
                 .events
                 .keys()
@@ -75,4 +80,8 @@ pub fn deletes(kind: &str, matched: &Matched) -> bool {
     let kind = plain(kind);
     let stem = DELETING_ENDS.iter().find_map(|end| kind.strip_suffix(end));
     stem.zip(matched.entity()).is_some_and(|(stem, entity)| stem.ends_with(&entity) || entity.ends_with(stem))
+}
+
+pub fn sounds_like_a_delete(kind: &str) -> bool {
+    DELETING_ENDS.iter().any(|end| plain(kind).ends_with(end))
 }

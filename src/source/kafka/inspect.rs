@@ -68,6 +68,13 @@ impl<'a> Inspector<'a> {
         self.survey().await.topics.into_iter().filter_map(|(name, topic)| Some((name, topic.err()?))).collect()
     }
 
+    /// Whether another consumer has committed an offset of the group.
+    pub async fn has_foreign_offsets(&self) -> Result<bool, Pause> {
+        let (member, partitions) = (self.member.clone(), self.survey().await.partitions()?);
+        let found = blocking(move || member.group_offsets(&partitions)).await?;
+        Ok(found.values().any(|committed| start::own_start(&self.pipeline.name, committed).is_none()))
+    }
+
     /// The bodies of up to about `wanted` of the earliest records.
     pub async fn first_bodies(&mut self, wanted: usize) -> Result<Vec<Vec<u8>>, Pause> {
         let mut bodies = Vec::new();
@@ -95,11 +102,8 @@ impl<'a> Inspector<'a> {
     }
 
     async fn logs(&self) -> Result<Vec<(Partition, Result<Log, Pause>)>, Pause> {
-        let (member, survey, mut partitions) = (self.member.clone(), self.survey().await, Vec::new());
-        for (name, topic) in &survey.topics {
-            partitions
-                .extend(topic.as_ref().map_err(Pause::clone)?.ends.keys().map(|&number| Partition::new(name, number)));
-        }
+        let (member, survey) = (self.member.clone(), self.survey().await);
+        let partitions = survey.partitions()?;
         Ok(blocking(move || member.logs(&survey, &partitions)).await)
     }
 

@@ -46,6 +46,16 @@ impl Survey {
         *self.topic(&partition.topic)?.ends.get(&partition.number)?
     }
 
+    /// Fails unless every topic has answered.
+    pub fn partitions(&self) -> Result<Vec<Partition>, Pause> {
+        let mut partitions = Vec::new();
+        for (name, topic) in &self.topics {
+            partitions
+                .extend(topic.as_ref().map_err(Pause::clone)?.ends.keys().map(|&number| Partition::new(name, number)));
+        }
+        Ok(partitions)
+    }
+
     /// Fails unless every partition has answered.
     pub fn ends(&self) -> Result<Ends, Pause> {
         let mut offsets = HashMap::new();

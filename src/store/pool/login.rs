@@ -42,8 +42,8 @@ impl Login {
                 Ok(Ok(session)) => return Ok(session),
                 // A refused login says more than another server's silence.
                 _ if fault.reason.needs_person() => {}
-                // A name that does not resolve may be a part of a password, from a URL that lacks its escapes.
-                Ok(Err(pause)) if pause.reason.needs_person() || !pause.cause.contains("os error") => fault = pause,
+                // A path, or a name that does not resolve, may hold a password from a URL that lacks its escapes.
+                Ok(Err(pause)) if server.is_socket() || !pause.cause.contains("Connection refused") => fault = pause,
                 Ok(Err(pause)) => {
                     fault = Pause { cause: format!("{}, at {}:{}", pause.cause, server.host, server.port), ..pause }
                 }
