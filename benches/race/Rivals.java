@@ -28,7 +28,7 @@ import org.postgresql.PGConnection;
 import org.postgresql.copy.CopyIn;
 import org.postgresql.util.PSQLState;
 
-/** The hand-written consumers that Counterfoil races. usage: Rivals loop|sink|inbox|bold replace|add */
+/** The purpose-built consumers that Counterfoil races. usage: Rivals loop|sink|inbox|bold replace|add */
 public final class Rivals {
     private static final int THREADS = 2;
     private static final String REPLACE = " ON CONFLICT (employee_id) DO UPDATE SET (version, days, kind, note) ="

@@ -1,4 +1,4 @@
-//! How fast 64 clients get their webhooks acknowledged. `each` is the usual hand-written receiver:
+//! How fast 64 clients get their webhooks acknowledged. `each` is the usual receiver:
 //! it stores a request in the same inbox, with a commit of its own, and applies nothing.
 
 use std::io::{BufReader, Write};
