@@ -37,6 +37,10 @@ impl Replica {
         std::fs::read_to_string(&*self.log).unwrap()
     }
 
+    pub fn has_started(&self) -> bool {
+        self.log().contains(r#""message":"consuming""#)
+    }
+
     /// The values of the metric's series whose labels contain `label`; none while it is starting.
     pub fn series(&self, name: &str, label: &str) -> Vec<f64> {
         let (text, start) = (self.metrics().unwrap_or_default(), format!("counterfoil_{name}{{"));

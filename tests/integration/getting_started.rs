@@ -100,6 +100,7 @@ fn each_refused_privilege_names_the_grant_that_ends_it() {
     world.topic.send(events(1..2));
     let grant = format!("GRANT UPDATE ON public.state TO {role}");
     wait_until("status names the grant", || world.command(&["status"], &pipeline, &[]).stdout.contains(&grant));
+    world.command(&["run"], &pipeline, &[]).assert_fails(2, &[&grant]);
     world.db.run(&grant);
     world.wait_for_total(2);
     drop(running);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::replica::Replica;
 use crate::scene::{MAX_POLL_INTERVAL, Scene};
 
 pub fn postgres_restart(scene: &mut Scene) {
@@ -75,6 +76,8 @@ fn refuse_sessions(scene: &mut Scene, fault: &str, reason: &str, repair: &str) {
 pub fn revoked_privilege(scene: &mut Scene) {
     let (role, table) = (scene.postgres.role().to_owned(), scene.rng.choice(["entry", "state", "counterfoil.receipt"]));
     let table = table.unwrap();
+    // One that is still starting would refuse to, as it does for any file that does not fit.
+    scene.wait_until("every replica has started", |scene| scene.replicas.iter().all(Replica::has_started));
     scene.postgres.db.run(&format!("REVOKE INSERT ON {table} FROM {role}"));
     // A table that is looked over at that moment is reported as one that does not fit.
     scene.wait_until("a replica is paused for it", |scene| {
