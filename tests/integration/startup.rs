@@ -102,3 +102,12 @@ fn a_missing_topic_is_named() {
     run(&["run", &world.write(&world.pipeline(ADD)), "--until-idle"])
         .assert_fails(1, &["paused (topic_missing)", &world.topic.name]);
 }
+
+#[test]
+fn a_connections_error_is_named_however_many_log_lines_precede_it() {
+    let world = World::new(1);
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let text = std::fs::read_to_string(world.write(&Pipeline { properties: "debug: all", ..world.pipeline(ADD) }));
+    let file = world.write_text(&text.unwrap().replace(&world.topic.brokers, &closed));
+    run(&["check", &file, "--log-level=debug"]).assert_fails(2, &["the last error was", "Connection refused"]);
+}

@@ -21,6 +21,10 @@ use crate::config::{Kafka, Pipeline};
 use crate::pause::{Pause, PauseReason};
 use crate::sync::lock;
 
+const POLLS_A_SERVING: usize = 16;
+/// A client that never stops logging must not hold its thread.
+const MAX_SERVINGS: usize = 1000;
+
 #[derive(Debug)]
 pub enum Change {
     Assigned(Vec<Partition>),
@@ -50,16 +54,20 @@ pub struct Callbacks {
     changes: Mutex<Vec<Change>>,
     owned: Mutex<HashSet<Partition>>,
     commit_failed: AtomicBool,
+    /// Set by a log line or an error, which come in bursts.
+    has_spoken: AtomicBool,
     /// The last word from a connection, which says more than a request's timeout does.
     last_error: Mutex<Option<(RDKafkaErrorCode, String)>>,
 }
 
 impl ClientContext for Callbacks {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, line: &str) {
+        self.has_spoken.store(true, Ordering::Relaxed);
         tracing::debug!(facility, "librdkafka: {line}");
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
+        self.has_spoken.store(true, Ordering::Relaxed);
         match error.rdkafka_error_code() {
             None | Some(RDKafkaErrorCode::AllBrokersDown) => {}
             Some(code) => *lock(&self.last_error) = Some((code, reason.to_owned())),
@@ -104,10 +112,16 @@ pub fn create(kafka: &Kafka, settings: &ClientConfig, has_events: &Arc<Notify>) 
     Ok(client)
 }
 
+/// Log lines go ahead of errors and rebalances in the queue, so it is served until they have run out.
+/// `None` follows each callback too, and does not mean that the queue is empty.
 fn serve(client: &Client) {
-    // `None` follows each callback too, so it does not mean that the queue is empty.
-    for _ in 0..16 {
-        let _ = client.poll(Duration::ZERO);
+    for _ in 0..MAX_SERVINGS {
+        for _ in 0..POLLS_A_SERVING {
+            let _ = client.poll(Duration::ZERO);
+        }
+        if !client.context().has_spoken.swap(false, Ordering::Relaxed) {
+            return;
+        }
     }
 }
 
