@@ -103,6 +103,8 @@ enum Error {
 
 /// Runs the command that the process's arguments name.
 pub fn main(functions: Functions) -> ExitCode {
+    // Before librdkafka does it: this way OpenSSL is not torn down at exit, under a client that is still closing.
+    openssl::init();
     FUNCTIONS.get_or_init(|| functions);
     // For connections, and for the files of one `ingest`.
     let _ = rlimit::increase_nofile_limit(1 << 16);

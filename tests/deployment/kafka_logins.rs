@@ -1,6 +1,7 @@
 //! Connections to a Kafka that demands TLS, certificates, passwords and tokens.
 
 use std::cell::Cell;
+use std::process::Command;
 use std::sync::Mutex;
 
 use base64::Engine;
@@ -46,11 +47,8 @@ impl Rig {
 
     /// Gives tokens that last `seconds` to the client whose secret is the password.
     fn token_endpoint(&self, seconds: i64) -> (Endpoint, String) {
-        let mut tls = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server()).unwrap();
-        tls.set_certificate_chain_file(self.keys.path("server.crt")).unwrap();
-        tls.set_private_key_file(self.keys.path("server.key"), SslFiletype::PEM).unwrap();
         let (issuer, login) = (self.keys.issuer.clone(), STANDARD.encode(format!("payroll:{PASSWORD}")));
-        let endpoint = Endpoint::start(Some(tls.build()), move |request| {
+        let endpoint = Endpoint::start(Some(acceptor(&self.keys)), move |request| {
             if request.head.lines().any(|line| line == format!("authorization: Basic {login}")) {
                 (200, json!({ "access_token": issuer.token(seconds), "expires_in": seconds }).to_string())
             } else {
@@ -64,6 +62,13 @@ impl Rig {
         );
         (endpoint, properties)
     }
+}
+
+fn acceptor(keys: &Keys) -> SslAcceptor {
+    let mut tls = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server()).unwrap();
+    tls.set_certificate_chain_file(keys.path("server.crt")).unwrap();
+    tls.set_private_key_file(keys.path("server.key"), SslFiletype::PEM).unwrap();
+    tls.build()
 }
 
 #[track_caller]
@@ -273,4 +278,21 @@ fn a_login_that_cannot_work_is_refused_before_anything_runs() {
         refused.assert_fails(2, &[".yaml:3: ", cause]);
         assert_no_secret(&refused);
     }
+}
+
+#[test]
+fn a_client_that_is_still_shaking_hands_does_not_crash_the_exit() {
+    let (world, keys) = (World::new(1), Keys::new());
+    let untrusted = Endpoint::start(Some(acceptor(&keys)), |_| (200, String::new()));
+    // Draws out the moment between the exit handlers and the end of the other threads.
+    let source = "#include <unistd.h>\n__attribute__((destructor)) static void linger(void) { sleep(1); }\n";
+    let (source, library) = (keys.write("linger.c", source), keys.path("linger.so"));
+    let built = Command::new("cc").args(["-Wall", "-Werror", "-shared", "-fPIC", &source, "-o", &library]).status();
+    assert!(built.unwrap().success());
+
+    let properties = "security.protocol: ssl, reconnect.backoff.ms: 10, reconnect.backoff.max.ms: 10";
+    let text = std::fs::read_to_string(world.write(&Pipeline { properties, ..world.pipeline(ADD) })).unwrap();
+    let file = world.write_text(&text.replace(&world.topic.brokers, &format!("127.0.0.1:{}", untrusted.port)));
+    let ran = Process::start_with(&["run", &file, "--until-idle"], &[("LD_PRELOAD", &library)]).finish();
+    ran.assert_fails(1, &["certificate verify failed"]);
 }
