@@ -34,7 +34,7 @@ pub struct Edges {
     pub replica_logs: Arc<Mutex<Vec<Weak<PathBuf>>>>,
     watched: PathBuf,
     notices: Topic,
-    mailer: Endpoint,
+    mailer: Mailer,
     is_over: Arc<AtomicBool>,
     feeder: Option<JoinHandle<()>>,
 }
@@ -47,8 +47,7 @@ impl Edges {
         let feeder = Feeder { workload, sender: sender.clone(), watched: watched.clone(), logs: replica_logs.clone() };
         let ends = is_over.clone();
         let feeder = Some(std::thread::spawn(move || feeder.run(&ends)));
-        let (notices, mailer) = (Topic::on(brokers, 1), Endpoint::new(|_| Some("200 OK".into())));
-        Self { replica_logs, watched, notices, mailer, is_over, feeder }
+        Self { replica_logs, watched, notices: Topic::on(brokers, 1), mailer: Mailer::start(), is_over, feeder }
     }
 
     /// Further items of `sources`.
@@ -74,7 +73,7 @@ impl Edges {
             "destinations:
   - {{ name: notices, kafka: {{ topic: {} }}, timeout: 2s }}
   - {{ name: mailer, http: {{ url: '{}' }}, delivery: at_most_once, timeout: 2s }}",
-            self.notices.name, self.mailer.url
+            self.notices.name, self.mailer.endpoint.url
         )
     }
 
@@ -103,11 +102,9 @@ impl Edges {
         let mut violations = compare("the topic of notices", &announced, &ids, [Unsent, SentTwice, Phantom]);
 
         // At most once: a message may be missing, but only if a failure says so.
-        let mut mailed = Rows::new();
-        for request in self.mailer.requests() {
-            *mailed.entry(number_in(request.body.as_bytes())).or_default() += 1;
-        }
-        let unknown = "SELECT causation FROM counterfoil.outbox WHERE destination = 'mailer' AND state = 'dead'";
+        let mut mailed = self.mailer.taken.lock().unwrap().clone();
+        let unknown = "SELECT causation FROM counterfoil.outbox o JOIN counterfoil.inbox i ON i.event_id = o.id::text
+                       WHERE destination = 'mailer' AND o.state = 'unknown' AND i.state = 'dead'";
         for id in db.rows(unknown) {
             mailed.entry(id.trim_start_matches("event-").parse().unwrap()).or_insert(1);
         }
@@ -133,6 +130,28 @@ impl Edges {
 impl Drop for Edges {
     fn drop(&mut self) {
         self.is_over.store(true, Ordering::SeqCst);
+    }
+}
+
+struct Mailer {
+    endpoint: Endpoint,
+    /// How often it took the message about each event.
+    taken: Arc<Mutex<Rows>>,
+}
+
+impl Mailer {
+    /// It hangs up on its first request. Faults seldom lose a message, and every round should.
+    fn start() -> Self {
+        let (taken, mut is_first) = (Arc::<Mutex<Rows>>::default(), true);
+        let counts = taken.clone();
+        let endpoint = Endpoint::new(move |request| {
+            if std::mem::take(&mut is_first) {
+                return None;
+            }
+            *counts.lock().unwrap().entry(number_in(request.body.as_bytes())).or_default() += 1;
+            Some("200 OK".into())
+        });
+        Self { endpoint, taken }
     }
 }
 
