@@ -39,10 +39,8 @@ impl Rig {
 
     /// Writes the world's pipeline with these brokers and properties, in which `KEYS` is filled in.
     fn file(&self, world: &World, brokers: &str, properties: &str) -> String {
-        let text =
-            std::fs::read_to_string(world.write(&Pipeline { properties: "MORE", ..world.pipeline(ADD) })).unwrap();
-        let properties = properties.replace("KEYS/", &self.keys.path(""));
-        world.write_text(&text.replace(&self.kafka.open, brokers).replace("MORE", &properties))
+        let properties = properties.replace("KEYS/", &self.keys.path("")).leak();
+        world.write(&Pipeline { brokers: brokers.into(), properties, ..world.pipeline(ADD) })
     }
 
     /// Gives tokens that last `seconds` to the client whose secret is the password.
@@ -291,8 +289,8 @@ fn a_client_that_is_still_shaking_hands_does_not_crash_the_exit() {
     assert!(built.unwrap().success());
 
     let properties = "security.protocol: ssl, reconnect.backoff.ms: 10, reconnect.backoff.max.ms: 10";
-    let text = std::fs::read_to_string(world.write(&Pipeline { properties, ..world.pipeline(ADD) })).unwrap();
-    let file = world.write_text(&text.replace(&world.topic.brokers, &format!("127.0.0.1:{}", untrusted.port)));
+    let brokers = format!("127.0.0.1:{}", untrusted.port);
+    let file = world.write(&Pipeline { brokers, properties, ..world.pipeline(ADD) });
     let ran = Process::start_with(&["run", &file, "--until-idle"], &[("LD_PRELOAD", &library)]).finish();
     ran.assert_fails(1, &["certificate verify failed"]);
 }

@@ -107,7 +107,6 @@ fn a_missing_topic_is_named() {
 fn a_connections_error_is_named_however_many_log_lines_precede_it() {
     let world = World::new(1);
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-    let text = std::fs::read_to_string(world.write(&Pipeline { properties: "debug: all", ..world.pipeline(ADD) }));
-    let file = world.write_text(&text.unwrap().replace(&world.topic.brokers, &closed));
+    let file = world.write(&Pipeline { brokers: closed, properties: "debug: all", ..world.pipeline(ADD) });
     run(&["check", &file, "--log-level=debug"]).assert_fails(2, &["the last error was", "Connection refused"]);
 }

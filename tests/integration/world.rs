@@ -50,6 +50,7 @@ pub struct World {
 pub struct Pipeline {
     pub name: String,
     pub url: String,
+    pub brokers: String,
     pub group: String,
     pub properties: &'static str,
     pub event: &'static str,
@@ -84,6 +85,7 @@ impl World {
         Pipeline {
             name: "test".into(),
             url: self.db.url.clone(),
+            brokers: self.topic.brokers.clone(),
             group: self.topic.name.clone(),
             properties: "session.timeout.ms: 3000, heartbeat.interval.ms: 300",
             event: "id: $.id",
@@ -93,8 +95,9 @@ impl World {
     }
 
     /// Returns the path.
-    pub fn write(&self, Pipeline { name, url, group, properties, event, handlers, settings }: &Pipeline) -> String {
-        let Topic { name: topic, brokers, .. } = &self.topic;
+    pub fn write(&self, pipeline: &Pipeline) -> String {
+        let Pipeline { name, url, brokers, group, properties, event, handlers, settings } = pipeline;
+        let topic = &self.topic.name;
         self.write_text(&format!(
             "name: {name}
 database: {{ url: '{url}' }}
