@@ -21,7 +21,8 @@ fn outage(scene: &mut Scene, action: &str) {
 }
 
 pub fn ended_backends(scene: &mut Scene) {
-    assert!(scene.postgres.end_sessions() > 0);
+    // Just after another fault there may be none yet.
+    scene.wait_until("a replica's session is ended", |scene| scene.postgres.end_sessions() > 0);
 }
 
 /// A rival takes the last lock of a replica's transaction, and then asks for its first.

@@ -42,8 +42,9 @@ pub fn lost_commit_answer(scene: &mut Scene) {
 }
 
 pub fn kafka_cut(scene: &mut Scene) {
-    let closed: usize = scene.kafka.proxies().iter().map(Proxy::connections).sum();
-    assert!(closed > 0, "the replicas do not go through the proxies");
+    scene.wait_until("a replica goes through a proxy", |scene| {
+        scene.kafka.proxies().iter().any(|proxy| proxy.connections() > 0)
+    });
     scene.kafka.proxies().iter().for_each(Proxy::cut);
     scene.linger(3000);
     scene.kafka.proxies().iter().for_each(Proxy::mend);
