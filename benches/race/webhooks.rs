@@ -13,6 +13,7 @@ use crate::results::{Heat, RATE};
 use crate::support::client::Client;
 use crate::support::database::connect;
 use crate::support::endpoint::Request;
+use crate::support::port;
 use crate::workloads::Shape;
 
 const CLIENTS: usize = 64;
@@ -23,15 +24,13 @@ pub fn run(shape: &Shape, contender: &Contender, options: &Options) -> Heat {
     let (course, events) = (Course::new(shape), Events::new(shape, options.events / shape.one_in, options.keys));
     course.replace_source("webhook: { path: /hook, verify: none }");
     to_its_end(course.launch(&mut course.counterfoil(&["migrate"])), 0);
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = listener.local_addr().unwrap().to_string();
+    let address = port::reserve().to_string();
     let mut running = if contender.is_ours() {
-        drop(listener);
         let mut running = course.launch(course.counterfoil(&["run"]).args(["--listen", &address]));
         running.wait_until(|| Client::connect(&address).is_some());
         Some(running)
     } else {
-        let url = course.database.url.clone();
+        let (listener, url) = (TcpListener::bind(&address).unwrap(), course.database.url.clone());
         std::thread::spawn(move || commit_each(&listener, &url));
         None
     };

@@ -9,8 +9,8 @@ use tempfile::TempDir;
 
 use crate::chart::PRODUCTION;
 use crate::kubelet::{self, Container, secret};
-use crate::support::wait_until;
-use crate::tools::{CHART, Daemon, Objects, finish, free_port, items, succeeded, template, text};
+use crate::support::{port, wait_until};
+use crate::tools::{CHART, Daemon, Objects, finish, items, succeeded, template, text};
 use crate::world::{ADD, Finished, Pipeline, World, events};
 
 struct Cluster {
@@ -20,8 +20,8 @@ struct Cluster {
 
 impl Cluster {
     fn start() -> Self {
-        let (folder, port, token) = (TempDir::new().unwrap(), free_port(), fastrand::u128(..).to_string());
-        let [clients, peers] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
+        let (folder, port, token) = (TempDir::new().unwrap(), port::reserve().port(), fastrand::u128(..).to_string());
+        let [clients, peers] = [(); 2].map(|()| format!("http://{}", port::reserve()));
         let write = |name, content: &[u8]| std::fs::write(folder.path().join(name), content).unwrap();
         write("accounts.key", &Rsa::generate(2048).unwrap().private_key_to_pem().unwrap());
         write("tokens.csv", format!("{token},admin,1,system:masters").as_bytes());

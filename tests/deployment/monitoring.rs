@@ -13,8 +13,8 @@ use crate::kubelet::{self, Container};
 use crate::support::database::Database;
 use crate::support::server::Server;
 use crate::support::topic::Topic;
-use crate::support::wait_until;
-use crate::tools::{CHART, Daemon, Objects, finish, free_port, items, render, succeeded, text};
+use crate::support::{port, wait_until};
+use crate::tools::{CHART, Daemon, Objects, finish, items, render, succeeded, text};
 use crate::world::World;
 
 /// A replica of the chart with every kind of series: a topic, a webhook, and a destination.
@@ -135,7 +135,7 @@ fn the_metrics_are_well_formed_and_no_label_grows_with_the_data() {
 fn prometheus_fills_the_dashboard_and_alerts_when_postgres_stops() {
     let postgres = Server::new("postgres");
     let watched = Watched::start(Database::on(&postgres.control("start")));
-    let (folder, address) = (watched.world.folder.path(), format!("127.0.0.1:{}", free_port()));
+    let (folder, address) = (watched.world.folder.path(), port::reserve().to_string());
     // The job and the label are those that the operator gives a ServiceMonitor's targets.
     let targets = json!([{ "targets": [watched.replica.address(&json!("metrics"))], "labels": { "namespace": "hr" } }]);
     let config = json!({

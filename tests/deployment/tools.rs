@@ -1,7 +1,6 @@
 //! Runs other people's programs.
 
 use std::io::{Seek, Write};
-use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
@@ -66,13 +65,6 @@ pub fn items(array: &Value) -> &[Value] {
 #[track_caller]
 pub fn text(string: &Value) -> &str {
     string.as_str().unwrap_or_else(|| panic!("{string} is no string"))
-}
-
-/// Below the range that the system hands to outgoing connections, and apart from the scripts'.
-pub fn free_port() -> u16 {
-    std::iter::repeat_with(|| fastrand::u16(12_000..20_000))
-        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
-        .unwrap()
 }
 
 /// A server that is killed when it is dropped.

@@ -12,6 +12,7 @@ mod files;
 mod formats;
 mod getting_started;
 mod handlers;
+mod harness;
 mod imports;
 mod ledger;
 mod limits;

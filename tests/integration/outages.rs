@@ -1,6 +1,6 @@
 //! Faults that are no event's own park nothing, and the pipeline resumes unaided.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::{Child, Command};
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use crate::support::database::{Database, connect};
 use crate::support::proxy::Proxy;
 use crate::support::server::Server;
 use crate::support::topic::Topic;
-use crate::support::wait_until;
+use crate::support::{port, wait_until};
 use crate::world::{ADD, KEEP, Pipeline, Process, World, counts, events};
 
 /// Starts a consumer, and waits until it has applied ten events.
@@ -285,10 +285,7 @@ fn replicas_share_a_pgbouncer_in_transaction_mode() {
     let world = World::on(Database::on(&url), Topic::new(4));
     // A parameter of a type of the user's own makes the driver prepare statements of its own.
     world.db.run("CREATE DOMAIN days AS bigint; ALTER TABLE total ALTER amount TYPE days");
-    let (to, from) = (
-        url.parse::<postgres::Config>().unwrap().get_ports()[0],
-        TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap(),
-    );
+    let (to, from) = (url.parse::<postgres::Config>().unwrap().get_ports()[0], port::reserve());
     let settings = world.write_text(&format!(
         "[databases]\n* = host=127.0.0.1 port={to} user=postgres\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =
 auth_type = any\npool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n",

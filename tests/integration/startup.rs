@@ -1,5 +1,6 @@
 //! A file that does not fit exits 2, names its line, cause and fix, and consumes nothing.
 
+use crate::support::port;
 use crate::world::{ADD, KEEP, Pipeline, World, events, run};
 
 #[test]
@@ -106,7 +107,7 @@ fn a_missing_topic_is_named() {
 #[test]
 fn a_connections_error_is_named_however_many_log_lines_precede_it() {
     let world = World::new(1);
-    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let closed = port::reserve().to_string();
     let file = world.write(&Pipeline { brokers: closed, properties: "debug: all", ..world.pipeline(ADD) });
     run(&["check", &file, "--log-level=debug"]).assert_fails(2, &["the last error was", "Connection refused"]);
 }

@@ -41,11 +41,9 @@ impl Request {
 }
 
 impl Endpoint {
-    /// Refuses connections until it is opened. Its port is below those given to outgoing connections.
+    /// Refuses connections until it is opened.
     pub fn closed() -> Self {
-        let free =
-            std::iter::repeat_with(|| TcpListener::bind(("127.0.0.1", fastrand::u16(10_000..20_000)))).flatten().next();
-        let url = format!("http://{}", free.unwrap().local_addr().unwrap());
+        let url = format!("http://{}", super::port::reserve());
         Self { url, requests: Arc::default(), script: Arc::new(Mutex::new(Box::new(|_| Some("200 OK".into())))) }
     }
 

@@ -5,6 +5,7 @@
 pub mod client;
 pub mod database;
 pub mod endpoint;
+pub mod port;
 pub mod proxy;
 pub mod secure;
 pub mod server;
