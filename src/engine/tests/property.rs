@@ -213,13 +213,13 @@ fn check_against_model(seeds: std::ops::Range<u64>) {
 
 #[test]
 fn ends_in_the_models_rows() {
-    check_against_model(0..60);
+    check_against_model(0..24);
 }
 
 #[test]
 #[ignore = "slow"]
 fn ends_in_the_models_rows_for_many_more_seeds() {
-    check_against_model(60..400);
+    check_against_model(24..400);
 }
 
 #[test]
