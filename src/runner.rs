@@ -98,14 +98,14 @@ impl Runner {
     /// `intake` is there if the pipeline takes webhooks.
     pub async fn run(&self, intake: Option<&Intake>, until_idle: bool, stop: &CancellationToken) -> Ending {
         tracing::info!(group = self.engine.pipeline.kafka.group, lanes = self.engine.lanes(), "consuming");
-        let is_caught_up = AtomicBool::new(false);
+        let (started, is_caught_up) = (Instant::now(), AtomicBool::new(false));
         let catch_up = async {
             self.caught_up().await;
             is_caught_up.store(true, Ordering::Relaxed);
             std::future::pending().await
         };
         let idle = async {
-            self.retry_until(&is_caught_up).await;
+            self.retry_until(&is_caught_up, started).await;
             self.relayed().await;
         };
         let (mut relays, stop_relays) = (JoinSet::new(), CancellationToken::new());
@@ -187,12 +187,18 @@ impl Runner {
     }
 
     /// Works the retries that are due, until a pass that began when caught up has cured nothing.
-    async fn retry_until(&self, is_caught_up: &AtomicBool) {
-        let mut retrier = Retrier::new(&self.engine);
+    async fn retry_until(&self, is_caught_up: &AtomicBool, started: Instant) {
+        let (mut retrier, mut has_had_last_try) = (Retrier::new(&self.engine), false);
         loop {
-            // A child whose parent came later in this run should not have to wait for the next.
             let is_ending = is_caught_up.load(Ordering::Relaxed);
-            match retrier.work(&Filter { due: true, first_retry_is_due: is_ending, ..Filter::default() }).await {
+            let pass = async {
+                // A child whose parent came later in this run should not have to wait for the next.
+                let has_cured = is_ending && !has_had_last_try && retrier.work_parked_since(started).await?;
+                has_had_last_try = is_ending;
+                let due = Filter { due: true, first_retry_is_due: is_ending, ..Filter::default() };
+                Ok(retrier.work(&due).await? || has_cured)
+            };
+            match pass.await {
                 Ok(false) if is_ending => return,
                 Ok(_) => self.pauses.clear(INBOX),
                 Err(pause) => self.pauses.set(INBOX, pause),

@@ -2,8 +2,10 @@
 //! and guards.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use crate::engine::{Decoder, Engine, Retried, Stop, Writer};
+use crate::outcome::InboxState;
 use crate::pause::Pause;
 use crate::store::inbox::{Filter, Retained};
 
@@ -27,6 +29,14 @@ impl Retrier {
                 .await?;
         }
         Ok(has_cured)
+    }
+
+    /// Retries the waiting rows that were parked since `start`, due or not.
+    pub async fn work_parked_since(&mut self, start: Instant) -> Result<bool, Pause> {
+        // Rows are stamped by the database's clock, which may differ from ours.
+        let now = self.engine.store.transact(async |db| Ok(db.now().await?)).await?;
+        let since = now.checked_sub(start.elapsed()).ok();
+        self.work(&Filter { state: Some(InboxState::Waiting.name()), since, ..Filter::default() }).await
     }
 
     /// Tries each chosen row once, oldest first, a page at a time. Rows that another process is

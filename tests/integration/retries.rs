@@ -26,6 +26,33 @@ fn a_line_that_comes_before_its_order_applies_once_the_order_is_there() {
 }
 
 #[test]
+fn until_idle_ends_with_a_try_for_what_it_parked_and_spares_what_waited_before() {
+    let world = World::new(1);
+    world.db.run(NEEDS_STATE);
+    let handlers = format!("{ADD}\n    when: {{ $.id: {{ lt: 10 }} }}{KEEP}\n    when: {{ $.id: {{ gte: 10 }} }}");
+    let settings = "retry: { backoff: { first: 1h } }\nbatch: { max_events: 1 }";
+    let pipeline = Pipeline { settings, ..world.pipeline(&handlers) };
+    world.command(&["migrate"], &pipeline, &[]).json();
+    let attempts = || world.db.rows("SELECT event_id, attempts FROM counterfoil.inbox ORDER BY id");
+
+    // The parent of event 0 is held back until a retry has failed. That of event 1 never comes.
+    let mut gate = connect(&world.db.url);
+    gate.batch_execute("BEGIN; INSERT INTO state VALUES (0)").unwrap();
+    world.topic.send(events(0..2).chain(events(10..11)));
+    let process = Process::start(&["run", &world.write(&pipeline), "--until-idle", "--json"]);
+    wait_until("both wait", || attempts() == ["0|1", "1|1"]);
+    world.db.run("UPDATE counterfoil.inbox SET next_attempt_at = now()");
+    wait_until("both were retried", || attempts() == ["0|2", "1|2"]);
+    gate.batch_execute("ROLLBACK").unwrap();
+    assert_eq!((counts(&process.finish().json()[0]), world.total()), ([2, 0, 0, 0, 2], 1));
+    assert_eq!(attempts(), ["1|3"]);
+
+    // Otherwise a frequent job would use up an event's attempts.
+    world.drain(&pipeline);
+    assert_eq!(attempts(), ["1|3"]);
+}
+
+#[test]
 fn attempts_run_out_and_further_errors_can_be_declared_curable() {
     let world = World::new(1);
     let pipeline = Pipeline {
