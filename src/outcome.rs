@@ -43,7 +43,7 @@ named! {
         Rejected = "rejected",
         Conflict = "conflict",
         Unwanted = "unwanted",
-TooOld = "too_old",
+        TooOld = "too_old",
         UnknownSchema = "unknown_schema",
         NotYet = "not_yet",
         Panicked = "panicked",
@@ -91,6 +91,7 @@ pub struct Failure {
 pub enum Hold {
     Truncate,
     TableDiffers,
+    UnknownConnector,
 }
 
 impl Failure {

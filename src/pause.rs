@@ -32,6 +32,7 @@ named! {
         RegistryUnavailable = "registry_unavailable",
         RegistryAccess = "registry_access",
         SourceTruncated = "source_truncated",
+        UnknownConnector = "unknown_connector",
     }
 }
 
@@ -82,6 +83,9 @@ impl PauseReason {
             Self::SourceTruncated => {
                 "delete the mirror's rows that the source has lost, then run `counterfoil accept FILE failures`; or set `debezium: { truncate: ignore }`"
             }
+            Self::UnknownConnector => {
+                "give the handler a `newest_by` and the source an `event.id`, or set `debezium: { order: arrival }`"
+            }
             Self::UnreadableBatch => {
                 "if it inflates past receive.message.max.bytes (100 MB), raise that in kafka.properties; or skip it with `counterfoil rewind --force`"
             }
@@ -111,6 +115,7 @@ impl From<Hold> for PauseReason {
         match hold {
             Hold::Truncate => Self::SourceTruncated,
             Hold::TableDiffers => Self::SchemaMismatch,
+            Hold::UnknownConnector => Self::UnknownConnector,
         }
     }
 }

@@ -57,6 +57,8 @@ pub struct Pipeline {
 pub struct BatchLimits {
     pub max_events: usize,
     pub max_bytes: usize,
+    /// How long a transaction should hold its locks.
+    pub max_time: Duration,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -232,14 +234,16 @@ fn refuse_repeats<'a>(root: Setting, what: &str, names: impl Iterator<Item = (&'
 }
 
 impl BatchLimits {
-    const DEFAULT: Self = Self { max_events: 40_000, max_bytes: 9 << 20 };
+    const DEFAULT: Self = Self { max_events: 40_000, max_bytes: 9 << 20, max_time: Duration::from_secs(2) };
 
     fn read(setting: Setting) -> Option<Self> {
-        let section = setting.section(&["max_events", "max_bytes"])?;
+        let section = setting.section(&["max_events", "max_bytes", "max_time"])?;
         let max_events = section.or("max_events", Self::DEFAULT.max_events, |count| count.count(1..=1_000_000));
+        let max_time = section.or("max_time", Self::DEFAULT.max_time, Setting::duration);
         Some(Self {
             max_bytes: section.or("max_bytes", Self::DEFAULT.max_bytes, Setting::bytes)?,
             max_events: max_events?,
+            max_time: max_time?,
         })
     }
 }
