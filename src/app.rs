@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use crate::config::Pipeline;
 use crate::custom::{Error, Functions, Handler};
-use crate::engine::{Decoder, Engine, Stop, Writer};
+use crate::engine::{Decoder, Engine, Role, Stop, Writer};
 use crate::handler::PlanError;
 use crate::outcome;
 use crate::record::{Header, Origin, Record, Stream};
@@ -71,11 +71,11 @@ impl App {
         let pipeline = Pipeline::load_with(file.as_ref(), &|name| given(name).or_else(|| std::env::var(name).ok()));
         let pipeline = Pipeline { functions: self.0.clone(), ..pipeline.map_err(Error::reject)? };
         let metrics = Metrics::new().map_err(Error::reject)?.for_pipeline(&pipeline);
-        let engine = Box::pin(Engine::open(&pipeline, metrics)).await.map_err(|error| match error {
+        let engine = Box::pin(Engine::open(&pipeline, metrics, Role::Command)).await.map_err(|error| match error {
             PlanError::Problems(problems) => Error::reject(pipeline.problems(problems)),
             PlanError::Pause(pause) => Error::reject(pause),
         })?;
-        Ok(Trial { writer: Writer::new(&engine), engine })
+        Ok(Trial { writer: Writer::patient(&engine), engine })
     }
 }
 

@@ -288,10 +288,7 @@ impl<'a> Json<'a> {
         match self.shape() {
             Shape::Null => 1,
             Shape::Bool(value) => 2 + u64::from(value),
-            Shape::Number(digits) if digits.bytes().any(|byte| byte == b'.') && !digits.contains(['e', 'E']) => {
-                xxh3_64_with_seed(digits.trim_end_matches('0').trim_end_matches('.').as_bytes(), 4)
-            }
-            Shape::Number(digits) => xxh3_64_with_seed(digits.as_bytes(), 4),
+            Shape::Number(digits) => xxh3_64_with_seed(without_trailing_zeros(digits).as_bytes(), 4),
             Shape::Text(text) if text.len() < 32 => xxh3_64(text.as_bytes()),
             Shape::Text(text) => match Uuid::try_parse(text) {
                 Ok(uuid) => xxh3_64_with_seed(uuid.as_bytes(), 7),
@@ -318,6 +315,13 @@ impl<'a> Json<'a> {
             Some(child)
         })
     }
+}
+
+/// A number without the zeros that end its fraction.
+#[inline(always)]
+pub fn without_trailing_zeros(digits: &str) -> &str {
+    let has_fraction = digits.bytes().any(|byte| byte == b'.') && !digits.contains(['e', 'E']);
+    if has_fraction { digits.trim_end_matches('0').trim_end_matches('.') } else { digits }
 }
 
 #[cfg(test)]

@@ -60,6 +60,7 @@ mod runner;
 mod signature;
 mod source;
 mod store;
+mod succession;
 mod sync;
 mod telemetry;
 mod value;

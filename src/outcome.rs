@@ -49,6 +49,7 @@ named! {
         Panicked = "panicked",
         Refused = "refused",
         Unknown = "unknown",
+        MissingPartition = "missing_partition",
     }
 }
 
@@ -82,7 +83,7 @@ pub struct Failure {
     pub sqlstate: Option<String>,
     /// The constraint, column or value at fault. Holds nothing of the payload.
     pub subject: Option<String>,
-    /// Set where parking it would let a mirror drift: a topic then waits before it, until a person
+    /// Set where parking it would let a mirror drift, or the fault is a table's: a topic then waits before it, until a person
     /// accepts that. Its message holds nothing of the payload.
     pub hold: Option<Hold>,
 }
@@ -91,6 +92,7 @@ pub struct Failure {
 pub enum Hold {
     Truncate,
     TableDiffers,
+    MissingPartition,
     UnknownConnector,
 }
 

@@ -33,6 +33,8 @@ named! {
         RegistryAccess = "registry_access",
         SourceTruncated = "source_truncated",
         UnknownConnector = "unknown_connector",
+        Superseded = "superseded",
+        TablePartitionMissing = "table_partition_missing",
     }
 }
 
@@ -48,12 +50,13 @@ impl PauseReason {
                 | Self::KafkaUnavailable
                 | Self::DestinationUnavailable
                 | Self::RegistryUnavailable
+                | Self::Superseded
         )
     }
 
     /// Whether the ledger now means something else than this process takes it to.
     pub fn outdates_process(self) -> bool {
-        matches!(self, Self::DefinitionChanged | Self::LedgerTooNew)
+        matches!(self, Self::DefinitionChanged | Self::LedgerTooNew | Self::Superseded)
     }
 
     fn advice(self) -> &'static str {
@@ -92,6 +95,12 @@ impl PauseReason {
             Self::Breaker => {
                 "correct the pipeline file or the table, or run `counterfoil accept FILE failures` to park these events"
             }
+            Self::Superseded => {
+                "let the rollout replace this replica; it goes on by itself once no replica of the other file is left"
+            }
+            Self::TablePartitionMissing => {
+                "create the table's partition, or run `counterfoil accept FILE failures` to park these events"
+            }
             Self::LedgerTooNew => "run the release that upgraded the ledger, or a later one",
             Self::DefinitionChanged => {
                 "restart with the current pipeline file, or run `counterfoil accept FILE change`"
@@ -114,6 +123,7 @@ impl From<Hold> for PauseReason {
     fn from(hold: Hold) -> Self {
         match hold {
             Hold::Truncate => Self::SourceTruncated,
+            Hold::MissingPartition => Self::TablePartitionMissing,
             Hold::TableDiffers => Self::SchemaMismatch,
             Hold::UnknownConnector => Self::UnknownConnector,
         }

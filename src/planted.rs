@@ -12,6 +12,8 @@ named! {
         NoGuard = "no_guard",
         /// An offset is set without being compared.
         NoFence = "no_fence",
+        /// No one asks which file is current, or which handlers wanted a parked event.
+        NoFileCheck = "no_file_check",
     }
 }
 

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 use uuid::Uuid;
 
 use crate::config::{Kept, Pipeline, Problem, Problems};
-use crate::engine::Engine;
+use crate::engine::{Engine, Role};
 use crate::handler::PlanError;
 use crate::outbox::{Relay, Sender};
 use crate::pause::{Pause, PauseReason};
@@ -23,12 +24,11 @@ use crate::source::webhook::Intake;
 use crate::store::inbox::{self, Filter};
 use crate::store::replicas::{self, Replica};
 use crate::store::{Db, outbox, pruning};
+use crate::succession::Succession;
 use crate::telemetry::{Metrics, Pauses};
 
 const RECONNECT_EVERY: Duration = Duration::from_secs(1);
 const REPORT_EVERY: Duration = Duration::from_secs(2);
-/// The catalog is also read again whenever an event fails.
-const REFIT_EVERY: Duration = Duration::from_secs(10);
 /// A topic that has just been created is unknown to some brokers for a moment.
 const BLIP: Duration = Duration::from_secs(2);
 const RETRY_EVERY: Duration = Duration::from_millis(500);
@@ -41,8 +41,9 @@ const INBOX: &str = "the inbox";
 pub struct Runner {
     pub engine: Arc<Engine>,
     pauses: Arc<Pauses>,
-    /// `None` if no source reads Kafka.
-    consumer: Option<kafka::Consumer>,
+    succession: Succession,
+    /// `None` if no source reads Kafka. One that has left its group is replaced.
+    consumer: watch::Sender<Option<kafka::Consumer>>,
     watcher: Watcher,
     relays: Vec<Arc<Relay>>,
     id: Uuid,
@@ -66,7 +67,7 @@ impl Runner {
         let metrics = metrics.for_pipeline(pipeline);
         let pauses = Pauses::new(metrics.clone());
         let engine = loop {
-            match Engine::open(pipeline, metrics.clone()).await {
+            match Engine::open(pipeline, metrics.clone(), Role::Replica).await {
                 Ok(engine) => break engine,
                 Err(PlanError::Problems(problems)) => return Err(pipeline.problems(problems)),
                 Err(PlanError::Pause(pause)) if pause.reason.needs_person() => {
@@ -81,7 +82,8 @@ impl Runner {
             tracing::warn!(file = pipeline.file, line, cause, fix, "the file may not say what is meant");
         }
         Ok(Self {
-            consumer: prepared.map(|prepared| prepared.feeding(engine.clone(), pauses.clone())),
+            succession: Succession::new(&engine, &pauses),
+            consumer: watch::Sender::new(prepared.map(|prepared| prepared.feeding(engine.clone(), pauses.clone()))),
             watcher: Watcher::new(&engine),
             relays: pipeline
                 .destinations
@@ -113,24 +115,27 @@ impl Runner {
             let (relay, pauses, stop) = (relay.clone(), self.pauses.clone(), stop_relays.clone());
             relays.spawn(async move { relay.run(&pauses, &stop).await }.in_current_span());
         }
+        let stop_sources = CancellationToken::new();
         let ending = async {
-            let _on_ending = stop_relays.clone().drop_guard();
+            let _on_ending = (stop_relays.clone().drop_guard(), stop_sources.clone().drop_guard());
             tokio::select! {
                 () = stop.cancelled() => Ending::Stopped,
+                () = stop_sources.cancelled() => Ending::Stopped,
                 () = idle => Ending::CaughtUp,
                 _ = relays.join_next(), if !self.relays.is_empty() => Ending::Crashed("a relay has crashed".into()),
                 pause = self.stuck(), if until_idle => Ending::Stuck(pause),
                 never = catch_up, if until_idle => never,
-                never = self.keep_up() => never,
+                never = self.succession.run() => never,
                 never = self.keep_applying_webhooks(intake) => never,
                 never = self.watcher.run(&self.pauses) => never,
                 never = self.keep_pruning(), if !until_idle => never,
                 never = self.keep_reporting() => never,
             }
         };
-        let ending = match &self.consumer {
-            Some(consumer) => consumer.run(ending).await.unwrap_or_else(Ending::Crashed),
-            None => ending.await,
+        let consuming = async { self.consume(&stop_sources).await.inspect_err(|_| stop_sources.cancel()) };
+        let ending = match tokio::join!(ending, consuming) {
+            (_, Err(cause)) => Ending::Crashed(cause),
+            (ending, Ok(())) => ending,
         };
         stop_relays.cancel();
         if tokio::time::timeout(RELAY_DEADLINE, async { while relays.join_next().await.is_some() {} }).await.is_err() {
@@ -145,11 +150,42 @@ impl Runner {
         ending
     }
 
+    /// Reads Kafka until `stop`. While it stands by it leaves the group, so that its partitions go
+    /// to the replicas of the current file.
+    async fn consume(&self, stop: &CancellationToken) -> Result<(), String> {
+        loop {
+            let Some(consumer) = self.consumer.borrow().clone() else { return Ok(()) };
+            let standing_by = stop.run_until_cancelled(self.succession.until_standing_by(true));
+            if consumer.run(standing_by).await?.is_none() {
+                return Ok(());
+            }
+            // No one is left to end the pauses of its lanes and partitions. Any other is set again.
+            self.pauses.retain(|pause| pause.reason.outdates_process());
+            if stop.run_until_cancelled(self.succession.until_standing_by(false)).await.is_none() {
+                return Ok(());
+            }
+            self.pauses.retain(|pause| !pause.reason.outdates_process());
+            let pipeline = &self.engine.pipeline;
+            let prepared =
+                kafka::Prepared::new(pipeline).map_err(|problems| pipeline.problems(problems).to_string())?;
+            self.consumer.send_replace(Some(prepared.feeding(self.engine.clone(), self.pauses.clone())));
+        }
+    }
+
+    async fn topics_caught_up(&self) {
+        let mut consumers = self.consumer.subscribe();
+        loop {
+            let Some(consumer) = consumers.borrow_and_update().clone() else { return };
+            tokio::select! {
+                () = consumer.caught_up() => return,
+                _ = consumers.changed() => {}
+            }
+        }
+    }
+
     /// Waits until the sources have reached the ends that were first seen.
     async fn caught_up(&self) {
-        if let Some(consumer) = &self.consumer {
-            consumer.caught_up().await;
-        }
+        self.topics_caught_up().await;
         self.watcher.caught_up().await;
         let mut filter = Filter::accepted();
         loop {
@@ -164,6 +200,7 @@ impl Runner {
 
     fn ends(&self) -> Option<Ends> {
         self.consumer
+            .borrow()
             .as_ref()
             .map_or(Some(Ends { offsets: Default::default(), seen_at: Instant::now() }), kafka::Consumer::ends)
     }
@@ -192,14 +229,16 @@ impl Runner {
         loop {
             let is_ending = is_caught_up.load(Ordering::Relaxed);
             let pass = async {
-                // A child whose parent came later in this run should not have to wait for the next.
-                let has_cured = is_ending && !has_had_last_try && retrier.work_parked_since(started).await?;
+                // A child whose parent came later in this run should not have to wait for the next,
+                // and neither should its own children.
+                let has_cured = is_ending && retrier.work_parked_since(started, has_had_last_try).await?;
                 has_had_last_try = is_ending;
                 let due = Filter { due: true, first_retry_is_due: is_ending, ..Filter::default() };
                 Ok(retrier.work(&due).await? || has_cured)
             };
             match pass.await {
                 Ok(false) if is_ending => return,
+                Ok(true) if is_ending => continue,
                 Ok(_) => self.pauses.clear(INBOX),
                 Err(pause) => self.pauses.set(INBOX, pause),
             }
@@ -233,29 +272,12 @@ impl Runner {
 
     async fn stuck(&self) -> Pause {
         loop {
-            if let Some(pause) = self.pauses.needing_person(BLIP) {
+            // A run that is to end has no use for standing by.
+            let superseded = self.pauses.all().into_iter().find(|pause| pause.reason == PauseReason::Superseded);
+            if let Some(pause) = self.pauses.needing_person(BLIP).or(superseded) {
                 return pause;
             }
             tokio::time::sleep(BLIP / 10).await;
-        }
-    }
-
-    /// Notices a changed table even while no event arrives.
-    async fn keep_up(&self) -> Ending {
-        let mut wait = REFIT_EVERY;
-        loop {
-            tokio::time::sleep(wait).await;
-            wait = match self.engine.refit().await {
-                // The lanes report the database's other troubles, and when they are over.
-                Err(pause) if pause.reason == PauseReason::SchemaMismatch || pause.reason.outdates_process() => {
-                    self.pauses.set(DATABASE, pause);
-                    REPORT_EVERY
-                }
-                _ => {
-                    self.pauses.clear(DATABASE);
-                    REFIT_EVERY
-                }
-            };
         }
     }
 
@@ -268,7 +290,7 @@ impl Runner {
         }
         loop {
             tokio::time::sleep(shortest.unwrap_or(PRUNE_CHECK_EVERY).min(PRUNE_CHECK_EVERY)).await;
-            for &(kept, span) in spans {
+            for &(kept, span) in spans.iter().filter(|_| self.engine.outdated().is_none()) {
                 if let Err(pause) = self.prune(kept, span).await {
                     tracing::warn!(part = kept.name(), cause = pause.cause, "could not prune; the next sweep will");
                 }
@@ -302,9 +324,13 @@ impl Runner {
             let pauses = self.pauses.all().into_iter().map(Into::into).collect();
             let replica =
                 Replica { name: name.clone(), events_per_second, pauses, ignored_types: metrics.ignored_types() };
-            let _ = store.transact(async |db| replicas::report(db, self.id, &replica).await).await;
+            let _ = store
+                .transact(async |db| replicas::report(db, self.id, self.engine.pipeline.digest, &replica).await)
+                .await;
             let sources = self.engine.pipeline.sources.iter().map(|source| source.name.as_str());
-            let _ = store.transact(async |db| inbox::give_up_on_others(db, sources.collect()).await).await;
+            if self.engine.is_current() {
+                let _ = store.transact(async |db| inbox::give_up_on_others(db, sources.collect()).await).await;
+            }
             if let Ok(depths) = store.transact(async |db| inbox::depths(db).await).await {
                 depths.iter().for_each(|depth| metrics.set_inbox(depth));
             }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::ledger::{Ledger, progress};
 use super::{Error, output};
-use crate::engine::{self, Decoder, Entry};
+use crate::engine::{self, Decoder, Entry, Role};
 use crate::pause::Pause;
 use crate::source::kafka::{Inspector, View};
 use crate::store::streams::{self, StoredStream};
@@ -45,7 +45,8 @@ struct Account {
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let ledger = Ledger::open(&arguments.file).await?;
-    let (mut decoder, mut inspector) = (Decoder::new(&ledger.engine().await?), Inspector::new(&ledger.pipeline)?);
+    let (mut decoder, mut inspector) =
+        (Decoder::new(&ledger.engine(Role::Observer).await?), Inspector::new(&ledger.pipeline)?);
     let views = inspector.views(&ledger.store).await?;
     if let Some(fault) = views.iter().find_map(|view| view.fault.clone()) {
         return Err(fault.into());
@@ -102,7 +103,7 @@ impl Account {
     ) -> Result<(), Pause> {
         // The inbox first: a retry that lands between the two reads moves a record from it to a receipt.
         let parked = inbox::holding(db, stream, entries.iter().map(|entry| entry.origin.offset).collect()).await?;
-        let known = receipts::find(db, entries.iter().filter_map(Entry::receipt_key).collect()).await?;
+        let known = receipts::existing(db, entries.iter().filter_map(Entry::receipt_key).collect()).await?;
         // Last, since a sweep moves these before it deletes.
         let horizon = pruning::horizons(db).await?.receipts;
         let marks = streams::all(db).await?.into_iter().find(|stored| stored.id == stream).unwrap_or_default();
@@ -112,7 +113,7 @@ impl Account {
             let count = match () {
                 () if parked.get(&offset) == Some(&true) => &mut self.discarded,
                 () if parked.contains_key(&offset) => &mut self.inbox,
-                () if entry.receipt_key().is_some_and(|key| known.contains_key(&key)) => &mut self.receipts,
+                () if entry.receipt_key().is_some_and(|key| known.contains(&key)) => &mut self.receipts,
                 () if entry.is_unwanted() => &mut self.ignored,
                 () if gaps.iter().any(|gap| gap.contains(&offset)) => &mut self.in_gaps,
                 () if offset < marks.failures_pruned_before || is_old => &mut self.pruned,

@@ -14,6 +14,7 @@ use crate::key::Key;
 use crate::outcome::Effect;
 use crate::store::batches::{self, Story};
 use crate::store::inbox::Filter;
+use crate::store::pipelines;
 use crate::store::streams::{self, StoredStream};
 use crate::value::{Datum, identifier};
 
@@ -39,9 +40,10 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         None => &ledger.pipeline.sources,
     };
     let streams = ledger.store.transact(async |db| streams::all(db).await).await?;
+    let salt = ledger.store.transact(async |db| pipelines::salt(db).await).await?;
     let mut keys: Vec<Key> = sources
         .iter()
-        .filter_map(|source| id_key(&ledger, source, &arguments))
+        .filter_map(|source| id_key(&Identifier::new(&ledger.pipeline.name, source, salt), source, &arguments))
         .chain(key_at(&arguments.id[0], &streams))
         .collect();
     keys.sort();
@@ -99,13 +101,13 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     }
 }
 
-fn id_key(ledger: &Ledger, source: &Source, arguments: &Arguments) -> Option<Key> {
+fn id_key(receipts: &Identifier, source: &Source, arguments: &Arguments) -> Option<Key> {
     let has_form = source.event.id.len() == arguments.id.len()
         && source.event.part(EventPart::Tenant).is_some() == arguments.tenant.is_some();
     let parts: Vec<Cow<str>> =
         arguments.id.iter().map(|part| identifier(Datum::Text(part)).ok()).collect::<Option<_>>()?;
     let tenant = arguments.tenant.as_deref().and_then(|tenant| identifier(Datum::Text(tenant)).ok());
-    has_form.then(|| Identifier::new(&ledger.pipeline.name, source).key(tenant.as_deref(), &parts))
+    has_form.then(|| receipts.key(tenant.as_deref(), &parts))
 }
 
 /// The key of an id such as `orders/3@42`.

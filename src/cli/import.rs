@@ -9,11 +9,11 @@ use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow};
 use super::ledger::Ledger;
 use super::{Error, output};
 use crate::config::{EventPart, Source, Sql};
-use crate::engine;
+use crate::engine::{self, Role};
 use crate::event::identity::Identifier;
 use crate::handler::{Context, Fault, Seed};
 use crate::pause::Pause;
-use crate::store::{Db, decisions, error, migrate, receipts, with_deadline};
+use crate::store::{Db, decisions, error, migrate, pipelines, receipts, with_deadline};
 use crate::value::{Datum, identifier};
 
 pub const EVENT_IDS: &str = "event ids";
@@ -66,7 +66,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         .map_err(|_| Error::usage("--sql is not one query", "write one SELECT, without parameters"))?;
     // This records what the ids mean, which a dry run must leave open to correction.
     if !arguments.dry_run {
-        ledger.engine().await?;
+        ledger.engine(Role::Command).await?;
     }
     let plan = engine::plan(&ledger.store, &ledger.pipeline).await.map_err(|error| ledger.unfit(error))?;
 
@@ -161,7 +161,7 @@ async fn import_ids(db: Db<'_>, source: &Source, rows: &[SimpleQueryRow]) -> Res
             format!("select a column for each of [{}], {tenant}", id.join(", ")),
         ));
     }
-    let (maker, mut keys) = (Identifier::new(db.pipeline, source), Vec::new());
+    let (maker, mut keys) = (Identifier::new(db.pipeline, source, pipelines::salt(db).await?), Vec::new());
     for row in rows {
         let name = |&index: &usize| {
             identifier(Datum::Text(cell(row, index)?))

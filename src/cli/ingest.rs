@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::ledger::{Ledger, progress};
 use super::{Error, output};
 use crate::config::{FilePart, Selector};
-use crate::engine::Engine;
+use crate::engine::{Engine, Role};
 use crate::outcome::Outcome;
 use crate::source::file::{Opened, Stopped, Surveyed, name_of};
 use crate::telemetry::Tally;
@@ -36,7 +36,7 @@ pub struct Arguments {
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let ledger = Ledger::new(super::load(&arguments.file)?)?;
     let source = choose_source(&ledger, &arguments)?;
-    let (engine, mut files) = (ledger.engine().await?, Vec::new());
+    let (engine, mut files) = (ledger.engine(Role::of_command(arguments.dry_run)).await?, Vec::new());
     for path in &arguments.paths {
         files.push(
             survey(&engine, source, path, arguments.name.as_deref())

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::Error;
 use crate::config::{Pipeline, suggest};
-use crate::engine::Engine;
+use crate::engine::{Engine, Role};
 use crate::handler::PlanError;
 use crate::store::{Store, migrate};
 use crate::telemetry::Metrics;
@@ -50,9 +50,11 @@ impl Ledger {
     }
 
     /// Checks the file against the database, as `run` does.
-    pub async fn engine(&self) -> Result<Arc<Engine>, Error> {
+    pub async fn engine(&self, role: Role) -> Result<Arc<Engine>, Error> {
         let metrics = Metrics::new().map_err(|error| Error::Failed(error.to_string()))?;
-        Engine::open(&self.pipeline, metrics.for_pipeline(&self.pipeline)).await.map_err(|error| self.unfit(error))
+        Engine::open(&self.pipeline, metrics.for_pipeline(&self.pipeline), role)
+            .await
+            .map_err(|error| self.unfit(error))
     }
 
     pub fn unfit(&self, error: PlanError) -> Error {

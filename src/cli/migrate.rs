@@ -13,12 +13,16 @@ pub struct Arguments {
     /// Print the SQL that creates the ledger, and do not connect
     #[arg(long)]
     print: bool,
+    /// With --print: upgrade a ledger of this version instead
+    #[arg(long, value_name = "VERSION", requires = "print", value_parser = clap::value_parser!(u8).range(1..=migrate::FORMAT as i64))]
+    from: Option<u8>,
 }
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let pipeline = super::load(&arguments.file)?;
     if arguments.print {
-        return Ok(output::document("sql", &migrate::script(&pipeline.database.schema), json)?);
+        let script = migrate::script(&pipeline.database.schema, arguments.from.map_or(0, usize::from));
+        return Ok(output::document("sql", &script, json)?);
     }
     let store = Store::new(&pipeline)?;
     let migrated = match migrate::migrate(&store).await {

@@ -7,7 +7,9 @@ use serde::Serialize;
 
 use super::ledger::Ledger;
 use super::{Error, output};
-use crate::pause::Pause;
+use crate::config::Problem;
+use crate::engine;
+use crate::pause::{Pause, PauseReason};
 use crate::source::kafka::{Inspector, View};
 use crate::store::inbox::{self, Depth};
 use crate::store::replicas::{self, Paused, Replica};
@@ -30,6 +32,8 @@ struct Status {
     pauses: Vec<Paused>,
     /// Of events that no handler wanted, since the replicas started.
     ignored_types: Vec<String>,
+    /// What `check` warns of.
+    warnings: Vec<Problem>,
 }
 
 #[derive(Serialize)]
@@ -44,7 +48,12 @@ struct Position {
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let status = gather(&Ledger::open(&arguments.file).await?).await?;
     if json { output::json_line(&status) } else { print(&status) }?;
-    if status.pauses.is_empty() { Ok(()) } else { Err(Error::Failed("the pipeline is paused".into())) }
+    // A replica that stands by during a rolling update holds nothing up.
+    if status.pauses.iter().all(|pause| pause.reason == PauseReason::Superseded.name()) {
+        Ok(())
+    } else {
+        Err(Error::Failed("the pipeline is paused".into()))
+    }
 }
 
 async fn gather(Ledger { pipeline, store }: &Ledger) -> Result<Status, Error> {
@@ -88,7 +97,10 @@ async fn gather(Ledger { pipeline, store }: &Ledger) -> Result<Status, Error> {
     pauses.sort_by(|a, b| (&a.reason, &a.cause).cmp(&(&b.reason, &b.cause)));
     pauses.dedup_by(|a, b| (&a.reason, &a.cause) == (&b.reason, &b.cause));
     let ignored_types: BTreeSet<String> = replicas.iter().flat_map(|replica| replica.ignored_types.clone()).collect();
+    // A file that does not fit, or a role that may only read, still gets the rest.
+    let warnings = engine::warnings(store, pipeline).await.unwrap_or_default();
     Ok(Status {
+        warnings,
         pipeline: pipeline.name.clone(),
         events_per_second: replicas.iter().map(|replica| replica.events_per_second).sum(),
         ignored_types: ignored_types.into_iter().collect(),
@@ -107,6 +119,10 @@ fn print(status: &Status) -> std::io::Result<()> {
     })?;
     for Paused { reason, cause, fix } in &status.pauses {
         output::line(&format!("Paused ({reason}): {cause}"))?;
+        output::line(&format!("  fix: {fix}"))?;
+    }
+    for Problem { cause, fix, .. } in &status.warnings {
+        output::line(&format!("Warning: {cause}"))?;
         output::line(&format!("  fix: {fix}"))?;
     }
     output::ignored_types("", &status.ignored_types)?;

@@ -8,7 +8,7 @@ use super::env::Lookup;
 use super::reader::{Reader, Setting};
 use super::{
     Action, Breaker, Conflicts, Database, Destination, Format, Handler, Kafka, Problem, Problems, Registry, Retention,
-    Retry, Source, Target, file, matches_topic, suggest, yaml,
+    Retry, Source, Target, digest, file, matches_topic, suggest, yaml,
 };
 use crate::custom::Functions;
 
@@ -34,6 +34,8 @@ const PIPELINE_KEYS: &[&str] = &[
 pub struct Pipeline {
     /// The path, as messages show it.
     pub file: String,
+    /// The same for files that do the same with an event.
+    pub digest: i64,
     pub name: String,
     pub name_line: usize,
     pub database: Database,
@@ -88,7 +90,8 @@ impl Pipeline {
         let tree = yaml::parse(text).map_err(|problem| Problems::new(file, vec![problem]))?;
         let reader = Reader::new(variables);
         match (Self::read(file, reader.root(&tree)), reader.take_problems()) {
-            (Some(pipeline), mut problems) => {
+            (Some(mut pipeline), mut problems) => {
+                pipeline.digest = digest::of(&tree, &pipeline);
                 problems.extend(pipeline.source_problems());
                 if problems.is_empty() { Ok(pipeline) } else { Err(Problems::new(file, problems)) }
             }
@@ -185,6 +188,7 @@ impl Pipeline {
         let (name, database, kafka) = (name?, database?, kafka?);
         Some(Self {
             file: file.to_owned(),
+            digest: 0,
             name,
             name_line: section.get("name")?.line,
             database,

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::pause::Pause;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 pub struct Problem {
     /// 0 when the fault is with the file as a whole.
     pub line: usize,

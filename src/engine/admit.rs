@@ -13,6 +13,8 @@ pub enum Standing {
     New(Receipt),
     Duplicate,
     Conflict,
+    /// Its key holds the receipt of another pipeline's, scope's or tenant's event.
+    Taken,
 }
 
 /// The receipts in the ledger, and those that earlier events of this transaction will add.
@@ -20,22 +22,27 @@ pub struct Known(pub HashMap<Key, Found>);
 
 /// The keys that `Known::standing` may ask about.
 pub fn keys_of(receipt: Receipt, conflicts: Conflicts) -> impl Iterator<Item = Key> {
-    std::iter::once(receipt.key).chain((conflicts == Conflicts::Apply).then(|| receipt.of_conflict().key))
+    std::iter::once(receipt.key)
+        .chain((conflicts == Conflicts::Apply).then(|| receipt.conflict_keys()).into_iter().flatten())
 }
 
 impl Known {
     pub fn standing(&self, receipt: Receipt, conflicts: Conflicts) -> Standing {
-        match self.0.get(&receipt.key) {
-            None => Standing::New(receipt),
-            Some(first) if !receipt.fingerprint.conflicts_with(first.fingerprint) => Standing::Duplicate,
-            Some(_) if conflicts != Conflicts::Apply => Standing::Conflict,
-            Some(_) if self.0.contains_key(&receipt.of_conflict().key) => Standing::Duplicate,
-            Some(_) => Standing::New(receipt.of_conflict()),
+        let Some(first) = self.0.get(&receipt.key) else { return Standing::New(receipt) };
+        let is_taken = receipt.is_taken_by(first.receipt);
+        if !is_taken && !receipt.conflicts_with(first.receipt) {
+            return Standing::Duplicate;
+        }
+        match conflicts {
+            Conflicts::Apply if receipt.conflict_keys().any(|key| self.0.contains_key(&key)) => Standing::Duplicate,
+            Conflicts::Apply => Standing::New(receipt.of_conflict()),
+            _ if is_taken => Standing::Taken,
+            _ => Standing::Conflict,
         }
     }
 
     pub fn add(&mut self, receipt: Receipt, batch: i64) {
-        self.0.insert(receipt.key, Found { fingerprint: receipt.fingerprint, batch });
+        self.0.insert(receipt.key, Found { receipt, batch });
     }
 
     /// The batches that hold the receipts on which this one's standing rests.

@@ -8,9 +8,13 @@ use crate::outcome::{Failure, FailureReason};
 /// The wait after `attempts` have failed; `None` if the event is dead. `jitter` is from 0 to 1, and
 /// keeps events that failed together from coming back together.
 pub fn wait_after(retry: &Retry, failure: &Failure, attempts: usize, jitter: f64) -> Option<Duration> {
-    let time_can_cure =
-        matches!(failure.reason, FailureReason::MissingParent | FailureReason::Unwanted | FailureReason::NotYet)
-            || failure.sqlstate.as_ref().is_some_and(|code| retry.errors.contains(code));
+    let time_can_cure = matches!(
+        failure.reason,
+        FailureReason::MissingParent
+            | FailureReason::Unwanted
+            | FailureReason::NotYet
+            | FailureReason::MissingPartition
+    ) || failure.sqlstate.as_ref().is_some_and(|code| retry.errors.contains(code));
     retry.wait_after(attempts, jitter).filter(|_| time_can_cure)
 }
 

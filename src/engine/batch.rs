@@ -24,6 +24,12 @@ pub(super) enum Right {
     Unfenced { dry_run: bool },
 }
 
+impl Right {
+    pub fn is_dry_run(&self) -> bool {
+        matches!(self, Self::Rows { dry_run: true, .. } | Self::Unfenced { dry_run: true })
+    }
+}
+
 impl Decoder {
     /// `advances` covers every stream of the entries. One may reach past its last entry, over
     /// offsets that hold no record.

@@ -7,7 +7,7 @@ use crate::config::{EventPart, Pipeline};
 use crate::event::identity::{Identifier, Receipt};
 use crate::event::keep::Keeper;
 use crate::event::{Event, Scratch};
-use crate::handler::{Plan, Step, Steps, bind, stamp};
+use crate::handler::{Plan, Step, Steps, bind, stamp, wanted_by};
 use crate::key::Key;
 use crate::outcome::{Failure, FailureReason};
 use crate::pause::Pause;
@@ -38,7 +38,6 @@ pub struct Entry {
 pub struct Decoder {
     engine: Arc<Engine>,
     pub(super) fitted: Arc<Fitted>,
-    identifiers: Vec<Identifier>,
     keepers: Vec<Keeper>,
     workspace: Workspace,
 }
@@ -90,7 +89,7 @@ impl Entry {
             // An event whose values do not fit may still be known, and is then no failure.
             let receipt = *entry.receipt.insert(identifier.receipt(event)?);
             entry.time_micros = event.time_micros()?;
-            stamp(pipeline, steps, receipt, entry.time_micros);
+            stamp(pipeline, steps, receipt, || identifier.message_seed(event, receipt), entry.time_micros);
             entry.builds_on_earlier = event.view.change.as_ref().is_some_and(|change| change.builds_on_earlier)
                 && steps.iter().any(Step::keeps);
             bound
@@ -140,24 +139,27 @@ impl Entry {
     }
 }
 
-/// The id, type and tenant, as far as they can be read.
+/// The id, type, tenant and handlers, as far as they can be read.
 pub(super) fn labels(pipeline: &Pipeline, translator: &Translator, record: &Record) -> Labels {
     let (mut scratch, envelope) = (Scratch::default(), &pipeline.sources[record.source].event);
     let Ok(event) = Event::decode(record, envelope, translator, pipeline.limits, &mut scratch) else {
         return Labels::default();
     };
     let label = |part| Some(identifier_of(event.part(part).ok()?).ok()?.into_owned());
-    Labels { id: label(EventPart::Id), kind: label(EventPart::Type), tenant: label(EventPart::Tenant) }
+    Labels {
+        id: label(EventPart::Id),
+        kind: label(EventPart::Type),
+        tenant: label(EventPart::Tenant),
+        handlers: wanted_by(pipeline, &event),
+    }
 }
 
 impl Decoder {
     pub fn new(engine: &Arc<Engine>) -> Self {
         let pipeline = &engine.pipeline;
-        let identifiers = pipeline.sources.iter().map(|source| Identifier::new(&pipeline.name, source)).collect();
         Self {
             engine: engine.clone(),
             fitted: engine.fitted(),
-            identifiers,
             keepers: (0..pipeline.sources.len()).map(|source| Keeper::new(pipeline, source)).collect(),
             workspace: Workspace::default(),
         }
@@ -195,7 +197,7 @@ impl Decoder {
         if let Err(failure) = self.keepers[record.source].strip(&mut record) {
             return self.failed(record, failure);
         }
-        let readers = (&self.identifiers[record.source], &self.engine.translators[record.source]);
+        let readers = (&self.fitted.identifiers[record.source], &self.engine.translators[record.source]);
         let mut entry = Entry::decode(&record, &self.engine.pipeline, &self.fitted.plan, readers, &mut self.workspace);
         if !self.workspace.unwanted_type.is_empty() {
             self.engine.metrics.note_ignored_type(&self.workspace.unwanted_type);

@@ -94,20 +94,18 @@ pub fn of(pipeline: &Pipeline, plan: &Plan) -> Vec<Definition> {
     definitions
 }
 
-/// Each change to what is stored. A handler that is gone while another appears may have been
-/// renamed; only a process that is `starting` can tell, since a newer replica may have added one.
-pub fn changes(definitions: &[Definition], stored: &Stored, starting: bool) -> Vec<Problem> {
+/// Each change to what is stored. A handler that is gone while another appears, or comes back, may
+/// have been renamed.
+pub fn changes(definitions: &[Definition], stored: &Stored) -> Vec<Problem> {
     let is_gone = |part: &&String| definitions.iter().all(|definition| definition.part != **part);
     let change = |Definition { part, meaning, line, renamed_from }: &Definition| {
         let cause = match stored.get(part).or_else(|| stored.get(&format!("{RETIRED}{part}"))) {
-            Some(was) if was == meaning => return None,
-            Some(was) => format!("{part} has changed from ({was}) to ({meaning})"),
-            None => {
-                let prefix = renamed_from.filter(|_| starting)?;
-                format!(
-                    "{part} is new and {} is gone",
-                    stored.keys().filter(is_gone).find(|old| old.starts_with(prefix))?
-                )
+            Some(was) if was != meaning => format!("{part} has changed from ({was}) to ({meaning})"),
+            _ if stored.contains_key(part) => return None,
+            _ => {
+                let prefix = (*renamed_from)?;
+                let gone = stored.keys().filter(is_gone).find(|old| old.starts_with(prefix))?;
+                format!("{part} is new and {gone} is gone")
             }
         };
         let fix = "put it back, or run `counterfoil accept FILE change`: what the ledger holds will then not stop earlier events";

@@ -6,7 +6,9 @@ mod batch;
 mod breaker;
 mod decode;
 mod definitions;
+mod pace;
 mod queues;
+mod registration;
 mod rehearse;
 mod search;
 #[cfg(test)]
@@ -16,85 +18,144 @@ mod verdicts;
 mod writer;
 
 use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
+
+use tokio_postgres::error::SqlState;
+use uuid::Uuid;
 
 pub use batch::Batch;
 pub use decode::{Decoder, Entry};
 pub use definitions::filters;
+pub use registration::{Role, changed_definitions};
 pub use rehearse::{Rehearsal, rehearse};
 pub use transaction::Retried;
 pub use writer::{Stop, Writer};
 
+use self::registration::{Occasion, Registration};
 use crate::config::{Pipeline, Problem};
-use crate::handler::{Plan, PlanError, warnings, with_grant};
+use crate::event::identity::Identifier;
+use crate::handler::{self, Plan, PlanError, with_grant};
 use crate::pause::{Pause, PauseReason};
-use crate::store::{self, Db, Store, batches, decisions, guards, migrate, pruning};
+use crate::store::{Db, Store, guards, locks, migrate};
 use crate::telemetry::PipelineMetrics;
 use crate::value::Kind;
 use crate::wire::Translator;
+
+/// How long a look at the tables that can be done without waits for one that is locked.
+const GLANCE: Duration = Duration::from_millis(200);
 
 /// What a pipeline's lanes share.
 pub struct Engine {
     pub pipeline: Pipeline,
     pub store: Store,
     pub metrics: Arc<PipelineMetrics>,
+    role: Role,
     translators: Vec<Translator>,
     fitted: RwLock<Arc<Fitted>>,
     /// Set while the ledger means something else than this process's file says.
     outdated: RwLock<Option<Pause>>,
 }
 
-/// The pipeline as it fits the database. Replaced when a table changes.
+/// The pipeline as it fits the database. Replaced when a table, or the pipeline's current file, changes.
 #[derive(PartialEq)]
 pub struct Fitted {
-    plan: Plan,
-    layout: i64,
+    plan: Arc<Plan>,
+    registration: Registration,
+    /// One for each source.
+    identifiers: Vec<Identifier>,
     /// Stored with the offsets, so that `audit` knows which records this file's filters judged.
     filters: i64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Occasion {
-    Starting,
-    Running,
+impl Fitted {
+    fn new(pipeline: &Pipeline, plan: Arc<Plan>, registration: Registration) -> Self {
+        let identifier = |source| Identifier::new(&pipeline.name, source, registration.salt);
+        let identifiers = pipeline.sources.iter().map(identifier).collect();
+        Self { plan, registration, identifiers, filters: filters(pipeline) }
+    }
 }
 
 impl Engine {
-    /// Checks the pipeline against the database, then migrates the ledger.
-    pub async fn open(pipeline: &Pipeline, metrics: Arc<PipelineMetrics>) -> Result<Arc<Self>, PlanError> {
-        let (store, translators) = (Store::new(pipeline)?, Translator::all(pipeline)?);
-        let fitted = RwLock::new(Arc::new(fit(&store, pipeline, Occasion::Starting).await?));
-        Ok(Arc::new(Self {
-            pipeline: pipeline.clone(),
-            store,
-            metrics,
-            translators,
-            fitted,
-            outdated: RwLock::default(),
-        }))
+    /// Checks the pipeline against the database. Any role but an observer then migrates the ledger.
+    pub async fn open(pipeline: &Pipeline, metrics: Arc<PipelineMetrics>, role: Role) -> Result<Arc<Self>, PlanError> {
+        let store = Store::new(pipeline)?;
+        let translators = Translator::all(pipeline)?;
+        let fit = async {
+            let plan = plan(&store, pipeline).await?;
+            let registration = registration::register(&store, pipeline, &plan, role, Occasion::Starting).await?;
+            Ok(Fitted::new(pipeline, Arc::new(plan), registration))
+        };
+        let fitted = match fit.await {
+            Err(PlanError::Pause(pause)) => return Err(with_grant(&store, pipeline, pause).await.into()),
+            fitted => RwLock::new(Arc::new(fitted?)),
+        };
+        let (pipeline, outdated) = (pipeline.clone(), RwLock::default());
+        Ok(Arc::new(Self { pipeline, store, metrics, role, translators, fitted, outdated }))
     }
 
-    /// Reads the catalog again, and brings back a ledger that a restore took away.
+    /// Reads the catalog and the current file again, and brings back a ledger that a restore took away.
     pub async fn refit(&self) -> Result<(), Pause> {
-        let fitted = fit(&self.store, &self.pipeline, Occasion::Running).await.map_err(|error| match error {
-            PlanError::Pause(pause) => pause,
-            PlanError::Problems(problems) => {
-                let causes = problems
-                    .iter()
-                    .map(|problem| format!("{}:{}: {}", self.pipeline.file, problem.line, problem.cause));
-                Pause::new(PauseReason::SchemaMismatch, causes.collect::<Vec<_>>().join("; "))
+        self.refit_on(Occasion::Running).await
+    }
+
+    /// Makes this replica's file the current one again, as a restart would.
+    pub async fn take_over(&self) -> Result<(), Pause> {
+        self.refit_on(Occasion::Starting).await
+    }
+
+    async fn refit_on(&self, occasion: Occasion) -> Result<(), Pause> {
+        let fitted = match self.fit(occasion).await {
+            Ok(fitted) => fitted,
+            Err(pause) => {
+                if pause.reason.outdates_process() {
+                    self.set_outdated(Some(pause.clone()));
+                }
+                return Err(with_grant(&self.store, &self.pipeline, pause).await);
             }
-        });
-        let change = fitted.as_ref().err().filter(|pause| pause.reason.outdates_process());
-        if fitted.is_ok() || change.is_some() {
-            *self.outdated.write().unwrap_or_else(PoisonError::into_inner) = change.cloned();
-        }
-        let fitted = fitted?;
+        };
+        self.set_outdated(None);
         let mut current = self.fitted.write().unwrap_or_else(PoisonError::into_inner);
-        if **current != fitted {
+        if current.plan != fitted.plan {
             tracing::info!("the tables have changed; the handlers now follow them");
+        }
+        if **current != fitted {
             *current = Arc::new(fitted);
         }
         Ok(())
+    }
+
+    async fn fit(&self, occasion: Occasion) -> Result<Fitted, Pause> {
+        let (store, pipeline) = (&self.store, &self.pipeline);
+        let plan = match store.transact_or(async |db| glance_at_plan(db, pipeline).await).await {
+            Ok(plan) => Arc::new(plan),
+            // Whoever has locked a table has not changed it yet, and its other tables must not wait.
+            Err(PlanError::Pause(pause)) if pause.has_code(&SqlState::LOCK_NOT_AVAILABLE) => self.fitted().plan.clone(),
+            Err(PlanError::Pause(pause)) => return Err(pause),
+            Err(PlanError::Problems(problems)) => return Err(self.mismatch(&problems)),
+        };
+        match registration::register(store, pipeline, &plan, self.role, occasion).await {
+            Ok(registration) => Ok(Fitted::new(pipeline, plan, registration)),
+            Err(PlanError::Pause(pause)) => Err(pause),
+            Err(PlanError::Problems(changes)) => {
+                let cause = changes.into_iter().next().map(|change| change.cause).unwrap_or_default();
+                Err(Pause::new(PauseReason::DefinitionChanged, cause))
+            }
+        }
+    }
+
+    fn mismatch(&self, problems: &[Problem]) -> Pause {
+        let cause = |problem: &Problem| format!("{}:{}: {}", self.pipeline.file, problem.line, problem.cause);
+        Pause::new(PauseReason::SchemaMismatch, problems.iter().map(cause).collect::<Vec<_>>().join("; "))
+    }
+
+    /// Whether this file was the pipeline's current one at the last refit.
+    pub fn is_current(&self) -> bool {
+        self.outdated().is_none() && self.fitted().registration.is_current
+    }
+
+    /// The pipeline's revision at the last refit that succeeded.
+    pub fn revision(&self) -> Option<Uuid> {
+        self.fitted().registration.revision
     }
 
     /// The number of lanes. Statements that run in arrival order deadlock across lanes, so `auto`
@@ -116,11 +177,16 @@ impl Engine {
     /// What `check` would warn of.
     pub async fn warnings(&self) -> Result<Vec<Problem>, Pause> {
         let fitted = self.fitted();
-        self.store.transact(async |db| warnings(db, &self.pipeline, &fitted.plan).await).await
+        self.store.transact(async |db| handler::warnings(db, &self.pipeline, &fitted.plan).await).await
     }
 
-    fn outdated(&self) -> Option<Pause> {
+    /// Why this process may write nothing.
+    pub fn outdated(&self) -> Option<Pause> {
         self.outdated.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn set_outdated(&self, pause: Option<Pause>) {
+        *self.outdated.write().unwrap_or_else(PoisonError::into_inner) = pause;
     }
 
     fn fitted(&self) -> Arc<Fitted> {
@@ -128,23 +194,10 @@ impl Engine {
     }
 }
 
-/// The changes of identity, key or rank that keep the pipeline from starting. With `accept`, they
-/// become what the ledger means from now on.
-pub async fn changed_definitions(store: &Store, pipeline: &Pipeline, accept: bool) -> Result<Vec<Problem>, PlanError> {
-    store
-        .transact_or(async |db| {
-            let defined = definitions::of(pipeline, &load_plan(db, pipeline).await?);
-            let changes = definitions::changes(&defined, &store::definitions::all(db).await?, true);
-            if accept && !changes.is_empty() {
-                store::definitions::retire_all_but(db, Vec::new()).await?;
-                store::definitions::add(db, defined.iter().map(|new| (&*new.part, &*new.meaning)).collect()).await?;
-                for change in &changes {
-                    decisions::record(db, &format!("accepted that {}", change.cause)).await?;
-                }
-            }
-            Ok(changes)
-        })
-        .await
+/// What `check` would warn of, without writing or waiting. The ledger must be there.
+pub async fn warnings(store: &Store, pipeline: &Pipeline) -> Result<Vec<Problem>, PlanError> {
+    let look = async |db: Db<'_>| Ok(handler::warnings(db, pipeline, &glance_at_plan(db, pipeline).await?).await?);
+    store.transact_or(look).await
 }
 
 /// Fits the handlers to the database, and changes nothing.
@@ -158,41 +211,7 @@ async fn load_plan(db: Db<'_>, pipeline: &Pipeline) -> Result<Plan, PlanError> {
     Plan::load(db, pipeline, &marked).await
 }
 
-async fn fit(store: &Store, pipeline: &Pipeline, occasion: Occasion) -> Result<Fitted, PlanError> {
-    match plan_and_register(store, pipeline, occasion).await {
-        Err(PlanError::Pause(pause)) => Err(with_grant(store, pipeline, pause).await.into()),
-        fitted => fitted,
-    }
-}
-
-async fn plan_and_register(store: &Store, pipeline: &Pipeline, occasion: Occasion) -> Result<Fitted, PlanError> {
-    let plan = plan(store, pipeline).await?;
-    migrate::migrate(store).await?;
-    let defined = definitions::of(pipeline, &plan);
-    let layout = store.transact_or(async |db| {
-        let changes =
-            definitions::changes(&defined, &store::definitions::all(db).await?, occasion == Occasion::Starting);
-        match (changes.first(), occasion) {
-            (Some(_), Occasion::Starting) => return Err(PlanError::Problems(changes)),
-            (Some(change), Occasion::Running) => {
-                return Err(Pause::new(PauseReason::DefinitionChanged, &change.cause).into());
-            }
-            (None, Occasion::Starting) => {
-                store::definitions::retire_all_but(db, defined.iter().map(|kept| &*kept.part).collect()).await?
-            }
-            (None, Occasion::Running) => {}
-        }
-        store::definitions::add(db, defined.iter().map(|new| (&*new.part, &*new.meaning)).collect()).await?;
-        store::outbox::register(db, pipeline, occasion == Occasion::Starting).await?;
-        for (space, table) in plan.marked_tables() {
-            guards::mark_table(db, space, table).await?;
-        }
-        // Markers that another pipeline has pruned no longer stop this one's old events either.
-        if let Some(horizon) = pruning::sharing_markers(db).await?.into_iter().filter_map(|(_, horizon)| horizon).max()
-        {
-            pruning::raise_horizon(db, pruning::MARKERS, horizon).await?;
-        }
-        Ok(batches::register_layout(db, pipeline).await?)
-    });
-    Ok(Fitted { layout: layout.await?, plan, filters: filters(pipeline) })
+async fn glance_at_plan(db: Db<'_>, pipeline: &Pipeline) -> Result<Plan, PlanError> {
+    locks::give_way_after(db, GLANCE).await?;
+    load_plan(db, pipeline).await
 }

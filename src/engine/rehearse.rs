@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::decode::{Entry, Workspace};
-use super::{definitions, load_plan};
+use super::{load_plan, registration};
 use crate::config::{Carried, Input, Pipeline, Problem};
 use crate::event::identity::Identifier;
 use crate::event::keep::Keeper;
@@ -46,11 +46,7 @@ pub async fn rehearse(
         let transaction = connection.begin().await?;
         let db = transaction.db();
         let plan = load_plan(db, pipeline).await?;
-        if migrate::current_version(db).await? > 0 {
-            let changes =
-                definitions::changes(&definitions::of(pipeline, &plan), &store::definitions::all(db).await?, true);
-            changes.is_empty().then_some(()).ok_or(PlanError::Problems(changes))?;
-        }
+        let salt = registration::observe(db, pipeline, &plan).await?.salt;
         migrate::upgrade_if_behind(db).await?;
 
         store::outbox::register(db, pipeline, false).await?;
@@ -60,7 +56,7 @@ pub async fn rehearse(
         for mut record in samples {
             let stripped = Keeper::new(pipeline, record.source).strip(&mut record);
             let translator = Translator::new(pipeline, record.source);
-            let identifier = Identifier::new(&pipeline.name, &pipeline.sources[record.source]);
+            let identifier = Identifier::new(&pipeline.name, &pipeline.sources[record.source], salt);
             let mut workspace = Workspace::default();
             let mut entry = Entry::decode(&record, pipeline, &plan, (&identifier, &translator), &mut workspace);
             if let Err(failure) = stripped {

@@ -1,5 +1,7 @@
 //! One transaction: offsets, receipts, guards, handlers and inbox.
 
+use std::time::{Duration, Instant};
+
 use tokio_postgres::error::SqlState;
 
 use super::admit::{Known, keys_of};
@@ -9,13 +11,15 @@ use super::decode::labels;
 use super::queues::Queues;
 use super::verdicts::{Candidate, Judged, TOO_OLD, Verdict, judge_all, new_receipt};
 use super::{Engine, Entry, Fitted};
-use crate::handler::{self, Context, Fault, Task};
+use crate::handler::{self, Arrival, Context, Fault, Task};
 use crate::outcome::{Effect, Failure, Outcome};
 use crate::pause::{Pause, PauseReason};
 use crate::planted::Planted;
 use crate::store::batches::{self, Details};
 use crate::store::inbox::{self, Claim, Parked};
-use crate::store::{Connection, Db, Transaction, Watchdog, pruning, receipts, streams};
+use crate::store::locks::{self, Mode};
+use crate::store::receipts::{self, Opened};
+use crate::store::{Connection, Db, Transaction, Watchdog, migrate, outbox, pipelines, pruning, streams};
 use crate::telemetry::Tally;
 
 /// What to do in a transaction, and how.
@@ -31,6 +35,10 @@ pub struct Attempt<'a> {
     pub bets_on_new: bool,
     pub runs_alone: bool,
     pub one_at_a_time: bool,
+    /// How long a handler's statement waits for a lock.
+    pub lock_wait: Duration,
+    /// How long the handlers may take in all.
+    pub deadline: Option<Duration>,
 }
 
 /// What a transaction did, or will have done if it commits.
@@ -42,6 +50,8 @@ pub struct Done {
     /// The breaker, having seen these events.
     pub breaker: Option<Windows>,
     pub retried: Vec<Retried>,
+    /// When it began to lock the user's tables.
+    pub handlers_began: Instant,
 }
 
 /// What became of an inbox row that was tried again.
@@ -55,6 +65,10 @@ pub struct Retried {
 pub enum Refusal {
     /// A stored offset was not where this process left it.
     Moved,
+    /// The pipeline's current file has changed, or a table has got delete markers.
+    Outdated,
+    /// The handlers have passed their deadline.
+    Slow,
     /// An event is to be parked, and its bytes are gone.
     Shed,
     /// A receipt turned out to be there.
@@ -74,17 +88,15 @@ impl<'a> Attempt<'a> {
         let mut connection = self.engine.store.connect().await?;
         let watchdog = connection.watchdog;
         let result = match watchdog.guard(self.write(&mut connection)).await {
-            Ok((_, done, _))
-                if matches!(self.right, Right::Rows { dry_run: true, .. } | Right::Unfenced { dry_run: true }) =>
-            {
-                Ok(done)
+            Ok((transaction, done, _)) if self.right.is_dry_run() => {
+                watchdog.guard(check_deferred(transaction.db())).await.map(|()| done)
             }
             Ok((transaction, done, parked)) => {
                 commit(transaction, watchdog, done).await.inspect(|_| log_parked(&parked))
             }
             Err(refusal) => Err(refusal),
         };
-        if !matches!(result, Err(Refusal::Fault(Fault::Pause(_)) | Refusal::Uncertain(..))) {
+        if !matches!(result, Err(Refusal::Fault(Fault::Pause(_)) | Refusal::Uncertain(..) | Refusal::Slow)) {
             connection.release();
         }
         result
@@ -97,10 +109,29 @@ impl<'a> Attempt<'a> {
     ) -> Result<(Transaction<'c>, Done, Vec<Parked<'a>>), Refusal> {
         let transaction = connection.begin().await?;
         let (db, pipeline) = (transaction.db(), &self.engine.pipeline);
-        // The right comes before any work, so that a stale owner does none.
-        let (opened, horizons, candidates) =
-            tokio::try_join!(biased; receipts::open(db, self.runs_alone), pruning::horizons(db), self.take_right(db))?;
+        if self.right.is_dry_run() {
+            // An observer has not done this for good.
+            migrate::upgrade_if_behind(db).await?;
+            outbox::register(db, pipeline, false).await?;
+        }
+        // The right comes before any work, so that a stale owner does none. Each of these sends its
+        // statement at once, so they are one round trip, and the later ones see past the locks.
+        let ((), opened, is_unchanged, horizons, has_failures, candidates) = tokio::try_join!(
+            biased;
+            self.lock_markers(db),
+            self.open(db),
+            self.is_unchanged(db),
+            pruning::horizons(db),
+            self.has_failures(db),
+            self.take_right(db),
+        )?;
+        if !is_unchanged {
+            return Err(Refusal::Outdated);
+        }
         let mut candidates = candidates.ok_or(Refusal::Moved)?;
+        for candidate in candidates.iter_mut().filter(|candidate| !candidate.is_retry()) {
+            candidate.arrival = opened.arrival(candidate.index);
+        }
         for candidate in candidates.iter_mut().filter(|candidate| candidate.is_behind(horizons, &self.fitted.plan)) {
             candidate.failure = Some(&TOO_OLD);
         }
@@ -126,14 +157,20 @@ impl<'a> Attempt<'a> {
             met_receipts,
             breaker,
             retried: Vec::new(),
+            handlers_began: Instant::now(),
         };
-        let mut tasks = tasks(&judged);
+        let may_be_retried = has_failures || judged.iter().any(|(_, verdict)| verdict.failure.is_some());
+        let mut tasks = tasks(&judged, may_be_retried);
         let mut parked = self.account(judged, &mut done);
 
         let is_retry = matches!(self.right, Right::Rows { claims, .. } if claims.iter().any(Claim::has_failed));
         let context = Context { db, pipeline, plan: &self.fitted.plan, now: opened.now, is_retry };
-        handler::run(context, &mut tasks, self.one_at_a_time || is_retry).await?;
-        self.details(&tasks, &mut done.tally).insert(db, opened.batch, self.fitted.layout).await?;
+        self.run_handlers(context, &mut tasks).await?;
+        let details = self.details(&tasks, &mut done.tally);
+        if self.right.is_dry_run() {
+            return Ok((transaction, done, parked));
+        }
+        details.insert(db, opened.batch, self.fitted.registration.layout).await?;
         inbox::park(db, &parked).await?;
         if matches!(self.right, Right::Rows { .. }) {
             inbox::resolve(
@@ -145,6 +182,42 @@ impl<'a> Attempt<'a> {
         }
         batches::renew(db, renewals).await?;
         Ok((transaction, done, parked))
+    }
+
+    /// Keeps another pipeline from announcing markers that this transaction would not heed.
+    async fn lock_markers(&self, db: Db<'_>) -> Result<(), Pause> {
+        if self.fitted.plan.unmarked().is_empty() { Ok(()) } else { locks::markers(db, Mode::Shared).await }
+    }
+
+    async fn open(&self, db: Db<'_>) -> Result<Opened, Pause> {
+        match self.right.is_dry_run() {
+            true => receipts::open_dry_run(db).await,
+            false => receipts::open(db, self.runs_alone).await,
+        }
+    }
+
+    async fn is_unchanged(&self, db: Db<'_>) -> Result<bool, Pause> {
+        if self.right.is_dry_run() || Planted::NoFileCheck.is_on() {
+            return Ok(true);
+        }
+        pipelines::is_unchanged(db, self.fitted.registration.revision, self.fitted.plan.unmarked()).await
+    }
+
+    /// Only handlers that write without a rank need to know.
+    async fn has_failures(&self, db: Db<'_>) -> Result<bool, Pause> {
+        Ok(self.fitted.plan.has_unranked_writes() && inbox::has_failures(db).await?)
+    }
+
+    /// From here on the transaction holds locks that an application may need, so it does not linger.
+    async fn run_handlers(&self, context: Context<'_>, tasks: &mut [Task<'_>]) -> Result<(), Refusal> {
+        let limit_waits = async { Ok(locks::give_way_after(context.db, self.lock_wait).await?) };
+        let run = handler::run(context, tasks, self.one_at_a_time || context.is_retry);
+        let work = async { tokio::try_join!(biased; limit_waits, run) };
+        match self.deadline {
+            Some(deadline) => tokio::time::timeout(deadline, work).await.map_err(|_| Refusal::Slow)??,
+            None => work.await?,
+        };
+        Ok(())
     }
 
     /// Runs `work` in this transaction, unless the fault is planted.
@@ -162,7 +235,8 @@ impl<'a> Attempt<'a> {
     async fn take_right(&self, db: Db<'_>) -> Result<Option<Vec<Candidate<'a>>>, Pause> {
         let candidate = |(index, entry): (usize, &'a Entry)| {
             let condemned = self.culprit.filter(|_| index + 1 == self.entries.len());
-            Candidate { index, entry, failure: entry.steps.as_ref().err().map(Box::as_ref).or(condemned), claim: None }
+            let failure = entry.steps.as_ref().err().map(Box::as_ref).or(condemned);
+            Candidate { index, entry, failure, claim: None, arrival: 0, lacks_handler: None }
         };
         let candidates = self.entries.iter().enumerate().map(candidate);
         match self.right {
@@ -172,11 +246,28 @@ impl<'a> Attempt<'a> {
             }
             Right::Unfenced { .. } => Ok(Some(candidates.collect())),
             Right::Rows { claims, .. } => {
-                let ours = inbox::claim(db, claims).await?;
-                let claimed = candidates.zip(claims).filter(|(_, claim)| ours.contains(&claim.id));
-                Ok(Some(claimed.map(|(candidate, claim)| Candidate { claim: Some(claim), ..candidate }).collect()))
+                let mut ours = inbox::claim(db, claims).await?;
+                let claimed = |(candidate, claim): (Candidate<'a>, &'a Claim)| {
+                    let past = ours.remove(&claim.id)?;
+                    let lacks_handler = self
+                        .left_out(candidate.entry, past.handlers)
+                        .filter(|_| !claim.may_lack_handlers && !Planted::NoFileCheck.is_on());
+                    Some(Candidate { claim: Some(claim), arrival: past.arrival, lacks_handler, ..candidate })
+                };
+                Ok(Some(candidates.zip(claims).filter_map(claimed).collect()))
             }
         }
+    }
+
+    /// The first of the handlers that once `wanted` the entry which this file does not run for it.
+    fn left_out(&self, entry: &Entry, wanted: Vec<String>) -> Option<String> {
+        let pipeline = &self.engine.pipeline;
+        let record = entry.record.as_deref().filter(|_| !wanted.is_empty() && !entry.is_unwanted())?;
+        let wanting = match &entry.steps {
+            Ok(steps) => steps.iter().map(|step| pipeline.handlers[step.handler].name.clone()).collect(),
+            Err(_) => labels(pipeline, &self.engine.translators[entry.source], record).handlers,
+        };
+        wanted.into_iter().find(|name| !wanting.contains(name))
     }
 
     /// An event that may be parked writes no receipt, so the index cannot speak for it: it is always looked up.
@@ -237,14 +328,14 @@ impl<'a> Attempt<'a> {
     /// Counts the events, and returns those for the inbox.
     fn account(&self, judged: Vec<Judged<'a>>, done: &mut Done) -> Vec<Parked<'a>> {
         let (pipeline, mut parked) = (&self.engine.pipeline, Vec::new());
-        for (Candidate { entry, claim, .. }, Verdict { outcome, failure, retry_in, .. }) in judged {
+        for (Candidate { entry, claim, arrival, .. }, Verdict { outcome, failure, retry_in, .. }) in judged {
             // An event that fails again has been counted as failed.
             if !claim.is_some_and(Claim::has_failed) || failure.is_none() {
                 done.tally.count_event(entry.source, outcome);
             }
             failure.iter().for_each(|failure| done.tally.note_failure(entry.origin.offset, &failure.message));
             done.retried.extend(claim.map(|claim| Retried { id: claim.id, outcome, failure: failure.clone() }));
-            let Some(failure) = failure else { continue };
+            let Some(failure) = failure.filter(|_| !claim.is_some_and(|claim| claim.is_extra)) else { continue };
             parked.extend(entry.record.as_deref().map(|record| Parked {
                 record,
                 source: &pipeline.sources[entry.source].name,
@@ -254,6 +345,7 @@ impl<'a> Attempt<'a> {
                 failure: *failure,
                 retry_in,
                 claim: claim.copied(),
+                arrival,
             }));
         }
         parked
@@ -278,13 +370,27 @@ impl<'a> Attempt<'a> {
     }
 }
 
-fn tasks<'a>(judged: &[Judged<'a>]) -> Vec<Task<'a>> {
+/// Arrivals are only noted while there is a failure that `may_be_retried`.
+fn tasks<'a>(judged: &[Judged<'a>], may_be_retried: bool) -> Vec<Task<'a>> {
     let mut tasks = Vec::with_capacity(judged.len());
-    for (Candidate { index, entry, .. }, _) in judged.iter().filter(|(_, verdict)| verdict.outcome == Outcome::Applied)
-    {
-        tasks.extend(entry.steps.iter().flatten().map(|step| Task::new(*index, step, entry.time_micros)));
+    for (candidate, _) in judged.iter().filter(|(_, verdict)| verdict.outcome == Outcome::Applied) {
+        let Candidate { index, entry, claim, .. } = candidate;
+        let arrival = may_be_retried.then(|| Arrival {
+            number: candidate.arrival,
+            is_retry: candidate.is_retry(),
+            waits_for_row: claim.is_some_and(|claim| claim.waits_for_row),
+            is_forced: claim.is_some_and(|claim| claim.is_conflict),
+        });
+        let task = |step| Task { arrival, ..Task::new(*index, step, entry.time_micros) };
+        tasks.extend(entry.steps.iter().flatten().map(task));
     }
     tasks
+}
+
+/// Meets the constraints that a commit would have.
+async fn check_deferred(db: Db<'_>) -> Result<(), Refusal> {
+    let checked = db.client.batch_execute("SET CONSTRAINTS ALL IMMEDIATE").await;
+    checked.map_err(|error| Fault::from_statement(error, &[], None, None).into())
 }
 
 async fn commit(transaction: Transaction<'_>, watchdog: Watchdog<'_>, done: Done) -> Result<Done, Refusal> {

@@ -31,6 +31,10 @@ pub struct Candidate<'a> {
     pub failure: Option<&'a Failure>,
     /// Its inbox row, if this is a retry.
     pub claim: Option<&'a Claim>,
+    /// Its number among all that the ledger has seen. A retry keeps the one that it first had.
+    pub arrival: i64,
+    /// A handler that wanted it when it was parked, and that this file would leave out.
+    pub lacks_handler: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -80,6 +84,11 @@ pub fn judge_all<'a>(
 }
 
 impl Candidate<'_> {
+    /// A webhook's first try is none.
+    pub fn is_retry(&self) -> bool {
+        self.claim.is_some_and(Claim::has_failed)
+    }
+
     pub fn conflicts(&self, pipeline: &Pipeline) -> Conflicts {
         match self.claim {
             // Only a person retries a conflict, and means that it is to be applied.
@@ -96,6 +105,7 @@ impl Candidate<'_> {
             is_behind(horizons.receipts)
                 || is_behind(horizons.business_keys) && plan.has_business_key(step.handler)
                 || is_behind(horizons.guards) && plan.uses_guard_table(step.handler)
+                || is_behind(horizons.guards) && self.is_retry() && plan.writes_unranked(step.handler)
                 || is_behind(horizons.markers) && plan.heeds_markers(step.handler)
         };
         steps.iter().any(is_unguarded) && !self.claim.is_some_and(|claim| claim.is_age_accepted)
@@ -104,22 +114,26 @@ impl Candidate<'_> {
     /// Adds its receipt, if it gets one, to `known`.
     fn judge(&self, pipeline: &Pipeline, known: &mut Known, batch: i64) -> Verdict {
         let conflicts = self.conflicts(pipeline);
-        let (outcome, failure) =
-            match (self.entry.receipt.map(|receipt| known.standing(receipt, conflicts)), self.failure) {
-                (Some(Standing::New(receipt)), None) => {
-                    known.add(receipt, batch);
-                    let overrides = self.entry.receipt != Some(receipt);
-                    return Verdict { outcome: Outcome::Applied, overrides, failure: None, retry_in: None };
-                }
-                (Some(Standing::Duplicate), _) => (Outcome::Duplicate, None),
-                (Some(Standing::Conflict), _) => {
-                    (Outcome::Conflict, (conflicts == Conflicts::Park).then(|| conflict().into()))
-                }
-                // This process may have an older file than the one that parked it.
-                (None, None) if self.claim.is_some_and(Claim::has_failed) => (Outcome::Failed, Some(unwanted().into())),
-                (None, None) => (Outcome::Ignored, None),
-                (_, Some(failure)) => (Outcome::Failed, Some(Box::new(failure.clone()))),
-            };
+        let left_out = self.lacks_handler.as_deref().map(without_handler);
+        let (outcome, failure) = match (
+            self.entry.receipt.map(|receipt| known.standing(receipt, conflicts)),
+            left_out.as_ref().or(self.failure),
+        ) {
+            (Some(Standing::New(receipt)), None) => {
+                known.add(receipt, batch);
+                let overrides = self.entry.receipt != Some(receipt);
+                return Verdict { outcome: Outcome::Applied, overrides, failure: None, retry_in: None };
+            }
+            (Some(Standing::Duplicate), _) => (Outcome::Duplicate, None),
+            (Some(Standing::Conflict), _) => {
+                (Outcome::Conflict, (conflicts == Conflicts::Park).then(|| conflict().into()))
+            }
+            (Some(Standing::Taken), _) => (Outcome::Conflict, Some(taken().into())),
+            // This process may have an older file than the one that parked it.
+            (None, None) if self.is_retry() => (Outcome::Failed, Some(unwanted().into())),
+            (None, None) => (Outcome::Ignored, None),
+            (_, Some(failure)) => (Outcome::Failed, Some(Box::new(failure.clone()))),
+        };
         let attempts = 1 + self.claim.map_or(0, |claim| claim.attempts as usize);
         let retry_in =
             failure.as_ref().and_then(|failure| wait_after(&pipeline.retry, failure, attempts, fastrand::f64()));
@@ -147,6 +161,20 @@ fn unwanted() -> Failure {
         FailureReason::Unwanted,
         "no handler of the file that retried this event wants it; retry with one that does, or discard it",
     )
+}
+
+fn without_handler(name: &str) -> Failure {
+    let message = format!(
+        "the handler `{name}` wanted this event, and the file that retried it would leave that out; \
+         retry with a file that has it, or retry the event by its id to apply it without"
+    );
+    Failure::new(FailureReason::Unwanted, message).about(name)
+}
+
+fn taken() -> Failure {
+    let message = "an event of another tenant, scope or pipeline holds this one's receipt, so its producer has forged \
+                   an id; find that producer, then retry this event by its id";
+    Failure::new(FailureReason::Conflict, message).about("forged id")
 }
 
 fn conflict() -> Failure {

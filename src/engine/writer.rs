@@ -7,6 +7,7 @@ use tokio_postgres::error::SqlState;
 
 use super::batch::{Batch, Right};
 use super::breaker::Windows;
+use super::pace::Pace;
 use super::search::Search;
 use super::transaction::{Attempt, Done, Refusal, Retried};
 use super::{Decoder, Engine, Entry};
@@ -19,8 +20,10 @@ use crate::telemetry::traces;
 
 /// How long a writer keeps to itself after a deadlock.
 const ALONE_FOR: Duration = Duration::from_secs(60);
-/// Transactions are kept under this, well clear of their timeouts.
-const SLOW_TRANSACTION: Duration = Duration::from_secs(10);
+/// The same, after it has given way on a lock that another of the pipeline's writers may have held.
+const ALONE_AFTER_LOCK: Duration = Duration::from_secs(10);
+/// How long a patient writer keeps coming back to a lock.
+const PATIENCE: Duration = Duration::from_secs(10);
 /// Transactions that look for their receipts after one has met a known event. A lost bet costs a
 /// transaction, and duplicates come in runs.
 const LOOKUPS_AFTER_DUPLICATE: u32 = 8;
@@ -50,7 +53,12 @@ pub struct Writer {
     /// How many more batches are screened before they are tried.
     screenings_left: u32,
     alone_until: Option<Instant>,
-    max_events: usize,
+    pace: Pace,
+    /// Since when every transaction has met a lock.
+    blocked_since: Option<Instant>,
+    /// When it last found that a lock was not one of the pipeline's own.
+    outsider_seen_at: Option<Instant>,
+    is_patient: bool,
     /// A commit whose answer was lost. It is counted once Postgres says that it happened.
     uncertain: Option<Box<Done>>,
     breaker: Option<Windows>,
@@ -66,12 +74,21 @@ impl Writer {
             lookups_left: 1,
             screenings_left: 0,
             alone_until: None,
-            max_events: usize::MAX,
+            pace: Pace::new(engine.pipeline.batch, engine.folds()),
+            blocked_since: None,
+            outsider_seen_at: None,
+            is_patient: false,
             uncertain: None,
             breaker: Windows::new(&engine.pipeline),
             retried: Vec::new(),
             tally: Tally::new(&engine.pipeline),
         }
+    }
+
+    /// For a caller that has nothing else to do, and would not try again. It still lets go of its
+    /// locks between tries.
+    pub fn patient(engine: &Arc<Engine>) -> Self {
+        Self { is_patient: true, ..Self::new(engine) }
     }
 
     pub async fn apply(&mut self, batch: &mut Batch) -> Result<(), Stop> {
@@ -90,8 +107,13 @@ impl Writer {
         }
         let mut search = Search::new(batch.entries.len());
         let (mut last_failure, mut rechecked, mut clashes, mut has_retried) = (None, Vec::new(), 0, false);
+        let mut has_timed_out = false;
         loop {
-            search.limit(self.max_events);
+            // A dry run's transactions do not see each other, so cutting it would change its report.
+            let is_paced = !batch.right.is_dry_run() || has_timed_out;
+            if is_paced {
+                search.limit(self.pace.events());
+            }
             let (range, started) = (search.range(), Instant::now());
             let right = batch.right_to(&range);
             let attempt = Attempt {
@@ -104,7 +126,10 @@ impl Writer {
                 bets_on_new: self.lookups_left == 0,
                 runs_alone: self.alone_until.is_some_and(|until| started < until),
                 one_at_a_time: search.runs_one_at_a_time(),
+                lock_wait: self.pace.lock_wait(),
+                deadline: (is_paced && range.len() > 1).then(|| self.pace.deadline()),
             };
+            let ran_alone = attempt.runs_alone;
             match attempt.run().await {
                 Ok(done) => {
                     let records = batch.entries[range.clone()].iter().map(|entry| entry.record.as_deref());
@@ -140,12 +165,18 @@ impl Writer {
                     }
                 }
                 Err(Refusal::Tripped { good, .. }) if good > 0 && good < range.len() => search.limit(good),
+                Err(Refusal::Outdated) => return Err(self.catch_up(batch).await),
+                Err(Refusal::Slow) => self.pace.ran_out_of_time(range.len()),
                 Err(Refusal::Fault(Fault::Pause(pause))) if pause.has_code(&SqlState::QUERY_CANCELED) => {
-                    self.max_events = (range.len() / 4).max(1);
+                    self.pace.ran_out_of_time(range.len());
+                    has_timed_out = true;
                     // Only a lane is sure to come back with this writer, and so with the smaller limit.
                     if range.len() <= 1 || matches!(right, Right::Offsets(_)) {
                         return Err(pause.into());
                     }
+                }
+                Err(Refusal::Fault(Fault::Pause(pause))) if pause.has_code(&SqlState::LOCK_NOT_AVAILABLE) => {
+                    self.give_way(pause, range.len(), ran_alone).await?;
                 }
                 Err(refusal) => {
                     clashes += 1;
@@ -205,11 +236,46 @@ impl Writer {
         has_found
     }
 
+    /// After a transaction has met a lock. `Ok` if another is worth trying.
+    async fn give_way(&mut self, pause: Pause, events: usize, ran_alone: bool) -> Result<(), Pause> {
+        let now = Instant::now();
+        let blocked_since = *self.blocked_since.get_or_insert(now);
+        // Taking turns ends a clash with the pipeline's own writers, and the wait for a turn is long
+        // enough for the watchdog to end one that is frozen.
+        if !ran_alone && self.outsider_seen_at.is_none_or(|seen_at| now - seen_at > ALONE_AFTER_LOCK) {
+            self.alone_until = Some(now + ALONE_AFTER_LOCK);
+            return Ok(());
+        }
+        // The lock is an outsider's, so the pipeline's other writers need not wait for it too.
+        if ran_alone {
+            self.alone_until = None;
+            self.outsider_seen_at = Some(now);
+        }
+        self.pace.met_lock(events);
+        if !self.is_patient || now - blocked_since > PATIENCE {
+            return Err(pause);
+        }
+        tokio::time::sleep(self.pace.lock_wait()).await;
+        Ok(())
+    }
+
+    /// After a transaction has found that the ledger has moved on from what the batch was decoded for.
+    async fn catch_up(&self, batch: &Batch) -> Stop {
+        match self.engine.refit().await {
+            Err(pause) => pause.into(),
+            Ok(()) if Arc::ptr_eq(&batch.fitted, &self.engine.fitted()) => {
+                Pause::new(PauseReason::DatabaseBusy, "a table has got delete markers, and one is locked").into()
+            }
+            Ok(()) => Stop::Refitted,
+        }
+    }
+
     /// `Ok` if the same transaction is worth trying again at once.
     fn recover(&mut self, refusal: Refusal, clashes: u32) -> Result<(), Stop> {
         let pause = match refusal {
             Refusal::Shed => return Err(Stop::Shed),
             Refusal::Moved => return Err(Stop::Moved),
+            Refusal::Outdated | Refusal::Slow => return Err(Stop::Refitted),
             Refusal::Tripped { pause, .. } => return Err(pause.into()),
             Refusal::Known => {
                 self.lookups_left = LOOKUPS_AFTER_DUPLICATE;
@@ -253,11 +319,8 @@ impl Writer {
         self.engine.metrics.observe_transaction(events, took);
         self.lookups_left =
             if done.met_receipts { LOOKUPS_AFTER_DUPLICATE } else { self.lookups_left.saturating_sub(1) };
-        if took > SLOW_TRANSACTION {
-            self.max_events = (events / 2).max(1);
-        } else if took < SLOW_TRANSACTION / 4 {
-            self.max_events = self.max_events.max(events * 2);
-        }
+        self.pace.committed(events, done.handlers_began.elapsed());
+        self.blocked_since = None;
     }
 
     /// A table that no longer fits must pause the pipeline, not park its events.

@@ -9,6 +9,7 @@ use crate::config::{Carried, DeleteWhen, EventPart, Field, Handler, Pipeline, Se
 use crate::event::identity::Receipt;
 use crate::event::{Event, unfit};
 use crate::json::Json;
+use crate::key::Key;
 use crate::outcome::{Failure, FailureReason};
 use crate::store::outbox;
 use crate::value::{Datum, Row, clamped_instant};
@@ -99,9 +100,21 @@ fn suggesting_types(failure: Failure, handler: &Handler, kind: Datum) -> Failure
     }
 }
 
-/// Fills in what messages take from the receipt. Their ids depend on the content too, since a
-/// conflict that is applied is another event.
-pub fn stamp(pipeline: &Pipeline, steps: &mut [Step], receipt: Receipt, time_micros: Option<i64>) {
+/// The names of the handlers that want the event, or may want it.
+pub fn wanted_by(pipeline: &Pipeline, event: &Event) -> Vec<String> {
+    let Ok(kind) = event.part(EventPart::Type) else { return Vec::new() };
+    let wanting = pipeline.handlers.iter().filter(|handler| wants(handler, event, kind).unwrap_or(true));
+    wanting.map(|handler| handler.name.clone()).collect()
+}
+
+/// Fills in what messages take from the receipt. `seed` is what their ids are made from.
+pub fn stamp(
+    pipeline: &Pipeline,
+    steps: &mut [Step],
+    receipt: Receipt,
+    seed: impl Fn() -> Key,
+    time_micros: Option<i64>,
+) {
     for step in steps {
         let handler = &pipeline.handlers[step.handler];
         let [Some(id), Some(key), Some(time)] =
@@ -113,7 +126,7 @@ pub fn stamp(pipeline: &Pipeline, steps: &mut [Step], receipt: Receipt, time_mic
         if let Some(micros) = time_micros {
             step.row.fill(time, &clamped_instant(micros).to_string());
         }
-        let seed = [&receipt.of_conflict().key.to_bytes(), handler.name.as_bytes()].concat();
+        let seed = [&seed().to_bytes(), handler.name.as_bytes()].concat();
         let rows = if handler.for_each.is_some() { &mut step.items } else { std::slice::from_mut(&mut step.row) };
         for (place, row) in rows.iter_mut().enumerate() {
             row.fill(id, &outbox::message_id(&seed, place).to_string());

@@ -10,7 +10,7 @@ use tokio_postgres::types::Type;
 
 use super::call::Caller;
 use super::plan::Work;
-use super::statements::{Answer, Statement};
+use super::statements::{Answer, Loss, Statement};
 use super::{Context, Fault, Step, Task, mirror};
 use crate::outcome::{Effect, Failure, FailureReason};
 use crate::store::{Db, in_order};
@@ -21,6 +21,9 @@ use crate::value::Row;
 struct Met {
     stale: bool,
     tied: bool,
+    wrote: bool,
+    /// Set by a check that finds the table other than the statement before it meant.
+    unmet: Option<Loss>,
 }
 
 /// One request to Postgres, on behalf of a task.
@@ -56,6 +59,7 @@ impl Request<'_> {
 enum Refused {
     ByPostgres(Error),
     ByAnswer(Failure),
+    Lost(Loss),
 }
 
 /// `chosen` rises.
@@ -96,7 +100,7 @@ pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], chosen: &[usize])
             }
             let list = statements.get(&variant(task)).map_or(&[][..], Vec::as_slice);
             // Statements for the event come first, and each item then runs all of its own.
-            for item in std::iter::once(None).chain(step.items.iter().map(Some)) {
+            for item in std::iter::once(None).chain(tasks[task].current_items().map(Some)) {
                 let own = list.iter().filter(|(planned, _)| planned.per_item == item.is_some());
                 requests.extend(own.map(|(planned, prepared)| (task, Request::Run { planned, prepared, step, item })));
             }
@@ -120,7 +124,12 @@ pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], chosen: &[usize])
             answers.extend(send_all(context, tasks, run).await?);
         }
     }
+    let mut has_written = false;
     for ((task, _), met) in requests.into_iter().zip(answers) {
+        if let Some(loss) = met.unmet.filter(|_| !has_written) {
+            return Err(lost(context, &tasks[task], loss));
+        }
+        has_written = met.wrote;
         tasks[task].tied |= met.tied;
         if met.stale {
             tasks[task].effect = Effect::Stale;
@@ -141,8 +150,15 @@ async fn send_all(
         match refused {
             Refused::ByPostgres(error) => context.fault(error, handler, culprit),
             Refused::ByAnswer(failure) => Fault::Event { culprit, failure: Box::new(Failure { handler, ..failure }) },
+            Refused::Lost(loss) => lost(context, &tasks[task], loss),
         }
     })
+}
+
+fn lost(context: Context, task: &Task, loss: Loss) -> Fault {
+    let handler = task.step.handler;
+    let table = context.plan.handlers[handler].work.write().map_or("", |write| &write.table.name);
+    loss.fault(context, handler, table, Some(task.event))
 }
 
 /// Whether an earlier handler of the same event keeps its rank in the same columns. The task then
@@ -176,27 +192,29 @@ async fn send(db: Db<'_>, request: Request<'_>) -> Result<Met, Refused> {
     while let Some(row) = rows.try_next().await? {
         last = Some(row);
     }
-    let against = |tied: bool, wins_ties: bool| Met { tied, stale: !(tied && wins_ties) };
+    let affected = rows.rows_affected().unwrap_or(0);
+    let against = |tied: bool, wins_ties: bool| Met { tied, stale: !(tied && wins_ties), ..Met::default() };
     Ok(match (&planned.answer, last) {
-        (Answer::Written, None) => Met { stale: true, tied: false },
-        (Answer::Written, Some(row)) => Met { stale: false, tied: row.try_get(0)? },
+        (Answer::Nothing, _) => Met { wrote: affected > 0, ..Met::default() },
+        (Answer::Written, None) => Met { stale: true, ..Met::default() },
+        (Answer::Written, Some(row)) => Met { tied: row.try_get(0)?, wrote: true, ..Met::default() },
+        (Answer::Obstacle { .. }, None) => Met { wrote: true, ..Met::default() },
         (Answer::Obstacle { wins_ties }, Some(row)) => against(row.try_get(1)?, *wins_ties),
-        (Answer::Updated { wins_ties }, Some(row)) if !row.try_get::<_, bool>(0)? => {
-            against(row.try_get(1)?, *wins_ties)
+        (Answer::Updated { wins_ties }, Some(row)) => {
+            let met = if row.try_get(0)? { Met::default() } else { against(row.try_get(1)?, *wins_ties) };
+            Met { wrote: row.try_get(2)?, ..met }
         }
+        (Answer::Inserted(loss), _) if affected == 0 => return Err(Refused::Lost(*loss)),
+        (Answer::Survivor(loss), Some(_)) => return Err(Refused::Lost(*loss)),
+        (Answer::Unmet(loss), Some(_)) => Met { unmet: Some(*loss), ..Met::default() },
         (Answer::Updated { .. }, None) => {
             return Err(Refused::ByAnswer(Failure::new(
                 FailureReason::MissingParent,
                 "the row to update is not there",
             )));
         }
-        (Answer::Rows { expected, error }, _) => {
-            let found = rows.rows_affected().unwrap_or(0);
-            return if found == *expected {
-                Ok(Met::default())
-            } else {
-                Err(Refused::ByAnswer(unexpected_rows(found, *expected, error.as_deref())))
-            };
+        (Answer::Rows { expected, error }, _) if affected != *expected => {
+            return Err(Refused::ByAnswer(unexpected_rows(affected, *expected, error.as_deref())));
         }
         _ => Met::default(),
     })

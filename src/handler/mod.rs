@@ -1,5 +1,6 @@
 //! Handlers: planned against the catalog, bound to an event's values, and run for a batch.
 
+mod arrivals;
 mod bind;
 mod call;
 mod changes;
@@ -8,10 +9,13 @@ mod compute;
 mod fold;
 mod gates;
 mod grants;
+mod hazards;
 mod in_order;
+mod losses;
 mod mirror;
 mod plan;
 mod ranks;
+mod row_keys;
 pub mod screen;
 mod seeds;
 mod set_based;
@@ -24,7 +28,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use tokio_postgres::error::SqlState;
 
-pub use bind::{Step, Steps, bind, stamp};
+pub use arrivals::Arrival;
+pub use bind::{Step, Steps, bind, stamp, wanted_by};
 pub use grants::with_grant;
 pub use plan::{Plan, PlanError};
 pub use seeds::Seed;
@@ -35,7 +40,7 @@ use crate::config::Pipeline;
 use crate::outcome::{Effect, Failure};
 use crate::pause::Pause;
 use crate::store::{Db, error};
-use crate::value::{Kind, clamped_instant};
+use crate::value::{Kind, Row, clamped_instant};
 
 /// One handler's work on one event, within one transaction.
 #[derive(Clone)]
@@ -50,6 +55,10 @@ pub struct Task<'a> {
     pub tied: bool,
     /// For a stale task, the rank that its key holds instead.
     pub beaten_by: Option<Arc<str>>,
+    /// The places of the items whose own row has a newer rank, in rising order.
+    pub stale_items: Vec<usize>,
+    /// `None` while the pipeline has no failure that could come back.
+    pub arrival: Option<Arrival>,
 }
 
 /// Why a transaction's work stopped.
@@ -95,6 +104,8 @@ pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], one_at_a_time: bo
 async fn judge_and_act(context: Context<'_>, tasks: &mut [Task<'_>], one_at_a_time: bool) -> Result<(), Fault> {
     gates::claim_business_keys(context, tasks).await?;
     ranks::judge(context, tasks).await?;
+    row_keys::lock_replaced(context, tasks).await?;
+    arrivals::judge(context, tasks).await?;
 
     if one_at_a_time {
         in_order::run(context, tasks, &due(tasks, |_| true)).await?;
@@ -174,7 +185,22 @@ impl Context<'_> {
 
 impl<'a> Task<'a> {
     pub fn new(event: usize, step: &'a Step, time_micros: Option<i64>) -> Self {
-        Self { event, step, time_micros, effect: Effect::Applied, tied: false, beaten_by: None }
+        Self {
+            event,
+            step,
+            time_micros,
+            effect: Effect::Applied,
+            tied: false,
+            beaten_by: None,
+            stale_items: Vec::new(),
+            arrival: None,
+        }
+    }
+
+    /// The items that are to be written.
+    fn current_items(&self) -> impl Iterator<Item = &'a Row> {
+        let items = self.step.items.iter().enumerate();
+        items.filter(|(place, _)| self.stale_items.binary_search(place).is_err()).map(|(_, item)| item)
     }
 
     fn is_due_for(&self, handler: usize) -> bool {

@@ -5,9 +5,10 @@ use std::cmp::{Ordering, Reverse};
 
 use foldhash::HashMap;
 
-use super::compare::{Question, cells, classes, digests};
+use super::compare::{Question, cells, classes};
 use super::plan::GuardGroup;
-use super::{Context, Fault, Step, Task, as_of, changes, due, winners};
+use super::{Context, Fault, Step, Task, as_of, changes, due, row_keys, winners};
+use crate::config::WriteMode;
 use crate::key::Key;
 use crate::outcome::Effect;
 use crate::store::guards;
@@ -18,15 +19,22 @@ struct Held {
     class: u32,
     /// Its place among the ranks that were numbered.
     place: usize,
-    /// The task that raised it in this transaction, by its place among the chosen.
+    /// The place of the claim that raised it in this transaction.
     raised_by: Option<usize>,
+}
+
+/// A task, or one of its items, that wants to write the row with `key`.
+struct Claim {
+    task: usize,
+    item: Option<usize>,
+    key: Key,
 }
 
 pub async fn judge(context: Context<'_>, tasks: &mut [Task<'_>]) -> Result<(), Fault> {
     for group in &context.plan.guards {
-        let chosen = due(tasks, |step| group.members.iter().any(|member| member.handler == step.handler));
-        if !chosen.is_empty() {
-            judge_group(context, group, tasks, &chosen).await?;
+        let claims = claims(context, group, tasks).await?;
+        if !claims.is_empty() {
+            judge_group(context, group, tasks, &claims).await?;
         }
     }
     Ok(())
@@ -36,12 +44,14 @@ async fn judge_group(
     context: Context<'_>,
     group: &GuardGroup,
     tasks: &mut [Task<'_>],
-    chosen: &[usize],
+    claims: &[Claim],
 ) -> Result<(), Fault> {
-    let keys = row_keys(context, group, tasks, chosen).await?;
+    let chosen: &[usize] = &claims.iter().map(|claim| claim.task).collect::<Vec<_>>();
     let steps: Vec<&Step> = chosen.iter().map(|&task| tasks[task].step).collect();
-    let wanted =
-        steps.iter().zip(&keys).flat_map(|(step, key)| group.spaces_heeded(step).map(|space| key.within(space)));
+    let wanted = steps
+        .iter()
+        .zip(claims)
+        .flat_map(|(step, claim)| group.spaces_heeded(step).map(|space| claim.key.within(space)));
     let stored = guards::lock(context.db, wanted.collect::<Vec<_>>().into_iter()).await?;
 
     // The tasks' ranks and the stored ones are numbered together.
@@ -59,7 +69,7 @@ async fn judge_group(
         .collect();
 
     for (place, (&task, step)) in chosen.iter().zip(&steps).enumerate() {
-        let (key, class) = (keys[place], classes[place]);
+        let (key, class) = (claims[place].key, classes[place]);
         // What another handler has just done for this very event is no rival.
         let is_rival = |held: &&Held| {
             held.raised_by.is_none_or(|by| tasks[chosen[by]].event != tasks[task].event || held.class > class)
@@ -72,10 +82,10 @@ async fn judge_group(
         let against = |held: &Held| by_position(held).unwrap_or(class.cmp(&held.class));
         let rival = rivals.min_by_key(|held| (against(held), Reverse(held.class)));
         let standing = rival.map_or(Ordering::Greater, against);
-        tasks[task].tied = standing == Ordering::Equal;
+        tasks[task].tied |= standing == Ordering::Equal;
         if standing == Ordering::Less || standing == Ordering::Equal && context.is_retry {
-            tasks[task].effect = Effect::Stale;
-            tasks[task].beaten_by = rival.and_then(|held| ranks.chunks(width).nth(held.place)).map(winners::shown);
+            let winner = rival.and_then(|held| ranks.chunks(width).nth(held.place));
+            lose(context, &mut tasks[task], claims[place].item, winner);
         }
         for space in group.spaces_raised(step, standing == Ordering::Less) {
             let raised = Held { class, place, raised_by: Some(place) };
@@ -90,22 +100,33 @@ async fn judge_group(
     Ok(guards::raise(context.db, as_of(context, tasks, chosen), width, raised.collect()).await?)
 }
 
-/// The digest of each chosen task's key.
-async fn row_keys(
-    context: Context<'_>,
-    group: &GuardGroup,
-    tasks: &[Task<'_>],
-    chosen: &[usize],
-) -> Result<Vec<Key>, Fault> {
-    let mut keyed = Vec::with_capacity(chosen.len());
+/// A task whose items lose is stale once all have. A `replace` must still delete its parent's other rows.
+fn lose(context: Context, task: &mut Task, item: Option<usize>, winner: Option<&[&str]>) {
+    if let Some(item) = item {
+        task.stale_items.insert(task.stale_items.partition_point(|&other| other < item), item);
+    }
+    let replaces = context.pipeline.handlers[task.step.handler].action.mode() == Some(WriteMode::Replace);
+    if item.is_none() || task.stale_items.len() == task.step.items.len() && !replaces {
+        task.effect = Effect::Stale;
+        task.beaten_by = winner.map(winners::shown);
+    }
+}
+
+/// Those of the group's tasks that are due, in arrival order.
+async fn claims(context: Context<'_>, group: &GuardGroup, tasks: &[Task<'_>]) -> Result<Vec<Claim>, Fault> {
+    let mut claims = Vec::new();
     for member in &group.members {
         let own = due(tasks, |step| step.handler == member.handler);
-        let operands = &context.plan.handlers[member.handler].key;
-        if !own.is_empty() {
-            let keys = digests(context.db, member.handler, operands, &cells(tasks, &own, operands)).await?;
-            keyed.extend(own.into_iter().zip(keys));
+        if let Some(key) = &member.item_key {
+            let items = row_keys::of_items(context, member.handler, key, tasks, &own).await?;
+            let unbeaten =
+                items.into_iter().filter(|item| tasks[item.task].stale_items.binary_search(&item.place).is_err());
+            claims.extend(unbeaten.map(|item| Claim { task: item.task, item: Some(item.place), key: item.key }));
+        } else {
+            let keys = row_keys::of_events(context, member.handler, tasks, &own).await?;
+            claims.extend(own.into_iter().zip(keys).map(|(task, key)| Claim { task, item: None, key }));
         }
     }
-    keyed.sort_unstable_by_key(|&(task, _)| task);
-    Ok(keyed.into_iter().map(|(_, key)| key).collect())
+    claims.sort_unstable_by_key(|claim| (claim.task, claim.item));
+    Ok(claims)
 }

@@ -4,6 +4,7 @@
 use super::compare::{Operand, Question};
 use crate::config::WriteMode;
 use crate::planted::Planted;
+use crate::store::interference::{Interference, Meddling};
 use crate::store::quote;
 use crate::value::Row;
 
@@ -27,7 +28,8 @@ pub enum Answer {
     Obstacle {
         wins_ties: bool,
     },
-    /// No row if there is none to update; else whether it is older, and whether it is not newer.
+    /// No row if there is none to update; else whether it is older, whether it is not newer, and
+    /// whether it was updated.
     Updated {
         wins_ties: bool,
     },
@@ -35,6 +37,33 @@ pub enum Answer {
         expected: u64,
         error: Option<String>,
     },
+    /// An insert that must add a row.
+    Inserted(Loss),
+    /// A row if the delete before it has left one that it should have taken.
+    Survivor(Loss),
+    /// A row if the table is not as the statement before it meant. That only counts if that one wrote
+    /// nothing, since a trigger may change a row that it lets pass.
+    Unmet(Loss),
+}
+
+/// How a write that came to nothing was lost.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Loss {
+    /// As a policy names it.
+    pub operation: &'static str,
+    /// Or else to a trigger.
+    pub is_to_policy: bool,
+}
+
+impl Loss {
+    /// `None` if it cannot be lost, or if a trigger writes in its place and nothing can be checked.
+    pub fn possible(operation: &'static str, meddling: Meddling, has_policies: bool) -> Option<Self> {
+        match meddling {
+            Meddling::Skips => Some(Self { operation, is_to_policy: false }),
+            Meddling::None if has_policies => Some(Self { operation, is_to_policy: true }),
+            Meddling::None | Meddling::Diverts => None,
+        }
+    }
 }
 
 /// What the statements are written from.
@@ -42,6 +71,7 @@ pub struct Mapping<'a> {
     pub mode: WriteMode,
     /// Qualified and quoted.
     pub table: &'a str,
+    pub interference: &'a Interference,
     pub stored: Vec<Stored<'a>>,
     /// The values that the stored ones are made from.
     pub inputs: Vec<usize>,
@@ -128,10 +158,7 @@ impl Mapping<'_> {
             read_ranks: self.read_ranks(),
             delete_values: self.delete_values(),
             delete_many: self.delete(&relation(&self.delete_values(), true), true),
-            one: [
-                [self.write_one(true), self.write_one(false)],
-                [vec![self.delete_one(true)], vec![self.delete_one(false)]],
-            ],
+            one: [[self.write_one(true), self.write_one(false)], [self.delete_one(true), self.delete_one(false)]],
         }
     }
 
@@ -193,7 +220,11 @@ impl Mapping<'_> {
             })
         };
         let columns = list(&self.stored, |stored| quote(self.names[stored.value]));
-        format!("INSERT INTO {} AS t ({columns}) SELECT {} FROM {events}", self.table, list(&self.stored, proposed))
+        format!(
+            "INSERT INTO {} AS t ({columns}) OVERRIDING SYSTEM VALUE SELECT {} FROM {events}",
+            self.table,
+            list(&self.stored, proposed)
+        )
     }
 
     fn insert_or(&self, events: &str) -> String {
@@ -241,17 +272,79 @@ impl Mapping<'_> {
     fn write_one(&self, wins_ties: bool) -> Vec<Statement> {
         let event = relation(&self.write_values(), false);
         let write = |(sql, answer)| Statement { sql, values: self.write_values(), per_item: self.per_item, answer };
+        let Interference { on_insert, on_update, has_policies, .. } = *self.interference;
         match self.mode {
-            WriteMode::Upsert => vec![write(self.upsert_one(&event, wins_ties))],
-            WriteMode::Update => vec![write((self.update_one(&event, wins_ties), Answer::Updated { wins_ties }))],
+            WriteMode::Upsert if self.ranks_in_row && on_insert.max(on_update) == Meddling::Diverts => {
+                vec![write(self.upsert_unless_newer(&event, wins_ties))]
+            }
+            WriteMode::Upsert => {
+                // A policy refuses an upsert with an error.
+                let loss = Loss::possible("INSERT or UPDATE", on_insert.max(on_update), false);
+                let check = loss.map(|loss| (self.unless_row_is_current(&event), Answer::Unmet(loss)));
+                std::iter::once(self.upsert_one(&event, wins_ties)).chain(check).map(write).collect()
+            }
+            WriteMode::Update => {
+                // With no rank to go by, a trigger may have skipped an update that changes nothing.
+                let loss = Loss::possible("UPDATE", on_update, has_policies);
+                let check = loss.filter(|loss| loss.is_to_policy || self.ranks_in_row).map(|loss| {
+                    (self.rows_where(&event, self.row_key, &self.is_row_older(false)), Answer::Unmet(loss))
+                });
+                let update = (self.update_one(&event, wins_ties), Answer::Updated { wins_ties });
+                std::iter::once(update).chain(check).map(write).collect()
+            }
             WriteMode::Replace => {
-                let sql = self.delete_all(&relation(&self.delete_values(), false));
-                vec![
-                    Statement { sql, values: self.delete_values(), per_item: false, answer: Answer::Nothing },
-                    write((self.insert(&event), Answer::Nothing)),
-                ]
+                let delete = self.for_key(self.delete_all(&relation(&self.delete_values(), false)), Answer::Nothing);
+                let answer = Loss::possible("INSERT", on_insert, false).map_or(Answer::Nothing, Answer::Inserted);
+                std::iter::once(delete)
+                    .chain(self.survivors("true"))
+                    .chain([write((self.insert(&event), answer))])
+                    .collect()
             }
         }
+    }
+
+    /// A statement for the event as a whole, which takes its key and its rank.
+    fn for_key(&self, sql: String, answer: Answer) -> Statement {
+        Statement { sql, values: self.delete_values(), per_item: false, answer }
+    }
+
+    /// True where the row does not hold the rank.
+    fn is_row_older(&self, or_equal: bool) -> String {
+        if self.ranks_in_row { is_older(&self.rank_columns(), &self.incoming_rank(), or_equal) } else { "true".into() }
+    }
+
+    fn rows_where(&self, event: &str, key: &[Operand], condition: &str) -> String {
+        let same_key = self.equal(key, "t", Operand::expression);
+        format!("SELECT FROM {event} JOIN {} AS t ON {same_key} WHERE {condition} LIMIT 1", self.table)
+    }
+
+    /// Returns a row unless the event's is there, with its rank or a newer one.
+    fn unless_row_is_current(&self, event: &str) -> String {
+        let is_current = if self.ranks_in_row { format!("NOT {}", self.is_row_older(false)) } else { "true".into() };
+        format!("SELECT WHERE NOT EXISTS ({})", self.rows_where(event, self.row_key, &is_current))
+    }
+
+    /// Follows a delete of the key's rows that meet `condition`, if something could keep it from them.
+    fn survivors(&self, condition: &str) -> Option<Statement> {
+        let loss = Loss::possible("DELETE", self.interference.on_delete, self.interference.has_policies)?;
+        let sql = self.rows_where(&relation(&self.delete_values(), false), self.event_key, condition);
+        Some(self.for_key(sql, Answer::Survivor(loss)))
+    }
+
+    /// A trigger that routes rows runs before ON CONFLICT could compare ranks, and leaves no row to return.
+    fn upsert_unless_newer(&self, event: &str, wins_ties: bool) -> (String, Answer) {
+        let (table, same_key) = (self.table, self.equal(self.row_key, "t", Operand::expression));
+        let unbeaten = format!(
+            "{event} WHERE NOT EXISTS (SELECT FROM {table} AS t WHERE {same_key} AND NOT {})",
+            self.is_row_older(wins_ties)
+        );
+        let sql = format!(
+            "WITH written AS ({}) SELECT e.n, {} FROM {event} JOIN {table} AS t ON {same_key} WHERE NOT {}",
+            self.upsert(&unbeaten, &self.is_older_than_excluded(wins_ties)),
+            self.is_row_older(true),
+            self.is_row_older(false),
+        );
+        (sql, Answer::Obstacle { wins_ties })
     }
 
     /// Subqueries see the row as it was before the statement.
@@ -282,17 +375,11 @@ impl Mapping<'_> {
     }
 
     fn update_one(&self, event: &str, wins_ties: bool) -> String {
-        let older = |or_equal| {
-            if self.ranks_in_row {
-                is_older(&self.rank_columns(), &self.incoming_rank(), or_equal)
-            } else {
-                "true".into()
-            }
-        };
+        let older = |or_equal| self.is_row_older(or_equal);
         let (table, same_key) = (self.table, self.equal(self.row_key, "t", Operand::expression));
         format!(
-            "WITH updated AS (UPDATE {table} AS t SET {} FROM {event} WHERE {same_key} AND {})
-             SELECT {}, {} FROM {event} JOIN {table} AS t ON {same_key}",
+            "WITH updated AS (UPDATE {table} AS t SET {} FROM {event} WHERE {same_key} AND {} RETURNING 1)
+             SELECT {}, {}, EXISTS (SELECT FROM updated) FROM {event} JOIN {table} AS t ON {same_key}",
             self.assignments(|stored, _| stored.expression.clone()),
             older(wins_ties),
             older(false),
@@ -315,9 +402,17 @@ impl Mapping<'_> {
         )
     }
 
-    fn delete_one(&self, wins_ties: bool) -> Statement {
+    fn delete_one(&self, wins_ties: bool) -> Vec<Statement> {
         let sql = self.delete(&relation(&self.delete_values(), false), wins_ties);
-        Statement { sql, values: self.delete_values(), per_item: false, answer: Answer::Obstacle { wins_ties } }
+        let delete = self.for_key(sql, Answer::Obstacle { wins_ties });
+        std::iter::once(delete).chain(self.survivors(&self.are_all_ranks_older(wins_ties))).collect()
+    }
+
+    fn are_all_ranks_older(&self, or_equal: bool) -> String {
+        if self.ranks_of_row.is_empty() {
+            return "true".into();
+        }
+        joined(&self.ranks_of_row, " AND ", |columns| is_older(columns, &self.incoming_rank(), or_equal))
     }
 
     fn delete_all(&self, events: &str) -> String {
@@ -333,9 +428,7 @@ impl Mapping<'_> {
         if self.ranks_of_row.is_empty() {
             return delete;
         }
-        let all_older = |or_equal| {
-            joined(&self.ranks_of_row, " AND ", |columns| is_older(columns, &self.incoming_rank(), or_equal))
-        };
+        let all_older = |or_equal| self.are_all_ranks_older(or_equal);
         format!(
             "WITH deleted AS ({delete} AND {}) SELECT e.n, {} FROM {events} JOIN {} AS t ON {} WHERE NOT ({})",
             all_older(wins_ties),

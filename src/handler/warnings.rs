@@ -1,6 +1,6 @@
 //! Finds what fits the database, and is yet unlikely to be meant.
 
-use super::{Context, Plan};
+use super::{Context, Plan, hazards};
 use crate::config::{Handler, Kept, Pipeline, Problem};
 use crate::pause::Pause;
 use crate::store::Db;
@@ -11,6 +11,7 @@ pub async fn warnings(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<Ve
     let mut warnings = unknown_ranks(Context { db, pipeline, plan, now: db.now().await?, is_retry: false }).await?;
     warnings.extend(outliving_children(pipeline, plan));
     warnings.extend(pipeline.handlers.iter().flat_map(|handler| near_misses(handler, pipeline)));
+    warnings.extend(hazards::all(db, pipeline, plan).await?);
     warnings.sort();
     Ok(warnings)
 }

@@ -4,6 +4,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use tokio_postgres::error::SqlState;
+
 use crate::engine::{Decoder, Engine, Retried, Stop, Writer};
 use crate::outcome::InboxState;
 use crate::pause::Pause;
@@ -20,23 +22,49 @@ impl Retrier {
         Self { engine: engine.clone(), decoder: Decoder::new(engine), writer: Writer::new(engine) }
     }
 
-    /// Retries the rows that `due` chooses now, and returns whether any no longer fails.
-    pub async fn work(&mut self, due: &Filter) -> Result<bool, Pause> {
-        let ((due, count), mut has_cured) =
-            (self.engine.store.transact(async |db| due.as_of_now(db).await).await?, false);
-        if count > 0 {
-            self.pass(&due, false, |_| {}, |page| has_cured |= page.iter().any(|retried| retried.failure.is_none()))
-                .await?;
-        }
-        Ok(has_cured)
+    /// For a command, which would not try again.
+    pub fn patient(engine: &Arc<Engine>) -> Self {
+        Self { writer: Writer::patient(engine), ..Self::new(engine) }
     }
 
-    /// Retries the waiting rows that were parked since `start`, due or not.
-    pub async fn work_parked_since(&mut self, start: Instant) -> Result<bool, Pause> {
+    /// Retries the rows that `due` chooses now, and returns whether any no longer fails.
+    pub async fn work(&mut self, due: &Filter) -> Result<bool, Pause> {
+        self.work_with(due, false).await
+    }
+
+    /// Retries the waiting rows that were parked since `start`, due or not. An extra try spends no attempt.
+    pub async fn work_parked_since(&mut self, start: Instant, is_extra: bool) -> Result<bool, Pause> {
         // Rows are stamped by the database's clock, which may differ from ours.
         let now = self.engine.store.transact(async |db| Ok(db.now().await?)).await?;
         let since = now.checked_sub(start.elapsed()).ok();
-        self.work(&Filter { state: Some(InboxState::Waiting.name()), since, ..Filter::default() }).await
+        self.work_with(&Filter { state: Some(InboxState::Waiting.name()), since, ..Filter::default() }, is_extra).await
+    }
+
+    async fn work_with(&mut self, due: &Filter, is_extra: bool) -> Result<bool, Pause> {
+        let is_locked = |pause: &Pause| pause.has_code(&SqlState::LOCK_NOT_AVAILABLE);
+        let engine = self.engine.clone();
+        let pause = match self.work_once(due, is_extra).await {
+            Err(pause) if is_locked(&pause) && engine.pipeline.sources.len() > 1 => pause,
+            other => return other,
+        };
+        // A locked table must not hold up the sources that do not write it.
+        for source in &engine.pipeline.sources {
+            match self.work_once(&Filter { source: Some(source.name.clone()), ..due.clone() }, is_extra).await {
+                Err(pause) if !is_locked(&pause) => return Err(pause),
+                _ => {}
+            }
+        }
+        Err(pause)
+    }
+
+    async fn work_once(&mut self, due: &Filter, is_extra: bool) -> Result<bool, Pause> {
+        let (due, count) = self.engine.store.transact(async |db| due.as_of_now(db).await).await?;
+        let mut has_cured = false;
+        if count > 0 {
+            let report = |page: Vec<Retried>| has_cured |= page.iter().any(|retried| retried.failure.is_none());
+            self.pass(&due, false, |row| row.claim.is_extra = is_extra, report).await?;
+        }
+        Ok(has_cured)
     }
 
     /// Tries each chosen row once, oldest first, a page at a time. Rows that another process is

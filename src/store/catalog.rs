@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use tokio_postgres::Row;
 
+use super::interference::{self, Interference};
 use super::{Db, quote, types};
 use crate::pause::Pause;
 use crate::value::PgType;
@@ -23,6 +24,7 @@ pub struct Table {
     pub has_row_security: bool,
     /// The user's own, not those behind foreign keys.
     pub has_triggers: bool,
+    pub interference: Interference,
     /// The oid of the table, or of the top of its partition tree.
     pub root: u32,
     /// The roots that its foreign keys lead to, through any number of tables.
@@ -148,6 +150,7 @@ async fn describe(db: Db<'_>, oid: u32) -> Result<Table, Pause> {
         root: row.try_get(3)?,
         referenced: row.try_get(4)?,
         has_triggers: row.try_get(5)?,
+        interference: interference::of(db, oid).await?,
         columns: columns(db, oid).await?,
         indexes: indexes(db, oid).await?,
         constraints: constraints(db, oid).await?,

@@ -7,17 +7,35 @@ use crate::pause::Pause;
 
 /// In front of a part that the file no longer has.
 pub const RETIRED: &str = "retired: ";
+/// After a meaning, while the first release is shut out. It reads that as a change, so it refuses to
+/// start, and its `accept change` has something to accept.
+const SHUT_OUT: &str = "; closed to this release by a later one";
 
 pub async fn all(db: Db<'_>) -> Result<BTreeMap<String, String>, Pause> {
-    let sql = format!("SELECT part, meaning FROM {}.definition WHERE pipeline = $1", db.schema);
-    db.query(&sql, &[&db.pipeline]).await?.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
+    let sql = format!("SELECT part, replace(meaning, $2, '') FROM {}.definition WHERE pipeline = $1", db.schema);
+    let rows = db.query(&sql, &[&db.pipeline, &SHUT_OUT]).await?;
+    rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
 }
 
 /// Adds the parts that are not there, each with its meaning.
 pub async fn add(db: Db<'_>, parts: Vec<(&str, &str)>) -> Result<(), Pause> {
     let (parts, meanings): (Vec<&str>, Vec<&str>) = parts.into_iter().unzip();
     let sql = format!("INSERT INTO {}.definition SELECT $1, * FROM unnest($2, $3) ON CONFLICT DO NOTHING", db.schema);
-    db.execute(&sql, &[&db.pipeline, &parts, &meanings]).await?;
+    if db.execute(&sql, &[&db.pipeline, &parts, &meanings]).await? > 0 {
+        mark_for_first_release(db).await?;
+    }
+    Ok(())
+}
+
+/// Does nothing unless the first release is shut out of the pipeline.
+pub(super) async fn mark_for_first_release(db: Db<'_>) -> Result<(), Pause> {
+    let sql = format!(
+        "UPDATE {0}.definition SET meaning = meaning || $2
+         WHERE pipeline = $1 AND strpos(meaning, $2) = 0 AND NOT starts_with(part, $3)
+           AND (SELECT usable_from FROM {0}.pipeline WHERE name = $1) > 1",
+        db.schema
+    );
+    db.execute(&sql, &[&db.pipeline, &SHUT_OUT, &RETIRED]).await?;
     Ok(())
 }
 

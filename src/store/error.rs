@@ -6,7 +6,7 @@ use std::error::Error as _;
 use tokio_postgres::Error;
 use tokio_postgres::error::{DbError, SqlState};
 
-use crate::outcome::{Failure, FailureReason};
+use crate::outcome::{Failure, FailureReason, Hold};
 use crate::pause::{Pause, PauseReason};
 
 /// The classes of SQLSTATE that Postgres defines. A user's `RAISE` can make up any other.
@@ -52,8 +52,19 @@ pub fn failure(error: &Error, curable: &[String]) -> Option<Failure> {
     // The statement has prepared, so outside a function's body a syntax error is about a value.
     let is_bad_text = *error.code() == SqlState::SYNTAX_ERROR && error.where_().is_none();
     let is_curable = curable.iter().any(|code| code == error.code().code());
+    // Postgres gives this the code of a CHECK, so only the routine tells them apart.
+    if *error.code() == SqlState::CHECK_VIOLATION && error.routine() == Some("ExecFindPartition") {
+        let failure = missing_partition(error);
+        return Some(if is_curable { failure } else { failure.holding(Hold::MissingPartition) });
+    }
     let reason = failure_reason(error.code().code()).or(is_bad_text.then_some(FailureReason::BadValue));
     Some(describe(error, reason.or(is_curable.then_some(FailureReason::Rejected))?))
+}
+
+/// Leaves out the detail, which quotes the row: this message is logged.
+fn missing_partition(error: &DbError) -> Failure {
+    let message = format!("{}; create the partition", error.message());
+    Failure { message, subject: error.table().map(str::to_owned), ..describe(error, FailureReason::MissingPartition) }
 }
 
 /// The pause for a statement that carried events' values, which its message could quote.

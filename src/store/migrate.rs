@@ -1,12 +1,21 @@
 //! Creates and upgrades the ledger's tables.
 
+use tokio_postgres::error::SqlState;
+
 use super::{Db, Store, quote};
 use crate::key::Key;
 use crate::pause::{Pause, PauseReason};
 
 /// A migration's version is its place in this list, from 1. Released ones are never edited, and
 /// new ones only add, so that two releases can share a database during a rolling update.
-const MIGRATIONS: &[Migration] = &[Migration { sql: include_str!("../../migrations/0001_ledger.sql"), usable_from: 1 }];
+const MIGRATIONS: &[Migration] = &[
+    Migration { sql: include_str!("../../migrations/0001_ledger.sql"), usable_from: 1 },
+    Migration { sql: include_str!("../../migrations/0002_current_file.sql"), usable_from: 1 },
+];
+/// The format that this release writes.
+pub const FORMAT: usize = MIGRATIONS.len();
+/// A migration locks tables that running replicas use, and can lose a deadlock to them.
+const TRIES: usize = 5;
 
 struct Migration {
     sql: &'static str,
@@ -22,16 +31,36 @@ pub struct Migrated {
 
 /// Runs no DDL when the ledger is current, so it then needs no right to.
 pub async fn migrate(store: &Store) -> Result<Migrated, Pause> {
-    let version = store.transact(async |db| upgrade_if_behind(db).await).await?;
-    Ok(Migrated { version: version.max(MIGRATIONS.len()), applied: MIGRATIONS.len().saturating_sub(version) })
+    let mut tries = 1;
+    loop {
+        match store.transact(async |db| upgrade_if_behind(db).await).await {
+            Err(pause) if pause.has_code(&SqlState::T_R_DEADLOCK_DETECTED) && tries < TRIES => tries += 1,
+            Err(pause) => return Err(pause),
+            Ok(found) => return Ok(Migrated { version: found.max(FORMAT), applied: FORMAT.saturating_sub(found) }),
+        }
+    }
 }
 
 /// Returns the version that it found.
 pub async fn upgrade_if_behind(db: Db<'_>) -> Result<usize, Pause> {
     match current_version(db).await? {
-        version if version < MIGRATIONS.len() => upgrade(db).await,
+        0 => upgrade(db).await,
+        version if version < FORMAT => upgrade(db).await.map_err(|pause| naming_script(pause, version)),
         version => Ok(version),
     }
+}
+
+/// Only the owner of the ledger's tables may change them.
+fn naming_script(pause: Pause, version: usize) -> Pause {
+    if !pause.has_code(&SqlState::INSUFFICIENT_PRIVILEGE) {
+        return pause;
+    }
+    let cause = format!("the ledger has format {version}, and this role may not upgrade it: {}", pause.cause);
+    let fix = format!(
+        "run `counterfoil migrate FILE` as the ledger's owner, or have a DBA run what \
+         `counterfoil migrate FILE --print --from {version}` prints"
+    );
+    Pause { cause, fix: Some(fix), ..pause }
 }
 
 /// 0 where there is no ledger. Fails on a later format that has shut this release out.
@@ -45,7 +74,7 @@ pub async fn current_version(db: Db<'_>) -> Result<usize, Pause> {
     }
     let versions = format!("SELECT coalesce(max(version), 0), coalesce(max(usable_from), 0) FROM {table}");
     let row = db.query_one(&versions, &[]).await?;
-    let (version, usable_from, known) = (row.try_get::<_, i32>(0)?, row.try_get::<_, i32>(1)?, MIGRATIONS.len());
+    let (version, usable_from, known) = (row.try_get::<_, i32>(0)?, row.try_get::<_, i32>(1)?, FORMAT);
     if usable_from as usize > known {
         let cause = format!(
             "the ledger in schema {} has format {version}, which needs a release that knows format {usable_from}; \
@@ -98,8 +127,9 @@ CREATE TABLE IF NOT EXISTS migration (
     })
 }
 
-/// What creates the ledger in `schema`, for someone else to run.
-pub fn script(schema: &str) -> String {
+/// What brings the ledger in `schema` up from a version, for someone else to run. 0 creates it.
+pub fn script(schema: &str, from_version: usize) -> String {
     let schema = quote(schema);
-    format!("BEGIN;\nCREATE SCHEMA IF NOT EXISTS {schema};\n{}COMMIT;\n", statements(&schema, 0))
+    let creation = if from_version == 0 { format!("CREATE SCHEMA IF NOT EXISTS {schema};\n") } else { String::new() };
+    format!("BEGIN;\n{creation}{}COMMIT;\n", statements(&schema, from_version))
 }

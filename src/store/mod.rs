@@ -9,14 +9,18 @@ pub mod error;
 pub mod files;
 pub mod guards;
 pub mod inbox;
+pub mod interference;
+pub mod locks;
 pub mod migrate;
 pub mod outbox;
+pub mod pipelines;
 mod pool;
 pub mod privileges;
 pub mod pruning;
 pub mod receipts;
 pub mod replicas;
 pub mod streams;
+pub mod targets;
 pub mod types;
 mod watchdog;
 
@@ -35,12 +39,13 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const WORK_DEADLINE: Duration = Duration::from_secs(70);
 
 /// Set for each transaction, because a pooler may hand every one another session. The timeouts
-/// keep a frozen owner from holding its locks; a commit that is not durable would break promise 2.
+/// keep a frozen or killed owner from holding its locks; a commit that is not durable would break promise 2.
 /// Guards read what a concurrent transaction has just committed, which stricter levels hide.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
     SELECT set_config('lock_timeout', '10s', true),
     set_config('statement_timeout', '60s', true),
     set_config('idle_in_transaction_session_timeout', '15s', true),
+    set_config('client_connection_check_interval', CASE WHEN version() ~* 'windows|visual|mingw' THEN '0' ELSE '250ms' END, true),
     set_config('jit', 'off', true),
     CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) END";
 
@@ -115,7 +120,9 @@ impl Connection<'_> {
     pub async fn begin(&mut self) -> Result<Transaction<'_>, Pause> {
         let transaction =
             Transaction { db: self.store.db(self.client.as_ref().expect("an open connection")), is_open: true };
-        transaction.db.client.batch_execute(&format!("{BEGIN}, {}", self.watchdog.mark())).await?;
+        // The format tells the ledger's triggers that this is not the first release.
+        let format = format!("set_config('counterfoil.format', '{}', true)", migrate::FORMAT);
+        transaction.db.client.batch_execute(&format!("{BEGIN}, {format}, {}", self.watchdog.mark())).await?;
         Ok(transaction)
     }
 

@@ -30,19 +30,21 @@ impl From<Pause> for Paused {
     }
 }
 
-pub async fn report(db: Db<'_>, id: Uuid, replica: &Replica) -> Result<(), Pause> {
+/// `file` is the digest of its pipeline file.
+pub async fn report(db: Db<'_>, id: Uuid, file: i64, replica: &Replica) -> Result<(), Pause> {
     let Replica { name, events_per_second, pauses, ignored_types } = replica;
     let column = |part: fn(&Paused) -> &str| pauses.iter().map(part).collect::<Vec<_>>();
     let (reasons, causes, fixes) =
         (column(|pause| &pause.reason), column(|pause| &pause.cause), column(|pause| &pause.fix));
     let sql = format!(
         "WITH long_gone AS (DELETE FROM {0}.replica WHERE pipeline = $2 AND id <> $1 AND seen_at < now() - interval '1 hour')
-         INSERT INTO {0}.replica VALUES ($1, $2, $3, now(), $4, $5, $6, $7, $8)
+         INSERT INTO {0}.replica VALUES ($1, $2, $3, now(), $4, $5, $6, $7, $8, $9)
          ON CONFLICT (id) DO UPDATE
          SET seen_at = now(), events_per_second = $4, pause_reasons = $5, pause_causes = $6, pause_fixes = $7, ignored_types = $8",
         db.schema
     );
-    db.execute(&sql, &[&id, &db.pipeline, name, events_per_second, &reasons, &causes, &fixes, ignored_types]).await?;
+    db.execute(&sql, &[&id, &db.pipeline, name, events_per_second, &reasons, &causes, &fixes, ignored_types, &file])
+        .await?;
     Ok(())
 }
 

@@ -42,6 +42,12 @@ impl Pauses {
         }
     }
 
+    pub fn retain(&self, is_kept: impl Fn(&Pause) -> bool) {
+        let mut current = lock(&self.current);
+        current.retain(|_, (pause, _)| is_kept(pause));
+        self.publish(&current);
+    }
+
     /// Each distinct one.
     pub fn all(&self) -> Vec<Pause> {
         let mut all: Vec<Pause> = lock(&self.current).values().map(|(pause, _)| pause.clone()).collect();

@@ -43,7 +43,7 @@ pub enum Command {
         #[arg(long, value_name = "FILE")]
         payload: Option<PathBuf>,
     },
-    /// Erase events' payloads, and treat their ids as done
+    /// Erase events' payloads, and treat their ids as done. One that was corrected is chosen by its id, or by --state resolved
     Discard {
         #[command(flatten)]
         choice: Choice,
@@ -105,7 +105,7 @@ pub async fn run(command: Command, json: bool) -> Result<(), Error> {
         }
         Command::Discard { choice, consent } => {
             let ledger = Ledger::open(&choice.file).await?;
-            discard(&ledger, &choice.to_change(&ledger).await?, &consent, json).await
+            discard(&ledger, &choice.to_erase(&ledger).await?, &consent, json).await
         }
     }
 }
@@ -120,16 +120,25 @@ impl Choice {
 
     /// A closed row can be read when it is asked for by its id or its state.
     async fn to_read(&self, ledger: &Ledger) -> Result<Filter, Error> {
-        self.filter(ledger, !self.ids.is_empty() || self.state.is_some()).await
+        self.filter(ledger, Filter { with_closed: self.names_rows(), ..Filter::default() }).await
     }
 
     async fn to_change(&self, ledger: &Ledger) -> Result<Filter, Error> {
         self.require_something()?;
-        self.filter(ledger, false).await
+        self.filter(ledger, Filter::default()).await
     }
 
-    async fn filter(&self, ledger: &Ledger, with_closed: bool) -> Result<Filter, Error> {
-        let everything = Filter { with_closed, ..Filter::default() };
+    async fn to_erase(&self, ledger: &Ledger) -> Result<Filter, Error> {
+        self.require_something()?;
+        self.filter(ledger, Filter { with_unerased: self.names_rows(), ..Filter::default() }).await
+    }
+
+    fn names_rows(&self) -> bool {
+        !self.ids.is_empty() || self.state.is_some()
+    }
+
+    /// Narrows `everything` to this choice.
+    async fn filter(&self, ledger: &Ledger, everything: Filter) -> Result<Filter, Error> {
         let exists = async |filter: Filter| {
             ledger.store.transact(async |db| filter.list(db, 0).await).await.map(|rows| !rows.is_empty())
         };
@@ -148,7 +157,7 @@ impl Choice {
         }
         for &id in &self.ids {
             if !exists(Filter { ids: vec![id], ..everything.clone() }).await? {
-                let kind = if with_closed { "" } else { "waiting or dead " };
+                let kind = if everything.with_closed { "" } else { "waiting or dead " };
                 return Err(Error::failed(
                     format!("there is no {kind}failure with the id {id}"),
                     "take an id from `counterfoil failures list`",

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::cli::ledger::{Ledger, progress};
 use crate::cli::{Error, output};
 use crate::config::read_saved;
-use crate::engine::Retried;
+use crate::engine::{Retried, Role};
 use crate::event::keep::Keeper;
 use crate::outbox::{Relay, Sender};
 use crate::outcome::{Failure, FailureReason, Outcome};
@@ -26,7 +26,7 @@ pub async fn retry(
 ) -> Result<(), Error> {
     // First, so that a bad destination ends the command before it has changed anything.
     let senders = Sender::all(&ledger.pipeline)?;
-    let engine = ledger.engine().await?;
+    let engine = ledger.engine(Role::of_command(dry_run)).await?;
     // Applying what may be a repeat is a decision of its own, which a sweep must not make.
     if filter.ids.is_empty() && filter.reason.is_none() {
         filter.except_reasons =
@@ -43,7 +43,10 @@ pub async fn retry(
 
     let (bar, mut counts, mut examples, mut still_failing) =
         (progress(total), [0i64; Outcome::ALL.len()], Vec::new(), 0);
+    // A sweep with some other file than the current one may come from an old checkout.
+    let may_lack_handlers = engine.is_current() || !filter.ids.is_empty();
     let correct = |row: &mut Retained| {
+        row.claim.may_lack_handlers = may_lack_handlers;
         if let Some(body) = &correction {
             row.record.body = Some(body.clone());
         }
@@ -56,7 +59,7 @@ pub async fn retry(
             examples.extend(retried.failure.filter(|_| examples.len() < EXAMPLES).map(|failure| (retried.id, failure)));
         }
     };
-    let (mut result, mut sent) = (Retrier::new(&engine).pass(&filter, dry_run, correct, report).await, 0);
+    let (mut result, mut sent) = (Retrier::patient(&engine).pass(&filter, dry_run, correct, report).await, 0);
     for (destination, sender) in ledger.pipeline.destinations.iter().zip(senders) {
         let report = |id, failure: Option<Failure>| {
             bar.inc(1);

@@ -6,7 +6,7 @@ use tokio::runtime::Runtime;
 
 use super::database::Database;
 use crate::config::Pipeline;
-use crate::engine::{Decoder, Engine, Stop, Writer};
+use crate::engine::{Decoder, Engine, Role, Stop, Writer};
 use crate::record::{Origin, Record, Stream};
 use crate::store::streams::{self, Advance};
 use crate::telemetry::Metrics;
@@ -26,8 +26,9 @@ impl Rig {
             format!("name: {name}\ndatabase: {{ url: '{}' }}\nkafka: {{ brokers: unused }}\n{rest}", database.url);
         let pipeline = Pipeline::parse("test.yaml", &text, &|_| None).unwrap_or_else(|problems| panic!("{problems}"));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let engine =
-            runtime.block_on(Engine::open(&pipeline, Metrics::new().unwrap().for_pipeline(&pipeline))).unwrap();
+        let engine = runtime
+            .block_on(Engine::open(&pipeline, Metrics::new().unwrap().for_pipeline(&pipeline), Role::Replica))
+            .unwrap();
         let stored =
             runtime.block_on(engine.store.transact(async |db| streams::start(db, "t", 0, None, 0).await)).unwrap();
         let stream = Arc::new(Stream { id: stored.id, topic: stored.topic, partition: 0 });

@@ -48,7 +48,8 @@ impl Folding {
         Self {
             keys_interact: table.indexes.iter().any(spans_keys)
                 || table.referenced.contains(&table.root)
-                || table.has_triggers,
+                || table.has_triggers
+                || table.interference.has_meddling(),
             must_agree: stored
                 .iter()
                 .copied()

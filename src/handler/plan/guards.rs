@@ -2,11 +2,13 @@
 
 use foldhash::HashSet;
 
-use super::{HandlerPlan, PlanError};
+use super::{HandlerPlan, PlanError, write};
 use crate::config::{Handler, Pipeline, Problem};
 use crate::handler::Step;
 use crate::handler::compare::{Operand, Question};
 use crate::key::Key;
+use crate::store::catalog::UniqueIndex;
+use crate::store::interference::Meddling;
 
 /// Handlers whose ranks meet in the guard table, through a table's delete markers or a shared guard.
 #[derive(Debug, PartialEq)]
@@ -25,6 +27,19 @@ pub struct Member {
     pub marker: Option<(Key, String)>,
     /// The columns in which it keeps its rank.
     pub rank_columns: Option<Vec<String>>,
+    /// Whether `space` only backs up a rank that is in the row, where a trigger may move that row.
+    pub is_backup: bool,
+    /// Set where each item is judged by this key of its own row, because another handler deletes single rows.
+    pub item_key: Option<Vec<Operand>>,
+}
+
+/// How a plan's handlers use the guard table.
+#[derive(Debug, Default, PartialEq)]
+pub struct Guards {
+    /// Events are judged before their items.
+    pub groups: Vec<GuardGroup>,
+    /// The spaces of delete markers that its handlers would heed, if any pipeline announced them.
+    pub unmarked: Vec<Key>,
 }
 
 impl GuardGroup {
@@ -88,25 +103,57 @@ impl Candidate<'_> {
             && (self.table, &self.key) == (other.table, &other.key)
     }
 
-    fn member(&self, pipeline: &str, all: &[Self], marked: &HashSet<Key>) -> Member {
-        let (types, in_row) = (self.rank_types(), self.planned.work.write().is_some_and(|write| write.ranks_in_row));
+    /// The same for every pipeline that writes the rows with this key, and ranks them alike.
+    fn marker(&self, key: &[&str]) -> Option<(Key, String)> {
+        let (table, key, types) = (self.table?, key.join("\0"), self.rank_types());
+        Some((Key::digest("delete marker", &[table.as_bytes(), key.as_bytes(), types.as_bytes()]), table.to_owned()))
+    }
+
+    fn space(&self, purpose: &str, pipeline: &str, name: &str) -> Key {
+        Key::digest(purpose, &[pipeline.as_bytes(), name.as_bytes(), self.rank_types().as_bytes()])
+    }
+
+    fn member(&self, pipeline: &str) -> Member {
+        let in_row = self.planned.work.write().filter(|write| write.ranks_in_row);
+        let is_backup = self.handler.guard.is_none()
+            && in_row.is_some_and(|write| write.table.interference.on_insert == Meddling::Diverts)
+            && self.planned.key.iter().all(Operand::has_one_spelling);
         let space = match &self.handler.guard {
-            Some(name) => Some(Key::digest("shared guard", &[pipeline.as_bytes(), name.as_bytes(), types.as_bytes()])),
-            None => (!in_row)
-                .then(|| Key::digest("guard", &[pipeline.as_bytes(), self.handler.name.as_bytes(), types.as_bytes()])),
+            Some(name) => Some(self.space("shared guard", pipeline, name)),
+            None => (in_row.is_none() || is_backup).then(|| self.space("guard", pipeline, &self.handler.name)),
         };
-        // The same for every pipeline that writes these rows, and ranks them alike.
-        let marker = self.table.map(|table| {
-            (
-                Key::digest("delete marker", &[table.as_bytes(), self.key.join("\0").as_bytes(), types.as_bytes()]),
-                table.to_owned(),
-            )
-        });
-        let marker =
-            marker.filter(|(space, _)| marked.contains(space) || all.iter().any(|other| other.deletes_rows_of(self)));
-        let rank_columns = in_row
-            .then(|| self.planned.rank.iter().map(|operand| self.handler.values[operand.value].name.clone()).collect());
-        Member { handler: self.index, space, marker, rank_columns }
+        let name = |operand: &Operand| self.handler.values[operand.value].name.clone();
+        let rank_columns = in_row.map(|_| self.planned.rank.iter().map(name).collect());
+        Member { handler: self.index, space, marker: self.marker(&self.key), rank_columns, is_backup, item_key: None }
+    }
+
+    /// One for each unique index by which another handler could delete the row of a single item.
+    fn item_members(&self, pipeline: &str) -> Vec<Member> {
+        let Some(write) = self.planned.work.write().filter(|_| self.handler.for_each.is_some()) else {
+            return Vec::new();
+        };
+        let operand = |name: &&str| {
+            let value = self.handler.values.iter().position(|value| value.store && value.name == *name)?;
+            let of_type = self.planned.types[value].as_ref().filter(|_| self.handler.inline_sql(value).is_none())?;
+            Some(write::operand(value, of_type, write.table.column(name), true)).filter(Operand::has_one_spelling)
+        };
+        let member = |index: &UniqueIndex| {
+            let mut names: Vec<&str> = index.columns.iter().map(String::as_str).collect();
+            names.sort_unstable();
+            let key: Vec<Operand> = names.iter().map(operand).collect::<Option<_>>()?;
+            key.iter().any(|operand| self.handler.reads_item(operand.value)).then(|| Member {
+                handler: self.index,
+                space: Some(self.space("item guard", pipeline, &format!("{} {}", self.handler.name, names.join(" ")))),
+                marker: self.marker(&names),
+                rank_columns: None,
+                is_backup: false,
+                item_key: Some(key),
+            })
+        };
+        let mut members: Vec<Member> =
+            write.table.indexes.iter().filter(|index| index.can_arbitrate).filter_map(member).collect();
+        members.dedup();
+        members
     }
 
     /// A handler that cannot compare its rank with a delete's could revive the row with an old event.
@@ -129,11 +176,7 @@ impl Candidate<'_> {
 }
 
 /// `plans` lacks the handlers that could not be planned.
-pub fn groups(
-    pipeline: &Pipeline,
-    plans: &[Option<HandlerPlan>],
-    marked: &HashSet<Key>,
-) -> Result<Vec<GuardGroup>, PlanError> {
+pub fn groups(pipeline: &Pipeline, plans: &[Option<HandlerPlan>], marked: &HashSet<Key>) -> Result<Guards, PlanError> {
     let candidates: Vec<Candidate> = (pipeline.handlers.iter().zip(plans).enumerate())
         .filter_map(|(index, (handler, planned))| {
             let planned = planned.as_ref()?;
@@ -149,23 +192,39 @@ pub fn groups(
         .collect();
     PlanError::unless_empty(candidates.iter().filter_map(|candidate| candidate.mismatch(&candidates)).collect())?;
 
-    let mut groups: Vec<GuardGroup> = Vec::new();
-    for candidate in candidates.iter().filter(|candidate| !candidate.planned.rank.is_empty()) {
-        let member = candidate.member(&pipeline.name, &candidates, marked);
-        if member.space.is_none() && member.marker.is_none() {
-            continue;
+    let ranked = || candidates.iter().filter(|candidate| !candidate.planned.rank.is_empty());
+    let deleters = ranked().filter(|candidate| candidate.handler.delete_when.is_some());
+    let own: Vec<_> = deleters.filter_map(|deleter| deleter.marker(&deleter.key)).map(|(space, _)| space).collect();
+    let mut guards = Guards::default();
+    for candidate in ranked() {
+        for mut member in
+            std::iter::once(candidate.member(&pipeline.name)).chain(candidate.item_members(&pipeline.name))
+        {
+            let unmarked = member.marker.take_if(|(space, _)| !marked.contains(space) && !own.contains(space));
+            guards.unmarked.extend(unmarked.map(|(space, _)| space));
+            let is_needed = member.marker.is_some() || member.space.is_some() && member.item_key.is_none();
+            if is_needed {
+                require_one_spelling(candidate.handler, &candidate.planned.key, candidate.handler.key.line)?;
+                guards.join(member, &candidate.planned.rank);
+            }
         }
-        require_one_spelling(candidate.handler, &candidate.planned.key, candidate.handler.key.line)?;
+    }
+    guards.groups.sort_by_key(|group| group.members.iter().any(|member| member.item_key.is_some()));
+    Ok(guards)
+}
+
+impl Guards {
+    /// Merges the groups whose ranks the member's meet.
+    fn join(&mut self, member: Member, rank: &[Operand]) {
         let meets = |other: &Member| {
             member.space.is_some() && other.space == member.space
                 || member.marker.is_some() && other.marker == member.marker
         };
-        let met: Vec<GuardGroup> = groups.extract_if(.., |group| group.members.iter().any(meets)).collect();
-        let mut group = GuardGroup { members: vec![member], rank: candidate.planned.rank.clone() };
+        let met: Vec<GuardGroup> = self.groups.extract_if(.., |group| group.members.iter().any(meets)).collect();
+        let mut group = GuardGroup { members: vec![member], rank: rank.to_vec() };
         met.into_iter().for_each(|other| group.absorb(other));
-        groups.push(group);
+        self.groups.push(group);
     }
-    Ok(groups)
 }
 
 /// The ledger keeps a hash of a key, so equal keys need one text.

@@ -11,14 +11,14 @@ mod write;
 pub use computed::Computed;
 pub use guards::GuardGroup;
 pub use mirror::{Mirror, primary_key};
-pub use write::Write;
+pub use write::{Write, only_deletes};
 
 use foldhash::HashSet;
 use tokio_postgres::error::DbError;
 
 use super::compare::Operand;
 use super::statements::{Statement, list, relation};
-use crate::config::{Action, Handler, Names, Pipeline, Problem, Sql, suggest};
+use crate::config::{Action, Handler, Names, Pipeline, Problem, Sql, WriteMode, suggest};
 use crate::key::Key;
 use crate::pause::Pause;
 use crate::store::{self, Db, catalog};
@@ -29,6 +29,9 @@ use crate::value::{Kind, PgType};
 pub struct Plan {
     pub(super) handlers: Vec<HandlerPlan>,
     pub(super) guards: Vec<GuardGroup>,
+    unmarked: Vec<Key>,
+    /// The `replace` handlers whose rank does not already lock a key against all its writers.
+    pub(super) unguarded_replaces: Vec<usize>,
     pub(super) check_deferred: Option<String>,
 }
 
@@ -85,16 +88,20 @@ impl Plan {
         }
         let guards = gather(guards::groups(pipeline, &handlers, marked), &mut problems)?;
         for (index, handler) in pipeline.handlers.iter().enumerate() {
-            let writers = guards.iter().flatten().flat_map(|group| group.writers_with(index));
+            let writers = guards.iter().flat_map(|guards| &guards.groups).flat_map(|group| group.writers_with(index));
             let ranks_of_row: Vec<_> = writers.filter_map(|member| member.rank_columns.clone()).collect();
             if let Some(planned) = &mut handlers[index] {
                 gather(write::write_statements(db, handler, planned, &ranks_of_row).await, &mut problems)?;
             }
         }
-        match (handlers.into_iter().collect(), guards) {
-            (Some(handlers), Some(guards)) if problems.is_empty() => {
-                Ok(Self { handlers, guards, check_deferred: catalog::deferred_check(db).await? })
-            }
+        match (handlers.into_iter().collect::<Option<Vec<_>>>(), guards) {
+            (Some(handlers), Some(guards)) if problems.is_empty() => Ok(Self {
+                unguarded_replaces: unguarded_replaces(pipeline, &handlers),
+                handlers,
+                guards: guards.groups,
+                unmarked: guards.unmarked,
+                check_deferred: catalog::deferred_check(db).await?,
+            }),
             _ => Err(PlanError::Problems(problems)),
         }
     }
@@ -107,6 +114,20 @@ impl Plan {
             .filter_map(|member| member.marker.as_ref().map(|(space, table)| (*space, table.as_str())))
     }
 
+    /// The marker spaces that its handlers would have to heed, if any pipeline announced them.
+    pub fn unmarked(&self) -> &[Key] {
+        &self.unmarked
+    }
+
+    /// Whether the handler writes rows by their key, and arrival alone decides which event wins.
+    pub fn writes_unranked(&self, handler: usize) -> bool {
+        self.handlers[handler].work.write().is_some() && self.handlers[handler].rank.is_empty()
+    }
+
+    pub fn has_unranked_writes(&self) -> bool {
+        (0..self.handlers.len()).any(|handler| self.writes_unranked(handler))
+    }
+
     /// `selected` says where one of the handler's values comes from.
     pub fn meaning(&self, handler: usize, selected: impl Fn(usize) -> String) -> Meaning {
         let planned = &self.handlers[handler];
@@ -117,7 +138,7 @@ impl Plan {
             .guards
             .iter()
             .flat_map(|group| &group.members)
-            .any(|member| member.handler == handler && member.space.is_some());
+            .any(|member| member.handler == handler && member.space.is_some() && !member.is_backup);
         let table = planned.work.write().map(|write| format!(" in {}", write.table.name)).unwrap_or_default();
         let kept = if has_own_guard { " in the ledger" } else { "" };
         Meaning {
@@ -161,6 +182,15 @@ impl Plan {
             })
         })
     }
+}
+
+fn unguarded_replaces(pipeline: &Pipeline, handlers: &[HandlerPlan]) -> Vec<usize> {
+    let table = |handler: usize| handlers[handler].work.write().map(|write| write.table.root);
+    let is_only_writer =
+        |handler: usize| (0..handlers.len()).all(|other| other == handler || table(other) != table(handler));
+    let replaces =
+        (0..handlers.len()).filter(|&handler| pipeline.handlers[handler].action.mode() == Some(WriteMode::Replace));
+    replaces.filter(|&handler| handlers[handler].rank.is_empty() || !is_only_writer(handler)).collect()
 }
 
 /// Adds the result's problems to the rest, so that all are reported at once.

@@ -92,6 +92,8 @@ pub async fn load(db: Db<'_>, handler: &Handler, name: &str, types: &mut [Option
     };
     let can_fold = handler.action.mode() == Some(WriteMode::Upsert)
         && handler.for_each.is_none()
+        // Each delete is then checked for a row that a policy has kept from it.
+        && !(table.interference.has_policies && handler.delete_when.is_some())
         && (0..handler.values.len()).all(is_plain);
     Ok(Write { table, row_key: Vec::new(), can_fold, ranks_in_row: false, folding, sql: WriteSql::default() })
 }
@@ -140,7 +142,7 @@ fn unfed_columns<'a>(handler: &'a Handler, table: &'a Table) -> impl Iterator<It
 }
 
 /// Whether `delete_when` names every type that the handler takes.
-fn only_deletes(handler: &Handler) -> bool {
+pub fn only_deletes(handler: &Handler) -> bool {
     let deletes_all = |deleting: Vec<String>| handler.types.iter().all(|kind| deleting.contains(kind));
     !handler.types.is_empty() && handler.deleting_types().is_some_and(deletes_all)
 }
@@ -191,6 +193,7 @@ pub async fn write_statements(
     let mapping = |keeps_unavailable| Mapping {
         mode,
         table: &write.table.name,
+        interference: &write.table.interference,
         stored: stored(handler).map(|value| column(value, keeps_unavailable)).collect(),
         inputs: inputs(handler, stored(handler)),
         names: handler.values.iter().map(|value| value.name.as_str()).collect(),

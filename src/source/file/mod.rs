@@ -153,7 +153,7 @@ impl Surveyed {
     /// Applies every record, in the file's order. `report` gets the counts so far.
     pub async fn load(self: &Arc<Self>, dry_run: bool, report: impl Fn(&Tally)) -> Result<Tally, Stopped> {
         let engine = &self.file.engine;
-        let (mut writer, mut sheds) = (Writer::new(engine), engine.folds());
+        let (mut writer, mut sheds) = (Writer::patient(engine), engine.folds());
         loop {
             let ((sender, mut batches), this) = (mpsc::channel(1), self.clone());
             let pass = Pass { done: writer.tally().all_events(), sheds, dry_run };

@@ -131,6 +131,9 @@ impl Consumer {
         if tokio::time::timeout(LEAVE_DEADLINE, blocking(move || member.leave(&offsets))).await.is_err() {
             tracing::warn!("Kafka did not answer in time; the group will notice that this consumer has gone");
         }
+        for partition in shared.assignment.borrow().iter().flatten() {
+            shared.engine.metrics.forget_lag(&partition.topic, partition.number);
+        }
         result
     }
 

@@ -58,7 +58,7 @@ pub fn route(mut routes: Router, pipeline: &Pipeline, intake: &Arc<Intake>, metr
             stream: Arc::new(Stream { id, topic: source.name.clone(), partition: Stream::UNPARTITIONED }),
             keeper: Keeper::new(pipeline, index),
             translator: Translator::new(pipeline, index),
-            identifier: Identifier::new(&pipeline.name, source),
+            identifier: Identifier::new(&pipeline.name, source, None),
             limits: pipeline.limits,
             intake: intake.clone(),
             metrics: metrics.clone(),

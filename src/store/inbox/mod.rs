@@ -5,7 +5,7 @@ mod rows;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut};
-use foldhash::HashSet;
+use foldhash::HashMap;
 use uuid::Uuid;
 
 pub use rows::{Depth, Filter, Listed, contents, depths, first_of, holding};
@@ -32,6 +32,7 @@ pub struct Parked<'a> {
     pub retry_in: Option<Duration>,
     /// Its row, if it came from the inbox and has failed again.
     pub claim: Option<Claim>,
+    pub arrival: i64,
 }
 
 /// What could be read of a parked event.
@@ -40,6 +41,8 @@ pub struct Labels {
     pub id: Option<String>,
     pub kind: Option<String>,
     pub tenant: Option<String>,
+    /// The names of the handlers that want it.
+    pub handlers: Vec<String>,
 }
 
 /// A row's record, to try again.
@@ -58,6 +61,18 @@ pub struct Claim {
     pub is_conflict: bool,
     /// Only a person retries an event that is too old, and means that it is to be applied.
     pub is_age_accepted: bool,
+    /// Whether its `update` found no row.
+    pub waits_for_row: bool,
+    /// Whether a person means it to apply even without a handler that wanted it.
+    pub may_lack_handlers: bool,
+    /// An extra try spends no attempt, and leaves the row as it is if it fails.
+    pub is_extra: bool,
+}
+
+/// What a row remembers of the time when it was parked.
+pub struct Past {
+    pub handlers: Vec<String>,
+    pub arrival: i64,
 }
 
 impl Claim {
@@ -100,14 +115,17 @@ pub async fn park(db: Db<'_>, events: &[Parked<'_>]) -> Result<(), Pause> {
 async fn park_some(db: Db<'_>, events: &[Parked<'_>]) -> Result<(), Pause> {
     let sql = format!(
         r#"INSERT INTO {}.inbox AS i (pipeline, source, topic, state, reason, message, handler, sqlstate, subject, event_id, event_type,
-                                 tenant, stream, partition, "offset", record_time, receipt_key, key, headers, payload, next_attempt_at, detached)
-           SELECT $1, * FROM unnest($2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
-                                    ARRAY(SELECT now() + unnest($21) * interval '1 millisecond'), $23)
+                                 tenant, stream, partition, "offset", record_time, receipt_key, key, headers, payload, next_attempt_at, detached,
+                                 arrival, handlers)
+           SELECT $1, unnest($2), unnest($3), unnest($4), unnest($5), unnest($6), unnest($7), unnest($8), unnest($9), unnest($10),
+                  unnest($11), unnest($12), unnest($13), unnest($14), unnest($15), unnest($16), unnest($17), unnest($18), unnest($19),
+                  unnest($20), now() + unnest($21) * interval '1 millisecond', unnest($23), unnest($24), string_to_array(unnest($25), ' ')
            ON CONFLICT (stream, "offset", detached) DO UPDATE
            SET (state, reason, message, handler, sqlstate, subject, event_id, event_type, tenant, receipt_key, next_attempt_at) =
                (excluded.state, excluded.reason, excluded.message, excluded.handler, excluded.sqlstate, excluded.subject,
                 excluded.event_id, excluded.event_type, excluded.tenant, excluded.receipt_key, excluded.next_attempt_at),
                conflict_accepted = i.conflict_accepted OR i.reason = 'conflict', age_accepted = i.age_accepted OR i.reason = 'too_old',
+               handlers = CASE WHEN excluded.reason = 'unwanted' THEN i.handlers ELSE excluded.handlers END, arrival = excluded.arrival,
                attempts = i.attempts + 1, revision = i.revision + 1
            WHERE $22"#,
         db.schema
@@ -143,6 +161,9 @@ async fn park_some(db: Db<'_>, events: &[Parked<'_>]) -> Result<(), Pause> {
             &events.iter().map(|event| Some(event.retry_in?.as_millis() as i64)).collect::<Vec<_>>(),
             &events.iter().any(|event| event.claim.is_some()),
             &events.iter().map(|event| event.claim.map_or(0, |claim| claim.detached)).collect::<Vec<_>>(),
+            &events.iter().map(|event| event.arrival).collect::<Vec<_>>(),
+            // No name holds a space.
+            &events.iter().map(|event| event.labels.handlers.join(" ")).collect::<Vec<_>>(),
         ],
     )
     .await?;
@@ -202,14 +223,27 @@ pub async fn first_parked(db: Db<'_>, keys: &[(i64, &[u8])], apart_from: Vec<i64
     rows.iter().map(|row| Ok((row.try_get::<_, i64>(0)? as usize, row.try_get(1)?))).collect()
 }
 
-/// Locks those rows that are as they were read, and that no one else has locked. Returns their ids.
-pub async fn claim(db: Db<'_>, claims: &[Claim]) -> Result<HashSet<i64>, Pause> {
+/// Locks those rows that are as they were read, and that no one else has locked. Returns them by id.
+pub async fn claim(db: Db<'_>, claims: &[Claim]) -> Result<HashMap<i64, Past>, Pause> {
     let (ids, revisions): (Vec<i64>, Vec<i32>) = claims.iter().map(|claim| (claim.id, claim.revision)).unzip();
+    // The first release noted no arrival. Its failures came before all others, in the order of their ids.
     let sql = format!(
-        "SELECT id FROM {}.inbox WHERE id = ANY ($1) AND (id, revision) IN (SELECT * FROM unnest($1, $2)) FOR UPDATE SKIP LOCKED",
+        "SELECT id, coalesce(handlers, '{{}}'), coalesce(arrival, id - (1::bigint << 62)) FROM {}.inbox
+         WHERE id = ANY ($1) AND (id, revision) IN (SELECT * FROM unnest($1, $2)) FOR UPDATE SKIP LOCKED",
         db.schema
     );
-    db.query(&sql, &[&ids, &revisions]).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
+    let rows = db.query(&sql, &[&ids, &revisions]).await?;
+    rows.iter().map(|row| Ok((row.try_get(0)?, Past { handlers: row.try_get(1)?, arrival: row.try_get(2)? }))).collect()
+}
+
+/// Whether any event of the pipeline is waiting or dead, and so may yet be retried.
+pub async fn has_failures(db: Db<'_>) -> Result<bool, Pause> {
+    // The order keeps it to the index, whatever the statistics say.
+    let sql = format!(
+        "SELECT FROM {}.inbox WHERE pipeline = $1 AND state IN ('dead', 'waiting') ORDER BY state, received_at LIMIT 1",
+        db.schema
+    );
+    Ok(!db.query(&sql, &[&db.pipeline]).await?.is_empty())
 }
 
 /// Closes rows whose events no longer fail. One that a person had a hand in stays as a record.
@@ -236,9 +270,11 @@ pub async fn correct(db: Db<'_>, id: i64, payload: &[u8]) -> Result<(), Pause> {
 }
 
 /// Discards up to a page of the chosen rows, and returns how many. Each loses everything that could
-/// quote its payload, and leaves a receipt whose entry is its own id, negated.
+/// quote its payload, and leaves a receipt whose entry is its own id, negated. One that was resolved
+/// stays so, since its event has been applied.
 pub async fn discard(db: Db<'_>, filter: &Filter) -> Result<usize, Pause> {
-    let sql = "UPDATE INBOX SET state = 'discarded', message = '', payload = NULL, original_payload = NULL, key = NULL, headers = '',
+    let sql = "UPDATE INBOX SET state = CASE state WHEN 'resolved' THEN state ELSE 'discarded' END,
+                                message = '', payload = NULL, original_payload = NULL, key = NULL, headers = '',
                                 next_attempt_at = NULL, changed_by = $15 || ' as ' || session_user, changed_at = now(), revision = revision + 1
                WHERE id IN (SELECT id FROM INBOX WHERE MATCHES ORDER BY id LIMIT 10000 FOR UPDATE) RETURNING id";
     let ids = filter

@@ -20,7 +20,8 @@ const PAGE_ROWS: i64 = 2000;
 const PAGE_BYTES: i64 = 8 << 20;
 
 const MATCHES: &str =
-    "pipeline = $1 AND ($2 OR state IN ('waiting', 'dead')) AND (cardinality($3) = 0 OR id = ANY ($3))
+    "pipeline = $1 AND ($2 OR state IN ('waiting', 'dead') OR $17 AND state = 'resolved' AND message <> '')
+    AND (cardinality($3) = 0 OR id = ANY ($3))
     AND ($4 IS NULL OR state = $4) AND ($5 IS NULL OR reason = $5) AND reason <> ALL ($6)
     AND ($7 IS NULL OR event_type = $7) AND ($8 IS NULL OR handler = $8) AND ($9 IS NULL OR source = $9)
     AND ($10 IS NULL OR received_at >= $10) AND ($11 IS NULL OR received_at < $11)
@@ -32,6 +33,8 @@ const MATCHES: &str =
 pub struct Filter {
     /// Also rows that were discarded or resolved.
     pub with_closed: bool,
+    /// Also rows that were resolved, and still hold their payloads.
+    pub with_unerased: bool,
     pub ids: Vec<i64>,
     pub state: Option<&'static str>,
     pub reason: Option<&'static str>,
@@ -109,7 +112,7 @@ impl Filter {
 
     /// Runs `sql`, in which `MATCHES` stands for this filter and `$15` is `extra`.
     pub(in crate::store) async fn query(&self, db: Db<'_>, sql: &str, extra: &dyn Param) -> Result<Vec<Row>, Pause> {
-        let params: [&dyn Param; 16] = [
+        let params: [&dyn Param; 17] = [
             &db.pipeline,
             &self.with_closed,
             &self.ids,
@@ -126,6 +129,7 @@ impl Filter {
             &self.receipt_keys,
             extra,
             &self.last_id,
+            &self.with_unerased,
         ];
         // Without fresh statistics Postgres would sort the whole inbox for each page.
         if sql.contains("ORDER BY id LIMIT") && self.ids.is_empty() && self.receipt_keys.is_empty() && !self.due {
@@ -164,7 +168,7 @@ impl Filter {
         after: i64,
     ) -> Result<Vec<(i64, Option<Retained>)>, Pause> {
         let sql = format!(
-            r#"SELECT id, revision, detached, conflict_accepted, age_accepted, attempts, reason, source, stream, topic, partition, "offset", record_time, key, headers, payload
+            r#"SELECT id, revision, detached, conflict_accepted, age_accepted, attempts, reason, sqlstate, source, stream, topic, partition, "offset", record_time, key, headers, payload
                FROM (SELECT *, sum(length(payload)) OVER (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
                      FROM (SELECT * FROM INBOX WHERE MATCHES AND id > $15 ORDER BY id LIMIT {PAGE_ROWS}) AS page) AS sized
                WHERE coalesce(bytes_before, 0) < {PAGE_BYTES} ORDER BY id"#
@@ -238,6 +242,10 @@ fn retained(row: &Row, pipeline: &Pipeline) -> Result<Option<Retained>, Pause> {
             attempts: row.try_get("attempts")?,
             is_conflict: reason == Some(FailureReason::Conflict) || row.try_get("conflict_accepted")?,
             is_age_accepted: reason == Some(FailureReason::TooOld) || row.try_get("age_accepted")?,
+            waits_for_row: reason == Some(FailureReason::MissingParent)
+                && row.try_get::<_, Option<&str>>("sqlstate")?.is_none(),
+            may_lack_handlers: false,
+            is_extra: false,
         },
         record: Record {
             source,

@@ -1,0 +1,155 @@
+-- Format 2. The first release, which knows format 1, can run beside it on a ledger that it made.
+
+-- In the order in which writers take them.
+LOCK TABLE stream, inbox, receipt;
+
+-- No caller's temporary table may stand in for one of ours.
+SELECT set_config('search_path', current_setting('search_path') || ', pg_temp', true);
+
+-- Which file is a pipeline's current one. Each transaction reads this under the pipeline's lock.
+CREATE TABLE pipeline (
+    name        text PRIMARY KEY,
+    -- New whenever the file changes, or a change is accepted. Random, so that a restore cannot repeat one.
+    revision    uuid NOT NULL DEFAULT gen_random_uuid(),
+    -- A hash of what the file does.
+    file        bigint,
+    -- Its topics and the names of its sources. Files with none in common can run side by side.
+    inputs      text[] NOT NULL DEFAULT '{}',
+    -- False while only commands, such as `ingest`, have used the pipeline.
+    has_run     boolean NOT NULL DEFAULT false,
+    -- The oldest format whose releases may still write for this pipeline.
+    usable_from integer NOT NULL DEFAULT 1
+);
+
+-- As in `pipeline`. NULL for a replica of the first release.
+ALTER TABLE replica ADD file bigint;
+
+-- Keeps a producer from computing an id whose receipt is another's. It changes the keys of receipts,
+-- so only a ledger that is new has one, and the first release cannot read that ledger.
+CREATE TABLE salt (value uuid PRIMARY KEY);
+WITH is_new AS (UPDATE migration SET usable_from = 2 WHERE version = 1 AND applied_at = now() RETURNING 1)
+INSERT INTO salt SELECT gen_random_uuid() FROM is_new;
+
+ALTER TABLE receipt
+    -- The fingerprint without the trailing zeros of compared numbers, where that is another.
+    ADD trimmed bigint,
+    -- With no salt: a hash of the pipeline, scope and tenant of a UUID or ULID, which shows a forged one.
+    ADD space integer;
+
+ALTER TABLE inbox
+    -- The handlers that wanted the event. A retry must not finish it without one of them.
+    ADD handlers text[],
+    -- When it first came, numbered as a receipt's entry is.
+    ADD arrival bigint;
+
+-- The rest holds the first release to what it cannot know of. Later releases set `counterfoil.format`
+-- in each transaction, so that none of these triggers runs for them.
+
+-- Tells it from a person: each of its transactions holds this lock.
+CREATE FUNCTION is_counterfoil() RETURNS boolean LANGUAGE sql AS $$
+    SELECT EXISTS (SELECT FROM pg_catalog.pg_locks WHERE pid = pg_backend_pid() AND locktype = 'advisory' AND classid = 1667657580)
+$$;
+
+CREATE FUNCTION runs_current_file(pipeline_name text) RETURNS boolean LANGUAGE sql SET search_path FROM CURRENT AS $$
+    SELECT EXISTS (
+        SELECT FROM pipeline p JOIN replica r ON (r.pipeline, r.file) = (p.name, p.file)
+        WHERE p.name = pipeline_name AND r.seen_at > now() - interval '6 seconds'
+    )
+$$;
+
+CREATE FUNCTION refuse_if_shut_out() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+    pipeline_name text;
+BEGIN
+    IF TG_TABLE_NAME = 'batch' THEN
+        pipeline_name := (SELECT l.pipeline FROM layout l WHERE l.id = NEW.layout);
+    ELSE
+        pipeline_name := coalesce(NEW.pipeline, OLD.pipeline);
+    END IF;
+    IF EXISTS (SELECT FROM pipeline p WHERE p.name = pipeline_name AND p.usable_from > 1) AND is_counterfoil() THEN
+        RAISE feature_not_supported USING MESSAGE =
+            'a later release has shut this one out of the pipeline; run that release, or roll back with `counterfoil accept FILE change`';
+    END IF;
+    RETURN coalesce(NEW, OLD);
+END $$;
+
+-- Its own `accept change` lets it in again, and leaves no file current.
+CREATE FUNCTION heed_accepted_change() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+BEGIN
+    IF NEW.what ~ '^accepted that the (identity|key and rank|business key) of ' THEN
+        UPDATE pipeline SET usable_from = 1, file = NULL, revision = gen_random_uuid() WHERE name = NEW.pipeline;
+    END IF;
+    RETURN NEW;
+END $$;
+
+-- Only during a rolling update. After a rollback, its file is the one that counts.
+CREATE FUNCTION refuse_retry_without_handler() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+BEGIN
+    IF EXISTS (
+        SELECT FROM receipt r JOIN batch b ON b.id = r.entry >> 20 JOIN layout l ON l.id = b.layout
+        WHERE r.key = OLD.receipt_key AND b.applied_at = now() AND NOT l.handlers @> OLD.handlers
+    ) AND (OLD.received_at > now() - interval '1 minute' OR runs_current_file(OLD.pipeline)) THEN
+        RAISE feature_not_supported USING MESSAGE =
+            format('failure %s waits for a handler that this file lacks, and is left to the later release', OLD.id);
+    END IF;
+    RETURN coalesce(NEW, OLD);
+END $$;
+
+-- It registers its destinations and definitions every ten seconds.
+CREATE FUNCTION keep_retired() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+    revives boolean;
+BEGIN
+    IF TG_TABLE_NAME = 'destination' THEN
+        revives := OLD.is_retired AND NOT NEW.is_retired;
+    ELSE
+        revives := EXISTS (
+            SELECT FROM definition d WHERE (d.pipeline, d.part, d.meaning) = (NEW.pipeline, 'retired: ' || NEW.part, NEW.meaning)
+        );
+    END IF;
+    RETURN CASE WHEN NOT (revives AND runs_current_file(NEW.pipeline) AND is_counterfoil()) THEN NEW END;
+END $$;
+
+DO $$
+DECLARE
+    guard record;
+BEGIN
+    FOR guard IN SELECT * FROM (VALUES
+        ('shut_out', 'INSERT OR UPDATE OR DELETE ON stream', 'true', 'refuse_if_shut_out'),
+        ('shut_out', 'UPDATE OR DELETE ON inbox', 'true', 'refuse_if_shut_out'),
+        -- It may still store webhooks, which a later release then applies.
+        ('shut_out_of_parking', 'INSERT ON inbox', 'NEW.state <> ''accepted''', 'refuse_if_shut_out'),
+        ('shut_out', 'INSERT ON batch', 'true', 'refuse_if_shut_out'),
+        ('shut_out', 'INSERT OR UPDATE ON pruned', 'true', 'refuse_if_shut_out'),
+        ('shut_out', 'INSERT ON layout', 'true', 'refuse_if_shut_out'),
+        ('accepted_change', 'INSERT ON decision', 'true', 'heed_accepted_change'),
+        ('removed_by_retry', 'DELETE ON inbox', 'OLD.handlers IS NOT NULL', 'refuse_retry_without_handler'),
+        ('resolved_by_retry', 'UPDATE ON inbox', 'OLD.handlers IS NOT NULL AND NEW.state = ''resolved''', 'refuse_retry_without_handler'),
+        ('keep_retired', 'INSERT ON definition', 'true', 'keep_retired'),
+        ('keep_retired', 'UPDATE ON destination', 'true', 'keep_retired')
+    ) AS guards (name, events, condition, function) LOOP
+        EXECUTE format(
+            'CREATE TRIGGER %I BEFORE %s FOR EACH ROW
+             WHEN (coalesce(current_setting(''counterfoil.format'', true), '''') = '''' AND %s) EXECUTE FUNCTION %I()',
+            guard.name, guard.events, guard.condition, guard.function
+        );
+    END LOOP;
+END $$;
+
+GRANT EXECUTE ON FUNCTION is_counterfoil, runs_current_file TO PUBLIC;
+
+-- The new tables get the owner and the grants of an old one, so that an upgrade needs no GRANT.
+DO $$
+DECLARE
+    model record;
+    given record;
+BEGIN
+    SELECT relowner, relacl INTO model FROM pg_class WHERE oid = 'definition'::regclass;
+    EXECUTE format('ALTER TABLE pipeline OWNER TO %1$s; ALTER TABLE salt OWNER TO %1$s', model.relowner::regrole);
+    FOR given IN SELECT * FROM aclexplode(model.relacl) LOOP
+        EXECUTE format(
+            'GRANT %s ON pipeline, salt TO %s',
+            given.privilege_type, CASE given.grantee WHEN 0 THEN 'PUBLIC' ELSE given.grantee::regrole::text END
+        );
+    END LOOP;
+END $$;
