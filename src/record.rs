@@ -61,6 +61,11 @@ impl Record {
         length(&self.key) + length(&self.body) + headers.sum::<usize>()
     }
 
+    /// What it takes in memory, which for many empty headers is far more than its size.
+    pub fn memory(&self) -> usize {
+        size_of::<Self>() + self.headers.capacity() * size_of::<Header>() + self.size()
+    }
+
     /// The last header of that name, as Kafka's own clients read it.
     pub fn header(&self, name: &str) -> Option<&Header> {
         self.headers.iter().rfind(|header| header.name == name.as_bytes())

@@ -110,7 +110,7 @@ impl Entry {
             .as_ref()
             .err()
             .map_or(0, |failure| size_of::<Failure>() + size_of::<Parked>() + 2 * failure.message.len());
-        let record = self.record.as_ref().map_or(0, |record| size_of::<Record>() + record.size());
+        let record = self.record.as_deref().map_or(0, Record::memory);
         size_of::<Self>() + record + steps + failure
     }
 
