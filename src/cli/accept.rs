@@ -1,5 +1,6 @@
 //! `counterfoil accept`: ends a pause that needs a person, on the record.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde_json::json;
@@ -8,8 +9,8 @@ use super::ledger::{Consent, Ledger};
 use super::{Error, output};
 use crate::engine::changed_definitions;
 use crate::pause::{Pause, PauseReason};
-use crate::source::kafka::{Inspector, View};
-use crate::store::streams::{self, StoredStream};
+use crate::source::kafka::{Inspector, Partition, View, Views, missed_deletes};
+use crate::store::streams::{self, NewStream, StoredStream};
 use crate::store::{Db, decisions, inbox, receipts};
 
 #[derive(clap::Args)]
@@ -17,13 +18,16 @@ pub struct Arguments {
     /// The pipeline file
     file: PathBuf,
     what: What,
+    /// With `gap`, where Kafka has no topic ids: the truncated topics were deleted and created again
+    #[arg(long)]
+    recreated: bool,
     #[command(flatten)]
     consent: Consent,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum What {
-    /// Go on without the records that Kafka has lost
+    /// Go on without the records that Kafka has lost, or may have compacted away
     Gap,
     /// Take the file's changed identity, key or rank
     Change,
@@ -31,14 +35,17 @@ enum What {
     Failures,
 }
 
-pub async fn run(Arguments { file, what, consent }: Arguments, json: bool) -> Result<(), Error> {
+pub async fn run(Arguments { file, what, recreated, consent }: Arguments, json: bool) -> Result<(), Error> {
+    if recreated && !matches!(what, What::Gap) {
+        return Err(Error::usage("--recreated goes only with `gap`", "leave it out"));
+    }
     let ledger = Ledger::open(&file).await?;
     let ask = |findings: &[String], deed: &str| match findings {
         [] => Err(Error::failed("there is nothing of that kind to accept", "see `counterfoil status`")),
         _ => consent.ask(&format!("{deed}: {}", findings.join("; "))),
     };
     let accepted = match what {
-        What::Gap => gaps(&ledger, ask).await?,
+        What::Gap => gaps(&ledger, recreated, ask).await?,
         What::Change => changes(&ledger, ask).await?,
         What::Failures => failures(&ledger, ask).await?,
     };
@@ -58,8 +65,8 @@ async fn changes(ledger: &Ledger, ask: impl Fn(&[String], &str) -> Result<(), Er
 }
 
 async fn failures(ledger: &Ledger, ask: impl Fn(&[String], &str) -> Result<(), Error>) -> Result<Vec<String>, Error> {
-    let views = Inspector::new(&ledger.pipeline)?.views(&ledger.store).await?;
-    let behind: Vec<_> = views
+    let Views { answering, unreachable } = Inspector::new(&ledger.pipeline)?.partial_views(&ledger.store).await?;
+    let behind: Vec<_> = answering
         .iter()
         .filter_map(|view| Some((view, view.stored.as_ref().filter(|stored| stored.next_offset < view.log.end)?)))
         .collect();
@@ -67,6 +74,7 @@ async fn failures(ledger: &Ledger, ask: impl Fn(&[String], &str) -> Result<(), E
         .iter()
         .map(|(view, _)| format!("any failures in {} before offset {}", view.partition, view.log.end))
         .collect();
+    note_unreachable(&findings, unreachable)?;
     ask(&findings, "park")?;
     let record = async |db: Db<'_>| {
         receipts::open(db, true).await?;
@@ -80,16 +88,26 @@ async fn failures(ledger: &Ledger, ask: impl Fn(&[String], &str) -> Result<(), E
     Ok(findings)
 }
 
-async fn gaps(ledger: &Ledger, ask: impl Fn(&[String], &str) -> Result<(), Error>) -> Result<Vec<String>, Error> {
-    let (mut inspector, mut broken) = (Inspector::new(&ledger.pipeline)?, Vec::new());
-    for view in inspector.views(&ledger.store).await? {
-        let fault = match &view.fault {
-            None => inspector.rewritten(&view).await?,
-            fault => fault.clone(),
-        };
-        broken.extend(fault.zip(view.stored.clone()).map(|(fault, stored)| (view, stored, fault)));
+async fn gaps(
+    ledger: &Ledger,
+    recreated: bool,
+    ask: impl Fn(&[String], &str) -> Result<(), Error>,
+) -> Result<Vec<String>, Error> {
+    let mut inspector = Inspector::new(&ledger.pipeline)?;
+    let Views { answering: mut views, unreachable } = inspector.partial_views(&ledger.store).await?;
+    for view in views.iter_mut().filter(|view| view.fault.is_none()) {
+        view.fault = inspector.rewritten(view).await?;
     }
-    let findings: Vec<String> = broken.iter().map(|(.., fault)| fault.cause.clone()).collect();
+    if recreated {
+        take_for_recreated(&mut views, &unreachable)?;
+    }
+    let broken: Vec<(&View, &StoredStream, &Pause)> =
+        views.iter().filter_map(|view| Some((view, view.stored.as_ref()?, view.fault.as_ref()?))).collect();
+    let compacted = ledger.store.transact(async |db| streams::open_compactions(db).await).await?;
+    let missed =
+        compacted.iter().map(|gap| missed_deletes(&Partition::new(&gap.topic, gap.partition), gap.from_offset));
+    let findings: Vec<String> = broken.iter().map(|(.., fault)| fault.cause.clone()).chain(missed).collect();
+    note_unreachable(&findings, unreachable)?;
     ask(&findings, "go on without the lost records")?;
     let record = async |db: Db<'_>| {
         receipts::open(db, true).await?;
@@ -102,12 +120,45 @@ async fn gaps(ledger: &Ledger, ask: impl Fn(&[String], &str) -> Result<(), Error
                 ));
             }
             go_on(db, view, stored, fault.reason).await?;
-            decisions::record(db, &format!("accepted that {}", fault.cause)).await?;
+        }
+        for gap in &compacted {
+            streams::accept_compaction(db, gap).await?;
+        }
+        for finding in &findings {
+            decisions::record(db, &format!("accepted that {finding}")).await?;
         }
         Ok(())
     };
     ledger.store.transact_or(record).await?;
     Ok(findings)
+}
+
+/// Without an id, a topic that was created again looks truncated, and perhaps only in some partitions.
+fn take_for_recreated(views: &mut [View], unreachable: &[(Partition, Pause)]) -> Result<(), Pause> {
+    let is_truncated =
+        |view: &&View| view.fault.as_ref().is_some_and(|fault| fault.reason == PauseReason::LogTruncated);
+    let without_ids = views.iter().filter(|view| view.log.topic_id.is_none());
+    let topics: BTreeSet<String> = without_ids.filter(is_truncated).map(|view| view.partition.topic.clone()).collect();
+    if let Some((_, pause)) = unreachable.iter().find(|(partition, _)| topics.contains(&partition.topic)) {
+        return Err(pause.clone());
+    }
+    for view in views.iter_mut().filter(|view| topics.contains(&view.partition.topic)) {
+        let Partition { topic, .. } = &view.partition;
+        let cause =
+            format!("the topic {topic} was deleted and created again, so {} is read from its start", view.partition);
+        view.fault = Some(Pause::new(PauseReason::TopicRecreated, cause));
+    }
+    Ok(())
+}
+
+/// What was found can be accepted while a broker is away, but "nothing to accept" cannot be said.
+fn note_unreachable(findings: &[String], unreachable: Vec<(Partition, Pause)>) -> Result<(), Pause> {
+    match unreachable.into_iter().next() {
+        Some((_, pause)) if findings.is_empty() => return Err(pause),
+        Some((_, pause)) => tracing::warn!(cause = pause.cause, "some partitions were not looked at"),
+        None => {}
+    }
+    Ok(())
 }
 
 async fn go_on(db: Db<'_>, view: &View, stored: &StoredStream, reason: PauseReason) -> Result<(), Pause> {
@@ -116,7 +167,14 @@ async fn go_on(db: Db<'_>, view: &View, stored: &StoredStream, reason: PauseReas
     match reason {
         PauseReason::TopicRecreated => {
             streams::remove(db, stored.id).await?;
-            streams::start(db, &stored.topic, stored.partition, log.topic_id, log.earliest).await.map(drop)
+            let successor = NewStream {
+                topic: &stored.topic,
+                partition: stored.partition,
+                topic_id: log.topic_id,
+                offset: log.earliest,
+                succeeds: Some(stored.id),
+            };
+            streams::start_all(db, &[successor]).await.map(drop)
         }
         // No one knows where the two logs part, so all of it is read again, and receipts stop the repeats.
         PauseReason::LogTruncated => {

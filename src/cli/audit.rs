@@ -9,7 +9,7 @@ use super::ledger::{Ledger, progress};
 use super::{Error, output};
 use crate::engine::{self, Decoder, Entry, Role};
 use crate::pause::Pause;
-use crate::source::kafka::{Inspector, View};
+use crate::source::kafka::{Inspector, View, gap_warnings};
 use crate::store::streams::{self, StoredStream};
 use crate::store::{Db, inbox, pruning, receipts};
 
@@ -81,6 +81,11 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         accounts.push(account);
     }
     drop(bar);
+    // A record that is gone cannot be found missing.
+    let compacted = ledger.store.transact(async |db| streams::open_compactions(db).await).await?;
+    for warning in gap_warnings(&ledger.pipeline, &compacted) {
+        tracing::warn!(cause = warning.cause, fix = warning.fix, "not every record can be accounted for");
+    }
 
     if json { accounts.iter().try_for_each(output::json_line) } else { print(&accounts) }?;
     match accounts.iter().map(|account| account.missing).sum() {

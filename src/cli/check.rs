@@ -52,6 +52,11 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     };
     if let Some(inspector) = inspector.ok().filter(|_| problems.is_empty()) {
         warnings.extend(takeover_warning(&ledger, &inspector).await);
+        warnings.extend(inspector.leader_warnings().await);
+        match inspector.warnings(&ledger.store).await {
+            Ok(found) => warnings.extend(found),
+            Err(pause) => warnings.push(Problem::of_pause(pipeline.database.line, pause)),
+        }
     }
 
     if json {

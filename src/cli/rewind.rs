@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::ledger::{Consent, Ledger, parse_time, position};
 use super::{Error, output};
 use crate::pause::PauseReason;
-use crate::source::kafka::{Inspector, View};
+use crate::source::kafka::{Inspector, Partition, View, Views};
 use crate::store::streams::{self, StoredStream};
 use crate::store::{Db, decisions, receipts};
 
@@ -74,14 +74,17 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         position("topic", topic, ledger.pipeline.topics().collect::<Vec<_>>().into_iter())?;
     }
     let mut inspector = Inspector::new(&ledger.pipeline)?;
-    let views = inspector.views(&ledger.store).await?;
-    let is_chosen = |view: &&View| {
-        let partition = &view.partition;
+    let Views { answering, unreachable } = inspector.partial_views(&ledger.store).await?;
+    let is_chosen = |partition: &Partition| {
         arguments.topic.as_ref().is_none_or(|topic| *topic == partition.topic)
             && arguments.partition.is_none_or(|number| number == partition.number)
     };
+    if let Some((_, pause)) = unreachable.into_iter().find(|(partition, _)| is_chosen(partition)) {
+        return Err(pause.into());
+    }
+    let chosen = answering.iter().filter(|view| is_chosen(&view.partition));
     let (views, stored): (Vec<&View>, Vec<&StoredStream>) =
-        views.iter().filter(is_chosen).filter_map(|view| Some((view, view.stored.as_ref()?))).unzip();
+        chosen.filter_map(|view| Some((view, view.stored.as_ref()?))).unzip();
     if views.is_empty() {
         return Err(Error::usage("the pipeline has read no such partition", "take one from `counterfoil status`"));
     }

@@ -10,7 +10,7 @@ use super::{Error, output};
 use crate::config::Problem;
 use crate::engine;
 use crate::pause::{Pause, PauseReason};
-use crate::source::kafka::{Inspector, View};
+use crate::source::kafka::{Inspector, Partition, View, Views};
 use crate::store::inbox::{self, Depth};
 use crate::store::replicas::{self, Paused, Replica};
 use crate::store::{outbox, streams};
@@ -62,8 +62,9 @@ async fn gather(Ledger { pipeline, store }: &Ledger) -> Result<Status, Error> {
         .await?;
     let outbox = store.transact(async |db| outbox::depths(db).await).await?;
     let mut faults: Vec<Pause> = Vec::new();
-    let partitions = match Inspector::new(pipeline)?.views(store).await {
-        Ok(views) => {
+    let inspector = Inspector::new(pipeline)?;
+    let partitions = match inspector.partial_views(store).await {
+        Ok(Views { answering: views, unreachable }) => {
             faults.extend(views.iter().filter_map(|view| view.fault.clone()));
             let position = |view: View| {
                 let next_offset = view.stored.map(|stored| stored.next_offset);
@@ -76,7 +77,15 @@ async fn gather(Ledger { pipeline, store }: &Ledger) -> Result<Status, Error> {
                     lag: Some(lag),
                 }
             };
-            views.into_iter().map(position).collect()
+            let mut positions: Vec<Position> = views.into_iter().map(position).collect();
+            for (Partition { topic, number }, pause) in unreachable {
+                faults.push(pause);
+                let stream = stored.iter().find(|stream| stream.topic == topic && stream.partition == number);
+                let next_offset = stream.map(|stream| stream.next_offset);
+                positions.push(Position { topic, partition: number, next_offset, end_offset: None, lag: None });
+            }
+            positions.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
+            positions
         }
         // What Postgres knows is still worth showing.
         Err(pause) => {

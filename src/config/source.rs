@@ -183,12 +183,14 @@ fn is_legal(topic: &str) -> bool {
     topic.len() <= 249 && topic.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
 
-/// `*` in the pattern stands for anything, but not for one of Kafka's own topics.
+/// `*` in the pattern stands for anything, but never makes it one of Kafka's own topics. Nor does
+/// a pattern that starts with it take those of Confluent's servers.
 pub fn matches_topic(pattern: &str, topic: &str) -> bool {
     let Some((start, rest)) = pattern.split_once('*') else { return pattern == topic };
     let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between =
-        topic.strip_prefix(start).and_then(|topic| topic.strip_suffix(end)).filter(|_| !topic.starts_with("__"));
+    let is_confluents = topic == "_schemas" || topic.starts_with("_confluent");
+    let is_internal = topic.starts_with("__") || is_confluents && start.is_empty();
+    let between = topic.strip_prefix(start).and_then(|topic| topic.strip_suffix(end)).filter(|_| !is_internal);
     between
         .and_then(|between| middle.split('*').try_fold(between, |left, part| Some(left.split_once(part)?.1)))
         .is_some()

@@ -40,6 +40,7 @@ pub struct Metrics {
     deliveries: IntCounterVec,
     requests: IntCounterVec,
     paused: IntGaugeVec,
+    compaction_gaps: IntGaugeVec,
 }
 
 /// One pipeline's share of them.
@@ -138,6 +139,11 @@ impl Metrics {
                 "1 while the pipeline, or a part of it, is paused for this reason.",
                 &["pipeline", "reason"],
             )?,
+            compaction_gaps: count(
+                "compaction_gaps",
+                "Partitions that may have lost deletes to compaction, until a person accepts that.",
+                &["pipeline"],
+            )?,
             registry: registry.clone(),
         })
     }
@@ -235,6 +241,10 @@ impl PipelineMetrics {
         let labels = [&self.pipeline, topic, &partition.to_string()];
         let _ = self.all.lag_records.remove_label_values(&labels);
         let _ = self.all.lag_seconds.remove_label_values(&labels);
+    }
+
+    pub fn set_compaction_gaps(&self, gaps: usize) {
+        self.all.compaction_gaps.with_label_values(&[&self.pipeline]).set(gaps as i64);
     }
 
     pub fn set_inbox(&self, depth: &Depth) {

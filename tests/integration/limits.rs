@@ -4,6 +4,7 @@ use std::process::{Command, Output};
 
 use serde_json::Value;
 
+use crate::support::raw_batch;
 use crate::world::{ADD, Pipeline, World, column, counts, events};
 
 const MIB: usize = 1 << 20;
@@ -90,4 +91,46 @@ fn a_batch_that_inflates_enormously_is_named_and_can_be_skipped() {
         world.command(&["rewind"], &pipeline, &["--to", "6", "--force", "--yes"]).json();
         assert_eq!(drain_capped(&world, &pipeline), [5, 0, 0, 0, 0]);
     }
+}
+
+fn with_large_batches(partitions: i32) -> World {
+    let mut world = World::new(partitions);
+    world.topic.delete();
+    world.topic.create(&[("max.message.bytes", "100000000")]);
+    world
+}
+
+/// Each partition gets one batch. A few records, some of them where it is cut into slices, are events that count.
+fn tiny_records_are_read_in_slices(partitions: i32, records: i64, is_compressed: bool) {
+    let world = with_large_batches(partitions);
+    let counts_up = |offset: i64| matches!(offset % 50_000, 0 | 49_999);
+    for partition in 0..partitions {
+        let body = |offset| if counts_up(offset) { r#"{"key":1,"amount":1}"# } else { "{}" };
+        raw_batch::send(&world.topic, partition, is_compressed, (0..records).map(|offset| (body(offset), 0)));
+    }
+    let pipeline = Pipeline { event: "id: position", ..world.pipeline(&format!("{ADD}\n    when: {{ $.key: 1 }}")) };
+    let applied = (0..records).filter(|&offset| counts_up(offset)).count() as i64 * i64::from(partitions);
+    assert_eq!(drain_capped(&world, &pipeline), [applied, 0, 0, records * i64::from(partitions) - applied, 0]);
+    assert_eq!(world.total(), applied);
+}
+
+#[test]
+fn a_batch_of_over_a_million_tiny_records_is_read_in_slices() {
+    tiny_records_are_read_in_slices(1, (1 << 20) + 50_000, true);
+}
+
+#[test]
+#[ignore = "slow"]
+fn tiny_records_are_read_in_slices_uncompressed_and_from_many_partitions() {
+    tiny_records_are_read_in_slices(1, 2_000_000, false);
+    tiny_records_are_read_in_slices(16, 120_000, true);
+}
+
+#[test]
+fn records_with_very_many_headers_fill_a_batch_and_past_the_limit_are_parked() {
+    let world = with_large_batches(1);
+    let headers = |place| if place == 7 { 100_001 } else { 100_000 };
+    raw_batch::send(&world.topic, 0, true, events(0..100).enumerate().map(|(place, body)| (body, headers(place))));
+    assert_eq!(drain_capped(&world, &world.pipeline(ADD)), [99, 0, 0, 0, 1]);
+    assert_eq!(column(&world.failures(&world.pipeline(ADD)), "reason"), ["too_large"]);
 }

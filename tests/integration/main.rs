@@ -1,9 +1,11 @@
 //! The real binary, between a real Kafka and a real Postgres.
 
 mod bad_events;
+mod brokers;
 mod captures;
 mod changes;
 mod commands;
+mod compaction;
 mod consumer;
 mod crashes;
 mod drafts;
@@ -16,6 +18,7 @@ mod harness;
 mod imports;
 mod ledger;
 mod limits;
+mod locked_sources;
 mod lost_logs;
 mod manual;
 mod operating;

@@ -5,8 +5,10 @@
 pub mod client;
 pub mod database;
 pub mod endpoint;
+pub mod facade;
 pub mod port;
 pub mod proxy;
+pub mod raw_batch;
 pub mod secure;
 pub mod server;
 pub mod topic;

@@ -43,9 +43,12 @@ impl Topic {
     }
 
     pub fn on(brokers: &str, partitions: i32) -> Self {
-        let name = format!("counterfoil-{:012x}", fastrand::u64(..1 << 48));
+        Self::named(brokers, &format!("counterfoil-{:012x}", fastrand::u64(..1 << 48)), partitions)
+    }
+
+    pub fn named(brokers: &str, name: &str, partitions: i32) -> Self {
         let (admin, producer) = (client(brokers, &[]).create().unwrap(), client(brokers, &[]).create().unwrap());
-        let mut topic = Self { name, brokers: brokers.to_owned(), partitions, admin, producer };
+        let mut topic = Self { name: name.to_owned(), brokers: brokers.to_owned(), partitions, admin, producer };
         topic.create(&[]);
         topic
     }

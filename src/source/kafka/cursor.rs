@@ -4,22 +4,33 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
+use super::Partition;
+use super::compaction::Holes;
 use super::ffi::Message;
 use super::place::Placement;
-use crate::pause::{Pause, PauseReason};
+use super::preflight::FirstRecord;
+use super::start::{self, LastRecord};
+use crate::pause::Pause;
 use crate::record::{Record, Stream};
-use crate::store::streams::{Advance, Mark};
+use crate::store::streams::Advance;
 
 pub struct Cursor {
     pub stream: Arc<Stream>,
     pub topic_id: Option<Uuid>,
+    pub first_record: Option<FirstRecord>,
     pub start_offset: i64,
     /// Committed in Postgres.
     pub stored: i64,
     /// Everything before this offset is stored, being written, or waiting for the next batch.
     pub read: i64,
     source: usize,
-    last_applied: Option<Mark>,
+    last_record: Option<LastRecord>,
+    /// The timestamp of the last record that was read.
+    last_micros: Option<i64>,
+    /// What lies at `read` and beyond was written after this time.
+    unread_since_micros: i64,
+    /// Those of the next batch.
+    pub holes: Option<Holes>,
     /// The timestamps of the first record in the batch being written, and in the next one.
     oldest_micros: [Option<i64>; 2],
     /// False after a fetch has failed, while what was read before is still being applied.
@@ -31,15 +42,20 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    pub fn new(source: usize, Placement { stored, .. }: Placement) -> Self {
+    pub fn new(source: usize, Placement { stored, last_record, first_record, .. }: Placement) -> Self {
+        let moved_micros = stored.updated_at.as_microsecond();
         Self {
             stream: Arc::new(Stream { id: stored.id, topic: stored.topic, partition: stored.partition }),
             topic_id: stored.topic_id,
+            first_record,
             start_offset: stored.start_offset,
             stored: stored.next_offset,
             read: stored.next_offset,
             source,
-            last_applied: stored.last_record,
+            last_record,
+            last_micros: None,
+            unread_since_micros: stored.record_micros.map_or(moved_micros, |micros| micros.min(moved_micros)),
+            holes: None,
             oldest_micros: [None; 2],
             is_fetching: true,
             is_resting: false,
@@ -52,31 +68,42 @@ impl Cursor {
         let record = message.into_record(self.source, &self.stream);
         let origin = &record.origin;
         if origin.offset < self.read {
-            return match self.last_applied.zip(origin.epoch) {
-                Some((applied, epoch)) if applied.epoch != epoch => {
-                    let cause = format!(
-                        "{origin} is not the record that was applied at that offset: Kafka has lost records and reused their offsets"
-                    );
-                    Err(Pause::new(PauseReason::LogTruncated, cause))
-                }
-                _ => Ok(None),
-            };
+            if self.last_record.is_some_and(|last| last.is_contradicted_by(&record)) {
+                let partition = Partition::new(&self.stream.topic, self.stream.partition);
+                return Err(start::rewritten(&partition, origin.offset, self.topic_id));
+            }
+            return Ok(None);
+        }
+        if origin.offset > self.read {
+            self.pass_hole(record.time_micros.filter(|_| record.body.is_none()));
         }
         self.oldest_micros[1] = self.oldest_micros[1].or(record.time_micros);
         (self.read, self.is_at_end) = (origin.offset + 1, false);
-        self.last_applied = origin.epoch.map(|epoch| Mark { offset: origin.offset, epoch });
+        self.last_micros = record.time_micros;
+        let time_micros = record.time_micros.filter(|_| self.topic_id.is_none());
+        self.last_record = Some(LastRecord { offset: origin.offset, epoch: origin.epoch, time_micros });
         Ok(Some(record))
     }
 
     /// Moves over transaction markers, aborted records and compaction holes, which are never
     /// delivered, to the partition's end.
     pub fn reach_end(&mut self, offset: i64) {
+        if offset > self.read {
+            self.pass_hole(None);
+        }
         (self.read, self.is_at_end) = (self.read.max(offset), true);
     }
 
-    /// Where to fetch from after a rest: the last record again, whose epoch shows a rewritten log.
+    /// Takes note of where the partition ended at some time.
+    pub fn note_end(&mut self, end: i64, seen_micros: i64) {
+        if self.read >= end {
+            self.unread_since_micros = self.unread_since_micros.max(seen_micros);
+        }
+    }
+
+    /// Where to fetch from after a rest: the last record again, which shows a rewritten log.
     pub fn fetch_from(&self) -> i64 {
-        self.last_applied.map_or(self.read, |mark| mark.offset)
+        self.last_record.map_or(self.read, |last| last.offset)
     }
 
     pub fn unread_before(&self, end: i64) -> i64 {
@@ -108,5 +135,16 @@ impl Cursor {
     /// The timestamp of the oldest record that has been read and not applied.
     pub fn oldest_unapplied_micros(&self) -> Option<i64> {
         self.oldest_micros[0].or(self.oldest_micros[1])
+    }
+
+    /// `tombstone_micros` is the time of the record after the hole, if that is a tombstone.
+    fn pass_hole(&mut self, tombstone_micros: Option<i64>) {
+        let now = jiff::Timestamp::now().as_microsecond();
+        // A producer whose clock is ahead says nothing of when the hole was written.
+        let last_micros = self.last_micros.filter(|&micros| micros <= now);
+        let since_micros = self.unread_since_micros.max(last_micros.unwrap_or(i64::MIN));
+        let holes = self.holes.get_or_insert(Holes { first_offset: self.read, since_micros, tombstone_micros });
+        holes.since_micros = holes.since_micros.min(since_micros);
+        holes.tombstone_micros = holes.tombstone_micros.max(tombstone_micros);
     }
 }

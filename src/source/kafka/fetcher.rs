@@ -8,10 +8,10 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::sync::Notify;
 
+use super::brokers::list_of;
 use super::ffi::{Fetched, Message, RawConsumer};
 use super::member::{self, Callbacks};
 use super::renewal::Renewal;
-use super::survey::list_of;
 use super::{Partition, inflate, settings};
 use crate::config::Kafka;
 use crate::pause::{Pause, PauseReason};

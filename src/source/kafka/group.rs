@@ -83,7 +83,7 @@ impl Group {
             |partitions: &[Partition]| partitions.iter().map(Partition::to_string).collect::<Vec<_>>().join(" ");
         match change {
             Change::Assigned(mut partitions) => {
-                // A subscription to a pattern can take in Kafka's own topics.
+                // A subscription to a pattern can take in a registry's topic.
                 partitions.retain(|partition| self.shared.engine.pipeline.source_of(&partition.topic).is_some());
                 tracing::info!(partitions = names(&partitions), "assigned");
                 self.shared.pauses.clear(GROUP);

@@ -1,32 +1,38 @@
 //! Looks at a pipeline's topics for an operator, without joining its group.
 
 use std::ops::Range;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use rdkafka::Offset;
 use rdkafka::error::RDKafkaErrorCode;
 
+use super::brokers::Wanted;
 use super::fetcher::{Fetcher, unreadable};
 use super::ffi::Fetched;
 use super::member::Member;
-use super::start::{self, Log};
+use super::place::by_partition;
+use super::start::{self, LastRecord, Log};
 use super::survey::Survey;
+use super::warnings::{self, Facts};
 use super::{Partition, Prepared, blocking, settings};
-use crate::config::{Pipeline, Problems};
+use crate::config::{Pipeline, Problem, Problems};
 use crate::pause::{Pause, PauseReason};
 use crate::record::{Ends, Record, Stream};
-use crate::store::Store;
 use crate::store::streams::{self, StoredStream};
+use crate::store::{Db, Store, migrate};
+use crate::sync::lock;
 
 const SCAN_RECORDS: usize = 10_000;
 const SCAN_BYTES: usize = 8 << 20;
 const SCAN_PATIENCE: Duration = Duration::from_secs(30);
+/// A partition does not answer for a moment whenever its leader changes.
+const ELECTION: Duration = Duration::from_secs(2);
 
 pub struct Inspector<'a> {
     pipeline: &'a Pipeline,
     member: Member,
     fetcher: Fetcher,
+    last_survey: Mutex<Option<Arc<Survey>>>,
 }
 
 /// A partition, as Kafka and Postgres each have it.
@@ -39,24 +45,60 @@ pub struct View {
     pub fault: Option<Pause>,
 }
 
+pub struct Views {
+    pub answering: Vec<View>,
+    pub unreachable: Vec<(Partition, Pause)>,
+}
+
 impl<'a> Inspector<'a> {
     pub fn new(pipeline: &'a Pipeline) -> Result<Self, Problems> {
         let Prepared(member) = Prepared::new(pipeline).map_err(|problems| pipeline.problems(problems))?;
         let fetcher = Fetcher::new(&pipeline.kafka)
             .map_err(|error| pipeline.problems(vec![settings::refused(&pipeline.kafka, error)]))?;
-        Ok(Self { pipeline, member, fetcher })
+        Ok(Self { pipeline, member, fetcher, last_survey: Mutex::default() })
     }
 
-    /// Every partition of the pipeline's topics.
+    /// Every partition of the pipeline's topics. Fails unless each has answered.
     pub async fn views(&self, store: &Store) -> Result<Vec<View>, Pause> {
+        let Views { answering, unreachable } = self.partial_views(store).await?;
+        unreachable.into_iter().next().map_or(Ok(answering), |(_, pause)| Err(pause))
+    }
+
+    /// The same, for work that can leave out the partitions of a broker that is away.
+    pub async fn partial_views(&self, store: &Store) -> Result<Views, Pause> {
         // Before Kafka is asked, or a running replica's progress could look like a truncated log.
-        let stored = store.transact(async |db| streams::all(db).await).await?;
-        let view = |(partition, log): (Partition, Result<Log, Pause>)| {
-            let (log, stored) = (log?, stored.iter().find(|stream| partition.is(stream)).cloned());
-            let fault = stored.as_ref().and_then(|stored| start::resume(&partition, stored, log).err());
-            Ok(View { partition, log, stored, fault })
+        let mut stored = by_partition(store.transact(async |db| streams::all(db).await).await?);
+        let mut views = Views { answering: Vec::new(), unreachable: Vec::new() };
+        for (partition, log) in self.logs().await? {
+            match log {
+                Ok(log) => {
+                    let stored = stored.remove(&partition);
+                    let fault = stored.as_ref().and_then(|stored| start::resume(&partition, stored, log).err());
+                    views.answering.push(View { partition, log, stored, fault });
+                }
+                Err(pause) => views.unreachable.push((partition, pause)),
+            }
+        }
+        Ok(views)
+    }
+
+    /// Where events can be missed, or may have been, without a pause. The ledger need not be there yet.
+    pub async fn warnings(&self, store: &Store) -> Result<Vec<Problem>, Pause> {
+        let read = async |db: Db<'_>| match migrate::current_version(db).await? {
+            0 => Ok(Default::default()),
+            _ => Ok((streams::all(db).await?, streams::open_compactions(db).await?)),
         };
-        self.logs().await?.into_iter().map(view).collect()
+        let (stored, gaps) = store.transact(read).await?;
+        let survey = self.last_survey().await;
+        let (member, topics) = (self.member.clone(), warnings::deleting_topics(self.pipeline, &survey));
+        let settings = blocking(move || member.compaction(&topics.iter().map(String::as_str).collect())).await;
+        let facts = Facts { pipeline: self.pipeline, survey: &survey, settings, stored };
+        Ok([warnings::of_gaps(self.pipeline, &gaps), facts.warnings()].concat())
+    }
+
+    /// Each broker that does not answer, and each partition that has no leader.
+    pub async fn leader_warnings(&self) -> Vec<Problem> {
+        warnings::of_leaders(self.pipeline, &*self.last_survey().await)
     }
 
     pub async fn ends(&self) -> Result<Ends, Pause> {
@@ -65,7 +107,8 @@ impl<'a> Inspector<'a> {
 
     /// Each topic that cannot be read, and why.
     pub async fn unreadable_topics(&self) -> Vec<(String, Pause)> {
-        self.survey().await.topics.into_iter().filter_map(|(name, topic)| Some((name, topic.err()?))).collect()
+        let survey = self.survey().await;
+        survey.topics.iter().filter_map(|(name, topic)| Some((name.clone(), topic.as_ref().err()?.clone()))).collect()
     }
 
     /// Whether another consumer has committed an offset of the group.
@@ -91,14 +134,29 @@ impl<'a> Inspector<'a> {
         Ok(bodies)
     }
 
-    async fn survey(&self) -> Survey {
+    async fn survey(&self) -> Arc<Survey> {
         let (member, topics) = (self.member.clone(), self.pipeline.topics().map(String::from).collect::<Vec<_>>());
-        blocking(move || {
+        let survey = blocking(move || {
+            let started = Instant::now();
             let mut survey = member.survey(topics.iter().map(String::as_str));
+            while survey.known_partitions().any(|(_, led)| led.is_err()) && started.elapsed() < ELECTION {
+                std::thread::sleep(ELECTION / 10);
+                survey = member.survey(topics.iter().map(String::as_str));
+            }
             member.suggest_topics(&mut survey);
-            survey
+            Arc::new(survey)
         })
-        .await
+        .await;
+        lock(&self.last_survey).insert(survey).clone()
+    }
+
+    /// Spares a command the wait for a broker that has just failed to answer it.
+    async fn last_survey(&self) -> Arc<Survey> {
+        let last = lock(&self.last_survey).clone();
+        match last {
+            Some(survey) => survey,
+            None => self.survey().await,
+        }
     }
 
     async fn logs(&self) -> Result<Vec<(Partition, Result<Log, Pause>)>, Pause> {
@@ -109,10 +167,14 @@ impl<'a> Inspector<'a> {
 
     /// For each view, the first offset at or after the time; the end if there is none.
     pub async fn offsets_at(&self, views: &[&View], time: jiff::Timestamp) -> Result<Vec<i64>, Pause> {
-        let (member, partitions) = (self.member.clone(), partitions_of(views));
-        let found =
-            blocking(move || member.ask_offsets(&partitions, Offset::Offset(time.as_millisecond().max(0)))).await?;
-        Ok(views.iter().map(|view| found.get(&view.partition).copied().unwrap_or(view.log.end)).collect())
+        let (member, partitions, survey) = (self.member.clone(), partitions_of(views), self.last_survey().await);
+        let mut found = blocking(move || member.offsets(&survey, &partitions, Wanted::At(time.as_millisecond()))).await;
+        let offset = |view: &&View| {
+            let unanswered = || Pause::new(PauseReason::KafkaUnavailable, format!("{} has no leader", view.partition));
+            let first = found.remove(&view.partition).ok_or_else(unanswered)??;
+            Ok(first.map_or(view.log.end, |first| first.offset))
+        };
+        views.iter().map(offset).collect()
     }
 
     /// For each view, the offset that the group has in Kafka.
@@ -124,17 +186,15 @@ impl<'a> Inspector<'a> {
 
     /// The fault, if the last applied offset now holds another record.
     pub async fn rewritten(&mut self, view: &View) -> Result<Option<Pause>, Pause> {
-        let Some((stored, mark)) = view.stored.as_ref().and_then(|stored| Some((stored, stored.last_record?))) else {
-            return Ok(None);
-        };
+        let Some(stored) = &view.stored else { return Ok(None) };
+        let Some(last) = LastRecord::of(stored, view.log) else { return Ok(None) };
         let mut is_rewritten = false;
         let compare = async |records: Vec<Record>| {
-            is_rewritten |= records.iter().any(|record| record.origin.epoch.is_some_and(|epoch| epoch != mark.epoch));
+            is_rewritten |= records.iter().any(|record| last.is_contradicted_by(record));
             Ok::<_, Pause>(())
         };
-        self.scan(stored, mark.offset.max(view.log.earliest)..mark.offset + 1, compare).await?;
-        Ok(is_rewritten
-            .then(|| Pause::new(PauseReason::LogTruncated, format!("the log of {} was rewritten", view.partition))))
+        self.scan(stored, last.offset..last.offset + 1, compare).await?;
+        Ok(is_rewritten.then(|| start::rewritten(&view.partition, last.offset, view.log.topic_id)))
     }
 
     /// Hands the records at these offsets to `take`, some thousands at a time.
@@ -157,7 +217,7 @@ impl<'a> Inspector<'a> {
                 Fetched::Record(message) => {
                     let record = message.into_record(source, &stream);
                     let after = record.origin.offset + 1;
-                    bytes += record.size();
+                    bytes += record.memory();
                     records.push(record);
                     Ok(after)
                 }

@@ -1,223 +1,229 @@
-//! A lane: one transaction at a time for all its partitions, with the next batch read meanwhile.
+//! A lane: some of the group's partitions, whose records are applied together on its main track.
 //!
-//! There is one way to recover from anything: forget what was read, and go on from the offsets in
-//! Postgres. That covers an outage, a lost commit, a stale owner and a database that was restored.
+//! A source that meets a lock is moved to a side track, with a client and a writer of its own, and is
+//! tried there until it has got past that batch. So the others never wait for the same lock twice.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::task::JoinHandle;
-use tracing::Instrument;
 
-use super::place::{Placement, confirm_topics, place};
+use super::holds::{Goals, Holds, Status, Unit};
 use super::reader::Reader;
-use super::{Partition, Shared, blocking, joined};
-use crate::engine::{Entry, Stop, Writer};
+use super::track::{Event, Setback, Track};
+use super::{Partition, Shared};
+use crate::engine::Stop;
 use crate::pause::Pause;
-use crate::store::streams::Advance;
 
-/// Records decoded between two looks at the transaction in flight.
-const READ_AT_ONCE: usize = 256;
 const TICK: Duration = Duration::from_millis(100);
-/// How often offsets that are not moving are compared with the stored ones.
-const VERIFY_EVERY: Duration = Duration::from_secs(2);
 /// Records are only taken while their topics are known not to have been created again.
 const SURVEY_TRUSTED_FOR: Duration = Duration::from_secs(15);
-const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const MAX_BACKOFF: Duration = Duration::from_secs(5);
+/// A trial that commits nothing for this long, as when its broker is away, makes way for the next.
+const TRIAL_PATIENCE: Duration = Duration::from_secs(10);
 
 pub enum Command {
     Own(Partition),
     Release(Partition),
 }
 
-type Placed = Result<Vec<(Partition, Result<Placement, Pause>)>, Pause>;
-/// With the room that the batch took.
-type Written = (Writer, Result<Vec<Advance>, Stop>, Vec<Entry>);
-
 pub struct Lane {
     name: String,
     shared: Arc<Shared>,
-    reader: Reader,
-    /// `None` while `writing` has it.
-    writer: Option<Writer>,
-    writing: Option<JoinHandle<Written>>,
-    placing: Option<JoinHandle<Placed>>,
-    verify_at: Instant,
-    retry_at: Instant,
-    /// Faults since the lane last worked.
-    faults: u32,
+    partitions: BTreeMap<Partition, Unit>,
+    main: Track,
+    /// `None` until a lock is first met.
+    side: Option<Track>,
+    holds: Holds,
+    trial_started_at: Instant,
 }
 
 impl Lane {
     pub fn new(number: usize, shared: &Arc<Shared>) -> rdkafka::error::KafkaResult<Self> {
+        let name = format!("lane {number}");
         Ok(Self {
-            name: format!("lane {number}"),
+            main: Track::new(name.clone(), shared, Reader::new(shared)?),
+            name,
             shared: shared.clone(),
-            reader: Reader::new(shared)?,
-            writer: Some(Writer::new(&shared.engine)),
-            writing: None,
-            placing: None,
-            verify_at: Instant::now() + VERIFY_EVERY,
-            retry_at: Instant::now(),
-            faults: 0,
+            partitions: BTreeMap::new(),
+            side: None,
+            holds: Holds::default(),
+            trial_started_at: Instant::now(),
         })
     }
 
-    /// Runs until `commands` closes, then finishes the open transaction.
+    /// Runs until `commands` closes, then finishes the open transactions.
     pub async fn run(mut self, mut commands: UnboundedReceiver<Command>) {
-        let (has_records, mut surveys) = (self.reader.has_records().clone(), self.shared.surveys.subscribe());
+        let mut surveys = self.shared.surveys.subscribe();
         let mut tick = tokio::time::interval(TICK);
         tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
-            if surveys.has_changed().unwrap_or(false) {
-                surveys.borrow_and_update().iter().for_each(|survey| self.reader.heed(survey));
+            if surveys.has_changed().unwrap_or(false)
+                && let Some(survey) = surveys.borrow_and_update().as_deref()
+            {
+                self.tracks().for_each(|track| track.reader.heed(survey));
             }
             let is_trusted =
-                surveys.borrow().as_ref().is_some_and(|survey| survey.taken_at.elapsed() < SURVEY_TRUSTED_FOR);
-            let has_more = is_trusted && self.reader.read(READ_AT_ONCE);
-            // Waiting for the rest of what has been fetched costs little, and saves a transaction.
-            if !has_more {
-                self.launch();
-            }
+                surveys.borrow().as_ref().is_some_and(|survey| survey.described_at.elapsed() < SURVEY_TRUSTED_FOR);
+            let has_more = self.tracks().fold(false, |has_more, track| track.step(is_trusted) | has_more);
             tokio::select! {
                 biased;
                 command = commands.recv() => match command {
                     Some(command) => self.obey(command, &mut commands),
                     None => break,
                 },
-                written = finished(&mut self.writing) => self.written(written),
-                placed = finished(&mut self.placing) => self.placed(placed),
-                _ = tick.tick() => {
-                    self.reader.take_turns();
-                    self.reader.publish();
-                }
+                _ = tick.tick() => self.tick(),
+                event = next_event(&mut self.side) => self.on_side(event),
+                event = self.main.next_event() => self.on_main(event),
                 () = tokio::task::yield_now(), if has_more => {}
-                () = has_records.notified(), if !self.reader.is_full() => {}
             }
         }
-        self.finish().await;
+        self.main.finish().await;
+        if let Some(side) = self.side {
+            side.finish().await;
+        }
+    }
+
+    fn tracks(&mut self) -> impl Iterator<Item = &mut Track> {
+        std::iter::once(&mut self.main).chain(&mut self.side)
+    }
+
+    fn tick(&mut self) {
+        for track in self.tracks() {
+            track.reader.take_turns();
+            track.reader.note_ends();
+            track.reader.publish();
+        }
+        self.judge_trial();
     }
 
     /// Takes a whole assignment at once, so that its partitions are placed together.
     fn obey(&mut self, first: Command, rest: &mut UnboundedReceiver<Command>) {
         for command in std::iter::once(first).chain(std::iter::from_fn(|| rest.try_recv().ok())) {
             match command {
-                Command::Own(partition) => self.reader.own(partition),
-                Command::Release(partition) => self.reader.release(&partition),
+                Command::Own(partition) => {
+                    let unit = Unit::of(&self.shared.engine.pipeline, &partition);
+                    self.partitions.insert(partition, unit);
+                }
+                Command::Release(partition) => self.release(&partition),
             }
+        }
+        self.route();
+    }
+
+    fn release(&mut self, partition: &Partition) {
+        self.tracks().for_each(|track| track.reader.release(partition));
+        self.shared.progress().remove(partition);
+        if let Some(unit) = self.partitions.remove(partition)
+            && self.holds.status(&unit) != Status::Free
+            && !self.partitions.values().any(|other| *other == unit)
+        {
+            self.holds.forget(&unit);
+            self.shared.pauses.clear(&self.pause_name(&unit));
         }
     }
 
-    /// Starts what is due. Placing starts only between transactions, so that it never races one
-    /// of this lane's for the same partition.
-    fn launch(&mut self) {
+    fn on_main(&mut self, event: Event) {
+        match self.main.handle(event) {
+            Ok(()) => {}
+            Err(Setback::Locked(pause, goals)) if !goals.is_empty() && self.opens_side() => self.hold(pause, goals),
+            Err(setback) => self.main.recover(setback),
+        }
+    }
+
+    fn on_side(&mut self, event: Event) {
+        let Some(side) = &mut self.side else { return };
+        match side.handle(event) {
+            Ok(()) => self.judge_trial(),
+            Err(Setback::Locked(pause, goals)) if !goals.is_empty() => self.hold(pause, goals),
+            // No longer a matter of one table's lock. The main track meets it too, and reports it.
+            Err(Setback::Locked(..) | Setback::Placing(_) | Setback::Writing(Stop::Paused(_))) => {
+                let freed = self.holds.acquit(|_| true);
+                self.free(&freed);
+            }
+            Err(setback) => side.recover(setback),
+        }
+    }
+
+    /// Whether there is anything to protect from a lock, and a side track to do it with.
+    fn opens_side(&mut self) -> bool {
+        let first = self.partitions.values().next();
+        if self.partitions.values().all(|unit| Some(unit) == first) {
+            return false;
+        }
+        if self.side.is_none() {
+            let name = format!("{}, side track", self.name);
+            match Reader::for_trials(&self.shared) {
+                Ok(reader) => self.side = Some(Track::new(name, &self.shared, reader)),
+                Err(_) => tracing::warn!("no further client of Kafka can be made, so a lock pauses the whole lane"),
+            }
+        }
+        self.side.is_some()
+    }
+
+    fn hold(&mut self, pause: Pause, goals: Goals) {
+        let mut batch = BTreeMap::<Unit, Goals>::new();
+        for (partition, offset) in goals {
+            if let Some(unit) = self.partitions.get(&partition) {
+                batch.entry(unit.clone()).or_default().insert(partition, offset);
+            }
+        }
+        if let Some(unit) = self.holds.block(batch, Instant::now()) {
+            let cause = format!("{unit} waits for a lock: {}", pause.cause);
+            self.shared.pauses.set(&self.pause_name(&unit), Pause { cause, ..pause });
+        }
+        self.route();
+    }
+
+    /// Frees what has got past its lock, and starts the next trial.
+    fn judge_trial(&mut self) {
+        let Some(side) = self.side.as_ref().filter(|side| !self.holds.is_empty() && !side.is_writing()) else { return };
         let now = Instant::now();
-        let Some(mut writer) = self.writer.take_if(|_| now >= self.retry_at) else { return };
-        let unplaced = self.reader.unplaced();
-        if self.placing.is_none() && !unplaced.is_empty() {
-            let (shared, after_fault) = (self.shared.clone(), self.faults > 0);
-            self.placing = Some(spawn(async move {
-                if after_fault {
-                    shared.engine.refit().await?;
-                }
-                place(&shared, unplaced).await
-            }));
+        // A goal is out of reach after a rewind, or while its partition has a pause of its own.
+        let is_idle = side.reader.is_idle();
+        let is_stuck = now > side.committed_at.max(self.trial_started_at) + TRIAL_PATIENCE && self.holds.has_trial();
+        let is_reached = |(partition, &goal): (&Partition, &i64)| {
+            !self.partitions.contains_key(partition)
+                || self.shared.progress().get(partition).is_some_and(|progress| progress.stored >= goal)
+        };
+        let freed = self.holds.acquit(|goals| is_idle || goals.iter().all(is_reached));
+        if is_stuck {
+            self.holds.postpone_trial(now);
         }
-        if now >= self.verify_at {
-            self.verify_at = now + VERIFY_EVERY;
-            let offsets = self.reader.stored_offsets();
-            self.writing = Some(spawn(async move {
-                let result = writer.verify(&offsets).await;
-                (writer, result.map(|()| Vec::new()), Vec::new())
-            }));
-        } else if let Some((mut batch, advances, topics)) = self.reader.take_batch() {
-            self.reader.take_turns();
-            self.reader.has_records().notify_one();
-            let shared = self.shared.clone();
-            self.writing = Some(spawn(async move {
-                if let Err(pause) = confirm_topics(&shared, topics).await {
-                    return (writer, Err(pause.into()), Vec::new());
-                }
-                let result = writer.apply(&mut batch).await;
-                (writer, result.map(|()| advances), batch.into_room())
-            }));
-        } else {
-            self.writer = Some(writer);
+        let has_started = self.holds.start_trial(now);
+        if has_started {
+            self.trial_started_at = now;
+        }
+        if has_started || is_stuck || !freed.is_empty() {
+            self.free(&freed);
         }
     }
 
-    fn written(&mut self, (writer, result, room): Written) {
-        self.reader.reuse(room);
-        self.writer = Some(writer);
-        match result {
-            Ok(advances) => {
-                self.reader.committed(&advances);
-                self.reader.publish();
-                // A database that answers may still refuse the writes, so a read proves little.
-                if self.faults > 0 && (!advances.is_empty() || self.reader.is_idle()) {
-                    self.faults = 0;
-                    self.shared.pauses.clear(&self.name);
-                }
+    fn free(&mut self, units: &[Unit]) {
+        units.iter().for_each(|unit| self.shared.pauses.clear(&self.pause_name(unit)));
+        self.route();
+    }
+
+    /// Gives each partition to the track that is to have it now, if any.
+    fn route(&mut self) {
+        for (partition, unit) in &self.partitions {
+            let status = self.holds.status(unit);
+            self.main.reader.set_owned(partition, status == Status::Free);
+            if let Some(side) = &mut self.side {
+                side.reader.set_owned(partition, status == Status::OnTrial);
             }
-            Err(stop) => self.recover(stop),
         }
     }
 
-    fn placed(&mut self, placed: Placed) {
-        match placed {
-            Ok(placements) => {
-                placements.into_iter().for_each(|(partition, placement)| self.reader.start(&partition, placement));
-                self.reader.publish();
-            }
-            Err(pause) => self.back_off(pause.into()),
-        }
-    }
-
-    fn recover(&mut self, stop: Stop) {
-        self.reader.reset();
-        self.back_off(stop);
-    }
-
-    fn back_off(&mut self, stop: Stop) {
-        match stop {
-            Stop::Paused(pause) => self.shared.pauses.set(&self.name, pause),
-            Stop::Moved => tracing::info!(
-                "an offset in Postgres is not where this process left it; going on from the stored offsets"
-            ),
-            Stop::Shed => self.reader.keep_records(),
-            Stop::Refitted => {}
-        }
-        let backoff = FIRST_BACKOFF.saturating_mul(1 << self.faults.min(16)).min(MAX_BACKOFF);
-        self.retry_at = Instant::now() + backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
-        self.faults = self.faults.saturating_add(1);
-    }
-
-    async fn finish(mut self) {
-        self.placing.iter().for_each(JoinHandle::abort);
-        if self.writing.is_some() {
-            let written = finished(&mut self.writing).await;
-            self.written(written);
-        }
-        if let Some(writer) = &mut self.writer {
-            // Only the counts depend on it.
-            let _ = writer.settle().await;
-        }
-        // Closing a client blocks, and nothing needs to wait for it.
-        let reader = self.reader;
-        tokio::spawn(blocking(move || drop(reader)));
+    fn pause_name(&self, unit: &Unit) -> String {
+        format!("{}, {unit}", self.name)
     }
 }
 
-fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
-    tokio::spawn(work.in_current_span())
-}
-
-/// Waits for the task and empties its slot; for ever if there is none.
-async fn finished<T>(slot: &mut Option<JoinHandle<T>>) -> T {
-    let Some(task) = slot else { return std::future::pending().await };
-    let output = joined(task.await).await;
-    *slot = None;
-    output
+/// Waits for ever if there is no track.
+async fn next_event(track: &mut Option<Track>) -> Event {
+    match track {
+        Some(track) => track.next_event().await,
+        None => std::future::pending().await,
+    }
 }

@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel;
@@ -15,8 +15,9 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 use tokio::sync::Notify;
 
+use super::brokers::Brokers;
 use super::renewal::Renewal;
-use super::{LEAVE_DEADLINE, Partition, oauth, settings};
+use super::{LEAVE_DEADLINE, Partition, oauth, settings, subscription};
 use crate::config::{Kafka, Pipeline};
 use crate::pause::{Pause, PauseReason};
 use crate::sync::lock;
@@ -37,6 +38,7 @@ pub type Client = Arc<BaseConsumer<Callbacks>>;
 pub struct Member {
     seat: Arc<Mutex<Seat>>,
     has_events: Arc<Notify>,
+    brokers: Arc<Mutex<Brokers>>,
 }
 
 /// The client changes when its credentials do.
@@ -162,20 +164,21 @@ impl Member {
         let (kafka, has_events) = (&pipeline.kafka, Arc::new(Notify::new()));
         let renewal = Renewal::new(kafka);
         let client = create(kafka, &settings::for_member(kafka), &has_events)?;
-        Ok(Self { seat: Arc::new(Mutex::new(Seat { client, renewal, topics: Vec::new(), leaving: None })), has_events })
+        let seat = Seat { client, renewal, topics: Vec::new(), leaving: None };
+        Ok(Self { seat: Arc::new(Mutex::new(seat)), has_events, brokers: Arc::default() })
     }
 
     pub(super) fn client(&self) -> Client {
         lock(&self.seat).client.clone()
     }
 
+    pub(super) fn brokers(&self) -> MutexGuard<'_, Brokers> {
+        lock(&self.brokers)
+    }
+
     pub fn join(&self, pipeline: &Pipeline) -> KafkaResult<()> {
         let mut seat = lock(&self.seat);
-        let as_expression = |pattern: &str| format!("^{}$", pattern.replace('.', "\\.").replace('*', ".*"));
-        seat.topics = pipeline
-            .topics()
-            .map(|topic| if topic.contains('*') { as_expression(topic) } else { topic.to_owned() })
-            .collect();
+        seat.topics = subscription::of(pipeline.topics());
         seat.subscribe()
     }
 

@@ -1,21 +1,30 @@
 //! Kafka as a source: a member of the consumer group, and lanes that fetch and apply.
 
+mod brokers;
+mod compaction;
 mod cursor;
 mod fetcher;
 mod ffi;
 mod group;
+mod holds;
 mod inflate;
 mod inspect;
 mod lane;
 mod member;
+mod monitor;
 mod oauth;
 mod place;
+mod preflight;
+mod quota;
 mod reader;
 mod renewal;
 mod settings;
 mod start;
+mod subscription;
 mod survey;
+mod track;
 mod turns;
+mod warnings;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -27,11 +36,13 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinError, JoinSet};
 use tracing::Instrument;
 
-pub use self::inspect::{Inspector, View};
+pub use self::compaction::missed_deletes;
+pub use self::inspect::{Inspector, View, Views};
 pub use self::member::is_refused_login;
 pub use self::oauth::supply as supply_tokens;
 pub use self::renewal::Renewal;
 pub use self::settings::for_producer;
+pub use self::warnings::of_gaps as gap_warnings;
 
 use self::group::Group;
 use self::lane::Lane;
@@ -44,8 +55,6 @@ use crate::store::streams::{self, StoredStream};
 use crate::sync::lock;
 use crate::telemetry::Pauses;
 
-const SURVEY_EVERY: Duration = Duration::from_secs(2);
-const SURVEY_AGAIN: Duration = Duration::from_millis(250);
 /// The newer group protocol says nothing to a member that gets no partition.
 const SILENT_ASSIGNMENT: Duration = Duration::from_secs(5);
 /// Together these fit within the 30 seconds that Kubernetes allows by default.
@@ -75,6 +84,7 @@ struct Shared {
     /// `None` until the group has answered.
     assignment: watch::Sender<Option<Vec<Partition>>>,
     progress: Mutex<HashMap<Partition, Progress>>,
+    compaction: compaction::Cache,
 }
 
 /// Clients whose settings librdkafka has taken, and which have not joined the group.
@@ -95,8 +105,15 @@ impl Prepared {
     }
 
     pub fn feeding(self, engine: Arc<Engine>, pauses: Arc<Pauses>) -> Consumer {
-        let (surveys, assignment) = (watch::Sender::new(None), watch::Sender::new(None));
-        Consumer(Arc::new(Shared { engine, pauses, member: self.0, surveys, assignment, progress: Mutex::default() }))
+        Consumer(Arc::new(Shared {
+            engine,
+            pauses,
+            member: self.0,
+            surveys: watch::Sender::new(None),
+            assignment: watch::Sender::new(None),
+            progress: Mutex::default(),
+            compaction: compaction::Cache::default(),
+        }))
     }
 }
 
@@ -116,7 +133,9 @@ impl Consumer {
             reason = stop => Ok(reason),
             fatal = group.serve() => Err(format!("Kafka has shut this consumer out: {fatal}")),
             _ = lanes.join_next() => Err("a lane has crashed".to_owned()),
-            never = self.keep_surveying() => never,
+            never = monitor::keep_surveying(shared) => never,
+            never = monitor::keep_watching_coordinator(shared) => never,
+            never = compaction::keep_counting_gaps(shared) => never,
         };
 
         group.close_lanes();
@@ -155,7 +174,7 @@ impl Consumer {
             };
             if shared.assignment.borrow().as_ref().map_or(is_left_out, |owned| owned.iter().all(is_done)) {
                 let stored = shared.engine.store.transact(async |db| streams::all(db).await).await;
-                if stored.is_ok_and(|stored| has_reached(&first, &stored)) {
+                if stored.is_ok_and(|stored| has_reached(&first, stored)) {
                     return;
                 }
             }
@@ -167,43 +186,15 @@ impl Consumer {
     pub fn ends(&self) -> Option<Ends> {
         self.0.surveys.borrow().as_ref()?.ends().ok()
     }
-
-    async fn keep_surveying<Never>(&self) -> Never {
-        let shared = &self.0;
-        loop {
-            let asking = shared.clone();
-            let survey = blocking(move || asking.member.survey(asking.engine.pipeline.topics())).await;
-            update_pauses(&shared.pauses, shared.surveys.borrow().as_deref(), &survey);
-            let wait = if survey.is_complete() { SURVEY_EVERY } else { SURVEY_AGAIN };
-            shared.surveys.send_replace(Some(Arc::new(survey)));
-            tokio::time::sleep(wait).await;
-        }
-    }
 }
 
-fn update_pauses(pauses: &Pauses, last: Option<&Survey>, survey: &Survey) {
-    for (name, topic) in &survey.topics {
-        match topic {
-            Ok(_) => pauses.clear(name),
-            Err(pause) => pauses.set(name, pause.clone()),
-        }
-    }
-    // A topic that a pattern matched is left out once it is deleted.
-    let known = last.into_iter().flat_map(|last| last.topics.keys());
-    known.filter(|name| !survey.topics.contains_key(*name)).for_each(|gone| pauses.clear(gone));
-}
-
-fn has_reached(survey: &Survey, stored: &[StoredStream]) -> bool {
-    let by_partition: HashMap<_, _> =
-        stored.iter().map(|stream| ((stream.topic.as_str(), stream.partition), stream)).collect();
-    survey.topics.iter().all(|(name, topic)| {
-        topic.iter().all(|topic| {
-            topic.ends.iter().all(|(&number, &end)| {
-                let stream = by_partition.get(&(name.as_str(), number));
-                stream.is_some_and(|stream| {
-                    stream.topic_id.zip(topic.id).is_none_or(|(was, is)| was == is) && Some(stream.next_offset) >= end
-                })
-            })
+fn has_reached(survey: &Survey, stored: Vec<StoredStream>) -> bool {
+    let stored = place::by_partition(stored);
+    survey.known_partitions().all(|(partition, _)| {
+        let id = survey.topic(&partition.topic).and_then(|topic| topic.id);
+        stored.get(&partition).is_some_and(|stream| {
+            stream.topic_id.zip(id).is_none_or(|(was, is)| was == is)
+                && Some(stream.next_offset) >= survey.end(&partition)
         })
     })
 }
@@ -215,12 +206,8 @@ impl Shared {
 }
 
 impl Partition {
-    fn new(topic: &str, number: i32) -> Self {
+    pub fn new(topic: &str, number: i32) -> Self {
         Self { topic: topic.to_owned(), number }
-    }
-
-    fn is(&self, stream: &StoredStream) -> bool {
-        self.topic == stream.topic && self.number == stream.partition
     }
 
     fn of(element: &TopicPartitionListElem) -> Self {
@@ -246,31 +233,5 @@ async fn joined<T>(result: Result<T, JoinError>) -> T {
         Ok(output) => output,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         Err(Err(_cancelled)) => std::future::pending().await,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::pause::{Pause, PauseReason};
-    use crate::telemetry::Metrics;
-
-    #[test]
-    fn a_topics_pause_ends_when_the_topic_is_gone() {
-        let text =
-            "{ name: a, database: { url: 'postgres://h' }, kafka: { brokers: b }, handlers: [{ name: h, sql: SELECT }],
-            sources: [{ name: s, kafka: { topics: ['t*'] }, event: { id: $.id } }] }";
-        let pipeline = Pipeline::parse("", text, &|_| None).unwrap_or_else(|problems| panic!("{problems}"));
-        let pauses = Pauses::new(Metrics::new().unwrap().for_pipeline(&pipeline));
-        let denied = |name: &str| Pause::new(PauseReason::KafkaAccess, name);
-        let survey = |names: &[&str]| Survey {
-            topics: names.iter().map(|&name| (name.to_owned(), Err(denied(name)))).collect(),
-            taken_at: Instant::now(),
-        };
-        let (first, second) = (survey(&["t1", "t2"]), survey(&["t2"]));
-        update_pauses(&pauses, None, &first);
-        assert_eq!(pauses.all(), [denied("t1"), denied("t2")]);
-        update_pauses(&pauses, Some(&first), &second);
-        assert_eq!(pauses.all(), [denied("t2")]);
     }
 }

@@ -10,17 +10,23 @@ use tokio::sync::Notify;
 use super::cursor::Cursor;
 use super::fetcher::{Fetcher, unreadable};
 use super::ffi::Fetched;
-use super::place::{Placement, TopicIds};
+use super::holds::Goals;
+use super::place::{Placement, Unplaced};
+use super::preflight::Preflight;
 use super::survey::Survey;
 use super::turns::{Fairness, Turns};
 use super::{Partition, Progress, Shared};
 use crate::engine::{Batch, Decoder, Entry};
+use crate::outcome::{Failure, FailureReason};
 use crate::pause::{Pause, PauseReason};
 use crate::record::Record;
 use crate::store::streams::Advance;
 
 /// How long a partition that could not be read waits before it is placed again.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// A blocked batch is read again for every try, so it is kept small.
+const TRIAL_EVENTS: usize = 4096;
 
 const SMALL_BATCH: usize = 1024;
 /// Past this, a batch that folds lets go of its records' bytes. Twice the events then fit, which fold better.
@@ -33,6 +39,15 @@ pub struct Reader {
     intake: Intake,
     turns: Turns,
     fairness: Fairness,
+    /// Whether partitions with a deep backlog take turns.
+    rotates: bool,
+}
+
+/// Everything that was read since the last batch.
+pub struct Taken {
+    pub batch: Batch,
+    pub advances: Vec<Advance>,
+    pub preflight: Preflight,
 }
 
 /// Everything but the client, so that a record lent by the client can be taken in.
@@ -42,6 +57,7 @@ struct Intake {
     /// Records come in long runs of one partition.
     last_used: usize,
     decoder: Decoder,
+    max_events: usize,
     pending: Vec<Entry>,
     pending_bytes: usize,
     /// Room for the batch after the pending one.
@@ -59,6 +75,8 @@ struct Owned {
     cursor: Option<Cursor>,
     retry_at: Instant,
     is_paused: bool,
+    /// See [`Unplaced`].
+    rewritten_before: Option<i64>,
 }
 
 impl Reader {
@@ -70,6 +88,7 @@ impl Reader {
             owned: Vec::new(),
             last_used: 0,
             decoder,
+            max_events: shared.engine.pipeline.batch.max_events,
             pending: Vec::new(),
             pending_bytes: 0,
             spare: Vec::new(),
@@ -77,16 +96,31 @@ impl Reader {
             sheds: false,
             keeps_until: Instant::now(),
         };
-        Ok(Self { fetcher, intake, turns: Turns::default(), fairness: Fairness::default() })
+        Ok(Self { fetcher, intake, turns: Turns::default(), fairness: Fairness::default(), rotates: true })
+    }
+
+    /// For sources that are tried after they have met a lock.
+    pub fn for_trials(shared: &Arc<Shared>) -> KafkaResult<Self> {
+        let mut reader = Self { rotates: false, ..Self::new(shared)? };
+        reader.intake.max_events = reader.intake.max_events.min(TRIAL_EVENTS);
+        Ok(reader)
     }
 
     pub fn has_records(&self) -> &Arc<Notify> {
         &self.fetcher.has_records
     }
 
-    pub fn own(&mut self, partition: Partition) {
-        if self.intake.find(&partition.topic, partition.number).is_none() {
-            self.intake.owned.push(Owned { partition, cursor: None, retry_at: Instant::now(), is_paused: false });
+    pub fn set_owned(&mut self, partition: &Partition, is_owned: bool) {
+        if !is_owned {
+            self.release(partition);
+        } else if self.intake.find(&partition.topic, partition.number).is_none() {
+            self.intake.owned.push(Owned {
+                partition: partition.clone(),
+                cursor: None,
+                retry_at: Instant::now(),
+                is_paused: false,
+                rewritten_before: None,
+            });
         }
     }
 
@@ -95,7 +129,6 @@ impl Reader {
             self.abandon(index);
             self.intake.owned.swap_remove(index);
             self.intake.shared.pauses.clear(&partition.to_string());
-            self.intake.shared.progress().remove(partition);
         }
     }
 
@@ -104,6 +137,24 @@ impl Reader {
         self.intake.publish();
         (self.intake.pending, self.intake.pending_bytes) = (Vec::new(), 0);
         (0..self.intake.owned.len()).for_each(|index| self.abandon(index));
+    }
+
+    /// Forgets what was read of the partitions of a batch that was not written.
+    pub fn forget(&mut self, advances: &[Advance]) {
+        for partition in self.goals(advances).keys() {
+            if let Some(index) = self.intake.find(&partition.topic, partition.number) {
+                self.abandon(index);
+            }
+        }
+    }
+
+    /// Leaves out the partitions that have been released since.
+    pub fn goals(&self, advances: &[Advance]) -> Goals {
+        let goal = |Owned { partition, cursor, .. }: &Owned| {
+            let stream = cursor.as_ref()?.stream.id;
+            Some((partition.clone(), advances.iter().find(|advance| advance.stream == stream)?.to))
+        };
+        self.intake.owned.iter().filter_map(goal).collect()
     }
 
     /// Keeps the room of a written batch while batches are large. Freeing it would scatter the heap.
@@ -137,19 +188,24 @@ impl Reader {
     }
 
     /// The partitions that are due to be placed.
-    pub fn unplaced(&mut self) -> Vec<Partition> {
+    pub fn unplaced(&mut self) -> Vec<Unplaced> {
         for owned in &mut self.intake.owned {
             owned.cursor.take_if(|cursor| !cursor.is_fetching && cursor.is_caught_up());
         }
         let due = self.intake.owned.iter().filter(|owned| owned.cursor.is_none() && owned.retry_at <= Instant::now());
-        due.map(|owned| owned.partition.clone()).collect()
+        due.map(|owned| Unplaced { partition: owned.partition.clone(), rewritten_before: owned.rewritten_before })
+            .collect()
     }
 
     pub fn start(&mut self, partition: &Partition, placement: Result<Placement, Pause>) {
         let Some(index) = self.intake.find(&partition.topic, partition.number) else { return };
         let Some(source) = self.intake.shared.engine.pipeline.source_of(&partition.topic) else { return };
         match placement.and_then(|placement| self.fetcher.start(partition, placement.fetch_from).map(|()| placement)) {
-            Ok(placement) => self.intake.owned[index].cursor = Some(Cursor::new(source, placement)),
+            Ok(placement) => {
+                let owned = &mut self.intake.owned[index];
+                owned.cursor = Some(Cursor::new(source, placement));
+                owned.rewritten_before = None;
+            }
             Err(pause) => self.intake.pause(index, Some(pause)),
         }
     }
@@ -172,32 +228,29 @@ impl Reader {
 
     /// While it is full nothing is polled, so librdkafka stops fetching once its own queue is too.
     pub fn is_full(&self) -> bool {
-        let limits = self.intake.shared.engine.pipeline.batch;
-        self.intake.pending.len() >= limits.max_events || self.intake.pending_bytes >= limits.max_bytes
+        let max_bytes = self.intake.shared.engine.pipeline.batch.max_bytes;
+        self.intake.pending.len() >= self.intake.max_events || self.intake.pending_bytes >= max_bytes
     }
 
-    /// Everything read so far, with the offsets that it moves and the topics to confirm first.
-    pub fn take_batch(&mut self) -> Option<(Batch, Vec<Advance>, TopicIds)> {
+    pub fn take_batch(&mut self) -> Option<Taken> {
         let advances: Vec<Advance> = self.intake.cursors().filter_map(Cursor::begin_batch).collect();
         if advances.is_empty() {
             return None;
         }
         self.intake.pending_bytes = 0;
         let entries = std::mem::replace(&mut self.intake.pending, std::mem::take(&mut self.intake.spare));
-        let has_positions = std::mem::take(&mut self.intake.has_positions);
-        let read = self.intake.cursors().filter(|cursor| has_positions && !cursor.is_caught_up());
-        let topics = read.filter_map(|cursor| Some((cursor.stream.topic.clone(), cursor.topic_id?))).collect();
-        Some((self.intake.decoder.batch(entries, advances.clone()), advances, topics))
+        let preflight = self.intake.take_preflight();
+        Some(Taken { batch: self.intake.decoder.batch(entries, advances.clone()), advances, preflight })
     }
 
-    /// Lets one partition with a deep backlog fetch, beside all those that have none; or a topic
-    /// that has been starved.
+    /// Lets one partition with a deep backlog fetch, beside all those that have none; or the topics
+    /// that have been starved.
     pub fn take_turns(&mut self) {
         let (shared, is_between_batches) = (&self.intake.shared, self.intake.pending.is_empty());
         let Some(survey) = shared.surveys.borrow().clone() else { return };
         let unread =
             |partition: &Partition, cursor: &Cursor| survey.end(partition).map_or(0, |end| cursor.unread_before(end));
-        let depth = if shared.engine.folds() { shared.engine.pipeline.batch.max_events as i64 / 4 } else { i64::MAX };
+        let depth = if self.rotates && shared.engine.folds() { self.intake.max_events as i64 / 4 } else { i64::MAX };
         let (mut deep, mut topics) = (Vec::new(), BTreeMap::<&str, (i64, bool)>::new());
         for Owned { partition, cursor, .. } in &self.intake.owned {
             let Some(cursor) = cursor.as_ref().filter(|cursor| cursor.is_fetching) else { continue };
@@ -205,21 +258,32 @@ impl Reader {
             let topic = topics.entry(&partition.topic).or_default();
             *topic = (topic.0.wrapping_add(cursor.read), topic.1 || unread(partition, cursor) > 0);
         }
-        let (chosen, favoured) = (
-            self.turns.current(&deep, is_between_batches, Instant::now()),
-            self.fairness.favoured(&topics, Instant::now()).filter(|_| topics.len() > 1),
-        );
+        let chosen = self.turns.current(&deep, is_between_batches, Instant::now());
+        let favoured = self.fairness.favoured(&topics, Instant::now());
+        let favours_some = !favoured.is_empty() && topics.len() > 1;
         for Owned { partition, cursor, .. } in &mut self.intake.owned {
             let Some(cursor) = cursor.as_mut().filter(|cursor| cursor.is_fetching) else { continue };
-            let rests = match favoured {
-                Some(topic) => topic != partition.topic && unread(partition, cursor) > 0,
-                None => deep.contains(&cursor.stream.id) && Some(cursor.stream.id) != chosen,
+            let rests = if favours_some {
+                !favoured.contains(&partition.topic) && unread(partition, cursor) > 0
+            } else {
+                deep.contains(&cursor.stream.id) && Some(cursor.stream.id) != chosen
             };
             match (std::mem::replace(&mut cursor.is_resting, rests), rests) {
                 (false, true) => self.fetcher.stop(partition),
                 // If this fails, the partition is placed anew.
                 (true, false) => cursor.is_fetching = self.fetcher.start(partition, cursor.fetch_from()).is_ok(),
                 _ => {}
+            }
+        }
+    }
+
+    /// Notes which partitions have been read to the ends that were last seen.
+    pub fn note_ends(&mut self) {
+        let Some(survey) = self.intake.shared.surveys.borrow().clone() else { return };
+        let seen_micros = jiff::Timestamp::now().as_microsecond() - survey.taken_at.elapsed().as_micros() as i64;
+        for Owned { partition, cursor, .. } in &mut self.intake.owned {
+            if let Some((cursor, end)) = cursor.as_mut().zip(survey.end(partition)) {
+                cursor.note_end(end, seen_micros);
             }
         }
     }
@@ -276,6 +340,20 @@ impl Intake {
         self.owned.iter_mut().filter_map(|owned| owned.cursor.as_mut())
     }
 
+    /// For the batch that has just been begun.
+    fn take_preflight(&mut self) -> Preflight {
+        let has_positions = std::mem::take(&mut self.has_positions);
+        let mut preflight = Preflight::default();
+        for Owned { partition, cursor, .. } in &mut self.owned {
+            let Some(cursor) = cursor.as_mut().filter(|cursor| !cursor.is_caught_up()) else { continue };
+            let topic_id = cursor.topic_id.filter(|_| has_positions);
+            preflight.topic_ids.extend(topic_id.map(|id| (partition.topic.clone(), id)));
+            preflight.first_records.extend(cursor.first_record.clone().map(|first| (partition.clone(), first)));
+            preflight.holes.extend(cursor.holes.take().map(|holes| (cursor.stream.clone(), holes)));
+        }
+        preflight
+    }
+
     /// Returns the partition that must not be fetched any further, if there is one.
     fn take(&mut self, fetched: Fetched) -> Option<usize> {
         let (topic, number) = match &fetched {
@@ -289,13 +367,16 @@ impl Intake {
         let index = self.find(topic, number)?;
         let cursor = self.owned[index].cursor.as_mut().filter(|cursor| cursor.is_fetching)?;
         let fault = match fetched {
-            Fetched::Record(message) => match cursor.take(message) {
-                Ok(None) => return None,
-                Ok(Some(record)) => {
-                    self.push(record);
+            Fetched::Record(message) => match (message.has_lost_headers, cursor.take(message)) {
+                (_, Ok(None)) => return None,
+                (has_lost_headers, Ok(Some(record))) => {
+                    self.push(record, has_lost_headers);
                     None
                 }
-                Err(pause) => Some(Some(pause)),
+                (_, Err(pause)) => {
+                    self.owned[index].rewritten_before = Some(cursor.read);
+                    Some(Some(pause))
+                }
             },
             Fetched::Signal { code: RDKafkaErrorCode::PartitionEOF, offset, .. } => {
                 cursor.reach_end(offset);
@@ -316,18 +397,24 @@ impl Intake {
         Some(index)
     }
 
-    fn push(&mut self, record: Record) {
+    fn push(&mut self, record: Record, has_lost_headers: bool) {
         // A batch has one view of the tables, and the next one takes the newest.
         if self.pending.is_empty() {
             self.decoder.refresh();
             self.sheds = self.keeps_until <= Instant::now() && self.shared.engine.folds();
         }
-        let entry = self.decoder.decode_and_shed(record, self.sheds && self.pending_bytes >= SHED_FROM_BYTES);
+        let entry = if has_lost_headers {
+            let cause =
+                "the record has over 100,000 headers, or malformed ones; none was kept, so a retry goes without them";
+            self.decoder.failed(record, Failure::new(FailureReason::TooLarge, cause))
+        } else {
+            self.decoder.decode_and_shed(record, self.sheds && self.pending_bytes >= SHED_FROM_BYTES)
+        };
         self.has_positions |= entry.may_be_named_by_position();
         self.pending_bytes += entry.size();
         // Doubling would copy, and overshoot, the largest allocation that a lane makes.
         if self.pending.len() == SMALL_BATCH {
-            self.pending.reserve_exact(self.shared.engine.pipeline.batch.max_events.saturating_sub(SMALL_BATCH));
+            self.pending.reserve_exact(self.max_events.saturating_sub(SMALL_BATCH));
         }
         self.pending.push(entry);
     }

@@ -6,6 +6,7 @@ use uuid::Uuid;
 use super::Partition;
 use super::survey::GroupOffset;
 use crate::pause::{Pause, PauseReason};
+use crate::record::Record;
 use crate::store::streams::StoredStream;
 
 /// A partition as the broker has it now.
@@ -14,6 +15,35 @@ pub struct Log {
     pub topic_id: Option<Uuid>,
     pub earliest: i64,
     pub end: i64,
+}
+
+/// The last record that was read. Fetched again, it shows whether the log is still the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LastRecord {
+    pub offset: i64,
+    /// Differs after an unclean election.
+    pub epoch: Option<i32>,
+    /// Only for a topic that has no id. One that is created again starts at the same epoch.
+    pub time_micros: Option<i64>,
+}
+
+impl LastRecord {
+    pub fn of(stored: &StoredStream, log: Log) -> Option<Self> {
+        let time_micros = stored.record_micros.filter(|_| log.topic_id.is_none());
+        let last = match stored.last_record {
+            Some(mark) => Self { offset: mark.offset, epoch: Some(mark.epoch), time_micros },
+            // Without an epoch no offset was stored. If the one before the next holds a record, it is the last.
+            None => Self { offset: stored.next_offset - 1, epoch: None, time_micros: Some(time_micros?) },
+        };
+        (log.earliest..stored.next_offset).contains(&last.offset).then_some(last)
+    }
+
+    /// For a record at an offset that has been read.
+    pub fn is_contradicted_by(&self, record: &Record) -> bool {
+        let has_other_epoch = self.epoch.zip(record.origin.epoch).is_some_and(|(was, is)| was != is);
+        let has_other_time = self.time_micros.zip(record.time_micros).is_some_and(|(was, is)| was != is);
+        has_other_epoch || has_other_time && record.origin.offset == self.offset
+    }
 }
 
 fn metadata_prefix(pipeline: &str) -> String {
@@ -38,7 +68,7 @@ pub fn first_offset(pipeline: &str, committed: Option<&GroupOffset>, log: Log) -
 
 /// The offset to fetch from, or the reason why the log no longer fits what is stored.
 ///
-/// Fetching starts at the last applied record, while the log has it, so that its leader epoch can
+/// Fetching starts at the last applied record, while the log has it, so that it can
 /// show whether the log was rewritten.
 pub fn resume(partition: &Partition, stored: &StoredStream, log: Log) -> Result<i64, Pause> {
     let next = stored.next_offset;
@@ -48,6 +78,10 @@ pub fn resume(partition: &Partition, stored: &StoredStream, log: Log) -> Result<
             partition.topic
         );
         return Err(Pause::new(PauseReason::TopicRecreated, cause));
+    }
+    // Retention must not turn a truncated log into a plain gap, whose acceptance would read nothing again.
+    if stored.is_marked_truncated() && next <= log.end {
+        return Err(rewritten(partition, next - 1, log.topic_id));
     }
     if next < log.earliest {
         let cause = format!(
@@ -61,13 +95,35 @@ pub fn resume(partition: &Partition, stored: &StoredStream, log: Log) -> Result<
             "{partition} ends at offset {}, and has been applied up to {next}: Kafka has lost records",
             log.end
         );
-        return Err(Pause::new(PauseReason::LogTruncated, cause));
+        return Err(truncated(cause, log.topic_id));
     }
-    Ok(stored
-        .last_record
-        .map(|mark| mark.offset)
-        .filter(|offset| (log.earliest..next).contains(offset))
-        .unwrap_or(next))
+    Ok(LastRecord::of(stored, log).map_or(next, |last| last.offset))
+}
+
+/// Whether a loss must be written down, because it could no longer be seen once the log has grown or been cleaned.
+///
+/// A short log of a topic with an id is left to its last record's epoch. If that still matches
+/// when the log is long enough, a leader had only been behind.
+pub fn must_mark_truncated(stored: &StoredStream, log: Log, is_short: bool, rewritten_before: Option<i64>) -> bool {
+    let is_recreated = stored.topic_id.zip(log.topic_id).is_some_and(|(was, is)| was != is);
+    let has_epoch_as_proof = log.topic_id.is_some() && stored.last_record.is_some();
+    // A person's decision clears both.
+    let has_last_record = stored.last_record.is_some() || stored.record_micros.is_some();
+    let is_rewritten = rewritten_before == Some(stored.next_offset) && has_last_record;
+    !stored.is_marked_truncated() && !is_recreated && (is_rewritten || is_short && !has_epoch_as_proof)
+}
+
+pub fn rewritten(partition: &Partition, offset: i64, topic_id: Option<Uuid>) -> Pause {
+    let cause = format!(
+        "{partition}@{offset} is not the record that was applied at that offset: Kafka has lost records and reused their offsets"
+    );
+    truncated(cause, topic_id)
+}
+
+fn truncated(cause: String, topic_id: Option<Uuid>) -> Pause {
+    let without_id = "run `counterfoil accept FILE gap` to go on without the lost records, with --recreated if the topic was \
+        deleted and created again, and have their producer send them again";
+    Pause { fix: topic_id.is_none().then(|| without_id.to_owned()), ..Pause::new(PauseReason::LogTruncated, cause) }
 }
 
 #[cfg(test)]
@@ -104,5 +160,18 @@ mod tests {
         assert_eq!(resumed(1, 9, None), Err(PauseReason::Gap));
         assert_eq!(resumed(1, 21, None), Err(PauseReason::LogTruncated));
         assert_eq!(resumed(2, 15, None), Err(PauseReason::TopicRecreated));
+    }
+
+    #[test]
+    fn a_loss_is_marked_unless_the_log_will_still_show_it() {
+        let unread = StoredStream { next_offset: 30, ..StoredStream::default() };
+        let read = StoredStream { last_record: Some(Mark { offset: 29, epoch: 0 }), ..unread.clone() };
+        let without_id = Log { topic_id: None, ..LOG };
+        assert!(must_mark_truncated(&read, without_id, true, None));
+        assert!(must_mark_truncated(&unread, LOG, true, None));
+        assert!(must_mark_truncated(&read, LOG, false, Some(30)));
+        assert!(!must_mark_truncated(&read, LOG, true, None));
+        assert!(!must_mark_truncated(&read, without_id, false, None));
+        assert!(!must_mark_truncated(&unread, LOG, false, Some(30)), "a person has moved it since");
     }
 }

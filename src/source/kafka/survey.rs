@@ -1,13 +1,15 @@
-//! Asks the brokers about topics, the ends of their partitions, and the group's offsets.
+//! Asks the brokers about topics, the ends of their partitions, and the group's offsets. The number of
+//! round trips does not grow with the number of topics.
 
-use std::collections::{BTreeMap, HashMap};
-use std::time::{Duration, Instant};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Instant;
 
 use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode;
-use rdkafka::{Offset, TopicPartitionList};
 use uuid::Uuid;
 
+use super::brokers::{Found, Offsets, TIMEOUT, Wanted, list_of};
+use super::ffi::{Broker, Description, Replies};
 use super::member::Member;
 use super::start::Log;
 use super::{Partition, ffi};
@@ -15,19 +17,26 @@ use crate::config::{matches_topic, nearest};
 use crate::pause::{Pause, PauseReason};
 use crate::record::Ends;
 
-const TIMEOUT: Duration = Duration::from_secs(5);
-
 /// What the brokers said of a pipeline's topics.
 pub struct Survey {
     pub topics: BTreeMap<String, Result<Topic, Pause>>,
+    /// From before the first request.
     pub taken_at: Instant,
+    /// When the topics' ids had been read.
+    pub described_at: Instant,
 }
 
+#[derive(Default)]
 pub struct Topic {
     pub id: Option<Uuid>,
-    /// For each partition, the offset after the last record that may be read; `None` while it has
-    /// no leader.
-    pub ends: BTreeMap<i32, Option<i64>>,
+    /// Each is an error unless its leader has answered.
+    pub partitions: BTreeMap<i32, Result<Led, Pause>>,
+}
+
+pub struct Led {
+    pub leader: Broker,
+    /// The offset after the last record that may be read.
+    pub end: i64,
 }
 
 /// An offset that the group has committed.
@@ -43,73 +52,76 @@ impl Survey {
     }
 
     pub fn end(&self, partition: &Partition) -> Option<i64> {
-        *self.topic(&partition.topic)?.ends.get(&partition.number)?
+        Some(self.topic(&partition.topic)?.partitions.get(&partition.number)?.as_ref().ok()?.end)
+    }
+
+    pub fn led(&self, partition: &Partition) -> Result<&Led, Pause> {
+        let topic = self.topics.get(&partition.topic).map(Result::as_ref).transpose().map_err(Pause::clone)?;
+        match topic.and_then(|topic| topic.partitions.get(&partition.number)) {
+            Some(led) => led.as_ref().map_err(Pause::clone),
+            None => Err(leaderless(partition)),
+        }
+    }
+
+    /// The partitions of the topics that have answered.
+    pub fn known_partitions(&self) -> impl Iterator<Item = (Partition, &Result<Led, Pause>)> {
+        self.topics.iter().flat_map(|(name, topic)| {
+            let partitions = topic.iter().flat_map(|topic| &topic.partitions);
+            partitions.map(move |(&number, led)| (Partition::new(name, number), led))
+        })
     }
 
     /// Fails unless every topic has answered.
     pub fn partitions(&self) -> Result<Vec<Partition>, Pause> {
-        let mut partitions = Vec::new();
-        for (name, topic) in &self.topics {
-            partitions
-                .extend(topic.as_ref().map_err(Pause::clone)?.ends.keys().map(|&number| Partition::new(name, number)));
+        match self.topics.values().find_map(|topic| topic.as_ref().err()) {
+            Some(pause) => Err(pause.clone()),
+            None => Ok(self.known_partitions().map(|(partition, _)| partition).collect()),
         }
-        Ok(partitions)
     }
 
     /// Fails unless every partition has answered.
     pub fn ends(&self) -> Result<Ends, Pause> {
         let mut offsets = HashMap::new();
-        for (name, topic) in &self.topics {
-            for (&number, end) in &topic.as_ref().map_err(Pause::clone)?.ends {
-                let leaderless = || Pause::new(PauseReason::KafkaUnavailable, format!("{name}/{number} has no leader"));
-                offsets.insert((name.clone(), number), end.ok_or_else(leaderless)?);
-            }
+        for partition in self.partitions()? {
+            let end = self.led(&partition)?.end;
+            offsets.insert((partition.topic, partition.number), end);
         }
         Ok(Ends { offsets, seen_at: self.taken_at })
     }
 
     pub fn is_complete(&self) -> bool {
-        self.topics.values().all(|topic| topic.as_ref().is_ok_and(|topic| topic.ends.values().all(Option::is_some)))
+        self.topics.values().all(|topic| topic.as_ref().is_ok_and(|topic| topic.partitions.values().all(Result::is_ok)))
     }
 }
 
 /// These block, each for a few seconds at most.
 impl Member {
     pub fn survey<'a>(&self, topics: impl IntoIterator<Item = &'a str>) -> Survey {
-        let (taken_at, mut found, mut outage, mut led) = (Instant::now(), BTreeMap::new(), None::<Pause>, Vec::new());
-        let (patterns, mut names): (Vec<String>, Vec<String>) =
-            topics.into_iter().map(String::from).partition(|name| name.contains('*'));
-        let named = names.len();
-        if !patterns.is_empty() {
-            let all = self.all_topics();
-            names.extend(
-                all.iter()
-                    .flatten()
-                    .filter(|name| patterns.iter().any(|pattern| matches_topic(pattern, name)))
-                    .cloned(),
-            );
-            outage = all.err();
-            // A pattern has no partition of its own, and can be paused.
-            found.extend(
-                patterns.into_iter().map(|pattern| {
-                    (pattern, outage.clone().map_or(Ok(Topic { id: None, ends: BTreeMap::new() }), Err))
-                }),
-            );
+        let taken_at = Instant::now();
+        let (patterns, named): (BTreeSet<&str>, BTreeSet<&str>) =
+            topics.into_iter().partition(|name| name.contains('*'));
+        let (matched, outage) = self.matching(&patterns);
+        let names = named.iter().copied().chain(matched.iter().map(String::as_str)).collect();
+        let mut described = self.describe(&names);
+        // A topic that was deleted since it was listed is simply no longer matched.
+        described.retain(|name, topic| {
+            named.contains(name.as_str())
+                || !topic.as_ref().is_err_and(|pause| pause.reason == PauseReason::TopicMissing)
+        });
+        let described_at = Instant::now();
+
+        let ends = self.ask_leaders(described.values().flatten().flat_map(leaders_of), Wanted::End);
+        let mut topics: BTreeMap<_, _> =
+            described.into_iter().map(|(name, topic)| (name, topic.map(|topic| with_ends(topic, &ends)))).collect();
+        // A pattern has no partition of its own, and can be paused.
+        for pattern in patterns {
+            topics.insert(pattern.to_owned(), outage.clone().map_or(Ok(Topic::default()), Err));
         }
-        for (place, name) in names.iter().enumerate() {
-            // One timeout says enough; waiting for each topic's would only delay the next survey.
-            let topic = outage.clone().map_or_else(|| self.describe(name, &mut led), Err);
-            outage = topic.as_ref().err().filter(|pause| pause.reason == PauseReason::KafkaUnavailable).cloned();
-            if place < named || !topic.as_ref().is_err_and(|pause| pause.reason == PauseReason::TopicMissing) {
-                found.insert(name.to_owned(), topic);
-            }
+        let survey = Survey { topics, taken_at, described_at };
+        if !survey.is_complete() {
+            self.brokers().rotate();
         }
-        for (partition, end) in self.ask_offsets(&led, Offset::End).unwrap_or_default() {
-            if let Some(Ok(topic)) = found.get_mut(&partition.topic) {
-                topic.ends.insert(partition.number, Some(end));
-            }
-        }
-        Survey { topics: found, taken_at }
+        survey
     }
 
     /// Lists every topic of the cluster, which is too much to ask on each of a replica's surveys.
@@ -128,33 +140,21 @@ impl Member {
 
     /// One result for each partition.
     pub fn logs(&self, survey: &Survey, partitions: &[Partition]) -> Vec<(Partition, Result<Log, Pause>)> {
-        let led: Vec<Partition> =
-            partitions.iter().filter(|partition| survey.end(partition).is_some()).cloned().collect();
-        let earliest = self.ask_offsets(&led, Offset::Beginning).unwrap_or_default();
-        let log = |partition: &Partition| match (
-            survey.topics.get(&partition.topic),
-            earliest.get(partition).zip(survey.end(partition)),
-        ) {
-            (Some(Err(pause)), _) => Err(pause.clone()),
-            (Some(Ok(topic)), Some((&earliest, end))) => Ok(Log { topic_id: topic.id, earliest, end }),
-            _ => Err(Pause::new(PauseReason::KafkaUnavailable, format!("the leader of {partition} does not answer"))),
+        let earliest = self.offsets(survey, partitions, Wanted::Earliest);
+        let log = |partition: &Partition| {
+            Ok(Log {
+                topic_id: survey.topic(&partition.topic).and_then(|topic| topic.id),
+                end: survey.led(partition)?.end,
+                earliest: required(&earliest, partition)?.offset,
+            })
         };
         partitions.iter().map(|partition| (partition.clone(), log(partition))).collect()
     }
 
-    /// The earliest or the latest offsets, or the first at a time in milliseconds where there is one.
-    pub fn ask_offsets(&self, partitions: &[Partition], which: Offset) -> Result<HashMap<Partition, i64>, Pause> {
-        if partitions.is_empty() {
-            return Ok(HashMap::new());
-        }
-        let mut list = list_of(partitions);
-        let answer = list.set_all_offsets(which).and_then(|()| self.client().offsets_for_times(list, TIMEOUT));
-        let answer = answer.map_err(|error| self.unreachable(error))?;
-        Ok(answer
-            .elements()
-            .iter()
-            .filter_map(|element| Some((Partition::of(element), known_offset(element)?)))
-            .collect())
+    /// Leaves out the partitions that did not answer the survey.
+    pub fn offsets(&self, survey: &Survey, partitions: &[Partition], wanted: Wanted) -> Offsets {
+        let with_leader = |partition: &Partition| Some((partition.clone(), survey.led(partition).ok()?.leader.clone()));
+        self.ask_leaders(partitions.iter().filter_map(with_leader), wanted)
     }
 
     pub fn group_offsets(&self, partitions: &[Partition]) -> Result<HashMap<Partition, GroupOffset>, Pause> {
@@ -165,10 +165,43 @@ impl Member {
         let mut offsets = HashMap::new();
         for (element, metadata) in answer.elements().iter().zip(ffi::commit_metadata(&answer)) {
             element.error().map_err(refused)?;
-            offsets
-                .extend(known_offset(element).map(|offset| (Partition::of(element), GroupOffset { offset, metadata })));
+            let offset = element.offset().to_raw().filter(|offset| *offset >= 0);
+            offsets.extend(offset.map(|offset| (Partition::of(element), GroupOffset { offset, metadata })));
         }
         Ok(offsets)
+    }
+
+    /// One result for each name, from one request.
+    pub fn describe(&self, names: &BTreeSet<&str>) -> BTreeMap<String, Result<Description, Pause>> {
+        let names: Vec<&str> = names.iter().copied().collect();
+        let Some(first) = names.first() else { return BTreeMap::new() };
+        let send = |replies: &Replies<Description>, broker, deadline| replies.describe_topics(broker, &names, deadline);
+        let descriptions = match self.ask_any(first, send) {
+            Ok(descriptions) => descriptions,
+            Err(code) => {
+                let outage = self.unreachable(format!("no answer about the topic {first}: {code}"));
+                return names.iter().map(|&name| (name.to_owned(), Err(outage.clone()))).collect();
+            }
+        };
+        self.brokers()
+            .learn(descriptions.iter().flat_map(|topic| topic.leaders.values().flatten()).map(|leader| leader.id));
+        let mut by_name: HashMap<_, _> = descriptions.into_iter().map(|topic| (topic.name.clone(), topic)).collect();
+        let result = |&name: &&str| {
+            let topic = by_name.remove(name).ok_or(RDKafkaErrorCode::UnknownTopic);
+            let topic = topic.and_then(|topic| topic.error.map_or(Ok(topic), Err));
+            (name.to_owned(), topic.map_err(|code| self.refusal(&format!("the topic {name}"), code)))
+        };
+        names.iter().map(result).collect()
+    }
+
+    /// The topics that match. If they cannot be listed: those that matched before, and why.
+    fn matching(&self, patterns: &BTreeSet<&str>) -> (Vec<String>, Option<Pause>) {
+        if patterns.is_empty() {
+            return (Vec::new(), None);
+        }
+        let outage = self.all_topics().map(|all| self.brokers().topics = all).err();
+        let is_matched = |name: &&String| patterns.iter().any(|pattern| matches_topic(pattern, name));
+        (self.brokers().topics.iter().filter(is_matched).cloned().collect(), outage)
     }
 
     fn all_topics(&self) -> Result<Vec<String>, Pause> {
@@ -176,29 +209,7 @@ impl Member {
         Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
     }
 
-    /// `None` on brokers that have no ids.
-    pub fn topic_id(&self, name: &str) -> Result<Option<Uuid>, Pause> {
-        ffi::topic_id(&self.client(), name, TIMEOUT).map_err(|code| self.refusal(&format!("the topic {name}"), code))
-    }
-
-    /// Adds the partitions that have a leader to `led`. Asking for the end of one that has none
-    /// would fail the request for all of them.
-    fn describe(&self, name: &str, led: &mut Vec<Partition>) -> Result<Topic, Pause> {
-        let refused = |code| self.refusal(&format!("the topic {name}"), code);
-        let metadata = self.client().fetch_metadata(Some(name), TIMEOUT);
-        let metadata =
-            metadata.map_err(|error| refused(error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail)))?;
-        let topic = metadata.topics().first().ok_or_else(|| refused(RDKafkaErrorCode::UnknownTopicOrPartition))?;
-        if let Some(error) = topic.error() {
-            return Err(refused(error.into()));
-        }
-        let id = self.topic_id(name)?;
-        let with_leader = topic.partitions().iter().filter(|partition| partition.leader() >= 0);
-        led.extend(with_leader.map(|partition| Partition::new(name, partition.id())));
-        Ok(Topic { id, ends: topic.partitions().iter().map(|partition| (partition.id(), None)).collect() })
-    }
-
-    fn refusal(&self, what: &str, code: RDKafkaErrorCode) -> Pause {
+    pub(super) fn refusal(&self, what: &str, code: RDKafkaErrorCode) -> Pause {
         match code {
             RDKafkaErrorCode::UnknownTopicOrPartition
             | RDKafkaErrorCode::UnknownTopic
@@ -211,14 +222,27 @@ impl Member {
     }
 }
 
-fn known_offset(element: &rdkafka::topic_partition_list::TopicPartitionListElem) -> Option<i64> {
-    element.offset().to_raw().filter(|offset| *offset >= 0 && element.error().is_ok())
+fn leaders_of(topic: &Description) -> impl Iterator<Item = (Partition, Broker)> {
+    topic.leaders.iter().filter_map(|(&number, leader)| Some((Partition::new(&topic.name, number), leader.clone()?)))
 }
 
-pub fn list_of(partitions: &[Partition]) -> TopicPartitionList {
-    let mut list = TopicPartitionList::new();
-    for partition in partitions {
-        list.add_partition(&partition.topic, partition.number);
+fn with_ends(Description { name, id, leaders, .. }: Description, ends: &Offsets) -> Topic {
+    let led = |number, leader: Option<Broker>| {
+        let partition = Partition::new(&name, number);
+        let leader = leader.ok_or_else(|| leaderless(&partition))?;
+        Ok(Led { leader, end: required(ends, &partition)?.offset })
+    };
+    Topic { id, partitions: leaders.into_iter().map(|(number, leader)| (number, led(number, leader))).collect() }
+}
+
+/// For an offset that every partition has.
+fn required(offsets: &Offsets, partition: &Partition) -> Result<Found, Pause> {
+    offsets.get(partition).cloned().unwrap_or(Ok(None))?.ok_or_else(|| leaderless(partition))
+}
+
+fn leaderless(partition: &Partition) -> Pause {
+    Pause {
+        fix: Some("start a broker that has a replica of it; other partitions go on".to_owned()),
+        ..Pause::new(PauseReason::KafkaUnavailable, format!("{partition} has no leader"))
     }
-    list
 }

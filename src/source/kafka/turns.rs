@@ -1,7 +1,7 @@
 //! Partitions with a deep backlog take turns. A key lives in one partition, so a batch from one
 //! holds more versions of each key than a batch from many, and folds to fewer rows.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 /// Each change of turn throws away what was fetched ahead.
@@ -27,12 +27,16 @@ impl Turns {
 pub struct Fairness {
     /// The offsets read in each topic, added up, and when it last got records or had none to get.
     fed: HashMap<String, (i64, Instant)>,
-    favoured: Option<(String, Instant)>,
+    favoured: BTreeSet<String>,
+    /// `None` between turns.
+    favoured_since: Option<Instant>,
 }
 
 impl Fairness {
-    /// The topic that is to be fetched alone for now. Each comes with what it has read, and whether it wants more.
-    pub fn favoured(&mut self, topics: &BTreeMap<&str, (i64, bool)>, now: Instant) -> Option<&str> {
+    /// The topics that are to be fetched alone for now. Each comes with what it has read, and whether it wants more.
+    ///
+    /// All that have waited longest are favoured together: hundreds of topics cannot each have a turn.
+    pub fn favoured(&mut self, topics: &BTreeMap<&str, (i64, bool)>, now: Instant) -> &BTreeSet<String> {
         self.fed.retain(|topic, _| topics.contains_key(topic.as_str()));
         for (&topic, &(read, wants_more)) in topics {
             let fed = self.fed.entry(topic.to_owned()).or_insert((read, now));
@@ -40,15 +44,27 @@ impl Fairness {
                 *fed = (read, now);
             }
         }
-        self.favoured
-            .take_if(|(topic, since)| now >= *since + TURN || !topics.get(topic.as_str()).is_some_and(|state| state.1));
-        let hungriest =
-            self.fed.iter_mut().min_by_key(|(_, (_, since))| *since).filter(|(_, (_, since))| now >= *since + TURN);
-        if let Some((topic, fed)) = hungriest.filter(|_| self.favoured.is_none()) {
-            // One whose broker is away must not keep the turn.
-            (fed.1, self.favoured) = (now + TURN, Some((topic.clone(), now)));
+        let wants_more = |topic: &String| topics.get(topic.as_str()).is_some_and(|state| state.1);
+        let is_over = |since: &mut Instant| now >= *since + TURN || !self.favoured.iter().any(wants_more);
+        if let Some(since) = self.favoured_since.take_if(is_over) {
+            self.end_turn(since, now);
         }
-        self.favoured.as_ref().map(|(topic, _)| topic.as_str())
+        let hungriest = self.fed.values().map(|&(_, fed_at)| fed_at).min().filter(|&fed_at| now >= fed_at + TURN);
+        if let Some(hungriest) = hungriest.filter(|_| self.favoured_since.is_none()) {
+            let starved = self.fed.iter().filter(|(_, (_, fed_at))| *fed_at < hungriest + TURN / 2);
+            self.favoured = starved.map(|(topic, _)| topic.clone()).collect();
+            self.favoured_since = Some(now);
+        }
+        &self.favoured
+    }
+
+    fn end_turn(&mut self, since: Instant, now: Instant) {
+        let favoured = std::mem::take(&mut self.favoured);
+        let was_fed = |topic: &String| self.fed.get(topic).is_some_and(|&(_, fed_at)| fed_at > since);
+        // Those whose broker is away must not keep the turn.
+        if !favoured.iter().any(was_fed) {
+            self.fed.iter_mut().filter(|(topic, _)| favoured.contains(*topic)).for_each(|(_, fed)| fed.1 = now);
+        }
     }
 }
 
@@ -60,11 +76,27 @@ mod tests {
     fn a_topic_that_gets_nothing_is_fetched_alone_until_it_has_caught_up() {
         let (mut fairness, start) = (Fairness::default(), Instant::now());
         let mut favours_b = |halves: u32, b: (i64, bool)| {
-            fairness.favoured(&[("a", (halves.into(), true)), ("b", b)].into(), start + TURN / 2 * halves) == Some("b")
+            fairness.favoured(&[("a", (halves.into(), true)), ("b", b)].into(), start + TURN / 2 * halves).contains("b")
         };
         let seen =
             [(0, (0, true)), (1, (0, true)), (2, (0, true)), (3, (9, false))].map(|(halves, b)| favours_b(halves, b));
         assert_eq!(seen, [false, false, true, false]);
+    }
+
+    #[test]
+    fn starved_topics_share_a_turn_and_none_is_left_out() {
+        let (mut fairness, start) = (Fairness::default(), Instant::now());
+        let mut topics = BTreeMap::from(["a", "b", "c", "d"].map(|topic| (topic, (0, true))));
+        let mut most_favoured = 0;
+        for tick in 0..45 {
+            let favoured = fairness.favoured(&topics, start + TURN / 10 * tick);
+            most_favoured = most_favoured.max(favoured.len());
+            // The first topic of a fetch fills it.
+            let first = topics.iter_mut().find(|(topic, _)| favoured.is_empty() || favoured.contains(**topic));
+            first.unwrap().1.0 += 1;
+        }
+        assert_eq!(most_favoured, 3);
+        assert!(topics.values().all(|(read, _)| *read > 0), "{topics:?}");
     }
 
     #[test]
