@@ -116,3 +116,19 @@ tests:
             exp_annotations:
               summary: "Messages of pay for bank that were given up: 2."
               runbook_url: docs/runbook.md#the-outbox-is-stuck
+
+  - name: missed deletes, until a person has accepted the gap
+    interval: 1m
+    input_series:
+      - { series: 'counterfoil_compaction_gaps{job="counterfoil", pipeline="pay", instance="a"}', values: 0 2+0x9 0+0x5 }
+      - { series: 'counterfoil_compaction_gaps{job="counterfoil", pipeline="pay", instance="b"}', values: 0 2+0x9 0+0x5 }
+    alert_rule_test:
+      - { alertname: CounterfoilMissedDeletes, eval_time: 5m }
+      - alertname: CounterfoilMissedDeletes
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { job: counterfoil, pipeline: pay, severity: warning }
+            exp_annotations:
+              summary: "Partitions of pay that may have lost deletes to compaction: 2."
+              runbook_url: docs/runbook.md#missed-deletes
+      - { alertname: CounterfoilMissedDeletes, eval_time: 11m }

@@ -35,6 +35,14 @@ groups:
           summary: "Events of {{ $labels.pipeline }} that were not applied and wait for a person: {{ $value }}."
           runbook_url: docs/runbook.md#failures
 
+      - alert: CounterfoilMissedDeletes
+        expr: max by (namespace, job, pipeline) (counterfoil_compaction_gaps{job="counterfoil"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Partitions of {{ $labels.pipeline }} that may have lost deletes to compaction: {{ $value }}."
+          runbook_url: docs/runbook.md#missed-deletes
+
       # The first half counts conflicts that a new process met before its first scrape.
       - alert: CounterfoilConflicts
         expr: >-
