@@ -107,7 +107,8 @@ async fn gather(Ledger { pipeline, store }: &Ledger) -> Result<Status, Error> {
     pauses.dedup_by(|a, b| (&a.reason, &a.cause) == (&b.reason, &b.cause));
     let ignored_types: BTreeSet<String> = replicas.iter().flat_map(|replica| replica.ignored_types.clone()).collect();
     // A file that does not fit, or a role that may only read, still gets the rest.
-    let warnings = engine::warnings(store, pipeline).await.unwrap_or_default();
+    let mut warnings = engine::warnings(store, pipeline).await.unwrap_or_default();
+    warnings.extend(inspector.warnings(store).await.unwrap_or_default());
     Ok(Status {
         warnings,
         pipeline: pipeline.name.clone(),

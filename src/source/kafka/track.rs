@@ -178,8 +178,7 @@ impl Track {
             let (shared, needs_refit) = (self.shared.clone(), self.needs_refit);
             self.placing = Some(spawn(async move {
                 if needs_refit {
-                    // A refit reads every handler's table, and one that is locked may be none of ours.
-                    shared.engine.refit().await.or_else(|pause| if is_lock(&pause) { Ok(()) } else { Err(pause) })?;
+                    shared.engine.refit().await?;
                 }
                 place(&shared, unplaced).await
             }));
