@@ -108,7 +108,7 @@ impl Account {
     ) -> Result<(), Pause> {
         // The inbox first: a retry that lands between the two reads moves a record from it to a receipt.
         let parked = inbox::holding(db, stream, entries.iter().map(|entry| entry.origin.offset).collect()).await?;
-        let known = receipts::existing(db, entries.iter().filter_map(Entry::receipt_key).collect()).await?;
+        let known = receipts::existing(db, entries.iter().flat_map(Entry::receipt_keys).collect()).await?;
         // Last, since a sweep moves these before it deletes.
         let horizon = pruning::horizons(db).await?.receipts;
         let marks = streams::all(db).await?.into_iter().find(|stored| stored.id == stream).unwrap_or_default();
@@ -118,7 +118,7 @@ impl Account {
             let count = match () {
                 () if parked.get(&offset) == Some(&true) => &mut self.discarded,
                 () if parked.contains_key(&offset) => &mut self.inbox,
-                () if entry.receipt_key().is_some_and(|key| known.contains(&key)) => &mut self.receipts,
+                () if entry.receipt_keys().any(|key| known.contains(&key)) => &mut self.receipts,
                 () if entry.is_unwanted() => &mut self.ignored,
                 () if gaps.iter().any(|gap| gap.contains(&offset)) => &mut self.in_gaps,
                 () if offset < marks.failures_pruned_before || is_old => &mut self.pruned,

@@ -57,6 +57,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
             Ok(found) => warnings.extend(found),
             Err(pause) => warnings.push(Problem::of_pause(pipeline.database.line, pause)),
         }
+        warnings.extend(super::feeds::warnings(pipeline).await);
     }
 
     if json {

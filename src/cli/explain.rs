@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::causes::Causes;
 use super::ledger::Ledger;
 use super::{Error, output};
-use crate::config::{EventPart, Source};
+use crate::config::{EventPart, Format, Source};
 use crate::event::identity::{Identifier, position_key};
 use crate::key::Key;
 use crate::outcome::Effect;
@@ -17,6 +17,7 @@ use crate::store::inbox::Filter;
 use crate::store::pipelines;
 use crate::store::streams::{self, StoredStream};
 use crate::value::{Datum, identifier};
+use crate::wire::Occurrence;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -104,8 +105,9 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
 fn id_key(receipts: &Identifier, source: &Source, arguments: &Arguments) -> Option<Key> {
     let has_form = source.event.id.len() == arguments.id.len()
         && source.event.part(EventPart::Tenant).is_some() == arguments.tenant.is_some();
+    let shared = |id| if source.format == Format::Debezium { Occurrence::shared_id(id) } else { id };
     let parts: Vec<Cow<str>> =
-        arguments.id.iter().map(|part| identifier(Datum::Text(part)).ok()).collect::<Option<_>>()?;
+        arguments.id.iter().map(|part| identifier(Datum::Text(shared(part))).ok()).collect::<Option<_>>()?;
     let tenant = arguments.tenant.as_deref().and_then(|tenant| identifier(Datum::Text(tenant)).ok());
     has_form.then(|| receipts.key(tenant.as_deref(), &parts))
 }

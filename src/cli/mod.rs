@@ -7,6 +7,7 @@ mod check;
 mod draft;
 mod explain;
 mod failures;
+mod feeds;
 mod import;
 mod ingest;
 mod init;

@@ -109,6 +109,9 @@ async fn gather(Ledger { pipeline, store }: &Ledger) -> Result<Status, Error> {
     // A file that does not fit, or a role that may only read, still gets the rest.
     let mut warnings = engine::warnings(store, pipeline).await.unwrap_or_default();
     warnings.extend(inspector.warnings(store).await.unwrap_or_default());
+    if pauses.iter().all(|pause| pause.reason != PauseReason::KafkaUnavailable.name()) {
+        warnings.extend(super::feeds::warnings(pipeline).await);
+    }
     Ok(Status {
         warnings,
         pipeline: pipeline.name.clone(),

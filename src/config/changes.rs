@@ -2,14 +2,23 @@
 
 use super::reader::Setting;
 use super::{
-    Action, Clause, Condition, DeleteWhen, EventPart, Handler, Input, Literal, Names, Selector, Test, Value,
-    WhenAbsent, WriteMode,
+    Action, Clause, Condition, DeleteWhen, Envelope, EventPart, Handler, Input, Literal, Names, Segment, Selector,
+    Test, Value, WhenAbsent, WriteMode,
 };
 
 /// The places of a mirror's values. The row's key is filled in once its table is known.
 pub const MIRROR_ROW: usize = 1;
 /// Stands for the name of the table, where a mirror has only one.
 pub const MIRROR_ONLY_TABLE: &str = "one";
+
+impl Envelope {
+    /// The member of the body that the selector reads, itself or through a part of the event.
+    pub fn column<'a>(&'a self, selector: &'a Selector) -> Option<&'a str> {
+        let direct = if let Selector::Event(part) = selector { self.part(*part)?.selector()? } else { selector };
+        let Selector::Body(path) = direct else { return None };
+        if let Segment::Member(name) = path.first()? { Some(name) } else { None }
+    }
+}
 
 impl Handler {
     /// Whether its rank is a change feed's own.

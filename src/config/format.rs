@@ -40,6 +40,10 @@ pub struct Debezium {
     /// Whether a record with no envelope and no `__op` is a row, and a tombstone its delete.
     pub is_flattened: bool,
     pub ignores_truncate: bool,
+    /// Whether changes are ranked as they lie in Kafka, and not as they lie in the source's log.
+    pub ranks_by_arrival: bool,
+    /// Whether the file says that the source logs the whole row of each update and delete.
+    pub has_whole_rows: bool,
     /// Whether, where there is no schema, a string is a decimal's digits and not its bytes.
     pub has_decimal_strings: bool,
     /// What the connector writes for a TOAST value that it does not have.
@@ -122,6 +126,8 @@ impl Default for Debezium {
         Self {
             is_flattened: false,
             ignores_truncate: false,
+            ranks_by_arrival: false,
+            has_whole_rows: false,
             has_decimal_strings: false,
             unavailable: UNAVAILABLE.into(),
         }
@@ -130,12 +136,15 @@ impl Default for Debezium {
 
 impl Debezium {
     pub(super) fn read(setting: Setting) -> Option<Self> {
-        let section = setting.section(&["flattened", "truncate", "decimals", "unavailable"])?;
+        let section =
+            setting.section(&["flattened", "truncate", "decimals", "order", "replica_identity", "unavailable"])?;
         let is_second = |key, words: [&str; 2]| {
             section.or(key, false, |word| word.choice(&words, |word| words.contains(&word).then_some(word == words[1])))
         };
         let (ignores_truncate, has_decimal_strings) =
             (is_second("truncate", ["pause", "ignore"]), is_second("decimals", ["precise", "string"]));
+        let ranks_by_arrival = is_second("order", ["log", "arrival"]);
+        let has_whole_rows = is_second("replica_identity", ["default", "full"]);
         let (is_flattened, unavailable) = (
             section.or("flattened", false, Setting::flag),
             section.or("unavailable", UNAVAILABLE.into(), Setting::text),
@@ -143,6 +152,8 @@ impl Debezium {
         Some(Self {
             is_flattened: is_flattened?,
             ignores_truncate: ignores_truncate?,
+            ranks_by_arrival: ranks_by_arrival?,
+            has_whole_rows: has_whole_rows?,
             has_decimal_strings: has_decimal_strings?,
             unavailable: unavailable?,
         })

@@ -86,6 +86,11 @@ impl Selector {
         })
     }
 
+    /// Whether it is `$.NAME` or `key.NAME`.
+    pub fn is_member(&self, name: &str) -> bool {
+        matches!(self, Self::Body(path) | Self::Key(path) if matches!(&path[..], [Segment::Member(own)] if own == name))
+    }
+
     pub(super) fn read(setting: Setting) -> Option<Self> {
         Self::read_text(setting, &setting.text()?, setting.written())
     }

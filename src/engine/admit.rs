@@ -45,6 +45,13 @@ impl Known {
         self.0.insert(receipt.key, Found { receipt, batch });
     }
 
+    /// For an event that an earlier release has applied, under another key.
+    pub fn add_former(&mut self, receipt: Receipt, batch: i64) {
+        for key in [receipt.key, receipt.of_conflict().key] {
+            self.0.entry(key).or_insert(Found { receipt, batch });
+        }
+    }
+
     /// The batches that hold the receipts on which this one's standing rests.
     pub fn batches_behind(&self, receipt: Receipt, conflicts: Conflicts) -> impl Iterator<Item = i64> {
         keys_of(receipt, conflicts).filter_map(|key| Some(self.0.get(&key)?.batch))

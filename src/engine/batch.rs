@@ -45,7 +45,7 @@ impl Decoder {
     /// A batch that tries parked events again. A dry run rolls every transaction back.
     pub fn retries(&mut self, rows: Vec<Retained>, dry_run: bool) -> Batch {
         self.refresh();
-        let (entries, claims): (Vec<_>, _) = rows.into_iter().map(|row| (self.decode(row.record), row.claim)).unzip();
+        let (claims, entries): (_, Vec<_>) = rows.into_iter().map(|row| (row.claim, self.decode_parked(row))).unzip();
         Batch { entries, fitted: self.fitted.clone(), right: Right::Rows { claims, dry_run } }
     }
 }

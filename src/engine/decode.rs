@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Engine, Fitted};
 use crate::config::{EventPart, Pipeline};
-use crate::event::identity::{Identifier, Receipt};
+use crate::event::identity::{Fingerprint, Identifier, Receipt};
 use crate::event::keep::Keeper;
 use crate::event::{Event, Scratch};
 use crate::handler::{Plan, Step, Steps, bind, stamp, wanted_by};
@@ -12,10 +12,10 @@ use crate::key::Key;
 use crate::outcome::{Failure, FailureReason};
 use crate::pause::Pause;
 use crate::record::{Origin, Record};
-use crate::store::inbox::{Labels, Parked};
+use crate::store::inbox::{Labels, Parked, Retained};
 use crate::telemetry::traces;
 use crate::value::{Row, identifier as identifier_of};
-use crate::wire::Translator;
+use crate::wire::{Occurrence, Translator, Turn};
 
 /// A record, and what its handlers are to do with it.
 pub struct Entry {
@@ -28,11 +28,28 @@ pub struct Entry {
     pub(super) record: Option<Box<Record>>,
     /// `None` when no handler wants the record, or its id cannot be read.
     pub(super) receipt: Option<Receipt>,
+    history: Option<Box<History>>,
+    /// Whether a known key with another fingerprint is another event, whatever `conflicts` says.
+    pub(super) has_occurrences: bool,
     pub(super) time_micros: Option<i64>,
     is_named_by_position: bool,
     /// Whether it is only right after the earlier records of its key.
     pub(super) builds_on_earlier: bool,
     pub(super) steps: Result<Steps, Box<Failure>>,
+}
+
+/// What few entries have.
+#[derive(Default)]
+struct History {
+    /// Another key that its receipt may have, from an earlier release.
+    former_key: Option<Key>,
+    parked: Option<ParkedAs>,
+}
+
+#[derive(Clone, Copy)]
+struct ParkedAs {
+    receipt_key: Option<Key>,
+    is_age_accepted: bool,
 }
 
 pub struct Decoder {
@@ -60,6 +77,8 @@ impl Entry {
             record_micros: record.time_micros,
             record: None,
             receipt: None,
+            history: None,
+            has_occurrences: false,
             time_micros: None,
             is_named_by_position: false,
             builds_on_earlier: false,
@@ -87,11 +106,16 @@ impl Entry {
             entry.is_named_by_position =
                 envelope.id.is_empty() || event.is_tombstone() || event.view.is_named_by_position;
             // An event whose values do not fit may still be known, and is then no failure.
-            let receipt = *entry.receipt.insert(identifier.receipt(event)?);
+            let receipt = *entry.receipt.insert(receipt_of(identifier, event)?);
+            entry.has_occurrences = event.view.occurrence.is_some();
+            if let Some(id) = &event.view.former_id {
+                entry.history.get_or_insert_default().former_key = Some(key_of(identifier, event, id)?);
+            }
             entry.time_micros = event.time_micros()?;
             stamp(pipeline, steps, receipt, || identifier.message_seed(event, receipt), entry.time_micros);
-            entry.builds_on_earlier = event.view.change.as_ref().is_some_and(|change| change.builds_on_earlier)
-                && steps.iter().any(Step::keeps);
+            entry.builds_on_earlier = event.view.change.as_ref().is_some_and(|change| {
+                steps.iter().any(if change.has_placeholder { Step::keeps } else { Step::keeps_if_large })
+            });
             bound
         };
         if let Err(failure) = read() {
@@ -111,12 +135,34 @@ impl Entry {
             .err()
             .map_or(0, |failure| size_of::<Failure>() + size_of::<Parked>() + 2 * failure.message.len());
         let record = self.record.as_deref().map_or(0, Record::memory);
-        size_of::<Self>() + record + steps + failure
+        size_of::<Self>() + self.history.as_deref().map_or(0, size_of_val) + record + steps + failure
     }
 
-    /// The key of the receipt that it has, if it was applied.
-    pub fn receipt_key(&self) -> Option<Key> {
-        self.receipt.map(|receipt| receipt.key)
+    /// If it was applied, one of these has a receipt.
+    pub fn receipt_keys(&self) -> impl Iterator<Item = Key> {
+        self.receipt.map(|receipt| receipt.key).into_iter().chain(self.former_key())
+    }
+
+    pub(super) fn former_key(&self) -> Option<Key> {
+        self.history.as_ref()?.former_key
+    }
+
+    /// For a record from the inbox.
+    fn note_parked(&mut self, parked: ParkedAs) {
+        let history = self.history.get_or_insert_default();
+        history.parked = Some(parked);
+        let mut turn = None;
+        if let Some((receipt, former_key)) = self.receipt.as_mut().zip(history.former_key.as_mut()) {
+            if parked.receipt_key == Some(*former_key) {
+                // An earlier release parked it. It keeps that key, which is the only sign of this.
+                std::mem::swap(&mut receipt.key, former_key);
+            } else if parked.receipt_key == Some(receipt.key) {
+                turn = Some(Turn::RetriedSinceRanks);
+            }
+        }
+        if let Some(turn) = parked.is_age_accepted.then_some(Turn::Forced).or(turn) {
+            self.steps.iter_mut().flatten().for_each(|step| step.set_turn(turn));
+        }
     }
 
     /// `event.time`, or else the record's own timestamp.
@@ -137,6 +183,21 @@ impl Entry {
     pub fn is_unwanted(&self) -> bool {
         self.receipt.is_none() && self.steps.is_ok()
     }
+}
+
+fn key_of(identifier: &Identifier, event: &Event, id: &str) -> Result<Key, Failure> {
+    let tenant = identifier_of(event.part(EventPart::Tenant)?).ok();
+    Ok(identifier.key(tenant.as_deref(), &[id.into()]))
+}
+
+fn receipt_of(identifier: &Identifier, event: &Event) -> Result<Receipt, Failure> {
+    let receipt = identifier.receipt(event)?;
+    let Some((occurrence, id)) = event.view.occurrence.zip(event.view.attribute("debezium.id")) else {
+        return Ok(receipt);
+    };
+    let key = key_of(identifier, event, Occurrence::shared_id(id))?;
+    let fingerprint = Fingerprint::within(occurrence.pass, occurrence.place);
+    Ok(Receipt { key, fingerprint, trimmed: fingerprint, ..receipt })
 }
 
 /// The id, type, tenant and handlers, as far as they can be read.
@@ -175,7 +236,11 @@ impl Decoder {
         for entry in entries.iter_mut().filter(|entry| entry.lacks_schema()) {
             let Some(record) = entry.record.as_deref() else { continue };
             self.engine.translators[record.source].fetch_schemas(record).await?;
+            let parked = entry.history.as_ref().and_then(|history| history.parked);
             *entry = self.decode(record.clone());
+            if let Some(parked) = parked {
+                entry.note_parked(parked);
+            }
         }
         Ok(())
     }
@@ -185,6 +250,13 @@ impl Decoder {
         self.keepers[record.source].erase(&mut record);
         let entry = Entry::of(&record);
         Entry { steps: Err(Box::new(failure)), record: Some(Box::new(record)), ..entry }
+    }
+
+    /// For a record from the inbox.
+    pub(super) fn decode_parked(&mut self, Retained { record, claim, receipt_key }: Retained) -> Entry {
+        let mut entry = self.decode(record);
+        entry.note_parked(ParkedAs { receipt_key, is_age_accepted: claim.is_age_accepted });
+        entry
     }
 
     pub fn decode(&mut self, record: Record) -> Entry {

@@ -280,7 +280,15 @@ impl<'a> Attempt<'a> {
         });
         let mut all = Vec::with_capacity(if self.bets_on_new { 0 } else { candidates.len() });
         all.extend(keys.flatten());
-        receipts::find(db, all).await.map(Known)
+        let renamed = || candidates.iter().filter_map(|own| own.entry.receipt.zip(own.entry.former_key()));
+        all.extend(renamed().map(|(_, former_key)| former_key));
+        let mut known = Known(receipts::find(db, all).await?);
+        for (receipt, former_key) in renamed() {
+            if let Some(batch) = known.0.get(&former_key).map(|found| found.batch) {
+                known.add_former(receipt, batch);
+            }
+        }
+        Ok(known)
     }
 
     /// Stops before a failure that holds its topic, or trips the breaker, unless a person has accepted it.

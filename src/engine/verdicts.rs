@@ -93,6 +93,7 @@ impl Candidate<'_> {
         match self.claim {
             // Only a person retries a conflict, and means that it is to be applied.
             Some(Claim { is_conflict: true, .. }) => Conflicts::Apply,
+            _ if self.entry.has_occurrences => Conflicts::Apply,
             _ => pipeline.sources[self.entry.source].conflicts,
         }
     }

@@ -7,19 +7,42 @@ use crate::config::{Clause, Condition, Literal, Selector, Test};
 use crate::outcome::{Failure, FailureReason};
 use crate::value::{Datum, Decimal, Reading, instant_micros, parse_uuid};
 
+/// Whether a condition holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holds<'a> {
+    Yes,
+    No,
+    /// It turns on this column of a deleted row, which the source may have made up.
+    TurnsOn(&'a str),
+}
+
 impl Event<'_> {
-    pub fn satisfies(&self, condition: &Condition) -> Result<bool, Failure> {
-        self.satisfies_except(condition, &|_| false)
+    /// Takes every test of an `excused` selector as passed.
+    pub fn satisfies<'s>(
+        &'s self,
+        condition: &'s Condition,
+        excused: &dyn Fn(&Selector) -> bool,
+    ) -> Result<Holds<'s>, Failure> {
+        // No clause negates another, so the best and the worst case bound all the rest.
+        let assuming = |doubtful: bool| {
+            self.holds(condition, &|selector| match self.doubt(selector) {
+                Some(_) => Some(doubtful),
+                None => excused(selector).then_some(true),
+            })
+        };
+        if !assuming(true)? {
+            return Ok(Holds::No);
+        }
+        let selectors = if self.is_delete_of_feed() { condition.selectors() } else { Vec::new() };
+        match selectors.into_iter().find_map(|(selector, _)| self.doubt(selector)) {
+            Some((_, column)) if !assuming(false)? => Ok(Holds::TurnsOn(column)),
+            _ => Ok(Holds::Yes),
+        }
     }
 
-    /// Takes every test of an `excused` selector as passed.
-    pub fn satisfies_except(
-        &self,
-        condition: &Condition,
-        excused: &dyn Fn(&Selector) -> bool,
-    ) -> Result<bool, Failure> {
+    fn holds(&self, condition: &Condition, assumed: &dyn Fn(&Selector) -> Option<bool>) -> Result<bool, Failure> {
         let holds = |clause: &Clause| match clause {
-            Clause::Tests { selector, .. } if excused(selector) => Ok(true),
+            Clause::Tests { selector, .. } if let Some(passes) = assumed(selector) => Ok(passes),
             Clause::Tests { selector, tests, .. } => {
                 let datum = self.select(selector)?;
                 unless_first(
@@ -28,7 +51,7 @@ impl Event<'_> {
                 )
             }
             Clause::Any(conditions) => {
-                unless_first(true, conditions.iter().map(|condition| self.satisfies_except(condition, excused)))
+                unless_first(true, conditions.iter().map(|condition| self.holds(condition, assumed)))
             }
         };
         unless_first(false, condition.0.iter().map(holds))

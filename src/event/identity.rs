@@ -44,6 +44,13 @@ pub struct Identifier {
     uuids: Key,
 }
 
+impl Fingerprint {
+    /// One that conflicts with those of the same `group` and another `content`.
+    pub fn within(group: u64, content: u64) -> Self {
+        Self(((group >> CONTENT_BITS).max(1) << CONTENT_BITS | content & ((1 << CONTENT_BITS) - 1)) as i64)
+    }
+}
+
 impl Receipt {
     /// Two sources spell one event differently, so only a source's own contents can conflict.
     pub fn conflicts_with(self, stored: Self) -> bool {

@@ -8,12 +8,14 @@ use std::cell::{Cell, OnceCell};
 
 use elsa::FrozenMap;
 
+pub use self::condition::Holds;
+
 use crate::config::{Envelope, EventPart, Field, FilePart, Input, Limits, OriginPart, Segment, Selector, WhenAbsent};
 use crate::json::{Json, Shape, Tape};
 use crate::outcome::{Failure, FailureReason};
 use crate::record::{Record, Stream};
 use crate::value::{Datum, Mismatch, identifier, instant_micros};
-use crate::wire::{self, Translator, View};
+use crate::wire::{self, Op, Translator, Trust, View};
 
 /// Buffers that one decoded record after another can use.
 #[derive(Default)]
@@ -67,6 +69,22 @@ impl<'a> Event<'a> {
 
     pub fn is_tombstone(&self) -> bool {
         self.body.is_none()
+    }
+
+    pub fn is_delete_of_feed(&self) -> bool {
+        self.view.change.as_ref().is_some_and(|change| change.op == Op::Delete)
+    }
+
+    /// The column of a change's row that the selector reads.
+    pub fn column<'s>(&'s self, selector: &'s Selector) -> Option<&'s str> {
+        self.envelope.column(selector)
+    }
+
+    /// The selector's column, if this is a delete and the source may have made its value up.
+    pub fn doubt<'s>(&'s self, selector: &'s Selector) -> Option<(Trust, &'s str)> {
+        let change = self.view.change.as_ref().filter(|change| change.op == Op::Delete)?;
+        let column = self.column(selector)?;
+        Some((change.trust(column), column)).filter(|&(trust, _)| trust != Trust::Logged)
     }
 
     pub fn select(&self, selector: &Selector) -> Result<Datum<'_>, Failure> {

@@ -2,24 +2,28 @@
 
 use std::cmp::Ordering;
 
+use super::{Context, Fault, Step};
 use crate::config::UNAVAILABLE;
 use crate::event::Event;
 use crate::json::Json;
+use crate::outcome::{Failure, FailureReason};
 use crate::value::{Datum, Kind, Mismatch, PgType, Reading, array_element, convert};
-use crate::wire::Change;
+use crate::wire::{self, Change, Op, Standing, Turn};
 
-/// How a position stands against its key's, where their numbers mislead.
-///
-/// A streamed change has a fraction, a snapshot's row has none, and 0 is no position at all. A
-/// snapshot lacks the transactions that were open during it, though their changes lie before it in
-/// the log, so between those kinds the order of arrival decides. A retry has lost its place in that order.
-pub fn standing(own: &str, held: &str, is_retry: bool) -> Option<Ordering> {
-    let is_streamed = |position: &str| position.contains('.');
-    match (is_streamed(own), is_streamed(held)) {
-        (false, true) if is_retry => Some(Ordering::Less),
-        (true, false) if !is_retry => Some(Ordering::Greater),
-        _ if own == "0" && !is_retry => Some(Ordering::Greater),
-        _ => None,
+const NO_ORDER: &str = "nothing shows whether the change is newer than its row, which was last written from another \
+                        partition or without a position; look at the row, then retry the change by its id or discard it";
+
+/// How the step's position stands against the one that its row holds. `None` if as their numbers do.
+pub fn standing(context: Context, event: usize, step: &Step, own: &str, held: &str) -> Result<Option<Ordering>, Fault> {
+    let noted = step.feed.as_ref().and_then(|notes| notes.turn);
+    let turn = if context.is_retry { noted.unwrap_or(Turn::Retried) } else { Turn::Fresh };
+    match wire::standing(own, held, turn) {
+        Standing::Numeric => Ok(None),
+        Standing::Is(order) => Ok(Some(order)),
+        Standing::Unknown => {
+            let failure = Failure::new(FailureReason::TooOld, NO_ORDER).in_handler(step.handler);
+            Err(Fault::Event { culprit: Some(event), failure: Box::new(failure) })
+        }
     }
 }
 
@@ -30,7 +34,7 @@ pub fn is_unavailable(event: &Event, datum: Datum) -> bool {
 
 /// Whether there can be a stored value to keep. A row whose key has changed arrives as a new one.
 pub fn is_update(event: &Event) -> bool {
-    event.view.change.as_ref().is_some_and(|change| change.is_update)
+    event.view.change.as_ref().is_some_and(|change| change.op == Op::Update)
 }
 
 pub const NOT_SENT: &str =
@@ -82,22 +86,3 @@ pub fn convert_for(
 
 const IN_DOUBT: &str = "is a string, and only a schema could say how it spells a decimal; have the connector send schemas, \
                         or set its decimal.handling.mode=string and here `debezium: { decimals: string }`";
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn arrival_decides_only_between_a_snapshot_and_a_change() {
-        let (wins, loses) = (Some(Ordering::Greater), Some(Ordering::Less));
-        for (own, held, new, retried) in [
-            ("5.5", "9", wins, None),
-            ("9", "5.5", None, loses),
-            ("0", "5.5", wins, loses),
-            ("5.5", "6.6", None, None),
-            ("5", "6", None, None),
-        ] {
-            assert_eq!((standing(own, held, false), standing(own, held, true)), (new, retried), "{own} {held}");
-        }
-    }
-}

@@ -1,11 +1,13 @@
 //! The checks that come before a handler's rank and its action.
 
 use super::compare::{cells, digests};
+use super::plan::Work;
 use super::statements::relation;
 use super::{Context, Fault, Task, as_of, columns, due, item_columns};
 use crate::key::Key;
 use crate::outcome::{Effect, FailureReason};
 use crate::store::{error, guards};
+use crate::value::PgType;
 
 /// Skips tasks older than their handler's `max_age`, by the database's clock.
 pub fn expire(context: Context, tasks: &mut [Task]) {
@@ -28,20 +30,36 @@ pub async fn check_foreign_values(context: Context<'_>, tasks: &[Task<'_>]) -> R
                 true => item_columns(context, tasks, handler, &[value]),
                 false => columns(tasks, &due(tasks, |step| step.handler == handler), &[value]),
             };
-            if cells.iter().flatten().all(Option::is_none) {
-                continue;
-            }
-            let sql = format!("SELECT count(e.v{value}::{}) FROM {}", of_type.cast, relation(&[value], true));
-            let Err(error) = context.db.query_columns(&sql, &cells).await else { continue };
-            let Some(reported) = error.as_db_error().filter(|_| error::is_about_statement(&error)) else {
-                return Err(error.into());
-            };
             let name = &context.pipeline.handlers[handler].values[value].name;
-            let failure = error::describe(reported, FailureReason::BadValue).about(name).in_handler(handler);
-            return Err(Fault::Event { culprit: None, failure: Box::new(failure) });
+            check_casts(context, handler, name, of_type, &cells).await?;
+        }
+        if let Work::Mirror(mirror) = &planned.work {
+            let steps: Vec<_> = tasks.iter().filter(|task| task.is_due_for(handler)).map(|task| task.step).collect();
+            for (column, cells) in mirror.foreign_cells(&steps) {
+                check_casts(context, handler, &column.name, &column.of_type, &[cells]).await?;
+            }
         }
     }
     Ok(())
+}
+
+async fn check_casts(
+    context: Context<'_>,
+    handler: usize,
+    name: &str,
+    of_type: &PgType,
+    cells: &[Vec<Option<&str>>],
+) -> Result<(), Fault> {
+    if cells.iter().flatten().all(Option::is_none) {
+        return Ok(());
+    }
+    let sql = format!("SELECT count(e.v0::{}) FROM {}", of_type.cast, relation(&[0], true));
+    let Err(error) = context.db.query_columns(&sql, cells).await else { return Ok(()) };
+    let Some(reported) = error.as_db_error().filter(|_| error::is_about_statement(&error)) else {
+        return Err(error.into());
+    };
+    let failure = error::describe(reported, FailureReason::BadValue).about(name).in_handler(handler);
+    Err(Fault::Event { culprit: None, failure: Box::new(failure) })
 }
 
 /// Skips tasks whose `once_per` values have been acted on, by an earlier task or transaction.

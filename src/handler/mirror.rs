@@ -4,77 +4,59 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use foldhash::HashSet;
+use tokio_postgres::Statement;
 use tokio_postgres::types::{ToSql, Type};
 
 use super::changes::{NOT_SENT, convert_for, is_unavailable, is_update};
+use super::doubts::{Matching, not_logged};
 use super::plan::{Mirror, Work, primary_key};
-use super::statements::{list, relation};
+use super::statements::{Assignment, Loss, list, relation, set_list};
 use super::{Context, Fault, Step};
 use crate::config::{MIRROR_ROW, Selector};
 use crate::event::Event;
-use crate::json::Shape;
+use crate::json::{Json, Shape};
 use crate::outcome::{Failure, FailureReason, Hold};
-use crate::store::catalog::Column;
+use crate::store::catalog::{Column, Table};
+use crate::store::interference::Interference;
 use crate::store::{in_order, quote};
-use crate::value::{Datum, Reading, Row};
+use crate::value::{Datum, Kind, Reading, Row};
+use crate::wire::Trust;
 
-/// What makes two steps one statement: the table, whether they delete, and the columns that they have.
-type Form<'a> = (&'a str, bool, Vec<usize>);
+/// What makes two steps one statement. The numbers are places among the table's columns.
+#[derive(PartialEq, Eq, Hash)]
+struct Form<'a> {
+    table: &'a str,
+    deletes: bool,
+    written: Vec<usize>,
+    kept_if_large: Vec<usize>,
+    /// A column of a delete's key that only finding the row can show to be true.
+    must_prove: Option<&'a str>,
+}
+
+fn differs(message: String) -> Failure {
+    Failure::new(FailureReason::BadValue, message).holding(Hold::TableDiffers)
+}
 
 impl Mirror {
     /// Gives the step its row's key, and an item with a cell for each of the table's columns.
     pub fn bind(&self, event: &Event, step: &mut Step) -> Result<(), Failure> {
-        let differs = |message| Failure::new(FailureReason::BadValue, message).holding(Hold::TableDiffers);
-        let name = step.row.cell(0).unwrap_or_default();
-        let table = self.tables.get(name).filter(|table| !primary_key(table).is_empty()).ok_or_else(|| {
-            differs(format!(
-                "there is no table {}.{} with a primary key; create it",
-                self.schema.as_deref().unwrap_or_default(),
-                quote(name)
-            ))
-        })?;
-        let mut source_key = event.view.change.iter().flat_map(|change| &change.key_columns);
-        if let Some(lacking) = source_key.find(|name| !primary_key(table).contains(name)) {
-            return Err(differs(format!(
-                "the source's key has {}, and the primary key of {} has not; give it the source's",
-                quote(lacking),
-                table.name
-            )));
-        }
+        let table = self.table_for(event, step.row.cell(0).unwrap_or_default())?;
         let Datum::Object(json) = event.select(&Selector::Body(Vec::new()))? else { return Ok(()) };
-        let (mut given, mut additions) = (vec![Datum::Absent; table.columns.len()], Vec::new());
-        for (place, (member, value)) in json.members().enumerate() {
-            let Shape::Text(member) = member.shape() else { continue };
-            let is_it = |column: &Column| column.name == member;
-            match Some(place)
-                .filter(|&place| table.columns.get(place).is_some_and(is_it))
-                .or_else(|| table.columns.iter().position(is_it))
-            {
-                Some(place) => given[place] = value.into(),
-                None if step.deletes => {}
-                None => {
-                    let of_type = event.view.change.as_ref().and_then(|change| change.type_of(member));
-                    additions.push(format!(
-                        "ADD COLUMN {} {}",
-                        quote(member),
-                        of_type.as_deref().unwrap_or("/* its type in the source */")
-                    ));
-                }
-            }
-        }
-        if !additions.is_empty() {
-            return Err(differs(format!(
-                "the source has a new column; run ALTER TABLE {} {}",
-                table.name,
-                additions.join(", ")
-            )));
-        }
+        let given = by_column(table, event, json, step.deletes)?;
+        let change = event.view.change.as_ref();
         let (mut row, mut key) = (Row::default(), String::new());
         for (place, (Column { name, of_type, is_generated, .. }, datum)) in table.columns.iter().zip(given).enumerate()
         {
-            let (is_key, fails) = (primary_key(table).contains(name), |reason, why: &str| {
-                Failure::new(reason, format!("{name} {why}")).about(name)
-            });
+            let is_key = primary_key(table).contains(name);
+            let fails = |reason, why: &str| Failure::new(reason, format!("{name} {why}")).about(name);
+            match change.filter(|_| is_key).map_or(Trust::Logged, |change| change.trust(name)) {
+                Trust::Logged => {}
+                Trust::Unproven => {
+                    let matching = Matching { tries: Vec::new(), must_prove: Some(name.clone()) };
+                    step.feed.get_or_insert_default().matching = Some(matching);
+                }
+                Trust::Blank | Trust::Absent => return Err(not_logged(name)),
+            }
             match datum {
                 _ if is_key && datum.is_missing() => {
                     return Err(fails(FailureReason::MissingValue, "is part of the key, and the change lacks it"));
@@ -85,12 +67,14 @@ impl Mirror {
                 }
                 _ if is_unavailable(event, datum) => row.push_kept(),
                 Datum::Absent => row.push_kept(),
+                Datum::Null if change.is_some_and(|change| change.may_hide(name, of_type)) => row.push_kept_if_large(),
                 Datum::Null => row.push_null(),
                 _ => row
-                    .push_with(|out| convert_for(event.view.change.as_ref(), datum, of_type, &Reading::default(), out))
+                    .push_with(|out| convert_for(change, datum, of_type, &Reading::default(), out))
                     .map_err(|why| fails(FailureReason::BadValue, &format!("cannot be {}: it {why}", of_type.shown)))?,
             }
             if let Some(text) = row.cell(place).filter(|_| is_key) {
+                let text = if of_type.kind == Kind::CaselessText { &text.to_lowercase() } else { text };
                 key.extend([itoa::Buffer::new().format(text.len()), ":", text]);
             }
         }
@@ -99,39 +83,160 @@ impl Mirror {
         Ok(())
     }
 
-    fn statement(&self, (name, deletes, columns): &Form) -> Option<String> {
-        let table = self.tables.get(*name)?;
-        let (target, events, key) = (&table.name, relation(columns, true), primary_key(table));
-        let (column, value) = (
-            |&place: &usize| quote(&table.columns[place].name),
-            |&place: &usize| format!("e.v{place}::{}", table.columns[place].of_type.cast),
-        );
-        let is_key = |place: &&usize| key.contains(&table.columns[**place].name);
-        let is_same = |alias: &str| {
-            let key = columns.iter().filter(is_key);
-            format!("({}) = ({})", list(key.clone(), |place| format!("{alias}.{}", column(place))), list(key, value))
-        };
-        if *deletes {
-            return Some(format!("DELETE FROM {target} AS t USING {events} WHERE {}", is_same("t")));
+    fn table_for(&self, event: &Event, name: &str) -> Result<&Table, Failure> {
+        let table = self.tables.get(name).filter(|table| !primary_key(table).is_empty()).ok_or_else(|| {
+            let schema = self.schema.as_deref().unwrap_or_default();
+            differs(format!("there is no table {schema}.{} with a primary key; create it", quote(name)))
+        })?;
+        let mut source_key = event.view.change.iter().flat_map(|change| &change.key_columns);
+        match source_key.find(|name| !primary_key(table).contains(name)) {
+            Some(lacking) => Err(differs(format!(
+                "the source's key has {}, and the primary key of {} has not; give it the source's",
+                quote(lacking),
+                table.name
+            ))),
+            None => Ok(table),
         }
-        // Postgres checks the row to insert before it finds the conflict, so that row must be whole.
-        let is_needed = |place: &usize| {
-            table.columns[*place].not_null && !table.columns[*place].has_default && !columns.contains(place)
+    }
+
+    /// Each column of a type that we do not know, with what the steps have for it.
+    pub fn foreign_cells<'a>(&'a self, steps: &[&'a Step]) -> Vec<(&'a Column, Vec<Option<&'a str>>)> {
+        let mut foreign = Vec::new();
+        for (name, table) in &self.tables {
+            for (place, column) in table.columns.iter().enumerate().filter(|(_, column)| column.of_type.is_foreign()) {
+                let own = steps.iter().filter(|step| step.row.cell(0) == Some(name));
+                foreign.push((column, own.map(|step| step.items.first()?.cell(place)).collect()));
+            }
+        }
+        foreign
+    }
+
+    /// The table of a step that has been bound.
+    fn writer<'a>(&'a self, form: &'a Form) -> Option<Writer<'a>> {
+        Some(Writer { table: self.tables.get(form.table)?, form })
+    }
+}
+
+/// Writes the SQL of one form.
+struct Writer<'a> {
+    table: &'a Table,
+    form: &'a Form<'a>,
+}
+
+impl Writer<'_> {
+    fn column(&self, place: usize) -> String {
+        quote(&self.table.columns[place].name)
+    }
+
+    fn value(&self, place: usize) -> String {
+        format!("e.v{place}::{}", self.table.columns[place].of_type.cast)
+    }
+
+    fn is_key(&self, place: usize) -> bool {
+        primary_key(self.table).contains(&self.table.columns[place].name)
+    }
+
+    /// Whether the row called `alias` has the event's key.
+    fn is_same(&self, alias: &str) -> String {
+        let key = self.form.written.iter().copied().filter(|&place| self.is_key(place));
+        let columns = list(key.clone(), |place| format!("{alias}.{}", self.column(place)));
+        format!("({columns}) = ({})", list(key, |place| self.value(place)))
+    }
+
+    /// If a policy or a trigger could void the statement: a query for the rows that show it has.
+    fn check(&self) -> Option<(String, Loss)> {
+        let Interference { on_insert, on_update, on_delete, has_policies, .. } = self.table.interference;
+        let (loss, sign) = match self.form.deletes {
+            true => (Loss::possible("DELETE", on_delete, has_policies)?, "EXISTS"),
+            // A policy refuses an upsert with an error.
+            false => (Loss::possible("INSERT or UPDATE", on_insert.max(on_update), false)?, "NOT EXISTS"),
         };
-        let needed: Vec<usize> = (0..table.columns.len()).filter(is_needed).collect();
-        let stored: String = needed
-            .iter()
-            .map(|place| format!(", (SELECT was.{} FROM {target} AS was WHERE {})", column(place), is_same("was")))
-            .collect();
-        let assignments =
-            list(columns.iter().filter(|place| !is_key(place)), |place| format!("{0} = excluded.{0}", column(place)));
-        Some(format!(
-            "INSERT INTO {target} ({}) OVERRIDING SYSTEM VALUE SELECT {}{stored} FROM {events} ON CONFLICT ({}) DO {}",
-            list(columns.iter().chain(&needed), column),
-            list(columns, value),
-            list(key, |name| quote(name)),
-            if assignments.is_empty() { "NOTHING".into() } else { format!("UPDATE SET {assignments}") }
+        let (events, target) = (relation(&self.form.written, true), &self.table.name);
+        Some((
+            format!("SELECT FROM {events} WHERE {sign} (SELECT FROM {target} AS t WHERE {})", self.is_same("t")),
+            loss,
         ))
+    }
+
+    fn statement(&self) -> String {
+        let Self { table, form } = *self;
+        let (target, events) = (&table.name, relation(&form.written, true));
+        if form.deletes {
+            return format!("DELETE FROM {target} AS t USING {events} WHERE {}", self.is_same("t"));
+        }
+        let column = |&place: &usize| self.column(place);
+        let stored_row = format!("FROM {target} AS was WHERE {}", self.is_same("was"));
+        let proposed = |place: &usize| {
+            let stored = format!("SELECT was.{} {stored_row}", column(place));
+            match &table.columns[*place].default {
+                _ if form.written.contains(place) => self.value(*place),
+                _ if form.kept_if_large.contains(place) => {
+                    format!("({stored} AND pg_column_size(was.{}) > {})", column(place), Row::LARGE_BYTES)
+                }
+                Some(default) => format!("CASE WHEN EXISTS ({stored}) THEN ({stored}) ELSE {default} END"),
+                None => format!("({stored})"),
+            }
+        };
+        let is_fed = |place: &usize| form.written.contains(place) || form.kept_if_large.contains(place);
+        let inserted: Vec<usize> = (0..table.columns.len())
+            .filter(|place| !table.columns[*place].is_generated && (is_fed(place) || is_checked(table, *place)))
+            .collect();
+        // A key with several spellings takes the newest.
+        let is_set = |place: &&usize| {
+            is_fed(place) && (!self.is_key(**place) || table.columns[**place].of_type.kind == Kind::CaselessText)
+        };
+        let assignment = |place: &usize| Assignment {
+            column: column(place),
+            value: format!("excluded.{}", column(place)),
+            is_fixed_identity: table.columns[*place].is_fixed_identity,
+        };
+        let assignments = set_list(inserted.iter().filter(is_set).map(assignment).collect());
+        format!(
+            "INSERT INTO {target} AS t ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM {events} ON CONFLICT ({}) DO {}",
+            list(&inserted, column),
+            list(&inserted, proposed),
+            list(primary_key(table), |name| quote(name)),
+            if assignments.is_empty() { "NOTHING".into() } else { format!("UPDATE SET {assignments}") }
+        )
+    }
+}
+
+/// Postgres checks the row to insert before it finds the conflict. So that row needs the stored
+/// value of each such column, although the change leaves it alone.
+fn is_checked(table: &Table, place: usize) -> bool {
+    let column = &table.columns[place];
+    let is_in_check =
+        || table.constraints.iter().any(|each| !each.is_foreign_key && each.columns.contains(&column.name));
+    match column.has_default {
+        false => column.not_null || is_in_check(),
+        true => column.default.is_some() && is_in_check(),
+    }
+}
+
+/// The row's value for each of the table's columns.
+fn by_column<'a>(table: &Table, event: &Event, row: Json<'a>, deletes: bool) -> Result<Vec<Datum<'a>>, Failure> {
+    let (mut given, mut additions) = (vec![Datum::Absent; table.columns.len()], Vec::new());
+    for (place, (member, value)) in row.members().enumerate() {
+        let Shape::Text(member) = member.shape() else { continue };
+        let is_it = |column: &Column| column.name == member;
+        let in_same_place = Some(place).filter(|&place| table.columns.get(place).is_some_and(is_it));
+        match in_same_place.or_else(|| table.columns.iter().position(is_it)) {
+            Some(place) => given[place] = value.into(),
+            None if deletes => {}
+            None => {
+                let of_type = event.view.change.as_ref().and_then(|change| change.type_of(member));
+                let of_type = of_type.as_deref().unwrap_or("/* its type in the source */");
+                additions.push(format!("ADD COLUMN {} {of_type}", quote(member)));
+            }
+        }
+    }
+    match additions.is_empty() {
+        true => Ok(given),
+        false => Err(differs(format!(
+            "the source has a new column; run ALTER TABLE {} {}",
+            table.name,
+            additions.join(", ")
+        ))),
     }
 }
 
@@ -142,8 +247,14 @@ pub async fn run(context: Context<'_>, handler: usize, steps: &[(usize, &Step)])
     let (mut runs, mut keys) = (Vec::<(Form, Vec<(usize, &Row)>)>::new(), HashSet::default());
     for &(event, step) in steps {
         let Some(row) = step.items.first() else { continue };
-        let (form, key) =
-            ((step.row.cell(0).unwrap_or_default(), step.deletes, row.not_kept()), step.row.cell(MIRROR_ROW));
+        let form = Form {
+            table: step.row.cell(0).unwrap_or_default(),
+            deletes: step.deletes,
+            written: row.not_kept(),
+            kept_if_large: row.kept_if_large(),
+            must_prove: step.matching().and_then(|matching| matching.must_prove.as_deref()),
+        };
+        let key = step.row.cell(MIRROR_ROW);
         match runs.last_mut() {
             Some((known, rows)) if *known == form && keys.insert(key) => rows.push((event, row)),
             _ => {
@@ -153,26 +264,69 @@ pub async fn run(context: Context<'_>, handler: usize, steps: &[(usize, &Step)])
             }
         }
     }
-    let (client, mut statements, mut requests) = (context.db.client, HashMap::new(), Vec::new());
+    let client = context.db.client;
+    let mut statements = HashMap::new();
+    let mut requests = Vec::new();
     for (form, rows) in &runs {
-        let statement = match statements.entry(form) {
+        let Some(writer) = mirror.writer(form) else { continue };
+        let prepared: &Vec<_> = match statements.entry(form) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(vacant) => {
-                let sql = mirror.statement(form).unwrap_or_default();
-                vacant.insert(client.prepare_typed(&sql, &vec![Type::TEXT_ARRAY; form.2.len()]).await?)
+                let types = vec![Type::TEXT_ARRAY; form.written.len()];
+                let mut prepared = vec![(client.prepare_typed(&writer.statement(), &types).await?, None)];
+                if let Some((sql, loss)) = writer.check() {
+                    prepared.push((client.prepare_typed(&sql, &types).await?, Some(loss)));
+                }
+                vacant.insert(prepared)
             }
         };
-        let columns: Vec<Vec<_>> =
-            form.2.iter().map(|&place| rows.iter().map(|(_, row)| row.cell(place)).collect()).collect();
-        requests.push((statement.clone(), columns));
+        for (statement, loss) in prepared {
+            let column = |&place: &usize| rows.iter().map(|(_, row)| row.cell(place)).collect();
+            requests.push(Request {
+                statement: statement.clone(),
+                columns: form.written.iter().map(column).collect(),
+                table: &writer.table.name,
+                culprit: if let [(only, _)] = rows[..] { Some(only) } else { None },
+                rows: rows.len() as u64,
+                must_prove: form.must_prove,
+                loss: *loss,
+            });
+        }
     }
+    send(context, handler, &requests).await
+}
+
+struct Request<'a> {
+    statement: Statement,
+    columns: Vec<Vec<Option<&'a str>>>,
+    table: &'a str,
+    culprit: Option<usize>,
+    rows: u64,
+    must_prove: Option<&'a str>,
+    /// Set if it checks the request before it.
+    loss: Option<Loss>,
+}
+
+async fn send(context: Context<'_>, handler: usize, requests: &[Request<'_>]) -> Result<(), Fault> {
     let mut sent = Vec::new();
-    for (statement, columns) in &requests {
-        let columns: Vec<&(dyn ToSql + Sync)> = columns.iter().map(|column| column as _).collect();
-        sent.push(async move { client.execute(statement, &columns).await });
+    for request in requests {
+        let columns: Vec<&(dyn ToSql + Sync)> = request.columns.iter().map(|column| column as _).collect();
+        sent.push(async move { context.db.client.execute(&request.statement, &columns).await });
     }
-    in_order(sent.into_iter()).await.map(drop).map_err(|(index, error)| {
-        let culprit = if let [(only, _)] = runs[index].1[..] { Some(only) } else { None };
-        context.fault(error, Some(handler), culprit)
-    })
+    let counts = in_order(sent.into_iter()).await;
+    let counts = counts.map_err(|(index, error)| context.fault(error, Some(handler), requests[index].culprit))?;
+    let mut has_missed = false;
+    for (request, count) in requests.iter().zip(counts) {
+        match (request.loss, request.must_prove) {
+            (Some(loss), _) if has_missed && count > 0 => {
+                return Err(loss.fault(context, handler, request.table, request.culprit));
+            }
+            (None, Some(column)) if count < request.rows => {
+                let failure = Box::new(not_logged(column).in_handler(handler));
+                return Err(Fault::Event { culprit: request.culprit, failure });
+            }
+            _ => has_missed = count < request.rows,
+        }
+    }
+    Ok(())
 }

@@ -6,6 +6,8 @@ mod call;
 mod changes;
 mod compare;
 mod compute;
+mod doubts;
+pub mod feed_warnings;
 mod fold;
 mod gates;
 mod grants;
@@ -19,6 +21,7 @@ mod row_keys;
 pub mod screen;
 mod seeds;
 mod set_based;
+mod source_rows;
 mod statements;
 mod warnings;
 mod winners;
@@ -90,11 +93,11 @@ pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], one_at_a_time: bo
     gates::check_foreign_values(context, tasks).await?;
     let computed = compute::steps(context, tasks).await?;
     if computed.is_empty() {
-        return judge_and_act(context, tasks, one_at_a_time).await;
+        return source_rows::run(context, tasks, one_at_a_time).await;
     }
     let mut complete = tasks.to_vec();
     computed.iter().for_each(|(task, step)| complete[*task].step = step);
-    judge_and_act(context, &mut complete, one_at_a_time).await?;
+    source_rows::run(context, &mut complete, one_at_a_time).await?;
     for (task, Task { effect, tied, beaten_by, .. }) in tasks.iter_mut().zip(complete) {
         (task.effect, task.tied, task.beaten_by) = (effect, tied, beaten_by);
     }

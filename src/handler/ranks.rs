@@ -4,6 +4,7 @@
 use std::cmp::{Ordering, Reverse};
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::compare::{Question, cells, classes};
 use super::plan::GuardGroup;
@@ -12,6 +13,7 @@ use crate::config::WriteMode;
 use crate::key::Key;
 use crate::outcome::Effect;
 use crate::store::guards;
+use crate::wire;
 
 /// A rank in the guard table.
 #[derive(Clone, Copy)]
@@ -75,13 +77,16 @@ async fn judge_group(
             held.raised_by.is_none_or(|by| tasks[chosen[by]].event != tasks[task].event || held.class > class)
         };
         let rivals = group.spaces_heeded(step).filter_map(|space| held.get(&key.within(space))).filter(is_rival);
-        let by_position = |held: &Held| {
-            let is_positioned = context.pipeline.handlers[step.handler].is_positioned();
-            changes::standing(ranks[place], ranks[held.place], context.is_retry).filter(|_| is_positioned)
+        let (is_positioned, event) = (context.pipeline.handlers[step.handler].is_positioned(), tasks[task].event);
+        let against = |held: &Held| -> Result<Ordering, Fault> {
+            let by_position =
+                is_positioned.then(|| changes::standing(context, event, step, ranks[place], ranks[held.place]));
+            Ok(by_position.transpose()?.flatten().unwrap_or(class.cmp(&held.class)))
         };
-        let against = |held: &Held| by_position(held).unwrap_or(class.cmp(&held.class));
-        let rival = rivals.min_by_key(|held| (against(held), Reverse(held.class)));
-        let standing = rival.map_or(Ordering::Greater, against);
+        let rivals = rivals.map(|held| Ok((against(held)?, held))).collect::<Result<SmallVec<[_; 2]>, Fault>>()?;
+        let rival = rivals.into_iter().min_by_key(|&(standing, held)| (standing, Reverse(held.class)));
+        let (standing, rival) =
+            (rival.map_or(Ordering::Greater, |(standing, _)| standing), rival.map(|(_, held)| held));
         tasks[task].tied |= standing == Ordering::Equal;
         if standing == Ordering::Less || standing == Ordering::Equal && context.is_retry {
             let winner = rival.and_then(|held| ranks.chunks(width).nth(held.place));
@@ -90,8 +95,7 @@ async fn judge_group(
         for space in group.spaces_raised(step, standing == Ordering::Less) {
             let raised = Held { class, place, raised_by: Some(place) };
             let held = held.entry(key.within(space)).or_insert(raised);
-            // One with no position leaves its key's as it is.
-            if by_position(held).map_or(class > held.class, |standing| standing.is_gt() && ranks[place] != "0") {
+            if against(held)?.is_gt() && (!is_positioned || wire::replaces(ranks[place], ranks[held.place])) {
                 *held = raised;
             }
         }

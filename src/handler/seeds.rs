@@ -96,6 +96,6 @@ impl Context<'_> {
                 Fault::Event { culprit: None, failure: Box::new(Failure::new(FailureReason::BadValue, message)) }
             })?;
         }
-        Ok(Step { handler, deletes: false, row, items: Box::default() })
+        Ok(Step { handler, deletes: false, row, items: Box::default(), feed: None })
     }
 }

@@ -12,6 +12,7 @@ pub async fn warnings(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<Ve
     warnings.extend(outliving_children(pipeline, plan));
     warnings.extend(pipeline.handlers.iter().flat_map(|handler| near_misses(handler, pipeline)));
     warnings.extend(hazards::all(db, pipeline, plan).await?);
+    warnings.extend(super::feed_warnings::unsent_arrays(pipeline, plan));
     warnings.sort();
     Ok(warnings)
 }

@@ -41,6 +41,8 @@ pub struct Column {
     /// As SQL.
     pub default: Option<String>,
     pub is_generated: bool,
+    /// `GENERATED ALWAYS AS IDENTITY`: an insert can give it a value, and an update cannot.
+    pub is_fixed_identity: bool,
     pub collation: Option<Collation>,
 }
 
@@ -166,7 +168,8 @@ async fn columns(db: Db<'_>, oid: u32) -> Result<Vec<Column>, Pause> {
                             AND strpos(lower(p.prosrc || encode(g.tgargs, 'escape')), lower(a.attname)) > 0
                       ), a.attgenerated <> '',
                       c.collnamespace::regnamespace || '.' || quote_ident(c.collname), c.collisdeterministic,
-                      coalesce((SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = $1 AND adnum = a.attnum), t.typdefault)
+                      coalesce((SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = $1 AND adnum = a.attnum), t.typdefault),
+                      a.attidentity = 'a'
                FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid LEFT JOIN pg_collation c ON c.oid = a.attcollation
                WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum";
     let rows = db.query(sql, &[&oid]).await?;
@@ -179,6 +182,7 @@ async fn columns(db: Db<'_>, oid: u32) -> Result<Vec<Column>, Pause> {
             not_null: row.try_get(3)?,
             has_default: row.try_get(4)?,
             is_generated: row.try_get(5)?,
+            is_fixed_identity: row.try_get(9)?,
             default: row.try_get(8)?,
             collation: collation.map(|(name, is_deterministic)| Collation { name, is_deterministic }),
         })

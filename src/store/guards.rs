@@ -72,6 +72,13 @@ pub async fn raise(db: Db<'_>, as_of: Timestamp, width: usize, mut ranks: Vec<(K
     Ok(())
 }
 
+/// Leaves the keys with no rank.
+pub async fn forget(db: Db<'_>, keys: Vec<Key>) -> Result<(), Pause> {
+    let sql = format!("UPDATE {}.guard SET rank = NULL WHERE key = ANY ($1)", db.schema);
+    db.execute(&sql, &[&sorted(keys.into_iter())]).await?;
+    Ok(())
+}
+
 /// The marker spaces that any pipeline has announced.
 pub async fn marked_tables(db: Db<'_>) -> Result<HashSet<Key>, Pause> {
     let rows = db.query(&format!("SELECT space FROM {}.marked_table", db.schema), &[]).await?;

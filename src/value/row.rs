@@ -21,12 +21,18 @@ enum State {
     Text,
     Null,
     Kept,
+    KeptIfLarge,
 }
 
 /// Beyond the index of any value.
 const KEPT_FLAGS: usize = 1 << 20;
 
 impl Row {
+    /// A stored value of more bytes than this may be one that Postgres keeps outside its row.
+    pub const LARGE_BYTES: usize = 500;
+    /// The flag of a cell that is kept only if it is large.
+    pub const IF_LARGE: &str = "if large";
+
     pub fn clear(&mut self) {
         self.text.clear();
         self.cells.clear();
@@ -41,13 +47,23 @@ impl Row {
         self.cells.push(Cell { end: self.text.len() as u32, state: State::Kept });
     }
 
+    /// Adds a NULL that stands for "leave the column as it is, if its value is large".
+    pub fn push_kept_if_large(&mut self) {
+        self.cells.push(Cell { end: self.text.len() as u32, state: State::KeptIfLarge });
+    }
+
     pub fn has_kept(&self) -> bool {
-        self.cells.iter().any(|cell| cell.state == State::Kept)
+        self.cells.iter().any(|cell| matches!(cell.state, State::Kept | State::KeptIfLarge))
+    }
+
+    /// The indexes of the cells that are kept only if they are large.
+    pub fn kept_if_large(&self) -> Vec<usize> {
+        (0..self.cells.len()).filter(|&index| self.cells[index].state == State::KeptIfLarge).collect()
     }
 
     /// The indexes of the cells that are to be written.
     pub fn not_kept(&self) -> Vec<usize> {
-        (0..self.cells.len()).filter(|&index| self.cells[index].state != State::Kept).collect()
+        (0..self.cells.len()).filter(|&index| matches!(self.cells[index].state, State::Text | State::Null)).collect()
     }
 
     /// The index of a made-up cell that is NULL unless the value is to be kept.
@@ -78,7 +94,11 @@ impl Row {
     #[inline]
     pub fn cell(&self, index: usize) -> Option<&str> {
         if let Some(value) = index.checked_sub(KEPT_FLAGS) {
-            return (self.cells.get(value)?.state == State::Kept).then_some("kept");
+            return match self.cells.get(value)?.state {
+                State::Kept => Some("kept"),
+                State::KeptIfLarge => Some(Self::IF_LARGE),
+                State::Text | State::Null => None,
+            };
         }
         let cell = self.cells.get(index).filter(|cell| cell.state == State::Text)?;
         let start = index.checked_sub(1).map_or(0, |previous| self.cells[previous].end);

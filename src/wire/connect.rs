@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::logical::{Logical, write_decimal};
-use super::{scalar, undecodable};
+use super::{as_json, scalar, undecodable};
 use crate::json::{Json, Shape, Tape};
 use crate::outcome::Failure;
 
@@ -19,7 +19,15 @@ pub enum Type {
     Plain(&'static str),
     Logical(Logical),
     Array(Arc<Type>),
-    Struct(Vec<(String, Arc<Type>)>),
+    Struct(Vec<Member>),
+}
+
+#[derive(Debug)]
+pub struct Member {
+    name: String,
+    of_type: Arc<Type>,
+    /// In JSON.
+    default: Option<String>,
 }
 
 /// The text in front of recent payloads, with the type that it describes. It is most of a record,
@@ -73,8 +81,10 @@ impl Type {
         if let Some(logical) = Logical::named(text("name"), scale.unwrap_or(0)) {
             return Self::Logical(logical);
         }
-        let field = |field: Json| {
-            (field.member("field").and_then(scalar).unwrap_or_default().to_owned(), Arc::new(Self::read(field)))
+        let field = |field: Json| Member {
+            name: field.member("field").and_then(scalar).unwrap_or_default().to_owned(),
+            of_type: Arc::new(Self::read(field)),
+            default: field.member("default").map(as_json),
         };
         Self::Plain(match (text("name").rsplit('.').next().unwrap_or_default(), text("type")) {
             (_, "struct") => {
@@ -99,15 +109,24 @@ impl Type {
         })
     }
 
-    pub fn field(&self, name: &str) -> Option<&Arc<Self>> {
+    fn member(&self, name: &str) -> Option<&Member> {
         let Self::Struct(fields) = self else { return None };
-        fields.iter().find(|(known, _)| known == name).map(|(_, of_type)| of_type)
+        fields.iter().find(|field| field.name == name)
+    }
+
+    pub fn field(&self, name: &str) -> Option<&Arc<Self>> {
+        Some(&self.member(name)?.of_type)
+    }
+
+    /// In JSON, as a record would have it.
+    pub fn default_of(&self, name: &str) -> Option<&str> {
+        self.member(name)?.default.as_deref()
     }
 
     /// The same, for a field that is probably in this place.
     pub fn field_at(&self, place: usize, name: &str) -> Option<&Arc<Self>> {
         let Self::Struct(fields) = self else { return None };
-        fields.get(place).filter(|(known, _)| known == name).map(|(_, of_type)| of_type).or_else(|| self.field(name))
+        fields.get(place).filter(|field| field.name == name).map(|field| &field.of_type).or_else(|| self.field(name))
     }
 
     pub fn in_postgres(&self) -> String {

@@ -14,9 +14,12 @@ mod tests;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use self::connect::{Envelopes, Type};
+pub use self::debezium::position::{Standing, Turn, replaces, standing};
+pub use self::debezium::{BlindSpot, Change, Occurrence, Op, Trust, lacks_placeholder};
+
+use self::connect::Envelopes;
 use self::registry::{Frame, Registry};
-use crate::config::{Debezium, Format, Limits, Pipeline, Problem, Selector};
+use crate::config::{Debezium, EventPart, Format, Limits, Pipeline, Problem, Selector, User};
 use crate::json::{Json, Shape, Tape, write_string};
 use crate::outcome::{Failure, FailureReason};
 use crate::pause::Pause;
@@ -32,18 +35,12 @@ pub struct View {
     pub is_ignored: bool,
     /// Whether the format has made the event's id from the record's offset.
     pub is_named_by_position: bool,
+    /// Set if other records can have the same receipt's key, and be other events.
+    pub occurrence: Option<Occurrence>,
+    /// The id that an earlier release gave the record, if that was another.
+    pub former_id: Option<String>,
     /// Set if the body is a row of a change feed.
     pub change: Option<Change>,
-}
-
-pub struct Change {
-    pub is_update: bool,
-    /// Whether a string can be taken for a decimal's digits.
-    pub has_plain_decimals: bool,
-    pub key_columns: Vec<String>,
-    /// Whether it leaves out a value that an earlier change has sent, and can be retried in its place.
-    pub builds_on_earlier: bool,
-    columns: Option<Arc<Type>>,
 }
 
 /// What one record after another can use.
@@ -59,6 +56,10 @@ pub struct Translator {
     /// Set if the key is framed for a registry.
     key_format: Option<Format>,
     debezium: Debezium,
+    /// Whether events have the ids that the format gives them.
+    has_own_ids: bool,
+    /// Whether an id or a rank rests on where a change lies in its log.
+    needs_positions: bool,
     registry: Option<Arc<Registry>>,
     limits: Limits,
 }
@@ -95,13 +96,6 @@ impl View {
     }
 }
 
-impl Change {
-    /// The Postgres type of a column, if the record came with its schema.
-    pub fn type_of(&self, column: &str) -> Option<String> {
-        Some(self.columns.as_ref()?.field(column)?.in_postgres())
-    }
-}
-
 impl Translator {
     /// One for each source. They share what they learn from the registry.
     pub fn all(pipeline: &Pipeline) -> Result<Vec<Self>, Problem> {
@@ -114,14 +108,27 @@ impl Translator {
     /// With no registry, a record of a format that needs one is read as the JSON that it would become.
     pub fn new(pipeline: &Pipeline, index: usize) -> Self {
         let source = &pipeline.sources[index];
+        let reads = pipeline.reads(index);
+        let is_attribute = |selector: &Selector, name: &str| matches!(selector, Selector::Header(own) if own == name);
+        let has_own_ids =
+            matches!(&source.event.id[..], [only] if only.selector().is_some_and(|id| is_attribute(id, "debezium.id")));
+        let needs_positions = reads.iter().any(|read| match read.user {
+            User::Envelope(_) => is_attribute(read.selector, "debezium.id"),
+            _ => {
+                *read.selector == Selector::Event(EventPart::Position)
+                    || is_attribute(read.selector, "debezium.position")
+            }
+        });
         let selects_into_key =
-            pipeline.reads(index).iter().any(|read| matches!(read.selector, Selector::Key(path) if !path.is_empty()));
+            reads.iter().any(|read| matches!(read.selector, Selector::Key(path) if !path.is_empty()));
         let key_format =
             source.key_format.or(selects_into_key.then_some(source.format)).filter(|format| format.needs_registry());
         Self {
             format: source.format,
             key_format,
             debezium: source.debezium.clone(),
+            has_own_ids,
+            needs_positions,
             registry: None,
             limits: pipeline.limits,
         }

@@ -6,6 +6,7 @@ mod captures;
 mod changes;
 mod commands;
 mod compaction;
+mod connectors;
 mod consumer;
 mod crashes;
 mod drafts;
@@ -30,6 +31,7 @@ mod rust_handlers;
 mod startup;
 #[path = "../support/mod.rs"]
 mod support;
+mod unsent_values;
 mod upgrades;
 mod webhooks;
 mod world;

@@ -188,6 +188,7 @@ pub async fn write_statements(
             value,
             expression: expression(handler, &planned.types, value, &|input| format!("e.v{input}")),
             kept_default: is_kept.then_some(default),
+            is_fixed_identity: write.column(&handler.values[value]).is_some_and(|column| column.is_fixed_identity),
         }
     };
     let mapping = |keeps_unavailable| Mapping {

@@ -134,6 +134,25 @@ impl<'a> Inspector<'a> {
         Ok(bodies)
     }
 
+    /// Hands `take` the last `count` records of one partition of each topic of the `wanted` sources.
+    pub async fn scan_latest(
+        &mut self,
+        wanted: impl Fn(usize) -> bool,
+        count: i64,
+        mut take: impl AsyncFnMut(Vec<Record>) -> Result<(), Pause>,
+    ) -> Result<(), Pause> {
+        let mut seen = std::collections::HashSet::new();
+        for (partition, log) in self.logs().await? {
+            let Some(log) = log.ok().filter(|log| log.earliest < log.end) else { continue };
+            if self.pipeline.source_of(&partition.topic).is_some_and(&wanted) && seen.insert(partition.topic.clone()) {
+                let stream =
+                    StoredStream { topic: partition.topic, partition: partition.number, ..StoredStream::default() };
+                self.scan(&stream, log.earliest.max(log.end - count)..log.end, &mut take).await?;
+            }
+        }
+        Ok(())
+    }
+
     async fn survey(&self) -> Arc<Survey> {
         let (member, topics) = (self.member.clone(), self.pipeline.topics().map(String::from).collect::<Vec<_>>());
         let survey = blocking(move || {

@@ -49,6 +49,7 @@ pub struct Labels {
 pub struct Retained {
     pub claim: Claim,
     pub record: Record,
+    pub receipt_key: Option<Key>,
 }
 
 /// A row as it was read.

@@ -168,7 +168,7 @@ impl Filter {
         after: i64,
     ) -> Result<Vec<(i64, Option<Retained>)>, Pause> {
         let sql = format!(
-            r#"SELECT id, revision, detached, conflict_accepted, age_accepted, attempts, reason, sqlstate, source, stream, topic, partition, "offset", record_time, key, headers, payload
+            r#"SELECT id, revision, detached, conflict_accepted, age_accepted, attempts, reason, sqlstate, source, stream, topic, partition, "offset", record_time, receipt_key, key, headers, payload
                FROM (SELECT *, sum(length(payload)) OVER (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
                      FROM (SELECT * FROM INBOX WHERE MATCHES AND id > $15 ORDER BY id LIMIT {PAGE_ROWS}) AS page) AS sized
                WHERE coalesce(bytes_before, 0) < {PAGE_BYTES} ORDER BY id"#
@@ -247,6 +247,7 @@ fn retained(row: &Row, pipeline: &Pipeline) -> Result<Option<Retained>, Pause> {
             may_lack_handlers: false,
             is_extra: false,
         },
+        receipt_key: row.try_get::<_, Option<Uuid>>("receipt_key")?.map(Into::into),
         record: Record {
             source,
             origin: Origin { stream: Arc::new(stream), offset: row.try_get("offset")?, epoch: None },

@@ -1,0 +1,48 @@
+//! Reads the latest records of a pipeline's change feeds, to warn of what those cannot show.
+
+use std::time::Duration;
+
+use crate::config::{Format, Pipeline, Problem};
+use crate::handler::feed_warnings;
+use crate::outcome::Hold;
+use crate::pause::Pause;
+use crate::record::Record;
+use crate::source::kafka::Inspector;
+use crate::wire::{Scratch, Translator};
+
+/// Enough to get past a tombstone and a transaction's marker.
+const RECORDS_PER_TOPIC: i64 = 8;
+/// Warnings are no reason to wait, or to fail.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub async fn warnings(pipeline: &Pipeline) -> Vec<Problem> {
+    let mut warnings = Vec::new();
+    if pipeline.sources.iter().any(|source| source.format == Format::Debezium) {
+        let _ = tokio::time::timeout(PATIENCE, look(pipeline, &mut warnings)).await;
+    }
+    warnings.sort();
+    warnings.dedup();
+    warnings
+}
+
+async fn look(pipeline: &Pipeline, warnings: &mut Vec<Problem>) -> Option<()> {
+    let translators = Translator::all(pipeline).ok()?;
+    let mut scratch = Scratch::default();
+    let take = async |records: Vec<Record>| {
+        for record in records {
+            let (source, topic) = (record.source, &record.origin.stream.topic);
+            translators[source].fetch_schemas(&record).await?;
+            match translators[source].translate(&record, &mut scratch).map(|view| view.change) {
+                Ok(Some(change)) => warnings.extend(feed_warnings::of_change(pipeline, source, topic, &change)),
+                Err(failure) if let Some(hold @ Hold::UnknownConnector) = failure.hold => {
+                    let pause = Pause::new(hold.into(), format!("{topic} will pause: {}", failure.message));
+                    warnings.push(Problem::of_pause(pipeline.sources[source].line, pause));
+                }
+                Ok(None) | Err(_) => {}
+            }
+        }
+        Ok(())
+    };
+    let is_feed = |source: usize| pipeline.sources[source].format == Format::Debezium;
+    Inspector::new(pipeline).ok()?.scan_latest(is_feed, RECORDS_PER_TOPIC, take).await.ok()
+}
