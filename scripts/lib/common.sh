@@ -75,15 +75,27 @@ java_bin() {
 
 has_java() { java_bin >/dev/null; }
 
-provide_kafka() {
-  local pom=$ROOT/scripts/lib/kafka-pom.xml
+# provide_jars WHAT NAME    Fetches what scripts/lib/NAME-pom.xml lists into .local/NAME/libs.
+provide_jars() {
+  local pom=$ROOT/scripts/lib/$2-pom.xml
   provide "Java 17 or later" "default-jre-headless" "openjdk" has_java
-  cmp -s "$pom" "$LOCAL/kafka/pom.xml" && return
+  cmp -s "$pom" "$LOCAL/$2/pom.xml" && return
   provide "Maven" "maven" "maven" have mvn
-  say "Fetching Apache Kafka into .local/kafka"
-  rm -rf "$LOCAL/kafka"
-  mvn -q -B -f "$pom" dependency:copy-dependencies -DoutputDirectory="$LOCAL/kafka/libs" >&2
-  cp "$pom" "$LOCAL/kafka/pom.xml"
+  say "Fetching $1 into .local/$2"
+  rm -rf "${LOCAL:?}/$2"
+  mvn -q -B -f "$pom" dependency:copy-dependencies -DoutputDirectory="$LOCAL/$2/libs" >&2
+  cp "$pom" "$LOCAL/$2/pom.xml"
+}
+
+provide_kafka() { provide_jars "Apache Kafka" kafka; }
+provide_debezium() { provide_jars "Kafka Connect and Debezium" debezium; }
+
+has_mariadb() { have mariadbd && have mariadb-install-db && have mariadb; }
+
+# These packages start no service.
+provide_mariadb() {
+  PATH=$PATH:/usr/sbin
+  provide "MariaDB" "mariadb-server-core mariadb-client-core" "" has_mariadb
 }
 
 has_jdk() { has_java && [ -x "$(dirname "$(readlink -f "$(java_bin)")")/javac" ]; }

@@ -9,6 +9,7 @@ mod compaction;
 mod connectors;
 mod consumer;
 mod crashes;
+mod debezium;
 mod drafts;
 mod failures;
 mod files;
