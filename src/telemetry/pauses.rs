@@ -1,7 +1,7 @@
 //! What is holding a pipeline up. Each pause is logged when it starts and ends, and shown in the
 //! paused gauge while it lasts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -22,6 +22,10 @@ impl Pauses {
 
     pub fn set(&self, part: &str, pause: Pause) {
         let mut current = lock(&self.current);
+        // Thousands of partitions can each report the same pause every second.
+        if current.get(part).is_some_and(|(known, _)| *known == pause) {
+            return;
+        }
         let since = current.get(part).filter(|(known, _)| known.reason == pause.reason).map(|&(_, since)| since);
         let is_logged = current.values().any(|(known, _)| *known == pause);
         // An outage's cause is worded anew on every try, so only its start is logged.
@@ -29,7 +33,9 @@ impl Pauses {
             tracing::warn!(reason = pause.reason.name(), cause = pause.cause, fix = pause.advice(), "paused");
         }
         current.insert(part.to_owned(), (pause, since.unwrap_or_else(Instant::now)));
-        self.publish(&current);
+        if since.is_none() {
+            self.publish(&current);
+        }
     }
 
     pub fn clear(&self, part: &str) {
@@ -66,6 +72,7 @@ impl Pauses {
     }
 
     fn publish(&self, current: &BTreeMap<String, (Pause, Instant)>) {
-        self.metrics.set_paused(|reason| current.values().any(|(pause, _)| pause.reason == reason));
+        let reasons: BTreeSet<_> = current.values().map(|(pause, _)| pause.reason).collect();
+        self.metrics.set_paused(|reason| reasons.contains(&reason));
     }
 }

@@ -74,9 +74,7 @@ fn faults(last: Option<&Survey>, survey: &Survey) -> Faults {
 }
 
 fn report(pauses: &Pauses, reported: &mut Faults, found: Faults) {
-    for (part, pause) in found.iter().filter(|&(part, pause)| reported.get(part) != Some(pause)) {
-        pauses.set(part, pause.clone());
-    }
+    found.iter().for_each(|(part, pause)| pauses.set(part, pause.clone()));
     reported.keys().filter(|part| !found.contains_key(*part)).for_each(|part| pauses.clear(part));
     *reported = found;
 }
