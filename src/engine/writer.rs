@@ -22,6 +22,8 @@ use crate::telemetry::traces;
 const ALONE_FOR: Duration = Duration::from_secs(60);
 /// The same, after it has given way on a lock that another of the pipeline's writers may have held.
 const ALONE_AFTER_LOCK: Duration = Duration::from_secs(10);
+/// A turn holds up every writer of the pipeline, so while one lock lasts they are this far apart.
+const TURNS_APART: Duration = Duration::from_secs(300);
 /// How long a patient writer keeps coming back to a lock.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Transactions that look for their receipts after one has met a known event. A lost bet costs a
@@ -89,6 +91,13 @@ impl Writer {
     /// locks between tries.
     pub fn patient(engine: &Arc<Engine>) -> Self {
         Self { is_patient: true, ..Self::new(engine) }
+    }
+
+    /// For a writer that takes over a batch on which another has given way, and so has had its turn.
+    pub fn expect_outsider(&mut self) {
+        let now = Instant::now();
+        self.blocked_since = Some(now);
+        self.outsider_seen_at = Some(now);
     }
 
     pub async fn apply(&mut self, batch: &mut Batch) -> Result<(), Stop> {
@@ -242,7 +251,8 @@ impl Writer {
         let blocked_since = *self.blocked_since.get_or_insert(now);
         // Taking turns ends a clash with the pipeline's own writers, and the wait for a turn is long
         // enough for the watchdog to end one that is frozen.
-        if !ran_alone && self.outsider_seen_at.is_none_or(|seen_at| now - seen_at > ALONE_AFTER_LOCK) {
+        let is_stale = |seen_at| now - seen_at > if seen_at >= blocked_since { TURNS_APART } else { ALONE_AFTER_LOCK };
+        if !ran_alone && self.outsider_seen_at.is_none_or(is_stale) {
             self.alone_until = Some(now + ALONE_AFTER_LOCK);
             return Ok(());
         }

@@ -126,7 +126,10 @@ impl Lane {
     fn on_main(&mut self, event: Event) {
         match self.main.handle(event) {
             Ok(()) => {}
-            Err(Setback::Locked(pause, goals)) if !goals.is_empty() && self.opens_side() => self.hold(pause, goals),
+            Err(Setback::Locked(pause, goals)) if !goals.is_empty() && self.opens_side() => {
+                self.side.iter_mut().for_each(|side| side.inherits_lock = true);
+                self.hold(pause, goals);
+            }
             Err(setback) => self.main.recover(setback),
         }
     }

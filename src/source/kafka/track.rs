@@ -42,6 +42,8 @@ pub struct Track {
     /// Whether a changed table could explain the last of them.
     needs_refit: bool,
     pub committed_at: Instant,
+    /// Whether the writer is yet to be told that it inherits a lock.
+    pub inherits_lock: bool,
 }
 
 pub enum Event {
@@ -89,6 +91,7 @@ impl Track {
             faults: 0,
             needs_refit: false,
             committed_at: now,
+            inherits_lock: false,
         }
     }
 
@@ -173,6 +176,9 @@ impl Track {
     fn launch(&mut self) {
         let now = Instant::now();
         let Some(mut writer) = self.writer.take_if(|_| now >= self.retry_at) else { return };
+        if std::mem::take(&mut self.inherits_lock) {
+            writer.expect_outsider();
+        }
         let unplaced = self.reader.unplaced();
         if self.placing.is_none() && !unplaced.is_empty() {
             let (shared, needs_refit) = (self.shared.clone(), self.needs_refit);
