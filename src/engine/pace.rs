@@ -7,6 +7,8 @@ use crate::config::BatchLimits;
 /// Nothing is known yet of what an event costs. One statement for all of them is seldom slow.
 const FIRST_IN_ORDER: usize = 100;
 const FIRST_SET_BASED: usize = 2048;
+/// The part of the time that a transaction is sized for.
+const AIM: f64 = 0.9;
 const MAX_GROWTH: usize = 16;
 /// Under Postgres's default `deadlock_timeout`, so that an application does not lose a deadlock to us.
 const MAX_LOCK_WAIT: Duration = Duration::from_millis(800);
@@ -43,13 +45,13 @@ impl Pace {
     /// `took` is how long the transaction held locks on the user's tables.
     pub fn committed(&mut self, events: usize, took: Duration) {
         // What a single event takes may be the statement's own time, whatever its events, so more must be tried.
-        let is_slow = took > self.limits.max_time / 4 * 3;
+        let is_slow = took > self.limits.max_time.mul_f64(AIM);
         if !is_slow {
             self.allowed = self.limits.max_time;
         } else if events == 1 {
             self.allowed = took.saturating_mul(3);
         }
-        let aim = self.allowed.as_secs_f64() * 0.75;
+        let aim = self.allowed.as_secs_f64() * AIM;
         let fitting = (events as f64 * aim / took.as_secs_f64().max(1e-6)) as usize;
         // A short transaction is mostly round trips, and says little of what a long one costs.
         let is_telling = took.as_secs_f64() > aim / 4.0;

@@ -330,7 +330,12 @@ impl Writer {
         self.lookups_left =
             if done.met_receipts { LOOKUPS_AFTER_DUPLICATE } else { self.lookups_left.saturating_sub(1) };
         self.pace.committed(events, done.handlers_began.elapsed());
-        self.blocked_since = None;
+        // Giving way ends a deadlock before Postgres would see it, and then the next try goes through.
+        if self.blocked_since.take().is_some_and(|since| self.outsider_seen_at.is_none_or(|seen_at| seen_at < since))
+            && self.alone_until.is_some()
+        {
+            self.engine.metrics.count_deadlock();
+        }
     }
 
     /// A table that no longer fits must pause the pipeline, not park its events.
