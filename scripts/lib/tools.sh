@@ -26,6 +26,22 @@ provide_cluster() {
   from_conda kubectl kubernetes-client
 }
 
+# Builds the first release from git history, once, for the tests that run it beside today's build.
+provide_first_release() {
+  local commit=9d8123c target=${CARGO_TARGET_DIR:-$ROOT/target}
+  local folder=$LOCAL/release-$commit
+  export COUNTERFOIL_FIRST_RELEASE=$folder/counterfoil
+  [ -x "$COUNTERFOIL_FIRST_RELEASE" ] && return
+  git -C "$ROOT" cat-file -e "$commit^{commit}" || fail "this checkout lacks commit $commit. Run: git fetch --unshallow"
+  say "Building the first release, from commit $commit"
+  mkdir -p "$folder/source"
+  git -C "$ROOT" archive "$commit" | tar -x -C "$folder/source"
+  # The two builds have most of their dependencies in common.
+  cargo build --locked --bin counterfoil --manifest-path "$folder/source/Cargo.toml" --target-dir "$target"
+  mv "$target/debug/counterfoil" "$COUNTERFOIL_FIRST_RELEASE"
+  rm -rf "$folder/source"
+}
+
 provide_image_tools() {
   provide_build_tools
   provide "Buildah" "buildah" "" have buildah

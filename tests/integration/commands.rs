@@ -22,7 +22,7 @@ fn migrate_is_safe_to_race_and_to_repeat() {
     assert_eq!(run(&["failures", "list", &file]).stdout, "No failures.\n");
     let racing: Vec<Process> = (0..4).map(|_| Process::start(&["migrate", &file, "--json"])).collect();
     let applied: i64 = racing.into_iter().map(|process| process.finish().json()[0]["applied"].as_i64().unwrap()).sum();
-    assert_eq!((applied, run(&["migrate", &file, "--json"]).json()), (1, vec![json!({ "version": 1, "applied": 0 })]));
+    assert_eq!((applied, run(&["migrate", &file, "--json"]).json()), (2, vec![json!({ "version": 2, "applied": 0 })]));
 
     world.topic.send(events(0..3).chain(["{".to_owned()]));
     assert_eq!(

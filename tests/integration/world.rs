@@ -135,6 +135,43 @@ handlers:{handlers}
         run(&[command, &[&self.write(pipeline), "--json"], arguments].concat())
     }
 
+    /// The causes of what `check` warns of, one to a line.
+    #[track_caller]
+    pub fn warnings(&self, pipeline: &Pipeline) -> String {
+        let report = self.command(&["check"], pipeline, &[]).json().remove(0);
+        column(report["warnings"].as_array().map_or(&[], Vec::as_slice), "cause").join("\n")
+    }
+
+    /// Saves the events as JSON Lines, and returns the path.
+    pub fn save(&self, events: &[Value]) -> String {
+        self.write_text(&events.iter().map(|event| format!("{event}\n")).collect::<String>())
+    }
+
+    pub fn send(&self, events: &[Value]) {
+        self.topic.send(events.iter().map(Value::to_string));
+    }
+
+    /// The pipeline, as a new role that may write the tables and make a ledger.
+    pub fn as_plain_role(&self, pipeline: Pipeline) -> Pipeline {
+        let name = &self.db.name;
+        self.db.run(&format!(
+            "CREATE ROLE {name} LOGIN PASSWORD '{name}'; GRANT CREATE ON DATABASE {name} TO {name};
+             GRANT ALL ON ALL TABLES IN SCHEMA public TO {name}"
+        ));
+        Pipeline { url: format!("{}&user={name}&password={name}", self.db.url), ..pipeline }
+    }
+
+    /// Every row of the ledger's tables, and where its sequences stand.
+    pub fn ledger(&self) -> Vec<String> {
+        let tables = "SELECT tablename FROM pg_tables WHERE schemaname = 'counterfoil' ORDER BY 1";
+        let rows_of =
+            |table: String| self.db.rows(&format!("SELECT '{table}', t::text FROM counterfoil.{table} t ORDER BY 2"));
+        let sequences = self
+            .db
+            .rows("SELECT sequencename, last_value FROM pg_sequences WHERE schemaname = 'counterfoil' ORDER BY 1");
+        self.db.rows(tables).into_iter().flat_map(rows_of).chain(sequences).collect()
+    }
+
     pub fn total(&self) -> i64 {
         self.db.number("SELECT sum(amount) FROM total")
     }
@@ -196,9 +233,13 @@ impl Process {
     }
 
     pub fn start_with(arguments: &[&str], variables: &[(&str, &str)]) -> Self {
+        Self::start_binary(env!("CARGO_BIN_EXE_counterfoil"), arguments, variables)
+    }
+
+    pub fn start_binary(binary: &str, arguments: &[&str], variables: &[(&str, &str)]) -> Self {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         let file = |file: &NamedTempFile| File::create(file).unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_counterfoil"));
+        let mut command = Command::new(binary);
         let child = command
             .env_remove("KAFKA_BROKERS")
             .envs(variables.iter().copied())
