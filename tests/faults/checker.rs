@@ -18,6 +18,8 @@ pub enum Breach {
     /// A row that no committed event accounts for.
     Phantom,
     StaleRow,
+    /// An event was applied without a handler that the current file had.
+    HandlerLeftOut,
     WrongTotal,
     GoodEventParked,
     OffsetAhead,
@@ -105,6 +107,19 @@ pub fn check(db: &Database, workload: Workload, events: u64) -> Vec<Violation> {
         .iter()
         .flat_map(|(table, query, expected, breaches)| compare(table, expected, &read(query), *breaches))
         .collect()
+}
+
+/// `firsts` has, for each rollout, the first event that its handler must have seen.
+pub fn check_witnesses(db: &Database, workload: Workload, firsts: &[u64], events: u64) -> Vec<Violation> {
+    let is_wanted =
+        |&n: &u64| matches!(workload.event(n), (first, Event::Child { .. } | Event::Approved { .. }) if first == n);
+    let of_rollout = |(rollout, &first): (usize, &u64)| {
+        let expected = (first..events).filter(is_wanted).map(|n| (n, 1)).collect();
+        let found = db.rows(&format!("SELECT n FROM witness WHERE rollout = {rollout} AND n >= {first}"));
+        let found = found.iter().map(|n| (n.parse().unwrap(), 1)).collect();
+        compare("witness", &expected, &found, [Breach::HandlerLeftOut, Breach::AppliedTwice, Breach::Phantom])
+    };
+    firsts.iter().enumerate().flat_map(of_rollout).collect()
 }
 
 /// The breaches are those of a row that is missing, that differs, and that should not be there.

@@ -117,7 +117,7 @@ fn plan(options: &Options, seed: u64, round: Round) -> Plan {
         Round::Edges => (
             those(|fault| {
                 fault.pace == Pace::Quick
-                    || ["postgres_kill", "freeze_in_transaction", "wrong_clock"].contains(&fault.name)
+                    || ["postgres_kill", "freeze_in_transaction", "wrong_clock", "changed_file"].contains(&fault.name)
             }),
             30,
             0,

@@ -48,8 +48,8 @@ fn holds(plan: Plan) {
 
 #[test]
 fn a_round_of_faults_in_replicas_and_their_connections() {
-    let faults = "kill freeze scale_up cut lost_commit_answer";
-    holds(Plan { least_faults: 7, has_edges: true, ..plan(1, faults) });
+    let faults = "changed_file kill freeze scale_up cut lost_commit_answer";
+    holds(Plan { least_faults: 8, has_edges: true, ..plan(1, faults) });
 }
 
 #[test]
@@ -62,7 +62,10 @@ fn a_round_of_faults_in_postgres_and_kafka() {
 #[test]
 #[ignore = "slow"]
 fn a_round_of_faults_that_never_end_by_themselves() {
-    holds(plan(2, "freeze_in_transaction freeze_in_copy black_hole wrong_clock scale_down rolling_restart delay"));
+    holds(plan(
+        2,
+        "freeze_in_transaction freeze_in_copy black_hole wrong_clock scale_down rolling_restart failed_rollout long_lock delay",
+    ));
 }
 
 #[test]
@@ -98,6 +101,11 @@ mod the_checker_catches {
     #[test]
     fn a_missing_guard() {
         catches("no_guard", "delay", &[Breach::StaleRow]);
+    }
+
+    #[test]
+    fn a_replica_that_ignores_the_current_file() {
+        catches("no_file_check", "changed_file", &[Breach::HandlerLeftOut]);
     }
 
     #[test]

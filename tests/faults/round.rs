@@ -181,5 +181,11 @@ fn judge(scene: &mut Scene, outcome: &mut Outcome) {
     outcome
         .violations
         .extend(scene.edges.iter().flat_map(|edges| edges.check(&scene.postgres.db, scene.workload, outcome.events)));
+    outcome.violations.extend(checker::check_witnesses(
+        &scene.postgres.db,
+        scene.workload,
+        &scene.witnessed_from,
+        outcome.events,
+    ));
     outcome.violations.extend(scene.watcher.finish());
 }

@@ -17,7 +17,7 @@ use crate::round::Plan;
 use crate::sender::Sender;
 use crate::support::proxy::Proxy;
 use crate::watcher::Watcher;
-use crate::workload::Workload;
+use crate::workload::{self, Workload};
 
 pub const REPLICAS: usize = 3;
 pub const MAX_POLL_INTERVAL: Duration = Duration::from_secs(3);
@@ -37,6 +37,10 @@ pub struct Scene {
     pub workload: Workload,
     pub rng: Rng,
     pub is_classic: bool,
+    /// For each handler that a rollout has added, the first event that it must see.
+    pub witnessed_from: Vec<u64>,
+    /// Makes the file another, with a handler that wants no event.
+    pub has_idle_handler: bool,
     /// Holds the pipeline file and the logs.
     pub folder: PathBuf,
     /// Set by a fault that the replicas get over while it lasts.
@@ -63,6 +67,8 @@ impl Scene {
             rng: Rng::with_seed(plan.seed),
             // The newer protocol's session timeout is the broker's, and the shared one's is long.
             is_classic: plan.seed % 2 == 1 || !plan.needs(Needs::OwnCluster),
+            witnessed_from: Vec::new(),
+            has_idle_handler: false,
             folder,
             recovered_in: None,
             binary: plan.binary.clone(),
@@ -86,6 +92,8 @@ impl Scene {
         };
         let [sources, emitters, destinations] = [Edges::sources, Edges::handlers, Edges::destinations]
             .map(|part| self.edges.as_ref().map(part).unwrap_or_default());
+        let witnesses: String = (0..self.witnessed_from.len()).map(workload::witness).collect();
+        let idle = if self.has_idle_handler { workload::IDLE } else { "" };
         let text = format!(
             "name: faults
 database: {{ url: '${{DATABASE_URL}}' }}
@@ -97,7 +105,7 @@ retry: {{ attempts: 1000, backoff: {{ first: 200ms, max: 2s }} }}
 batch: {{ max_events: 2000 }}
 sources:
   - {{ name: main, kafka: {{ topics: [{topic}] }}, event: {{ id: $.id, type: $.type }} }}{sources}
-handlers:{emitters}{}
+handlers:{emitters}{witnesses}{idle}{}
 {destinations}
 ",
             MAX_POLL_INTERVAL.as_millis(),

@@ -13,6 +13,7 @@ pub const TABLES: &str = "
     CREATE TABLE older_entry () INHERITS (entry);
     CREATE TABLE payout (request bigint NOT NULL);
     CREATE TABLE state (key bigint PRIMARY KEY, version bigint NOT NULL, n bigint NOT NULL);
+    CREATE TABLE witness (rollout int, n bigint, PRIMARY KEY (rollout, n));
     CREATE TABLE parent (id bigint PRIMARY KEY);
     CREATE TABLE child (id bigint PRIMARY KEY, parent bigint NOT NULL REFERENCES parent)";
 
@@ -56,6 +57,20 @@ const SET_BASED: &str = "
     once_per: [request]
     batch_sql: INSERT INTO payout SELECT request FROM events
 lanes: 2";
+
+pub const IDLE: &str = "\n  - { name: idle, types: [NeverSent], values: { id: $.n }, key: [id], upsert: parent }";
+
+/// The handler that the rollout with this number adds.
+pub fn witness(rollout: usize) -> String {
+    format!(
+        "
+  - name: witness-{rollout}
+    types: [Child, Approved]
+    values: {{ rollout: {{ const: {rollout} }}, n: $.n }}
+    key: [rollout, n]
+    upsert: witness"
+    )
+}
 
 #[derive(Clone, Copy)]
 pub struct Workload {

@@ -7,6 +7,7 @@ mod database;
 mod logs;
 mod network;
 mod restores;
+mod rollouts;
 
 use crate::scene::Scene;
 
@@ -53,6 +54,8 @@ faults! {
     consumers::rolling_restart, Opening, Nothing;
     consumers::switch_group_protocol, Opening, OwnCluster;
     consumers::wrong_clock, Alone, Nothing;
+    rollouts::changed_file, Opening, Nothing;
+    rollouts::failed_rollout, Alone, Nothing;
     network::cut, Quick, Nothing;
     network::black_hole, Alone, Nothing;
     network::delay, Quick, Nothing;
