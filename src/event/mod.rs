@@ -185,6 +185,10 @@ impl<'a> Event<'a> {
 
     /// `event.time`, or else the record's own timestamp.
     pub fn time_micros(&self) -> Result<Option<i64>, Failure> {
+        // A made-up time would make a delete expire.
+        if self.doubt(&Selector::Event(EventPart::Time)).is_some() {
+            return Ok(self.record.time_micros);
+        }
         Ok(match self.part(EventPart::Time)? {
             Datum::Instant(micros) => Some(micros),
             _ => self.record.time_micros,

@@ -77,7 +77,8 @@ pub fn notes(
     change: &Change,
     deletes: bool,
 ) -> Result<Option<Box<FeedNotes>>, Failure> {
-    if handler.action.mode().is_none() || handler.delete_when.is_none() || !change.may_lack_before && !deletes {
+    let Action::Write { table, .. } = &handler.action else { return Ok(None) };
+    if handler.delete_when.is_none() || !change.may_lack_before && !deletes {
         return Ok(None);
     }
     let guarding = handler.key.values.iter().chain(&handler.newest_by.values);
@@ -90,7 +91,7 @@ pub fn notes(
     }
     let record = event.record;
     let row = event.view.key.as_deref().map(str::as_bytes).or(record.key.as_deref()).unwrap_or_default();
-    let parts = [pipeline.name.as_bytes(), handler.name.as_bytes(), record.origin.stream.topic.as_bytes(), row];
+    let parts = [pipeline.name.as_bytes(), table.as_bytes(), record.origin.stream.topic.as_bytes(), row];
     let source_row = SourceRow {
         key: Key::digest("source row", &parts),
         position: change.position.to_string(),

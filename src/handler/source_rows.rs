@@ -115,7 +115,9 @@ async fn forget_ranks(context: Context<'_>, tasks: &[Task<'_>], task: usize) -> 
     let Some(group) = group.filter(|_| !context.pipeline.handlers[step.handler].is_positioned()) else { return Ok(()) };
     let operands = &context.plan.handlers[step.handler].key;
     let rows = digests(context.db, step.handler, operands, &cells(tasks, &[task], operands)).await?;
-    let keys = rows.iter().flat_map(|row| group.spaces_heeded(step).map(|space| row.within(space)));
+    let of_writers = group.writers_with(step.handler).filter_map(|member| member.space);
+    let spaces: Vec<Key> = of_writers.chain(group.spaces_heeded(step)).collect();
+    let keys = rows.iter().flat_map(|row| spaces.iter().map(|&space| row.within(space)));
     Ok(guards::forget(context.db, keys.collect()).await?)
 }
 

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::world::{Process, World, counts, run};
+use crate::captures::captured;
+use crate::world::{Process, World, column, counts, run};
 
 const TABLES: &str = "CREATE TABLE copy (id int PRIMARY KEY, n int CONSTRAINT positive CHECK (n > 0));
     CREATE TABLE history (serial serial, event text UNIQUE, id int)";
@@ -84,8 +85,10 @@ fn each_connectors_changes_apply_once_and_the_latest_in_its_log_stays() {
     for log in &logs {
         for (first, second) in [(0, 1), (1, 2), (2, 3), (1, 0), (2, 1), (3, 2)] {
             id += 1;
-            let n = |place: usize| Some(if place == first.max(second) { 2 } else { 1 });
-            let changes = [first, second].map(|place| change(log[place].clone(), id, Some(9), n(place)));
+            let changes = [first, second].map(|place: usize| match place == first.max(second) {
+                true => change(log[place].clone(), id, Some(1), Some(2)),
+                false => change(log[place].clone(), id, Some(9), Some(1)),
+            });
             world.replay(changes.iter().chain(&changes));
         }
     }
@@ -95,6 +98,21 @@ fn each_connectors_changes_apply_once_and_the_latest_in_its_log_stays() {
     assert_eq!(world.db.rows("SELECT count(*), count(DISTINCT id) FROM history"), [format!("{}|{id}", 2 * id)]);
     run(&["audit", &file, "--json"]).json();
     assert_eq!(warnings("check", &file), "");
+}
+
+#[test]
+fn what_mysqls_real_connector_sent_around_a_restart_applies_once() {
+    for name in ["debezium-mysql", "debezium-mysql-gtid"] {
+        let (world, records) = (world(), captured(name));
+        let file = pipeline(&world, "", &[MIRROR, HISTORY]);
+        // Up to the end of the compressed transaction.
+        world.replay(&records[..15]);
+        assert_eq!(drain(&file), [14, 0, 0, 1, 0]);
+        assert_eq!(world.db.rows("TABLE copy ORDER BY 1"), ["1|5", "2|3", "3|8"], "{name}");
+        world.replay(&records[15..]);
+        assert_eq!(drain(&file), [6, 16, 0, 7, 0]);
+        assert_eq!(world.db.rows("TABLE copy ORDER BY 1"), ["2|5", "3|3", "4|8"], "{name}");
+    }
 }
 
 #[test]
@@ -159,6 +177,12 @@ fn changes_whose_places_mislead_within_a_transaction_end_in_the_order_they_were_
         change(mysql(1, 500, 0), 1, Some(5), Some(2)),
         change(mysql(1, 500, 0), 2, None, Some(1)),
         change(mysql(1, 500, 0), 2, Some(1), None),
+        change(mysql(1, 500, 4), 5, Some(2), None),
+        change(mysql(1, 500, 0), 5, None, Some(1)),
+        change(mysql(1, 500, 0), 5, Some(1), Some(2)),
+        // The change between these two is for another handler.
+        change(mysql(1, 500, 5), 6, Some(7), Some(8)),
+        change(mysql(1, 500, 0), 6, Some(9), Some(2)),
         // SQL Server shifts keys by deleting all the rows, and then creating them.
         change(sql_server(90, 12, 1), 3, Some(1), None),
         change(sql_server(90, 11, 1), 3, None, Some(2)),
@@ -166,8 +190,8 @@ fn changes_whose_places_mislead_within_a_transaction_end_in_the_order_they_were_
         change(json!({ "connector": "oracle", "scn": "7" }), 4, None, Some(1)),
         change(json!({ "connector": "oracle", "scn": "7" }), 4, Some(1), None),
     ]);
-    assert_eq!(drain(&pipeline(&world, "", &[MIRROR])), [9, 0, 0, 0, 0]);
-    assert_eq!(world.db.rows("TABLE copy ORDER BY 1"), ["1|2", "3|2"]);
+    assert_eq!(drain(&pipeline(&world, "", &[MIRROR])), [14, 0, 0, 0, 0]);
+    assert_eq!(world.db.rows("TABLE copy ORDER BY 1"), ["1|2", "3|2", "5|2", "6|2"]);
 }
 
 #[test]
@@ -279,5 +303,33 @@ fn equal_rows_of_a_table_with_no_key_are_each_an_event() {
     assert!(
         ["check", "status"].iter().all(|command| warnings(command, &file).contains("provide.transaction.metadata"))
     );
+    run(&["audit", &file, "--json"]).json();
+}
+
+#[test]
+fn what_was_applied_before_positions_were_known_is_neither_repeated_nor_overwritten() {
+    let world = world();
+    let at = |pos: i64, id: i64, n: i64| change(mysql(1, pos, 0), id, Some(pos), Some(n));
+    world.replay(&[at(1, 1, 1), at(2, 1, -2), at(3, 1, 3), at(4, 2, 1), at(5, 3, 1), at(6, 3, -2)]);
+    // `flattened` hides the positions, which names the changes as the first release did. That one ranked them all as 0.
+    assert_eq!(drain(&pipeline(&world, "flattened: true", &[MIRROR, HISTORY])), [4, 0, 0, 0, 2]);
+    world.db.run("UPDATE counterfoil.guard SET rank = '{0}' WHERE rank IS NOT NULL");
+
+    let file = pipeline(&world, "", &[MIRROR, HISTORY]);
+    run(&["audit", &file, "--json"]).json();
+    run(&["rewind", &file, "--to", "earliest", "--yes", "--json"]).json();
+    world.replay(&[at(7, 2, -7)]);
+    assert_eq!(drain(&file), [0, 4, 0, 0, 3]);
+    assert_eq!(world.db.number("SELECT count(*) FROM history"), 4);
+
+    // The change that was parked since is known to be the newest. The others need a person.
+    assert_eq!(run(&["failures", "retry", &file, "--all"]).code, Some(1));
+    world.db.run("ALTER TABLE copy DROP CONSTRAINT positive");
+    run(&["failures", "retry", &file, "--all"]);
+    assert_eq!(world.db.rows("TABLE copy ORDER BY 1"), ["1|3", "2|-7", "3|1"]);
+    let failures = run(&["failures", "list", &file, "--json"]).json();
+    assert_eq!(column(&failures, "reason"), ["too_old"; 2]);
+    run(&["failures", "retry", &file, &failures[1]["id"].to_string(), "--json"]).json();
+    assert_eq!(world.db.rows("TABLE copy ORDER BY 1"), ["1|3", "2|-7", "3|-2"]);
     run(&["audit", &file, "--json"]).json();
 }

@@ -75,6 +75,25 @@ fn a_delete_takes_its_own_row_whatever_the_handler_reads_from_outside_the_key() 
 }
 
 #[test]
+fn a_delete_is_ordered_against_another_handlers_writes_and_does_not_expire_by_a_made_up_time() {
+    let row = |revision: i64, at: &str| json!({ "id": 1, "revision": revision, "at": at });
+    let now = jiff::Timestamp::now().to_string();
+    let world = world(&[
+        change("c", 10, row(5, &now)),
+        change("d", 30, row(1, "1970-01-01T00:00:00Z")),
+        change("u", 20, row(6, &now)),
+    ]);
+    let rest =
+        "upsert: seats, key: [id], newest_by: [revision], max_age: 1d, values: { id: $.id, revision: $.revision }";
+    let file = world.write_rest(&format!(
+        "sources: [{{ name: cdc, kafka: {{ topics: [TOPIC] }}, format: debezium, event: {{ time: $.at }} }}]
+handlers: [{{ name: write, types: [create, update], {rest} }}, {{ name: remove, types: [delete], {rest} }}]"
+    ));
+    assert_eq!(drain(&file), [3, 0, 0, 0, 0]);
+    assert_eq!(world.db.rows("TABLE seats"), [""; 0]);
+}
+
+#[test]
 fn a_delete_that_cannot_find_its_row_is_parked_and_the_file_is_warned_of() {
     let handlers = [
         "values: { seat: $.seat }, key: [seat], upsert: seats",

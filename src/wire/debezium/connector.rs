@@ -115,8 +115,9 @@ fn binlog(facts: Facts<'_>, is_snapshot: bool) -> Option<Place<'_>> {
             place.id = if is_snapshot { format!("{file}:{pos}") } else { format!("{server}:{file}:{pos}:{row}") };
             place.position = Position {
                 transaction: (number(file_number)? * 10u128.pow(12)) + number(pos)?,
-                steps: [if is_snapshot { 0 } else { row_step }, 0, 0],
+                steps: [0, if is_snapshot { 0 } else { row_step }, 0],
                 log: name(&[stem, server]),
+                copy: name(&[file]),
                 ..Position::default()
             };
         }

@@ -119,14 +119,23 @@ impl Position {
         if self.transaction != held.transaction {
             return Some(by_log);
         }
-        // The statements of a compressed MySQL transaction share one position, and SQL Server can
-        // log the create of a key before its delete. Such a change starts from what the last one left.
-        let continues = self.before != 0 && self.before == held.after;
         match by_offset {
             Some(order) if !is_fresh => Some(order),
-            _ if continues || self.copy != held.copy => by_arrival,
+            _ if self.may_follow(held) => by_arrival,
             _ => Some(by_log),
         }
+    }
+
+    /// Whether it can be the later of two in a transaction, whatever their steps say.
+    fn may_follow(&self, held: &Self) -> bool {
+        // SQL Server can log the create of a key before the delete that made room for it.
+        let continues = self.before != 0 && self.before == held.after;
+        // The statements of a compressed MySQL transaction share a position, and each counts its
+        // rows from 0. Only a change that led to the held one is then known to be older.
+        let shares_event = self.copy != 0 && self.steps[0] == held.steps[0];
+        let may_have_led_to_it =
+            held.follows_delete && (self.before == 0 || held.before == 0 || self.after == held.before);
+        continues || self.copy != held.copy || shares_event && !may_have_led_to_it
     }
 
     fn place(&self) -> (u128, [u128; 3], bool) {
@@ -249,6 +258,10 @@ mod tests {
         assert_stands(Position { before: 7, ..streamed(10, 0, 21) }, held, WINS, WINS);
         assert_stands(Position { before: 7, ..streamed(10, 0, 19) }, held, WINS, LOSES);
         assert_stands(Position { before: 7, ..streamed(9, 0, 21) }, held, LOSES, LOSES);
+        let row =
+            |row, before, after| Position { steps: [5, row, 0], follows_delete: true, copy: 3, before, after, ..held };
+        assert_eq!(standing(&row(0, 3, 4).to_string(), &row(1, 1, 2).to_string(), Turn::Fresh), WINS);
+        assert_eq!(standing(&row(0, 3, 1).to_string(), &row(1, 1, 2).to_string(), Turn::Fresh), LOSES);
         assert_stands(Position { copy: 3, ..streamed(10, 0, 21) }, held, WINS, WINS);
     }
 
