@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::captures::captured;
+use crate::first_release::old;
 use crate::world::{Process, World, column, counts, run};
 
 const TABLES: &str = "CREATE TABLE copy (id int PRIMARY KEY, n int CONSTRAINT positive CHECK (n > 0));
@@ -308,14 +309,41 @@ fn equal_rows_of_a_table_with_no_key_are_each_an_event() {
 
 #[test]
 fn what_was_applied_before_positions_were_known_is_neither_repeated_nor_overwritten() {
+    // `flattened` hides the positions, which names the changes as the first release did.
+    assert_upgrades(&world(), |world| {
+        let counts = drain(&pipeline(world, "flattened: true", &[MIRROR, HISTORY]));
+        world.db.run("UPDATE counterfoil.guard SET rank = '{0}' WHERE rank IS NOT NULL");
+        counts
+    });
+}
+
+#[test]
+#[ignore = "needs the first release"]
+fn the_first_releases_changes_are_neither_repeated_nor_overwritten_and_it_can_take_over_again() {
+    let drain_old =
+        |world: &World| counts(&old(&["run", &pipeline(world, "", &[MIRROR, HISTORY]), "--until-idle"]).json()[0]);
     let world = world();
+    assert_upgrades(&world, drain_old);
+
+    let postgres = |lsn: i64| json!({ "connector": "postgresql", "lsn": lsn, "ts_ms": 1 });
+    let keyless =
+        json!({ "value": json!({ "op": "r", "after": { "id": 8, "n": 1 }, "source": postgres(1) }).to_string() });
+    let changes = [keyless, change(postgres(5), 9, None, Some(1)), change(postgres(7), 9, Some(1), Some(3))];
+    world.replay(changes.iter().chain(&[change(mysql(1, 8, 0), 2, Some(-7), Some(8))]));
+    assert_eq!(drain_old(&world), [4, 0, 0, 0, 0]);
+    world.replay(changes.iter().chain(&[change(postgres(6), 9, Some(1), Some(2))]));
+    assert_eq!(drain(&pipeline(&world, "", &[MIRROR, HISTORY])), [1, 3, 0, 0, 0]);
+    assert_eq!(world.db.rows("TABLE copy ORDER BY 1"), ["1|3", "2|8", "3|-2", "8|1", "9|3"]);
+}
+
+/// `drain_unranked` applies changes from MySQL with no heed to their positions.
+fn assert_upgrades(world: &World, drain_unranked: impl Fn(&World) -> [i64; 5]) {
     let at = |pos: i64, id: i64, n: i64| change(mysql(1, pos, 0), id, Some(pos), Some(n));
     world.replay(&[at(1, 1, 1), at(2, 1, -2), at(3, 1, 3), at(4, 2, 1), at(5, 3, 1), at(6, 3, -2)]);
-    // `flattened` hides the positions, which names the changes as the first release did. That one ranked them all as 0.
-    assert_eq!(drain(&pipeline(&world, "flattened: true", &[MIRROR, HISTORY])), [4, 0, 0, 0, 2]);
-    world.db.run("UPDATE counterfoil.guard SET rank = '{0}' WHERE rank IS NOT NULL");
+    assert_eq!(drain_unranked(world), [4, 0, 0, 0, 2]);
 
-    let file = pipeline(&world, "", &[MIRROR, HISTORY]);
+    let file = pipeline(world, "", &[MIRROR, HISTORY]);
+    run(&["migrate", &file, "--json"]).json();
     run(&["audit", &file, "--json"]).json();
     run(&["rewind", &file, "--to", "earliest", "--yes", "--json"]).json();
     world.replay(&[at(7, 2, -7)]);

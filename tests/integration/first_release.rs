@@ -31,7 +31,7 @@ fn first_release(arguments: &[&str]) -> Process {
     Process::start_binary(&binary, &[arguments, &["--json"]].concat(), &[])
 }
 
-fn old(arguments: &[&str]) -> Finished {
+pub fn old(arguments: &[&str]) -> Finished {
     first_release(arguments).finish()
 }
 
