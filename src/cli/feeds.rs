@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use crate::config::{Format, Pipeline, Problem};
+use crate::event::{Event, Scratch};
 use crate::handler::feed_warnings;
 use crate::outcome::Hold;
 use crate::pause::Pause;
 use crate::record::Record;
 use crate::source::kafka::Inspector;
-use crate::wire::{Scratch, Translator};
+use crate::wire::Translator;
 
 /// Enough to get past a tombstone and a transaction's marker.
 const RECORDS_PER_TOPIC: i64 = 8;
@@ -30,15 +31,16 @@ async fn look(pipeline: &Pipeline, warnings: &mut Vec<Problem>) -> Option<()> {
     let mut scratch = Scratch::default();
     let take = async |records: Vec<Record>| {
         for record in records {
-            let (source, topic) = (record.source, &record.origin.stream.topic);
-            translators[source].fetch_schemas(&record).await?;
-            match translators[source].translate(&record, &mut scratch).map(|view| view.change) {
-                Ok(Some(change)) => warnings.extend(feed_warnings::of_change(pipeline, source, topic, &change)),
+            let (source, translator) = (&pipeline.sources[record.source], &translators[record.source]);
+            let topic = &record.origin.stream.topic;
+            translator.fetch_schemas(&record).await?;
+            match Event::decode(&record, &source.event, translator, pipeline.limits, &mut scratch) {
+                Ok(event) => warnings.extend(feed_warnings::of_change(pipeline, &event)),
                 Err(failure) if let Some(hold @ Hold::UnknownConnector) = failure.hold => {
                     let pause = Pause::new(hold.into(), format!("{topic} will pause: {}", failure.message));
-                    warnings.push(Problem::of_pause(pipeline.sources[source].line, pause));
+                    warnings.push(Problem::of_pause(source.line, pause));
                 }
-                Ok(None) | Err(_) => {}
+                Err(_) => {}
             }
         }
         Ok(())

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::Plan;
+use super::doubts::witnesses;
 use super::plan::{HandlerPlan, Work};
-use crate::config::{EventPart, Format, Handler, Pipeline, Problem, Selector};
+use crate::config::{Condition, EventPart, Field, Format, Handler, OriginPart, Pipeline, Problem, Selector};
+use crate::event::{Event, Holds};
 use crate::wire::{BlindSpot, Change, lacks_placeholder};
 
 const LOG_WHOLE_ROWS: &str =
@@ -33,7 +35,10 @@ pub fn unsent_arrays(pipeline: &Pipeline, plan: &Plan) -> Vec<Problem> {
         };
         (!columns.is_empty() && handler.sources.iter().any(may_omit)).then(|| {
             let (name, columns) = (&handler.name, named(columns));
-            let cause = format!("Debezium sends null for a large value of {columns} that an update did not touch, so in `{name}` {effect}");
+            let cause = format!(
+                "Debezium sends null for a large value of {columns} that an update did not touch, \
+                 so in `{name}` {effect}"
+            );
             Problem::new(handler.line, cause, LOG_WHOLE_ROWS)
         })
     };
@@ -53,54 +58,70 @@ fn columns_without_placeholder(handler: &Handler, planned: &HandlerPlan) -> BTre
     lacking.map(|(value, _)| value.name.clone()).collect()
 }
 
-/// What one of the changes of `topic` shows about them all.
-pub fn of_change(pipeline: &Pipeline, source: usize, topic: &str, change: &Change) -> Vec<Problem> {
-    let own = &pipeline.sources[source];
+/// What one change shows about all those of its topic.
+pub fn of_change(pipeline: &Pipeline, event: &Event) -> Vec<Problem> {
+    let Some(change) = &event.view.change else { return Vec::new() };
+    let line = pipeline.sources[event.record.source].line;
+    let topic = &event.record.origin.stream.topic;
     let blind_spot = change.blind_spot.map(|spot| match spot {
         BlindSpot::Repeats => Problem::new(
-            own.line,
-            format!("the changes in {topic} have no position that is known, so those that the connector sends again after a restart apply again"),
-            "if they are flattened, add the position with `add.fields`, or with `add.headers` where tombstones delete; otherwise give the source an `event.id`",
+            line,
+            format!("the changes in {topic} have no known position, so those that a restart sends again apply again"),
+            "if they are flattened, add the position with `add.fields`, or with `add.headers` where tombstones \
+             delete; otherwise give the source an `event.id`",
         ),
         BlindSpot::EqualRows => Problem::new(
-            own.line,
-            format!("the table of {topic} has no key, so equal rows from one COPY are taken for one row that was sent again"),
+            line,
+            format!("the table of {topic} has no key, so equal rows from one COPY are taken for repeats of one"),
             "give the table a primary key, or set the connector's provide.transaction.metadata=true",
         ),
     });
     let mut warnings: Vec<Problem> = blind_spot.into_iter().collect();
-    if !change.may_lack_before || change.key_columns.is_empty() {
-        return warnings;
-    }
-    let outside_key = |selectors: &mut dyn Iterator<Item = &Selector>| -> BTreeSet<String> {
-        let columns = selectors.filter_map(|selector| own.event.column(selector));
-        columns.filter(|column| !change.is_in_key(column)).map(String::from).collect()
-    };
-    let mut warn = |line, who: &str, columns: BTreeSet<String>, fix: &str| {
-        if !columns.is_empty() {
-            let cause = format!(
-                "{who} {}, which a delete in {topic} holds made up unless the source logs whole rows",
-                named(columns)
-            );
-            warnings.push(Problem::new(line, cause, format!("{fix}{LOG_WHOLE_ROWS}")));
-        }
-    };
-    let identity = own.event.id.iter().chain(own.event.part(EventPart::Tenant));
-    warn(own.line, "an event's identity has", outside_key(&mut identity.filter_map(|field| field.selector())), "");
-    let takes_deletes =
-        |handler: &&Handler| handler.types.is_empty() || handler.types.iter().any(|kind| kind == "delete");
-    for handler in pipeline.handlers.iter().filter(|handler| handler.sources.contains(&source)).filter(takes_deletes) {
-        let (line, name) = (handler.line, &handler.name);
-        let selector = |&value: &usize| handler.values[value].field.selector();
-        if handler.delete_when.is_none() {
-            let conditions = handler.when.iter().flat_map(|when| when.selectors()).map(|(selector, _)| selector);
-            let values = handler.values.iter().filter_map(|value| value.field.selector());
-            let columns = outside_key(&mut values.chain(conditions));
-            warn(line, &format!("`{name}` reads"), columns, "leave deletes out with `types`, or ");
-        } else if super::doubts::witnesses(handler, change).is_none() {
-            let columns = outside_key(&mut handler.key.values.iter().filter_map(selector));
-            warn(line, &format!("`{name}` finds its rows by"), columns, "store the source's key too, or ");
-        }
+    if change.may_lack_before && !change.key_columns.is_empty() {
+        warnings.extend(made_up_values(pipeline, event, change));
     }
     warnings
+}
+
+/// What reads the made-up values of a delete, and cannot do without them.
+fn made_up_values(pipeline: &Pipeline, event: &Event, change: &Change) -> Vec<Problem> {
+    let source = &pipeline.sources[event.record.source];
+    let warning = |line, reader: &str, selectors: Vec<&Selector>, fix: &str| {
+        let columns = selectors.into_iter().filter_map(|selector| source.event.column(selector));
+        let columns: BTreeSet<String> = columns.filter(|column| !change.is_in_key(column)).map(String::from).collect();
+        let topic = &event.record.origin.stream.topic;
+        (!columns.is_empty()).then(|| {
+            let cause = format!("{reader} {}, which a delete in {topic} may hold made up", named(columns));
+            Problem::new(line, cause, format!("{fix}, or {LOG_WHOLE_ROWS}"))
+        })
+    };
+    let of_handler = |handler: &Handler| {
+        let name = &handler.name;
+        if handler.delete_when.is_none() {
+            let values = handler.values.iter().filter_map(|value| value.field.selector());
+            let tested = handler.when.iter().flat_map(Condition::selectors).map(|(selector, _)| selector);
+            let fix = "leave deletes out with `types`";
+            return warning(handler.line, &format!("`{name}` reads"), values.chain(tested).collect(), fix);
+        }
+        if witnesses(handler, change).is_some() {
+            return None;
+        }
+        let key = handler.key.values.iter().filter_map(|&value| handler.values[value].field.selector());
+        warning(handler.line, &format!("`{name}` finds its rows by"), key.collect(), "store the source's key too")
+    };
+    let identity = source.event.id.iter().chain(source.event.part(EventPart::Tenant)).filter_map(Field::selector);
+    let of_identity = warning(source.line, "an event's identity has", identity.collect(), "select from the key alone");
+    let handlers = pipeline.handlers.iter().filter(|handler| may_take_deletes(handler, event));
+    handlers.filter_map(of_handler).chain(of_identity).collect()
+}
+
+/// Whether it may want a delete from the table that the event is from.
+fn may_take_deletes(handler: &Handler, event: &Event) -> bool {
+    let varies_within_table = |selector: &Selector| match selector {
+        Selector::Header(name) => !["debezium.table", "debezium.schema", "debezium.db"].contains(&name.as_str()),
+        other => *other != Selector::Origin(OriginPart::Topic),
+    };
+    handler.sources.contains(&event.record.source)
+        && (handler.types.is_empty() || handler.types.iter().any(|kind| kind == "delete"))
+        && handler.when.iter().all(|when| event.satisfies(when, &varies_within_table) != Ok(Holds::No))
 }

@@ -137,7 +137,8 @@ impl Deleter<'_> {
         for values in &matching.tries {
             let (events, is_match) = (relation(values, true), self.is_match(values));
             let delete = format!(
-                "WITH deleted AS (DELETE FROM {name} AS t USING {events} WHERE {is_match} RETURNING e.n, ROW({key})::text AS key)
+                "WITH deleted AS (DELETE FROM {name} AS t USING {events} WHERE {is_match}
+                                  RETURNING e.n, ROW({key})::text AS key)
                  SELECT n, count(DISTINCT key) FROM deleted GROUP BY n"
             );
             let mut found = HashSet::default();

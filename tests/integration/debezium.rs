@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::connectors::{drain, pipeline};
+use crate::connectors::{drain, pipeline, warnings};
 use crate::support::database::Database;
 use crate::support::server::Server;
 use crate::support::wait_until;
@@ -195,4 +195,6 @@ provide.transaction.metadata=true",
     connect.start(&settings);
     connect.wait_for_records(6 + 2 * 5);
     assert_applies(0, 5);
+    let said = warnings("check", &file);
+    assert!(said.contains("readings") && !said.contains("made up") && !said.contains("COPY"), "{said}");
 }

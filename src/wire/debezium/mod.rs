@@ -8,6 +8,7 @@ mod outbox;
 pub mod position;
 mod unsent;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 pub use self::before::Trust;
@@ -17,7 +18,7 @@ pub use self::unsent::lacks_placeholder;
 use self::before::Before;
 use self::connector::Connector;
 use self::facts::Facts;
-use self::identity::Subject;
+use self::identity::{Identity, Subject};
 use self::position::Position;
 use super::connect::{self, Type};
 use super::registry::Frame;
@@ -122,6 +123,20 @@ fn digest(parts: &[&str]) -> u128 {
     hasher.digest128()
 }
 
+/// What can be selected as `debezium.NAME`.
+fn attributes(subject: &Subject, identity: &Identity) -> Vec<(Cow<'static, str>, String)> {
+    let id = identity.occurrence.map_or_else(|| identity.id.clone(), |occurrence| occurrence.name(&identity.id));
+    let own = [
+        ("debezium.id", id),
+        ("debezium.op", subject.op.name().to_owned()),
+        ("debezium.position", identity.rank.clone()),
+        ("debezium.table", subject.table.to_owned()),
+    ];
+    let of_source = |(name, attribute)| Some((attribute, subject.facts.get(name)?.to_owned()));
+    let all = own.into_iter().chain(SELECTABLE.into_iter().filter_map(of_source));
+    all.map(|(name, value)| (name.into(), value)).collect()
+}
+
 fn unknown_connector(facts: Facts) -> Failure {
     // The message is logged, so it takes no more from the record than a name.
     let letters = facts.get("connector").unwrap_or_default().chars();
@@ -181,19 +196,7 @@ impl Translator {
         let subject_key = view.key.as_deref().map(str::as_bytes).or(key_bytes);
         let subject = Subject { facts, connector, op, table, key: subject_key, is_keyless, row: &text };
         let identity = subject.identify(self.debezium.ranks_by_arrival);
-        let id = match &identity.occurrence {
-            Some(occurrence) => occurrence.name(&identity.id),
-            None => identity.id,
-        };
-        view.attributes.extend([
-            ("debezium.id".into(), id),
-            ("debezium.op".into(), op.name().into()),
-            ("debezium.position".into(), identity.rank),
-            ("debezium.table".into(), table.into()),
-        ]);
-        let selectable =
-            |(name, attribute): (&str, &'static str)| Some((attribute.into(), facts.get(name)?.to_owned()));
-        view.attributes.extend(SELECTABLE.into_iter().filter_map(selectable));
+        view.attributes = attributes(&subject, &identity);
 
         // Postgres refuses to delete from a table with no key unless it logs whole rows.
         let is_whole = self.debezium.has_whole_rows || connector.logs_whole_rows() || is_keyless;

@@ -1,5 +1,7 @@
 //! `columns: all`: writes each change to the table of its name, with whatever columns it has.
 
+mod sql;
+
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
@@ -7,31 +9,20 @@ use foldhash::HashSet;
 use tokio_postgres::Statement;
 use tokio_postgres::types::{ToSql, Type};
 
+use self::sql::{Form, Writer};
 use super::changes::{NOT_SENT, convert_for, is_unavailable, is_update};
 use super::doubts::{Matching, not_logged};
 use super::plan::{Mirror, Work, primary_key};
-use super::statements::{Assignment, Loss, list, relation, set_list};
+use super::statements::Loss;
 use super::{Context, Fault, Step};
 use crate::config::{MIRROR_ROW, Selector};
 use crate::event::Event;
 use crate::json::{Json, Shape};
 use crate::outcome::{Failure, FailureReason, Hold};
 use crate::store::catalog::{Column, Table};
-use crate::store::interference::Interference;
 use crate::store::{in_order, quote};
 use crate::value::{Datum, Kind, Reading, Row};
 use crate::wire::Trust;
-
-/// What makes two steps one statement. The numbers are places among the table's columns.
-#[derive(PartialEq, Eq, Hash)]
-struct Form<'a> {
-    table: &'a str,
-    deletes: bool,
-    written: Vec<usize>,
-    kept_if_large: Vec<usize>,
-    /// A column of a delete's key that only finding the row can show to be true.
-    must_prove: Option<&'a str>,
-}
 
 fn differs(message: String) -> Failure {
     Failure::new(FailureReason::BadValue, message).holding(Hold::TableDiffers)
@@ -110,107 +101,6 @@ impl Mirror {
         }
         foreign
     }
-
-    /// The table of a step that has been bound.
-    fn writer<'a>(&'a self, form: &'a Form) -> Option<Writer<'a>> {
-        Some(Writer { table: self.tables.get(form.table)?, form })
-    }
-}
-
-/// Writes the SQL of one form.
-struct Writer<'a> {
-    table: &'a Table,
-    form: &'a Form<'a>,
-}
-
-impl Writer<'_> {
-    fn column(&self, place: usize) -> String {
-        quote(&self.table.columns[place].name)
-    }
-
-    fn value(&self, place: usize) -> String {
-        format!("e.v{place}::{}", self.table.columns[place].of_type.cast)
-    }
-
-    fn is_key(&self, place: usize) -> bool {
-        primary_key(self.table).contains(&self.table.columns[place].name)
-    }
-
-    /// Whether the row called `alias` has the event's key.
-    fn is_same(&self, alias: &str) -> String {
-        let key = self.form.written.iter().copied().filter(|&place| self.is_key(place));
-        let columns = list(key.clone(), |place| format!("{alias}.{}", self.column(place)));
-        format!("({columns}) = ({})", list(key, |place| self.value(place)))
-    }
-
-    /// If a policy or a trigger could void the statement: a query for the rows that show it has.
-    fn check(&self) -> Option<(String, Loss)> {
-        let Interference { on_insert, on_update, on_delete, has_policies, .. } = self.table.interference;
-        let (loss, sign) = match self.form.deletes {
-            true => (Loss::possible("DELETE", on_delete, has_policies)?, "EXISTS"),
-            // A policy refuses an upsert with an error.
-            false => (Loss::possible("INSERT or UPDATE", on_insert.max(on_update), false)?, "NOT EXISTS"),
-        };
-        let (events, target) = (relation(&self.form.written, true), &self.table.name);
-        Some((
-            format!("SELECT FROM {events} WHERE {sign} (SELECT FROM {target} AS t WHERE {})", self.is_same("t")),
-            loss,
-        ))
-    }
-
-    fn statement(&self) -> String {
-        let Self { table, form } = *self;
-        let (target, events) = (&table.name, relation(&form.written, true));
-        if form.deletes {
-            return format!("DELETE FROM {target} AS t USING {events} WHERE {}", self.is_same("t"));
-        }
-        let column = |&place: &usize| self.column(place);
-        let stored_row = format!("FROM {target} AS was WHERE {}", self.is_same("was"));
-        let proposed = |place: &usize| {
-            let stored = format!("SELECT was.{} {stored_row}", column(place));
-            match &table.columns[*place].default {
-                _ if form.written.contains(place) => self.value(*place),
-                _ if form.kept_if_large.contains(place) => {
-                    format!("({stored} AND pg_column_size(was.{}) > {})", column(place), Row::LARGE_BYTES)
-                }
-                Some(default) => format!("CASE WHEN EXISTS ({stored}) THEN ({stored}) ELSE {default} END"),
-                None => format!("({stored})"),
-            }
-        };
-        let is_fed = |place: &usize| form.written.contains(place) || form.kept_if_large.contains(place);
-        let inserted: Vec<usize> = (0..table.columns.len())
-            .filter(|place| !table.columns[*place].is_generated && (is_fed(place) || is_checked(table, *place)))
-            .collect();
-        // A key with several spellings takes the newest.
-        let is_set = |place: &&usize| {
-            is_fed(place) && (!self.is_key(**place) || table.columns[**place].of_type.kind == Kind::CaselessText)
-        };
-        let assignment = |place: &usize| Assignment {
-            column: column(place),
-            value: format!("excluded.{}", column(place)),
-            is_fixed_identity: table.columns[*place].is_fixed_identity,
-        };
-        let assignments = set_list(inserted.iter().filter(is_set).map(assignment).collect());
-        format!(
-            "INSERT INTO {target} AS t ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM {events} ON CONFLICT ({}) DO {}",
-            list(&inserted, column),
-            list(&inserted, proposed),
-            list(primary_key(table), |name| quote(name)),
-            if assignments.is_empty() { "NOTHING".into() } else { format!("UPDATE SET {assignments}") }
-        )
-    }
-}
-
-/// Postgres checks the row to insert before it finds the conflict. So that row needs the stored
-/// value of each such column, although the change leaves it alone.
-fn is_checked(table: &Table, place: usize) -> bool {
-    let column = &table.columns[place];
-    let is_in_check =
-        || table.constraints.iter().any(|each| !each.is_foreign_key && each.columns.contains(&column.name));
-    match column.has_default {
-        false => column.not_null || is_in_check(),
-        true => column.default.is_some() && is_in_check(),
-    }
 }
 
 /// The row's value for each of the table's columns.
@@ -268,7 +158,8 @@ pub async fn run(context: Context<'_>, handler: usize, steps: &[(usize, &Step)])
     let mut statements = HashMap::new();
     let mut requests = Vec::new();
     for (form, rows) in &runs {
-        let Some(writer) = mirror.writer(form) else { continue };
+        let Some(table) = mirror.tables.get(form.table) else { continue };
+        let writer = Writer { table, form };
         let prepared: &Vec<_> = match statements.entry(form) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(vacant) => {
@@ -285,7 +176,7 @@ pub async fn run(context: Context<'_>, handler: usize, steps: &[(usize, &Step)])
             requests.push(Request {
                 statement: statement.clone(),
                 columns: form.written.iter().map(column).collect(),
-                table: &writer.table.name,
+                table: &table.name,
                 culprit: if let [(only, _)] = rows[..] { Some(only) } else { None },
                 rows: rows.len() as u64,
                 must_prove: form.must_prove,
