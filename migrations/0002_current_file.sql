@@ -1,27 +1,38 @@
 -- Format 2. The first release, which knows format 1, can run beside it on a ledger that it made.
 
--- In the order in which writers take them.
-LOCK TABLE stream, inbox, receipt;
+-- In the order in which writers take them. A backup that is under way must not make webhooks wait.
+LOCK TABLE stream IN SHARE ROW EXCLUSIVE MODE;
+SET LOCAL lock_timeout = '1s';
+LOCK TABLE inbox, receipt;
 
 -- No caller's temporary table may stand in for one of ours.
 SELECT set_config('search_path', current_setting('search_path') || ', pg_temp', true);
 
--- Which file is a pipeline's current one. Each transaction reads this under the pipeline's lock.
+-- Each transaction reads its pipeline's row under the pipeline's lock.
 CREATE TABLE pipeline (
     name        text PRIMARY KEY,
-    -- New whenever the file changes, or a change is accepted. Random, so that a restore cannot repeat one.
+    -- New whenever a file becomes current. Random, so that a restore cannot repeat one.
     revision    uuid NOT NULL DEFAULT gen_random_uuid(),
-    -- A hash of what the file does.
-    file        bigint,
-    -- Its topics and the names of its sources. Files with none in common can run side by side.
-    inputs      text[] NOT NULL DEFAULT '{}',
     -- False while only commands, such as `ingest`, have used the pipeline.
     has_run     boolean NOT NULL DEFAULT false,
     -- The oldest format whose releases may still write for this pipeline.
     usable_from integer NOT NULL DEFAULT 1
 );
 
--- As in `pipeline`. NULL for a replica of the first release.
+-- The file that may apply a pipeline's events. There are several only if they share no input.
+CREATE TABLE current_file (
+    pipeline text,
+    -- A hash of what the file does.
+    file     bigint,
+    -- Its inputs: topics or their patterns, and the names and scopes of its sources.
+    topics   text[] NOT NULL,
+    sources  text[] NOT NULL,
+    -- The headers, and the parts of a body, that it needs of each source's webhooks.
+    kept     text[] NOT NULL,
+    PRIMARY KEY (pipeline, file)
+);
+
+-- As in `current_file`. NULL for a replica of the first release.
 ALTER TABLE replica ADD file bigint;
 
 -- Keeps a producer from computing an id whose receipt is another's. It changes the keys of receipts,
@@ -52,8 +63,8 @@ $$;
 
 CREATE FUNCTION runs_current_file(pipeline_name text) RETURNS boolean LANGUAGE sql SET search_path FROM CURRENT AS $$
     SELECT EXISTS (
-        SELECT FROM pipeline p JOIN replica r ON (r.pipeline, r.file) = (p.name, p.file)
-        WHERE p.name = pipeline_name AND r.seen_at > now() - interval '6 seconds'
+        SELECT FROM current_file JOIN replica USING (pipeline, file)
+        WHERE pipeline = pipeline_name AND seen_at > now() - interval '6 seconds'
     )
 $$;
 
@@ -67,7 +78,7 @@ BEGIN
         pipeline_name := coalesce(NEW.pipeline, OLD.pipeline);
     END IF;
     IF EXISTS (SELECT FROM pipeline p WHERE p.name = pipeline_name AND p.usable_from > 1) AND is_counterfoil() THEN
-        RAISE feature_not_supported USING MESSAGE =
+        RAISE invalid_transaction_state USING MESSAGE =
             'a later release has shut this one out of the pipeline; run that release, or roll back with `counterfoil accept FILE change`';
     END IF;
     RETURN coalesce(NEW, OLD);
@@ -77,7 +88,8 @@ END $$;
 CREATE FUNCTION heed_accepted_change() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
     IF NEW.what ~ '^accepted that the (identity|key and rank|business key) of ' THEN
-        UPDATE pipeline SET usable_from = 1, file = NULL, revision = gen_random_uuid() WHERE name = NEW.pipeline;
+        UPDATE pipeline SET usable_from = 1, revision = gen_random_uuid() WHERE name = NEW.pipeline;
+        DELETE FROM current_file f WHERE f.pipeline = NEW.pipeline;
     END IF;
     RETURN NEW;
 END $$;
@@ -89,7 +101,7 @@ BEGIN
         SELECT FROM receipt r JOIN batch b ON b.id = r.entry >> 20 JOIN layout l ON l.id = b.layout
         WHERE r.key = OLD.receipt_key AND b.applied_at = now() AND NOT l.handlers @> OLD.handlers
     ) AND (OLD.received_at > now() - interval '1 minute' OR runs_current_file(OLD.pipeline)) THEN
-        RAISE feature_not_supported USING MESSAGE =
+        RAISE invalid_transaction_state USING MESSAGE =
             format('failure %s waits for a handler that this file lacks, and is left to the later release', OLD.id);
     END IF;
     RETURN coalesce(NEW, OLD);
@@ -142,13 +154,16 @@ GRANT EXECUTE ON FUNCTION is_counterfoil, runs_current_file TO PUBLIC;
 DO $$
 DECLARE
     model record;
+    added text;
     given record;
 BEGIN
     SELECT relowner, relacl INTO model FROM pg_class WHERE oid = 'definition'::regclass;
-    EXECUTE format('ALTER TABLE pipeline OWNER TO %1$s; ALTER TABLE salt OWNER TO %1$s', model.relowner::regrole);
+    FOREACH added IN ARRAY ARRAY['pipeline', 'current_file', 'salt'] LOOP
+        EXECUTE format('ALTER TABLE %I OWNER TO %s', added, model.relowner::regrole);
+    END LOOP;
     FOR given IN SELECT * FROM aclexplode(model.relacl) LOOP
         EXECUTE format(
-            'GRANT %s ON pipeline, salt TO %s',
+            'GRANT %s ON pipeline, current_file, salt TO %s',
             given.privilege_type, CASE given.grantee WHEN 0 THEN 'PUBLIC' ELSE given.grantee::regrole::text END
         );
     END LOOP;

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 
 use crate::engine::Engine;
 use crate::pause::{Pause, PauseReason};
-use crate::store::pipelines::{self, Current};
+use crate::store::pipelines::{self, Standing};
 use crate::telemetry::Pauses;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -45,9 +45,9 @@ impl Succession {
         let mut seen_revision = self.engine.revision();
         loop {
             tokio::time::sleep(LOOK_EVERY).await;
-            let current = self.engine.store.transact(async |db| pipelines::current(db).await).await.ok();
-            let is_other = |current: &&Current| current.file != Some(self.engine.pipeline.digest);
-            if current.as_ref().filter(is_other).is_none_or(|other| other.is_running) {
+            let look = self.engine.store.transact(async |db| pipelines::standing(db, &self.engine.pipeline).await);
+            let current = look.await.ok();
+            if current.as_ref().is_none_or(|standing| !standing.is_superseded() || standing.is_rival_running) {
                 attended_at = Instant::now();
             }
             let has_changed = current.as_ref().is_some_and(|current| current.revision != seen_revision);
@@ -71,15 +71,14 @@ impl Succession {
         }
     }
 
-    fn heed(&self, refitted: Result<(), Pause>, current: Option<&Current>) {
+    fn heed(&self, refitted: Result<(), Pause>, current: Option<&Standing>) {
         match refitted {
             Ok(()) => {
                 self.stands_by.send_replace(false);
                 self.pauses.clear(PART);
             }
             Err(pause) if pause.reason == PauseReason::SchemaMismatch || pause.reason.outdates_process() => {
-                let has_successor =
-                    current.is_some_and(|other| other.is_running && other.supersedes(&self.engine.pipeline));
+                let has_successor = current.is_some_and(|standing| standing.is_rival_running);
                 self.stands_by.send_replace(pause.reason == PauseReason::Superseded || has_successor);
                 self.pauses.set(PART, pause);
             }

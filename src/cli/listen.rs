@@ -60,7 +60,7 @@ impl Listeners {
                         "add --listen or --webhook-listen, such as 0.0.0.0:8080",
                     );
                 } else if intake.is_none() {
-                    let started = intake.insert(Intake::start(Store::new(pipeline)?, pipeline.limits.inbox_depth));
+                    let started = intake.insert(Intake::start(Store::new(pipeline)?, pipeline));
                     hooks = webhook::route(hooks, pipeline, started, &metrics.for_pipeline(pipeline));
                 }
             }

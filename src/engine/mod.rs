@@ -34,7 +34,7 @@ pub use writer::{Stop, Writer};
 use self::registration::{Occasion, Registration};
 use crate::config::{Pipeline, Problem};
 use crate::event::identity::Identifier;
-use crate::handler::{self, Plan, PlanError, with_grant};
+use crate::handler::{self, Plan, PlanError, WhenLocked, with_grant};
 use crate::pause::{Pause, PauseReason};
 use crate::store::{Db, Store, guards, locks, migrate};
 use crate::telemetry::PipelineMetrics;
@@ -81,7 +81,13 @@ impl Engine {
         let store = Store::new(pipeline)?;
         let translators = Translator::all(pipeline)?;
         let fit = async {
-            let plan = plan(&store, pipeline).await?;
+            let look = async |db: Db<'_>| glance_at_plan(db, pipeline).await;
+            let plan = match store.transact_or(look).await {
+                Err(PlanError::Pause(pause)) if pause.has_code(&SqlState::LOCK_NOT_AVAILABLE) => {
+                    plan(&store, pipeline).await?
+                }
+                glanced => glanced?,
+            };
             let registration = registration::register(&store, pipeline, &plan, role, Occasion::Starting).await?;
             Ok(Fitted::new(pipeline, Arc::new(plan), registration))
         };
@@ -206,12 +212,16 @@ pub async fn plan(store: &Store, pipeline: &Pipeline) -> Result<Plan, PlanError>
 }
 
 async fn load_plan(db: Db<'_>, pipeline: &Pipeline) -> Result<Plan, PlanError> {
+    load_plan_with(db, pipeline, WhenLocked::Fail).await
+}
+
+async fn load_plan_with(db: Db<'_>, pipeline: &Pipeline, when_locked: WhenLocked) -> Result<Plan, PlanError> {
     let has_ledger = migrate::current_version(db).await? > 0;
     let marked = if has_ledger { guards::marked_tables(db).await? } else { Default::default() };
-    Plan::load(db, pipeline, &marked).await
+    Plan::load(db, pipeline, &marked, when_locked).await
 }
 
 async fn glance_at_plan(db: Db<'_>, pipeline: &Pipeline) -> Result<Plan, PlanError> {
     locks::give_way_after(db, GLANCE).await?;
-    load_plan(db, pipeline).await
+    load_plan_with(db, pipeline, WhenLocked::Trust).await
 }

@@ -11,7 +11,7 @@ use crate::handler::{Plan, PlanError};
 use crate::pause::{Pause, PauseReason};
 use crate::planted::Planted;
 use crate::store::locks::{self, Mode};
-use crate::store::pipelines::{self, Current};
+use crate::store::pipelines::{self, Standing};
 use crate::store::{self, Db, Store, batches, decisions, guards, migrate, outbox, pruning};
 
 /// What a process is to the pipeline.
@@ -68,9 +68,9 @@ pub async fn observe(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<Reg
     if version > 0 {
         require_same_definitions(db, pipeline, plan).await?;
     }
-    let current = if version > 1 { pipelines::current(db).await? } else { Current::default() };
+    let standing = if version > 1 { pipelines::standing(db, pipeline).await? } else { Standing::default() };
     Ok(Registration {
-        is_current: current.file == Some(pipeline.digest) || !current.has_run,
+        is_current: standing.is_current || !standing.has_run,
         salt: pipelines::salt(db).await?,
         ..Registration::default()
     })
@@ -83,26 +83,26 @@ async fn enter(
     role: Role,
     occasion: Occasion,
 ) -> Result<Registration, PlanError> {
-    let takes_over = |current: &Current| match role {
-        Role::Replica => occasion == Occasion::Starting || current.file.is_none(),
-        _ => occasion == Occasion::Starting && !current.has_run,
+    let is_starting = occasion == Occasion::Starting;
+    let takes_over = |standing: &Standing| match role {
+        Role::Replica => is_starting || !standing.is_superseded(),
+        _ => is_starting && !standing.has_run,
     };
-    let is_own = |current: &Current| current.file == Some(pipeline.digest);
 
     let marked = guards::marked_tables(db).await?;
     if plan.marked_tables().any(|(space, _)| !marked.contains(&space)) {
         locks::markers(db, Mode::Exclusive).await?;
     }
-    let glimpse = pipelines::current(db).await?;
-    locks::pipeline(db, Mode::exclusive_if(takes_over(&glimpse) && !is_own(&glimpse))).await?;
-    let found = pipelines::current(db).await?;
+    let glimpse = pipelines::standing(db, pipeline).await?;
+    locks::pipeline(db, Mode::exclusive_if(takes_over(&glimpse) && !glimpse.is_current)).await?;
+    let found = pipelines::standing(db, pipeline).await?;
     require_same_definitions(db, pipeline, plan).await?;
 
-    let is_current = is_own(&found) || takes_over(&found);
-    if role == Role::Replica && !is_current && found.supersedes(pipeline) && !Planted::NoFileCheck.is_on() {
+    let is_current = found.is_current || takes_over(&found);
+    if role == Role::Replica && !is_current && !Planted::NoFileCheck.is_on() {
         return Err(superseded().into());
     }
-    match is_current && !is_own(&found) {
+    match is_current && !found.is_current {
         true => pipelines::make_current(db, pipeline).await?,
         false => pipelines::add(db).await?,
     }
@@ -111,12 +111,12 @@ async fn enter(
     }
     // A command's keys go into the ledger too, and its messages need their destinations. Later it
     // must not bring back what a replica has retired meanwhile.
-    if is_current || role == Role::Replica || occasion == Occasion::Starting {
-        define(db, pipeline, plan, takes_over(&found)).await?;
+    if is_current || is_starting {
+        define(db, pipeline, plan, is_starting && takes_over(&found)).await?;
     }
     heed_markers(db, plan).await?;
     Ok(Registration {
-        revision: pipelines::current(db).await?.revision,
+        revision: pipelines::standing(db, pipeline).await?.revision,
         is_current,
         layout: batches::register_layout(db, pipeline).await?,
         salt: pipelines::salt(db).await?,

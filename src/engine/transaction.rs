@@ -129,9 +129,7 @@ impl<'a> Attempt<'a> {
             return Err(Refusal::Outdated);
         }
         let mut candidates = candidates.ok_or(Refusal::Moved)?;
-        for candidate in candidates.iter_mut().filter(|candidate| !candidate.is_retry()) {
-            candidate.arrival = opened.arrival(candidate.index);
-        }
+        number_arrivals(db, opened, &mut candidates, has_failures).await?;
         for candidate in candidates.iter_mut().filter(|candidate| candidate.is_behind(horizons, &self.fitted.plan)) {
             candidate.failure = Some(&TOO_OLD);
         }
@@ -236,7 +234,7 @@ impl<'a> Attempt<'a> {
         let candidate = |(index, entry): (usize, &'a Entry)| {
             let condemned = self.culprit.filter(|_| index + 1 == self.entries.len());
             let failure = entry.steps.as_ref().err().map(Box::as_ref).or(condemned);
-            Candidate { index, entry, failure, claim: None, arrival: 0, lacks_handler: None }
+            Candidate { index, entry, failure, claim: None, arrival: 0, came_before: false, lacks_handler: None }
         };
         let candidates = self.entries.iter().enumerate().map(candidate);
         match self.right {
@@ -378,6 +376,25 @@ impl<'a> Attempt<'a> {
     }
 }
 
+/// A parked event keeps its place in line, also when it comes again by a rewind or a repeat.
+async fn number_arrivals(
+    db: Db<'_>,
+    opened: Opened,
+    candidates: &mut [Candidate<'_>],
+    has_failures: bool,
+) -> Result<(), Pause> {
+    let keys = candidates.iter().filter_map(|candidate| Some(candidate.entry.receipt?.key));
+    let parked = if has_failures { inbox::arrivals(db, keys.collect()).await? } else { Default::default() };
+    for candidate in candidates {
+        let first = candidate.entry.receipt.and_then(|receipt| parked.get(&receipt.key).copied());
+        candidate.came_before = candidate.is_retry() || first.is_some();
+        if !candidate.is_retry() {
+            candidate.arrival = first.unwrap_or(opened.arrival(candidate.index));
+        }
+    }
+    Ok(())
+}
+
 /// Arrivals are only noted while there is a failure that `may_be_retried`.
 fn tasks<'a>(judged: &[Judged<'a>], may_be_retried: bool) -> Vec<Task<'a>> {
     let mut tasks = Vec::with_capacity(judged.len());
@@ -385,7 +402,7 @@ fn tasks<'a>(judged: &[Judged<'a>], may_be_retried: bool) -> Vec<Task<'a>> {
         let Candidate { index, entry, claim, .. } = candidate;
         let arrival = may_be_retried.then(|| Arrival {
             number: candidate.arrival,
-            is_retry: candidate.is_retry(),
+            is_retry: candidate.came_before,
             waits_for_row: claim.is_some_and(|claim| claim.waits_for_row),
             is_forced: claim.is_some_and(|claim| claim.is_conflict),
         });

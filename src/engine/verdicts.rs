@@ -33,6 +33,8 @@ pub struct Candidate<'a> {
     pub claim: Option<&'a Claim>,
     /// Its number among all that the ledger has seen. A retry keeps the one that it first had.
     pub arrival: i64,
+    /// Whether that was in an earlier transaction.
+    pub came_before: bool,
     /// A handler that wanted it when it was parked, and that this file would leave out.
     pub lacks_handler: Option<String>,
 }

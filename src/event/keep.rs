@@ -14,6 +14,35 @@ pub struct Keeper {
     limits: Limits,
 }
 
+/// What a file stores of its webhooks, in words that another file's can be compared with.
+pub struct KeptOfWebhooks {
+    /// Each is a source's name, a space, and a selector.
+    pub parts: Vec<String>,
+}
+
+impl KeptOfWebhooks {
+    pub fn new(pipeline: &Pipeline) -> Self {
+        let mut parts = Vec::new();
+        for (index, source) in pipeline.sources.iter().enumerate().filter(|(_, source)| source.webhook.is_some()) {
+            let Keeper { paths, headers, .. } = Keeper::new(pipeline, index);
+            let paths = paths.unwrap_or_else(|| vec![Vec::new()]).into_iter().map(Selector::Body);
+            let headers = headers.into_iter().map(|name| Selector::Header(name.to_lowercase()));
+            parts.extend(paths.chain(headers).map(|selector| format!("{} {selector}", source.name)));
+        }
+        Self { parts }
+    }
+
+    /// Whether it stores webhooks of that part's source without the part.
+    pub fn loses(&self, part: &str) -> bool {
+        let source = part.split_inclusive(' ').next().unwrap_or_default();
+        let covers = |own: &String| match part.strip_prefix(own) {
+            Some(rest) => rest.is_empty() || own.contains(" $") && rest.starts_with(['.', '[']),
+            None => false,
+        };
+        self.parts.iter().any(|own| own.starts_with(source)) && !self.parts.iter().any(covers)
+    }
+}
+
 impl Keeper {
     pub fn new(pipeline: &Pipeline, source: usize) -> Self {
         let reads = pipeline.reads(source);

@@ -34,7 +34,7 @@ use tokio_postgres::error::SqlState;
 pub use arrivals::Arrival;
 pub use bind::{Step, Steps, bind, stamp, wanted_by};
 pub use grants::with_grant;
-pub use plan::{Plan, PlanError};
+pub use plan::{Plan, PlanError, WhenLocked};
 pub use seeds::Seed;
 pub use warnings::warnings;
 

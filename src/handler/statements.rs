@@ -405,9 +405,14 @@ impl Mapping<'_> {
     fn update_one(&self, event: &str, wins_ties: bool) -> String {
         let older = |or_equal| self.is_row_older(or_equal);
         let (table, same_key) = (self.table, self.equal(self.row_key, "t", Operand::expression));
+        // A table with a rule refuses RETURNING.
+        let (returning, was_updated) = match self.interference.on_update {
+            Meddling::Diverts => ("", "true"),
+            _ => ("RETURNING 1", "EXISTS (SELECT FROM updated)"),
+        };
         format!(
-            "WITH updated AS (UPDATE {table} AS t SET {} FROM {event} WHERE {same_key} AND {} RETURNING 1)
-             SELECT {}, {}, EXISTS (SELECT FROM updated) FROM {event} JOIN {table} AS t ON {same_key}",
+            "WITH updated AS (UPDATE {table} AS t SET {} FROM {event} WHERE {same_key} AND {} {returning})
+             SELECT {}, {}, {was_updated} FROM {event} JOIN {table} AS t ON {same_key}",
             self.assignments(|stored, _| stored.expression.clone()),
             older(wins_ties),
             older(false),

@@ -98,8 +98,13 @@ impl Db<'_> {
         let Some(refusal) = error.as_db_error().filter(|_| is_about_statement(&error)).cloned() else {
             return Err(error);
         };
-        self.client.batch_execute("ROLLBACK TO probing").await?;
+        self.undo_probes().await?;
         Ok(Err(refusal))
+    }
+
+    /// Goes back to `begin_probing`, which ends an error and frees the locks taken since.
+    pub async fn undo_probes(self) -> Result<(), Error> {
+        self.client.batch_execute("ROLLBACK TO probing").await
     }
 
     /// Runs `sql` with one text array for each of `columns`.

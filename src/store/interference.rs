@@ -28,9 +28,9 @@ pub struct Interference {
 pub enum Meddling {
     #[default]
     None,
-    /// Drop it.
+    /// Drop it, by a slip or to refuse a delete.
     Skips,
-    /// Write something else in its place, as one that routes rows or deletes softly does.
+    /// Drop it on purpose, as one does that filters or routes rows, or deletes softly.
     Diverts,
 }
 
@@ -41,13 +41,19 @@ struct Function {
 }
 
 impl Interference {
+    pub fn on_write(&self) -> Meddling {
+        self.on_insert.max(self.on_update)
+    }
+
     pub fn has_meddling(&self) -> bool {
-        self.on_insert.max(self.on_update).max(self.on_delete) != Meddling::None
+        self.on_write().max(self.on_delete) != Meddling::None
     }
 }
 
 impl Function {
     fn new(language: &str, source: &str) -> Self {
+        let code: Vec<&str> = source.lines().filter_map(|line| line.split("--").next()).collect();
+        let source = code.join("\n");
         let words = source.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
         Self {
             is_plpgsql: language == "plpgsql",
@@ -74,7 +80,8 @@ impl Function {
 
     /// `rows` are the variables that are not null in the operation.
     fn meddling(&self, rows: &[&str]) -> Meddling {
-        if self.returns_null() && self.writes() {
+        let is_delete = !rows.contains(&"new");
+        if self.returns_null() && (!is_delete || self.writes()) {
             Meddling::Diverts
         } else if self.is_plpgsql && self.returned().all(|word| rows.contains(&word) || word == "coalesce") {
             Meddling::None
@@ -163,7 +170,7 @@ mod tests {
         for (body, on_insert, on_delete) in [
             ("NEW.updated_at := now(); RETURN NEW;", Meddling::None, Meddling::Skips),
             ("INSERT INTO audit VALUES (TG_OP); RETURN coalesce(NEW, OLD);", Meddling::None, Meddling::None),
-            ("IF NEW.k < 0 THEN RETURN NULL; END IF; RETURN NEW;", Meddling::Skips, Meddling::Skips),
+            ("IF NEW.k < 0 THEN RETURN NULL; END IF; RETURN NEW;", Meddling::Diverts, Meddling::Skips),
             ("insert into part values (new.*); return\n null;", Meddling::Diverts, Meddling::Diverts),
             ("UPDATE t SET gone = true WHERE k = OLD.k; RETURN NULL;", Meddling::Diverts, Meddling::Diverts),
         ] {

@@ -1,5 +1,7 @@
 //! Creates and upgrades the ledger's tables.
 
+use std::time::Duration;
+
 use tokio_postgres::error::SqlState;
 
 use super::{Db, Store, quote};
@@ -14,8 +16,9 @@ const MIGRATIONS: &[Migration] = &[
 ];
 /// The format that this release writes.
 pub const FORMAT: usize = MIGRATIONS.len();
-/// A migration locks tables that running replicas use, and can lose a deadlock to them.
-const TRIES: usize = 5;
+/// A migration locks tables that others use. It gives way to them, and tries again after a rest.
+const TRIES: usize = 10;
+const REST: Duration = Duration::from_secs(2);
 
 struct Migration {
     sql: &'static str,
@@ -34,7 +37,10 @@ pub async fn migrate(store: &Store) -> Result<Migrated, Pause> {
     let mut tries = 1;
     loop {
         match store.transact(async |db| upgrade_if_behind(db).await).await {
-            Err(pause) if pause.has_code(&SqlState::T_R_DEADLOCK_DETECTED) && tries < TRIES => tries += 1,
+            Err(pause) if pause.reason == PauseReason::DatabaseBusy && tries < TRIES => {
+                tries += 1;
+                tokio::time::sleep(REST).await;
+            }
             Err(pause) => return Err(pause),
             Ok(found) => return Ok(Migrated { version: found.max(FORMAT), applied: FORMAT.saturating_sub(found) }),
         }

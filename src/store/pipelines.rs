@@ -4,60 +4,80 @@ use uuid::Uuid;
 
 use super::locks::{self, Mode};
 use super::{Db, definitions, migrate};
-use crate::config::Pipeline;
+use crate::config::{Pipeline, matches_topic};
+use crate::event::keep::KeptOfWebhooks;
 use crate::key::Key;
 use crate::pause::{Pause, PauseReason};
 
-/// What the ledger knows of a pipeline's current file.
+/// A replica that has not reported for this long counts as gone.
+const SILENT_FOR: &str = "interval '6 seconds'";
+
+/// How a file stands among its pipeline's current ones.
 #[derive(Clone, Debug, Default)]
-pub struct Current {
+pub struct Standing {
     /// `None` for a pipeline that this release has not written for yet.
     pub revision: Option<Uuid>,
-    /// Its [`Pipeline::digest`].
-    pub file: Option<i64>,
-    inputs: Vec<String>,
     /// Whether `run` has ever used the pipeline, with any file.
     pub has_run: bool,
-    /// Whether a replica with this file is reporting.
-    pub is_running: bool,
+    pub is_current: bool,
+    /// The other current files that take some of its events.
+    rivals: Vec<i64>,
+    /// Whether a replica of one of those is reporting.
+    pub is_rival_running: bool,
 }
 
-impl Current {
-    /// Whether it is another file, which takes some of the same events as `pipeline`.
-    pub fn supersedes(&self, pipeline: &Pipeline) -> bool {
-        let shares_input = inputs(pipeline).iter().any(|input| self.inputs.contains(input));
-        self.file.is_some_and(|file| file != pipeline.digest) && shares_input
+impl Standing {
+    pub fn is_superseded(&self) -> bool {
+        !self.rivals.is_empty()
     }
 }
 
-fn inputs(pipeline: &Pipeline) -> Vec<String> {
-    let topics = pipeline.topics().map(|topic| format!("topic {topic}"));
-    let sources = pipeline.sources.iter().map(|source| format!("source {}", source.name));
-    let relay = pipeline.sources.is_empty().then(|| "the outbox".to_owned());
-    topics.chain(sources).chain(relay).collect()
+/// Files that only relay have the outbox for their source.
+fn source_names(pipeline: &Pipeline) -> Vec<&str> {
+    let names = pipeline.sources.iter().flat_map(|source| [source.name.as_str(), &source.event.scope]);
+    names.chain(pipeline.sources.is_empty().then_some("the outbox")).collect()
+}
+
+fn shares_input(pipeline: &Pipeline, topics: &[&str], sources: &[&str]) -> bool {
+    let overlaps = |own: &str| topics.iter().any(|other| matches_topic(own, other) || matches_topic(other, own));
+    pipeline.topics().any(overlaps) || source_names(pipeline).iter().any(|own| sources.contains(own))
 }
 
 /// Fails if a later release has shut this one out of the pipeline.
-pub async fn current(db: Db<'_>) -> Result<Current, Pause> {
+pub async fn standing(db: Db<'_>, pipeline: &Pipeline) -> Result<Standing, Pause> {
     let sql = format!(
-        "SELECT revision, file, coalesce(inputs, '{{}}'), coalesce(usable_from, 1), {0}.runs_current_file($1),
-                has_run IS TRUE OR EXISTS (SELECT FROM {0}.replicas WHERE pipeline = $1)
-         FROM (SELECT) AS always LEFT JOIN {0}.pipeline ON name = $1",
+        "SELECT revision, coalesce(usable_from, 1) AS usable_from, file, topics, sources,
+                has_run IS TRUE OR EXISTS (SELECT FROM {0}.replicas WHERE pipeline = $1) AS has_run,
+                EXISTS (SELECT FROM {0}.replica r WHERE (r.pipeline, r.file) = ($1, f.file) AND seen_at > now() - {SILENT_FOR}) AS is_running
+         FROM (SELECT) AS always LEFT JOIN {0}.pipeline ON name = $1 LEFT JOIN {0}.current_file f ON f.pipeline = $1",
         db.schema
     );
-    let row = db.query_one(&sql, &[&db.pipeline]).await?;
-    let usable_from: i32 = row.try_get(3)?;
-    if usable_from as usize > migrate::FORMAT {
-        let cause = format!("the pipeline uses what only a release that knows format {usable_from} can read");
-        return Err(Pause::new(PauseReason::LedgerTooNew, cause));
+    let mut standing = Standing::default();
+    for row in db.query(&sql, &[&db.pipeline]).await? {
+        let usable_from: i32 = row.try_get("usable_from")?;
+        if usable_from as usize > migrate::FORMAT {
+            let cause = format!("the pipeline uses what only a release that knows format {usable_from} can read");
+            return Err(Pause::new(PauseReason::LedgerTooNew, cause));
+        }
+        standing.revision = row.try_get("revision")?;
+        standing.has_run = row.try_get("has_run")?;
+        let Some(file) = row.try_get("file")? else { continue };
+        if file == pipeline.digest {
+            standing.is_current = true;
+        } else if shares_input(pipeline, &row.try_get::<_, Vec<_>>("topics")?, &row.try_get::<_, Vec<_>>("sources")?) {
+            standing.rivals.push(file);
+            standing.is_rival_running |= row.try_get::<_, bool>("is_running")?;
+        }
     }
-    Ok(Current {
-        revision: row.try_get(0)?,
-        file: row.try_get(1)?,
-        inputs: row.try_get(2)?,
-        is_running: row.try_get(4)?,
-        has_run: row.try_get(5)?,
-    })
+    Ok(standing)
+}
+
+/// Something that a current file needs of a webhook, and that `kept` would throw away.
+pub async fn unkept(db: Db<'_>, kept: &KeptOfWebhooks) -> Result<Option<String>, Pause> {
+    let sql = format!("SELECT unnest(kept) FROM {}.current_file WHERE pipeline = $1", db.schema);
+    let rows = db.query(&sql, &[&db.pipeline]).await?;
+    let needed = rows.iter().map(|row| row.try_get(0)).collect::<Result<Vec<String>, _>>()?;
+    Ok(needed.into_iter().find(|part| kept.loses(part)))
 }
 
 /// Gives the pipeline a row, if it has none.
@@ -67,15 +87,20 @@ pub async fn add(db: Db<'_>) -> Result<(), Pause> {
     Ok(())
 }
 
-/// Once this commits, no transaction of the pipeline writes without having seen it.
+/// Puts the file in the place of its rivals. Once this commits, no transaction of the pipeline
+/// writes without having seen it.
 pub async fn make_current(db: Db<'_>, pipeline: &Pipeline) -> Result<(), Pause> {
     locks::pipeline(db, Mode::Exclusive).await?;
+    let rivals = standing(db, pipeline).await?.rivals;
     let sql = format!(
-        "INSERT INTO {}.pipeline (name, file, inputs) VALUES ($1, $2, $3)
-         ON CONFLICT (name) DO UPDATE SET file = $2, inputs = $3, revision = excluded.revision",
+        "WITH displaced AS (DELETE FROM {0}.current_file WHERE pipeline = $1 AND file = ANY ($2)),
+              added AS (INSERT INTO {0}.current_file VALUES ($1, $3, $4, $5, $6) ON CONFLICT DO NOTHING)
+         INSERT INTO {0}.pipeline (name) VALUES ($1) ON CONFLICT (name) DO UPDATE SET revision = excluded.revision",
         db.schema
     );
-    db.execute(&sql, &[&db.pipeline, &pipeline.digest, &inputs(pipeline)]).await?;
+    let topics: Vec<&str> = pipeline.topics().collect();
+    let kept = KeptOfWebhooks::new(pipeline).parts;
+    db.execute(&sql, &[&db.pipeline, &rivals, &pipeline.digest, &topics, &source_names(pipeline), &kept]).await?;
     Ok(())
 }
 
@@ -116,6 +141,16 @@ pub async fn salt(db: Db<'_>) -> Result<Option<Uuid>, Pause> {
     }
     let rows = db.query(&format!("SELECT value FROM {}.salt", db.schema), &[]).await?;
     Ok(rows.first().map(|row| row.try_get(0)).transpose()?)
+}
+
+/// Whether the pipeline has a waiting or dead event from before the ledger noted arrivals.
+pub async fn has_unplaced_failures(db: Db<'_>) -> Result<bool, Pause> {
+    let sql = format!(
+        "SELECT FROM {0}.inbox WHERE pipeline = $1 AND state IN ('waiting', 'dead')
+           AND received_at < coalesce((SELECT applied_at FROM {0}.migration WHERE version = 2), 'infinity') LIMIT 1",
+        db.schema
+    );
+    Ok(!db.query(&sql, &[&db.pipeline]).await?.is_empty())
 }
 
 /// Whether the pipeline still has receipts from before the ledger noted whose each one is.

@@ -107,14 +107,15 @@ fn a_routed_row_from_before_the_pipeline_is_protected() {
 #[test]
 fn a_write_that_a_trigger_drops_fails_its_own_event() {
     for (on, body, handler, dropped) in [
-        ("INSERT", "IF NEW.key = 2 THEN RETURN NULL; END IF; RETURN NEW;", KEEP.to_owned(), version(9, 2, 1)),
-        ("UPDATE", "IF NEW.version = 7 THEN RETURN NULL; END IF; RETURN NEW;", KEEP.to_owned(), version(9, 1, 7)),
+        ("INSERT", "IF NEW.key = 2 THEN RETURN OLD; END IF; RETURN NEW;", KEEP.to_owned(), version(9, 2, 1)),
+        ("UPDATE", "RETURN CASE WHEN NEW.version <> 7 THEN NEW END;", KEEP.to_owned(), version(9, 1, 7)),
         (
             "UPDATE",
-            "IF NEW.version = 7 THEN RETURN NULL; END IF; RETURN NEW;",
+            "RETURN CASE WHEN NEW.version <> 7 THEN NEW END;",
             KEEP.replace("upsert", "update"),
             version(9, 1, 7),
         ),
+        ("DELETE", "RETURN NULL;", format!("{KEEP}{DELETES}"), gone(9, 1, 7)),
         // NEW is null in a delete.
         ("DELETE", "RETURN NEW;", format!("{KEEP}{DELETES}"), gone(9, 1, 7)),
     ] {
@@ -198,4 +199,20 @@ fn a_key_that_is_always_generated_takes_the_events_value() {
     world.send(&[version(1, 7, 1), version(2, 7, 2)]);
     world.drain(&world.pipeline(KEEP));
     assert_eq!(world.db.rows("SELECT key, version FROM state"), ["7|2"]);
+}
+
+#[test]
+fn a_trigger_or_a_rule_that_skips_what_is_unchanged_is_honoured_and_ranks_still_hold() {
+    let rule = "CREATE RULE same AS ON UPDATE TO state WHERE NEW.amount = OLD.amount DO INSTEAD NOTHING";
+    for (handler, rule) in [(KEEP.to_owned(), None), (KEEP.replace("upsert", "update"), Some(rule))] {
+        let world = World::new(1);
+        world.db.run("INSERT INTO state VALUES (1, 1, 1)");
+        match rule {
+            Some(rule) => world.db.run(rule),
+            None => trigger(&world, "UPDATE", "IF NEW.amount = OLD.amount THEN RETURN NULL; END IF; RETURN NEW;"),
+        }
+        world.send(&[version(1, 1, 5), json!({ "id": 2, "key": 1, "version": 4, "amount": 2 })]);
+        assert_eq!(counts(&world.drain(&world.pipeline(&handler))), [2, 0, 0, 0, 0]);
+        assert_eq!(world.db.rows("SELECT amount FROM state"), ["1"]);
+    }
 }

@@ -116,11 +116,12 @@ fn a_locked_table_holds_up_only_its_own_webhooks() {
         source("a"),
         source("b")
     ));
+    // It is locked even before the start.
+    let mut application = connect(&world.db.url);
+    application.batch_execute("BEGIN; LOCK state IN SHARE MODE").unwrap();
     let running =
         Process::start(&["run", &file, "--listen", "127.0.0.1:0", "--webhook-listen", "127.0.0.1:0", "--json"]);
     running.wait_for_log("consuming");
-    let mut application = connect(&world.db.url);
-    application.batch_execute("BEGIN; LOCK state").unwrap();
     let mut client = Client::connect(&running.listening("webhooks")).unwrap();
     for (path, body) in ["/a", "/b", "/a", "/b"].into_iter().zip(events(0..4)) {
         assert_eq!(client.post(path, &[], &body), Some(200));

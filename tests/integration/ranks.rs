@@ -105,6 +105,13 @@ fn check_and_status_warn_where_ranks_cannot_settle_the_order() {
     assert!(world.warnings(&both(RANK, "guard: shared")).contains("share the guard `shared`"));
     assert_eq!(world.warnings(&both(RANK, "")), "", "the fix ends it");
 
+    let deleting = [patch("a", RANK, "delete_when: { $.gone: true }"), patch("b", RANK, "")].concat();
+    assert!(world.warnings(&typed(&world, &deleting)).contains("the row keeps the `b` that `b` wrote before"));
+    let same_column = [patch("a", RANK, ""), patch("b", RANK, "").replace("b: $.x", "a: $.x")].concat();
+    assert!(world.warnings(&typed(&world, &same_column)).contains("both write `a`"));
+    let one_unranked = same_column.replacen("newest_by: [v], ", "", 1).replacen(&format!("{RANK}, "), "", 1);
+    assert!(world.warnings(&typed(&world, &one_unranked)).contains("`a` has no rank, so its retry can undo what `b`"));
+
     let by_two_keys = format!(
         "
   - {{ name: lines, types: [lines], for_each: $.lines, values: {{ k: $.k, n: item, {RANK} }}, key: [k], newest_by: [v], replace: line }}
@@ -206,4 +213,25 @@ fn until_idle_ends_with_every_generation_of_a_family() {
     world.drain(&pipeline);
     assert_eq!(world.db.number("SELECT count(*) FROM node"), 8);
     assert_eq!(world.db.rows("SELECT event_id, state, attempts FROM counterfoil.failures"), ["99|waiting|2"]);
+}
+
+#[test]
+fn a_parked_event_that_comes_again_keeps_its_place() {
+    for way in ["repeat", "rewind", "ingest"] {
+        let world = World::new(1);
+        world.db.run("CREATE TABLE t (k int PRIMARY KEY, a int CONSTRAINT positive CHECK (a >= 0), b int)");
+        let pipeline = typed(&world, UNRANKED);
+        let events = numbered([-1, 2].map(|a| json!({ "type": "row", "k": 1, "a": a })), 0);
+        world.send(&events);
+        world.drain(&pipeline);
+        world.db.run("ALTER TABLE t DROP CONSTRAINT positive");
+        match way {
+            "repeat" => world.send(&events),
+            "rewind" => drop(world.command(&["rewind"], &pipeline, &["--to", "earliest", "--yes"]).json()),
+            _ => drop(world.command(&["ingest"], &pipeline, &[&world.save(&events)]).json()),
+        }
+        world.drain(&pipeline);
+        assert_eq!(world.command(&["explain"], &pipeline, &["0"]).json()[0]["receipts"][0]["handlers"]["row"], "stale");
+        assert_eq!(world.db.rows("SELECT a FROM t"), ["2"], "{way}");
+    }
 }

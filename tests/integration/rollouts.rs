@@ -2,9 +2,10 @@
 
 use serde_json::json;
 
+use crate::support::client::Client;
 use crate::support::endpoint::Endpoint;
 use crate::support::wait_until;
-use crate::world::{ADD, KEEP, Pipeline, World, column, events, run};
+use crate::world::{ADD, KEEP, Pipeline, Process, World, column, events, run};
 
 const CHILDREN: &str = "CREATE TABLE parent (id int PRIMARY KEY);
     CREATE TABLE child (key int PRIMARY KEY, amount int REFERENCES parent)";
@@ -163,4 +164,56 @@ fn another_pipelines_first_delete_is_heeded_by_a_transaction_that_is_already_ope
     world.send(&[json!({ "id": 2, "key": 1, "version": 3, "amount": 1 })]);
     wait_until("it has applied both", || writer.metric("events_total", "applied") == 2.0);
     assert_eq!(world.db.number("SELECT count(*) FROM state"), 0);
+}
+
+#[test]
+fn a_file_for_other_events_runs_beside_the_current_one_and_revives_no_old_one() {
+    let (world, elsewhere) = (World::new(1), World::new(1));
+    let old = world.start(&world.pipeline(ADD));
+    old.wait_for_partitions(1);
+    // Neither its source's name nor its topic's is the old one's.
+    let changed = std::fs::read_to_string(world.write(&world.pipeline(&format!("{ADD}{KEEP}")))).unwrap();
+    let changed = changed.replace("name: main", "name: renamed").replace("event: {", "event: { scope: main,");
+    let changed = changed.replace(&format!("[{}]", world.topic.name), &format!("['{}*']", world.topic.name));
+    let other = Pipeline { url: world.db.url.clone(), ..elsewhere.pipeline(ADD) };
+    let other = std::fs::read_to_string(elsewhere.write(&other)).unwrap().replace("name: main", "name: other");
+    let _running = [changed, other].map(|text| {
+        let process = Process::start(&["run", &world.write_text(&text), "--listen", "127.0.0.1:0", "--json"]);
+        process.wait_for_partitions(1);
+        process
+    });
+    world.topic.send(events(0..10));
+    elsewhere.topic.send(events(0..10));
+    world.wait_for_total(20);
+    assert_eq!((world.db.number("SELECT count(*) FROM state"), old.metric("paused", "superseded")), (10, 1.0));
+}
+
+#[test]
+fn an_old_replica_refuses_webhooks_of_which_it_would_store_too_little() {
+    let old = ("keep: [$.id, $.key, $.amount],", "");
+    for (new, status) in [
+        (("keep: [$.id, $.key, $.amount, $.note],", ""), 503),
+        (("", ""), 503),
+        ((old.0, "\n    when: { header.X-Env: live }"), 503),
+        ((old.0, "\n    when: { $.amount: 1 }"), 200),
+    ] {
+        let world = World::new(1);
+        let [old, _new] = [old, new].map(|(keep, when)| {
+            let file = world.write_text(&format!(
+                "name: test\ndatabase: {{ url: '{}' }}
+sources: [{{ name: in, webhook: {{ path: /in, verify: none }}, {keep} event: {{ id: $.id }} }}]\nhandlers:{ADD}{when}",
+                world.db.url
+            ));
+            let process = Process::start(&["run", &file, "--listen", "127.0.0.1:0", "--json"]);
+            process.wait_for_log("consuming");
+            process
+        });
+        let body = json!({ "id": 1, "key": 1, "amount": 1, "note": "" }).to_string();
+        assert_eq!(
+            Client::connect(&old.listening("address")).unwrap().post("/in", &["X-Env: live"], &body),
+            Some(status)
+        );
+        assert_eq!(old.get("/readyz").0, status);
+        world.wait_for_total(i64::from(status == 200));
+    }
 }

@@ -13,7 +13,20 @@ pub async fn all(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<Vec<Pro
     let mut hazards = tables::hazards(db, pipeline, plan).await?;
     hazards.extend(rivals::hazards(pipeline, plan));
     hazards.extend(forged_receipts(db, pipeline).await?);
+    hazards.extend(unplaced_failures(db, pipeline, plan).await?);
     Ok(hazards)
+}
+
+/// The first release noted nothing of what was written after it had parked an event.
+async fn unplaced_failures(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<Option<Problem>, Pause> {
+    let unranked = pipeline.handlers.iter().enumerate().find(|&(index, _)| plan.writes_unranked(index));
+    let Some((_, handler)) = unranked else { return Ok(None) };
+    let cause = format!(
+        "`{}` has no rank, so a retry of an event that the first release parked can overwrite what that release wrote later",
+        handler.name
+    );
+    let hazard = Problem::new(handler.line, cause, "look at the rows of those events before you retry or discard them");
+    Ok(pipelines::has_unplaced_failures(db).await?.then_some(hazard))
 }
 
 /// A receipt of the first release does not say whose it is, so only its content can show a forgery.

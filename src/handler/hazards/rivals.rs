@@ -1,4 +1,4 @@
-//! Ranked handlers of one table whose result still depends on the order of arrival.
+//! Handlers of one table whose result still depends on the order of arrival.
 
 use crate::config::{Handler, Pipeline, Problem, WriteMode};
 use crate::handler::Plan;
@@ -14,7 +14,6 @@ struct Writer<'a> {
 pub fn hazards(pipeline: &Pipeline, plan: &Plan) -> Vec<Problem> {
     let planned = pipeline.handlers.iter().zip(&plan.handlers).enumerate();
     let writers: Vec<Writer> = planned
-        .filter(|(_, (_, planned))| !planned.rank.is_empty())
         .filter_map(|(index, (handler, planned))| {
             Some(Writer { index, handler, planned, write: planned.work.write()? })
         })
@@ -22,8 +21,17 @@ pub fn hazards(pipeline: &Pipeline, plan: &Plan) -> Vec<Problem> {
     let mut hazards = Vec::new();
     for writer in &writers {
         let rivals = || writers.iter().filter(|other| writer.competes_with(other));
-        hazards.extend(rivals().find_map(|rival| writer.loses_columns_to(rival)));
-        hazards.extend(rivals().find_map(|rival| writer.deletes_unseen_by(rival, plan)));
+        if !writer.is_ranked() {
+            hazards.extend(rivals().find_map(|rival| writer.retries_over(rival)));
+            continue;
+        }
+        let ranked = || rivals().filter(|rival| rival.is_ranked());
+        hazards.extend(ranked().find_map(|rival| writer.loses_columns_to(rival)));
+        hazards.extend(
+            ranked().find_map(|rival| writer.deletes_unseen_by(rival, plan).or_else(|| writer.overwrites(rival))),
+        );
+        let deleter = writers.iter().find(|other| other.deletes() && other.write.table.root == writer.write.table.root);
+        hazards.extend(deleter.and_then(|deleter| ranked().find_map(|rival| writer.outlives(deleter, rival))));
     }
     hazards
 }
@@ -55,13 +63,91 @@ impl Writer<'_> {
         self.planned.rank.first().filter(|_| self.write.ranks_in_row).map(|operand| self.name_of(operand.value))
     }
 
+    fn is_ranked(&self) -> bool {
+        !self.planned.rank.is_empty()
+    }
+
+    fn replaces(&self) -> bool {
+        self.handler.action.mode() == Some(WriteMode::Replace)
+    }
+
+    fn deletes(&self) -> bool {
+        self.handler.delete_when.is_some() || self.replaces()
+    }
+
+    /// What its rank is compared with the rival's in, if anything.
+    fn shared_rank(&self, rival: &Self) -> Option<String> {
+        match (self.rank_column(), &self.handler.guard) {
+            (Some(column), _) if rival.columns().contains(&column) => Some(format!("the version column `{column}`")),
+            (_, Some(guard)) if rival.handler.guard.as_ref() == Some(guard) => Some(format!("the guard `{guard}`")),
+            _ => None,
+        }
+    }
+
+    /// A column that both write, and that is in neither's key.
+    fn shared_column(&self, rival: &Self) -> Option<&str> {
+        let is_key = |writer: &Self, column: &str| {
+            writer.handler.key.values.iter().any(|&value| writer.name_of(value) == column)
+        };
+        let theirs = rival.columns();
+        self.columns()
+            .into_iter()
+            .find(|column| theirs.contains(column) && !is_key(self, column) && !is_key(rival, column))
+    }
+
+    /// With a rank each, both think that they are the newest.
+    fn overwrites(&self, rival: &Self) -> Option<Problem> {
+        let is_apart = self.shared_rank(rival).is_none() && !self.replaces() && !rival.replaces();
+        let column = self.shared_column(rival).filter(|_| is_apart && self.index > rival.index)?;
+        let (name, rival) = (&self.handler.name, &rival.handler.name);
+        let cause = format!(
+            "`{name}` and `{rival}` both write `{column}`, each by a rank of its own, so their order of arrival decides it"
+        );
+        Some(Problem::new(
+            self.handler.line,
+            cause,
+            "write the column with one handler, or give both one `guard` and the same columns",
+        ))
+    }
+
+    /// A delete is stale once any handler has written a newer rank, and then takes no column away.
+    fn outlives(&self, deleter: &Self, rival: &Self) -> Option<Problem> {
+        let theirs =
+            Some(rival.columns()).filter(|columns| !columns.is_empty() && self.shared_rank(rival).is_none())?;
+        let has_one_key = [rival, deleter].iter().all(|other| other.event_key() == self.event_key());
+        let column = self.columns().into_iter().find(|column| has_one_key && !theirs.contains(column))?;
+        let (name, rival) = (&self.handler.name, &rival.handler.name);
+        let cause = format!(
+            "if `{rival}` writes a row again before its delete has arrived, the delete is stale, and the row keeps the `{column}` that `{name}` wrote before"
+        );
+        Some(Problem::new(
+            self.handler.line,
+            cause,
+            "never use a deleted key again, or let one handler write the whole row",
+        ))
+    }
+
+    /// The ledger notes arrivals key by key, and only those of handlers that have no rank.
+    fn retries_over(&self, rival: &Self) -> Option<Problem> {
+        let is_noted = !rival.is_ranked()
+            && self.handler.key.values.len() == rival.handler.key.values.len()
+            && self.event_key() == rival.event_key();
+        if is_noted || !self.deletes() && !rival.deletes() && self.shared_column(rival).is_none() {
+            return None;
+        }
+        let (name, rival) = (&self.handler.name, &rival.handler.name);
+        let cause =
+            format!("`{name}` has no rank, so its retry can undo what `{rival}` has done to the same rows meanwhile");
+        Some(Problem::new(
+            self.handler.line,
+            cause,
+            "give both the same `key`, and either both a `newest_by` or neither",
+        ))
+    }
+
     /// An event that is stale for one version column is dropped whole, with what only it carries.
     fn loses_columns_to(&self, rival: &Self) -> Option<Problem> {
-        let shared = match (self.rank_column(), &self.handler.guard) {
-            (Some(column), _) if rival.columns().contains(&column) => format!("the version column `{column}`"),
-            (_, Some(guard)) if rival.handler.guard.as_ref() == Some(guard) => format!("the guard `{guard}`"),
-            _ => return None,
-        };
+        let shared = self.shared_rank(rival)?;
         let theirs = Some(rival.columns()).filter(|columns| !columns.is_empty())?;
         let lost = self.columns().into_iter().find(|column| !theirs.contains(column))?;
         let (name, rival) = (&self.handler.name, &rival.handler.name);
@@ -74,11 +160,11 @@ impl Writer<'_> {
 
     /// Ranks are compared key by key, so a delete by one key does not meet a write by another.
     fn deletes_unseen_by(&self, rival: &Self, plan: &Plan) -> Option<Problem> {
-        let deletes = self.handler.delete_when.is_some() || self.handler.action.mode() == Some(WriteMode::Replace);
         let meet = plan.guards.iter().any(|group| {
             group.member(rival.index).is_some() && group.member(self.index).is_some_and(|own| own.item_key.is_none())
         });
-        if !deletes || meet || only_deletes(rival.handler) {
+        let shares_guard = self.handler.guard.is_some() && self.handler.guard == rival.handler.guard;
+        if !self.deletes() || meet && (!self.replaces() || shares_guard) || only_deletes(rival.handler) {
             return None;
         }
         let (name, key) = (&self.handler.name, self.event_key().join(", "));

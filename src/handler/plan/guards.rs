@@ -27,7 +27,7 @@ pub struct Member {
     pub marker: Option<(Key, String)>,
     /// The columns in which it keeps its rank.
     pub rank_columns: Option<Vec<String>>,
-    /// Whether `space` only backs up a rank that is in the row, where a trigger may move that row.
+    /// Whether `space` only backs up a rank that is in the row, where a trigger may move that row or leave it as it is.
     pub is_backup: bool,
     /// Set where each item is judged by this key of its own row, because another handler deletes single rows.
     pub item_key: Option<Vec<Operand>>,
@@ -116,7 +116,7 @@ impl Candidate<'_> {
     fn member(&self, pipeline: &str) -> Member {
         let in_row = self.planned.work.write().filter(|write| write.ranks_in_row);
         let is_backup = self.handler.guard.is_none()
-            && in_row.is_some_and(|write| write.table.interference.on_insert == Meddling::Diverts)
+            && in_row.is_some_and(|write| write.table.interference.on_write() == Meddling::Diverts)
             && self.planned.key.iter().all(Operand::has_one_spelling);
         let space = match &self.handler.guard {
             Some(name) => Some(self.space("shared guard", pipeline, name)),

@@ -70,6 +70,14 @@ pub struct Meaning {
     pub has_own_guard: bool,
 }
 
+/// What to do if Postgres cannot try a handler's statements, because their table is locked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WhenLocked {
+    Fail,
+    /// Go by the catalog alone, so that the other tables need not wait.
+    Trust,
+}
+
 #[derive(Debug)]
 pub enum PlanError {
     /// The file does not fit the database.
@@ -80,7 +88,12 @@ pub enum PlanError {
 impl Plan {
     /// Reads the catalog, in a transaction that has written nothing. `marked` are the spaces of
     /// delete markers that any pipeline has announced.
-    pub async fn load(db: Db<'_>, pipeline: &Pipeline, marked: &HashSet<Key>) -> Result<Self, PlanError> {
+    pub async fn load(
+        db: Db<'_>,
+        pipeline: &Pipeline,
+        marked: &HashSet<Key>,
+        when_locked: WhenLocked,
+    ) -> Result<Self, PlanError> {
         db.begin_probing().await?;
         let (mut handlers, mut problems) = (Vec::new(), Vec::new());
         for handler in &pipeline.handlers {
@@ -91,7 +104,7 @@ impl Plan {
             let writers = guards.iter().flat_map(|guards| &guards.groups).flat_map(|group| group.writers_with(index));
             let ranks_of_row: Vec<_> = writers.filter_map(|member| member.rank_columns.clone()).collect();
             if let Some(planned) = &mut handlers[index] {
-                gather(write::write_statements(db, handler, planned, &ranks_of_row).await, &mut problems)?;
+                gather(write::write_statements(db, handler, planned, &ranks_of_row, when_locked).await, &mut problems)?;
             }
         }
         match (handlers.into_iter().collect::<Option<Vec<_>>>(), guards) {

@@ -1,7 +1,9 @@
 //! Fits an `upsert`, `update` or `replace` handler to its table.
 
+use tokio_postgres::error::SqlState;
+
 use super::folding::Folding;
-use super::{HandlerPlan, PlanError, Work, expression, inputs, refused, type_as_text};
+use super::{HandlerPlan, PlanError, WhenLocked, Work, expression, inputs, refused, type_as_text};
 use crate::config::{Handler, Problem, Value, WhenAbsent, WriteMode, nearest, suggest};
 use crate::handler::compare::Operand;
 use crate::handler::statements::{Mapping, Stored, WriteSql, list};
@@ -177,6 +179,7 @@ pub async fn write_statements(
     handler: &Handler,
     planned: &mut HandlerPlan,
     ranks_of_row: &[Vec<String>],
+    when_locked: WhenLocked,
 ) -> Result<(), PlanError> {
     let (Work::Write(write), Some(mode)) = (&mut planned.work, handler.action.mode()) else { return Ok(()) };
     let column = |value: usize, keeps_unavailable: bool| {
@@ -217,6 +220,10 @@ pub async fn write_statements(
         let explained = db
             .query(&format!("EXPLAIN {}", statement.sql), &vec![&None::<&str> as &dyn Param; statement.values.len()])
             .await;
+        let is_locked = explained.as_ref().is_err_and(|error| error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE));
+        if is_locked && when_locked == WhenLocked::Trust {
+            return Ok(db.undo_probes().await?);
+        }
         // The NULLs may upset what real values would not, so only what is wrong with any counts.
         if let Some(refusal) =
             db.tolerate(explained).await?.err().filter(|refusal| error::failure_reason(refusal.code().code()).is_none())

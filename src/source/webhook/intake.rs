@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use tokio::sync::{Notify, mpsc, oneshot};
 
-use crate::pause::Pause;
+use crate::config::Pipeline;
+use crate::event::keep::KeptOfWebhooks;
+use crate::pause::{Pause, PauseReason};
 use crate::record::Record;
-use crate::store::{Store, inbox};
+use crate::store::{Db, Store, inbox, pipelines};
 
 /// With the wait for the commit before it, well within the ten seconds that GitHub allows.
 const COMMIT_DEADLINE: Duration = Duration::from_secs(3);
@@ -21,6 +23,7 @@ type Waiting = (Record, oneshot::Sender<()>);
 pub struct Intake {
     store: Store,
     max_depth: usize,
+    kept: KeptOfWebhooks,
     queue: mpsc::UnboundedSender<Waiting>,
     /// As last measured, plus what this process has stored since.
     depth: AtomicUsize,
@@ -37,11 +40,12 @@ pub enum NotStored {
 
 impl Intake {
     /// The queue is bounded by the listener's limits, since a request waits for its commit.
-    pub fn start(store: Store, max_depth: usize) -> Arc<Self> {
+    pub fn start(store: Store, pipeline: &Pipeline) -> Arc<Self> {
         let (queue, queued) = mpsc::unbounded_channel();
         let intake = Arc::new(Self {
             store,
-            max_depth,
+            max_depth: pipeline.limits.inbox_depth,
+            kept: KeptOfWebhooks::new(pipeline),
             queue,
             depth: AtomicUsize::new(0),
             is_failing: AtomicBool::new(false),
@@ -83,7 +87,7 @@ impl Intake {
     }
 
     async fn commit(&self, records: &[&Record]) -> bool {
-        let stored = self.store.transact(async |db| inbox::accept(db, records).await);
+        let stored = self.store.transact(async |db| self.insert(db, records).await);
         let cause = match tokio::time::timeout(COMMIT_DEADLINE, stored).await {
             Ok(Ok(())) => None,
             Ok(Err(Pause { cause, .. })) => Some(cause),
@@ -97,10 +101,24 @@ impl Intake {
         cause.is_none()
     }
 
+    /// The current file will apply these, so they must hold all that it reads.
+    async fn insert(&self, db: Db<'_>, records: &[&Record]) -> Result<(), Pause> {
+        let (unkept, ()) = tokio::try_join!(biased; pipelines::unkept(db, &self.kept), inbox::accept(db, records))?;
+        match unkept {
+            Some(part) => {
+                let cause = format!("the pipeline's current file needs what this one would not store: {part}");
+                Err(Pause::new(PauseReason::Superseded, cause))
+            }
+            None => Ok(()),
+        }
+    }
+
     async fn keep_measuring(self: Arc<Self>) {
         loop {
-            // A process that is not ready gets no request that could show it has recovered.
-            if self.is_failing() {
+            // A process that is not ready gets no request that could show it has recovered. And one
+            // that would have to refuse requests should stop getting them before it does.
+            let unkept = self.store.transact(async |db| pipelines::unkept(db, &self.kept).await);
+            if self.is_failing() || matches!(tokio::time::timeout(COMMIT_DEADLINE, unkept).await, Ok(Ok(Some(_)))) {
                 self.commit(&[]).await;
             }
             let measured = self.store.transact(async |db| inbox::accepted(db, self.max_depth).await);

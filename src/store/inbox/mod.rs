@@ -19,6 +19,8 @@ use crate::record::{Header, Record};
 /// Longer text is cut in the inbox's own columns. The payload keeps all of it.
 const MAX_TEXT_BYTES: usize = 2000;
 const PARKED_AT_ONCE: usize = 500;
+/// The first release noted none. Its failures came before all others, in the order of their ids.
+const ARRIVAL: &str = "coalesce(arrival, id - (1::bigint << 62))";
 
 /// An event on its way into the inbox.
 pub struct Parked<'a> {
@@ -227,14 +229,24 @@ pub async fn first_parked(db: Db<'_>, keys: &[(i64, &[u8])], apart_from: Vec<i64
 /// Locks those rows that are as they were read, and that no one else has locked. Returns them by id.
 pub async fn claim(db: Db<'_>, claims: &[Claim]) -> Result<HashMap<i64, Past>, Pause> {
     let (ids, revisions): (Vec<i64>, Vec<i32>) = claims.iter().map(|claim| (claim.id, claim.revision)).unzip();
-    // The first release noted no arrival. Its failures came before all others, in the order of their ids.
     let sql = format!(
-        "SELECT id, coalesce(handlers, '{{}}'), coalesce(arrival, id - (1::bigint << 62)) FROM {}.inbox
+        "SELECT id, coalesce(handlers, array_remove(ARRAY[handler], NULL)), {ARRIVAL} FROM {}.inbox
          WHERE id = ANY ($1) AND (id, revision) IN (SELECT * FROM unnest($1, $2)) FOR UPDATE SKIP LOCKED",
         db.schema
     );
     let rows = db.query(&sql, &[&ids, &revisions]).await?;
     rows.iter().map(|row| Ok((row.try_get(0)?, Past { handlers: row.try_get(1)?, arrival: row.try_get(2)? }))).collect()
+}
+
+/// When each of these events first came, if it is waiting or dead.
+pub async fn arrivals(db: Db<'_>, keys: Vec<Key>) -> Result<HashMap<Key, i64>, Pause> {
+    let sql = format!(
+        "SELECT receipt_key, min({ARRIVAL}) FROM {}.inbox
+         WHERE receipt_key = ANY ($1) AND state IN ('waiting', 'dead') AND reason <> 'conflict' GROUP BY 1",
+        db.schema
+    );
+    let rows = db.query(&sql, &[&keys.into_iter().map(Uuid::from).collect::<Vec<_>>()]).await?;
+    rows.iter().map(|row| Ok((row.try_get::<_, Uuid>(0)?.into(), row.try_get(1)?))).collect()
 }
 
 /// Whether any event of the pipeline is waiting or dead, and so may yet be retried.
