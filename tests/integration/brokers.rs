@@ -16,7 +16,7 @@ use crate::support::topic::{TIMEOUT, Topic};
 use crate::support::wait_until;
 use crate::world::{ADD, KEEP, Pipeline, Process, World, counts, events, run};
 
-const TWO_BROKERS: Looks = Looks { has_second_broker: true, second_coordinates: false, lacks_topic_ids: false };
+const TWO_BROKERS: Looks = Looks { has_second_broker: true, ..Looks::PLAIN };
 
 impl World {
     /// A pipeline that sees the broker through a facade.
@@ -49,7 +49,7 @@ fn two_hundred_topics_far_away_take_as_few_requests_as_one() {
         .topic
         .send_records(names.iter().zip(&bodies).map(|(name, body)| BaseRecord::to(name).payload(body.as_bytes())));
 
-    let (facade, pipeline) = world.behind(Looks::default(), ADD);
+    let (facade, pipeline) = world.behind(Looks::PLAIN, ADD);
     facade.first.delay(Duration::from_millis(40));
     // With these ids, each batch has its topics confirmed first.
     let pipeline = Pipeline { event: "id: position", ..pipeline };

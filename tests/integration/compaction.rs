@@ -7,6 +7,7 @@ use rdkafka::consumer::Consumer;
 use rdkafka::producer::Producer;
 use serde_json::json;
 
+use crate::support::facade::Looks;
 use crate::support::topic::TIMEOUT;
 use crate::support::wait_until;
 use crate::world::{Finished, Pipeline, Process, World, run};
@@ -146,6 +147,25 @@ fn the_holes_of_transactions_are_not_reported_where_nothing_is_compacted() {
         wait_until("the marker is written", || world.topic.size() == size);
         assert!(!said(world.command(&["run"], &pipeline, &["--until-idle"])).contains("compact"));
     }
+}
+
+#[test]
+fn a_topic_whose_settings_are_closed_is_taken_to_be_compacted() {
+    let world = compacted(A_WEEK);
+    let (_facade, behind) = world.behind(Looks { denies_settings: true, ..Looks::PLAIN }, BY_TOMBSTONE);
+    let pipeline = Pipeline { event: "id: position", ..behind };
+    assert!(said(world.command(&["check"], &pipeline, &[])).contains("grant this client DescribeConfigs"));
+    send(&world, "1", Some("{}"));
+    world.drain(&pipeline);
+    assert!(said(world.command(&["status"], &pipeline, &[])).contains("grant this client DescribeConfigs"));
+    send(&world, "3", Some("{}"));
+    compact_away(&world, 1, ("3", "{}"));
+    // Longer than Kafka's default, though not than the topic's own setting.
+    world.db.run(
+        "UPDATE counterfoil.batch SET applied_at = applied_at - interval '2 days';
+         UPDATE counterfoil.stream SET updated_at = updated_at - interval '2 days'",
+    );
+    assert!(said(world.command(&["run"], &pipeline, &["--until-idle"])).contains(MISSED));
 }
 
 #[test]

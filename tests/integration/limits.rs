@@ -2,9 +2,11 @@
 
 use std::process::{Command, Output};
 
+use rdkafka::producer::Producer;
 use serde_json::Value;
 
-use crate::support::raw_batch;
+use crate::support::topic::TIMEOUT;
+use crate::support::{raw_batch, wait_until};
 use crate::world::{ADD, Pipeline, World, column, counts, events};
 
 const MIB: usize = 1 << 20;
@@ -124,6 +126,30 @@ fn a_batch_of_over_a_million_tiny_records_is_read_in_slices() {
 fn tiny_records_are_read_in_slices_uncompressed_and_from_many_partitions() {
     tiny_records_are_read_in_slices(1, 2_000_000, false);
     tiny_records_are_read_in_slices(16, 120_000, true);
+}
+
+#[test]
+fn slices_of_a_transactions_batches_keep_aborted_records_out() {
+    let world = with_large_batches(1);
+    let producer = world.topic.producer(&[
+        ("transactional.id", &world.topic.name),
+        ("compression.type", "snappy"),
+        ("linger.ms", "30000"),
+        ("batch.num.messages", "1000000"),
+        ("batch.size", "100000000"),
+        ("message.max.bytes", "100000000"),
+        ("queue.buffering.max.messages", "1000000"),
+    ]);
+    producer.init_transactions(TIMEOUT).unwrap();
+    for commits in [true, false, true] {
+        producer.begin_transaction().unwrap();
+        let body = |place| if place % 10_000 == 0 { r#"{"key":1,"amount":1}"# } else { "{}" };
+        world.topic.send_to(&producer, (0..110_000).map(|place| (0, body(place))));
+        if commits { producer.commit_transaction(TIMEOUT) } else { producer.abort_transaction(TIMEOUT) }.unwrap();
+    }
+    wait_until("the last marker is written", || world.topic.size() == 330_003);
+    let pipeline = Pipeline { event: "id: position", ..world.pipeline(&format!("{ADD}\n    when: {{ $.key: 1 }}")) };
+    assert_eq!(drain_capped(&world, &pipeline), [22, 0, 0, 219_978, 0]);
 }
 
 #[test]

@@ -3,11 +3,14 @@
 use futures_executor::block_on;
 use rdkafka::admin::AdminOptions;
 
+use crate::support::database::Database;
 use crate::support::facade::Looks;
+use crate::support::server::Server;
+use crate::support::topic::Topic;
 use crate::support::wait_until;
 use crate::world::{ADD, Pipeline, World, counts, events};
 
-const WITHOUT_IDS: Looks = Looks { has_second_broker: false, second_coordinates: false, lacks_topic_ids: true };
+const WITHOUT_IDS: Looks = Looks { lacks_topic_ids: true, ..Looks::PLAIN };
 
 #[test]
 fn records_of_a_recreated_topic_never_pass_for_the_old_one() {
@@ -128,4 +131,28 @@ fn a_short_log_with_no_last_record_to_compare_stays_paused() {
     assert_stays_paused(&world, &pipeline, 0);
     world.topic.send(events(3..12));
     assert_stays_paused(&world, &pipeline, 0);
+}
+
+#[test]
+#[ignore = "starts its own Kafka"]
+fn a_recreated_topic_is_read_although_the_old_one_had_higher_leader_epochs() {
+    let kafka = Server::new("kafka");
+    let brokers = kafka.control("start");
+    let worlds = [Looks::PLAIN, WITHOUT_IDS].map(|looks| (looks, World::on(Database::new(), Topic::on(&brokers, 1))));
+    // A restart raises the epochs.
+    kafka.control("stop");
+    kafka.control("start");
+    for (looks, mut world) in worlds {
+        let (_facade, pipeline) = world.behind(looks, ADD);
+        world.topic.send(events(0..5));
+        let process = world.start(&pipeline);
+        world.wait_for_total(5);
+        assert!(world.db.number("SELECT last_epoch FROM counterfoil.stream") > 0);
+        recreate(&mut world);
+        world.topic.send(events(100..103));
+        process.wait_for_pause(if looks.lacks_topic_ids { "log_truncated" } else { "topic_recreated" });
+        world.command(&["accept"], &pipeline, &["gap", "--yes"]).json();
+        world.wait_for_total(8);
+        process.wait_for_no_pause();
+    }
 }

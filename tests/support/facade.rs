@@ -15,15 +15,24 @@ const FETCH: i16 = 1;
 const METADATA: i16 = 3;
 const FIND_COORDINATOR: i16 = 10;
 const API_VERSIONS: i16 = 18;
+const DESCRIBE_CONFIGS: i16 = 32;
+const TOPIC_AUTHORIZATION_FAILED: i16 = 29;
 /// The last versions that have no topic ids.
 const WITHOUT_IDS: [(i16, i16); 2] = [(FETCH, 12), (METADATA, 9)];
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Looks {
     /// A second broker leads the partitions with odd numbers, and is the controller.
     pub has_second_broker: bool,
     pub second_coordinates: bool,
     pub lacks_topic_ids: bool,
+    /// As for a client that lacks DescribeConfigs on the first topic that it asks about.
+    pub denies_settings: bool,
+}
+
+impl Looks {
+    pub const PLAIN: Self =
+        Self { has_second_broker: false, second_coordinates: false, lacks_topic_ids: false, denies_settings: false };
 }
 
 pub struct Facade {
@@ -87,6 +96,7 @@ impl Rewriter {
             let (api, version) = waiting.lock().unwrap().remove(&answer[..4]).unwrap();
             match api {
                 API_VERSIONS if self.looks.lacks_topic_ids => without_ids(answer, version),
+                DESCRIBE_CONFIGS if self.looks.denies_settings => denied(answer, version),
                 METADATA => self.metadata(&answer, version),
                 FIND_COORDINATOR => self.coordinator(answer, version),
                 _ => answer,
@@ -197,6 +207,13 @@ fn without_ids(mut answer: Vec<u8>, version: i16) -> Vec<u8> {
             entry[4..6].copy_from_slice(&newest.to_be_bytes());
         }
     }
+    answer
+}
+
+fn denied(mut answer: Vec<u8>, version: i16) -> Vec<u8> {
+    assert!(version < 4, "only the plain encoding is rewritten");
+    // After the correlation id, the throttle time and the number of results.
+    answer[12..14].copy_from_slice(&TOPIC_AUTHORIZATION_FAILED.to_be_bytes());
     answer
 }
 

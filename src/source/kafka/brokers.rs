@@ -173,6 +173,7 @@ impl Member {
             let mut listed =
                 request.and_then(|request| self.await_offsets(&leader, request, until)).unwrap_or_default();
             listed.retain(|listed| listed.error.is_some() || listed.offset >= -1);
+            self.forget_outdated_epochs(&listed);
             if listed.len() < led.len() {
                 let pause = self.unreachable(format!("{leader} does not answer, and leads {}", some_of(&led)));
                 let pause = with_fix(pause, &leader);
@@ -226,6 +227,16 @@ impl Member {
         };
         self.brokers().silent.insert(leader.id, Silence { asked_at: Instant::now(), probe });
         None
+    }
+
+    /// librdkafka keeps the highest leader epochs that it has seen for a topic without an id, even once
+    /// that was created again. Only the failure of its older call for offsets makes it forget them.
+    fn forget_outdated_epochs(&self, listed: &[Listed]) {
+        let ahead = listed.iter().filter(|listed| listed.error == Some(RDKafkaErrorCode::UnknownLeaderEpoch));
+        let mut list = list_of(&ahead.map(|listed| listed.partition.clone()).collect::<Vec<_>>());
+        if list.count() > 0 && list.set_all_offsets(Offset::End).is_ok() {
+            let _ = self.client().offsets_for_times(list, TIMEOUT);
+        }
     }
 
     fn found(&self, leader: &Broker, listed: Listed) -> Result<Option<Found>, Pause> {

@@ -1,12 +1,13 @@
 //! A client that fetches the partitions that it is told to, from the offsets that it is told.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::sync::Notify;
+use uuid::Uuid;
 
 use super::brokers::list_of;
 use super::ffi::{Fetched, Message, RawConsumer};
@@ -24,13 +25,22 @@ pub struct Fetcher {
     started: HashSet<Partition>,
     /// Those that a replaced client was fetching, until the caller has been told.
     interrupted: Vec<Partition>,
+    /// Of the topics that this client has fetched.
+    topic_ids: HashMap<String, Uuid>,
 }
 
 impl Fetcher {
     pub fn new(kafka: &Kafka) -> KafkaResult<Self> {
         let (renewal, has_records) = (Renewal::new(kafka), Arc::new(Notify::new()));
         let consumer = create(kafka, &has_records)?;
-        Ok(Self { consumer, has_records, renewal, started: HashSet::new(), interrupted: Vec::new() })
+        Ok(Self {
+            consumer,
+            has_records,
+            renewal,
+            started: HashSet::new(),
+            interrupted: Vec::new(),
+            topic_ids: HashMap::new(),
+        })
     }
 
     /// The offset goes into the assignment itself: a seek fails until fetching has begun.
@@ -41,6 +51,15 @@ impl Fetcher {
             .map_err(|error| Pause::new(PauseReason::KafkaUnavailable, format!("cannot fetch {partition}: {error}")))?;
         self.started.insert(partition.clone());
         Ok(())
+    }
+
+    /// Takes a new client if the topic was created again. The old one would ignore the new topic's
+    /// leaders wherever their epochs are lower than those that it has seen.
+    pub fn expect(&mut self, topic: &str, id: Uuid) {
+        if self.topic_ids.get(topic).is_some_and(|&known| known != id) {
+            self.restart();
+        }
+        self.topic_ids.insert(topic.to_owned(), id);
     }
 
     /// Also drops the partition's prefetched records.
@@ -70,7 +89,21 @@ impl Fetcher {
 
     /// Takes a new client if the credentials were rotated. Each partition must then be started again.
     pub fn renew(&mut self) {
-        let Some(new) = self.renewal.replacement(|kafka| create(kafka, &self.has_records)) else { return };
+        if let Some(new) = self.renewal.replacement(|kafka| create(kafka, &self.has_records)) {
+            self.replace(new);
+        }
+    }
+
+    /// Takes a new client, which believes nothing of the cluster. Each partition must then be started again.
+    pub fn restart(&mut self) {
+        // It fails only while credentials are being rotated, and that ends in a new client too.
+        if let Ok(new) = create(self.renewal.kafka(), &self.has_records) {
+            self.replace(new);
+        }
+    }
+
+    fn replace(&mut self, new: RawConsumer<Callbacks>) {
+        self.topic_ids.clear();
         let old = std::mem::replace(&mut self.consumer, new);
         self.interrupted.extend(self.started.drain());
         tokio::task::spawn_blocking(move || drop(old));

@@ -3,7 +3,7 @@
 //! Postgres does not say whose event met the lock. So all that had events in the batch are held, and are
 //! tried in ever smaller groups until each has either got past that batch or is blocked alone.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Instant;
 
@@ -20,7 +20,7 @@ pub enum Unit {
 }
 
 /// The offset that each partition would have reached with a batch.
-pub type Goals = HashMap<Partition, i64>;
+pub type Goals = BTreeMap<Partition, i64>;
 
 #[derive(Default)]
 pub struct Holds {

@@ -72,7 +72,7 @@ impl Lane {
                     Some(command) => self.obey(command, &mut commands),
                     None => break,
                 },
-                _ = tick.tick() => self.tick(),
+                _ = tick.tick() => self.tick(is_trusted),
                 event = next_event(&mut self.side) => self.on_side(event),
                 event = self.main.next_event() => self.on_main(event),
                 () = tokio::task::yield_now(), if has_more => {}
@@ -88,10 +88,11 @@ impl Lane {
         std::iter::once(&mut self.main).chain(&mut self.side)
     }
 
-    fn tick(&mut self) {
+    fn tick(&mut self, is_reading: bool) {
         for track in self.tracks() {
             track.reader.take_turns();
             track.reader.note_ends();
+            track.reader.look_for_stalls(is_reading);
             track.reader.publish();
         }
         self.judge_trial();

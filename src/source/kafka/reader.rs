@@ -1,36 +1,31 @@
-//! A lane's partitions: fetches their records and decodes them into the next batch.
+//! A track's partitions: decides which are fetched and from where, and hands over what was read as batches.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
+use rdkafka::error::KafkaResult;
 use tokio::sync::Notify;
 
 use super::cursor::Cursor;
-use super::fetcher::{Fetcher, unreadable};
-use super::ffi::Fetched;
+use super::fetcher::Fetcher;
 use super::holds::Goals;
+use super::intake::{Intake, Owned, SMALL_BATCH};
 use super::place::{Placement, Unplaced};
 use super::preflight::Preflight;
+use super::stall::Stall;
 use super::survey::Survey;
 use super::turns::{Fairness, Turns};
-use super::{Partition, Progress, Shared};
-use crate::engine::{Batch, Decoder, Entry};
-use crate::outcome::{Failure, FailureReason};
+use super::{Partition, Shared, settings};
+use crate::engine::{Batch, Entry};
 use crate::pause::{Pause, PauseReason};
-use crate::record::Record;
 use crate::store::streams::Advance;
 
-/// How long a partition that could not be read waits before it is placed again.
-const RETRY_AFTER: Duration = Duration::from_secs(1);
-
+/// Or twice the socket's timeout, if that is longer.
+const STALL_AFTER: Duration = Duration::from_secs(20);
 /// A blocked batch is read again for every try, so it is kept small.
 const TRIAL_EVENTS: usize = 4096;
 
-const SMALL_BATCH: usize = 1024;
-/// Past this, a batch that folds lets go of its records' bytes. Twice the events then fit, which fold better.
-const SHED_FROM_BYTES: usize = 1 << 20;
 /// An event that fails without its bytes has its batch read again, and failures come in runs.
 const KEEP_RECORDS_FOR: Duration = Duration::from_secs(300);
 
@@ -50,52 +45,10 @@ pub struct Taken {
     pub preflight: Preflight,
 }
 
-/// Everything but the client, so that a record lent by the client can be taken in.
-struct Intake {
-    shared: Arc<Shared>,
-    owned: Vec<Owned>,
-    /// Records come in long runs of one partition.
-    last_used: usize,
-    decoder: Decoder,
-    max_events: usize,
-    pending: Vec<Entry>,
-    pending_bytes: usize,
-    /// Room for the batch after the pending one.
-    spare: Vec<Entry>,
-    /// Whether the identity of a pending event may be its position.
-    has_positions: bool,
-    /// Whether the pending batch may shed, and before when none may.
-    sheds: bool,
-    keeps_until: Instant,
-}
-
-struct Owned {
-    partition: Partition,
-    /// `None` until the partition is placed.
-    cursor: Option<Cursor>,
-    retry_at: Instant,
-    is_paused: bool,
-    /// See [`Unplaced`].
-    rewritten_before: Option<i64>,
-}
-
 impl Reader {
     pub fn new(shared: &Arc<Shared>) -> KafkaResult<Self> {
         let fetcher = Fetcher::new(&shared.engine.pipeline.kafka)?;
-        let decoder = Decoder::new(&shared.engine);
-        let intake = Intake {
-            shared: shared.clone(),
-            owned: Vec::new(),
-            last_used: 0,
-            decoder,
-            max_events: shared.engine.pipeline.batch.max_events,
-            pending: Vec::new(),
-            pending_bytes: 0,
-            spare: Vec::new(),
-            has_positions: false,
-            sheds: false,
-            keeps_until: Instant::now(),
-        };
+        let intake = Intake::new(shared);
         Ok(Self { fetcher, intake, turns: Turns::default(), fairness: Fairness::default(), rotates: true })
     }
 
@@ -120,6 +73,7 @@ impl Reader {
                 retry_at: Instant::now(),
                 is_paused: false,
                 rewritten_before: None,
+                stall: Stall::new(Instant::now()),
             });
         }
     }
@@ -200,6 +154,9 @@ impl Reader {
     pub fn start(&mut self, partition: &Partition, placement: Result<Placement, Pause>) {
         let Some(index) = self.intake.find(&partition.topic, partition.number) else { return };
         let Some(source) = self.intake.shared.engine.pipeline.source_of(&partition.topic) else { return };
+        if let Some(id) = placement.as_ref().ok().and_then(|placement| placement.stored.topic_id) {
+            self.fetcher.expect(&partition.topic, id);
+        }
         match placement.and_then(|placement| self.fetcher.start(partition, placement.fetch_from).map(|()| placement)) {
             Ok(placement) => {
                 let owned = &mut self.intake.owned[index];
@@ -288,6 +245,39 @@ impl Reader {
         }
     }
 
+    /// Reports partitions that should have moved long ago, and fetches them with a new client.
+    pub fn look_for_stalls(&mut self, is_reading: bool) {
+        let Some(survey) = self.intake.shared.surveys.borrow().clone() else { return };
+        let patience = STALL_AFTER.max(2 * settings::socket_timeout(&self.intake.shared.engine.pipeline.kafka));
+        let has_room = is_reading && !self.is_full();
+        let now = Instant::now();
+        let mut stalled = Vec::new();
+        for (index, Owned { partition, cursor, stall, .. }) in self.intake.owned.iter_mut().enumerate() {
+            let Some((cursor, end)) = cursor.as_ref().zip(survey.end(partition)) else {
+                stall.excuse(now);
+                continue;
+            };
+            // A log that ends before the cursor should have brought an error.
+            let expects_more = !cursor.is_at_end || cursor.unread_before(end) != 0;
+            let is_due = has_room && cursor.is_fetching && !cursor.is_resting && expects_more;
+            stalled.extend(stall.is_overdue(cursor.read, is_due, patience, now).then_some(index));
+        }
+        for &index in &stalled {
+            let cause = format!(
+                "the leader of {} answers, and no fetch of it gets anywhere",
+                self.intake.owned[index].partition
+            );
+            let fix = "it is fetched with a new client; if this lasts, look for a quota, and in that broker's log";
+            self.intake.pause(
+                index,
+                Some(Pause { fix: Some(fix.to_owned()), ..Pause::new(PauseReason::KafkaUnavailable, cause) }),
+            );
+        }
+        if !stalled.is_empty() {
+            self.fetcher.restart();
+        }
+    }
+
     pub fn committed(&mut self, advances: &[Advance]) {
         self.intake.cursors().for_each(|cursor| cursor.finish_batch(advances));
     }
@@ -323,131 +313,6 @@ impl Reader {
         if let Some(cursor) = self.intake.owned[index].cursor.take() {
             self.intake.pending.retain(|entry| entry.origin.stream.id != cursor.stream.id);
             self.intake.pending_bytes = self.intake.pending.iter().map(Entry::size).sum();
-        }
-    }
-}
-
-impl Intake {
-    fn find(&mut self, topic: &str, number: i32) -> Option<usize> {
-        let matches = |owned: &Owned| owned.partition.number == number && owned.partition.topic == topic;
-        if !self.owned.get(self.last_used).is_some_and(matches) {
-            self.last_used = self.owned.iter().position(matches)?;
-        }
-        Some(self.last_used)
-    }
-
-    fn cursors(&mut self) -> impl Iterator<Item = &mut Cursor> {
-        self.owned.iter_mut().filter_map(|owned| owned.cursor.as_mut())
-    }
-
-    /// For the batch that has just been begun.
-    fn take_preflight(&mut self) -> Preflight {
-        let has_positions = std::mem::take(&mut self.has_positions);
-        let mut preflight = Preflight::default();
-        for Owned { partition, cursor, .. } in &mut self.owned {
-            let Some(cursor) = cursor.as_mut().filter(|cursor| !cursor.is_caught_up()) else { continue };
-            let topic_id = cursor.topic_id.filter(|_| has_positions);
-            preflight.topic_ids.extend(topic_id.map(|id| (partition.topic.clone(), id)));
-            preflight.first_records.extend(cursor.first_record.clone().map(|first| (partition.clone(), first)));
-            preflight.holes.extend(cursor.holes.take().map(|holes| (cursor.stream.clone(), holes)));
-        }
-        preflight
-    }
-
-    /// Returns the partition that must not be fetched any further, if there is one.
-    fn take(&mut self, fetched: Fetched) -> Option<usize> {
-        let (topic, number) = match &fetched {
-            Fetched::Record(message) => (message.topic, message.partition),
-            Fetched::Signal { topic, partition, .. } => (*topic, *partition),
-            Fetched::Note(line) => {
-                tracing::debug!("librdkafka: {line}");
-                return None;
-            }
-        };
-        let index = self.find(topic, number)?;
-        let cursor = self.owned[index].cursor.as_mut().filter(|cursor| cursor.is_fetching)?;
-        let fault = match fetched {
-            Fetched::Record(message) => match (message.has_lost_headers, cursor.take(message)) {
-                (_, Ok(None)) => return None,
-                (has_lost_headers, Ok(Some(record))) => {
-                    self.push(record, has_lost_headers);
-                    None
-                }
-                (_, Err(pause)) => {
-                    self.owned[index].rewritten_before = Some(cursor.read);
-                    Some(Some(pause))
-                }
-            },
-            Fetched::Signal { code: RDKafkaErrorCode::PartitionEOF, offset, .. } => {
-                cursor.reach_end(offset);
-                None
-            }
-            // The offset is out of range, and placing the partition again will say why.
-            Fetched::Signal { code: RDKafkaErrorCode::AutoOffsetReset, .. } | Fetched::Note(_) => Some(None),
-            // librdkafka would skip a batch that it cannot read, so any error stops the partition.
-            Fetched::Signal { code, text, .. } => Some(Some(unreadable(topic, number, code, text))),
-        };
-        match fault {
-            Some(pause) => self.pause(index, pause),
-            None => {
-                self.resume(index);
-                return None;
-            }
-        }
-        Some(index)
-    }
-
-    fn push(&mut self, record: Record, has_lost_headers: bool) {
-        // A batch has one view of the tables, and the next one takes the newest.
-        if self.pending.is_empty() {
-            self.decoder.refresh();
-            self.sheds = self.keeps_until <= Instant::now() && self.shared.engine.folds();
-        }
-        let entry = if has_lost_headers {
-            let cause =
-                "the record has over 100,000 headers, or malformed ones; none was kept, so a retry goes without them";
-            self.decoder.failed(record, Failure::new(FailureReason::TooLarge, cause))
-        } else {
-            self.decoder.decode_and_shed(record, self.sheds && self.pending_bytes >= SHED_FROM_BYTES)
-        };
-        self.has_positions |= entry.may_be_named_by_position();
-        self.pending_bytes += entry.size();
-        // Doubling would copy, and overshoot, the largest allocation that a lane makes.
-        if self.pending.len() == SMALL_BATCH {
-            self.pending.reserve_exact(self.max_events.saturating_sub(SMALL_BATCH));
-        }
-        self.pending.push(entry);
-    }
-
-    fn pause(&mut self, index: usize, pause: Option<Pause>) {
-        let owned = &mut self.owned[index];
-        owned.retry_at = Instant::now() + RETRY_AFTER;
-        if let Some(pause) = pause {
-            owned.is_paused = true;
-            self.shared.pauses.set(&owned.partition.to_string(), pause);
-        }
-    }
-
-    fn resume(&mut self, index: usize) {
-        if std::mem::take(&mut self.owned[index].is_paused) {
-            self.shared.pauses.clear(&self.owned[index].partition.to_string());
-        }
-    }
-
-    fn publish(&self) {
-        let mut all = self.shared.progress();
-        for Owned { partition, cursor, .. } in &self.owned {
-            let Some(cursor) = cursor else { continue };
-            // After a reset the same records are still waiting, though none has been read again yet.
-            let before = all
-                .get(partition)
-                .filter(|before| before.stored == cursor.stored)
-                .and_then(|before| before.oldest_micros);
-            let oldest_micros = cursor.oldest_unapplied_micros().or(before);
-            all.insert(
-                partition.clone(),
-                Progress { stored: cursor.stored, start_offset: cursor.start_offset, oldest_micros },
-            );
         }
     }
 }

@@ -1,5 +1,7 @@
 //! librdkafka's settings: ours, the user's, and those that no user may change.
 
+use std::time::Duration;
+
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
@@ -32,10 +34,12 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("topic.metadata.refresh.interval.ms", "30000"),
 ];
 
+/// How long a connection that has gone silent holds up its partitions.
+const SOCKET_TIMEOUT_MS: &str = "10000";
+
 const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
     ("check.crcs", "true"),
-    // How long a connection that has gone silent holds up its partitions.
-    ("socket.timeout.ms", "10000"),
+    ("socket.timeout.ms", SOCKET_TIMEOUT_MS),
     // The next batch is the real prefetch. A fetch is small because a compressed one grows when read.
     ("queued.min.messages", "3000"),
     ("queued.max.messages.kbytes", "1024"),
@@ -56,6 +60,12 @@ const CLASSIC_GROUP_DEFAULTS: &[(&str, &str)] = &[
 /// Whether the user has left the group on the protocol from before Kafka 4.
 pub fn is_classic(kafka: &Kafka) -> bool {
     !kafka.property("group.protocol").is_some_and(|protocol| protocol.value.eq_ignore_ascii_case("consumer"))
+}
+
+/// How long librdkafka waits for a consumer's request before it connects again.
+pub fn socket_timeout(kafka: &Kafka) -> Duration {
+    let millis = kafka.property("socket.timeout.ms").map_or(SOCKET_TIMEOUT_MS, |property| &property.value);
+    Duration::from_millis(millis.parse().unwrap_or(60_000))
 }
 
 /// For the client that belongs to the group, and fetches nothing.
