@@ -38,36 +38,20 @@
 mod app;
 mod cli;
 mod config;
-mod custom;
+mod decode;
 mod engine;
-mod event;
-mod format;
-#[cfg(test)]
-mod fuzzing;
-mod handler;
-mod http;
-mod json;
-mod key;
-mod listener;
-mod named;
-mod outbox;
-mod outcome;
-mod pause;
-mod planted;
-mod record;
-mod retention;
-mod runner;
-mod signature;
+mod ledger;
+mod model;
+mod net;
+mod pg;
+mod plan;
+mod relay;
+mod runtime;
 mod source;
-mod store;
-mod succession;
-mod sync;
 mod telemetry;
-mod value;
-mod wire;
 
+pub use crate::model::custom::{Error, Event, Handler, Message, Transaction};
 pub use app::{App, Outcome, Trial};
-pub use custom::{Error, Event, Handler, Message, Transaction};
 /// The driver, for the types of rows and parameters.
 pub use tokio_postgres;
 

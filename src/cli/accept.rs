@@ -8,10 +8,11 @@ use serde_json::json;
 use super::ledger::{Consent, Ledger};
 use super::{Error, output};
 use crate::engine::changed_definitions;
-use crate::pause::{Pause, PauseReason};
+use crate::ledger::streams::{self, NewStream, StoredStream};
+use crate::ledger::{decisions, inbox, receipts};
+use crate::model::pause::{Pause, PauseReason};
+use crate::pg::Db;
 use crate::source::kafka::{Inspector, Partition, View, Views, missed_deletes};
-use crate::store::streams::{self, NewStream, StoredStream};
-use crate::store::{Db, decisions, inbox, receipts};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -8,10 +8,11 @@ use serde::Serialize;
 use super::ledger::{Ledger, progress};
 use super::{Error, output};
 use crate::engine::{self, Decoder, Entry, Role};
-use crate::pause::Pause;
+use crate::ledger::streams::{self, StoredStream};
+use crate::ledger::{inbox, pruning, receipts};
+use crate::model::pause::Pause;
+use crate::pg::Db;
 use crate::source::kafka::{Inspector, View, gap_warnings};
-use crate::store::streams::{self, StoredStream};
-use crate::store::{Db, inbox, pruning, receipts};
 
 /// How many missing records of a partition are named.
 const EXAMPLES: usize = 100;

@@ -4,10 +4,10 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use super::output;
-use crate::pause::Pause;
-use crate::store::Db;
-use crate::store::outbox::{self, Listed, Wanted};
-use crate::value::parse_uuid;
+use crate::ledger::outbox::{self, Listed, Wanted};
+use crate::model::pause::Pause;
+use crate::model::value::parse_uuid;
+use crate::pg::Db;
 
 /// Applications choose causations, so they can form a loop.
 const MAX_STEPS: usize = 20;

@@ -10,12 +10,12 @@ use super::ledger::Ledger;
 use super::{Error, import, output, samples};
 use crate::config::{Action, Handler, Pipeline, Problem, Problems, nearest};
 use crate::engine::{Rehearsal, plan, rehearse};
-use crate::handler::{PlanError, with_grant};
-use crate::outbox::Sender;
-use crate::pause::{Pause, PauseReason};
-use crate::record::{Origin, Record, Stream};
+use crate::ledger::{decisions, migrate, streams};
+use crate::model::pause::{Pause, PauseReason};
+use crate::model::record::{Origin, Record, Stream};
+use crate::plan::{PlanError, with_grant};
+use crate::relay::Sender;
 use crate::source::kafka::Inspector;
-use crate::store::{decisions, migrate, streams};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -9,15 +9,15 @@ use super::causes::Causes;
 use super::ledger::Ledger;
 use super::{Error, output};
 use crate::config::{EventPart, Format, Source};
-use crate::event::identity::{Identifier, position_key};
-use crate::key::Key;
-use crate::outcome::Effect;
-use crate::store::batches::{self, Story};
-use crate::store::inbox::Filter;
-use crate::store::pipelines;
-use crate::store::streams::{self, StoredStream};
-use crate::value::{Datum, identifier};
-use crate::wire::Occurrence;
+use crate::decode::event::identity::{Identifier, position_key};
+use crate::decode::wire::Occurrence;
+use crate::ledger::batches::{self, Story};
+use crate::ledger::inbox::Filter;
+use crate::ledger::pipelines;
+use crate::ledger::streams::{self, StoredStream};
+use crate::model::key::Key;
+use crate::model::outcome::Effect;
+use crate::model::value::{Datum, identifier};
 
 #[derive(clap::Args)]
 pub struct Arguments {

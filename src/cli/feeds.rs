@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use crate::config::{Format, Pipeline, Problem};
-use crate::event::{Event, Scratch};
-use crate::handler::feed_warnings;
-use crate::outcome::Hold;
-use crate::pause::Pause;
-use crate::record::Record;
+use crate::decode::event::{Event, Scratch};
+use crate::decode::wire::Translator;
+use crate::model::outcome::Hold;
+use crate::model::pause::Pause;
+use crate::model::record::Record;
+use crate::plan::feed_warnings;
 use crate::source::kafka::Inspector;
-use crate::wire::Translator;
 
 /// Enough to get past a tombstone and a transaction's marker.
 const RECORDS_PER_TOPIC: i64 = 8;

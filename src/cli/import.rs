@@ -9,12 +9,13 @@ use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow};
 use super::ledger::Ledger;
 use super::{Error, output};
 use crate::config::{EventPart, Source, Sql};
+use crate::decode::event::identity::Identifier;
+use crate::engine::handlers::{Context, Fault, Seed};
 use crate::engine::{self, Role};
-use crate::event::identity::Identifier;
-use crate::handler::{Context, Fault, Seed};
-use crate::pause::Pause;
-use crate::store::{Db, decisions, error, migrate, pipelines, receipts, with_deadline};
-use crate::value::{Datum, identifier};
+use crate::ledger::{decisions, migrate, pipelines, receipts};
+use crate::model::pause::Pause;
+use crate::model::value::{Datum, identifier};
+use crate::pg::{Db, error, with_deadline};
 
 pub const EVENT_IDS: &str = "event ids";
 const FETCH: &str = "FETCH 10000 FROM imported";

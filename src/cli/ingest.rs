@@ -8,7 +8,7 @@ use super::ledger::{Ledger, progress};
 use super::{Error, output};
 use crate::config::{FilePart, Selector};
 use crate::engine::{Engine, Role};
-use crate::outcome::Outcome;
+use crate::model::outcome::Outcome;
 use crate::source::file::{Opened, Stopped, Surveyed, name_of};
 use crate::telemetry::Tally;
 

@@ -9,8 +9,8 @@ use super::draft::Draft;
 use super::ledger::Ledger;
 use super::{Error, output, samples};
 use crate::config::Pipeline;
+use crate::pg::catalog;
 use crate::source::kafka::Inspector;
-use crate::store::catalog;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -10,8 +10,9 @@ use jiff::Timestamp;
 use super::Error;
 use crate::config::{Pipeline, suggest};
 use crate::engine::{Engine, Role};
-use crate::handler::PlanError;
-use crate::store::{Store, migrate};
+use crate::ledger::migrate;
+use crate::pg::Store;
+use crate::plan::PlanError;
 use crate::telemetry::Metrics;
 
 pub struct Ledger {

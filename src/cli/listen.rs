@@ -12,9 +12,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::Error;
 use crate::config::{Limits, Pipeline, Problem};
-use crate::listener::serve;
+use crate::pg::Store;
+use crate::runtime::listener::serve;
 use crate::source::webhook::{self, Intake};
-use crate::store::Store;
 use crate::telemetry::{Metrics, http};
 
 const LAST_ANSWERS: Duration = Duration::from_secs(5);

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use super::{Error, output};
-use crate::handler::with_grant;
-use crate::store::{Store, migrate, outbox};
+use crate::ledger::{migrate, outbox};
+use crate::pg::Store;
+use crate::plan::with_grant;
 
 #[derive(clap::Args)]
 pub struct Arguments {

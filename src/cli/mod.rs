@@ -31,8 +31,8 @@ use std::time::Duration;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::{Pipeline, Problems};
-use crate::custom::Functions;
-use crate::pause::Pause;
+use crate::model::custom::Functions;
+use crate::model::pause::Pause;
 use crate::telemetry::logs::{self, LogFormat};
 use crate::telemetry::traces;
 

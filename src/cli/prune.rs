@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::ledger::{Consent, Ledger};
 use super::{Error, output};
-use crate::retention;
+use crate::ledger::retention;
 use crate::source::kafka::Inspector;
 
 #[derive(clap::Args)]

@@ -6,10 +6,11 @@ use serde::Serialize;
 
 use super::ledger::{Consent, Ledger, parse_time, position};
 use super::{Error, output};
-use crate::pause::PauseReason;
+use crate::ledger::streams::{self, StoredStream};
+use crate::ledger::{decisions, receipts};
+use crate::model::pause::PauseReason;
+use crate::pg::Db;
 use crate::source::kafka::{Inspector, Partition, View, Views};
-use crate::store::streams::{self, StoredStream};
-use crate::store::{Db, decisions, receipts};
 
 #[derive(clap::Args)]
 pub struct Arguments {

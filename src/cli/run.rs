@@ -12,8 +12,8 @@ use tracing::Instrument;
 use super::listen::{Addresses, Listeners};
 use super::{Error, output};
 use crate::config::{Pipeline, Problem, Problems};
-use crate::outcome::Effect;
-use crate::runner::{Ending, Runner};
+use crate::model::outcome::Effect;
+use crate::runtime::runner::{Ending, Runner};
 use crate::telemetry::Metrics;
 
 #[derive(clap::Args)]

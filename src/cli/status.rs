@@ -9,11 +9,11 @@ use super::ledger::Ledger;
 use super::{Error, output};
 use crate::config::Problem;
 use crate::engine;
-use crate::pause::{Pause, PauseReason};
+use crate::ledger::inbox::{self, Depth};
+use crate::ledger::replicas::{self, Paused, Replica};
+use crate::ledger::{outbox, streams};
+use crate::model::pause::{Pause, PauseReason};
 use crate::source::kafka::{Inspector, Partition, View, Views};
-use crate::store::inbox::{self, Depth};
-use crate::store::replicas::{self, Paused, Replica};
-use crate::store::{outbox, streams};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -3,7 +3,7 @@
 use super::reader::{Section, Setting};
 use super::yaml::Content;
 use super::{Call, Emit, Sql, Value};
-use crate::named::named;
+use crate::model::named::named;
 
 const ACTION_KEYS: [&str; 7] = ["upsert", "update", "replace", "sql", "batch_sql", "emit", "rust"];
 

@@ -6,8 +6,8 @@ use std::fmt;
 use super::reader::{Setting, all};
 use super::yaml::Content;
 use super::{Literal, Selector};
-use crate::named::named;
-use crate::value::Datum;
+use crate::model::named::named;
+use crate::model::value::Datum;
 
 const TEST_KEYS: &[&str] = &["not", "exists", "gt", "gte", "lt", "lte"];
 

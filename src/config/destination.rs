@@ -8,7 +8,7 @@ use reqwest::header::HeaderName;
 use super::Secret;
 use super::reader::{Setting, all};
 use super::source::read_topic;
-use crate::named::named;
+use crate::model::named::named;
 
 const DESTINATION_KEYS: &[&str] = &["name", "kafka", "http", "delivery", "timeout"];
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);

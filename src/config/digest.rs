@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::Pipeline;
 use super::yaml::{Content, Node};
-use crate::key::Key;
+use crate::model::key::Key;
 
 /// The rest of a file says where things are and how fast to go, in which replicas may differ.
 const DECIDING_KEYS: [&str; 4] = ["sources", "handlers", "conflicts", "retention"];

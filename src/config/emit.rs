@@ -5,7 +5,7 @@ use super::destination::read_header_name;
 use super::reader::{Setting, all};
 use super::yaml::Content;
 use super::{EventPart, Input, Literal, Selector, Value, WhenAbsent};
-use crate::named::named;
+use crate::model::named::named;
 
 /// Numbers are indexes into the handler's values.
 #[derive(Clone, Debug)]

@@ -7,8 +7,8 @@ use jiff::tz::TimeZone;
 use super::reader::{Section, Setting, all};
 use super::yaml::Content;
 use super::{EventPart, FilePart, OriginPart, Selector, Sql};
-use crate::json::Tape;
-use crate::value::{Datum, Notation, Reading};
+use crate::model::json::Tape;
+use crate::model::value::{Datum, Notation, Reading};
 
 const FIELD_KEYS: &[&str] = &["from", "const", "optional", "default", "as", "zone"];
 const VALUE_KEYS: &[&str] = &["from", "const", "optional", "default", "as", "zone", "type", "store", "absent", "sql"];

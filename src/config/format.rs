@@ -5,8 +5,8 @@ use reqwest::Url;
 use super::destination::read_url;
 use super::reader::Setting;
 use super::{Field, Input, Secret, Selector, WhenAbsent};
-use crate::named::named;
-use crate::value::{Notation, Reading};
+use crate::model::named::named;
+use crate::model::value::{Notation, Reading};
 
 pub const UNAVAILABLE: &str = "__debezium_unavailable_value";
 

@@ -5,7 +5,7 @@ use postgres::error::SqlState;
 use super::env::expand;
 use super::sql::SqlError;
 use super::{Pipeline, Selector, Sql};
-use crate::fuzzing::{cases, mutant, pick, postgres};
+use crate::model::fuzzing::{cases, mutant, pick, postgres};
 
 #[test]
 fn a_selector_prints_as_text_that_means_the_same() {

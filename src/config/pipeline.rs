@@ -10,7 +10,7 @@ use super::{
     Action, Breaker, Conflicts, Database, Destination, Format, Handler, Kafka, Problem, Problems, Registry, Retention,
     Retry, Source, Target, digest, file, matches_topic, suggest, yaml,
 };
-use crate::custom::Functions;
+use crate::model::custom::Functions;
 
 const PIPELINE_KEYS: &[&str] = &[
     "version",

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::pause::Pause;
+use crate::model::pause::Pause;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 pub struct Problem {

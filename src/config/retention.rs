@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::reader::{Setting, all};
-use crate::named::named;
+use crate::model::named::named;
 
 named! {
     /// What the ledger keeps for a time that the user chooses.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::reader::Setting;
 use super::suggest;
-use crate::named::named;
+use crate::model::named::named;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Selector {

@@ -3,7 +3,7 @@
 use super::format::Given;
 use super::reader::{Section, Setting};
 use super::{Csv, Debezium, EventPart, Field, Files, Format, Segment, Selector, Webhook, WhenAbsent};
-use crate::named::named;
+use crate::model::named::named;
 
 const SOURCE_KEYS: &[&str] =
     &["name", "kafka", "webhook", "files", "format", "key_format", "csv", "debezium", "keep", "event", "conflicts"];

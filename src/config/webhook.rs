@@ -6,8 +6,8 @@ use super::Secret;
 use super::format::{Given, given};
 use super::reader::Setting;
 use super::yaml::Content;
-use crate::named::named;
-use crate::signature;
+use crate::model::named::named;
+use crate::net::signature;
 
 const TAKEN_PATHS: [&str; 3] = ["/metrics", "/healthz", "/readyz"];
 

@@ -3,9 +3,9 @@
 use foldhash::HashMap;
 
 use crate::config::Conflicts;
-use crate::event::identity::Receipt;
-use crate::key::Key;
-use crate::store::receipts::Found;
+use crate::decode::event::identity::Receipt;
+use crate::ledger::receipts::Found;
+use crate::model::key::Key;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {

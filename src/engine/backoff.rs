@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::config::Retry;
-use crate::outcome::{Failure, FailureReason};
+use crate::model::outcome::{Failure, FailureReason};
 
 /// The wait after `attempts` have failed; `None` if the event is dead. `jitter` is from 0 to 1, and
 /// keeps events that failed together from coming back together.

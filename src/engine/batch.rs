@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Decoder, Entry, Fitted};
-use crate::store::inbox::{Claim, Retained};
-use crate::store::streams::{Advance, Mark};
+use crate::ledger::inbox::{Claim, Retained};
+use crate::ledger::streams::{Advance, Mark};
 
 /// Entries in arrival order.
 pub struct Batch {

@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use super::{Engine, Fitted};
 use crate::config::{EventPart, Pipeline};
-use crate::event::identity::{Fingerprint, Identifier, Receipt};
-use crate::event::keep::Keeper;
-use crate::event::{Event, Scratch};
-use crate::handler::{Plan, Step, Steps, bind, stamp, wanted_by};
-use crate::key::Key;
-use crate::outcome::{Failure, FailureReason};
-use crate::pause::Pause;
-use crate::record::{Origin, Record};
-use crate::store::inbox::{Labels, Parked, Retained};
+use crate::decode::event::identity::{Fingerprint, Identifier, Receipt};
+use crate::decode::event::keep::Keeper;
+use crate::decode::event::{Event, Scratch};
+use crate::decode::wire::{Occurrence, Translator, Turn};
+use crate::ledger::inbox::{Labels, Parked, Retained};
+use crate::model::key::Key;
+use crate::model::outcome::{Failure, FailureReason};
+use crate::model::pause::Pause;
+use crate::model::record::{Origin, Record};
+use crate::model::value::{Row, identifier as identifier_of};
+use crate::plan::{Plan, Step, Steps, bind, stamp, wanted_by};
 use crate::telemetry::traces;
-use crate::value::{Row, identifier as identifier_of};
-use crate::wire::{Occurrence, Translator, Turn};
 
 /// A record, and what its handlers are to do with it.
 pub struct Entry {

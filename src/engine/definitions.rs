@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 
 use crate::config::{EventPart, Field, Handler, Names, Pipeline, Problem, Selector, Source};
-use crate::handler::Plan;
-use crate::key::Key;
-use crate::store::definitions::RETIRED;
+use crate::ledger::definitions::RETIRED;
+use crate::model::key::Key;
+use crate::plan::Plan;
 
 /// Meanings by the part of the file that they define.
 pub type Stored = BTreeMap<String, String>;

@@ -6,6 +6,7 @@ mod batch;
 mod breaker;
 mod decode;
 mod definitions;
+pub mod handlers;
 mod pace;
 mod queues;
 mod registration;
@@ -33,13 +34,14 @@ pub use writer::{Stop, Writer};
 
 use self::registration::{Occasion, Registration};
 use crate::config::{Pipeline, Problem};
-use crate::event::identity::Identifier;
-use crate::handler::{self, Plan, PlanError, WhenLocked, with_grant};
-use crate::pause::{Pause, PauseReason};
-use crate::store::{Db, Store, guards, locks, migrate};
+use crate::decode::event::identity::Identifier;
+use crate::decode::wire::Translator;
+use crate::ledger::{guards, locks, migrate};
+use crate::model::pause::{Pause, PauseReason};
+use crate::model::value::Kind;
+use crate::pg::{Db, Store};
+use crate::plan::{Plan, PlanError, WhenLocked, with_grant};
 use crate::telemetry::PipelineMetrics;
-use crate::value::Kind;
-use crate::wire::Translator;
 
 /// How long a look at the tables that can be done without waits for one that is locked.
 const GLANCE: Duration = Duration::from_millis(200);
@@ -183,7 +185,7 @@ impl Engine {
     /// What `check` would warn of.
     pub async fn warnings(&self) -> Result<Vec<Problem>, Pause> {
         let fitted = self.fitted();
-        self.store.transact(async |db| handler::warnings(db, &self.pipeline, &fitted.plan).await).await
+        self.store.transact(async |db| handlers::warnings(db, &self.pipeline, &fitted.plan).await).await
     }
 
     /// Why this process may write nothing.
@@ -202,7 +204,7 @@ impl Engine {
 
 /// What `check` would warn of, without writing or waiting. The ledger must be there.
 pub async fn warnings(store: &Store, pipeline: &Pipeline) -> Result<Vec<Problem>, PlanError> {
-    let look = async |db: Db<'_>| Ok(handler::warnings(db, pipeline, &glance_at_plan(db, pipeline).await?).await?);
+    let look = async |db: Db<'_>| Ok(handlers::warnings(db, pipeline, &glance_at_plan(db, pipeline).await?).await?);
     store.transact_or(look).await
 }
 

@@ -6,9 +6,10 @@ use std::sync::LazyLock;
 use foldhash::HashMap;
 
 use super::Entry;
-use crate::outcome::{Failure, FailureReason};
-use crate::pause::Pause;
-use crate::store::{Db, inbox};
+use crate::ledger::inbox;
+use crate::model::outcome::{Failure, FailureReason};
+use crate::model::pause::Pause;
+use crate::pg::Db;
 
 static BEHIND_PARKED: LazyLock<Failure> = LazyLock::new(|| {
     let message = "the change leaves out a large value, and an earlier change of its row is in the inbox; \

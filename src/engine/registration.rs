@@ -7,12 +7,13 @@ use uuid::Uuid;
 
 use super::{definitions, load_plan};
 use crate::config::{Pipeline, Problem};
-use crate::handler::{Plan, PlanError};
-use crate::pause::{Pause, PauseReason};
-use crate::planted::Planted;
-use crate::store::locks::{self, Mode};
-use crate::store::pipelines::{self, Standing};
-use crate::store::{self, Db, Store, batches, decisions, guards, migrate, outbox, pruning};
+use crate::ledger::locks::{self, Mode};
+use crate::ledger::pipelines::{self, Standing};
+use crate::ledger::{self, batches, decisions, guards, migrate, outbox, pruning};
+use crate::model::pause::{Pause, PauseReason};
+use crate::model::planted::Planted;
+use crate::pg::{Db, Store};
+use crate::plan::{Plan, PlanError};
 
 /// What a process is to the pipeline.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -131,7 +132,7 @@ fn superseded() -> Pause {
 }
 
 async fn require_same_definitions(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<(), PlanError> {
-    let changes = definitions::changes(&definitions::of(pipeline, plan), &store::definitions::all(db).await?);
+    let changes = definitions::changes(&definitions::of(pipeline, plan), &ledger::definitions::all(db).await?);
     if changes.is_empty() { Ok(()) } else { Err(PlanError::Problems(changes)) }
 }
 
@@ -139,9 +140,9 @@ async fn require_same_definitions(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) 
 async fn define(db: Db<'_>, pipeline: &Pipeline, plan: &Plan, retire_others: bool) -> Result<(), Pause> {
     let defined = definitions::of(pipeline, plan);
     if retire_others {
-        store::definitions::retire_all_but(db, defined.iter().map(|kept| &*kept.part).collect()).await?;
+        ledger::definitions::retire_all_but(db, defined.iter().map(|kept| &*kept.part).collect()).await?;
     }
-    store::definitions::add(db, defined.iter().map(|new| (&*new.part, &*new.meaning)).collect()).await?;
+    ledger::definitions::add(db, defined.iter().map(|new| (&*new.part, &*new.meaning)).collect()).await?;
     outbox::register(db, pipeline, retire_others).await
 }
 
@@ -168,13 +169,13 @@ pub async fn changed_definitions(store: &Store, pipeline: &Pipeline, accept: boo
         if accept {
             locks::pipeline(db, Mode::Exclusive).await?;
         }
-        let changes = definitions::changes(&defined, &store::definitions::all(db).await?);
+        let changes = definitions::changes(&defined, &ledger::definitions::all(db).await?);
         if !accept || changes.is_empty() {
             return Ok(changes);
         }
         pipelines::make_current(db, pipeline).await?;
-        store::definitions::retire_all_but(db, Vec::new()).await?;
-        store::definitions::add(db, defined.iter().map(|new| (&*new.part, &*new.meaning)).collect()).await?;
+        ledger::definitions::retire_all_but(db, Vec::new()).await?;
+        ledger::definitions::add(db, defined.iter().map(|new| (&*new.part, &*new.meaning)).collect()).await?;
         // It would go on under the old meanings: for ten seconds, or after a rename for good.
         pipelines::shut_out_first_release(db).await?;
         for change in &changes {

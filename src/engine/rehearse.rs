@@ -4,16 +4,18 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::decode::{Entry, Workspace};
+use super::handlers::{self, Context, Fault, Task};
 use super::{load_plan, registration};
 use crate::config::{Carried, Input, Pipeline, Problem};
-use crate::event::identity::Identifier;
-use crate::event::keep::Keeper;
-use crate::handler::{self, Context, Fault, PlanError, Step, Task};
-use crate::outcome::{Effect, Failure, Outcome};
-use crate::record::Record;
-use crate::store::{self, Store, migrate, with_deadline};
-use crate::value::Row;
-use crate::wire::Translator;
+use crate::decode::event::identity::Identifier;
+use crate::decode::event::keep::Keeper;
+use crate::decode::wire::Translator;
+use crate::ledger::migrate;
+use crate::model::outcome::{Effect, Failure, Outcome};
+use crate::model::record::Record;
+use crate::model::value::Row;
+use crate::pg::{Store, with_deadline};
+use crate::plan::{PlanError, Step};
 
 /// What a sample would do, if it were new.
 #[derive(Serialize)]
@@ -49,10 +51,10 @@ pub async fn rehearse(
         let salt = registration::observe(db, pipeline, &plan).await?.salt;
         migrate::upgrade_if_behind(db).await?;
 
-        store::outbox::register(db, pipeline, false).await?;
+        crate::ledger::outbox::register(db, pipeline, false).await?;
         let context = Context { db, pipeline, plan: &plan, now: db.now().await?, is_retry: false };
 
-        let (mut rehearsals, warnings) = (Vec::new(), handler::warnings(db, pipeline, &plan).await?);
+        let (mut rehearsals, warnings) = (Vec::new(), handlers::warnings(db, pipeline, &plan).await?);
         for mut record in samples {
             let stripped = Keeper::new(pipeline, record.source).strip(&mut record);
             let translator = Translator::new(pipeline, record.source);
@@ -65,7 +67,7 @@ pub async fn rehearse(
             let task = |step| Task::new(0, step, entry.time_micros);
             let mut tasks: Vec<Task> = entry.steps.iter().flatten().map(task).collect();
             db.client.batch_execute("SAVEPOINT sample").await?;
-            let failure: Option<Box<Failure>> = match handler::run(context, &mut tasks, true).await {
+            let failure: Option<Box<Failure>> = match handlers::run(context, &mut tasks, true).await {
                 Ok(()) => entry.steps.as_ref().err().cloned(),
                 Err(Fault::Event { failure, .. }) => {
                     db.client.batch_execute("ROLLBACK TO sample").await.map(|()| Some(failure))?

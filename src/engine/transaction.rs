@@ -8,18 +8,19 @@ use super::admit::{Known, keys_of};
 use super::batch::Right;
 use super::breaker::{Watched, Windows};
 use super::decode::labels;
+use super::handlers::{self, Arrival, Context, Fault, Task};
 use super::queues::Queues;
 use super::verdicts::{Candidate, Judged, TOO_OLD, Verdict, judge_all, new_receipt};
 use super::{Engine, Entry, Fitted};
-use crate::handler::{self, Arrival, Context, Fault, Task};
-use crate::outcome::{Effect, Failure, Outcome};
-use crate::pause::{Pause, PauseReason};
-use crate::planted::Planted;
-use crate::store::batches::{self, Details};
-use crate::store::inbox::{self, Claim, Parked};
-use crate::store::locks::{self, Mode};
-use crate::store::receipts::{self, Opened};
-use crate::store::{Connection, Db, Transaction, Watchdog, migrate, outbox, pipelines, pruning, streams};
+use crate::ledger::batches::{self, Details};
+use crate::ledger::inbox::{self, Claim, Parked};
+use crate::ledger::locks::{self, Mode};
+use crate::ledger::receipts::{self, Opened};
+use crate::ledger::{migrate, outbox, pipelines, pruning, streams};
+use crate::model::outcome::{Effect, Failure, Outcome};
+use crate::model::pause::{Pause, PauseReason};
+use crate::model::planted::Planted;
+use crate::pg::{Connection, Db, Transaction, Watchdog};
 use crate::telemetry::Tally;
 
 /// What to do in a transaction, and how.
@@ -209,7 +210,7 @@ impl<'a> Attempt<'a> {
     /// From here on the transaction holds locks that an application may need, so it does not linger.
     async fn run_handlers(&self, context: Context<'_>, tasks: &mut [Task<'_>]) -> Result<(), Refusal> {
         let limit_waits = async { Ok(locks::give_way_after(context.db, self.lock_wait).await?) };
-        let run = handler::run(context, tasks, self.one_at_a_time || context.is_retry);
+        let run = handlers::run(context, tasks, self.one_at_a_time || context.is_retry);
         let work = async { tokio::try_join!(biased; limit_waits, run) };
         match self.deadline {
             Some(deadline) => tokio::time::timeout(deadline, work).await.map_err(|_| Refusal::Slow)??,

@@ -10,11 +10,11 @@ use super::backoff::wait_after;
 use super::breaker::{Watched, Windows};
 use super::queues::Queues;
 use crate::config::{Conflicts, Pipeline};
-use crate::event::identity::Receipt;
-use crate::handler::{Plan, Step};
-use crate::outcome::{Failure, FailureReason, Outcome};
-use crate::store::inbox::Claim;
-use crate::store::pruning::Horizons;
+use crate::decode::event::identity::Receipt;
+use crate::ledger::inbox::Claim;
+use crate::ledger::pruning::Horizons;
+use crate::model::outcome::{Failure, FailureReason, Outcome};
+use crate::plan::{Plan, Step};
 
 pub static TOO_OLD: LazyLock<Failure> = LazyLock::new(|| {
     let message = "the event is older than what `retention` has pruned, so it may be a repeat, or older than a rank or a delete \

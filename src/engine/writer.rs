@@ -7,16 +7,16 @@ use tokio_postgres::error::SqlState;
 
 use super::batch::{Batch, Right};
 use super::breaker::Windows;
+use super::handlers::{Fault, screen};
 use super::pace::Pace;
 use super::search::Search;
 use super::transaction::{Attempt, Done, Refusal, Retried};
 use super::{Decoder, Engine, Entry};
-use crate::handler::{Fault, screen};
-use crate::outcome::Failure;
-use crate::pause::{Pause, PauseReason};
-use crate::store::{Db, receipts, streams};
-use crate::telemetry::Tally;
-use crate::telemetry::traces;
+use crate::ledger::{receipts, streams};
+use crate::model::outcome::Failure;
+use crate::model::pause::{Pause, PauseReason};
+use crate::pg::Db;
+use crate::telemetry::{Tally, traces};
 
 /// How long a writer keeps to itself after a deadlock.
 const ALONE_FOR: Duration = Duration::from_secs(60);

@@ -7,9 +7,9 @@ use std::time::Instant;
 use tokio_postgres::error::SqlState;
 
 use crate::engine::{Decoder, Engine, Retried, Stop, Writer};
-use crate::outcome::InboxState;
-use crate::pause::Pause;
-use crate::store::inbox::{Filter, Retained};
+use crate::ledger::inbox::{Filter, Retained};
+use crate::model::outcome::InboxState;
+use crate::model::pause::Pause;
 
 pub struct Retrier {
     engine: Arc<Engine>,

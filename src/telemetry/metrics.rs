@@ -10,11 +10,11 @@ use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGaugeV
 
 use super::Tally;
 use crate::config::Pipeline;
-use crate::outcome::{Effect, Outcome};
-use crate::pause::PauseReason;
-use crate::store::inbox::Depth;
-use crate::store::outbox::{self, Fate};
-use crate::sync::lock;
+use crate::ledger::inbox::Depth;
+use crate::ledger::outbox::{self, Fate};
+use crate::model::outcome::{Effect, Outcome};
+use crate::model::pause::PauseReason;
+use crate::model::sync::lock;
 
 const DELIVERIES: [&str; 4] = ["sent", "expired", "refused", "unknown"];
 /// Producers choose types, so only so many are remembered, and only their starts.

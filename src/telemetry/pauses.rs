@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::PipelineMetrics;
-use crate::pause::Pause;
-use crate::sync::lock;
+use crate::model::pause::Pause;
+use crate::model::sync::lock;
 
 pub struct Pauses {
     metrics: Arc<PipelineMetrics>,

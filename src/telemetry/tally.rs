@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::config::Pipeline;
-use crate::outcome::{Effect, Outcome};
+use crate::model::outcome::{Effect, Outcome};
 
 const EXAMPLES: usize = 10;
 

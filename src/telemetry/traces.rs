@@ -17,8 +17,8 @@ use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, SpanData, SpanExporter};
 
 use super::Tally;
-use crate::outcome::Outcome;
-use crate::record::Record;
+use crate::model::outcome::Outcome;
+use crate::model::record::Record;
 
 /// Bounds what tracing costs a transaction, and is the most links that a span keeps by default.
 const TRACED_RECORDS: usize = 128;

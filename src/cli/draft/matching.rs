@@ -1,8 +1,8 @@
 //! Works out which field feeds each column of a table, and what keys and ranks its rows.
 
 use super::fields::{Field, Fields, plain, singular};
-use crate::store::catalog::{Column, Table, UniqueIndex};
-use crate::value::Kind;
+use crate::model::value::Kind;
+use crate::pg::catalog::{Column, Table, UniqueIndex};
 
 /// In order of preference, as `plain` spells them.
 const TIME_NAMES: &[&str] = &["occurredat", "eventtime", "timestamp", "time"];

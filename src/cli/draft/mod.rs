@@ -11,8 +11,8 @@ use self::fields::{Field, Fields};
 use self::matching::{Fed, Matched, Rank};
 use self::types::{Sorted, Types};
 use super::Error;
-use crate::store::catalog::{Column, Table};
-use crate::value::Kind;
+use crate::model::value::Kind;
+use crate::pg::catalog::{Column, Table};
 
 #[derive(Default)]
 pub struct Draft {

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use crate::cli::ledger::Ledger;
 use crate::cli::{Error, output};
-use crate::record::Header;
-use crate::store::inbox::{self, Filter, Listed};
+use crate::ledger::inbox::{self, Filter, Listed};
+use crate::model::record::Header;
 
 pub fn nothing(json: bool) -> std::io::Result<()> {
     if json { Ok(()) } else { output::line("No failures.") }

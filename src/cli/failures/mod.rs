@@ -11,8 +11,8 @@ use serde_json::json;
 
 use super::ledger::{Consent, Ledger, parse_time, progress};
 use super::{Error, output};
-use crate::outcome::{FailureReason, InboxState};
-use crate::store::inbox::{self, Filter};
+use crate::ledger::inbox::{self, Filter};
+use crate::model::outcome::{FailureReason, InboxState};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

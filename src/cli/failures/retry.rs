@@ -7,12 +7,12 @@ use serde_json::json;
 use crate::cli::ledger::{Ledger, progress};
 use crate::cli::{Error, output};
 use crate::config::read_saved;
+use crate::decode::event::keep::Keeper;
 use crate::engine::{Retried, Role};
-use crate::event::keep::Keeper;
-use crate::outbox::{Relay, Sender};
-use crate::outcome::{Failure, FailureReason, Outcome};
+use crate::ledger::inbox::{self, Filter, Retained};
+use crate::model::outcome::{Failure, FailureReason, Outcome};
+use crate::relay::{Relay, Sender};
 use crate::source::inbox::Retrier;
-use crate::store::inbox::{self, Filter, Retained};
 
 /// How many of the events that still fail are named.
 const EXAMPLES: usize = 20;

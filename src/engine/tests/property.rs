@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::database::Database;
 use super::model::{Event, Kind, Model, Rank, Row, Shape};
 use super::rig::Rig;
-use crate::outcome::Outcome;
+use crate::model::outcome::Outcome;
 
 /// A column's type, a way to spell a number in it, and the SQL that reads the number back.
 type Spelling = (&'static str, fn(u32, &mut Rng) -> String, &'static str);

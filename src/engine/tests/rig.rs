@@ -7,8 +7,8 @@ use tokio::runtime::Runtime;
 use super::database::Database;
 use crate::config::Pipeline;
 use crate::engine::{Decoder, Engine, Role, Stop, Writer};
-use crate::record::{Origin, Record, Stream};
-use crate::store::streams::{self, Advance};
+use crate::ledger::streams::{self, Advance};
+use crate::model::record::{Origin, Record, Stream};
 use crate::telemetry::Metrics;
 
 pub struct Rig {

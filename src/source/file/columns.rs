@@ -1,9 +1,9 @@
 //! Works out what a pipeline wants of a CSV file's columns.
 
 use crate::config::{EventPart, Segment, Selector, User, WhenAbsent};
+use crate::decode::file::csv::{Content, Wanted};
 use crate::engine::Engine;
-use crate::format::csv::{Content, Wanted};
-use crate::value::{Datum, Kind};
+use crate::model::value::{Datum, Kind};
 
 pub fn wanted(engine: &Engine, source: usize) -> Vec<Wanted> {
     let (mut columns, time) = (Vec::<Wanted>::new(), engine.pipeline.sources[source].event.part(EventPart::Time));

@@ -15,15 +15,15 @@ use tokio::sync::mpsc;
 
 pub use self::watch::Watcher;
 use crate::config::{FilePart, Format, Selector};
+use crate::decode::file::csv::Dialect;
+use crate::decode::file::json_file::Layout;
+use crate::decode::file::text::Text;
+use crate::decode::file::{Piece, Sink, Unreadable};
 use crate::engine::{Batch, Decoder, Engine, Stop, Writer};
-use crate::format::csv::Dialect;
-use crate::format::json_file::Layout;
-use crate::format::text::Text;
-use crate::format::{Piece, Sink, Unreadable};
-use crate::outcome::{Failure, FailureReason};
-use crate::pause::Pause;
-use crate::record::{Header, Origin, Record, Stream};
-use crate::store::files::Version;
+use crate::ledger::files::Version;
+use crate::model::outcome::{Failure, FailureReason};
+use crate::model::pause::Pause;
+use crate::model::record::{Header, Origin, Record, Stream};
 use crate::telemetry::Tally;
 
 /// A file whose bytes are known.

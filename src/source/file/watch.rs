@@ -11,10 +11,10 @@ use tokio::sync::watch;
 
 use super::{Opened, State, Stopped, name_of};
 use crate::config::Files;
+use crate::decode::file::Unreadable;
 use crate::engine::Engine;
-use crate::format::Unreadable;
-use crate::pause::{Pause, PauseReason};
-use crate::store::files::{LEASE, Standing, Version};
+use crate::ledger::files::{LEASE, Standing, Version};
+use crate::model::pause::{Pause, PauseReason};
 use crate::telemetry::Pauses;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);

@@ -13,7 +13,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::Partition;
 use super::ffi::{Broker, Isolation, Listed, Replies, Reply};
 use super::member::Member;
-use crate::pause::{Pause, PauseReason};
+use crate::model::pause::{Pause, PauseReason};
 
 pub const TIMEOUT: Duration = Duration::from_secs(5);
 /// How long one broker has to answer before the next is asked as well.

@@ -11,10 +11,10 @@ use super::ffi::{Replies, TopicConfig};
 use super::member::Member;
 use super::{Partition, Shared, blocking};
 use crate::config::{Action, Format, Pipeline};
-use crate::pause::Pause;
-use crate::record::Stream;
-use crate::store::streams;
-use crate::sync::lock;
+use crate::ledger::streams;
+use crate::model::pause::Pause;
+use crate::model::record::Stream;
+use crate::model::sync::lock;
 
 const SETTINGS_KEPT_FOR: Duration = Duration::from_secs(30);
 const COUNT_GAPS_EVERY: Duration = Duration::from_secs(5);

@@ -10,9 +10,9 @@ use super::ffi::Message;
 use super::place::Placement;
 use super::preflight::FirstRecord;
 use super::start::{self, LastRecord};
-use crate::pause::Pause;
-use crate::record::{Record, Stream};
-use crate::store::streams::Advance;
+use crate::ledger::streams::Advance;
+use crate::model::pause::Pause;
+use crate::model::record::{Record, Stream};
 
 pub struct Cursor {
     pub stream: Arc<Stream>,

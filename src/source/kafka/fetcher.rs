@@ -15,8 +15,8 @@ use super::member::{self, Callbacks};
 use super::renewal::Renewal;
 use super::{Partition, inflate, settings};
 use crate::config::Kafka;
-use crate::pause::{Pause, PauseReason};
-use crate::record::{Origin, Record, Stream};
+use crate::model::pause::{Pause, PauseReason};
+use crate::model::record::{Origin, Record, Stream};
 
 pub struct Fetcher {
     consumer: RawConsumer<Callbacks>,

@@ -10,7 +10,7 @@ use std::io::Read;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::sync::lock;
+use crate::model::sync::lock;
 
 /// Once a fetch has inflated to this, its other batches wait for the next.
 const FETCH_BYTES: usize = 16 << 20;

@@ -16,11 +16,12 @@ use super::survey::Survey;
 use super::warnings::{self, Facts};
 use super::{Partition, Prepared, blocking, settings};
 use crate::config::{Pipeline, Problem, Problems};
-use crate::pause::{Pause, PauseReason};
-use crate::record::{Ends, Record, Stream};
-use crate::store::streams::{self, StoredStream};
-use crate::store::{Db, Store, migrate};
-use crate::sync::lock;
+use crate::ledger::migrate;
+use crate::ledger::streams::{self, StoredStream};
+use crate::model::pause::{Pause, PauseReason};
+use crate::model::record::{Ends, Record, Stream};
+use crate::model::sync::lock;
+use crate::pg::{Db, Store};
 
 const SCAN_RECORDS: usize = 10_000;
 const SCAN_BYTES: usize = 8 << 20;

@@ -12,9 +12,9 @@ use super::preflight::Preflight;
 use super::stall::Stall;
 use super::{Partition, Progress, Shared};
 use crate::engine::{Decoder, Entry};
-use crate::outcome::{Failure, FailureReason};
-use crate::pause::Pause;
-use crate::record::Record;
+use crate::model::outcome::{Failure, FailureReason};
+use crate::model::pause::Pause;
+use crate::model::record::Record;
 
 /// How long a partition that could not be read waits before it is placed again.
 const RETRY_AFTER: Duration = Duration::from_secs(1);

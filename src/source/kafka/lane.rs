@@ -14,7 +14,7 @@ use super::reader::Reader;
 use super::track::{Event, Setback, Track};
 use super::{Partition, Shared};
 use crate::engine::Stop;
-use crate::pause::Pause;
+use crate::model::pause::Pause;
 
 const TICK: Duration = Duration::from_millis(100);
 /// Records are only taken while their topics are known not to have been created again.

@@ -19,8 +19,8 @@ use super::brokers::Brokers;
 use super::renewal::Renewal;
 use super::{LEAVE_DEADLINE, Partition, oauth, settings, subscription};
 use crate::config::{Kafka, Pipeline};
-use crate::pause::{Pause, PauseReason};
-use crate::sync::lock;
+use crate::model::pause::{Pause, PauseReason};
+use crate::model::sync::lock;
 
 const POLLS_A_SERVING: usize = 16;
 /// A client that never stops logging must not hold its thread.

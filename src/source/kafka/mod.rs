@@ -52,9 +52,9 @@ use self::member::Member;
 use self::survey::Survey;
 use crate::config::{Pipeline, Problem};
 use crate::engine::Engine;
-use crate::record::Ends;
-use crate::store::streams::{self, StoredStream};
-use crate::sync::lock;
+use crate::ledger::streams::{self, StoredStream};
+use crate::model::record::Ends;
+use crate::model::sync::lock;
 use crate::telemetry::Pauses;
 
 /// The newer group protocol says nothing to a member that gets no partition.

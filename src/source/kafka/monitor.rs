@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::survey::Survey;
 use super::{Shared, blocking};
-use crate::pause::{Pause, PauseReason};
+use crate::model::pause::{Pause, PauseReason};
 use crate::telemetry::Pauses;
 
 const SURVEY_EVERY: Duration = Duration::from_secs(2);

@@ -8,8 +8,8 @@ use super::preflight::FirstRecord;
 use super::start::{self, LastRecord, Log};
 use super::survey::GroupOffset;
 use super::{Partition, Shared, blocking};
-use crate::pause::Pause;
-use crate::store::streams::{self, NewStream, StoredStream};
+use crate::ledger::streams::{self, NewStream, StoredStream};
+use crate::model::pause::Pause;
 
 pub struct Unplaced {
     pub partition: Partition,

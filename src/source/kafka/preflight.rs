@@ -14,8 +14,8 @@ use super::ffi::Broker;
 use super::member::Member;
 use super::survey::Survey;
 use super::{Partition, Shared, blocking};
-use crate::pause::{Pause, PauseReason};
-use crate::record::Stream;
+use crate::model::pause::{Pause, PauseReason};
+use crate::model::record::Stream;
 
 const OF_ANY_TIME: Wanted = Wanted::At(0);
 

@@ -18,8 +18,8 @@ use super::survey::Survey;
 use super::turns::{Fairness, Turns};
 use super::{Partition, Shared, settings};
 use crate::engine::{Batch, Entry};
-use crate::pause::{Pause, PauseReason};
-use crate::store::streams::Advance;
+use crate::ledger::streams::Advance;
+use crate::model::pause::{Pause, PauseReason};
 
 /// Or twice the socket's timeout, if that is longer.
 const STALL_AFTER: Duration = Duration::from_secs(20);

@@ -5,9 +5,9 @@ use uuid::Uuid;
 
 use super::Partition;
 use super::survey::GroupOffset;
-use crate::pause::{Pause, PauseReason};
-use crate::record::Record;
-use crate::store::streams::StoredStream;
+use crate::ledger::streams::StoredStream;
+use crate::model::pause::{Pause, PauseReason};
+use crate::model::record::Record;
 
 /// A partition as the broker has it now.
 #[derive(Clone, Copy, Debug)]
@@ -129,7 +129,7 @@ fn truncated(cause: String, topic_id: Option<Uuid>) -> Pause {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::streams::Mark;
+    use crate::ledger::streams::Mark;
 
     const LOG: Log = Log { topic_id: Some(Uuid::from_u128(1)), earliest: 10, end: 20 };
 

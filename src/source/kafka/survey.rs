@@ -14,8 +14,8 @@ use super::member::Member;
 use super::start::Log;
 use super::{Partition, ffi};
 use crate::config::{matches_topic, nearest};
-use crate::pause::{Pause, PauseReason};
-use crate::record::Ends;
+use crate::model::pause::{Pause, PauseReason};
+use crate::model::record::Ends;
 
 /// What the brokers said of a pipeline's topics.
 pub struct Survey {

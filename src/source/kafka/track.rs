@@ -15,8 +15,8 @@ use super::place::{Placement, place};
 use super::reader::{Reader, Taken};
 use super::{Partition, Shared, blocking, joined};
 use crate::engine::{Entry, Stop, Writer};
-use crate::pause::Pause;
-use crate::store::streams::Advance;
+use crate::ledger::streams::Advance;
+use crate::model::pause::Pause;
 
 /// Records decoded between two looks at the transaction in flight.
 const READ_AT_ONCE: usize = 256;

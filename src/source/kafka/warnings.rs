@@ -8,8 +8,8 @@ use super::brokers::some_of;
 use super::compaction::{self, Deletes, Settings};
 use super::survey::Survey;
 use crate::config::{Pipeline, Problem};
-use crate::pause::PauseReason;
-use crate::store::streams::{OpenCompaction, StoredStream};
+use crate::ledger::streams::{OpenCompaction, StoredStream};
+use crate::model::pause::PauseReason;
 
 /// Kafka's default `retention.ms`. A pipeline that is away for longer loses records of any topic.
 const AMPLE_GRACE: Duration = Duration::from_secs(7 * 24 * 60 * 60);

@@ -7,10 +7,11 @@ use std::time::Duration;
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use crate::config::Pipeline;
-use crate::event::keep::KeptOfWebhooks;
-use crate::pause::{Pause, PauseReason};
-use crate::record::Record;
-use crate::store::{Db, Store, inbox, pipelines};
+use crate::decode::event::keep::KeptOfWebhooks;
+use crate::ledger::{inbox, pipelines};
+use crate::model::pause::{Pause, PauseReason};
+use crate::model::record::Record;
+use crate::pg::{Db, Store};
 
 /// With the wait for the commit before it, well within the ten seconds that GitHub allows.
 const COMMIT_DEADLINE: Duration = Duration::from_secs(3);

@@ -18,13 +18,13 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 pub use self::intake::Intake;
 use self::intake::NotStored;
 use crate::config::{Limits, Pipeline, Secret, Source, Verify, Webhook};
-use crate::event::identity::Identifier;
-use crate::event::keep::Keeper;
-use crate::event::{Event, Scratch};
-use crate::key::Key;
-use crate::record::{Header, Origin, Record, Stream};
+use crate::decode::event::identity::Identifier;
+use crate::decode::event::keep::Keeper;
+use crate::decode::event::{Event, Scratch};
+use crate::decode::wire::Translator;
+use crate::model::key::Key;
+use crate::model::record::{Header, Origin, Record, Stream};
 use crate::telemetry::PipelineMetrics;
-use crate::wire::Translator;
 
 /// The bytes of all bodies in memory, counted as they arrive. A larger body counts as half of this.
 const BODY_BUDGET: usize = 64 << 20;

@@ -6,7 +6,7 @@ use base64::engine::general_purpose::STANDARD;
 use openssl::hash::MessageDigest;
 
 use crate::config::{Hash, Hmac, Verify, Webhook};
-use crate::signature;
+use crate::net::signature;
 
 /// What a request says of itself.
 struct Claim {

@@ -20,7 +20,7 @@ use rdkafka::error::{IsError, RDKafkaErrorCode};
 use rdkafka::{ClientContext, TopicPartitionList};
 
 pub use self::admin::{Broker, Description, Isolation, Listed, Replies, Reply, TopicConfig};
-use crate::record::Header;
+use crate::model::record::Header;
 
 struct Owned<T>(NonNull<T>, unsafe extern "C" fn(*mut T));
 

@@ -1,0 +1,5 @@
+//! Bytes into events, for every format.
+
+pub mod event;
+pub mod file;
+pub mod wire;

@@ -1,0 +1,276 @@
+//! Handlers: planned against the catalog, bound to an event's values, and run for a batch.
+
+mod arrivals;
+mod call;
+mod compute;
+pub mod fold;
+mod gates;
+mod in_order;
+mod losses;
+mod ranks;
+mod row_keys;
+pub mod screen;
+mod seeds;
+mod set_based;
+mod source_rows;
+mod warnings;
+mod winners;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tokio_postgres::error::SqlState;
+
+pub use arrivals::Arrival;
+pub use seeds::Seed;
+pub use warnings::warnings;
+
+use crate::config::Pipeline;
+use crate::model::outcome::{Effect, Failure};
+use crate::model::pause::Pause;
+use crate::model::value::{Kind, Row, clamped_instant};
+use crate::pg::{Db, error};
+use crate::plan::Work;
+use crate::plan::{Plan, Step};
+
+/// One handler's work on one event, within one transaction.
+#[derive(Clone)]
+pub struct Task<'a> {
+    /// The event's place in the transaction.
+    pub event: usize,
+    pub step: &'a Step,
+    pub time_micros: Option<i64>,
+    /// `Applied` until something skips it.
+    pub effect: Effect,
+    /// Whether it met a rank equal to its own.
+    pub tied: bool,
+    /// For a stale task, the rank that its key holds instead.
+    pub beaten_by: Option<Arc<str>>,
+    /// The places of the items whose own row has a newer rank, in rising order.
+    pub stale_items: Vec<usize>,
+    /// `None` while the pipeline has no failure that could come back.
+    pub arrival: Option<Arrival>,
+}
+
+/// Why a transaction's work stopped.
+#[derive(Debug)]
+pub enum Fault {
+    Pause(Pause),
+    /// Some event is at fault: `culprit`, if the statement that failed was its alone.
+    Event {
+        culprit: Option<usize>,
+        failure: Box<Failure>,
+    },
+}
+
+/// What the tasks of a transaction run with.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub db: Db<'a>,
+    pub pipeline: &'a Pipeline,
+    pub plan: &'a Plan,
+    pub now: Timestamp,
+    /// A retried event arrived before any that it now meets, so it loses a tie.
+    pub is_retry: bool,
+}
+
+/// Runs the tasks, which are in arrival order and, within an event, in file order. The rows end as
+/// if they had run one at a time; `one_at_a_time` makes it so, to learn which event fails.
+pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], one_at_a_time: bool) -> Result<(), Fault> {
+    gates::expire(context, tasks);
+    gates::check_foreign_values(context, tasks).await?;
+    let computed = compute::steps(context, tasks).await?;
+    if computed.is_empty() {
+        return source_rows::run(context, tasks, one_at_a_time).await;
+    }
+    let mut complete = tasks.to_vec();
+    computed.iter().for_each(|(task, step)| complete[*task].step = step);
+    source_rows::run(context, &mut complete, one_at_a_time).await?;
+    for (task, Task { effect, tied, beaten_by, .. }) in tasks.iter_mut().zip(complete) {
+        (task.effect, task.tied, task.beaten_by) = (effect, tied, beaten_by);
+    }
+    Ok(())
+}
+
+async fn judge_and_act(context: Context<'_>, tasks: &mut [Task<'_>], one_at_a_time: bool) -> Result<(), Fault> {
+    gates::claim_business_keys(context, tasks).await?;
+    ranks::judge(context, tasks).await?;
+    row_keys::lock_replaced(context, tasks).await?;
+    arrivals::judge(context, tasks).await?;
+
+    if one_at_a_time {
+        in_order::run(context, tasks, &due(tasks, |_| true)).await?;
+    } else {
+        run_batched(context, tasks).await?;
+    }
+    winners::name_remaining(context, tasks).await
+}
+
+async fn run_batched(context: Context<'_>, tasks: &mut [Task<'_>]) -> Result<(), Fault> {
+    let work = |handler: usize| &context.plan.handlers[handler].work;
+    let busy = (0..context.plan.handlers.len()).filter(|&handler| tasks.iter().any(|task| task.is_due_for(handler)));
+    let (unordered, ordered): (Vec<usize>, Vec<usize>) =
+        busy.partition(|&handler| matches!(work(handler), Work::BatchSql { .. }));
+    let is_set_based = context.plan.can_run_set_based(&ordered);
+    let mut remaining = Vec::new();
+    for &handler in &ordered {
+        remaining.extend(if is_set_based {
+            set_based::run(context, handler, tasks).await?
+        } else {
+            due(tasks, |step| step.handler == handler)
+        });
+    }
+    remaining.sort_unstable();
+    in_order::run(context, tasks, &remaining).await.map_err(|fault| match fault {
+        // A deferred check also judges rows that were written set-based, and any statement may
+        // have missed what a `batch_sql` has yet to write.
+        Fault::Event { failure, .. } if is_set_based && failure.handler.is_none() || !unordered.is_empty() => {
+            Fault::Event { culprit: None, failure }
+        }
+        other => other,
+    })?;
+    for handler in unordered {
+        let Work::BatchSql { many, one, .. } = work(handler) else { continue };
+        let columns = item_columns(context, tasks, handler, &one.values);
+        let result = context.db.query_columns(many, &columns).await;
+        result.map_err(|error| context.fault(error, Some(handler), None))?;
+    }
+    Ok(())
+}
+
+impl Context<'_> {
+    /// Sorts the error of a handler's statement. A pause withholds Postgres's message, so it names the handler.
+    pub fn fault(self, error: tokio_postgres::Error, handler: Option<usize>, culprit: Option<usize>) -> Fault {
+        let is_its_own = error::is_about_statement(&error);
+        match (Fault::from_statement(error, &self.pipeline.retry.errors, handler, culprit), handler) {
+            (Fault::Pause(pause), Some(handler)) if is_its_own => {
+                let cause = format!("{}, in the handler {}", pause.cause, self.pipeline.handlers[handler].name);
+                Pause { cause, ..pause }.into()
+            }
+            (Fault::Event { culprit, failure }, Some(handler)) => {
+                Fault::Event { culprit, failure: Box::new(self.naming_enum(*failure, handler)) }
+            }
+            (fault, _) => fault,
+        }
+    }
+
+    /// Of a label that an enum lacks, Postgres names the type and not the value that fed it.
+    fn naming_enum(self, failure: Failure, handler: usize) -> Failure {
+        let types = self.pipeline.handlers[handler].values.iter().zip(&self.plan.handlers[handler].types);
+        let mut enums = types.filter_map(|(value, of_type)| {
+            Some((value, of_type.as_ref().filter(|of_type| of_type.kind == Kind::Enum)?))
+        });
+        let is_bad_text = failure.sqlstate.as_deref() == Some(SqlState::INVALID_TEXT_REPRESENTATION.code());
+        match enums.find(|(_, of_type)| is_bad_text && failure.message.contains(&format!(" {}: ", of_type.shown))) {
+            Some((value, of_type)) => {
+                let message = format!(
+                    "{}: {}; correct the producer, or run ALTER TYPE {} ADD VALUE",
+                    value.name, failure.message, of_type.shown
+                );
+                Failure { message, ..failure }.about(&value.name)
+            }
+            None => failure,
+        }
+    }
+}
+
+impl<'a> Task<'a> {
+    pub fn new(event: usize, step: &'a Step, time_micros: Option<i64>) -> Self {
+        Self {
+            event,
+            step,
+            time_micros,
+            effect: Effect::Applied,
+            tied: false,
+            beaten_by: None,
+            stale_items: Vec::new(),
+            arrival: None,
+        }
+    }
+
+    /// The items that are to be written.
+    fn current_items(&self) -> impl Iterator<Item = &'a Row> {
+        let items = self.step.items.iter().enumerate();
+        items.filter(|(place, _)| self.stale_items.binary_search(place).is_err()).map(|(_, item)| item)
+    }
+
+    fn is_due_for(&self, handler: usize) -> bool {
+        self.step.handler == handler && self.effect == Effect::Applied
+    }
+}
+
+/// The indexes of the tasks that `wanted` picks among those that nothing has skipped.
+fn due(tasks: &[Task], wanted: impl Fn(&Step) -> bool) -> Vec<usize> {
+    let mut due = Vec::with_capacity(tasks.len());
+    due.extend((0..tasks.len()).filter(|&index| tasks[index].effect == Effect::Applied && wanted(tasks[index].step)));
+    due
+}
+
+/// The task whose place in the statement's arrays, from 1, is the row's first column.
+fn task_of(row: &tokio_postgres::Row, chosen: &[usize]) -> Result<Option<usize>, Fault> {
+    Ok(chosen.get((row.try_get::<_, i64>(0)? - 1) as usize).copied())
+}
+
+/// The time from which retention counts for what these tasks store. It is never before any of their
+/// events, so that an event which is forgotten is also known to be too old.
+fn as_of(context: Context, tasks: &[Task], chosen: &[usize]) -> Timestamp {
+    let newest = chosen.iter().filter_map(|&task| tasks[task].time_micros).max();
+    newest.map_or(context.now, |micros| clamped_instant(micros).max(context.now))
+}
+
+/// One array for each of `values`, holding that value of every chosen task.
+fn columns<'a>(tasks: &[Task<'a>], chosen: &[usize], values: &[usize]) -> Vec<Vec<Option<&'a str>>> {
+    // In the order of memory, since any other misses the cache at each row.
+    let mut order: Vec<(usize, usize)> = chosen.iter().copied().zip(0..).collect();
+    order.sort_unstable_by_key(|&(task, _)| task);
+    let mut columns = vec![vec![None; chosen.len()]; values.len()];
+    for (task, place) in order {
+        let row = &tasks[task].step.row;
+        columns.iter_mut().zip(values).for_each(|(column, &value)| column[place] = row.cell(value));
+    }
+    columns
+}
+
+/// The same for all that is due for a handler, with a row for each item if it has `for_each`.
+fn item_columns<'a>(
+    context: Context,
+    tasks: &[Task<'a>],
+    handler: usize,
+    values: &[usize],
+) -> Vec<Vec<Option<&'a str>>> {
+    let chosen = due(tasks, |step| step.handler == handler);
+    if context.pipeline.handlers[handler].for_each.is_none() {
+        return columns(tasks, &chosen, values);
+    }
+    let rows =
+        || chosen.iter().map(|&task| tasks[task].step).flat_map(|step| step.items.iter().map(move |item| (step, item)));
+    values.iter().map(|&value| rows().map(|(step, item)| step.cell(Some(item), value)).collect()).collect()
+}
+
+impl Fault {
+    /// Sorts the error of a statement that carried events' values. The `curable` SQLSTATEs are
+    /// always an event's own.
+    pub fn from_statement(
+        error: tokio_postgres::Error,
+        curable: &[String],
+        handler: Option<usize>,
+        culprit: Option<usize>,
+    ) -> Self {
+        match error::failure(&error, curable) {
+            Some(failure) => Self::Event { culprit, failure: Box::new(Failure { handler, ..failure }) },
+            None => Self::Pause(error::pause_without_values(error)),
+        }
+    }
+}
+
+impl From<Pause> for Fault {
+    fn from(pause: Pause) -> Self {
+        Self::Pause(pause)
+    }
+}
+
+impl From<tokio_postgres::Error> for Fault {
+    fn from(error: tokio_postgres::Error) -> Self {
+        Self::Pause(error.into())
+    }
+}

@@ -1,0 +1,154 @@
+//! The batch rows, which hold the details of their receipts.
+
+use std::collections::BTreeMap;
+
+use bytes::{Buf, BufMut};
+use jiff::Timestamp;
+use uuid::Uuid;
+
+use super::receipts::ENTRY_BITS;
+use crate::config::Pipeline;
+use crate::model::key::Key;
+use crate::model::outcome::Effect;
+use crate::model::pause::Pause;
+use crate::model::record::Origin;
+use crate::model::value::clamped_instant;
+use crate::pg::Db;
+
+/// The details of a batch's receipts, in the order of their entries.
+#[derive(Default)]
+pub struct Details {
+    streams: Vec<i64>,
+    ends: Vec<i64>,
+    entries: Vec<u8>,
+    count: u32,
+    beaten_by: Vec<u8>,
+    newest_micros: Option<i64>,
+    has_timeless: bool,
+}
+
+/// How a receipt came about.
+pub enum Story {
+    Applied { at: Timestamp, stream: i64, offset: i64, deeds: Vec<Deed> },
+    Discarded { failure: i64 },
+    Imported,
+}
+
+/// What one handler did with an event.
+pub struct Deed {
+    pub handler: String,
+    pub effect: Effect,
+    pub beaten_by: Option<String>,
+}
+
+/// Records the pipeline's handlers, and returns the id by which its batches refer to them.
+pub async fn register_layout(db: Db<'_>, pipeline: &Pipeline) -> Result<i64, Pause> {
+    let handlers: Vec<&str> = pipeline.handlers.iter().map(|handler| handler.name.as_str()).collect();
+    let id = Key::digest("layout", &[db.pipeline.as_bytes(), handlers.join(" ").as_bytes()]).short();
+    let sql =
+        format!("INSERT INTO {}.layout (id, pipeline, handlers) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", db.schema);
+    db.execute(&sql, &[&id, &db.pipeline, &handlers]).await?;
+    Ok(id)
+}
+
+/// Keeps each batch until the time, in microseconds, of an event that has met its receipts. That
+/// event is then behind the horizon whenever they are gone.
+pub async fn renew(db: Db<'_>, renewals: BTreeMap<i64, i64>) -> Result<(), Pause> {
+    if renewals.is_empty() {
+        return Ok(());
+    }
+    let (ids, times): (Vec<i64>, Vec<Timestamp>) =
+        renewals.into_iter().map(|(id, micros)| (id, clamped_instant(micros))).unzip();
+    let sql = format!(
+        "WITH due AS MATERIALIZED (
+             SELECT id, time FROM {0}.batch JOIN unnest($1, $2) AS r (id, time) USING (id) WHERE newest_event < time
+             ORDER BY id FOR NO KEY UPDATE OF batch
+         ) UPDATE {0}.batch b SET newest_event = greatest(newest_event, time) FROM due WHERE b.id = due.id",
+        db.schema
+    );
+    db.execute(&sql, &[&ids, &times]).await?;
+    Ok(())
+}
+
+/// One for each of the keys that has a receipt.
+pub async fn stories(db: Db<'_>, keys: &[Key]) -> Result<Vec<Story>, Pause> {
+    let sql = format!(
+        "SELECT r.entry, b.applied_at, b.streams, l.handlers, substring(b.entries FROM place * width + 1 FOR width), b.beaten_by, place
+         FROM {0}.receipt r LEFT JOIN {0}.batch b ON b.id = r.entry >> {ENTRY_BITS} LEFT JOIN {0}.layout l ON l.id = b.layout,
+              LATERAL (SELECT (r.entry % (1 << {ENTRY_BITS}))::int, 10 + cardinality(l.handlers)) AS entry (place, width)
+         WHERE r.key = ANY ($1)",
+        db.schema
+    );
+    db.query(&sql, &[&keys.iter().map(|&key| Uuid::from(key)).collect::<Vec<_>>()]).await?.iter().map(story).collect()
+}
+
+fn story(row: &tokio_postgres::Row) -> Result<Story, Pause> {
+    let (entry, at): (i64, Option<Timestamp>) = (row.try_get(0)?, row.try_get(1)?);
+    let Some(at) = at else {
+        return Ok(if entry < 0 { Story::Discarded { failure: -entry } } else { Story::Imported });
+    };
+    let (streams, handlers, mut packed): (Vec<i64>, Vec<String>, &[u8]) =
+        (row.try_get(2)?, row.try_get(3)?, row.try_get(4)?);
+    let (winners, place): (&[u8], i32) = (row.try_get(5)?, row.try_get(6)?);
+    let stream =
+        packed.try_get_u16().ok().and_then(|index| streams.get(usize::from(index)).copied()).unwrap_or_default();
+    let offset = packed.try_get_i64().unwrap_or_default();
+    let deed = |((handler, &effect), index): ((String, &u8), u16)| Deed {
+        handler,
+        effect: Effect::ALL.get(usize::from(effect)).copied().unwrap_or(Effect::Unmatched),
+        beaten_by: winner(winners, place as u32, index),
+    };
+    Ok(Story::Applied { at, stream, offset, deeds: handlers.into_iter().zip(packed).zip(0..).map(deed).collect() })
+}
+
+fn winner(mut packed: &[u8], place: u32, handler: u16) -> Option<String> {
+    loop {
+        let (about, length) = ((packed.try_get_u32().ok()?, packed.try_get_u16().ok()?), packed.try_get_u8().ok()?);
+        let rank = packed.split_off(..usize::from(length))?;
+        if about == (place, handler) {
+            return Some(String::from_utf8_lossy(rank).into_owned());
+        }
+    }
+}
+
+impl Details {
+    /// Notes the rank that beat the next entry. A very long one is cut.
+    pub fn note_winner(&mut self, handler: usize, rank: &str) {
+        let rank = &rank[..rank.floor_char_boundary(u8::MAX.into())];
+        self.beaten_by.put_u32(self.count);
+        self.beaten_by.put_u16(handler as u16);
+        self.beaten_by.put_u8(rank.len() as u8);
+        self.beaten_by.put_slice(rank.as_bytes());
+    }
+
+    /// `effects` has one item for each handler of the layout.
+    pub fn push(&mut self, origin: &Origin, time_micros: Option<i64>, effects: &[Effect]) {
+        let known = self.streams.iter().rposition(|&stream| stream == origin.stream.id);
+        let index = known.unwrap_or_else(|| {
+            self.streams.push(origin.stream.id);
+            self.ends.push(0);
+            self.streams.len() - 1
+        });
+        self.ends[index] = self.ends[index].max(origin.offset + 1);
+        self.entries.put_u16(index as u16);
+        self.entries.put_i64(origin.offset);
+        self.entries.extend(effects.iter().map(|&effect| effect as u8));
+        self.count += 1;
+        self.newest_micros = self.newest_micros.max(time_micros);
+        self.has_timeless |= time_micros.is_none();
+    }
+
+    pub async fn insert(&self, db: Db<'_>, batch: i64, layout: i64) -> Result<(), Pause> {
+        if self.entries.is_empty() {
+            return Ok(());
+        }
+        let newest = self.newest_micros.filter(|_| !self.has_timeless).map(clamped_instant);
+        let sql = format!(
+            "INSERT INTO {}.batch (id, layout, newest_event, streams, ends, entries, beaten_by) VALUES ($1, $2, $3, $4, $5, $6, $7)",
+            db.schema
+        );
+        db.execute(&sql, &[&batch, &layout, &newest, &self.streams, &self.ends, &self.entries, &self.beaten_by])
+            .await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,315 @@
+//! Reads the inbox.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use tokio_postgres::Row;
+use uuid::Uuid;
+
+use super::{Claim, Retained, unpack_headers};
+use crate::config::Pipeline;
+use crate::model::outcome::{FailureReason, InboxState};
+use crate::model::pause::Pause;
+use crate::model::record::{Header, Origin, Record, Stream};
+use crate::pg::{Db, Param};
+
+/// A page of records ends at whichever of these it reaches first.
+const PAGE_ROWS: i64 = 2000;
+const PAGE_BYTES: i64 = 8 << 20;
+
+const MATCHES: &str =
+    "pipeline = $1 AND ($2 OR state IN ('waiting', 'dead') OR $17 AND state = 'resolved' AND message <> '')
+    AND (cardinality($3) = 0 OR id = ANY ($3))
+    AND ($4 IS NULL OR state = $4) AND ($5 IS NULL OR reason = $5) AND reason <> ALL ($6)
+    AND ($7 IS NULL OR event_type = $7) AND ($8 IS NULL OR handler = $8) AND ($9 IS NULL OR source = $9)
+    AND ($10 IS NULL OR received_at >= $10) AND ($11 IS NULL OR received_at < $11)
+    AND (NOT $12 OR state = 'waiting' AND (next_attempt_at <= now() OR $13 AND attempts = 1))
+    AND (cardinality($14) = 0 OR receipt_key = ANY ($14)) AND ($16 IS NULL OR id <= $16)";
+
+/// Chooses rows. By default, all that are waiting or dead.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// Also rows that were discarded or resolved.
+    pub with_closed: bool,
+    /// Also rows that were resolved, and still hold their payloads.
+    pub with_unerased: bool,
+    pub ids: Vec<i64>,
+    pub state: Option<&'static str>,
+    pub reason: Option<&'static str>,
+    pub except_reasons: Vec<&'static str>,
+    pub event_type: Option<String>,
+    pub handler: Option<String>,
+    pub source: Option<String>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    /// Only rows whose next attempt is due.
+    pub due: bool,
+    /// Takes a row that has never been retried as due.
+    pub first_retry_is_due: bool,
+    pub receipt_keys: Vec<Uuid>,
+    pub last_id: Option<i64>,
+}
+
+/// A row of the inbox, without its bytes.
+#[derive(Debug, Serialize)]
+pub struct Listed {
+    pub id: i64,
+    pub state: String,
+    pub reason: String,
+    pub message: String,
+    pub handler: Option<String>,
+    pub sqlstate: Option<String>,
+    pub event_id: Option<String>,
+    pub event_type: Option<String>,
+    pub tenant: Option<String>,
+    pub source: String,
+    pub topic: String,
+    /// `None` outside Kafka.
+    pub partition: Option<i32>,
+    pub offset: i64,
+    pub received_at: Timestamp,
+    pub attempts: i32,
+    pub next_attempt_at: Option<Timestamp>,
+    pub changed_by: Option<String>,
+    pub changed_at: Option<Timestamp>,
+}
+
+/// The rows that share a cause.
+#[derive(Debug, Serialize)]
+pub struct Cause {
+    pub events: i64,
+    pub state: String,
+    pub reason: String,
+    pub handler: Option<String>,
+    pub subject: Option<String>,
+    pub oldest: Timestamp,
+    pub example_id: i64,
+    pub example_message: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Depth {
+    pub state: &'static str,
+    pub events: i64,
+    pub oldest_seconds: f64,
+}
+
+impl Listed {
+    pub fn origin(&self) -> String {
+        let stream =
+            Stream { id: 0, topic: self.topic.clone(), partition: self.partition.unwrap_or(Stream::UNPARTITIONED) };
+        Origin { stream: Arc::new(stream), offset: self.offset, epoch: None }.to_string()
+    }
+}
+
+impl Filter {
+    /// Webhooks that are yet to be tried.
+    pub fn accepted() -> Self {
+        Self { with_closed: true, state: Some(InboxState::Accepted.name()), ..Self::default() }
+    }
+
+    /// Runs `sql`, in which `MATCHES` stands for this filter and `$15` is `extra`.
+    pub(in crate::ledger) async fn query(&self, db: Db<'_>, sql: &str, extra: &dyn Param) -> Result<Vec<Row>, Pause> {
+        let params: [&dyn Param; 17] = [
+            &db.pipeline,
+            &self.with_closed,
+            &self.ids,
+            &self.state,
+            &self.reason,
+            &self.except_reasons,
+            &self.event_type,
+            &self.handler,
+            &self.source,
+            &self.since,
+            &self.until,
+            &self.due,
+            &self.first_retry_is_due,
+            &self.receipt_keys,
+            extra,
+            &self.last_id,
+            &self.with_unerased,
+        ];
+        // Without fresh statistics Postgres would sort the whole inbox for each page.
+        if sql.contains("ORDER BY id LIMIT") && self.ids.is_empty() && self.receipt_keys.is_empty() && !self.due {
+            db.client.batch_execute("SET LOCAL enable_sort = off").await?;
+        }
+        // The schema goes in last, since its name may hold one of these words.
+        let sql = sql.replace("MATCHES", MATCHES).replace("INBOX", "SCHEMA.inbox").replace("SCHEMA", db.schema);
+        Ok(db.query(&sql, &params).await?)
+    }
+
+    /// This filter, kept to the rows that it chooses now, and their number.
+    pub async fn as_of_now(&self, db: Db<'_>) -> Result<(Self, i64), Pause> {
+        let Some(row) =
+            self.query(db, "SELECT count(*), coalesce(max(id), 0) FROM INBOX WHERE MATCHES", &0).await?.pop()
+        else {
+            return Ok((self.clone(), 0));
+        };
+        Ok((Self { last_id: Some(row.try_get(1)?), ..self.clone() }, row.try_get(0)?))
+    }
+
+    /// The next page of rows whose ids follow `after`, oldest first.
+    pub async fn list(&self, db: Db<'_>, after: i64) -> Result<Vec<Listed>, Pause> {
+        let sql = format!(
+            r#"SELECT id, state, reason, message, handler, sqlstate, event_id, event_type, tenant, source, topic, nullif(partition, -1) AS partition, "offset",
+                      received_at, attempts, next_attempt_at, changed_by, changed_at
+               FROM INBOX WHERE MATCHES AND id > $15 ORDER BY id LIMIT {PAGE_ROWS}"#
+        );
+        self.query(db, &sql, &after).await?.iter().map(listed).collect()
+    }
+
+    /// The same, with their records. `None` for a row whose topic the pipeline no longer reads.
+    pub async fn load(
+        &self,
+        db: Db<'_>,
+        pipeline: &Pipeline,
+        after: i64,
+    ) -> Result<Vec<(i64, Option<Retained>)>, Pause> {
+        let sql = format!(
+            r#"SELECT id, revision, detached, conflict_accepted, age_accepted, attempts, reason, sqlstate, source, stream, topic, partition, "offset", record_time, receipt_key, key, headers, payload
+               FROM (SELECT *, sum(length(payload)) OVER (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
+                     FROM (SELECT * FROM INBOX WHERE MATCHES AND id > $15 ORDER BY id LIMIT {PAGE_ROWS}) AS page) AS sized
+               WHERE coalesce(bytes_before, 0) < {PAGE_BYTES} ORDER BY id"#
+        );
+        self.query(db, &sql, &after)
+            .await?
+            .iter()
+            .map(|row| Ok((row.try_get("id")?, retained(row, pipeline)?)))
+            .collect()
+    }
+
+    /// The commonest first.
+    pub async fn causes(&self, db: Db<'_>) -> Result<Vec<Cause>, Pause> {
+        let sql = "SELECT causes.*, (SELECT message FROM INBOX WHERE id = example) FROM (
+                       SELECT count(*), state, reason, handler, subject, min(received_at), min(id) AS example
+                       FROM INBOX WHERE MATCHES GROUP BY state, reason, handler, subject, sqlstate
+                   ) AS causes ORDER BY 1 DESC, example";
+        let cause = |row: &Row| {
+            Ok(Cause {
+                events: row.try_get(0)?,
+                state: row.try_get(1)?,
+                reason: row.try_get(2)?,
+                handler: row.try_get(3)?,
+                subject: row.try_get(4)?,
+                oldest: row.try_get(5)?,
+                example_id: row.try_get(6)?,
+                example_message: row.try_get(7)?,
+            })
+        };
+        self.query(db, sql, &0).await?.iter().map(cause).collect()
+    }
+}
+
+fn listed(row: &Row) -> Result<Listed, Pause> {
+    Ok(Listed {
+        id: row.try_get("id")?,
+        state: row.try_get("state")?,
+        reason: row.try_get("reason")?,
+        message: row.try_get("message")?,
+        handler: row.try_get("handler")?,
+        sqlstate: row.try_get("sqlstate")?,
+        event_id: row.try_get("event_id")?,
+        event_type: row.try_get("event_type")?,
+        tenant: row.try_get("tenant")?,
+        source: row.try_get("source")?,
+        topic: row.try_get("topic")?,
+        partition: row.try_get("partition")?,
+        offset: row.try_get("offset")?,
+        received_at: row.try_get("received_at")?,
+        attempts: row.try_get("attempts")?,
+        next_attempt_at: row.try_get("next_attempt_at")?,
+        changed_by: row.try_get("changed_by")?,
+        changed_at: row.try_get("changed_at")?,
+    })
+}
+
+fn retained(row: &Row, pipeline: &Pipeline) -> Result<Option<Retained>, Pause> {
+    let stream =
+        Stream { id: row.try_get("stream")?, topic: row.try_get("topic")?, partition: row.try_get("partition")? };
+    let (reason, name): (_, &str) = (FailureReason::named(row.try_get("reason")?), row.try_get("source")?);
+    let source = match stream.partition {
+        Stream::UNPARTITIONED => pipeline.sources.iter().position(|source| source.name == name),
+        _ => pipeline.source_of(&stream.topic),
+    };
+    let Some(source) = source.filter(|_| !reason.is_some_and(FailureReason::is_of_message)) else { return Ok(None) };
+    Ok(Some(Retained {
+        claim: Claim {
+            id: row.try_get("id")?,
+            revision: row.try_get("revision")?,
+            detached: row.try_get("detached")?,
+            attempts: row.try_get("attempts")?,
+            is_conflict: reason == Some(FailureReason::Conflict) || row.try_get("conflict_accepted")?,
+            is_age_accepted: reason == Some(FailureReason::TooOld) || row.try_get("age_accepted")?,
+            waits_for_row: reason == Some(FailureReason::MissingParent)
+                && row.try_get::<_, Option<&str>>("sqlstate")?.is_none(),
+            may_lack_handlers: false,
+            is_extra: false,
+        },
+        receipt_key: row.try_get::<_, Option<Uuid>>("receipt_key")?.map(Into::into),
+        record: Record {
+            source,
+            origin: Origin { stream: Arc::new(stream), offset: row.try_get("offset")?, epoch: None },
+            time_micros: row.try_get("record_time")?,
+            key: row.try_get("key")?,
+            headers: unpack_headers(row.try_get("headers")?),
+            body: row.try_get("payload")?,
+        },
+    }))
+}
+
+/// The bytes of one row, for a person to read.
+pub struct Contents {
+    pub key: Option<Vec<u8>>,
+    pub headers: Vec<Header>,
+    pub payload: Option<Vec<u8>>,
+    pub original_payload: Option<Vec<u8>>,
+}
+
+pub async fn contents(db: Db<'_>, id: i64) -> Result<Contents, Pause> {
+    let row = db
+        .query_one(
+            &format!("SELECT key, headers, payload, original_payload FROM {}.inbox WHERE id = $1", db.schema),
+            &[&id],
+        )
+        .await?;
+    Ok(Contents {
+        key: row.try_get(0)?,
+        headers: unpack_headers(row.try_get(1)?),
+        payload: row.try_get(2)?,
+        original_payload: row.try_get(3)?,
+    })
+}
+
+/// Whether a stream's first row waits, and its message.
+pub async fn first_of(db: Db<'_>, stream: i64) -> Result<(bool, String), Pause> {
+    let sql =
+        format!("SELECT state = 'waiting', message FROM {}.inbox WHERE stream = $1 ORDER BY id LIMIT 1", db.schema);
+    let row = db.query_one(&sql, &[&stream]).await?;
+    Ok((row.try_get(0)?, row.try_get(1)?))
+}
+
+/// Those of the offsets that have a row, each with whether it was discarded.
+pub async fn holding(db: Db<'_>, stream: i64, offsets: Vec<i64>) -> Result<BTreeMap<i64, bool>, Pause> {
+    let sql = format!(
+        r#"SELECT "offset", state = 'discarded' FROM {}.inbox WHERE stream = $1 AND detached = 0 AND "offset" = ANY ($2)"#,
+        db.schema
+    );
+    db.query(&sql, &[&stream, &offsets]).await?.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
+}
+
+/// For each state that is open, even when there are none.
+pub async fn depths(db: Db<'_>) -> Result<Vec<Depth>, Pause> {
+    let sql = format!(
+        "SELECT count(*), coalesce(extract(epoch FROM now() - min(received_at)), 0)::float8
+         FROM {}.inbox WHERE pipeline = $1 AND state = $2",
+        db.schema
+    );
+    let mut depths = Vec::new();
+    for state in [InboxState::Waiting, InboxState::Dead, InboxState::Accepted].map(InboxState::name) {
+        let row = db.query_one(&sql, &[&db.pipeline, &state]).await?;
+        depths.push(Depth { state, events: row.try_get(0)?, oldest_seconds: row.try_get(1)? });
+    }
+    Ok(depths)
+}

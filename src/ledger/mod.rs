@@ -1,0 +1,17 @@
+//! Counterfoil's own tables, and every statement on them.
+
+pub mod batches;
+pub mod decisions;
+pub mod definitions;
+pub mod files;
+pub mod guards;
+pub mod inbox;
+pub mod locks;
+pub mod migrate;
+pub mod outbox;
+pub mod pipelines;
+pub mod pruning;
+pub mod receipts;
+pub mod replicas;
+pub mod retention;
+pub mod streams;

@@ -1,0 +1,90 @@
+//! Reads the outbox, for people and for the metrics.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use uuid::Uuid;
+
+use crate::model::pause::Pause;
+use crate::pg::Db;
+
+#[derive(Debug, Serialize)]
+pub struct Depth {
+    pub destination: String,
+    pub state: String,
+    pub messages: i64,
+    pub oldest_seconds: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Listed {
+    pub id: String,
+    pub pipeline: String,
+    pub destination: String,
+    pub state: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub handler: Option<String>,
+    pub tenant: Option<String>,
+    pub correlation: Option<String>,
+    pub causation: Option<String>,
+    pub occurred_at: Timestamp,
+}
+
+/// Which messages to list. They may be any pipeline's.
+pub enum Wanted<'a> {
+    WithId(Uuid),
+    EmittedFor(Vec<Uuid>),
+    CausedBy { id: &'a str, tenant: Option<&'a str> },
+}
+
+/// For each destination's waiting and dead messages, even when there are none.
+pub async fn depths(db: Db<'_>) -> Result<Vec<Depth>, Pause> {
+    let sql = format!(
+        "SELECT name, state, messages, coalesce(extract(epoch FROM now() - oldest), 0)::float8 FROM {0}.destination d, LATERAL (
+             SELECT 'waiting', count(*), (SELECT created_at FROM {0}.message WHERE number = min(u.number)) FROM {0}.unsent u WHERE destination = d.id
+             UNION ALL SELECT 'dead', count(*), min(received_at) FROM {0}.inbox WHERE stream = d.id AND state = 'dead'
+         ) AS depth (state, messages, oldest) WHERE pipeline = $1 ORDER BY 1, 2 DESC",
+        db.schema
+    );
+    let depth = |row: &tokio_postgres::Row| {
+        Ok(Depth {
+            destination: row.try_get(0)?,
+            state: row.try_get(1)?,
+            messages: row.try_get(2)?,
+            oldest_seconds: row.try_get(3)?,
+        })
+    };
+    db.query(&sql, &[&db.pipeline]).await?.iter().map(depth).collect()
+}
+
+/// The first hundred.
+pub async fn list(db: Db<'_>, wanted: Wanted<'_>) -> Result<Vec<Listed>, Pause> {
+    let sql = |condition: &str| {
+        format!(
+            "SELECT o.id::text, o.* FROM (SELECT id, number FROM {0}.message WHERE {condition} LIMIT 100) AS m JOIN {0}.outbox o USING (id) ORDER BY number",
+            db.schema
+        )
+    };
+    let rows = match wanted {
+        Wanted::WithId(id) => db.query(&sql("id = $1"), &[&id]).await,
+        Wanted::EmittedFor(keys) => db.query(&sql("receipt_key = ANY ($1)"), &[&keys]).await,
+        Wanted::CausedBy { id, tenant } => {
+            db.query(&sql("causation = $1 AND coalesce(tenant = $2, true)"), &[&id, &tenant]).await
+        }
+    };
+    let listed = |row: &tokio_postgres::Row| {
+        Ok(Listed {
+            id: row.try_get(0)?,
+            pipeline: row.try_get("pipeline")?,
+            destination: row.try_get("destination")?,
+            state: row.try_get("state")?,
+            kind: row.try_get("type")?,
+            handler: row.try_get("handler")?,
+            tenant: row.try_get("tenant")?,
+            correlation: row.try_get("correlation")?,
+            causation: row.try_get("causation")?,
+            occurred_at: row.try_get("occurred_at")?,
+        })
+    };
+    rows?.iter().map(listed).collect()
+}

@@ -1,0 +1,14 @@
+//! Plain data that every other folder shares. It does no I/O.
+
+pub mod custom;
+#[cfg(test)]
+pub mod fuzzing;
+pub mod json;
+pub mod key;
+pub mod named;
+pub mod outcome;
+pub mod pause;
+pub mod planted;
+pub mod record;
+pub mod sync;
+pub mod value;

@@ -1,0 +1,4 @@
+//! What HTTP clients and servers share.
+
+pub mod http;
+pub mod signature;

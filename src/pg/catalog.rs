@@ -1,0 +1,233 @@
+//! What the catalog says about a user's table.
+
+use std::collections::BTreeMap;
+
+use tokio_postgres::Row;
+
+use super::interference::{self, Interference};
+use super::{Db, quote, types};
+use crate::model::pause::Pause;
+use crate::model::value::PgType;
+
+/// A partition's own indexes, constraints and triggers also bind rows written through its parent.
+const FAMILY: &str = "(SELECT $1 UNION SELECT relid::oid FROM pg_partition_tree($1))";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Table {
+    /// Qualified and quoted.
+    pub name: String,
+    /// False for a view or a foreign table.
+    pub is_plain: bool,
+    pub columns: Vec<Column>,
+    pub indexes: Vec<UniqueIndex>,
+    pub constraints: Vec<Constraint>,
+    pub has_row_security: bool,
+    /// The user's own, not those behind foreign keys.
+    pub has_triggers: bool,
+    pub interference: Interference,
+    /// The oid of the table, or of the top of its partition tree.
+    pub root: u32,
+    /// The roots that its foreign keys lead to, through any number of tables.
+    pub referenced: Vec<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Column {
+    pub name: String,
+    pub of_type: PgType,
+    pub not_null: bool,
+    /// Also true if a trigger may fill it.
+    pub has_default: bool,
+    /// As SQL.
+    pub default: Option<String>,
+    pub is_generated: bool,
+    /// `GENERATED ALWAYS AS IDENTITY`: an insert can give it a value, and an update cannot.
+    pub is_fixed_identity: bool,
+    pub collation: Option<Collation>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Collation {
+    /// Qualified and quoted.
+    pub name: String,
+    /// Whether only equal bytes are equal.
+    pub is_deterministic: bool,
+}
+
+/// A unique index or an exclusion constraint.
+#[derive(Clone, Debug, PartialEq)]
+pub struct UniqueIndex {
+    pub columns: Vec<String>,
+    pub is_unique: bool,
+    pub is_primary: bool,
+    /// Whether it has an expression or a predicate.
+    pub is_computed: bool,
+    /// Whether `ON CONFLICT (columns)` can use it.
+    pub can_arbitrate: bool,
+}
+
+/// A CHECK or a foreign key.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Constraint {
+    pub columns: Vec<String>,
+    pub is_foreign_key: bool,
+    /// The name and the expression of a CHECK that binds the whole table.
+    pub check: Option<(String, String)>,
+}
+
+impl Table {
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// The columns that an insert must feed.
+    pub fn required_columns(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().filter(|column| column.not_null && !column.has_default)
+    }
+}
+
+/// Finds `name` as SQL would, or else as it is spelt, so `Leave.Balance` needs no quotes.
+pub async fn table(db: Db<'_>, name: &str) -> Result<Option<Table>, Pause> {
+    let as_spelt = name.split('.').map(quote).collect::<Vec<_>>().join(".");
+    for spelling in [name, &as_spelt] {
+        if let Ok(row) = db.tolerate(db.query_one("SELECT to_regclass($1)::oid", &[&spelling]).await).await?
+            && let Some(oid) = row.try_get(0)?
+        {
+            return describe(db, oid).await.map(Some);
+        }
+    }
+    Ok(None)
+}
+
+/// By their bare names; `None` if there is no such schema.
+pub async fn tables_in(db: Db<'_>, schema: &str) -> Result<Option<BTreeMap<String, Table>>, Pause> {
+    let sql = "SELECT c.oid, relname::text FROM pg_namespace n
+               LEFT JOIN pg_class c ON relnamespace = n.oid AND relkind IN ('r', 'p') AND NOT relispartition WHERE nspname = $1";
+    let (rows, mut tables) = (db.query(sql, &[&schema]).await?, BTreeMap::new());
+    for row in &rows {
+        if let Some(oid) = row.try_get(0)? {
+            tables.insert(row.try_get(1)?, describe(db, oid).await?);
+        }
+    }
+    Ok((!rows.is_empty()).then_some(tables))
+}
+
+/// The user's tables, each with and without its schema, to suggest one for a wrong name.
+pub async fn table_names(db: Db<'_>) -> Result<Vec<String>, Pause> {
+    let sql = "SELECT DISTINCT unnest(ARRAY[oid::regclass::text, format('%s.%I', relnamespace::regnamespace, relname)]) FROM pg_class
+               WHERE relkind IN ('r', 'p') AND NOT relispartition
+                 AND relnamespace::regnamespace::text NOT IN ('pg_catalog', 'information_schema', quote_ident((parse_ident($1))[1]))";
+    db.query(sql, &[&db.schema]).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
+}
+
+/// The statements that check deferred constraints now and then put each back as it was declared;
+/// `None` if no constraint in the database waits for the commit.
+pub async fn deferred_check(db: Db<'_>) -> Result<Option<String>, Pause> {
+    let sql = "SELECT string_agg(DISTINCT format('%s.%I', connamespace::regnamespace, conname), ', ') FILTER (WHERE NOT condeferred)
+               FROM pg_constraint
+               WHERE condeferrable AND (condeferred OR has_schema_privilege(connamespace, 'USAGE') AND NOT pg_is_other_temp_schema(connamespace))
+               HAVING bool_or(condeferred)";
+    let Some(row) = db.query(sql, &[]).await?.pop() else { return Ok(None) };
+    let restore = row.try_get::<_, Option<&str>>(0)?.map(|names| format!("; SET CONSTRAINTS {names} IMMEDIATE"));
+    Ok(Some(format!("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED{}", restore.unwrap_or_default())))
+}
+
+async fn describe(db: Db<'_>, oid: u32) -> Result<Table, Pause> {
+    let sql = format!(
+        "WITH RECURSIVE referenced (oid) AS (
+             SELECT confrelid FROM pg_constraint WHERE contype = 'f' AND conrelid IN {FAMILY}
+             UNION SELECT k.confrelid FROM pg_constraint k JOIN referenced r ON r.oid = k.conrelid WHERE k.contype = 'f'
+         )
+         SELECT format('%s.%I', relnamespace::regnamespace, relname), relkind IN ('r', 'p'), relrowsecurity,
+                coalesce(pg_partition_root(oid)::oid, oid),
+                ARRAY(SELECT DISTINCT coalesce(pg_partition_root(oid)::oid, oid) FROM referenced ORDER BY 1),
+                EXISTS (SELECT FROM pg_trigger WHERE tgrelid IN {FAMILY} AND NOT tgisinternal AND tgenabled <> 'D')
+         FROM pg_class WHERE oid = $1"
+    );
+    let row = db.query_one(&sql, &[&oid]).await?;
+    Ok(Table {
+        name: row.try_get(0)?,
+        is_plain: row.try_get(1)?,
+        has_row_security: row.try_get(2)?,
+        root: row.try_get(3)?,
+        referenced: row.try_get(4)?,
+        has_triggers: row.try_get(5)?,
+        interference: interference::of(db, oid).await?,
+        columns: columns(db, oid).await?,
+        indexes: indexes(db, oid).await?,
+        constraints: constraints(db, oid).await?,
+    })
+}
+
+async fn columns(db: Db<'_>, oid: u32) -> Result<Vec<Column>, Pause> {
+    let sql = "SELECT a.attname::text, a.atttypid, a.atttypmod, a.attnotnull OR t.typnotnull,
+                      a.atthasdef OR a.attidentity <> '' OR t.typdefaultbin IS NOT NULL OR EXISTS (
+                          -- 7 is the bits for ROW, BEFORE and INSERT.
+                          SELECT FROM pg_trigger g JOIN pg_proc p ON p.oid = g.tgfoid
+                          WHERE g.tgrelid = $1 AND g.tgtype & 7 = 7 AND g.tgenabled <> 'D'
+                            AND strpos(lower(p.prosrc || encode(g.tgargs, 'escape')), lower(a.attname)) > 0
+                      ), a.attgenerated <> '',
+                      c.collnamespace::regnamespace || '.' || quote_ident(c.collname), c.collisdeterministic,
+                      coalesce((SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = $1 AND adnum = a.attnum), t.typdefault),
+                      a.attidentity = 'a'
+               FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid LEFT JOIN pg_collation c ON c.oid = a.attcollation
+               WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum";
+    let rows = db.query(sql, &[&oid]).await?;
+    let wanted = rows.iter().map(|row| Ok((row.try_get(1)?, row.try_get(2)?))).collect::<Result<Vec<_>, Pause>>()?;
+    let column = |(row, of_type): (&Row, PgType)| {
+        let collation = row.try_get::<_, Option<String>>(6)?.zip(row.try_get(7)?);
+        Ok(Column {
+            name: row.try_get(0)?,
+            of_type,
+            not_null: row.try_get(3)?,
+            has_default: row.try_get(4)?,
+            is_generated: row.try_get(5)?,
+            is_fixed_identity: row.try_get(9)?,
+            default: row.try_get(8)?,
+            collation: collation.map(|(name, is_deterministic)| Collation { name, is_deterministic }),
+        })
+    };
+    rows.iter().zip(types::resolve(db, &wanted).await?).map(column).collect()
+}
+
+async fn indexes(db: Db<'_>, oid: u32) -> Result<Vec<UniqueIndex>, Pause> {
+    let sql = format!(
+        "SELECT DISTINCT
+                ARRAY(SELECT attname::text FROM pg_attribute
+                      WHERE attrelid = indrelid AND attnum = ANY (indkey[0:indnkeyatts - 1]) ORDER BY 1),
+                indisunique AND NOT indisexclusion, indexprs IS NOT NULL OR indpred IS NOT NULL,
+                indrelid = $1 AND indisvalid AND indimmediate, indisprimary
+         FROM pg_index WHERE indrelid IN {FAMILY} AND (indisunique OR indisexclusion) ORDER BY 1, 2, 3, 4, 5"
+    );
+    let index = |row: &Row| {
+        let (is_unique, is_computed, is_usable): (bool, bool, bool) =
+            (row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
+        Ok(UniqueIndex {
+            columns: row.try_get(0)?,
+            is_unique,
+            is_primary: row.try_get(4)?,
+            is_computed,
+            can_arbitrate: is_unique && !is_computed && is_usable,
+        })
+    };
+    db.query(&sql, &[&oid]).await?.iter().map(index).collect()
+}
+
+async fn constraints(db: Db<'_>, oid: u32) -> Result<Vec<Constraint>, Pause> {
+    let sql = format!(
+        "SELECT DISTINCT ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey) ORDER BY 1),
+                contype = 'f', conname::text,
+                -- A column of 0 or below is the whole row or a system column. Newer servers can leave a CHECK unenforced.
+                CASE WHEN conrelid = $1 AND 0 < ALL (conkey) AND pg_get_constraintdef(oid) NOT LIKE '%NOT ENFORCED'
+                     THEN pg_get_expr(conbin, conrelid) END
+         FROM pg_constraint WHERE conrelid IN {FAMILY} AND contype IN ('c', 'f') ORDER BY 3, 1, 2, 4"
+    );
+    let constraint = |row: &Row| {
+        Ok(Constraint {
+            columns: row.try_get(0)?,
+            is_foreign_key: row.try_get(1)?,
+            check: Some(row.try_get(2)?).zip(row.try_get(3)?),
+        })
+    };
+    db.query(&sql, &[&oid]).await?.iter().map(constraint).collect()
+}

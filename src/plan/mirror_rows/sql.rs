@@ -1,0 +1,115 @@
+//! A mirror's statements, which depend on the columns that its changes have.
+
+use crate::model::value::{Kind, Row};
+use crate::pg::catalog::Table;
+use crate::pg::interference::Interference;
+use crate::pg::quote;
+use crate::plan::primary_key;
+use crate::plan::statements::{Assignment, Loss, list, relation, set_list};
+
+/// What makes two steps one statement. The numbers are places among the table's columns.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Form<'a> {
+    pub table: &'a str,
+    pub deletes: bool,
+    pub written: Vec<usize>,
+    pub kept_if_large: Vec<usize>,
+    /// A column of a delete's key that only finding the row can show to be true.
+    pub must_prove: Option<&'a str>,
+}
+
+/// Writes the SQL of one form.
+pub struct Writer<'a> {
+    pub table: &'a Table,
+    pub form: &'a Form<'a>,
+}
+
+impl Writer<'_> {
+    fn column(&self, place: usize) -> String {
+        quote(&self.table.columns[place].name)
+    }
+
+    fn value(&self, place: usize) -> String {
+        format!("e.v{place}::{}", self.table.columns[place].of_type.cast)
+    }
+
+    fn is_key(&self, place: usize) -> bool {
+        primary_key(self.table).contains(&self.table.columns[place].name)
+    }
+
+    /// Whether the row called `alias` has the event's key.
+    fn is_same(&self, alias: &str) -> String {
+        let key = self.form.written.iter().copied().filter(|&place| self.is_key(place));
+        let columns = list(key.clone(), |place| format!("{alias}.{}", self.column(place)));
+        format!("({columns}) = ({})", list(key, |place| self.value(place)))
+    }
+
+    /// If a policy or a trigger could void the statement: a query for the rows that show it has.
+    pub fn check(&self) -> Option<(String, Loss)> {
+        let Interference { on_insert, on_update, on_delete, has_policies, .. } = self.table.interference;
+        let (loss, sign) = match self.form.deletes {
+            true => (Loss::possible("DELETE", on_delete, has_policies)?, "EXISTS"),
+            // A policy refuses an upsert with an error.
+            false => (Loss::possible("INSERT or UPDATE", on_insert.max(on_update), false)?, "NOT EXISTS"),
+        };
+        let (events, target) = (relation(&self.form.written, true), &self.table.name);
+        Some((
+            format!("SELECT FROM {events} WHERE {sign} (SELECT FROM {target} AS t WHERE {})", self.is_same("t")),
+            loss,
+        ))
+    }
+
+    pub fn statement(&self) -> String {
+        let Self { table, form } = *self;
+        let (target, events) = (&table.name, relation(&form.written, true));
+        if form.deletes {
+            return format!("DELETE FROM {target} AS t USING {events} WHERE {}", self.is_same("t"));
+        }
+        let column = |&place: &usize| self.column(place);
+        let stored_row = format!("FROM {target} AS was WHERE {}", self.is_same("was"));
+        let proposed = |place: &usize| {
+            let stored = format!("SELECT was.{} {stored_row}", column(place));
+            match &table.columns[*place].default {
+                _ if form.written.contains(place) => self.value(*place),
+                _ if form.kept_if_large.contains(place) => {
+                    format!("({stored} AND pg_column_size(was.{}) > {})", column(place), Row::LARGE_BYTES)
+                }
+                Some(default) => format!("CASE WHEN EXISTS ({stored}) THEN ({stored}) ELSE {default} END"),
+                None => format!("({stored})"),
+            }
+        };
+        let is_fed = |place: &usize| form.written.contains(place) || form.kept_if_large.contains(place);
+        let inserted: Vec<usize> = (0..table.columns.len())
+            .filter(|place| !table.columns[*place].is_generated && (is_fed(place) || is_checked(table, *place)))
+            .collect();
+        // A key with several spellings takes the newest.
+        let is_set = |place: &&usize| {
+            is_fed(place) && (!self.is_key(**place) || table.columns[**place].of_type.kind == Kind::CaselessText)
+        };
+        let assignment = |place: &usize| Assignment {
+            column: column(place),
+            value: format!("excluded.{}", column(place)),
+            is_fixed_identity: table.columns[*place].is_fixed_identity,
+        };
+        let assignments = set_list(inserted.iter().filter(is_set).map(assignment).collect());
+        format!(
+            "INSERT INTO {target} AS t ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM {events} ON CONFLICT ({}) DO {}",
+            list(&inserted, column),
+            list(&inserted, proposed),
+            list(primary_key(table), |name| quote(name)),
+            if assignments.is_empty() { "NOTHING".into() } else { format!("UPDATE SET {assignments}") }
+        )
+    }
+}
+
+/// Postgres checks the row to insert before it finds the conflict. So that row needs the stored
+/// value of each such column, although the change leaves it alone.
+fn is_checked(table: &Table, place: usize) -> bool {
+    let column = &table.columns[place];
+    let is_in_check =
+        || table.constraints.iter().any(|each| !each.is_foreign_key && each.columns.contains(&column.name));
+    match column.has_default {
+        false => column.not_null || is_in_check(),
+        true => column.default.is_some() && is_in_check(),
+    }
+}

@@ -1,0 +1,5 @@
+//! A running pipeline: its tasks, their supervision and their shutdown.
+
+pub mod listener;
+pub mod runner;
+mod succession;
