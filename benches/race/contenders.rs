@@ -48,12 +48,18 @@ pub struct Running {
 
 impl Contender {
     pub fn named(name: &str) -> Self {
-        Self { name: name.to_owned(), command: None }
+        Self {
+            name: name.to_owned(),
+            command: None,
+        }
     }
 
     pub fn parse(text: &str) -> Result<Self, &'static str> {
         let (name, command) = text.split_once('=').ok_or("write NAME=COMMAND")?;
-        Ok(Self { name: name.to_owned(), command: Some(command.to_owned()) })
+        Ok(Self {
+            name: name.to_owned(),
+            command: Some(command.to_owned()),
+        })
     }
 
     pub fn is_ours(&self) -> bool {
@@ -71,8 +77,16 @@ impl Contender {
             None => {
                 let setting = |name| std::env::var(name).expect("run this through scripts/bench");
                 let mut java = Command::new(setting("RACE_JAVA"));
-                java.args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", &setting("RACE_CLASSPATH")]);
-                java.args(["Rivals", &self.name, if course.shape.adds { "add" } else { "replace" }]);
+                java.args([
+                    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+                    "-cp",
+                    &setting("RACE_CLASSPATH"),
+                ]);
+                java.args([
+                    "Rivals",
+                    &self.name,
+                    if course.shape.adds { "add" } else { "replace" },
+                ]);
                 java
             }
         };
@@ -96,36 +110,59 @@ impl Course {
             proxy.delay(delay);
             proxy
         });
-        let url = proxy.as_ref().map_or(&database.url, |proxy| &proxy.url).clone();
+        let url = proxy
+            .as_ref()
+            .map_or(&database.url, |proxy| &proxy.url)
+            .clone();
         let folder = TempDir::new().unwrap();
-        let course = Self { database, topic, folder, shape: *shape, url, _proxy: proxy };
+        let course = Self {
+            database,
+            topic,
+            folder,
+            shape: *shape,
+            url,
+            _proxy: proxy,
+        };
         course.write_pipeline("");
         course
     }
 
     /// Every other setting has its default.
     pub fn write_pipeline(&self, settings: &str) {
-        let (Topic { name, brokers, .. }, url) = (&self.topic, &self.url);
+        let Topic { name, brokers, .. } = &self.topic;
+        let url = &self.url;
         let (url, kafka) = match self.shape.tls {
             Some(true) => secured::settings(&self.database),
-            Some(false) => (format!("{url}&sslmode=disable"), format!("brokers: '{brokers}'")),
+            Some(false) => (
+                format!("{url}&sslmode=disable"),
+                format!("brokers: '{brokers}'"),
+            ),
             None => (url.clone(), format!("brokers: '{brokers}'")),
         };
         let action = if self.shape.adds { ADD } else { UPSERT };
         let listed = format!(
             "values: {{ employee_id: $.employee_id, version: $.version, days: $.days, kind: $.kind, note: $.note }}\n    {action}"
         );
-        let (format, handler) = (
-            self.shape.format,
-            if self.shape.format == Format::Mirror { "columns: all\n    upsert: balance" } else { &listed },
+        let format = self.shape.format;
+        let handler = if self.shape.format == Format::Mirror {
+            "columns: all\n    upsert: balance"
+        } else {
+            &listed
+        };
+        let is_described = matches!(
+            format,
+            Format::CloudEvents | Format::Debezium | Format::Mirror
         );
-        let is_described = matches!(format, Format::CloudEvents | Format::Debezium | Format::Mirror);
-        let (source, event) = (
-            format.source(),
-            if is_described { "" } else { "event: { id: $.event_id, type: $.type, time: $.occurred_at }" },
-        );
-        let registry =
-            format.registry().map(|registry| format!("registry: {{ url: '{}' }}", registry.url)).unwrap_or_default();
+        let source = format.source();
+        let event = if is_described {
+            ""
+        } else {
+            "event: { id: $.event_id, type: $.type, time: $.occurred_at }"
+        };
+        let registry = format
+            .registry()
+            .map(|registry| format!("registry: {{ url: '{}' }}", registry.url))
+            .unwrap_or_default();
         let text = format!(
             "name: race
 database: {{ url: '{url}' }}
@@ -146,21 +183,31 @@ handlers:
 
     /// Makes the pipeline read something else than the topic.
     pub fn replace_source(&self, source: &str) {
-        let (file, topic) =
-            (self.folder.path().join("race.yaml"), format!("kafka: {{ topics: [{}] }}", self.topic.name));
-        std::fs::write(&file, std::fs::read_to_string(&file).unwrap().replace(&topic, source)).unwrap();
+        let file = self.folder.path().join("race.yaml");
+        let topic = format!("kafka: {{ topics: [{}] }}", self.topic.name);
+        std::fs::write(
+            &file,
+            std::fs::read_to_string(&file)
+                .unwrap()
+                .replace(&topic, source),
+        )
+        .unwrap();
     }
 
     /// A command of Counterfoil's on the pipeline.
     pub fn counterfoil(&self, words: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_counterfoil"));
-        command.args(words).arg(self.folder.path().join("race.yaml"));
+        command
+            .args(words)
+            .arg(self.folder.path().join("race.yaml"));
         command
     }
 
     pub fn launch(&self, command: &mut Command) -> Running {
         let config: postgres::Config = self.url.parse().unwrap();
-        let Host::Tcp(host) = &config.get_hosts()[0] else { panic!("the database needs a TCP address") };
+        let Host::Tcp(host) = &config.get_hosts()[0] else {
+            panic!("the database needs a TCP address")
+        };
         let jdbc_url = format!(
             "jdbc:postgresql://{host}:{}/{}?user={}&password={}",
             config.get_ports().first().unwrap_or(&5432),
@@ -168,21 +215,39 @@ handlers:
             config.get_user().unwrap_or_default(),
             String::from_utf8_lossy(config.get_password().unwrap_or_default())
         );
-        let log = self.folder.path().join(format!("{}.log", fastrand::u32(..)));
-        command.env("RACE_BROKERS", &self.topic.brokers).env("RACE_TOPIC", &self.topic.name);
+        let log = self
+            .folder
+            .path()
+            .join(format!("{}.log", fastrand::u32(..)));
+        command
+            .env("RACE_BROKERS", &self.topic.brokers)
+            .env("RACE_TOPIC", &self.topic.name);
         command
             .env("RACE_DATABASE_URL", &self.url)
             .env("RACE_JDBC_URL", jdbc_url)
             .env("RACE_FOLDER", self.folder.path());
-        let child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log).unwrap()).spawn();
-        Running { child: child.unwrap(), log }
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(File::create(&log).unwrap())
+            .spawn();
+        Running {
+            child: child.unwrap(),
+            log,
+        }
     }
 }
 
 impl Running {
     pub fn signal(&self, name: &str) {
         let kill = format!("kill -{name} {}", self.child.id());
-        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &kill])
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 
     pub fn log(&self) -> String {
@@ -192,7 +257,11 @@ impl Running {
     pub fn wait_until(&mut self, mut holds: impl FnMut() -> bool) {
         let deadline = Instant::now() + Duration::from_secs(600);
         while !holds() {
-            assert!(self.child.try_wait().unwrap().is_none() && Instant::now() < deadline, "{}", self.log());
+            assert!(
+                self.child.try_wait().unwrap().is_none() && Instant::now() < deadline,
+                "{}",
+                self.log()
+            );
             std::thread::sleep(Duration::from_millis(15));
         }
     }

@@ -9,17 +9,32 @@ use crate::workloads::Shape;
 use crate::{Options, floor, ledger};
 
 pub fn produce(course: &Course, events: &Events, stretch: &[Event], options: &Options) {
-    let settings =
-        [("linger.ms", "50"), ("compression.type", &options.compression), ("queue.buffering.max.messages", "0")];
-    let (format, preamble) = (course.shape.format, course.shape.format.preamble());
-    let records =
-        stretch.iter().map(|event| (events.partition(event), [&preamble[..], &format.encode(events, event)].concat()));
-    course.topic.send_to(&course.topic.producer(&settings), records);
+    let settings = [
+        ("linger.ms", "50"),
+        ("compression.type", &options.compression),
+        ("queue.buffering.max.messages", "0"),
+    ];
+    let format = course.shape.format;
+    let preamble = course.shape.format.preamble();
+    let records = stretch.iter().map(|event| {
+        (
+            events.partition(event),
+            [&preamble[..], &format.encode(events, event)].concat(),
+        )
+    });
+    course
+        .topic
+        .send_to(&course.topic.producer(&settings), records);
 }
 
 pub fn run(shape: &Shape, contender: &Contender, options: &Options) -> Heat {
-    let count = if contender.name == "loop" { options.loop_events } else { options.events / shape.one_in };
-    let (course, events) = (Course::new(shape), Events::new(shape, count, options.keys));
+    let count = if contender.name == "loop" {
+        options.loop_events
+    } else {
+        options.events / shape.one_in
+    };
+    let course = Course::new(shape);
+    let events = Events::new(shape, count, options.keys);
     let mut heat = match contender.name.as_str() {
         "floor" => floor::run(&course, &events),
         _ => consume(shape, contender, &course, &events, options),
@@ -28,8 +43,15 @@ pub fn run(shape: &Shape, contender: &Contender, options: &Options) -> Heat {
     heat
 }
 
-fn consume(shape: &Shape, contender: &Contender, course: &Course, events: &Events, options: &Options) -> Heat {
-    let (database, stored) = (&course.database, shape.stored * options.events);
+fn consume(
+    shape: &Shape,
+    contender: &Contender,
+    course: &Course,
+    events: &Events,
+    options: &Options,
+) -> Heat {
+    let database = &course.database;
+    let stored = shape.stored * options.events;
     if stored > 0 {
         ledger::fill(course, stored);
     }
@@ -56,7 +78,10 @@ fn consume(shape: &Shape, contender: &Contender, course: &Course, events: &Event
     });
 
     if contender.is_ours() {
-        assert_eq!(database.number("SELECT count(*) FROM counterfoil.inbox") as usize, events.bad());
+        assert_eq!(
+            database.number("SELECT count(*) FROM counterfoil.inbox") as usize,
+            events.bad()
+        );
         match (stored, shape.prunes) {
             (0, _) => heat.extend([("ledger_bytes", ledger::bytes_an_event(database))]),
             (_, true) => assert_eq!(ledger::filled_receipts_left(database), 0),

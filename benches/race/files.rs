@@ -10,23 +10,35 @@ use crate::results::{Heat, RATE};
 use crate::workloads::Shape;
 
 pub fn run(shape: &Shape, _: &Contender, options: &Options) -> Heat {
-    let (course, events) = (Course::new(shape), Events::new(shape, options.events / shape.one_in, options.keys));
+    let course = Course::new(shape);
+    let events = Events::new(shape, options.events / shape.one_in, options.keys);
     course.replace_source("files: {}\n    format: csv");
     ingest(&course, &events, &events.warm_up);
     let (seconds, peak) = ingest(&course, &events, &events.timed);
     let wrong_rows = events.wrong_rows(&course.database) as f64;
-    Heat::from([(RATE, events.timed.len() as f64 / seconds), ("peak_mb", peak), ("wrong_rows", wrong_rows)])
+    Heat::from([
+        (RATE, events.timed.len() as f64 / seconds),
+        ("peak_mb", peak),
+        ("wrong_rows", wrong_rows),
+    ])
 }
 
 /// With `--events` at its default, the files have 100 MB and 1 GB.
 pub fn sizes(shape: &Shape, _: &Contender, options: &Options) -> Heat {
     let mut heat = Heat::from([("wrong_rows", 0.0)]);
-    for (name, count) in [("small_file_mb", options.events / 10), ("large_file_mb", options.events)] {
-        let (course, mut events) = (Course::new(shape), Events::new(shape, count, options.keys));
+    for (name, count) in [
+        ("small_file_mb", options.events / 10),
+        ("large_file_mb", options.events),
+    ] {
+        let course = Course::new(shape);
+        let mut events = Events::new(shape, count, options.keys);
         events.warm_up.clear();
         course.replace_source("files: {}\n    format: csv");
         heat.insert(name, ingest(&course, &events, &events.timed).1);
-        heat.insert("wrong_rows", heat["wrong_rows"] + events.wrong_rows(&course.database) as f64);
+        heat.insert(
+            "wrong_rows",
+            heat["wrong_rows"] + events.wrong_rows(&course.database) as f64,
+        );
     }
     heat
 }
@@ -34,9 +46,21 @@ pub fn sizes(shape: &Shape, _: &Contender, options: &Options) -> Heat {
 fn ingest(course: &Course, events: &Events, stretch: &[Event]) -> (f64, f64) {
     let path = course.folder.path().join("events.csv");
     let mut file = BufWriter::new(std::fs::File::create(&path).unwrap());
-    writeln!(file, "event_id,type,occurred_at,correlation_id,employee_id,version,days,kind,note").unwrap();
-    for Event { id, key, version, days, .. } in stretch {
-        let (flow, note) = (id.simple(), &events.note);
+    writeln!(
+        file,
+        "event_id,type,occurred_at,correlation_id,employee_id,version,days,kind,note"
+    )
+    .unwrap();
+    for Event {
+        id,
+        key,
+        version,
+        days,
+        ..
+    } in stretch
+    {
+        let flow = id.simple();
+        let note = &events.note;
         writeln!(
             file,
             "{id},LeaveBalanceChanged,2030-01-02T03:04:05.678Z,{flow},{key},{version},{days:?},annual,{note}"

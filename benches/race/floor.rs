@@ -12,7 +12,8 @@ use crate::support::database::connect;
 
 const CONNECTIONS: i32 = 2;
 const BATCH_EVENTS: usize = 20_000;
-const BATCH_ROW: &str = "INSERT INTO counterfoil.batch (id, layout, streams, ends, entries, beaten_by)
+const BATCH_ROW: &str =
+    "INSERT INTO counterfoil.batch (id, layout, streams, ends, entries, beaten_by)
     VALUES (nextval('counterfoil.batch_id'), 0, '{}', '{}', $1, '')";
 const UPSERT: &str = "INSERT INTO balance AS b SELECT * FROM unnest($1::int8[], $2::int8[], $3::float8[], $4::text[], $5::text[])
     ON CONFLICT (employee_id) DO UPDATE SET version = excluded.version, days = excluded.days, kind = excluded.kind, note = excluded.note
@@ -58,24 +59,50 @@ fn shares(events: &Events, stretch: &[Event]) -> Vec<Vec<Encoded>> {
 fn write(url: &str, note: &str, shares: &[Vec<Encoded>]) {
     let write_share = |share: &[Encoded]| {
         let mut client = connect(url);
-        for Encoded { receipts, entries, keys, versions, days } in share {
+        for Encoded {
+            receipts,
+            entries,
+            keys,
+            versions,
+            days,
+        } in share
+        {
             let mut transaction = client.transaction().unwrap();
-            let mut copy = transaction.copy_in("COPY counterfoil.receipt FROM STDIN (FORMAT binary)").unwrap();
+            let mut copy = transaction
+                .copy_in("COPY counterfoil.receipt FROM STDIN (FORMAT binary)")
+                .unwrap();
             copy.write_all(receipts).unwrap();
             copy.finish().unwrap();
             transaction
-                .execute(UPSERT, &[keys, versions, days, &vec!["annual"; keys.len()], &vec![note; keys.len()]])
+                .execute(
+                    UPSERT,
+                    &[
+                        keys,
+                        versions,
+                        days,
+                        &vec!["annual"; keys.len()],
+                        &vec![note; keys.len()],
+                    ],
+                )
                 .unwrap();
             transaction.execute(BATCH_ROW, &[entries]).unwrap();
             transaction.commit().unwrap();
         }
     };
-    std::thread::scope(|scope| shares.iter().for_each(|share| _ = scope.spawn(|| write_share(share))));
+    std::thread::scope(|scope| {
+        shares
+            .iter()
+            .for_each(|share| _ = scope.spawn(|| write_share(share)))
+    });
 }
 
 pub fn run(course: &Course, events: &Events) -> Heat {
     to_its_end(course.launch(&mut course.counterfoil(&["migrate"])), 0);
-    write(&course.database.url, &events.note, &shares(events, &events.warm_up));
+    write(
+        &course.database.url,
+        &events.note,
+        &shares(events, &events.warm_up),
+    );
     let timed = shares(events, &events.timed);
     let meters = Meters::start(&course.database, std::process::id());
     write(&course.database.url, &events.note, &timed);

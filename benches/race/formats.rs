@@ -9,8 +9,13 @@ const SECONDS: i64 = 1_893_553_445;
 const PROTO: &str = r#"syntax = "proto3"; import "google/protobuf/timestamp.proto"; message Change {
     string event_id = 1; string type = 2; google.protobuf.Timestamp occurred_at = 3; string correlation_id = 4;
     sint64 employee_id = 5; sint64 version = 6; double days = 7; string kind = 8; string note = 9; }"#;
-const COLUMNS: [(&str, &str); 5] =
-    [("employee_id", "int64"), ("version", "int64"), ("days", "double"), ("kind", "string"), ("note", "string")];
+const COLUMNS: [(&str, &str); 5] = [
+    ("employee_id", "int64"),
+    ("version", "int64"),
+    ("days", "double"),
+    ("kind", "string"),
+    ("note", "string"),
+];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
@@ -60,8 +65,12 @@ impl Format {
             ("occurred_at", time),
             ("correlation_id", json!("string")),
         ];
-        let fields = fields.into_iter().chain(COLUMNS.map(|(name, kind)| (name, json!(kind.replace("int64", "long")))));
-        let fields: Vec<_> = fields.map(|(name, kind)| json!({ "name": name, "type": kind })).collect();
+        let fields = fields
+            .into_iter()
+            .chain(COLUMNS.map(|(name, kind)| (name, json!(kind.replace("int64", "long")))));
+        let fields: Vec<_> = fields
+            .map(|(name, kind)| json!({ "name": name, "type": kind }))
+            .collect();
         let answer = match self {
             Self::Avro => {
                 json!({ "schema": json!({ "type": "record", "name": "Change", "fields": fields }).to_string() })
@@ -70,12 +79,15 @@ impl Format {
             Self::JsonSchema => json!({ "schema": "{}", "schemaType": "JSON" }),
             _ => return None,
         };
-        Some(Endpoint::new(move |_| Some(format!("200 OK\r\n\r\n{answer}"))))
+        Some(Endpoint::new(move |_| {
+            Some(format!("200 OK\r\n\r\n{answer}"))
+        }))
     }
 
     /// What goes in front of each event.
     pub fn preamble(self) -> Vec<u8> {
-        let fields = COLUMNS.map(|(name, kind)| json!({ "type": kind, "optional": true, "field": name }));
+        let fields =
+            COLUMNS.map(|(name, kind)| json!({ "type": kind, "optional": true, "field": name }));
         let row = |side| json!({ "type": "struct", "fields": fields, "optional": true, "name": "leave.public.balance.Value", "field": side });
         match self {
             Self::Mirror => format!(
@@ -90,11 +102,22 @@ impl Format {
     }
 
     pub fn encode(self, events: &Events, event: &Event) -> Vec<u8> {
-        let (Event { id, key, version, days, .. }, note, kind) = (event, &events.note, "LeaveBalanceChanged");
+        let Event {
+            id,
+            key,
+            version,
+            days,
+            ..
+        } = event;
+        let note = &events.note;
+        let kind = "LeaveBalanceChanged";
         let row = || {
-            format!(r#"{{"employee_id":{key},"version":{version},"days":{days:?},"kind":"annual","note":"{note}"}}"#)
+            format!(
+                r#"{{"employee_id":{key},"version":{version},"days":{days:?},"kind":"annual","note":"{note}"}}"#
+            )
         };
-        let (flow, days) = (id.simple().to_string(), days.to_le_bytes().to_vec());
+        let flow = id.simple().to_string();
+        let days = days.to_le_bytes().to_vec();
         match self {
             Self::Json | Self::JsonSchema => events.json(event).into(),
             Self::CloudEvents => format!(

@@ -33,26 +33,41 @@ pub fn filled_receipts_left(database: &Database) -> i64 {
 /// Every table of the ledger, with its indexes.
 pub fn bytes_an_event(database: &Database) -> f64 {
     let size = "SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relnamespace = 'counterfoil'::regnamespace AND relkind = 'r'";
-    database.number(size) as f64 / database.number("SELECT count(*) FROM counterfoil.receipt") as f64
+    database.number(size) as f64
+        / database.number("SELECT count(*) FROM counterfoil.receipt") as f64
 }
 
 pub fn time_questions(course: &Course, events: &Events) -> Heat {
-    let explain = to_its_end(course.launch(course.counterfoil(&["explain"]).arg(events.timed[0].id.to_string())), 0);
+    let explain = to_its_end(
+        course.launch(
+            course
+                .counterfoil(&["explain"])
+                .arg(events.timed[0].id.to_string()),
+        ),
+        0,
+    );
     let status = to_its_end(course.launch(&mut course.counterfoil(&["status"])), 0);
     Heat::from([("explain_seconds", explain.0), ("status_seconds", status.0)])
 }
 
 /// Parks every event for a misspelt selector, then lists them, and retries them with the right one.
 pub fn failures(shape: &Shape, _: &Contender, options: &Options) -> Heat {
-    let (course, mut events) = (Course::new(shape), Events::new(shape, options.events, options.keys));
+    let course = Course::new(shape);
+    let mut events = Events::new(shape, options.events, options.keys);
     events.warm_up.clear();
     crate::drain::produce(&course, &events, &events.timed, options);
     let file = course.folder.path().join("race.yaml");
     let right = std::fs::read_to_string(&file).unwrap();
     std::fs::write(&file, right.replace("$.note", "$.notes") + "breaker: false").unwrap();
     let run = |words: &[&str]| to_its_end(course.launch(&mut course.counterfoil(words)), 0);
-    let (park, list) = (run(&["run", "--until-idle"]), run(&["failures", "list", "--json"]));
-    assert_eq!(course.database.number("SELECT count(*) FROM counterfoil.inbox") as usize, events.timed.len());
+    let park = run(&["run", "--until-idle"]);
+    let list = run(&["failures", "list", "--json"]);
+    assert_eq!(
+        course
+            .database
+            .number("SELECT count(*) FROM counterfoil.inbox") as usize,
+        events.timed.len()
+    );
     std::fs::write(&file, right).unwrap();
     let retry = run(&["failures", "retry", "--all"]);
     Heat::from([

@@ -68,26 +68,52 @@ pub struct Options {
 fn main() {
     let mut options = Options::parse();
     if options.tiny {
-        (options.events, options.loop_events, options.keys, options.rounds) = (3000, 300, 300, 1);
+        (
+            options.events,
+            options.loop_events,
+            options.keys,
+            options.rounds,
+        ) = (3000, 300, 300, 1);
     }
-    let is_chosen = |name: &str, chosen: &[String]| chosen.is_empty() || chosen.iter().any(|wanted| wanted == name);
-    let workloads = WORKLOADS.iter().filter(|workload| is_chosen(workload.name, &options.workload));
-    let workloads =
-        workloads.filter(|workload| !options.tiny || workload.is_in_tiny_run || !options.workload.is_empty());
+    let is_chosen = |name: &str, chosen: &[String]| {
+        chosen.is_empty() || chosen.iter().any(|wanted| wanted == name)
+    };
+    let workloads = WORKLOADS
+        .iter()
+        .filter(|workload| is_chosen(workload.name, &options.workload));
+    let workloads = workloads.filter(|workload| {
+        !options.tiny || workload.is_in_tiny_run || !options.workload.is_empty()
+    });
 
     let mut results = Results::default();
     for round in 0..options.rounds.max(1) {
-        for workload in workloads.clone().filter(|workload| round == 0 || workload.is_repeated) {
-            let guests = options.contender.iter().filter(|_| workload.entrants.contains(&"sink")).cloned();
-            let mut entrants: Vec<_> =
-                workload.entrants.iter().map(|name| Contender::named(name)).chain(guests).collect();
+        for workload in workloads
+            .clone()
+            .filter(|workload| round == 0 || workload.is_repeated)
+        {
+            let guests = options
+                .contender
+                .iter()
+                .filter(|_| workload.entrants.contains(&"sink"))
+                .cloned();
+            let mut entrants: Vec<_> = workload
+                .entrants
+                .iter()
+                .map(|name| Contender::named(name))
+                .chain(guests)
+                .collect();
             entrants.retain(|contender| is_chosen(&contender.name, &options.only));
             // No one always follows the same rival, or always goes first.
             let turn = round % entrants.len().max(1);
             entrants.rotate_left(turn);
             for contender in entrants {
                 let heat = (workload.run)(&workload.shape, &contender, &options);
-                eprintln!("round {}: {} {} {heat:.1?}", round + 1, workload.name, contender.name);
+                eprintln!(
+                    "round {}: {} {} {heat:.1?}",
+                    round + 1,
+                    workload.name,
+                    contender.name
+                );
                 results.add(workload.name, &contender.name, heat);
             }
         }
@@ -95,8 +121,15 @@ fn main() {
 
     print!("{}{}", results.tables(), targets::table(&results));
     std::fs::create_dir_all(&options.out).unwrap();
-    std::fs::write(options.out.join("results.json"), format!("{:#}\n", results.to_json())).unwrap();
+    std::fs::write(
+        options.out.join("results.json"),
+        format!("{:#}\n", results.to_json()),
+    )
+    .unwrap();
     std::fs::write(options.out.join("chart.svg"), chart::draw(&results)).unwrap();
-    println!("\nWrote results.json and chart.svg to {}.", options.out.display());
+    println!(
+        "\nWrote results.json and chart.svg to {}.",
+        options.out.display()
+    );
     results.assert_ledgers_were_right();
 }

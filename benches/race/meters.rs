@@ -19,21 +19,33 @@ pub struct Meters<'a> {
 /// The fields of a process's `stat` that follow its name.
 fn stat(process: impl std::fmt::Display) -> Vec<i64> {
     let text = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap_or_default();
-    text.rsplit(')').next().unwrap().split_whitespace().map(|field| field.parse().unwrap_or(0)).collect()
+    text.rsplit(')')
+        .next()
+        .unwrap()
+        .split_whitespace()
+        .map(|field| field.parse().unwrap_or(0))
+        .collect()
 }
 
 /// With that of its children that have ended.
 fn cpu_seconds(stat: &[i64]) -> f64 {
-    stat.get(11..15).map_or(0.0, |ticks| ticks.iter().sum::<i64>() as f64 / TICKS_A_SECOND)
+    stat.get(11..15).map_or(0.0, |ticks| {
+        ticks.iter().sum::<i64>() as f64 / TICKS_A_SECOND
+    })
 }
 
 /// All of the server's processes, but for the one that the benchmark polls through.
 fn postgres_cpu_seconds(database: &Database) -> f64 {
     let own = database.number("SELECT pg_backend_pid()");
-    let Some(&server) = stat(own).get(1) else { return f64::NAN };
-    let processes =
-        std::fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    let stats = processes.filter(|&process: &i64| process != own).map(|process| (process, stat(process)));
+    let Some(&server) = stat(own).get(1) else {
+        return f64::NAN;
+    };
+    let processes = std::fs::read_dir("/proc")
+        .unwrap()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let stats = processes
+        .filter(|&process: &i64| process != own)
+        .map(|process| (process, stat(process)));
     stats
         .filter(|(process, stat)| *process == server || stat.get(1) == Some(&server))
         .map(|(_, stat)| cpu_seconds(&stat))
@@ -43,18 +55,28 @@ fn postgres_cpu_seconds(database: &Database) -> f64 {
 /// `field` is VmRSS for now, or VmHWM for the peak.
 pub fn resident_megabytes(process: u32, field: &str) -> Option<f64> {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let kibibytes = status.lines().find(|line| line.starts_with(field))?.split_whitespace().nth(1)?;
+    let kibibytes = status
+        .lines()
+        .find(|line| line.starts_with(field))?
+        .split_whitespace()
+        .nth(1)?;
     Some(kibibytes.parse::<f64>().ok()? * 1024.0 / 1e6)
 }
 
 /// The seconds and the peak megabytes of a command, which must end with this status.
 pub fn to_its_end(mut running: Running, status: i32) -> (f64, f64) {
-    let (started, mut peak) = (Instant::now(), 0.0);
+    let started = Instant::now();
+    let mut peak = 0.0;
     while running.child.try_wait().unwrap().is_none() {
         peak = resident_megabytes(running.child.id(), "VmHWM").unwrap_or(peak);
         std::thread::sleep(Duration::from_millis(5));
     }
-    assert_eq!(running.child.wait().unwrap().code(), Some(status), "{}", running.log());
+    assert_eq!(
+        running.child.wait().unwrap().code(),
+        Some(status),
+        "{}",
+        running.log()
+    );
     (started.elapsed().as_secs_f64(), peak)
 }
 
@@ -62,25 +84,51 @@ impl<'a> Meters<'a> {
     /// First flushes what earlier work has left to write.
     pub fn start(database: &'a Database, process: u32) -> Self {
         database.run("CHECKPOINT");
-        assert!(std::process::Command::new("sync").status().unwrap().success());
-        let meters = Self { database, process, before: [0.0; 4], started: Instant::now() };
-        Self { before: meters.read(), started: Instant::now(), ..meters }
+        assert!(
+            std::process::Command::new("sync")
+                .status()
+                .unwrap()
+                .success()
+        );
+        let meters = Self {
+            database,
+            process,
+            before: [0.0; 4],
+            started: Instant::now(),
+        };
+        Self {
+            before: meters.read(),
+            started: Instant::now(),
+            ..meters
+        }
     }
 
     fn read(&self) -> [f64; 4] {
         [
             cpu_seconds(&stat(self.process)) * 1e6,
             postgres_cpu_seconds(self.database) * 1e6,
-            self.database.number("SELECT (pg_current_wal_lsn() - '0/0')::bigint") as f64,
-            self.database.number("SELECT pg_database_size(current_database())") as f64,
+            self.database
+                .number("SELECT (pg_current_wal_lsn() - '0/0')::bigint") as f64,
+            self.database
+                .number("SELECT pg_database_size(current_database())") as f64,
         ]
     }
 
     pub fn stop(self, events: usize) -> Heat {
-        let (rate, events) = (events as f64 / self.started.elapsed().as_secs_f64(), events as f64);
-        let used = self.read().into_iter().zip(self.before).map(|(after, before)| (after - before) / events);
-        let each = ["own_cpu_us", "postgres_cpu_us", "wal_bytes", "disk_bytes"].into_iter().zip(used);
-        let peak = resident_megabytes(self.process, "VmHWM").filter(|_| self.process != std::process::id());
-        each.chain([("events_per_second", rate)]).chain(peak.map(|peak| ("peak_mb", peak))).collect()
+        let rate = events as f64 / self.started.elapsed().as_secs_f64();
+        let events = events as f64;
+        let used = self
+            .read()
+            .into_iter()
+            .zip(self.before)
+            .map(|(after, before)| (after - before) / events);
+        let each = ["own_cpu_us", "postgres_cpu_us", "wal_bytes", "disk_bytes"]
+            .into_iter()
+            .zip(used);
+        let peak = resident_megabytes(self.process, "VmHWM")
+            .filter(|_| self.process != std::process::id());
+        each.chain([("events_per_second", rate)])
+            .chain(peak.map(|peak| ("peak_mb", peak)))
+            .collect()
     }
 }

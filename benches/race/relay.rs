@@ -13,8 +13,11 @@ use crate::support::topic::{TIMEOUT, Topic};
 use crate::workloads::Shape;
 
 pub fn run(shape: &Shape, _: &Contender, options: &Options) -> Heat {
-    let (course, idle) = (Course::new(shape), Topic::new(1));
-    let (database, topic, count) = (&course.database, &course.topic, options.events);
+    let course = Course::new(shape);
+    let idle = Topic::new(1);
+    let database = &course.database;
+    let topic = &course.topic;
+    let count = options.events;
     let file = format!(
         "name: race\ndatabase: {{ url: '{}' }}\nkafka: {{ brokers: '{}' }}
 destinations: [{{ name: full, kafka: {{ topic: {} }} }}, {{ name: idle, kafka: {{ topic: {} }} }}]",

@@ -41,16 +41,29 @@ pub fn rounded(figure: f64) -> String {
 impl Entry {
     /// The least, the median and the greatest.
     pub fn spread(&self, name: &str) -> Option<[f64; 3]> {
-        let mut figures: Vec<f64> = self.heats.iter().filter_map(|heat| heat.get(name).copied()).collect();
+        let mut figures: Vec<f64> = self
+            .heats
+            .iter()
+            .filter_map(|heat| heat.get(name).copied())
+            .collect();
         figures.sort_by(f64::total_cmp);
         let last = figures.len().checked_sub(1)?;
-        Some([figures[0], (figures[last / 2] + figures[last.div_ceil(2)]) / 2.0, figures[last]])
+        Some([
+            figures[0],
+            (figures[last / 2] + figures[last.div_ceil(2)]) / 2.0,
+            figures[last],
+        ])
     }
 
     /// The median; but of memory and wrong rows, the worst.
     pub fn figure(&self, name: &str) -> Option<f64> {
-        self.spread(name)
-            .map(|[_, median, most]| if name.ends_with("_mb") || name == "wrong_rows" { most } else { median })
+        self.spread(name).map(|[_, median, most]| {
+            if name.ends_with("_mb") || name == "wrong_rows" {
+                most
+            } else {
+                median
+            }
+        })
     }
 
     fn row(&self) -> Option<String> {
@@ -65,26 +78,53 @@ impl Entry {
     }
 
     fn other_figures(&self) -> Option<String> {
-        let is_in_row =
-            |name: &&str| *name == RATE || *name == "ledger_bytes" || COLUMNS.iter().any(|column| column.0 == *name);
-        let names: BTreeSet<&str> =
-            self.heats.iter().flat_map(Heat::keys).copied().filter(|name| !is_in_row(name)).collect();
-        let figures: Vec<String> =
-            names.iter().filter_map(|name| Some(format!("{name} {}", rounded(self.figure(name)?)))).collect();
-        (!figures.is_empty()).then(|| format!("| {} | {} | {} |\n", self.workload, self.contender, figures.join(", ")))
+        let is_in_row = |name: &&str| {
+            *name == RATE
+                || *name == "ledger_bytes"
+                || COLUMNS.iter().any(|column| column.0 == *name)
+        };
+        let names: BTreeSet<&str> = self
+            .heats
+            .iter()
+            .flat_map(Heat::keys)
+            .copied()
+            .filter(|name| !is_in_row(name))
+            .collect();
+        let figures: Vec<String> = names
+            .iter()
+            .filter_map(|name| Some(format!("{name} {}", rounded(self.figure(name)?))))
+            .collect();
+        (!figures.is_empty()).then(|| {
+            format!(
+                "| {} | {} | {} |\n",
+                self.workload,
+                self.contender,
+                figures.join(", ")
+            )
+        })
     }
 }
 
 impl Results {
     pub fn add(&mut self, workload: &'static str, contender: &str, heat: Heat) {
-        match self.0.iter_mut().find(|entry| (entry.workload, &*entry.contender) == (workload, contender)) {
+        match self
+            .0
+            .iter_mut()
+            .find(|entry| (entry.workload, &*entry.contender) == (workload, contender))
+        {
             Some(entry) => entry.heats.push(heat),
-            None => self.0.push(Entry { workload, contender: contender.to_owned(), heats: vec![heat] }),
+            None => self.0.push(Entry {
+                workload,
+                contender: contender.to_owned(),
+                heats: vec![heat],
+            }),
         }
     }
 
     pub fn find(&self, workload: &str, contender: &str) -> Option<&Entry> {
-        self.0.iter().find(|entry| (entry.workload, &*entry.contender) == (workload, contender))
+        self.0
+            .iter()
+            .find(|entry| (entry.workload, &*entry.contender) == (workload, contender))
     }
 
     pub fn tables(&self) -> String {
@@ -93,22 +133,30 @@ impl Results {
             COLUMNS.map(|(_, title)| title).join(" | "),
             "---|".repeat(3 + COLUMNS.len()),
             self.0.iter().filter_map(Entry::row).collect::<String>(),
-            self.0.iter().filter_map(Entry::other_figures).collect::<String>(),
+            self.0
+                .iter()
+                .filter_map(Entry::other_figures)
+                .collect::<String>(),
         )
     }
 
     pub fn to_json(&self) -> Value {
-        let entry =
-            |entry: &Entry| json!({ "workload": entry.workload, "contender": entry.contender, "heats": entry.heats });
+        let entry = |entry: &Entry| json!({ "workload": entry.workload, "contender": entry.contender, "heats": entry.heats });
         self.0.iter().map(entry).collect()
     }
 
     /// Only `sink` and guests may be wrong: that is a finding, and not a fault of the run.
     pub fn assert_ledgers_were_right(&self) {
-        for entry in
-            self.0.iter().filter(|entry| ["counterfoil", "floor", "bold", "inbox", "loop"].contains(&&*entry.contender))
-        {
-            assert_eq!(entry.figure("wrong_rows"), Some(0.0), "{} in {}", entry.contender, entry.workload);
+        for entry in self.0.iter().filter(|entry| {
+            ["counterfoil", "floor", "bold", "inbox", "loop"].contains(&&*entry.contender)
+        }) {
+            assert_eq!(
+                entry.figure("wrong_rows"),
+                Some(0.0),
+                "{} in {}",
+                entry.contender,
+                entry.workload
+            );
         }
     }
 }

@@ -13,13 +13,20 @@ thread_local! {
 }
 
 pub fn database_and_topic(partitions: i32) -> (Database, Topic) {
-    SERVERS.with(|(postgres, kafka, _)| (Database::on(&postgres.open), Topic::on(&kafka.open, partitions)))
+    SERVERS.with(|(postgres, kafka, _)| {
+        (
+            Database::on(&postgres.open),
+            Topic::on(&kafka.open, partitions),
+        )
+    })
 }
 
 /// The database's URL and the members of `kafka`, with both servers verified.
 pub fn settings(Database { name, .. }: &Database) -> (String, String) {
     SERVERS.with(|(postgres, kafka, keys)| {
-        let (port, tls_port, ca) = (postgres.port, kafka.tls_port, keys.path("ca.crt"));
+        let port = postgres.port;
+        let tls_port = kafka.tls_port;
+        let ca = keys.path("ca.crt");
         (
             format!("postgres://encrypted:{PASSWORD}@localhost:{port}/{name}?sslmode=verify-full&sslrootcert={ca}"),
             format!("brokers: 'localhost:{tls_port}', properties: {{ security.protocol: ssl, ssl.ca.location: {ca} }}"),

@@ -21,7 +21,8 @@ const STORE: &str = r#"INSERT INTO counterfoil.inbox (pipeline, source, stream, 
     VALUES ('race', 'leave', 0, 'leave', -1, nextval('counterfoil.batch_id'), 'accepted', 'accepted', '', '', $1)"#;
 
 pub fn run(shape: &Shape, contender: &Contender, options: &Options) -> Heat {
-    let (course, events) = (Course::new(shape), Events::new(shape, options.events / shape.one_in, options.keys));
+    let course = Course::new(shape);
+    let events = Events::new(shape, options.events / shape.one_in, options.keys);
     course.replace_source("webhook: { path: /hook, verify: none }");
     to_its_end(course.launch(&mut course.counterfoil(&["migrate"])), 0);
     let address = port::reserve().to_string();
@@ -30,18 +31,26 @@ pub fn run(shape: &Shape, contender: &Contender, options: &Options) -> Heat {
         running.wait_until(|| Client::connect(&address).is_some());
         Some(running)
     } else {
-        let (listener, url) = (TcpListener::bind(&address).unwrap(), course.database.url.clone());
+        let listener = TcpListener::bind(&address).unwrap();
+        let url = course.database.url.clone();
         std::thread::spawn(move || commit_each(&listener, &url));
         None
     };
 
-    let mut clients: Vec<Client> = (0..CLIENTS).map(|_| Client::connect(&address).unwrap()).collect();
+    let mut clients: Vec<Client> = (0..CLIENTS)
+        .map(|_| Client::connect(&address).unwrap())
+        .collect();
     let mut send = |stretch: &[Event]| {
         let started = Instant::now();
         std::thread::scope(|scope| {
-            for (client, share) in clients.iter_mut().zip(stretch.chunks(stretch.len().div_ceil(CLIENTS))) {
+            for (client, share) in clients
+                .iter_mut()
+                .zip(stretch.chunks(stretch.len().div_ceil(CLIENTS)))
+            {
                 scope.spawn(|| {
-                    share.iter().for_each(|event| assert_eq!(client.post("/hook", &[], &events.json(event)), Some(200)))
+                    share.iter().for_each(|event| {
+                        assert_eq!(client.post("/hook", &[], &events.json(event)), Some(200))
+                    })
                 });
             }
         });
@@ -50,7 +59,12 @@ pub fn run(shape: &Shape, contender: &Contender, options: &Options) -> Heat {
     send(&events.warm_up);
     let mut heat = Heat::from([(RATE, send(&events.timed))]);
     if let Some(running) = &mut running {
-        running.wait_until(|| course.database.number("SELECT count(*) FROM counterfoil.inbox") == 0);
+        running.wait_until(|| {
+            course
+                .database
+                .number("SELECT count(*) FROM counterfoil.inbox")
+                == 0
+        });
         heat.insert("wrong_rows", events.wrong_rows(&course.database) as f64);
     }
     heat
@@ -58,12 +72,18 @@ pub fn run(shape: &Shape, contender: &Contender, options: &Options) -> Heat {
 
 fn commit_each(listener: &TcpListener, url: &str) {
     for stream in listener.incoming().take(CLIENTS) {
-        let (mut stream, mut database) = (BufReader::new(stream.unwrap()), connect(url));
+        let mut stream = BufReader::new(stream.unwrap());
+        let mut database = connect(url);
         std::thread::spawn(move || {
             let store = database.prepare(STORE).unwrap();
             while let Some(request) = Request::read(&mut stream) {
-                database.execute(&store, &[&request.body.as_bytes()]).unwrap();
-                stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").unwrap();
+                database
+                    .execute(&store, &[&request.body.as_bytes()])
+                    .unwrap();
+                stream
+                    .get_mut()
+                    .write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n")
+                    .unwrap();
             }
         });
     }

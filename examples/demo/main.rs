@@ -19,15 +19,22 @@ const MALFORMED: [&str; 3] = [
 ];
 
 fn main() {
-    let (database, topic) = (Database::new(), Topic::new(4));
+    let database = Database::new();
+    let topic = Topic::new(4);
     database.run("CREATE TABLE balance (employee_id int PRIMARY KEY, days int NOT NULL, version int NOT NULL)");
     database.run("CREATE TABLE unpaid (employee_id int PRIMARY KEY, days int NOT NULL)");
     let counterfoil = |command: &[&str]| {
-        let mut process =
-            Command::new(std::env::current_exe().unwrap().parent().unwrap().with_file_name("counterfoil"));
-        process
-            .args(command)
-            .args([concat!(env!("CARGO_MANIFEST_DIR"), "/examples/demo/pipeline.yaml"), "--log-level=error"]);
+        let mut process = Command::new(
+            std::env::current_exe()
+                .unwrap()
+                .parent()
+                .unwrap()
+                .with_file_name("counterfoil"),
+        );
+        process.args(command).args([
+            concat!(env!("CARGO_MANIFEST_DIR"), "/examples/demo/pipeline.yaml"),
+            "--log-level=error",
+        ]);
         process.envs([
             ("DEMO_DATABASE_URL", &database.url),
             ("DEMO_BROKERS", &topic.brokers),
@@ -37,10 +44,13 @@ fn main() {
     };
 
     // The right answer: each event once, in the order in which they happened.
-    let (mut random, mut stream) = (fastrand::Rng::with_seed(1), Vec::new());
-    let (mut balances, mut unpaid) = (BTreeMap::new(), BTreeMap::new());
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut stream = Vec::new();
+    let mut balances = BTreeMap::new();
+    let mut unpaid = BTreeMap::new();
     for version in 0..EVENTS {
-        let (employee, days) = (random.u32(1..=500), random.u32(1..30));
+        let employee = random.u32(1..=500);
+        let days = random.u32(1..30);
         let kind = if random.bool() {
             balances.insert(employee, days);
             "BalanceChanged"
@@ -55,32 +65,68 @@ fn main() {
         );
     }
 
-    println!("\n1. Sending {EVENTS} events, {REPEATS} repeats and {} malformed ones, all shuffled.", MALFORMED.len());
+    println!(
+        "\n1. Sending {EVENTS} events, {REPEATS} repeats and {} malformed ones, all shuffled.",
+        MALFORMED.len()
+    );
     stream.extend_from_within(..REPEATS);
     stream.extend(MALFORMED.map(String::from));
     random.shuffle(&mut stream);
     topic.spread(&stream);
 
     let read = || database.number("SELECT sum(next_offset) FROM counterfoil.stream") as usize;
-    assert!(counterfoil(&["migrate"]).stdout(Stdio::null()).status().unwrap().success());
+    assert!(
+        counterfoil(&["migrate"])
+            .stdout(Stdio::null())
+            .status()
+            .unwrap()
+            .success()
+    );
     let mut consumer = counterfoil(&["run"]).spawn().unwrap();
-    wait_until("the consumer is midway", || consumer.try_wait().unwrap().is_some() || read() > stream.len() / 3);
+    wait_until("the consumer is midway", || {
+        consumer.try_wait().unwrap().is_some() || read() > stream.len() / 3
+    });
     consumer.kill().and_then(|()| consumer.wait()).unwrap();
-    println!("\n2. Killed the consumer with SIGKILL after {} of {} records.", read(), stream.len());
+    println!(
+        "\n2. Killed the consumer with SIGKILL after {} of {} records.",
+        read(),
+        stream.len()
+    );
 
     println!("\n3. A new consumer takes over, once Kafka has given up on the dead one:");
-    assert!(counterfoil(&["run", "--until-idle"]).status().unwrap().success());
+    assert!(
+        counterfoil(&["run", "--until-idle"])
+            .status()
+            .unwrap()
+            .success()
+    );
 
     println!("\n4. The malformed events are in the inbox:");
-    assert!(counterfoil(&["failures", "list"]).status().unwrap().success());
+    assert!(
+        counterfoil(&["failures", "list"])
+            .status()
+            .unwrap()
+            .success()
+    );
 
-    let count = |table: &str| database.number(&format!("SELECT count(*) FROM counterfoil.{table}")) as usize;
-    let (applied, failed) = (count("receipt"), count("inbox"));
+    let count = |table: &str| {
+        database.number(&format!("SELECT count(*) FROM counterfoil.{table}")) as usize
+    };
+    let applied = count("receipt");
+    let failed = count("inbox");
     let duplicate = read() - applied - failed;
-    println!("\n5. Both consumers together: {applied} applied, {duplicate} duplicate, {failed} failed.");
-    assert_eq!((applied, duplicate, failed), (EVENTS, REPEATS, MALFORMED.len()));
+    println!(
+        "\n5. Both consumers together: {applied} applied, {duplicate} duplicate, {failed} failed."
+    );
+    assert_eq!(
+        (applied, duplicate, failed),
+        (EVENTS, REPEATS, MALFORMED.len())
+    );
     for (table, expected) in [("balance", balances), ("unpaid", unpaid)] {
-        let expected: Vec<String> = expected.iter().map(|(employee, days)| format!("{employee}|{days}")).collect();
+        let expected: Vec<String> = expected
+            .iter()
+            .map(|(employee, days)| format!("{employee}|{days}"))
+            .collect();
         assert_eq!(
             database.rows(&format!("SELECT employee_id, days FROM {table} ORDER BY 1")),
             expected,

@@ -9,10 +9,21 @@ struct Cost {
     cents: i64,
 }
 
-async fn post(Event { tenant, body: cost, .. }: Event<Cost>, transaction: Transaction<'_>) -> Result<(), Error> {
+async fn post(
+    Event {
+        tenant, body: cost, ..
+    }: Event<Cost>,
+    transaction: Transaction<'_>,
+) -> Result<(), Error> {
     let sql = "INSERT INTO integration.posting SELECT tenant, account, $3 FROM integration.account WHERE (tenant, cost_centre) = ($1, $2)";
-    match transaction.execute(sql, &[&tenant, &cost.cost_centre, &cost.cents]).await? {
-        0 => Err(Error::reject(format!("the cost centre {} has no account", cost.cost_centre))),
+    match transaction
+        .execute(sql, &[&tenant, &cost.cost_centre, &cost.cents])
+        .await?
+    {
+        0 => Err(Error::reject(format!(
+            "the cost centre {} has no account",
+            cost.cost_centre
+        ))),
         _ => Ok(()),
     }
 }

@@ -22,8 +22,16 @@ struct System {
 struct Service(Child);
 
 fn main() {
-    let (leave, profiles, costs) = (Topic::new(3), Topic::new(1), Topic::new(1));
-    let system = System { database: Database::new(), leave, profiles, costs, mailer: Endpoint::closed() };
+    let leave = Topic::new(3);
+    let profiles = Topic::new(1);
+    let costs = Topic::new(1);
+    let system = System {
+        database: Database::new(),
+        leave,
+        profiles,
+        costs,
+        mailer: Endpoint::closed(),
+    };
     system.run("leave", &["migrate"], &[]);
     system.database.run(include_str!("schema.sql"));
     let approval = system.leave_outbox();
@@ -42,13 +50,20 @@ impl System {
         );
         let mut approvals = Vec::new();
         for (tenant, days) in [("north", 3), ("south", 5)] {
-            self.database.run(&format!("SELECT leave.save_request('{tenant}', 1, 1, {days}, false, '{tenant}-flow')"));
-            let approve = format!("SELECT leave.decide('{tenant}', 1, 'approved', '{tenant}-flow', gen_random_uuid())");
+            self.database.run(&format!(
+                "SELECT leave.save_request('{tenant}', 1, 1, {days}, false, '{tenant}-flow')"
+            ));
+            let approve = format!(
+                "SELECT leave.decide('{tenant}', 1, 'approved', '{tenant}-flow', gen_random_uuid())"
+            );
             // A second click on the button: one approval, and two event ids.
             approvals.extend([self.database.rows(&approve), self.database.rows(&approve)].concat());
-            self.database.run(&format!("SELECT leave.set_balance('{tenant}', 1, 20 - {days}, '{tenant}-flow')"));
+            self.database.run(&format!(
+                "SELECT leave.set_balance('{tenant}', 1, 20 - {days}, '{tenant}-flow')"
+            ));
         }
-        self.database.run("BEGIN; SELECT leave.save_request('north', 2, 1, 9, false, 'undone'); ROLLBACK");
+        self.database
+            .run("BEGIN; SELECT leave.save_request('north', 2, 1, 9, false, 'undone'); ROLLBACK");
         self.run("leave", &["run"], &["--until-idle"]);
         self.expect(
             "the messages, by type: sent, and with a causation that is not their id",
@@ -68,39 +83,81 @@ impl System {
         self.publish("LeaveDecided", "north", &old, "2020-01-01T00:00:00Z");
         let _service = self.start("notifications");
         let paused = "SELECT count(*) FROM counterfoil.replicas WHERE 'destination_unavailable' = ANY (pause_reasons)";
-        let read = "SELECT sum(next_offset) FROM counterfoil.offsets WHERE pipeline = 'notifications'";
-        wait_until("the relay pauses", || self.database.number(paused) == 1 && self.database.number(read) == 9);
-        let notices = "SELECT tenant, state FROM counterfoil.outbox WHERE destination = 'mailer' ORDER BY 1";
-        self.expect("while it is down", notices, &["north|waiting", "south|waiting"]);
+        let read =
+            "SELECT sum(next_offset) FROM counterfoil.offsets WHERE pipeline = 'notifications'";
+        wait_until("the relay pauses", || {
+            self.database.number(paused) == 1 && self.database.number(read) == 9
+        });
+        let notices =
+            "SELECT tenant, state FROM counterfoil.outbox WHERE destination = 'mailer' ORDER BY 1";
+        self.expect(
+            "while it is down",
+            notices,
+            &["north|waiting", "south|waiting"],
+        );
         self.mailer.open();
-        wait_until("the mail is sent", || self.database.rows(notices).iter().all(|row| row.ends_with("sent")));
+        wait_until("the mail is sent", || {
+            self.database
+                .rows(notices)
+                .iter()
+                .all(|row| row.ends_with("sent"))
+        });
         self.expect("once it is back", notices, &["north|sent", "south|sent"]);
         assert_eq!(self.mailer.requests().len(), 2);
-        let expired = self.run("notifications", &["explain"], &["LeaveDecided-7-1", "--tenant", "north", "--json"]);
+        let expired = self.run(
+            "notifications",
+            &["explain"],
+            &["LeaveDecided-7-1", "--tenant", "north", "--json"],
+        );
         assert!(expired.contains(r#""notify":"expired""#), "{expired}");
-        let explained = self.run("notifications", &["explain"], &[approval, "--tenant", "north"]);
+        let explained = self.run(
+            "notifications",
+            &["explain"],
+            &[approval, "--tenant", "north"],
+        );
         assert!(explained.contains("Emitted LeaveNotice"), "{explained}");
         println!("   counterfoil explain notifications.yaml {approval} --tenant north");
-        explained.lines().filter(|line| !line.is_empty()).for_each(|line| println!("     {line}"));
+        explained
+            .lines()
+            .filter(|line| !line.is_empty())
+            .for_each(|line| println!("     {line}"));
     }
 
     fn payroll(&self) {
-        println!("\n3. Payroll takes a request, its decision and the balance in each of their six orders.");
-        let orders = [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]];
+        println!(
+            "\n3. Payroll takes a request, its decision and the balance in each of their six orders."
+        );
+        let orders = [
+            [0, 1, 2],
+            [0, 2, 1],
+            [1, 0, 2],
+            [1, 2, 0],
+            [2, 0, 1],
+            [2, 1, 0],
+        ];
         for (order, id) in orders.into_iter().zip(101..) {
             let snapshots = [
-                ("LeaveRequested", json!({ "id": id, "employee": id, "days": 2, "version": 2 })),
+                (
+                    "LeaveRequested",
+                    json!({ "id": id, "employee": id, "days": 2, "version": 2 }),
+                ),
                 (
                     "LeaveDecided",
                     json!({ "request": id, "employee": id, "days": 2, "paid": false, "status": "approved", "version": 2 }),
                 ),
-                ("LeaveBalanceChanged", json!({ "employee": id, "days": 18, "version": 2 })),
+                (
+                    "LeaveBalanceChanged",
+                    json!({ "employee": id, "days": 18, "version": 2 }),
+                ),
             ];
             for (kind, body) in order.map(|index| &snapshots[index]) {
                 // An older snapshot follows each one.
                 let mut older = body.clone();
-                (older["version"], older["days"], older["status"]) = (json!(1), json!(99), json!("pending"));
-                [body, &older].into_iter().for_each(|body| self.publish(kind, "north", body, "2020-01-01T00:00:00Z"));
+                (older["version"], older["days"], older["status"]) =
+                    (json!(1), json!(99), json!("pending"));
+                [body, &older]
+                    .into_iter()
+                    .for_each(|body| self.publish(kind, "north", body, "2020-01-01T00:00:00Z"));
             }
         }
         self.run("payroll", &["run"], &["--until-idle"]);
@@ -124,10 +181,19 @@ impl System {
         let profile = |tenant, id, team, day| {
             json!({ "eventId": id, "tenant": tenant, "employee": 1, "team": team, "updatedAt": format!("2020-01-0{day}T09:00:00Z") }).to_string()
         };
-        let (a, b) = (profile("north", "A", "sales", 2), profile("north", "B", "finance", 2));
-        self.profiles.send([&a, &b, &a, &profile("north", "C", "post room", 1), &profile("south", "A", "legal", 2)]);
+        let a = profile("north", "A", "sales", 2);
+        let b = profile("north", "B", "finance", 2);
+        self.profiles.send([
+            &a,
+            &b,
+            &a,
+            &profile("north", "C", "post room", 1),
+            &profile("south", "A", "legal", 2),
+        ]);
         self.run("profiles", &["run"], &["--until-idle"]);
-        println!("   a check of the time and the last event's id would take the second A, and end in sales");
+        println!(
+            "   a check of the time and the last event's id would take the second A, and end in sales"
+        );
         self.expect(
             "the teams",
             "SELECT tenant, team FROM profiles.employee ORDER BY 1",
@@ -136,18 +202,29 @@ impl System {
     }
 
     fn integration(&self) {
-        println!("\n5. Integration posts costs with a Rust handler. One cost centre has no account.");
-        self.database.run("INSERT INTO integration.account VALUES ('north', 'HR', 4100)");
-        let cost = |tenant| json!({ "eventId": 1, "tenant": tenant, "costCentre": "HR", "cents": 250 }).to_string();
+        println!(
+            "\n5. Integration posts costs with a Rust handler. One cost centre has no account."
+        );
+        self.database
+            .run("INSERT INTO integration.account VALUES ('north', 'HR', 4100)");
+        let cost = |tenant| {
+            json!({ "eventId": 1, "tenant": tenant, "costCentre": "HR", "cents": 250 }).to_string()
+        };
         self.costs.send(["north", "south", "north"].map(cost));
         let service = self.start("integration");
-        let read = "SELECT sum(next_offset) FROM counterfoil.offsets WHERE pipeline = 'integration'";
+        let read =
+            "SELECT sum(next_offset) FROM counterfoil.offsets WHERE pipeline = 'integration'";
         wait_until("it has read them", || self.database.number(read) == 3);
         drop(service);
         let _restarted = self.start("integration");
         let failures = "SELECT tenant, state, reason FROM counterfoil.failures";
-        self.expect("the failures, after kill -9 and a restart", failures, &["south|dead|rejected"]);
-        self.database.run("INSERT INTO integration.account VALUES ('south', 'HR', 7300)");
+        self.expect(
+            "the failures, after kill -9 and a restart",
+            failures,
+            &["south|dead|rejected"],
+        );
+        self.database
+            .run("INSERT INTO integration.account VALUES ('south', 'HR', 7300)");
         print!(
             "   with the account added, `failures retry --all`: {}",
             self.run("integration", &["failures", "retry"], &["--all"])
@@ -162,7 +239,14 @@ impl System {
 
     fn expect(&self, what: &str, sql: &str, rows: &[&str]) {
         let found = self.database.rows(sql);
-        println!("   {what}: {}", if found.is_empty() { "none".into() } else { found.join(", ").replace('|', " ") });
+        println!(
+            "   {what}: {}",
+            if found.is_empty() {
+                "none".into()
+            } else {
+                found.join(", ").replace('|', " ")
+            }
+        );
         assert_eq!(found, rows);
     }
 
@@ -177,9 +261,19 @@ impl System {
             ("ce_source", "leave"),
             ("ce_specversion", "1.0"),
         ];
-        let add = |headers: OwnedHeaders, (key, value)| headers.insert(Header { key, value: Some(value) });
-        let (headers, body) = (attributes.into_iter().fold(OwnedHeaders::new(), add), body.to_string());
-        self.leave.send_records([self.leave.record(0).payload(body.as_bytes()).headers(headers)]);
+        let add = |headers: OwnedHeaders, (key, value)| {
+            headers.insert(Header {
+                key,
+                value: Some(value),
+            })
+        };
+        let headers = attributes.into_iter().fold(OwnedHeaders::new(), add);
+        let body = body.to_string();
+        self.leave.send_records([self
+            .leave
+            .record(0)
+            .payload(body.as_bytes())
+            .headers(headers)]);
     }
 
     fn command(&self, service: &str, words: &[&str]) -> Command {
@@ -190,7 +284,10 @@ impl System {
         });
         command
             .args(words)
-            .arg(format!("{}/examples/leave/{service}.yaml", env!("CARGO_MANIFEST_DIR")))
+            .arg(format!(
+                "{}/examples/leave/{service}.yaml",
+                env!("CARGO_MANIFEST_DIR")
+            ))
             .arg("--log-level=error");
         command.envs([
             ("DATABASE_URL", &self.database.url),
@@ -205,7 +302,12 @@ impl System {
 
     /// Returns what it printed.
     fn run(&self, service: &str, words: &[&str], arguments: &[&str]) -> String {
-        let output = self.command(service, words).args(arguments).stderr(Stdio::inherit()).output().unwrap();
+        let output = self
+            .command(service, words)
+            .args(arguments)
+            .stderr(Stdio::inherit())
+            .output()
+            .unwrap();
         assert!(output.status.success(), "{service}: {words:?} failed");
         String::from_utf8(output.stdout).unwrap()
     }

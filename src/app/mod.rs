@@ -54,7 +54,11 @@ impl App {
     ///
     /// It may run several times before one run commits, so it must cause nothing outside its
     /// transaction: emit a message instead. If it panics, its event is parked.
-    pub fn handler<T: DeserializeOwned>(mut self, name: &str, handler: impl for<'a> Handler<'a, T>) -> Self {
+    pub fn handler<T: DeserializeOwned>(
+        mut self,
+        name: &str,
+        handler: impl for<'a> Handler<'a, T>,
+    ) -> Self {
         self.0.add(name, handler);
         self
     }
@@ -65,17 +69,37 @@ impl App {
     }
 
     /// Checks the pipeline against its database, and migrates. `variables` come before the environment's.
-    pub async fn trial(&self, file: impl AsRef<Path>, variables: &[(&str, &str)]) -> Result<Trial, Error> {
-        let given =
-            |name: &str| variables.iter().find(|(known, _)| *known == name).map(|(_, value)| (*value).to_owned());
-        let pipeline = Pipeline::load_with(file.as_ref(), &|name| given(name).or_else(|| std::env::var(name).ok()));
-        let pipeline = Pipeline { functions: self.0.clone(), ..pipeline.map_err(Error::reject)? };
-        let metrics = Metrics::new().map_err(Error::reject)?.for_pipeline(&pipeline);
-        let engine = Box::pin(Engine::open(&pipeline, metrics, Role::Command)).await.map_err(|error| match error {
-            PlanError::Problems(problems) => Error::reject(pipeline.problems(problems)),
-            PlanError::Pause(pause) => Error::reject(pause),
-        })?;
-        Ok(Trial { writer: Writer::patient(&engine), engine })
+    pub async fn trial(
+        &self,
+        file: impl AsRef<Path>,
+        variables: &[(&str, &str)],
+    ) -> Result<Trial, Error> {
+        let given = |name: &str| {
+            variables
+                .iter()
+                .find(|(known, _)| *known == name)
+                .map(|(_, value)| (*value).to_owned())
+        };
+        let pipeline = Pipeline::load_with(file.as_ref(), &|name| {
+            given(name).or_else(|| std::env::var(name).ok())
+        });
+        let pipeline = Pipeline {
+            functions: self.0.clone(),
+            ..pipeline.map_err(Error::reject)?
+        };
+        let metrics = Metrics::new()
+            .map_err(Error::reject)?
+            .for_pipeline(&pipeline);
+        let engine = Box::pin(Engine::open(&pipeline, metrics, Role::Command))
+            .await
+            .map_err(|error| match error {
+                PlanError::Problems(problems) => Error::reject(pipeline.problems(problems)),
+                PlanError::Pause(pause) => Error::reject(pause),
+            })?;
+        Ok(Trial {
+            writer: Writer::patient(&engine),
+            engine,
+        })
     }
 }
 
@@ -89,14 +113,35 @@ impl Trial {
         headers: &[(&str, &str)],
         body: impl Into<Vec<u8>>,
     ) -> Result<Outcome, Error> {
-        let Engine { pipeline, store, metrics, .. } = &*self.engine;
-        let found = pipeline.sources.iter().position(|known| known.name == source);
-        let stream = Stream { id: fastrand::i64(0..), topic: source.to_owned(), partition: Stream::UNPARTITIONED };
-        let header = |(name, value): &(&str, &str)| Header { name: (*name).into(), value: Some((*value).into()) };
-        let (id, before) = (stream.id, metrics.total());
+        let Engine {
+            pipeline,
+            store,
+            metrics,
+            ..
+        } = &*self.engine;
+        let found = pipeline
+            .sources
+            .iter()
+            .position(|known| known.name == source);
+        let stream = Stream {
+            id: fastrand::i64(0..),
+            topic: source.to_owned(),
+            partition: Stream::UNPARTITIONED,
+        };
+        let header = |(name, value): &(&str, &str)| Header {
+            name: (*name).into(),
+            value: Some((*value).into()),
+        };
+        let id = stream.id;
+        let before = metrics.total();
         let record = Record {
-            source: found.ok_or_else(|| Error::reject(format!("the pipeline has no source `{source}`")))?,
-            origin: Origin { stream: Arc::new(stream), offset: 0, epoch: None },
+            source: found
+                .ok_or_else(|| Error::reject(format!("the pipeline has no source `{source}`")))?,
+            origin: Origin {
+                stream: Arc::new(stream),
+                offset: 0,
+                epoch: None,
+            },
             time_micros: Some(jiff::Timestamp::now().as_microsecond()),
             key: None,
             headers: headers.iter().map(header).collect(),
@@ -112,15 +157,24 @@ impl Trial {
             }
         }
         let after = metrics.total();
-        Ok(match outcome::Outcome::ALL.iter().find(|&&outcome| after.events(outcome) > before.events(outcome)) {
-            Some(outcome::Outcome::Applied) => Outcome::Applied,
-            Some(outcome::Outcome::Duplicate) => Outcome::Duplicate,
-            Some(outcome::Outcome::Conflict) => Outcome::Conflict,
-            Some(outcome::Outcome::Ignored) => Outcome::Ignored,
-            _ => match store.transact(async |db| inbox::first_of(db, id).await).await.map_err(Error::reject)? {
-                (true, message) => Outcome::Waiting(message),
-                (false, message) => Outcome::Dead(message),
+        Ok(
+            match outcome::Outcome::ALL
+                .iter()
+                .find(|&&outcome| after.events(outcome) > before.events(outcome))
+            {
+                Some(outcome::Outcome::Applied) => Outcome::Applied,
+                Some(outcome::Outcome::Duplicate) => Outcome::Duplicate,
+                Some(outcome::Outcome::Conflict) => Outcome::Conflict,
+                Some(outcome::Outcome::Ignored) => Outcome::Ignored,
+                _ => match store
+                    .transact(async |db| inbox::first_of(db, id).await)
+                    .await
+                    .map_err(Error::reject)?
+                {
+                    (true, message) => Outcome::Waiting(message),
+                    (false, message) => Outcome::Dead(message),
+                },
             },
-        })
+        )
     }
 }

@@ -36,13 +36,27 @@ enum What {
     Failures,
 }
 
-pub async fn run(Arguments { file, what, recreated, consent }: Arguments, json: bool) -> Result<(), Error> {
+pub async fn run(
+    Arguments {
+        file,
+        what,
+        recreated,
+        consent,
+    }: Arguments,
+    json: bool,
+) -> Result<(), Error> {
     if recreated && !matches!(what, What::Gap) {
-        return Err(Error::usage("--recreated goes only with `gap`", "leave it out"));
+        return Err(Error::usage(
+            "--recreated goes only with `gap`",
+            "leave it out",
+        ));
     }
     let ledger = Ledger::open(&file).await?;
     let ask = |findings: &[String], deed: &str| match findings {
-        [] => Err(Error::failed("there is nothing of that kind to accept", "see `counterfoil status`")),
+        [] => Err(Error::failed(
+            "there is nothing of that kind to accept",
+            "see `counterfoil status`",
+        )),
         _ => consent.ask(&format!("{deed}: {}", findings.join("; "))),
     };
     let accepted = match what {
@@ -53,27 +67,59 @@ pub async fn run(Arguments { file, what, recreated, consent }: Arguments, json: 
     if json {
         return Ok(output::json_line(&json!({ "accepted": accepted }))?);
     }
-    Ok(accepted.iter().try_for_each(|finding| output::line(&format!("Accepted: {finding}")))?)
+    Ok(accepted
+        .iter()
+        .try_for_each(|finding| output::line(&format!("Accepted: {finding}")))?)
 }
 
-async fn changes(ledger: &Ledger, ask: impl Fn(&[String], &str) -> Result<(), Error>) -> Result<Vec<String>, Error> {
-    let causes = async |accept| match changed_definitions(&ledger.store, &ledger.pipeline, accept).await {
-        Ok(changes) => Ok(changes.into_iter().map(|change| change.cause).collect::<Vec<_>>()),
-        Err(error) => Err(ledger.unfit(error)),
-    };
-    ask(&causes(false).await?, "let earlier events apply again if they come back, because")?;
+async fn changes(
+    ledger: &Ledger,
+    ask: impl Fn(&[String], &str) -> Result<(), Error>,
+) -> Result<Vec<String>, Error> {
+    let causes =
+        async |accept| match changed_definitions(&ledger.store, &ledger.pipeline, accept).await {
+            Ok(changes) => Ok(changes
+                .into_iter()
+                .map(|change| change.cause)
+                .collect::<Vec<_>>()),
+            Err(error) => Err(ledger.unfit(error)),
+        };
+    ask(
+        &causes(false).await?,
+        "let earlier events apply again if they come back, because",
+    )?;
     causes(true).await
 }
 
-async fn failures(ledger: &Ledger, ask: impl Fn(&[String], &str) -> Result<(), Error>) -> Result<Vec<String>, Error> {
-    let Views { answering, unreachable } = Inspector::new(&ledger.pipeline)?.partial_views(&ledger.store).await?;
+async fn failures(
+    ledger: &Ledger,
+    ask: impl Fn(&[String], &str) -> Result<(), Error>,
+) -> Result<Vec<String>, Error> {
+    let Views {
+        answering,
+        unreachable,
+    } = Inspector::new(&ledger.pipeline)?
+        .partial_views(&ledger.store)
+        .await?;
     let behind: Vec<_> = answering
         .iter()
-        .filter_map(|view| Some((view, view.stored.as_ref().filter(|stored| stored.next_offset < view.log.end)?)))
+        .filter_map(|view| {
+            Some((
+                view,
+                view.stored
+                    .as_ref()
+                    .filter(|stored| stored.next_offset < view.log.end)?,
+            ))
+        })
         .collect();
     let findings: Vec<String> = behind
         .iter()
-        .map(|(view, _)| format!("any failures in {} before offset {}", view.partition, view.log.end))
+        .map(|(view, _)| {
+            format!(
+                "any failures in {} before offset {}",
+                view.partition, view.log.end
+            )
+        })
         .collect();
     note_unreachable(&findings, unreachable)?;
     ask(&findings, "park")?;
@@ -95,28 +141,47 @@ async fn gaps(
     ask: impl Fn(&[String], &str) -> Result<(), Error>,
 ) -> Result<Vec<String>, Error> {
     let mut inspector = Inspector::new(&ledger.pipeline)?;
-    let Views { answering: mut views, unreachable } = inspector.partial_views(&ledger.store).await?;
+    let Views {
+        answering: mut views,
+        unreachable,
+    } = inspector.partial_views(&ledger.store).await?;
     for view in views.iter_mut().filter(|view| view.fault.is_none()) {
         view.fault = inspector.rewritten(view).await?;
     }
     if recreated {
         take_for_recreated(&mut views, &unreachable)?;
     }
-    let broken: Vec<(&View, &StoredStream, &Pause)> =
-        views.iter().filter_map(|view| Some((view, view.stored.as_ref()?, view.fault.as_ref()?))).collect();
-    let compacted = ledger.store.transact(async |db| streams::open_compactions(db).await).await?;
-    let missed =
-        compacted.iter().map(|gap| missed_deletes(&Partition::new(&gap.topic, gap.partition), gap.from_offset));
-    let findings: Vec<String> = broken.iter().map(|(.., fault)| fault.cause.clone()).chain(missed).collect();
+    let broken: Vec<(&View, &StoredStream, &Pause)> = views
+        .iter()
+        .filter_map(|view| Some((view, view.stored.as_ref()?, view.fault.as_ref()?)))
+        .collect();
+    let compacted = ledger
+        .store
+        .transact(async |db| streams::open_compactions(db).await)
+        .await?;
+    let missed = compacted
+        .iter()
+        .map(|gap| missed_deletes(&Partition::new(&gap.topic, gap.partition), gap.from_offset));
+    let findings: Vec<String> = broken
+        .iter()
+        .map(|(.., fault)| fault.cause.clone())
+        .chain(missed)
+        .collect();
     note_unreachable(&findings, unreachable)?;
     ask(&findings, "go on without the lost records")?;
     let record = async |db: Db<'_>| {
         receipts::open(db, true).await?;
         let current = streams::all(db).await?;
         for (view, stored, fault) in &broken {
-            if !current.iter().any(|now| (now.id, now.next_offset) == (stored.id, stored.next_offset)) {
+            if !current
+                .iter()
+                .any(|now| (now.id, now.next_offset) == (stored.id, stored.next_offset))
+            {
                 return Err(Error::failed(
-                    format!("{} was moved meanwhile, and nothing was changed", view.partition),
+                    format!(
+                        "{} was moved meanwhile, and nothing was changed",
+                        view.partition
+                    ),
                     "run this again",
                 ));
             }
@@ -136,35 +201,67 @@ async fn gaps(
 
 /// Without an id, a topic that was created again looks truncated, and perhaps only in some partitions.
 fn take_for_recreated(views: &mut [View], unreachable: &[(Partition, Pause)]) -> Result<(), Pause> {
-    let is_truncated =
-        |view: &&View| view.fault.as_ref().is_some_and(|fault| fault.reason == PauseReason::LogTruncated);
+    let is_truncated = |view: &&View| {
+        view.fault
+            .as_ref()
+            .is_some_and(|fault| fault.reason == PauseReason::LogTruncated)
+    };
     let without_ids = views.iter().filter(|view| view.log.topic_id.is_none());
-    let topics: BTreeSet<String> = without_ids.filter(is_truncated).map(|view| view.partition.topic.clone()).collect();
-    if let Some((_, pause)) = unreachable.iter().find(|(partition, _)| topics.contains(&partition.topic)) {
+    let topics: BTreeSet<String> = without_ids
+        .filter(is_truncated)
+        .map(|view| view.partition.topic.clone())
+        .collect();
+    if let Some((_, pause)) = unreachable
+        .iter()
+        .find(|(partition, _)| topics.contains(&partition.topic))
+    {
         return Err(pause.clone());
     }
-    for view in views.iter_mut().filter(|view| topics.contains(&view.partition.topic)) {
+    for view in views
+        .iter_mut()
+        .filter(|view| topics.contains(&view.partition.topic))
+    {
         let Partition { topic, .. } = &view.partition;
-        let cause =
-            format!("the topic {topic} was deleted and created again, so {} is read from its start", view.partition);
+        let cause = format!(
+            "the topic {topic} was deleted and created again, so {} is read from its start",
+            view.partition
+        );
         view.fault = Some(Pause::new(PauseReason::TopicRecreated, cause));
     }
     Ok(())
 }
 
 /// What was found can be accepted while a broker is away, but "nothing to accept" cannot be said.
-fn note_unreachable(findings: &[String], unreachable: Vec<(Partition, Pause)>) -> Result<(), Pause> {
+fn note_unreachable(
+    findings: &[String],
+    unreachable: Vec<(Partition, Pause)>,
+) -> Result<(), Pause> {
     match unreachable.into_iter().next() {
         Some((_, pause)) if findings.is_empty() => return Err(pause),
-        Some((_, pause)) => tracing::warn!(cause = pause.cause, "some partitions were not looked at"),
+        Some((_, pause)) => {
+            tracing::warn!(cause = pause.cause, "some partitions were not looked at")
+        }
         None => {}
     }
     Ok(())
 }
 
-async fn go_on(db: Db<'_>, view: &View, stored: &StoredStream, reason: PauseReason) -> Result<(), Pause> {
-    let (log, is_gap) = (view.log, reason == PauseReason::Gap);
-    streams::record_gap(db, stored, stored.next_offset, is_gap.then_some(log.earliest), reason.name()).await?;
+async fn go_on(
+    db: Db<'_>,
+    view: &View,
+    stored: &StoredStream,
+    reason: PauseReason,
+) -> Result<(), Pause> {
+    let log = view.log;
+    let is_gap = reason == PauseReason::Gap;
+    streams::record_gap(
+        db,
+        stored,
+        stored.next_offset,
+        is_gap.then_some(log.earliest),
+        reason.name(),
+    )
+    .await?;
     match reason {
         PauseReason::TopicRecreated => {
             streams::remove(db, stored.id).await?;
@@ -180,7 +277,11 @@ async fn go_on(db: Db<'_>, view: &View, stored: &StoredStream, reason: PauseReas
         // No one knows where the two logs part, so all of it is read again, and receipts stop the repeats.
         PauseReason::LogTruncated => {
             inbox::detach(db, stored.id).await?;
-            let from = if stored.start_offset <= log.end { stored.start_offset.max(log.earliest) } else { log.end };
+            let from = if stored.start_offset <= log.end {
+                stored.start_offset.max(log.earliest)
+            } else {
+                log.end
+            };
             streams::reposition(db, stored, from).await
         }
         _ => streams::reposition(db, stored, log.earliest).await,

@@ -46,20 +46,33 @@ struct Account {
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let ledger = Ledger::open(&arguments.file).await?;
-    let (mut decoder, mut inspector) =
-        (Decoder::new(&ledger.engine(Role::Observer).await?), Inspector::new(&ledger.pipeline)?);
+    let mut decoder = Decoder::new(&ledger.engine(Role::Observer).await?);
+    let mut inspector = Inspector::new(&ledger.pipeline)?;
     let views = inspector.views(&ledger.store).await?;
     if let Some(fault) = views.iter().find_map(|view| view.fault.clone()) {
         return Err(fault.into());
     }
     let behind = |view: &View| {
-        view.stored.clone().map(|stored| (stored.start_offset.max(view.log.earliest)..stored.next_offset, stored))
+        view.stored.clone().map(|stored| {
+            (
+                stored.start_offset.max(view.log.earliest)..stored.next_offset,
+                stored,
+            )
+        })
     };
     let wanted: Vec<(Range<i64>, StoredStream)> = views.iter().filter_map(behind).collect();
-    let (bar, mut accounts) =
-        (progress(wanted.iter().map(|(offsets, _)| offsets.end - offsets.start).sum()), Vec::new());
+    let bar = progress(
+        wanted
+            .iter()
+            .map(|(offsets, _)| offsets.end - offsets.start)
+            .sum(),
+    );
+    let mut accounts = Vec::new();
     for (offsets, stream) in wanted {
-        let gaps = ledger.store.transact(async |db| streams::gaps(db, stream.id).await).await?;
+        let gaps = ledger
+            .store
+            .transact(async |db| streams::gaps(db, stream.id).await)
+            .await?;
         let judged_from = if stream.filters == Some(engine::filters(&ledger.pipeline)) {
             stream.filters_since
         } else {
@@ -74,21 +87,42 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         };
         let check = async |records: Vec<_>| {
             bar.inc(records.len() as u64);
-            let mut entries: Vec<Entry> = records.into_iter().map(|record| decoder.decode(record)).collect();
+            let mut entries: Vec<Entry> = records
+                .into_iter()
+                .map(|record| decoder.decode(record))
+                .collect();
             decoder.complete(&mut entries).await?;
-            ledger.store.transact(async |db| account.add(db, stream.id, &entries, &gaps, judged_from).await).await
+            ledger
+                .store
+                .transact(async |db| {
+                    account
+                        .add(db, stream.id, &entries, &gaps, judged_from)
+                        .await
+                })
+                .await
         };
         inspector.scan(&stream, offsets, check).await?;
         accounts.push(account);
     }
     drop(bar);
     // A record that is gone cannot be found missing.
-    let compacted = ledger.store.transact(async |db| streams::open_compactions(db).await).await?;
+    let compacted = ledger
+        .store
+        .transact(async |db| streams::open_compactions(db).await)
+        .await?;
     for warning in gap_warnings(&ledger.pipeline, &compacted) {
-        tracing::warn!(cause = warning.cause, fix = warning.fix, "not every record can be accounted for");
+        tracing::warn!(
+            cause = warning.cause,
+            fix = warning.fix,
+            "not every record can be accounted for"
+        );
     }
 
-    if json { accounts.iter().try_for_each(output::json_line) } else { print(&accounts) }?;
+    if json {
+        accounts.iter().try_for_each(output::json_line)
+    } else {
+        print(&accounts)
+    }?;
     match accounts.iter().map(|account| account.missing).sum() {
         0 => Ok(()),
         missing @ 1u64.. => Err(Error::failed(
@@ -108,11 +142,21 @@ impl Account {
         judged_from: i64,
     ) -> Result<(), Pause> {
         // The inbox first: a retry that lands between the two reads moves a record from it to a receipt.
-        let parked = inbox::holding(db, stream, entries.iter().map(|entry| entry.origin.offset).collect()).await?;
-        let known = receipts::existing(db, entries.iter().flat_map(Entry::receipt_keys).collect()).await?;
+        let parked = inbox::holding(
+            db,
+            stream,
+            entries.iter().map(|entry| entry.origin.offset).collect(),
+        )
+        .await?;
+        let known =
+            receipts::existing(db, entries.iter().flat_map(Entry::receipt_keys).collect()).await?;
         // Last, since a sweep moves these before it deletes.
         let horizon = pruning::horizons(db).await?.receipts;
-        let marks = streams::all(db).await?.into_iter().find(|stored| stored.id == stream).unwrap_or_default();
+        let marks = streams::all(db)
+            .await?
+            .into_iter()
+            .find(|stored| stored.id == stream)
+            .unwrap_or_default();
         for entry in entries {
             let is_old = entry.time_micros().is_some() && entry.time_micros() <= horizon;
             let offset = entry.origin.offset;
@@ -125,7 +169,8 @@ impl Account {
                 () if offset < marks.failures_pruned_before || is_old => &mut self.pruned,
                 () if offset < judged_from => &mut self.earlier_filters,
                 () => {
-                    self.missing_offsets.extend((self.missing_offsets.len() < EXAMPLES).then_some(offset));
+                    self.missing_offsets
+                        .extend((self.missing_offsets.len() < EXAMPLES).then_some(offset));
                     &mut self.missing
                 }
             };
@@ -151,7 +196,10 @@ fn print(accounts: &[Account]) -> std::io::Result<()> {
             format!("{}/{}", account.topic, account.partition),
             format!("{}..{}", account.from_offset, account.to_offset),
         ];
-        place.into_iter().chain(counts.map(|count| count.to_string())).collect()
+        place
+            .into_iter()
+            .chain(counts.map(|count| count.to_string()))
+            .collect()
     };
     output::table(
         &[
@@ -168,10 +216,16 @@ fn print(accounts: &[Account]) -> std::io::Result<()> {
         ],
         accounts.iter().map(row),
     )?;
-    for Account { topic, partition, missing_offsets, .. } in accounts {
-        missing_offsets
-            .iter()
-            .try_for_each(|offset| output::line(&format!("Missing: {topic}/{partition}@{offset}")))?;
+    for Account {
+        topic,
+        partition,
+        missing_offsets,
+        ..
+    } in accounts
+    {
+        missing_offsets.iter().try_for_each(|offset| {
+            output::line(&format!("Missing: {topic}/{partition}@{offset}"))
+        })?;
     }
     Ok(())
 }

@@ -30,8 +30,14 @@ pub struct Consequence {
 }
 
 impl Causes {
-    pub async fn of(db: Db<'_>, id: &str, tenant: Option<&str>, receipts: Vec<Uuid>) -> Result<Self, Pause> {
-        let (mut came_from, mut cause) = (Vec::<Listed>::new(), parse_uuid(id));
+    pub async fn of(
+        db: Db<'_>,
+        id: &str,
+        tenant: Option<&str>,
+        receipts: Vec<Uuid>,
+    ) -> Result<Self, Pause> {
+        let mut came_from = Vec::<Listed>::new();
+        let mut cause = parse_uuid(id);
         while let Some(id) = cause.filter(|_| came_from.len() < MAX_STEPS)
             && let Some(message) = outbox::list(db, Wanted::WithId(id)).await?.pop()
         {
@@ -41,17 +47,40 @@ impl Causes {
         let mut first = outbox::list(db, Wanted::EmittedFor(receipts)).await?;
         // Other sources may use the same ids for other events, unless they are UUIDs.
         if let Some(id) = parse_uuid(id) {
-            let caused = outbox::list(db, Wanted::CausedBy { id: &id.to_string(), tenant }).await?;
-            let others: Vec<_> =
-                caused.into_iter().filter(|other| first.iter().all(|known| known.id != other.id)).collect();
+            let caused = outbox::list(
+                db,
+                Wanted::CausedBy {
+                    id: &id.to_string(),
+                    tenant,
+                },
+            )
+            .await?;
+            let others: Vec<_> = caused
+                .into_iter()
+                .filter(|other| first.iter().all(|known| known.id != other.id))
+                .collect();
             first.extend(others);
         }
-        let mut stack: Vec<_> = first.into_iter().rev().map(|message| Consequence { depth: 1, message }).collect();
+        let mut stack: Vec<_> = first
+            .into_iter()
+            .rev()
+            .map(|message| Consequence { depth: 1, message })
+            .collect();
         let mut emitted = Vec::new();
         while let Some(next) = stack.pop().filter(|_| emitted.len() < MAX_MESSAGES) {
             if next.depth < MAX_STEPS {
-                let caused = outbox::list(db, Wanted::CausedBy { id: &next.message.id, tenant: None }).await?;
-                stack.extend(caused.into_iter().rev().map(|message| Consequence { depth: next.depth + 1, message }));
+                let caused = outbox::list(
+                    db,
+                    Wanted::CausedBy {
+                        id: &next.message.id,
+                        tenant: None,
+                    },
+                )
+                .await?;
+                stack.extend(caused.into_iter().rev().map(|message| Consequence {
+                    depth: next.depth + 1,
+                    message,
+                }));
             }
             emitted.push(next);
         }
@@ -59,22 +88,39 @@ impl Causes {
     }
 
     pub fn print(&self) -> std::io::Result<()> {
-        let shown = |Listed { id, kind, pipeline, destination, state, .. }: &Listed| {
+        let shown = |Listed {
+                         id,
+                         kind,
+                         pipeline,
+                         destination,
+                         state,
+                         ..
+                     }: &Listed| {
             format!("{kind} {id}, from {pipeline} to {destination}: {state}")
         };
         for (step, message) in self.came_from.iter().enumerate() {
             output::line(&format!(
                 "{} {}",
-                if step == 0 { "It is the message" } else { "  caused by" },
+                if step == 0 {
+                    "It is the message"
+                } else {
+                    "  caused by"
+                },
                 shown(message)
             ))?;
         }
-        if let Some(cause) = self.came_from.last().and_then(|first| first.causation.as_ref()) {
+        if let Some(cause) = self
+            .came_from
+            .last()
+            .and_then(|first| first.causation.as_ref())
+        {
             output::line(&format!("  caused by the event {cause}"))?;
         }
         let line = |Consequence { depth, message }: &Consequence| {
             format!("{}Emitted {}", "  ".repeat(depth - 1), shown(message))
         };
-        self.emitted.iter().try_for_each(|consequence| output::line(&line(consequence)))
+        self.emitted
+            .iter()
+            .try_for_each(|consequence| output::line(&line(consequence)))
     }
 }

@@ -40,36 +40,65 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         Some(name) => std::slice::from_ref(&ledger.pipeline.sources[ledger.source(name)?]),
         None => &ledger.pipeline.sources,
     };
-    let streams = ledger.store.transact(async |db| streams::all(db).await).await?;
-    let salt = ledger.store.transact(async |db| pipelines::salt(db).await).await?;
+    let streams = ledger
+        .store
+        .transact(async |db| streams::all(db).await)
+        .await?;
+    let salt = ledger
+        .store
+        .transact(async |db| pipelines::salt(db).await)
+        .await?;
     let mut keys: Vec<Key> = sources
         .iter()
-        .filter_map(|source| id_key(&Identifier::new(&ledger.pipeline.name, source, salt), source, &arguments))
+        .filter_map(|source| {
+            id_key(
+                &Identifier::new(&ledger.pipeline.name, source, salt),
+                source,
+                &arguments,
+            )
+        })
         .chain(key_at(&arguments.id[0], &streams))
         .collect();
     keys.sort();
     keys.dedup();
-    let (id, receipt_keys) = (arguments.id.join(" "), keys.iter().map(|&key| key.into()).collect::<Vec<_>>());
+    let id = arguments.id.join(" ");
+    let receipt_keys = keys.iter().map(|&key| key.into()).collect::<Vec<_>>();
     let causes = ledger
         .store
-        .transact(async |db| Causes::of(db, &id, arguments.tenant.as_deref(), receipt_keys.clone()).await)
+        .transact(async |db| {
+            Causes::of(db, &id, arguments.tenant.as_deref(), receipt_keys.clone()).await
+        })
         .await?;
     if keys.is_empty() && !sources.is_empty() && causes.came_from.is_empty() {
         let fix = "give one argument for each part of the id, and --tenant exactly where the source defines a tenant";
-        return Err(Error::usage("no source of this pipeline has ids of that form", fix));
+        return Err(Error::usage(
+            "no source of this pipeline has ids of that form",
+            fix,
+        ));
     }
 
-    let parked = Filter { with_closed: true, receipt_keys, ..Filter::default() };
+    let parked = Filter {
+        with_closed: true,
+        receipt_keys,
+        ..Filter::default()
+    };
     let (stories, inbox) = ledger
         .store
         .transact(async |db| {
             Ok((
                 batches::stories(db, &keys).await?,
-                if keys.is_empty() { Vec::new() } else { parked.list(db, 0).await? },
+                if keys.is_empty() {
+                    Vec::new()
+                } else {
+                    parked.list(db, 0).await?
+                },
             ))
         })
         .await?;
-    let receipts: Vec<_> = stories.iter().map(|story| describe(story, &streams)).collect();
+    let receipts: Vec<_> = stories
+        .iter()
+        .map(|story| describe(story, &streams))
+        .collect();
     let outcome = receipts
         .first()
         .and_then(|receipt| receipt["outcome"].as_str())
@@ -105,17 +134,31 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
 fn id_key(receipts: &Identifier, source: &Source, arguments: &Arguments) -> Option<Key> {
     let has_form = source.event.id.len() == arguments.id.len()
         && source.event.part(EventPart::Tenant).is_some() == arguments.tenant.is_some();
-    let shared = |id| if source.format == Format::Debezium { Occurrence::shared_id(id) } else { id };
-    let parts: Vec<Cow<str>> =
-        arguments.id.iter().map(|part| identifier(Datum::Text(shared(part))).ok()).collect::<Option<_>>()?;
-    let tenant = arguments.tenant.as_deref().and_then(|tenant| identifier(Datum::Text(tenant)).ok());
+    let shared = |id| {
+        if source.format == Format::Debezium {
+            Occurrence::shared_id(id)
+        } else {
+            id
+        }
+    };
+    let parts: Vec<Cow<str>> = arguments
+        .id
+        .iter()
+        .map(|part| identifier(Datum::Text(shared(part))).ok())
+        .collect::<Option<_>>()?;
+    let tenant = arguments
+        .tenant
+        .as_deref()
+        .and_then(|tenant| identifier(Datum::Text(tenant)).ok());
     has_form.then(|| receipts.key(tenant.as_deref(), &parts))
 }
 
 /// The key of an id such as `orders/3@42`.
 fn key_at(position: &str, streams: &[StoredStream]) -> Option<Key> {
     let (partition, offset) = position.rsplit_once('@')?;
-    let stream = streams.iter().find(|stream| format!("{}/{}", stream.topic, stream.partition) == partition)?;
+    let stream = streams
+        .iter()
+        .find(|stream| format!("{}/{}", stream.topic, stream.partition) == partition)?;
     Some(position_key(stream.id, offset.parse().ok()?))
 }
 
@@ -123,14 +166,23 @@ fn describe(story: &Story, streams: &[StoredStream]) -> Value {
     match story {
         Story::Discarded { failure } => json!({ "outcome": "discarded", "failure": failure }),
         Story::Imported => json!({ "outcome": "imported" }),
-        Story::Applied { at, stream, offset, deeds } => {
+        Story::Applied {
+            at,
+            stream,
+            offset,
+            deeds,
+        } => {
             let stream = streams.iter().find(|known| known.id == *stream);
             let matched = deeds.iter().filter(|deed| deed.effect != Effect::Unmatched);
-            let handlers: serde_json::Map<_, _> =
-                matched.map(|deed| (deed.handler.clone(), deed.effect.name().into())).collect();
-            let beaten_by: serde_json::Map<_, _> =
-                deeds.iter().filter_map(|deed| Some((deed.handler.clone(), deed.beaten_by.clone()?.into()))).collect();
-            let (topic, partition) = (stream.map(|stream| &stream.topic), stream.map(|stream| stream.partition));
+            let handlers: serde_json::Map<_, _> = matched
+                .map(|deed| (deed.handler.clone(), deed.effect.name().into()))
+                .collect();
+            let beaten_by: serde_json::Map<_, _> = deeds
+                .iter()
+                .filter_map(|deed| Some((deed.handler.clone(), deed.beaten_by.clone()?.into())))
+                .collect();
+            let topic = stream.map(|stream| &stream.topic);
+            let partition = stream.map(|stream| stream.partition);
             json!({ "outcome": "applied", "at": at, "topic": topic, "partition": partition, "offset": offset, "handlers": handlers, "beaten_by": beaten_by })
         }
     }

@@ -18,7 +18,11 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 pub async fn warnings(pipeline: &Pipeline) -> Vec<Problem> {
     let mut warnings = Vec::new();
-    if pipeline.sources.iter().any(|source| source.format == Format::Debezium) {
+    if pipeline
+        .sources
+        .iter()
+        .any(|source| source.format == Format::Debezium)
+    {
         let _ = tokio::time::timeout(PATIENCE, look(pipeline, &mut warnings)).await;
     }
     warnings.sort();
@@ -31,13 +35,23 @@ async fn look(pipeline: &Pipeline, warnings: &mut Vec<Problem>) -> Option<()> {
     let mut scratch = Scratch::default();
     let take = async |records: Vec<Record>| {
         for record in records {
-            let (source, translator) = (&pipeline.sources[record.source], &translators[record.source]);
+            let source = &pipeline.sources[record.source];
+            let translator = &translators[record.source];
             let topic = &record.origin.stream.topic;
             translator.fetch_schemas(&record).await?;
-            match Event::decode(&record, &source.event, translator, pipeline.limits, &mut scratch) {
+            match Event::decode(
+                &record,
+                &source.event,
+                translator,
+                pipeline.limits,
+                &mut scratch,
+            ) {
                 Ok(event) => warnings.extend(feed_warnings::of_change(pipeline, &event)),
                 Err(failure) if let Some(hold @ Hold::UnknownConnector) = failure.hold => {
-                    let pause = Pause::new(hold.into(), format!("{topic} will pause: {}", failure.message));
+                    let pause = Pause::new(
+                        hold.into(),
+                        format!("{topic} will pause: {}", failure.message),
+                    );
                     warnings.push(Problem::of_pause(source.line, pause));
                 }
                 Err(_) => {}
@@ -46,5 +60,9 @@ async fn look(pipeline: &Pipeline, warnings: &mut Vec<Problem>) -> Option<()> {
         Ok(())
     };
     let is_feed = |source: usize| pipeline.sources[source].format == Format::Debezium;
-    Inspector::new(pipeline).ok()?.scan_latest(is_feed, RECORDS_PER_TOPIC, take).await.ok()
+    Inspector::new(pipeline)
+        .ok()?
+        .scan_latest(is_feed, RECORDS_PER_TOPIC, take)
+        .await
+        .ok()
 }

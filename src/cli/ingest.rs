@@ -36,7 +36,8 @@ pub struct Arguments {
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let ledger = Ledger::new(super::load(&arguments.file)?)?;
     let source = choose_source(&ledger, &arguments)?;
-    let (engine, mut files) = (ledger.engine(Role::of_command(arguments.dry_run)).await?, Vec::new());
+    let engine = ledger.engine(Role::of_command(arguments.dry_run)).await?;
+    let mut files = Vec::new();
     for path in &arguments.paths {
         files.push(
             survey(&engine, source, path, arguments.name.as_deref())
@@ -45,55 +46,87 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         );
     }
     let total: u64 = files.iter().map(|file| file.records).sum();
-    if let Some(expected) = arguments.expect_records.filter(|&expected| expected != total) {
+    if let Some(expected) = arguments
+        .expect_records
+        .filter(|&expected| expected != total)
+    {
         let fix = "check that the export is whole. A header and empty rows are no records, and a record can span lines";
         return Err(Error::failed(
             format!("there are {total} records, and {expected} were expected; nothing was applied"),
             fix,
         ));
     }
-    let (mut failed, mut conflicts) = (0, 0);
+    let mut failed = 0;
+    let mut conflicts = 0;
     for (path, file) in arguments.paths.iter().zip(files) {
         let bar = progress(file.records as i64);
-        let loaded = file.load(arguments.dry_run, |tally| bar.set_position(tally.all_events())).await;
+        let loaded = file
+            .load(arguments.dry_run, |tally| {
+                bar.set_position(tally.all_events())
+            })
+            .await;
         drop(bar);
-        let tally = loaded
-            .map_err(|stopped| explain(path, stopped, "run this again to load the rest; nothing applies twice"))?;
+        let tally = loaded.map_err(|stopped| {
+            explain(
+                path,
+                stopped,
+                "run this again to load the rest; nothing applies twice",
+            )
+        })?;
         report(&engine, path, &file, &tally, arguments.dry_run, json)?;
-        (failed, conflicts) = (failed + tally.events(Outcome::Failed), conflicts + tally.events(Outcome::Conflict));
+        (failed, conflicts) = (
+            failed + tally.events(Outcome::Failed),
+            conflicts + tally.events(Outcome::Conflict),
+        );
     }
     if !json {
         output::ignored_types("", &engine.metrics.ignored_types())?;
     }
-    let parks_conflicts = ledger.pipeline.sources[source].conflicts == crate::config::Conflicts::Park;
+    let parks_conflicts =
+        ledger.pipeline.sources[source].conflicts == crate::config::Conflicts::Park;
     match failed + if parks_conflicts { conflicts } else { 0 } {
         0 => Ok(()),
-        count if arguments.dry_run => Err(Error::Failed(format!("{count} of {total} records would not be applied"))),
-        count => {
-            Err(Error::Failed(format!("{count} of {total} records were not applied; see `counterfoil failures list`")))
-        }
+        count if arguments.dry_run => Err(Error::Failed(format!(
+            "{count} of {total} records would not be applied"
+        ))),
+        count => Err(Error::Failed(format!(
+            "{count} of {total} records were not applied; see `counterfoil failures list`"
+        ))),
     }
 }
 
 fn choose_source(ledger: &Ledger, arguments: &Arguments) -> Result<usize, Error> {
     let sources = &ledger.pipeline.sources;
-    let of_files: Vec<usize> = (0..sources.len()).filter(|&source| sources[source].files.is_some()).collect();
+    let of_files: Vec<usize> = (0..sources.len())
+        .filter(|&source| sources[source].files.is_some())
+        .collect();
     let source = match (&arguments.source, &of_files[..]) {
         (Some(name), _) => ledger.source(name)?,
         (None, &[only]) => only,
         (None, []) if sources.len() == 1 => 0,
-        _ => return Err(Error::usage("it is not clear which source the files belong to", "name one with --source")),
+        _ => {
+            return Err(Error::usage(
+                "it is not clear which source the files belong to",
+                "name one with --source",
+            ));
+        }
     };
     let is_needed = |read: &&crate::config::Read| {
         !read.is_optional
             && sources[source].files.is_none()
-            && matches!(read.selector, Selector::Key(_) | Selector::Header(_) | Selector::Origin(_))
+            && matches!(
+                read.selector,
+                Selector::Key(_) | Selector::Header(_) | Selector::Origin(_)
+            )
     };
     let reads = ledger.pipeline.reads(source);
     if let Some(read) = reads.iter().find(is_needed) {
         let fix = "add a source with `files: {}`, and with this one's name as its `event.scope`";
         return Err(Error::usage(
-            format!("a file has no {}, which the source `{}` needs", read.selector, sources[source].name),
+            format!(
+                "a file has no {}, which the source `{}` needs",
+                read.selector, sources[source].name
+            ),
             fix,
         ));
     }
@@ -103,10 +136,18 @@ fn choose_source(ledger: &Ledger, arguments: &Arguments) -> Result<usize, Error>
             "add a source with `files: {}`",
         ));
     }
-    let reads_name = reads.iter().any(|read| matches!(read.selector, Selector::File(FilePart::Name | FilePart::Stem)));
+    let reads_name = reads.iter().any(|read| {
+        matches!(
+            read.selector,
+            Selector::File(FilePart::Name | FilePart::Stem)
+        )
+    });
     if reads_name
         && arguments.name.is_none()
-        && arguments.paths.iter().any(|path| path == "-" || !path.is_file() && path.exists())
+        && arguments
+            .paths
+            .iter()
+            .any(|path| path == "-" || !path.is_file() && path.exists())
     {
         return Err(Error::usage(
             "the pipeline reads the file's name, and standard input has none",
@@ -134,7 +175,10 @@ async fn survey(
         }?;
         (name_of(Path::new(name.unwrap_or("stdin"))), copy)
     };
-    Opened::new(engine, source, name, handle).await?.survey().await
+    Opened::new(engine, source, name, handle)
+        .await?
+        .survey()
+        .await
 }
 
 fn explain(path: &Path, stopped: Stopped, consequence: &str) -> Error {
@@ -142,7 +186,10 @@ fn explain(path: &Path, stopped: Stopped, consequence: &str) -> Error {
         Stopped::Refused(why) => (why.cause, why.fix),
         Stopped::Paused(pause) => (pause.cause.clone(), pause.advice().to_owned()),
     };
-    Error::Failed(format!("{}: {cause}\n  fix: {fix}\n  {consequence}", path.display()))
+    Error::Failed(format!(
+        "{}: {cause}\n  fix: {fix}\n  {consequence}",
+        path.display()
+    ))
 }
 
 fn report(
@@ -156,10 +203,14 @@ fn report(
     let examples = tally.examples();
     if json {
         let mut report = tally.to_json(&engine.pipeline);
-        let failures =
-            examples.iter().map(|(record, message)| serde_json::json!({ "record": record, "message": message }));
-        (report["file"], report["read"], report["dry_run"]) =
-            (path.display().to_string().into(), file.records.into(), dry_run.into());
+        let failures = examples
+            .iter()
+            .map(|(record, message)| serde_json::json!({ "record": record, "message": message }));
+        (report["file"], report["read"], report["dry_run"]) = (
+            path.display().to_string().into(),
+            file.records.into(),
+            dry_run.into(),
+        );
         (report["detected"], report["failures"]) = (file.detected().into(), failures.collect());
         return Ok(output::json_line(&report)?);
     }
@@ -170,5 +221,7 @@ fn report(
         file.detected().join(", ")
     ))?;
     output::line(&format!("  {} read: {}", file.records, tally.summary()))?;
-    Ok(examples.iter().try_for_each(|(record, message)| output::line(&format!("  #{record}: {message}")))?)
+    Ok(examples
+        .iter()
+        .try_for_each(|(record, message)| output::line(&format!("  #{record}: {message}")))?)
 }

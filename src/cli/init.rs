@@ -40,13 +40,38 @@ sources: [{ name: init, kafka: { topics: ['${TOPIC}'] }, event: { id: position }
 handlers: [{ name: init, sql: SELECT }]";
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
-    let Arguments { file, tables: names, sample, database_url, brokers, .. } = &arguments;
+    let Arguments {
+        file,
+        tables: names,
+        sample,
+        database_url,
+        brokers,
+        ..
+    } = &arguments;
     let stem = file.file_stem().unwrap_or_default().to_string_lossy();
-    let name: String =
-        stem.chars().map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '-' }).take(100).collect();
+    let name: String = stem
+        .chars()
+        .map(|letter| {
+            if letter.is_ascii_alphanumeric() {
+                letter
+            } else {
+                '-'
+            }
+        })
+        .take(100)
+        .collect();
     let topic = arguments.topic.as_ref().unwrap_or(&name);
-    let variables = [("URL", database_url), ("BROKERS", brokers), ("TOPIC", topic)];
-    let lookup = |wanted: &str| variables.iter().find(|(name, _)| *name == wanted).map(|(_, value)| (*value).clone());
+    let variables = [
+        ("URL", database_url),
+        ("BROKERS", brokers),
+        ("TOPIC", topic),
+    ];
+    let lookup = |wanted: &str| {
+        variables
+            .iter()
+            .find(|(name, _)| *name == wanted)
+            .map(|(_, value)| (*value).clone())
+    };
     let ledger = Ledger::new(Pipeline::parse("the options", PROVISIONAL, &lookup)?)?;
 
     let mut tables = Vec::new();
@@ -55,15 +80,26 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
             db.begin_probing().await?;
             catalog::table(db, name).await
         });
-        let absent = || Error::usage(format!("there is no table `{name}`"), "create it, or name it with its schema");
+        let absent = || {
+            Error::usage(
+                format!("there is no table `{name}`"),
+                "create it, or name it with its schema",
+            )
+        };
         tables.push(found.await?.ok_or_else(absent)?);
     }
     let bodies = match sample {
-        Some(path) => samples::read(path)?.into_iter().map(String::into_bytes).collect(),
+        Some(path) => samples::read(path)?
+            .into_iter()
+            .map(String::into_bytes)
+            .collect(),
         None => Inspector::new(&ledger.pipeline)?.first_bodies(100).await?,
     };
-    let events: Vec<Value> =
-        bodies.iter().filter_map(|body| serde_json::from_slice(body).ok()).filter(Value::is_object).collect();
+    let events: Vec<Value> = bodies
+        .iter()
+        .filter_map(|body| serde_json::from_slice(body).ok())
+        .filter(Value::is_object)
+        .collect();
     if events.is_empty() {
         return Err(Error::usage(
             "there is no event that is a JSON object to learn from",
@@ -72,14 +108,25 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     }
 
     let draft = Draft::new(&name, brokers, topic, &tables, &events)?;
-    std::fs::File::create_new(file).and_then(|mut created| created.write_all(draft.text.as_bytes())).map_err(
-        |error| {
-            Error::usage(format!("cannot write {}: {error}", file.display()), "name a new file in a folder that exists")
-        },
-    )?;
+    std::fs::File::create_new(file)
+        .and_then(|mut created| created.write_all(draft.text.as_bytes()))
+        .map_err(|error| {
+            Error::usage(
+                format!("cannot write {}: {error}", file.display()),
+                "name a new file in a folder that exists",
+            )
+        })?;
     if json {
-        return Ok(output::json_line(&json!({ "file": file.display().to_string(), "notes": draft.notes }))?);
+        return Ok(output::json_line(
+            &json!({ "file": file.display().to_string(), "notes": draft.notes }),
+        )?);
     }
-    output::line(&format!("Wrote {0}. Read it, then run `counterfoil check {0}`.", file.display()))?;
-    Ok(draft.notes.iter().try_for_each(|note| output::line(&format!("  {note}")))?)
+    output::line(&format!(
+        "Wrote {0}. Read it, then run `counterfoil check {0}`.",
+        file.display()
+    ))?;
+    Ok(draft
+        .notes
+        .iter()
+        .try_for_each(|note| output::line(&format!("  {note}")))?)
 }

@@ -45,36 +45,63 @@ impl Listeners {
         ready: Arc<AtomicBool>,
         until_idle: bool,
     ) -> Result<Self, Error> {
-        let (mut hooks, mut intakes, mut paths) = (Router::new(), Vec::new(), HashMap::new());
+        let mut hooks = Router::new();
+        let mut intakes = Vec::new();
+        let mut paths = HashMap::new();
         for pipeline in pipelines {
             let mut intake = None;
-            for (source, hook) in pipeline.sources.iter().filter_map(|source| Some((source, source.webhook.as_ref()?)))
+            for (source, hook) in pipeline
+                .sources
+                .iter()
+                .filter_map(|source| Some((source, source.webhook.as_ref()?)))
             {
-                let refuse =
-                    |cause: String, fix| Err(pipeline.problems(vec![Problem::new(source.line, cause, fix)]).into());
+                let refuse = |cause: String, fix| {
+                    Err(pipeline
+                        .problems(vec![Problem::new(source.line, cause, fix)])
+                        .into())
+                };
                 if let Some(other) = paths.insert(&hook.path, &pipeline.file) {
-                    return refuse(format!("{other} has the path {} too", hook.path), "give each source its own");
-                } else if addresses.listen.is_none() && addresses.webhook_listen.is_none() && !until_idle {
+                    return refuse(
+                        format!("{other} has the path {} too", hook.path),
+                        "give each source its own",
+                    );
+                } else if addresses.listen.is_none()
+                    && addresses.webhook_listen.is_none()
+                    && !until_idle
+                {
                     return refuse(
                         "nothing listens for these webhooks".into(),
                         "add --listen or --webhook-listen, such as 0.0.0.0:8080",
                     );
                 } else if intake.is_none() {
                     let started = intake.insert(Intake::start(Store::new(pipeline)?, pipeline));
-                    hooks = webhook::route(hooks, pipeline, started, &metrics.for_pipeline(pipeline));
+                    hooks =
+                        webhook::route(hooks, pipeline, started, &metrics.for_pipeline(pipeline));
                 }
             }
             intakes.push(intake);
         }
         let watched = intakes.clone();
-        let probes = http::routes(metrics.clone(), move || match ready.load(Ordering::Relaxed) {
-            false => Some("starting or stopping\n"),
-            true => watched.iter().flatten().any(|intake| intake.is_failing()).then_some("cannot store webhooks\n"),
+        let probes = http::routes(metrics.clone(), move || {
+            match ready.load(Ordering::Relaxed) {
+                false => Some("starting or stopping\n"),
+                true => watched
+                    .iter()
+                    .flatten()
+                    .any(|intake| intake.is_failing())
+                    .then_some("cannot store webhooks\n"),
+            }
         });
-        let with_hooks =
-            pipelines.iter().zip(&intakes).filter(|(_, intake)| intake.is_some()).map(|(pipeline, _)| pipeline.limits);
-        let limits = with_hooks.max_by_key(|limits| limits.connections).unwrap_or(Limits::DEFAULT);
-        let (mut servers, stop) = (JoinSet::new(), CancellationToken::new());
+        let with_hooks = pipelines
+            .iter()
+            .zip(&intakes)
+            .filter(|(_, intake)| intake.is_some())
+            .map(|(pipeline, _)| pipeline.limits);
+        let limits = with_hooks
+            .max_by_key(|limits| limits.connections)
+            .unwrap_or(Limits::DEFAULT);
+        let mut servers = JoinSet::new();
+        let stop = CancellationToken::new();
         let (probes, probe_limits) = match &addresses.webhook_listen {
             Some(address) => {
                 let listener = bind("--webhook-listen", address).await?;
@@ -89,7 +116,11 @@ impl Listeners {
             tracing::info!(address = %listener.local_addr()?, "listening");
             servers.spawn(serve(listener, probes, probe_limits, stop.clone()));
         }
-        Ok(Self { intakes, servers, stop })
+        Ok(Self {
+            intakes,
+            servers,
+            stop,
+        })
     }
 
     /// Answers the requests that have begun.
@@ -100,7 +131,11 @@ impl Listeners {
 }
 
 async fn bind(flag: &str, address: &str) -> Result<TcpListener, Error> {
-    let whole = if address.starts_with(':') { format!("0.0.0.0{address}") } else { address.to_owned() };
+    let whole = if address.starts_with(':') {
+        format!("0.0.0.0{address}")
+    } else {
+        address.to_owned()
+    };
     TcpListener::bind(whole).await.map_err(|error| {
         Error::usage(
             format!("cannot listen on {address}: {error}"),

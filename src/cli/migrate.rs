@@ -22,7 +22,10 @@ pub struct Arguments {
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let pipeline = super::load(&arguments.file)?;
     if arguments.print {
-        let script = migrate::script(&pipeline.database.schema, arguments.from.map_or(0, usize::from));
+        let script = migrate::script(
+            &pipeline.database.schema,
+            arguments.from.map_or(0, usize::from),
+        );
         return Ok(output::document("sql", &script, json)?);
     }
     let store = Store::new(&pipeline)?;
@@ -30,11 +33,18 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         Ok(migrated) => migrated,
         Err(pause) => return Err(with_grant(&store, &pipeline, pause).await.into()),
     };
-    store.transact(async |db| outbox::register(db, &pipeline, false).await).await?;
-    let (schema, version) = (&pipeline.database.schema, migrated.version);
+    store
+        .transact(async |db| outbox::register(db, &pipeline, false).await)
+        .await?;
+    let schema = &pipeline.database.schema;
+    let version = migrated.version;
     Ok(match (json, migrated.applied) {
         (true, _) => output::json_line(&migrated),
-        (false, 0) => output::line(&format!("The ledger in schema {schema} is up to date, at version {version}.")),
-        (false, _) => output::line(&format!("Migrated the ledger in schema {schema} to version {version}.")),
+        (false, 0) => output::line(&format!(
+            "The ledger in schema {schema} is up to date, at version {version}."
+        )),
+        (false, _) => output::line(&format!(
+            "Migrated the ledger in schema {schema} to version {version}."
+        )),
     }?)
 }

@@ -52,10 +52,22 @@ struct Arguments {
     #[arg(long, global = true)]
     json: bool,
     /// How to write logs to standard error
-    #[arg(long, global = true, env = "COUNTERFOIL_LOG_FORMAT", value_name = "FORMAT", default_value = "auto")]
+    #[arg(
+        long,
+        global = true,
+        env = "COUNTERFOIL_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "auto"
+    )]
     log_format: LogFormat,
     /// error, warn, info or debug
-    #[arg(long, global = true, env = "COUNTERFOIL_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    #[arg(
+        long,
+        global = true,
+        env = "COUNTERFOIL_LOG_LEVEL",
+        value_name = "LEVEL",
+        default_value = "info"
+    )]
     log_level: tracing::Level,
 }
 
@@ -124,12 +136,16 @@ pub fn main(functions: Functions) -> ExitCode {
 
 /// Reads a pipeline file, which can name this program's Rust handlers.
 fn load(file: &Path) -> Result<Pipeline, Problems> {
-    Ok(Pipeline { functions: FUNCTIONS.get().cloned().unwrap_or_default(), ..Pipeline::load(file)? })
+    Ok(Pipeline {
+        functions: FUNCTIONS.get().cloned().unwrap_or_default(),
+        ..Pipeline::load(file)?
+    })
 }
 
 fn execute(Arguments { command, json, .. }: Arguments) -> Result<(), Error> {
     let _traces = traces::init().map_err(|(cause, fix)| Error::usage(cause, fix))?;
-    let runtime = tokio::runtime::Runtime::new().map_err(|error| Error::Failed(format!("cannot start: {error}")))?;
+    let runtime = tokio::runtime::Runtime::new()
+        .map_err(|error| Error::Failed(format!("cannot start: {error}")))?;
     let result = runtime.block_on(async {
         match command {
             Command::Run(arguments) => run::run(arguments, json).await,
@@ -138,8 +154,17 @@ fn execute(Arguments { command, json, .. }: Arguments) -> Result<(), Error> {
             Command::Schema => Ok(output::document("schema", crate::config::SCHEMA, false)?),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Arguments::command(), "counterfoil", &mut script);
-                Ok(output::document("script", &String::from_utf8_lossy(&script), json)?)
+                clap_complete::generate(
+                    shell,
+                    &mut Arguments::command(),
+                    "counterfoil",
+                    &mut script,
+                );
+                Ok(output::document(
+                    "script",
+                    &String::from_utf8_lossy(&script),
+                    json,
+                )?)
             }
             Command::Migrate(arguments) => migrate::run(arguments, json).await,
             Command::Failures(command) => failures::run(command, json).await,

@@ -35,7 +35,11 @@ fn is_unsafe(character: char) -> bool {
 fn escaped(text: &str, escape: fn(char) -> String) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
-        if is_unsafe(character) { safe.push_str(&escape(character)) } else { safe.push(character) }
+        if is_unsafe(character) {
+            safe.push_str(&escape(character))
+        } else {
+            safe.push(character)
+        }
     }
     safe
 }
@@ -50,31 +54,62 @@ pub fn line(text: &str) -> io::Result<()> {
 
 /// Names what a misspelt or forgotten entry of `types` would otherwise hide.
 pub fn ignored_types(indent: &str, types: &[String]) -> io::Result<()> {
-    if types.is_empty() { Ok(()) } else { line(&format!("{indent}Ignored types: {}", types.join(", "))) }
+    if types.is_empty() {
+        Ok(())
+    } else {
+        line(&format!("{indent}Ignored types: {}", types.join(", ")))
+    }
 }
 
 pub fn json_line(value: &impl Serialize) -> io::Result<()> {
     let json = serde_json::to_string(value)?;
-    print(format_args!("{}\n", escaped(&json, |character| format!("\\u{:04x}", u32::from(character)))))
+    print(format_args!(
+        "{}\n",
+        escaped(&json, |character| format!(
+            "\\u{:04x}",
+            u32::from(character)
+        ))
+    ))
 }
 
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> io::Result<()> {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.add_rows(
+        rows.into_iter()
+            .map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()),
+    );
+    table
+        .column_iter_mut()
+        .for_each(|column| _ = column.set_padding((0, 2)));
     print(format_args!("{}\n", table.trim_fmt()))
 }
 
 /// A spreadsheet runs a cell that starts like a formula, even in quotes, unless an apostrophe comes
 /// first. One that expects semicolons would also start a cell after each of those.
 pub fn csv_cell(value: &Value) -> String {
-    let Some(text) = value.as_str() else { return if value.is_null() { String::new() } else { value.to_string() } };
+    let Some(text) = value.as_str() else {
+        return if value.is_null() {
+            String::new()
+        } else {
+            value.to_string()
+        };
+    };
     let defuse = |part: &str| {
-        let is_formula = part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+        let is_formula = part
+            .trim_start_matches([' ', '"'])
+            .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
         format!("{}{part}", if is_formula { "'" } else { "" })
     };
-    format!("\"{}\"", printable(text).split(';').map(defuse).collect::<Vec<_>>().join(";").replace('"', "\"\""))
+    format!(
+        "\"{}\"",
+        printable(text)
+            .split(';')
+            .map(defuse)
+            .collect::<Vec<_>>()
+            .join(";")
+            .replace('"', "\"\"")
+    )
 }
 
 /// An object's members, one a line, without those that say nothing.
@@ -93,5 +128,9 @@ pub fn fields(object: &Value) -> io::Result<()> {
 
 /// Text of our own, such as a script. As JSON it is the member `name`.
 pub fn document(name: &str, text: &str, json: bool) -> io::Result<()> {
-    if json { json_line(&serde_json::json!({ name: text })) } else { print(format_args!("{text}")) }
+    if json {
+        json_line(&serde_json::json!({ name: text }))
+    } else {
+        print(format_args!("{text}"))
+    }
 }

@@ -71,33 +71,63 @@ fn parse_target(text: &str) -> Result<Target, String> {
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let ledger = Ledger::open(&arguments.file).await?;
-    if let Some(topic) = arguments.topic.as_ref().filter(|topic| ledger.pipeline.source_of(topic).is_none()) {
-        position("topic", topic, ledger.pipeline.topics().collect::<Vec<_>>().into_iter())?;
+    if let Some(topic) = arguments
+        .topic
+        .as_ref()
+        .filter(|topic| ledger.pipeline.source_of(topic).is_none())
+    {
+        position(
+            "topic",
+            topic,
+            ledger.pipeline.topics().collect::<Vec<_>>().into_iter(),
+        )?;
     }
     let mut inspector = Inspector::new(&ledger.pipeline)?;
-    let Views { answering, unreachable } = inspector.partial_views(&ledger.store).await?;
+    let Views {
+        answering,
+        unreachable,
+    } = inspector.partial_views(&ledger.store).await?;
     let is_chosen = |partition: &Partition| {
-        arguments.topic.as_ref().is_none_or(|topic| *topic == partition.topic)
-            && arguments.partition.is_none_or(|number| number == partition.number)
+        arguments
+            .topic
+            .as_ref()
+            .is_none_or(|topic| *topic == partition.topic)
+            && arguments
+                .partition
+                .is_none_or(|number| number == partition.number)
     };
-    if let Some((_, pause)) = unreachable.into_iter().find(|(partition, _)| is_chosen(partition)) {
+    if let Some((_, pause)) = unreachable
+        .into_iter()
+        .find(|(partition, _)| is_chosen(partition))
+    {
         return Err(pause.into());
     }
     let chosen = answering.iter().filter(|view| is_chosen(&view.partition));
-    let (views, stored): (Vec<&View>, Vec<&StoredStream>) =
-        chosen.filter_map(|view| Some((view, view.stored.as_ref()?))).unzip();
+    let (views, stored): (Vec<&View>, Vec<&StoredStream>) = chosen
+        .filter_map(|view| Some((view, view.stored.as_ref()?)))
+        .unzip();
     if views.is_empty() {
-        return Err(Error::usage("the pipeline has read no such partition", "take one from `counterfoil status`"));
+        return Err(Error::usage(
+            "the pipeline has read no such partition",
+            "take one from `counterfoil status`",
+        ));
     }
     let targets: Vec<Option<i64>> = match arguments.to {
         Target::Earliest => views.iter().map(|view| Some(view.log.earliest)).collect(),
-        Target::Start => {
-            views.iter().zip(&stored).map(|(view, stream)| Some(stream.start_offset.max(view.log.earliest))).collect()
-        }
+        Target::Start => views
+            .iter()
+            .zip(&stored)
+            .map(|(view, stream)| Some(stream.start_offset.max(view.log.earliest)))
+            .collect(),
         Target::Latest => views.iter().map(|view| Some(view.log.end)).collect(),
         Target::Offset(offset) => vec![Some(offset); views.len()],
         Target::Group => inspector.group_offsets(&views).await?,
-        Target::Time(time) => inspector.offsets_at(&views, time).await?.into_iter().map(Some).collect(),
+        Target::Time(time) => inspector
+            .offsets_at(&views, time)
+            .await?
+            .into_iter()
+            .map(Some)
+            .collect(),
     };
     let mut moves = Vec::new();
     for ((view, stream), to) in views.into_iter().zip(stored).zip(targets) {
@@ -106,11 +136,22 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         if let Some(fault) = inspector.rewritten(view).await? {
             return Err(fault.into());
         }
-        moves.push(Move { topic: &stream.topic, partition: stream.partition, from: stream.next_offset, to, stream });
+        moves.push(Move {
+            topic: &stream.topic,
+            partition: stream.partition,
+            from: stream.next_offset,
+            to,
+            stream,
+        });
     }
 
-    let row =
-        |step: &Move| vec![format!("{}/{}", step.topic, step.partition), step.from.to_string(), step.to.to_string()];
+    let row = |step: &Move| {
+        vec![
+            format!("{}/{}", step.topic, step.partition),
+            step.from.to_string(),
+            step.to.to_string(),
+        ]
+    };
     if json {
         moves.iter().try_for_each(output::json_line)
     } else {
@@ -119,18 +160,34 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     if arguments.dry_run {
         return Ok(());
     }
-    let distance = |sign: i64| moves.iter().map(|step| (sign * (step.to - step.from)).max(0)).sum::<i64>();
-    arguments.consent.ask(&format!("read {} offsets again, and skip {}", distance(-1), distance(1)))?;
-    ledger.store.transact_or(async |db| carry_out(db, &moves, arguments.force).await).await
+    let distance = |sign: i64| {
+        moves
+            .iter()
+            .map(|step| (sign * (step.to - step.from)).max(0))
+            .sum::<i64>()
+    };
+    arguments.consent.ask(&format!(
+        "read {} offsets again, and skip {}",
+        distance(-1),
+        distance(1)
+    ))?;
+    ledger
+        .store
+        .transact_or(async |db| carry_out(db, &moves, arguments.force).await)
+        .await
 }
 
 fn check(view: &View, stream: &StoredStream, to: i64, force: bool) -> Result<(), Error> {
-    let (partition, log) = (&view.partition, view.log);
+    let partition = &view.partition;
+    let log = view.log;
     let (cause, fix) = match &view.fault {
         // These need more than a new offset.
         Some(fault) if fault.reason != PauseReason::Gap => return Err(fault.clone().into()),
         _ if !(log.earliest..=log.end).contains(&to) => (
-            format!("{partition} has the offsets {} to {}, and not {to}", log.earliest, log.end),
+            format!(
+                "{partition} has the offsets {} to {}, and not {to}",
+                log.earliest, log.end
+            ),
             "choose one of those",
         ),
         _ if to < stream.start_offset && !force => (
@@ -148,7 +205,11 @@ fn check(view: &View, stream: &StoredStream, to: i64, force: bool) -> Result<(),
             "choose a later offset, or add --force",
         ),
         _ if to > stream.next_offset && !force => (
-            format!("this would skip the offsets {} to {} of {partition}", stream.next_offset, to - 1),
+            format!(
+                "this would skip the offsets {} to {} of {partition}",
+                stream.next_offset,
+                to - 1
+            ),
             "add --force to record them as a gap",
         ),
         _ => return Ok(()),
@@ -160,9 +221,19 @@ async fn carry_out(db: Db<'_>, moves: &[Move<'_>], force: bool) -> Result<(), Er
     // With every writer waiting, the offsets that are read here are the ones that get moved.
     receipts::open(db, true).await?;
     let current = streams::all(db).await?;
-    for Move { topic, partition, to, stream, .. } in moves {
+    for Move {
+        topic,
+        partition,
+        to,
+        stream,
+        ..
+    } in moves
+    {
         let moved = || {
-            Error::failed(format!("{topic}/{partition} was moved meanwhile, and nothing was changed"), "run this again")
+            Error::failed(
+                format!("{topic}/{partition} was moved meanwhile, and nothing was changed"),
+                "run this again",
+            )
         };
         let from = current
             .iter()
@@ -174,7 +245,11 @@ async fn carry_out(db: Db<'_>, moves: &[Move<'_>], force: bool) -> Result<(), Er
         }
         if from != *to {
             streams::reposition(db, stream, *to).await?;
-            decisions::record(db, &format!("moved {topic}/{partition} from offset {from} to {to}")).await?;
+            decisions::record(
+                db,
+                &format!("moved {topic}/{partition} from offset {from} to {to}"),
+            )
+            .await?;
         }
     }
     Ok(())

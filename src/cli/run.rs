@@ -32,50 +32,76 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let pipelines = all_or_problems(arguments.files.iter().map(|file| super::load(file)))?;
     refuse_shared_names(&pipelines)?;
     let metrics = Metrics::new().map_err(|error| Error::Failed(error.to_string()))?;
-    let (ready, stop) = (Arc::new(AtomicBool::new(false)), CancellationToken::new());
-    stop_on_signal(&stop, &ready).map_err(|error| Error::Failed(format!("cannot handle signals: {error}")))?;
-    let listeners =
-        Listeners::start(&arguments.addresses, &pipelines, &metrics, ready.clone(), arguments.until_idle).await?;
+    let ready = Arc::new(AtomicBool::new(false));
+    let stop = CancellationToken::new();
+    stop_on_signal(&stop, &ready)
+        .map_err(|error| Error::Failed(format!("cannot handle signals: {error}")))?;
+    let listeners = Listeners::start(
+        &arguments.addresses,
+        &pipelines,
+        &metrics,
+        ready.clone(),
+        arguments.until_idle,
+    )
+    .await?;
 
     // Every file is checked against its database before any of them consumes.
-    let opening =
-        join_all(pipelines.iter().map(|pipeline| Runner::open(pipeline, &metrics).instrument(span(pipeline))));
+    let opening = join_all(
+        pipelines
+            .iter()
+            .map(|pipeline| Runner::open(pipeline, &metrics).instrument(span(pipeline))),
+    );
     let Some(opened) = stop.run_until_cancelled(opening).await else {
         return judge(Ending::Stopped, arguments.until_idle);
     };
     let runners = all_or_problems(opened)?;
     ready.store(!stop.is_cancelled(), Ordering::Relaxed);
 
-    let mut endings = join_all(runners.iter().zip(&listeners.intakes).map(async |(runner, intake)| {
-        let ending =
-            runner.run(intake.as_deref(), arguments.until_idle, &stop).instrument(span(&runner.engine.pipeline)).await;
-        // A process that has lost a pipeline must not go on looking healthy.
-        if let Ending::Crashed(_) = ending {
-            stop.cancel();
-        }
-        ending
-    }))
+    let mut endings = join_all(runners.iter().zip(&listeners.intakes).map(
+        async |(runner, intake)| {
+            let ending = runner
+                .run(intake.as_deref(), arguments.until_idle, &stop)
+                .instrument(span(&runner.engine.pipeline))
+                .await;
+            // A process that has lost a pipeline must not go on looking healthy.
+            if let Ending::Crashed(_) = ending {
+                stop.cancel();
+            }
+            ending
+        },
+    ))
     .await;
     listeners.finish().await;
-    runners.iter().try_for_each(|runner| report(runner, arguments.until_idle, json))?;
+    runners
+        .iter()
+        .try_for_each(|runner| report(runner, arguments.until_idle, json))?;
     // The ending that stopped the others says the most.
     endings.sort_by_key(|ending| matches!(ending, Ending::Stopped));
-    endings.into_iter().try_for_each(|ending| judge(ending, arguments.until_idle))
+    endings
+        .into_iter()
+        .try_for_each(|ending| judge(ending, arguments.until_idle))
 }
 
 fn span(pipeline: &Pipeline) -> tracing::Span {
     tracing::error_span!("run", pipeline = pipeline.name)
 }
 
-fn all_or_problems<T>(results: impl IntoIterator<Item = Result<T, Problems>>) -> Result<Vec<T>, Error> {
-    let (mut values, mut reports) = (Vec::new(), Vec::new());
+fn all_or_problems<T>(
+    results: impl IntoIterator<Item = Result<T, Problems>>,
+) -> Result<Vec<T>, Error> {
+    let mut values = Vec::new();
+    let mut reports = Vec::new();
     for result in results {
         match result {
             Ok(value) => values.push(value),
             Err(problems) => reports.push(problems.to_string()),
         }
     }
-    if reports.is_empty() { Ok(values) } else { Err(Error::Usage(reports.join("\n"))) }
+    if reports.is_empty() {
+        Ok(values)
+    } else {
+        Err(Error::Usage(reports.join("\n")))
+    }
 }
 
 /// Two pipelines in one group would each get only some of the partitions.
@@ -88,8 +114,13 @@ fn refuse_shared_names(pipelines: &[Pipeline]) -> Result<(), Problems> {
                     format!("{} has the same name", earlier.file),
                     "give each pipeline its own `name`",
                 )
-            } else if earlier.topics().next().and(pipeline.topics().next()).is_some()
-                && (&earlier.kafka.group, &earlier.kafka.brokers) == (&pipeline.kafka.group, &pipeline.kafka.brokers)
+            } else if earlier
+                .topics()
+                .next()
+                .and(pipeline.topics().next())
+                .is_some()
+                && (&earlier.kafka.group, &earlier.kafka.brokers)
+                    == (&pipeline.kafka.group, &pipeline.kafka.brokers)
             {
                 Problem::new(
                     pipeline.kafka.line,
@@ -107,8 +138,10 @@ fn refuse_shared_names(pipelines: &[Pipeline]) -> Result<(), Problems> {
 
 /// The first SIGTERM or SIGINT drains; a second one ends the process at once, which is safe too.
 fn stop_on_signal(stop: &CancellationToken, ready: &Arc<AtomicBool>) -> std::io::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (stop, ready) = (stop.clone(), ready.clone());
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let stop = stop.clone();
+    let ready = ready.clone();
     tokio::spawn(async move {
         loop {
             tokio::select! {
@@ -128,24 +161,38 @@ fn stop_on_signal(stop: &CancellationToken, ready: &Arc<AtomicBool>) -> std::io:
 
 fn judge(ending: Ending, until_idle: bool) -> Result<(), Error> {
     match ending {
-        Ending::Stopped if until_idle => Err(Error::Failed("stopped before catching up".to_owned())),
+        Ending::Stopped if until_idle => {
+            Err(Error::Failed("stopped before catching up".to_owned()))
+        }
         Ending::CaughtUp | Ending::Stopped => Ok(()),
-        Ending::Stuck(pause) => Err(Error::Failed(format!("paused ({}): {pause}", pause.reason.name()))),
+        Ending::Stuck(pause) => Err(Error::Failed(format!(
+            "paused ({}): {pause}",
+            pause.reason.name()
+        ))),
         Ending::Crashed(cause) => Err(Error::Failed(cause)),
     }
 }
 
 fn report(runner: &Runner, until_idle: bool, json: bool) -> std::io::Result<()> {
     // Types are values of payloads, and a service's output ends in its log.
-    let ignored_types = if until_idle { runner.engine.metrics.ignored_types() } else { Vec::new() };
-    let (pipeline, total) = (&runner.engine.pipeline, runner.engine.metrics.total());
-    let deliveries = Some(runner.engine.metrics.deliveries(pipeline)).filter(|_| !pipeline.destinations.is_empty());
+    let ignored_types = if until_idle {
+        runner.engine.metrics.ignored_types()
+    } else {
+        Vec::new()
+    };
+    let pipeline = &runner.engine.pipeline;
+    let total = runner.engine.metrics.total();
+    let deliveries = Some(runner.engine.metrics.deliveries(pipeline))
+        .filter(|_| !pipeline.destinations.is_empty());
     if json {
         let mut report = total.to_json(pipeline);
         if !ignored_types.is_empty() {
             report["ignored_types"] = ignored_types.into();
         }
-        deliveries.into_iter().flatten().for_each(|(outcome, count)| report["messages"][outcome] = count.into());
+        deliveries
+            .into_iter()
+            .flatten()
+            .for_each(|(outcome, count)| report["messages"][outcome] = count.into());
         return output::json_line(&report);
     }
     output::line(&format!("{}: {}", pipeline.name, total.summary()))?;
@@ -153,12 +200,18 @@ fn report(runner: &Runner, until_idle: bool, json: bool) -> std::io::Result<()> 
     if let Some(deliveries) = deliveries {
         output::line(&format!(
             "  messages: {}",
-            deliveries.map(|(outcome, count)| format!("{count} {outcome}")).join(", ")
+            deliveries
+                .map(|(outcome, count)| format!("{count} {outcome}"))
+                .join(", ")
         ))?;
     }
     for (index, handler) in pipeline.handlers.iter().enumerate() {
-        let skips = Effect::SKIPS.into_iter().filter(|&skip| total.effects(index, skip) > 0);
-        let skips: Vec<String> = skips.map(|skip| format!("{} {}", total.effects(index, skip), skip.name())).collect();
+        let skips = Effect::SKIPS
+            .into_iter()
+            .filter(|&skip| total.effects(index, skip) > 0);
+        let skips: Vec<String> = skips
+            .map(|skip| format!("{} {}", total.effects(index, skip), skip.name()))
+            .collect();
         if !skips.is_empty() {
             output::line(&format!("  {} skipped {}", handler.name, skips.join(", ")))?;
         }

@@ -5,7 +5,15 @@ use super::yaml::Content;
 use super::{Call, Emit, Sql, Value};
 use crate::model::named::named;
 
-const ACTION_KEYS: [&str; 7] = ["upsert", "update", "replace", "sql", "batch_sql", "emit", "rust"];
+const ACTION_KEYS: [&str; 7] = [
+    "upsert",
+    "update",
+    "replace",
+    "sql",
+    "batch_sql",
+    "emit",
+    "rust",
+];
 
 #[derive(Clone, Debug)]
 pub enum Action {
@@ -52,9 +60,15 @@ impl Action {
         value_names: &[&str],
         values: Option<&mut Vec<Value>>,
     ) -> Option<(Self, usize)> {
-        let setting = match ACTION_KEYS.iter().filter_map(|key| section.get(key)).collect::<Vec<_>>()[..] {
-            [] => section
-                .require("upsert", "schema.table`, or `update`, `replace`, `sql`, `batch_sql`, `emit` or `rust: …")?,
+        let setting = match ACTION_KEYS
+            .iter()
+            .filter_map(|key| section.get(key))
+            .collect::<Vec<_>>()[..]
+        {
+            [] => section.require(
+                "upsert",
+                "schema.table`, or `update`, `replace`, `sql`, `batch_sql`, `emit` or `rust: …",
+            )?,
             [only] => only,
             [_, second, ..] => {
                 return second.refuse(
@@ -64,10 +78,19 @@ impl Action {
             }
         };
         let action = match (WriteMode::named(setting.key), setting.key) {
-            (Some(mode), _) => Self::Write { mode, table: setting.text()? },
-            (None, "sql") => Self::Sql(setting.list(|statement| SqlStatement::read(statement, value_names))?),
+            (Some(mode), _) => Self::Write {
+                mode,
+                table: setting.text()?,
+            },
+            (None, "sql") => {
+                Self::Sql(setting.list(|statement| SqlStatement::read(statement, value_names))?)
+            }
             (None, "emit") => Self::Emit(Emit::read(setting, values?)?),
-            (None, "rust") => Self::Rust(Call::read(setting, values?, section.get("for_each").is_some())?),
+            (None, "rust") => Self::Rust(Call::read(
+                setting,
+                values?,
+                section.get("for_each").is_some(),
+            )?),
             // Its values are the columns of `events`, and no parameters.
             (None, _) => Self::BatchSql(Sql::read(setting, &[])?),
         };
@@ -86,10 +109,8 @@ impl SqlStatement {
             });
         };
         let section = setting.section(&["run", "expect_rows", "error"])?;
-        let (expect_rows, error) = (
-            section.optional("expect_rows", |rows| rows.count(0..=1_000_000_000)),
-            section.optional("error", Setting::text),
-        );
+        let expect_rows = section.optional("expect_rows", |rows| rows.count(0..=1_000_000_000));
+        let error = section.optional("error", Setting::text);
         if let (Some(None), Some(error)) = (expect_rows, section.get("error")) {
             return error.refuse(
                 "`error` is what to say when `expect_rows` is not met, and that is not set",
@@ -97,6 +118,11 @@ impl SqlStatement {
             );
         }
         let run = section.require("run", "UPDATE …")?;
-        Some(Self { sql: Sql::read(run, names)?, expect_rows: expect_rows?, error: error?, line: run.text_line() })
+        Some(Self {
+            sql: Sql::read(run, names)?,
+            expect_rows: expect_rows?,
+            error: error?,
+            line: run.text_line(),
+        })
     }
 }

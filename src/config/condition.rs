@@ -17,7 +17,11 @@ pub struct Condition(pub Vec<Clause>);
 
 #[derive(Clone, Debug)]
 pub enum Clause {
-    Tests { selector: Selector, tests: Vec<Test>, line: usize },
+    Tests {
+        selector: Selector,
+        tests: Vec<Test>,
+        line: usize,
+    },
     Any(Vec<Condition>),
 }
 
@@ -53,8 +57,10 @@ impl Condition {
     pub(super) fn read(setting: Setting) -> Option<Self> {
         let entries = setting.entries()?;
         if entries.is_empty() {
-            return setting
-                .refuse(format!("`{}` tests nothing", setting.key), "write a condition such as { $.Paid: false }");
+            return setting.refuse(
+                format!("`{}` tests nothing", setting.key),
+                "write a condition such as { $.Paid: false }",
+            );
         }
         all(entries.into_iter().map(read_clause)).map(Self)
     }
@@ -62,7 +68,9 @@ impl Condition {
     /// Every selector that it reads, with its line.
     pub fn selectors(&self) -> Vec<(&Selector, usize)> {
         let of_clause = |clause| match clause {
-            &Clause::Tests { ref selector, line, .. } => vec![(selector, line)],
+            &Clause::Tests {
+                ref selector, line, ..
+            } => vec![(selector, line)],
             Clause::Any(conditions) => conditions.iter().flat_map(Self::selectors).collect(),
         };
         self.0.iter().flat_map(of_clause).collect()
@@ -80,19 +88,32 @@ fn read_clause(entry: Setting) -> Option<Clause> {
         }
         Content::Map(_) => {
             let section = entry.section(TEST_KEYS)?;
-            all(TEST_KEYS.iter().filter_map(|key| section.get(key)).map(read_test))
+            all(TEST_KEYS
+                .iter()
+                .filter_map(|key| section.get(key))
+                .map(read_test))
         }
-        _ => entry.list(read_operand).map(|values| vec![Test::OneOf(values)]),
+        _ => entry
+            .list(read_operand)
+            .map(|values| vec![Test::OneOf(values)]),
     };
-    Some(Clause::Tests { selector: selector?, tests: tests?, line: entry.line })
+    Some(Clause::Tests {
+        selector: selector?,
+        tests: tests?,
+        line: entry.line,
+    })
 }
 
 fn read_test(setting: Setting) -> Option<Test> {
     match Bound::named(setting.key) {
         Some(bound) => match read_operand(setting)? {
-            limit if matches!(limit.datum(), Datum::Number(_) | Datum::Text(_)) => Some(Test::Bound(bound, limit)),
-            _ => setting
-                .refuse(format!("`{}` needs something with an order", setting.key), "give it a number, a time or text"),
+            limit if matches!(limit.datum(), Datum::Number(_) | Datum::Text(_)) => {
+                Some(Test::Bound(bound, limit))
+            }
+            _ => setting.refuse(
+                format!("`{}` needs something with an order", setting.key),
+                "give it a number, a time or text",
+            ),
         },
         None if setting.key == "exists" => setting.flag().map(Test::Exists),
         None => setting.list(read_operand).map(Test::NoneOf),
@@ -110,7 +131,11 @@ fn read_operand(setting: Setting) -> Option<Literal> {
 }
 
 fn joined<T: ToString>(items: &[T], separator: &str) -> String {
-    items.iter().map(T::to_string).collect::<Vec<_>>().join(separator)
+    items
+        .iter()
+        .map(T::to_string)
+        .collect::<Vec<_>>()
+        .join(separator)
 }
 
 impl fmt::Display for Condition {
@@ -122,7 +147,9 @@ impl fmt::Display for Condition {
 impl fmt::Display for Clause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Tests { selector, tests, .. } => write!(f, "{selector} {}", joined(tests, ", ")),
+            Self::Tests {
+                selector, tests, ..
+            } => write!(f, "{selector} {}", joined(tests, ", ")),
             Self::Any(conditions) => write!(f, "({})", joined(conditions, " or ")),
         }
     }

@@ -15,7 +15,12 @@ const LOCAL_KEYS: [&str; 2] = ["webhook", "files"];
 /// one may hold a secret or a replica's own name, and adds the names that they expand to.
 pub fn of(tree: &Node, pipeline: &Pipeline) -> i64 {
     let mut file = as_json(tree);
-    for source in file.get_mut("sources").and_then(Value::as_array_mut).into_iter().flatten() {
+    for source in file
+        .get_mut("sources")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
         source
             .as_object_mut()
             .into_iter()
@@ -24,9 +29,24 @@ pub fn of(tree: &Node, pipeline: &Pipeline) -> i64 {
     let written = DECIDING_KEYS.map(|key| file.get(key).unwrap_or(&Value::Null).to_string());
     let names = (pipeline.topics())
         .chain(pipeline.sources.iter().map(|source| source.name.as_str()))
-        .chain(pipeline.handlers.iter().map(|handler| handler.name.as_str()))
-        .chain(pipeline.destinations.iter().map(|destination| destination.name.as_str()));
-    let parts: Vec<&[u8]> = written.iter().map(String::as_str).chain(names).map(str::as_bytes).collect();
+        .chain(
+            pipeline
+                .handlers
+                .iter()
+                .map(|handler| handler.name.as_str()),
+        )
+        .chain(
+            pipeline
+                .destinations
+                .iter()
+                .map(|destination| destination.name.as_str()),
+        );
+    let parts: Vec<&[u8]> = written
+        .iter()
+        .map(String::as_str)
+        .chain(names)
+        .map(str::as_bytes)
+        .collect();
     Key::digest("pipeline file", &parts).short()
 }
 
@@ -36,8 +56,10 @@ fn as_json(node: &Node) -> Value {
         Content::Scalar { text, .. } => text.as_str().into(),
         Content::List(items) => items.iter().map(as_json).collect(),
         Content::Map(members) => {
-            let mut map: Map<_, _> =
-                members.iter().map(|member| (member.key.clone(), as_json(&member.value))).collect();
+            let mut map: Map<_, _> = members
+                .iter()
+                .map(|member| (member.key.clone(), as_json(&member.value)))
+                .collect();
             map.sort_keys();
             map.into()
         }
@@ -55,7 +77,9 @@ handlers: [{ name: '${NAME:-keep}', values: { key: $.key }, key: [key], upsert: 
 
     fn digest(text: &str, name: Option<&str>) -> i64 {
         let pipeline = Pipeline::parse("a.yaml", text, &|_| name.map(str::to_owned));
-        pipeline.unwrap_or_else(|problems| panic!("{problems}")).digest
+        pipeline
+            .unwrap_or_else(|problems| panic!("{problems}"))
+            .digest
     }
 
     #[test]
@@ -63,13 +87,25 @@ handlers: [{ name: '${NAME:-keep}', values: { key: $.key }, key: [key], upsert: 
         for (from, to, is_same) in [
             ("postgres://one", "postgres://two", true),
             ("path: /in", "path: /other", true),
-            ("name: a\n", "name: a # a comment\nlanes: 3\nbatch: { max_events: 5 }\n", true),
-            ("key: [key], upsert: state", "upsert: 'state', key: [key]", true),
+            (
+                "name: a\n",
+                "name: a # a comment\nlanes: 3\nbatch: { max_events: 5 }\n",
+                true,
+            ),
+            (
+                "key: [key], upsert: state",
+                "upsert: 'state', key: [key]",
+                true,
+            ),
             ("upsert: state", "upsert: other", false),
             ("key: $.key", "key: $.other", false),
             ("id: $.id", "id: $.other", false),
         ] {
-            assert_eq!(digest(&FILE.replace(from, to), None) == digest(FILE, None), is_same, "{to}");
+            assert_eq!(
+                digest(&FILE.replace(from, to), None) == digest(FILE, None),
+                is_same,
+                "{to}"
+            );
         }
         assert_ne!(digest(FILE, Some("other")), digest(FILE, None));
     }

@@ -39,13 +39,20 @@ named! {
 
 /// Returns its index.
 fn add(values: &mut Vec<Value>, name: &str, value: Value) -> usize {
-    values.push(Value { name: name.to_owned(), store: false, ..value });
+    values.push(Value {
+        name: name.to_owned(),
+        store: false,
+        ..value
+    });
     values.len() - 1
 }
 
 /// As it is in the event, unless it has a type or is computed.
 fn as_json(value: Value) -> Value {
-    let type_name = value.type_name.clone().or_else(|| value.field.sql().is_none().then(|| "json".to_owned()));
+    let type_name = value
+        .type_name
+        .clone()
+        .or_else(|| value.field.sql().is_none().then(|| "json".to_owned()));
     Value { type_name, ..value }
 }
 
@@ -79,11 +86,17 @@ impl Emit {
         let destination = section.require("to", "mailer").and_then(Setting::name);
         let kind = section.or(
             "type",
-            Value::selected(Selector::Event(EventPart::Type), WhenAbsent::Fail, setting.line),
+            Value::selected(
+                Selector::Event(EventPart::Type),
+                WhenAbsent::Fail,
+                setting.line,
+            ),
             |kind| match kind.content() {
                 Content::Scalar { text, .. } if is_constant(text) => {
-                    let mut value = Value::selected(Selector::Body(Vec::new()), WhenAbsent::Fail, kind.line);
-                    value.field.input = Input::Constant(kind.text().and_then(|_| Literal::read(kind))?);
+                    let mut value =
+                        Value::selected(Selector::Body(Vec::new()), WhenAbsent::Fail, kind.line);
+                    value.field.input =
+                        Input::Constant(kind.text().and_then(|_| Literal::read(kind))?);
                     Some(value)
                 }
                 _ => Value::read(kind, &names),
@@ -99,12 +112,20 @@ impl Emit {
         let body = match section.optional("body", part)? {
             Some(whole) => Body::Whole(add(values, "message.body", as_json(whole))),
             None if own.is_empty() => {
-                let whole = Value::selected(Selector::Body(Vec::new()), WhenAbsent::Fail, setting.line);
+                let whole =
+                    Value::selected(Selector::Body(Vec::new()), WhenAbsent::Fail, setting.line);
                 Body::Whole(add(values, "message.body", as_json(whole)))
             }
             None => {
                 let member = |value: &Value| {
-                    (value.name.clone(), add(values, &format!("message.body.{}", value.name), as_json(value.clone())))
+                    (
+                        value.name.clone(),
+                        add(
+                            values,
+                            &format!("message.body.{}", value.name),
+                            as_json(value.clone()),
+                        ),
+                    )
                 };
                 Body::Members(own.iter().filter(|value| value.store).map(member).collect())
             }
@@ -112,10 +133,18 @@ impl Emit {
         let emit = Self {
             destination: destination?,
             kind: add(values, "message.type", kind?),
-            key: key?.into_iter().map(|part| add(values, "message.key", part)).collect(),
+            key: key?
+                .into_iter()
+                .map(|part| add(values, "message.key", part))
+                .collect(),
             headers: headers?
                 .into_iter()
-                .map(|(name, value)| (name.to_owned(), add(values, &format!("message.header.{name}"), value)))
+                .map(|(name, value)| {
+                    (
+                        name.to_owned(),
+                        add(values, &format!("message.header.{name}"), value),
+                    )
+                })
                 .collect(),
             body,
         };
@@ -136,12 +165,24 @@ pub struct Call {
 impl Call {
     pub(super) fn read(setting: Setting, values: &mut Vec<Value>, per_item: bool) -> Option<Self> {
         let optional = |selector| Value::selected(selector, WhenAbsent::Null, setting.line);
-        let body = if per_item { Selector::Item(Vec::new()) } else { Selector::Body(Vec::new()) };
+        let body = if per_item {
+            Selector::Item(Vec::new())
+        } else {
+            Selector::Body(Vec::new())
+        };
         let call = Self {
             name: setting.name()?,
             body: add(values, "event.body", as_json(optional(body))),
-            kind: add(values, "event.type", optional(Selector::Event(EventPart::Type))),
-            causation: add(values, "event.causation", optional(Selector::Event(EventPart::Causation))),
+            kind: add(
+                values,
+                "event.type",
+                optional(Selector::Event(EventPart::Type)),
+            ),
+            causation: add(
+                values,
+                "event.causation",
+                optional(Selector::Event(EventPart::Causation)),
+            ),
         };
         add_carried(values, setting.line);
         Some(call)

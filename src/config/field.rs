@@ -11,7 +11,9 @@ use crate::model::json::Tape;
 use crate::model::value::{Datum, Notation, Reading};
 
 const FIELD_KEYS: &[&str] = &["from", "const", "optional", "default", "as", "zone"];
-const VALUE_KEYS: &[&str] = &["from", "const", "optional", "default", "as", "zone", "type", "store", "absent", "sql"];
+const VALUE_KEYS: &[&str] = &[
+    "from", "const", "optional", "default", "as", "zone", "type", "store", "absent", "sql",
+];
 
 #[derive(Clone, Debug)]
 pub struct Field {
@@ -58,7 +60,11 @@ pub struct Literal {
 
 impl Field {
     pub fn sql(&self) -> Option<&Sql> {
-        if let Input::Computed(sql) = &self.input { Some(sql) } else { None }
+        if let Input::Computed(sql) = &self.input {
+            Some(sql)
+        } else {
+            None
+        }
     }
 
     pub fn selector(&self) -> Option<&Selector> {
@@ -71,10 +77,11 @@ impl Field {
     /// The Postgres type of what it selects, where that is known without an event.
     pub fn own_type(&self) -> Option<&'static str> {
         match self.selector()? {
-            Selector::Origin(OriginPart::Offset | OriginPart::Partition) | Selector::File(FilePart::Record) => {
-                Some("bigint")
+            Selector::Origin(OriginPart::Offset | OriginPart::Partition)
+            | Selector::File(FilePart::Record) => Some("bigint"),
+            Selector::Origin(OriginPart::Timestamp) | Selector::Event(EventPart::Time) => {
+                Some("timestamptz")
             }
-            Selector::Origin(OriginPart::Timestamp) | Selector::Event(EventPart::Time) => Some("timestamptz"),
             Selector::Event(EventPart::Position) => Some("numeric"),
             _ => None,
         }
@@ -85,7 +92,12 @@ impl Field {
             Content::Map(_) => Self::read_long(setting.section(FIELD_KEYS)?, None),
             _ => {
                 let input = Input::Selected(Selector::read(setting)?);
-                Some(Self { input, when_absent: WhenAbsent::Fail, reading: Reading::default(), line: setting.line })
+                Some(Self {
+                    input,
+                    when_absent: WhenAbsent::Fail,
+                    reading: Reading::default(),
+                    line: setting.line,
+                })
             }
         }
     }
@@ -93,7 +105,9 @@ impl Field {
     /// `names` are the handler's values, if this is one of them.
     fn read_long(section: Section, names: Option<&[&str]>) -> Option<Self> {
         let of_value = |key| section.get(key).filter(|_| names.is_some());
-        let for_selectors = ["optional", "default", "as", "zone"].into_iter().find_map(|key| section.get(key));
+        let for_selectors = ["optional", "default", "as", "zone"]
+            .into_iter()
+            .find_map(|key| section.get(key));
         if let Some(idle) = of_value("sql").and(for_selectors) {
             return idle.refuse(
                 format!("`{}` does nothing to a value that is computed", idle.key),
@@ -102,54 +116,106 @@ impl Field {
         }
         let input = match (section.get("from"), section.get("const"), of_value("sql")) {
             (None, Some(constant), None) => Literal::read(constant).map(Input::Constant),
-            (None, None, Some(sql)) => Sql::read(sql, names.unwrap_or_default()).map(Input::Computed),
-            (_, None, None) => section.require("from", "$.field").and_then(Selector::read).map(Input::Selected),
-            _ => section.setting.refuse("a value has more than one of `from`, `const` and `sql`", "keep one of them"),
+            (None, None, Some(sql)) => {
+                Sql::read(sql, names.unwrap_or_default()).map(Input::Computed)
+            }
+            (_, None, None) => section
+                .require("from", "$.field")
+                .and_then(Selector::read)
+                .map(Input::Selected),
+            _ => section.setting.refuse(
+                "a value has more than one of `from`, `const` and `sql`",
+                "keep one of them",
+            ),
         };
-        let when_absent =
-            match (section.or("optional", false, Setting::flag), section.get("default"), of_value("absent")) {
-                (Some(false), None, Some(absent)) => {
-                    absent.choice(&["keep"], |word| (word == "keep").then_some(WhenAbsent::Keep))
+        let when_absent = match (
+            section.or("optional", false, Setting::flag),
+            section.get("default"),
+            of_value("absent"),
+        ) {
+            (Some(false), None, Some(absent)) => absent.choice(&["keep"], |word| {
+                (word == "keep").then_some(WhenAbsent::Keep)
+            }),
+            (_, _, Some(absent)) => absent.refuse(
+                "`absent` cannot go with `optional` or `default`",
+                "keep one of them",
+            ),
+            (_, Some(default), None) => Literal::read(default).map(WhenAbsent::Default),
+            (optional, None, None) => optional.map(|optional| {
+                if optional {
+                    WhenAbsent::Null
+                } else {
+                    WhenAbsent::Fail
                 }
-                (_, _, Some(absent)) => {
-                    absent.refuse("`absent` cannot go with `optional` or `default`", "keep one of them")
-                }
-                (_, Some(default), None) => Literal::read(default).map(WhenAbsent::Default),
-                (optional, None, None) => {
-                    optional.map(|optional| if optional { WhenAbsent::Null } else { WhenAbsent::Fail })
-                }
-            };
+            }),
+        };
         let reading = read_reading(section);
-        Some(Self { input: input?, when_absent: when_absent?, reading: reading?, line: section.setting.line })
+        Some(Self {
+            input: input?,
+            when_absent: when_absent?,
+            reading: reading?,
+            line: section.setting.line,
+        })
     }
 }
 
 fn read_reading(section: Section) -> Option<Reading> {
-    let zone = section
-        .optional("zone", |zone| zone.parsed("UTC, or a zone such as Europe/Berlin", |name| TimeZone::get(name).ok()));
+    let zone = section.optional("zone", |zone| {
+        zone.parsed("UTC, or a zone such as Europe/Berlin", |name| {
+            TimeZone::get(name).ok()
+        })
+    });
     let (notation, pattern) = match section.get("as") {
         Some(pattern) if pattern.written().contains('%') => (None, Some(pattern.text()?)),
-        Some(notation) => (Some(notation.choice(Notation::NAMES, Notation::named)?), None),
+        Some(notation) => (
+            Some(notation.choice(Notation::NAMES, Notation::named)?),
+            None,
+        ),
         None => (None, None),
     };
-    Some(Reading { notation, pattern, zone: zone? })
+    Some(Reading {
+        notation,
+        pattern,
+        zone: zone?,
+    })
 }
 
 impl Value {
     /// One that the file does not name, and that feeds no column.
     pub(super) fn selected(selector: Selector, when_absent: WhenAbsent, line: usize) -> Self {
-        let field = Field { input: Input::Selected(selector), when_absent, reading: Reading::default(), line };
-        Self { name: String::new(), field, type_name: None, store: false }
+        let field = Field {
+            input: Input::Selected(selector),
+            when_absent,
+            reading: Reading::default(),
+            line,
+        };
+        Self {
+            name: String::new(),
+            field,
+            type_name: None,
+            store: false,
+        }
     }
 
     pub(super) fn read(setting: Setting, names: &[&str]) -> Option<Self> {
         let name = setting.key.to_owned();
         let Content::Map(_) = setting.content() else {
-            return Some(Self { name, field: Field::read(setting)?, type_name: None, store: true });
+            return Some(Self {
+                name,
+                field: Field::read(setting)?,
+                type_name: None,
+                store: true,
+            });
         };
         let section = setting.section(VALUE_KEYS)?;
-        let (field, type_name) = (Field::read_long(section, Some(names)), section.optional("type", Setting::text));
-        Some(Self { name, store: section.or("store", true, Setting::flag)?, field: field?, type_name: type_name? })
+        let field = Field::read_long(section, Some(names));
+        let type_name = section.optional("type", Setting::text);
+        Some(Self {
+            name,
+            store: section.or("store", true, Setting::flag)?,
+            field: field?,
+            type_name: type_name?,
+        })
     }
 }
 
@@ -163,7 +229,8 @@ impl Literal {
     }
 
     fn of(single: serde_json::Value) -> Self {
-        let (json, mut tape) = (single.to_string(), Tape::default());
+        let json = single.to_string();
+        let mut tape = Tape::default();
         let _ = tape.read(json.as_bytes(), 0, "");
         Self { json, tape }
     }
@@ -173,7 +240,8 @@ impl Literal {
     }
 
     pub(super) fn read(setting: Setting) -> Option<Self> {
-        let (json, mut tape) = (to_json(setting)?, Tape::default());
+        let json = to_json(setting)?;
+        let mut tape = Tape::default();
         match tape.read(json.as_bytes(), 64, "value") {
             Ok(_) => Some(Self { json, tape }),
             Err(failure) => setting.refuse(failure.message, "write a simpler value"),
@@ -185,17 +253,24 @@ fn to_json(setting: Setting) -> Option<String> {
     let quoted = |text: &str| serde_json::Value::from(text).to_string();
     Some(match setting.content() {
         Content::Null => "null".to_owned(),
-        Content::List(_) => format!("[{}]", all(setting.items().into_iter().map(to_json))?.join(",")),
+        Content::List(_) => format!(
+            "[{}]",
+            all(setting.items().into_iter().map(to_json))?.join(",")
+        ),
         Content::Map(_) => {
-            let members =
-                setting.entries()?.into_iter().map(|entry| Some(format!("{}:{}", quoted(entry.key), to_json(entry)?)));
+            let members = setting
+                .entries()?
+                .into_iter()
+                .map(|entry| Some(format!("{}:{}", quoted(entry.key), to_json(entry)?)));
             format!("{{{}}}", all(members)?.join(","))
         }
         Content::Scalar { plain, .. } => {
             let text = setting.expanded()?;
             let is_number = || matches!(Tape::default().read(text.as_bytes(), 0, "").map(Datum::from), Ok(Datum::Number(digits)) if digits == text);
             match text.as_str() {
-                "true" | "True" | "TRUE" | "false" | "False" | "FALSE" if *plain => text.to_lowercase(),
+                "true" | "True" | "TRUE" | "false" | "False" | "FALSE" if *plain => {
+                    text.to_lowercase()
+                }
                 _ if *plain && is_number() => text,
                 _ => quoted(&text),
             }
@@ -220,10 +295,15 @@ impl fmt::Display for Field {
         if let WhenAbsent::Default(literal) = &self.when_absent {
             write!(f, " or {literal}")?;
         }
-        let Reading { notation, pattern, zone } = &self.reading;
+        let Reading {
+            notation,
+            pattern,
+            zone,
+        } = &self.reading;
         if let Some(notation) = notation.map(Notation::name).or(pattern.as_deref()) {
             write!(f, " as {notation}")?;
         }
-        zone.iter().try_for_each(|zone| write!(f, " in {}", zone.iana_name().unwrap_or("UTC")))
+        zone.iter()
+            .try_for_each(|zone| write!(f, " in {}", zone.iana_name().unwrap_or("UTC")))
     }
 }

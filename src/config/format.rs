@@ -61,19 +61,34 @@ pub struct Registry {
 }
 
 pub(super) const fn given(key: &'static str, selector: &'static str) -> Given {
-    Given { key, selector, is_optional: false, notation: None }
+    Given {
+        key,
+        selector,
+        is_optional: false,
+        notation: None,
+    }
 }
 
 const fn optional(key: &'static str, selector: &'static str) -> Given {
-    Given { is_optional: true, ..given(key, selector) }
+    Given {
+        is_optional: true,
+        ..given(key, selector)
+    }
 }
 
 impl Given {
     pub fn field(self, line: usize) -> Option<Field> {
         Some(Field {
             input: Input::Selected(Selector::parse(self.selector).ok()?),
-            when_absent: if self.is_optional { WhenAbsent::Null } else { WhenAbsent::Fail },
-            reading: Reading { notation: self.notation, ..Reading::default() },
+            when_absent: if self.is_optional {
+                WhenAbsent::Null
+            } else {
+                WhenAbsent::Fail
+            },
+            reading: Reading {
+                notation: self.notation,
+                ..Reading::default()
+            },
             line,
         })
     }
@@ -112,7 +127,10 @@ impl Format {
             Self::Debezium => vec![
                 given("id", "debezium.id"),
                 given("type", "debezium.op"),
-                Given { notation: Some(Notation::EpochMillis), ..optional("time", "debezium.ts_ms") },
+                Given {
+                    notation: Some(Notation::EpochMillis),
+                    ..optional("time", "debezium.ts_ms")
+                },
                 given("position", "debezium.position"),
             ],
             Self::DebeziumOutbox => vec![given("id", "header.id")],
@@ -136,19 +154,27 @@ impl Default for Debezium {
 
 impl Debezium {
     pub(super) fn read(setting: Setting) -> Option<Self> {
-        let section =
-            setting.section(&["flattened", "truncate", "decimals", "order", "replica_identity", "unavailable"])?;
+        let section = setting.section(&[
+            "flattened",
+            "truncate",
+            "decimals",
+            "order",
+            "replica_identity",
+            "unavailable",
+        ])?;
         let is_second = |key, words: [&str; 2]| {
-            section.or(key, false, |word| word.choice(&words, |word| words.contains(&word).then_some(word == words[1])))
+            section.or(key, false, |word| {
+                word.choice(&words, |word| {
+                    words.contains(&word).then_some(word == words[1])
+                })
+            })
         };
-        let (ignores_truncate, has_decimal_strings) =
-            (is_second("truncate", ["pause", "ignore"]), is_second("decimals", ["precise", "string"]));
+        let ignores_truncate = is_second("truncate", ["pause", "ignore"]);
+        let has_decimal_strings = is_second("decimals", ["precise", "string"]);
         let ranks_by_arrival = is_second("order", ["log", "arrival"]);
         let has_whole_rows = is_second("replica_identity", ["default", "full"]);
-        let (is_flattened, unavailable) = (
-            section.or("flattened", false, Setting::flag),
-            section.or("unavailable", UNAVAILABLE.into(), Setting::text),
-        );
+        let is_flattened = section.or("flattened", false, Setting::flag);
+        let unavailable = section.or("unavailable", UNAVAILABLE.into(), Setting::text);
         Some(Self {
             is_flattened: is_flattened?,
             ignores_truncate: ignores_truncate?,
@@ -163,18 +189,32 @@ impl Debezium {
 impl Registry {
     pub(super) fn read(setting: Setting) -> Option<Self> {
         let section = setting.section(&["url", "username", "password", "token", "ca"])?;
-        let url = section.require("url", "https://registry:8081").and_then(read_url);
+        let url = section
+            .require("url", "https://registry:8081")
+            .and_then(read_url);
         let basic = match section.get("username").or(section.get("password")) {
             Some(_) if section.get("token").is_some() => {
                 setting.refuse("the registry has a password and a token", "keep one")
             }
             Some(_) => {
                 let name = section.require("username", "…").and_then(Setting::text);
-                name.zip(section.require("password", "${REGISTRY_PASSWORD}").and_then(Secret::read)).map(Some)
+                name.zip(
+                    section
+                        .require("password", "${REGISTRY_PASSWORD}")
+                        .and_then(Secret::read),
+                )
+                .map(Some)
             }
             None => Some(None),
         };
-        let (token, ca) = (section.optional("token", Secret::read), section.optional("ca", Secret::read));
-        Some(Self { url: url?, basic: basic?, token: token?, ca: ca?, line: setting.line })
+        let token = section.optional("token", Secret::read);
+        let ca = section.optional("ca", Secret::read);
+        Some(Self {
+            url: url?,
+            basic: basic?,
+            token: token?,
+            ca: ca?,
+            line: setting.line,
+        })
     }
 }

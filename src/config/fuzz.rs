@@ -9,13 +9,42 @@ use crate::model::fuzzing::{cases, mutant, pick, postgres};
 
 #[test]
 fn a_selector_prints_as_text_that_means_the_same() {
-    let examples = ["$.a.b[0]", "$['odd name'][\"it's\"]", "key.a", "item[12].x", "header.a.b", "kafka.offset", "$"];
-    let fragments = ["$", ".", "[", "]", "['", "']", "[\"", "0", "+1", "-", "*", "a", "key", "99999999999999999999"];
+    let examples = [
+        "$.a.b[0]",
+        "$['odd name'][\"it's\"]",
+        "key.a",
+        "item[12].x",
+        "header.a.b",
+        "kafka.offset",
+        "$",
+    ];
+    let fragments = [
+        "$",
+        ".",
+        "[",
+        "]",
+        "['",
+        "']",
+        "[\"",
+        "0",
+        "+1",
+        "-",
+        "*",
+        "a",
+        "key",
+        "99999999999999999999",
+    ];
     let mut accepted = 0;
     for mut rng in cases(20_000) {
         let text = mutant(&mut rng, &examples, &fragments);
-        let Ok(selector) = Selector::parse(&text) else { continue };
-        assert_eq!(Selector::parse(&selector.to_string()), Ok(selector), "{text:?}");
+        let Ok(selector) = Selector::parse(&text) else {
+            continue;
+        };
+        assert_eq!(
+            Selector::parse(&selector.to_string()),
+            Ok(selector),
+            "{text:?}"
+        );
         accepted += 1;
     }
     assert!(accepted > 1000);
@@ -27,21 +56,40 @@ fn variables_expand_once_and_other_text_stays() {
         "SET" => Some("<${SET} secret>".to_owned()),
         name => (name == "EMPTY").then(String::new),
     };
-    let forms = [("${SET}", "<${SET} secret>"), ("${EMPTY}", ""), ("${EMPTY:-a:-b}", "a:-b"), ("${NONE:-$}", "$")];
+    let forms = [
+        ("${SET}", "<${SET} secret>"),
+        ("${EMPTY}", ""),
+        ("${EMPTY:-a:-b}", "a:-b"),
+        ("${NONE:-$}", "$"),
+    ];
     let fragments = ["$", "{", "}", "${", "$${", ":-", ":", "SET", "NONE", "_"];
     for mut rng in cases(20_000) {
-        let text = mutant(&mut rng, &["a ${SET} b", "${NONE:-x}${EMPTY}", "$${SET}", "$.a"], &fragments);
+        let text = mutant(
+            &mut rng,
+            &["a ${SET} b", "${NONE:-x}${EMPTY}", "$${SET}", "$.a"],
+            &fragments,
+        );
         if let Err((cause, fix)) = expand(&text, &lookup) {
-            assert!(!cause.contains("secret") && !fix.contains("secret"), "{text:?}");
+            assert!(
+                !cause.contains("secret") && !fix.contains("secret"),
+                "{text:?}"
+            );
         }
-        let (escaped, (form, meaning)) = (text.replace("${", "$${"), rng.choice(forms).unwrap());
-        assert_eq!(expand(&format!("{escaped} {form}{escaped}"), &lookup), Ok(format!("{text} {meaning}{text}")));
+        let escaped = text.replace("${", "$${");
+        let (form, meaning) = rng.choice(forms).unwrap();
+        assert_eq!(
+            expand(&format!("{escaped} {form}{escaped}"), &lookup),
+            Ok(format!("{text} {meaning}{text}"))
+        );
     }
 }
 
 fn has_other_names(text: &str) -> bool {
-    let goes_on = |rest: &str| rest.starts_with(|next: char| next.is_alphanumeric() || !next.is_ascii());
-    [":a", ":b"].iter().any(|name| text.split(name).skip(1).any(goes_on))
+    let goes_on =
+        |rest: &str| rest.starts_with(|next: char| next.is_alphanumeric() || !next.is_ascii());
+    [":a", ":b"]
+        .iter()
+        .any(|name| text.split(name).skip(1).any(goes_on))
 }
 
 /// Postgres judges where strings and comments end. Each parameter that we find must be one to it,
@@ -56,15 +104,23 @@ fn parameters_are_found_where_postgres_sees_them() {
         "SELECT 'x' AS \":b\", U&'\\0041:b', :a::text;",
         "SELECT (ARRAY[1, 2])[1:2], 1 AS x$$, :a, $$;$$",
     ];
-    let fragments =
-        ["'", "''", "\\'", "E'", "$$", "$q$", "$", "--", "/*", "*/", ":a", ":b", "::", ";", ",", "1", "e", "'\n'"];
-    let (mut client, mut judged) = (postgres(), 0);
+    let fragments = [
+        "'", "''", "\\'", "E'", "$$", "$q$", "$", "--", "/*", "*/", ":a", ":b", "::", ";", ",",
+        "1", "e", "'\n'",
+    ];
+    let mut client = postgres();
+    let mut judged = 0;
     for mut rng in cases(4000) {
         let text = mutant(&mut rng, &examples, &fragments);
         let sql = match Sql::parse(&text, &["a", "b"]) {
             Ok(sql) if !text.contains('\0') => sql,
             Err(SqlError::Unclosed) if !has_other_names(&text) => {
-                assert!(client.prepare(&text.replace(":a", "(1)").replace(":b", "(1)")).is_err(), "{text:?}");
+                assert!(
+                    client
+                        .prepare(&text.replace(":a", "(1)").replace(":b", "(1)"))
+                        .is_err(),
+                    "{text:?}"
+                );
                 continue;
             }
             _ => continue,
@@ -78,7 +134,8 @@ fn parameters_are_found_where_postgres_sees_them() {
             }
             Err(error) => {
                 let error = error.as_db_error().unwrap();
-                let is_open = error.routine() == Some("scanner_yyerror") && error.message().starts_with("unterminated");
+                let is_open = error.routine() == Some("scanner_yyerror")
+                    && error.message().starts_with("unterminated");
                 let is_several = error.routine() == Some("exec_parse_message");
                 assert!(
                     !is_open && !is_several && *error.code() != SqlState::INDETERMINATE_DATATYPE,
@@ -93,12 +150,26 @@ fn parameters_are_found_where_postgres_sees_them() {
 #[test]
 fn a_mangled_file_is_read_or_refused_with_a_fix() {
     let file = include_str!("../../examples/demo/pipeline.yaml");
-    let fragments = [": ", "- ", "{", "}", "[", "]", ",", "&a ", "*a", "<<: ", "|", "!!", "#", "${", "~", "-1", "1e99"];
-    let lookup = |name: &str| Some(if name.contains("URL") { "postgres://db/x" } else { "x" }.to_owned());
+    let fragments = [
+        ": ", "- ", "{", "}", "[", "]", ",", "&a ", "*a", "<<: ", "|", "!!", "#", "${", "~", "-1",
+        "1e99",
+    ];
+    let lookup = |name: &str| {
+        Some(
+            if name.contains("URL") {
+                "postgres://db/x"
+            } else {
+                "x"
+            }
+            .to_owned(),
+        )
+    };
     assert!(Pipeline::parse("p.yaml", file, &lookup).is_ok());
     for mut rng in cases(2000) {
-        let text =
-            mutant(&mut rng, &[file], &fragments) + pick(&mut rng, &fragments).repeat(rng.usize(..9) / 8).as_str();
+        let text = mutant(&mut rng, &[file], &fragments)
+            + pick(&mut rng, &fragments)
+                .repeat(rng.usize(..9) / 8)
+                .as_str();
         if let Err(problems) = Pipeline::parse("p.yaml", &text, &lookup) {
             assert!(problems.to_string().contains("fix: "), "{text:?}");
         }

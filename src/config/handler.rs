@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use super::reader::{Setting, all};
 use super::yaml::Content;
-use super::{Action, Carried, Condition, Field, Format, Problem, Selector, Source, Sql, Value, handler_rules, suggest};
+use super::{
+    Action, Carried, Condition, Field, Format, Problem, Selector, Source, Sql, Value,
+    handler_rules, suggest,
+};
 
 const HANDLER_KEYS: &[&str] = &[
     "name",
@@ -83,20 +86,32 @@ impl Handler {
 
     /// The values that a statement takes to make this one: itself, unless the statement computes it.
     pub fn inputs(&self, value: usize) -> Vec<usize> {
-        self.inline_sql(value).map_or_else(|| vec![value], Sql::names_used)
+        self.inline_sql(value)
+            .map_or_else(|| vec![value], Sql::names_used)
     }
 
     /// The expression of a value that is computed where it is used.
     pub fn inline_sql(&self, value: usize) -> Option<&Sql> {
-        self.values[value].field.sql().filter(|_| !self.is_guarding(value))
+        self.values[value]
+            .field
+            .sql()
+            .filter(|_| !self.is_guarding(value))
     }
 
     /// Whether a delete reads the value.
     pub fn feeds_key_or_rank(&self, value: usize) -> bool {
         let feeds = |&part: &usize| {
-            part == value || self.values[part].field.sql().is_some_and(|sql| sql.names_used().contains(&value))
+            part == value
+                || self.values[part]
+                    .field
+                    .sql()
+                    .is_some_and(|sql| sql.names_used().contains(&value))
         };
-        self.key.values.iter().chain(&self.newest_by.values).any(feeds)
+        self.key
+            .values
+            .iter()
+            .chain(&self.newest_by.values)
+            .any(feeds)
     }
 
     /// Whether the value may never be null or absent.
@@ -109,28 +124,45 @@ impl Handler {
         let section = setting.section(HANDLER_KEYS)?;
         let entries = section.or("values", Vec::new(), Setting::entries)?;
         let value_names: Vec<&str> = entries.iter().map(|entry| entry.key).collect();
-        let names = |key| section.or(key, Names::default(), |list| Names::read(list, &value_names));
+        let names = |key| {
+            section.or(key, Names::default(), |list| {
+                Names::read(list, &value_names)
+            })
+        };
 
         let name = section.require("name", "balance").and_then(Setting::name);
         let types = section.or("types", Vec::new(), |types| types.list(Setting::text));
         let when = section.optional("when", Condition::read);
-        let mut values = all(entries.iter().map(|&entry| Value::read(entry, &value_names)));
-        let (for_each, guard) = (section.optional("for_each", Field::read), section.optional("guard", Setting::name));
-        let (key, newest_by, once_per) = (names("key"), names("newest_by"), names("once_per"));
+        let mut values = all(entries
+            .iter()
+            .map(|&entry| Value::read(entry, &value_names)));
+        let for_each = section.optional("for_each", Field::read);
+        let guard = section.optional("guard", Setting::name);
+        let key = names("key");
+        let newest_by = names("newest_by");
+        let once_per = names("once_per");
         let max_age = section.optional("max_age", Setting::duration);
         let delete_when = section.optional("delete_when", DeleteWhen::read);
         let action = Action::read(section, &value_names, values.as_mut());
         let sources = sources?;
         let chosen = section.or("sources", (0..sources.len()).collect(), |list| {
             list.list(|item| {
-                find(item, "source", &sources.iter().map(|source| source.name.as_str()).collect::<Vec<_>>())
+                find(
+                    item,
+                    "source",
+                    &sources
+                        .iter()
+                        .map(|source| source.name.as_str())
+                        .collect::<Vec<_>>(),
+                )
             })
         });
 
         let (action, action_line) = action?;
         let chosen = chosen?;
         let is_feed = |&source: &usize| sources[source].format == Format::Debezium;
-        let (reads_changes, follows_changes) = (chosen.iter().any(is_feed), chosen.iter().all(is_feed));
+        let reads_changes = chosen.iter().any(is_feed);
+        let follows_changes = chosen.iter().all(is_feed);
         let mut handler = Self {
             reads_changes,
             name: name?,
@@ -154,7 +186,11 @@ impl Handler {
             None if follows_changes => handler.follow_changes(),
             None => {}
         }
-        let line_of = |key: &str| section.get(key).map_or(setting.line, |setting| setting.line);
+        let line_of = |key: &str| {
+            section
+                .get(key)
+                .map_or(setting.line, |setting| setting.line)
+        };
         for Problem { line, cause, fix } in handler_rules::problems(&handler, sources, line_of) {
             setting.at(line).refuse::<()>(cause, fix);
         }
@@ -165,17 +201,28 @@ impl Handler {
 fn find(item: Setting, what: &str, known: &[&str]) -> Option<usize> {
     let name = item.text()?;
     let cause = format!("there is no {what} named `{}`", item.written());
-    known.iter().position(|known| *known == name).or_else(|| item.refuse(cause, suggest(&name, known.iter().copied())))
+    known
+        .iter()
+        .position(|known| *known == name)
+        .or_else(|| item.refuse(cause, suggest(&name, known.iter().copied())))
 }
 
 impl Names {
     fn read(setting: Setting, known: &[&str]) -> Option<Self> {
         let values = setting.list(|item| find(item, "value", known))?;
-        match values.iter().enumerate().find(|(place, value)| values[..*place].contains(value)) {
-            Some((_, &twice)) => {
-                setting.refuse(format!("`{}` names `{}` twice", setting.key, known[twice]), "remove one")
-            }
-            None => Some(Self { values, line: setting.line }),
+        match values
+            .iter()
+            .enumerate()
+            .find(|(place, value)| values[..*place].contains(value))
+        {
+            Some((_, &twice)) => setting.refuse(
+                format!("`{}` names `{}` twice", setting.key, known[twice]),
+                "remove one",
+            ),
+            None => Some(Self {
+                values,
+                line: setting.line,
+            }),
         }
     }
 }
@@ -183,10 +230,10 @@ impl Names {
 impl DeleteWhen {
     fn read(setting: Setting) -> Option<Self> {
         match setting.content() {
-            Content::Scalar { .. } => setting
-                .parsed("the word tombstone, or a condition such as { event.type: Removed }", |word| {
-                    (word == "tombstone").then_some(Self::Tombstone)
-                }),
+            Content::Scalar { .. } => setting.parsed(
+                "the word tombstone, or a condition such as { event.type: Removed }",
+                |word| (word == "tombstone").then_some(Self::Tombstone),
+            ),
             _ => Condition::read(setting).map(Self::Condition),
         }
     }

@@ -1,24 +1,44 @@
 //! The rules that tie a handler's settings to each other and to its sources.
 
 use super::{
-    Action, Clause, Condition, DeleteWhen, EventPart, Handler, Input, Problem, Selector, Source, Test, WhenAbsent,
-    WriteMode,
+    Action, Clause, Condition, DeleteWhen, EventPart, Handler, Input, Problem, Selector, Source,
+    Test, WhenAbsent, WriteMode,
 };
 
 impl Handler {
     /// The types that delete, if `delete_when` asks for nothing else.
     pub fn deleting_types(&self) -> Option<Vec<String>> {
-        let Some(DeleteWhen::Condition(condition)) = &self.delete_when else { return None };
-        let [Clause::Tests { selector: Selector::Event(EventPart::Type), tests, .. }] = &condition.0[..] else {
+        let Some(DeleteWhen::Condition(condition)) = &self.delete_when else {
             return None;
         };
-        let [Test::OneOf(deleting)] = &tests[..] else { return None };
-        Some(deleting.iter().filter_map(|literal| Some(literal.datum().text().ok()?.into_owned())).collect())
+        let [
+            Clause::Tests {
+                selector: Selector::Event(EventPart::Type),
+                tests,
+                ..
+            },
+        ] = &condition.0[..]
+        else {
+            return None;
+        };
+        let [Test::OneOf(deleting)] = &tests[..] else {
+            return None;
+        };
+        Some(
+            deleting
+                .iter()
+                .filter_map(|literal| Some(literal.datum().text().ok()?.into_owned()))
+                .collect(),
+        )
     }
 }
 
 /// `line_of` finds one of the handler's keys.
-pub fn problems(handler: &Handler, sources: &[Source], line_of: impl Fn(&str) -> usize) -> Vec<Problem> {
+pub fn problems(
+    handler: &Handler,
+    sources: &[Source],
+    line_of: impl Fn(&str) -> usize,
+) -> Vec<Problem> {
     let mut problems = action_problems(handler, &line_of);
     problems.extend((0..handler.values.len()).filter_map(|index| value_problem(handler, index)));
     problems.extend(selector_problems(handler, sources, line_of("types")));
@@ -26,14 +46,26 @@ pub fn problems(handler: &Handler, sources: &[Source], line_of: impl Fn(&str) ->
 }
 
 fn action_problems(handler: &Handler, line_of: &impl Fn(&str) -> usize) -> Vec<Problem> {
-    let (mode, has_key, has_rank) =
-        (handler.action.mode(), !handler.key.values.is_empty(), !handler.newest_by.values.is_empty());
-    let needs_key = mode.map(WriteMode::name).or(has_rank.then_some("newest_by")).filter(|_| !has_key);
+    let mode = handler.action.mode();
+    let has_key = !handler.key.values.is_empty();
+    let has_rank = !handler.newest_by.values.is_empty();
+    let needs_key = mode
+        .map(WriteMode::name)
+        .or(has_rank.then_some("newest_by"))
+        .filter(|_| !has_key);
     let judges_by_key = has_rank || handler.delete_when.is_some();
     let rules = [
-        needs_key
-            .map(|key| (key, format!("`{key}` needs a key"), "add `key: [id]`, naming the values that identify a row")),
-        (mode.is_none() && handler.delete_when.is_some() && !matches!(handler.action, Action::Mirror(_))).then(|| {
+        needs_key.map(|key| {
+            (
+                key,
+                format!("`{key}` needs a key"),
+                "add `key: [id]`, naming the values that identify a row",
+            )
+        }),
+        (mode.is_none()
+            && handler.delete_when.is_some()
+            && !matches!(handler.action, Action::Mirror(_)))
+        .then(|| {
             (
                 "delete_when",
                 "`delete_when` needs `upsert`, `update` or `replace`".into(),
@@ -47,15 +79,34 @@ fn action_problems(handler: &Handler, line_of: &impl Fn(&str) -> usize) -> Vec<P
             .map(|kind| {
                 (
                     "delete_when",
-                    format!("`delete_when` names `{kind}`, which is not among this handler's `types`"),
+                    format!(
+                        "`delete_when` names `{kind}`, which is not among this handler's `types`"
+                    ),
                     "correct it, or add it to `types`",
                 )
             }),
-        (mode == Some(WriteMode::Replace) && handler.for_each.is_none())
-            .then(|| ("replace", "`replace` needs the list of child rows".into(), "add `for_each: $.lines`")),
-        (handler.guard.is_some() && !has_rank)
-            .then(|| ("guard", "`guard` shares a rank, and this handler has none".into(), "add `key` and `newest_by`")),
-        (has_key && judges_by_key && handler.key.values.iter().all(|&value| handler.reads_item(value))).then(|| {
+        (mode == Some(WriteMode::Replace) && handler.for_each.is_none()).then(|| {
+            (
+                "replace",
+                "`replace` needs the list of child rows".into(),
+                "add `for_each: $.lines`",
+            )
+        }),
+        (handler.guard.is_some() && !has_rank).then(|| {
+            (
+                "guard",
+                "`guard` shares a rank, and this handler has none".into(),
+                "add `key` and `newest_by`",
+            )
+        }),
+        (has_key
+            && judges_by_key
+            && handler
+                .key
+                .values
+                .iter()
+                .all(|&value| handler.reads_item(value)))
+        .then(|| {
             (
                 "key",
                 "an event is judged once, and every part of this key differs by item".into(),
@@ -63,19 +114,30 @@ fn action_problems(handler: &Handler, line_of: &impl Fn(&str) -> usize) -> Vec<P
             )
         }),
     ];
-    rules.into_iter().flatten().map(|(key, cause, fix)| Problem::new(line_of(key), cause, fix)).collect()
+    rules
+        .into_iter()
+        .flatten()
+        .map(|(key, cause, fix)| Problem::new(line_of(key), cause, fix))
+        .collect()
 }
 
 fn value_problem(handler: &Handler, index: usize) -> Option<Problem> {
-    let (value, mode) = (&handler.values[index], handler.action.mode());
-    let (field, is_guarding, is_key) = (&value.field, handler.is_guarding(index), handler.key.values.contains(&index));
-    let is_computed = |value: usize| matches!(handler.values[value].field.input, Input::Computed(_));
+    let value = &handler.values[index];
+    let mode = handler.action.mode();
+    let field = &value.field;
+    let is_guarding = handler.is_guarding(index);
+    let is_key = handler.key.values.contains(&index);
+    let is_computed =
+        |value: usize| matches!(handler.values[value].field.input, Input::Computed(_));
     let (cause, fix) = match (&field.input, &field.when_absent) {
-        (_, WhenAbsent::Null) if is_guarding => {
-            ("is a key or a rank and cannot be optional", "remove `optional`, or give it a `default`")
-        }
+        (_, WhenAbsent::Null) if is_guarding => (
+            "is a key or a rank and cannot be optional",
+            "remove `optional`, or give it a `default`",
+        ),
         (_, WhenAbsent::Keep)
-            if is_guarding || !value.store || !matches!(mode, Some(WriteMode::Upsert | WriteMode::Update)) =>
+            if is_guarding
+                || !value.store
+                || !matches!(mode, Some(WriteMode::Upsert | WriteMode::Update)) =>
         {
             (
                 "has no stored value to keep",
@@ -83,19 +145,29 @@ fn value_problem(handler: &Handler, index: usize) -> Option<Problem> {
             )
         }
         (Input::Computed(sql), _)
-            if is_guarding && sql.names_used().into_iter().any(|input| handler.reads_item(input)) =>
+            if is_guarding
+                && sql
+                    .names_used()
+                    .into_iter()
+                    .any(|input| handler.reads_item(input)) =>
         {
-            ("is a key or a rank that is computed from an item", "select it, or use a citext or generated column")
+            (
+                "is a key or a rank that is computed from an item",
+                "select it, or use a citext or generated column",
+            )
         }
-        (Input::Computed(sql), _) if sql.names_used().into_iter().any(is_computed) => {
-            ("is computed from a value that is computed too", "write that expression out")
-        }
-        _ if is_key && !value.store && mode.is_some() => {
-            ("is part of the key, so it must be a column", "remove `store: false`")
-        }
-        _ if handler.reads_item(index) && handler.for_each.is_none() => {
-            ("reads an item, and there is no list", "add `for_each: $.lines`")
-        }
+        (Input::Computed(sql), _) if sql.names_used().into_iter().any(is_computed) => (
+            "is computed from a value that is computed too",
+            "write that expression out",
+        ),
+        _ if is_key && !value.store && mode.is_some() => (
+            "is part of the key, so it must be a column",
+            "remove `store: false`",
+        ),
+        _ if handler.reads_item(index) && handler.for_each.is_none() => (
+            "reads an item, and there is no list",
+            "add `for_each: $.lines`",
+        ),
         _ if handler.reads_item(index)
             && is_guarding
             && (!is_key
@@ -109,7 +181,8 @@ fn value_problem(handler: &Handler, index: usize) -> Option<Problem> {
             )
         }
         (Input::Selected(Selector::Body(_)), WhenAbsent::Fail)
-            if handler.feeds_key_or_rank(index) && matches!(handler.delete_when, Some(DeleteWhen::Tombstone)) =>
+            if handler.feeds_key_or_rank(index)
+                && matches!(handler.delete_when, Some(DeleteWhen::Tombstone)) =>
         {
             (
                 "is read from the body, which a tombstone does not have",
@@ -129,29 +202,52 @@ fn value_problem(handler: &Handler, index: usize) -> Option<Problem> {
         }
         _ => return None,
     };
-    Some(Problem::new(field.line, format!("`{}` {cause}", value.name), fix))
+    Some(Problem::new(
+        field.line,
+        format!("`{}` {cause}", value.name),
+        fix,
+    ))
 }
 
 /// Refuses a handler that reads `event.tenant`, say, from a source that does not define it.
 fn selector_problems(handler: &Handler, sources: &[Source], types_line: usize) -> Vec<Problem> {
-    let mut of_event: Vec<(&Selector, usize)> = handler.when.iter().flat_map(Condition::selectors).collect();
+    let mut of_event: Vec<(&Selector, usize)> =
+        handler.when.iter().flat_map(Condition::selectors).collect();
     if let Some(DeleteWhen::Condition(condition)) = &handler.delete_when {
         of_event.extend(condition.selectors());
     }
-    of_event.extend(handler.for_each.iter().filter_map(|field| Some((field.selector()?, field.line))));
-    let about_item = of_event.iter().filter(|(selector, _)| matches!(selector, Selector::Item(_)));
+    of_event.extend(
+        handler
+            .for_each
+            .iter()
+            .filter_map(|field| Some((field.selector()?, field.line))),
+    );
+    let about_item = of_event
+        .iter()
+        .filter(|(selector, _)| matches!(selector, Selector::Item(_)));
     let mut problems: Vec<Problem> = about_item
         .map(|(selector, line)| {
-            Problem::new(*line, format!("{selector} is only known to `values`"), "select from the event")
+            Problem::new(
+                *line,
+                format!("{selector} is only known to `values`"),
+                "select from the event",
+            )
         })
         .collect();
 
-    let required =
-        handler.values.iter().map(|value| &value.field).filter(|field| matches!(field.when_absent, WhenAbsent::Fail));
+    let required = handler
+        .values
+        .iter()
+        .map(|value| &value.field)
+        .filter(|field| matches!(field.when_absent, WhenAbsent::Fail));
     of_event.extend(required.filter_map(|field| Some((field.selector()?, field.line))));
-    of_event.extend((!handler.types.is_empty()).then_some((&Selector::Event(EventPart::Type), types_line)));
+    of_event.extend(
+        (!handler.types.is_empty()).then_some((&Selector::Event(EventPart::Type), types_line)),
+    );
     for (selector, line) in of_event {
-        let &Selector::Event(part) = selector else { continue };
+        let &Selector::Event(part) = selector else {
+            continue;
+        };
         for source in handler
             .sources
             .iter()
@@ -160,11 +256,17 @@ fn selector_problems(handler: &Handler, sources: &[Source], types_line: usize) -
         {
             let supply = match part {
                 EventPart::Position => "give that source `format: debezium`".to_owned(),
-                _ => format!("add `{}: $.field` under that source's `event`", part.name().trim_start_matches("event.")),
+                _ => format!(
+                    "add `{}: $.field` under that source's `event`",
+                    part.name().trim_start_matches("event.")
+                ),
             };
             problems.push(Problem::new(
                 line,
-                format!("this needs {selector}, which the source `{}` does not define", source.name),
+                format!(
+                    "this needs {selector}, which the source `{}` does not define",
+                    source.name
+                ),
                 format!("{supply}, or limit the handler with `sources`"),
             ));
         }

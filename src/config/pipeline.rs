@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::env::Lookup;
 use super::reader::{Reader, Setting};
 use super::{
-    Action, Breaker, Conflicts, Database, Destination, Format, Handler, Kafka, Problem, Problems, Registry, Retention,
-    Retry, Source, Target, digest, file, matches_topic, suggest, yaml,
+    Action, Breaker, Conflicts, Database, Destination, Format, Handler, Kafka, Problem, Problems,
+    Registry, Retention, Retry, Source, Target, digest, file, matches_topic, suggest, yaml,
 };
 use crate::model::custom::Functions;
 
@@ -93,7 +93,11 @@ impl Pipeline {
             (Some(mut pipeline), mut problems) => {
                 pipeline.digest = digest::of(&tree, &pipeline);
                 problems.extend(pipeline.source_problems());
-                if problems.is_empty() { Ok(pipeline) } else { Err(Problems::new(file, problems)) }
+                if problems.is_empty() {
+                    Ok(pipeline)
+                } else {
+                    Err(Problems::new(file, problems))
+                }
             }
             (None, problems) => Err(Problems::new(file, problems)),
         }
@@ -104,13 +108,18 @@ impl Pipeline {
     }
 
     pub fn topics(&self) -> impl Iterator<Item = &str> {
-        self.sources.iter().flat_map(|source| &source.topics).map(String::as_str)
+        self.sources
+            .iter()
+            .flat_map(|source| &source.topics)
+            .map(String::as_str)
     }
 
     /// The index of the source that names `topic`, or else of the first with a pattern for it.
     pub fn source_of(&self, topic: &str) -> Option<usize> {
         let first = |matches: fn(&str, &str) -> bool| {
-            self.sources.iter().position(|source| source.topics.iter().any(|known| matches(known, topic)))
+            self.sources
+                .iter()
+                .position(|source| source.topics.iter().any(|known| matches(known, topic)))
         };
         first(|name, topic| name == topic).or_else(|| first(matches_topic))
     }
@@ -118,21 +127,35 @@ impl Pipeline {
     fn read(file: &str, root: Setting) -> Option<Self> {
         let section = root.section(PIPELINE_KEYS)?;
         section.or("version", (), |version| {
-            version.parsed("1, the only version that this release reads", |text| (text == "1").then_some(()))
+            version.parsed("1, the only version that this release reads", |text| {
+                (text == "1").then_some(())
+            })
         });
         let name = section.require("name", "payroll").and_then(Setting::name);
-        let database = section.require("database", "{ url: \"${DATABASE_URL}\" }").and_then(Database::read);
+        let database = section
+            .require("database", "{ url: \"${DATABASE_URL}\" }")
+            .and_then(Database::read);
         let group = name.clone().unwrap_or_default();
-        let kafka =
-            section.or("kafka", Kafka { group: group.clone(), ..Kafka::default() }, |kafka| Kafka::read(kafka, &group));
-        let destinations = section.or("destinations", Vec::new(), |list| list.list(Destination::read));
-        let is_relay =
-            section.get("destinations").is_some() && section.get("sources").or(section.get("handlers")).is_none();
+        let kafka = section.or(
+            "kafka",
+            Kafka {
+                group: group.clone(),
+                ..Kafka::default()
+            },
+            |kafka| Kafka::read(kafka, &group),
+        );
+        let destinations = section.or("destinations", Vec::new(), |list| {
+            list.list(Destination::read)
+        });
+        let is_relay = section.get("destinations").is_some()
+            && section.get("sources").or(section.get("handlers")).is_none();
         let conflicts = section.optional("conflicts", Conflicts::read).flatten();
         let sources = if is_relay {
             Some(Vec::new())
         } else {
-            section.require("sources", "[…]").and_then(|list| list.list(|source| Source::read(source, conflicts)))
+            section
+                .require("sources", "[…]")
+                .and_then(|list| list.list(|source| Source::read(source, conflicts)))
         };
         let handlers = if is_relay {
             Some(Vec::new())
@@ -149,43 +172,64 @@ impl Pipeline {
         let lanes = section.or("lanes", None, |lanes| {
             lanes.parsed("auto, or a whole number from 1 to 64", |text| match text {
                 "auto" => Some(None),
-                _ => text.parse().ok().filter(|count| (1..=64).contains(count)).map(Some),
+                _ => text
+                    .parse()
+                    .ok()
+                    .filter(|count| (1..=64).contains(count))
+                    .map(Some),
             })
         });
 
         let sources = sources?;
-        refuse_repeats(root, "source", sources.iter().map(|source| (&source.name, source.line)));
+        refuse_repeats(
+            root,
+            "source",
+            sources.iter().map(|source| (&source.name, source.line)),
+        );
         refuse_repeats(
             root,
             "topic",
-            sources.iter().flat_map(|source| source.topics.iter().map(|topic| (topic, source.line))),
+            sources
+                .iter()
+                .flat_map(|source| source.topics.iter().map(|topic| (topic, source.line))),
         );
         refuse_repeats(
             root,
             "path",
-            sources.iter().filter_map(|source| Some((&source.webhook.as_ref()?.path, source.line))),
+            sources
+                .iter()
+                .filter_map(|source| Some((&source.webhook.as_ref()?.path, source.line))),
         );
         let handlers = handlers?;
-        refuse_repeats(root, "handler", handlers.iter().map(|handler| (&handler.name, handler.line)));
+        refuse_repeats(
+            root,
+            "handler",
+            handlers.iter().map(|handler| (&handler.name, handler.line)),
+        );
         let destinations = destinations?;
         refuse_repeats(
             root,
             "destination",
-            destinations.iter().map(|destination| (&destination.name, destination.line)),
+            destinations
+                .iter()
+                .map(|destination| (&destination.name, destination.line)),
         );
         refuse_unknown_destinations(root, &handlers, &destinations);
-        let sends_to_kafka = destinations.iter().any(|destination| matches!(destination.target, Target::Kafka { .. }));
+        let sends_to_kafka = destinations
+            .iter()
+            .any(|destination| matches!(destination.target, Target::Kafka { .. }));
         if sends_to_kafka || sources.iter().any(|source| !source.topics.is_empty()) {
             section.require("kafka", "{ brokers: localhost:9092 }");
         }
         let registry = section.optional("registry", Registry::read);
-        if sources
-            .iter()
-            .any(|source| source.format.needs_registry() || source.key_format.is_some_and(Format::needs_registry))
-        {
+        if sources.iter().any(|source| {
+            source.format.needs_registry() || source.key_format.is_some_and(Format::needs_registry)
+        }) {
             section.require("registry", "{ url: https://registry:8081 }");
         }
-        let (name, database, kafka) = (name?, database?, kafka?);
+        let name = name?;
+        let database = database?;
+        let kafka = kafka?;
         Some(Self {
             file: file.to_owned(),
             digest: 0,
@@ -209,7 +253,11 @@ impl Pipeline {
 }
 
 fn refuse_unknown_destinations(root: Setting, handlers: &[Handler], destinations: &[Destination]) {
-    let known = || destinations.iter().map(|destination| destination.name.as_str());
+    let known = || {
+        destinations
+            .iter()
+            .map(|destination| destination.name.as_str())
+    };
     for handler in handlers {
         if let Action::Emit(emit) = &handler.action
             && known().all(|name| name != emit.destination)
@@ -219,8 +267,10 @@ fn refuse_unknown_destinations(root: Setting, handlers: &[Handler], destinations
             } else {
                 suggest(&emit.destination, known())
             };
-            root.at(handler.action_line)
-                .refuse::<()>(format!("there is no destination named `{}`", emit.destination), fix);
+            root.at(handler.action_line).refuse::<()>(
+                format!("there is no destination named `{}`", emit.destination),
+                fix,
+            );
         }
     }
 }
@@ -238,11 +288,17 @@ fn refuse_repeats<'a>(root: Setting, what: &str, names: impl Iterator<Item = (&'
 }
 
 impl BatchLimits {
-    const DEFAULT: Self = Self { max_events: 40_000, max_bytes: 9 << 20, max_time: Duration::from_secs(2) };
+    const DEFAULT: Self = Self {
+        max_events: 40_000,
+        max_bytes: 9 << 20,
+        max_time: Duration::from_secs(2),
+    };
 
     fn read(setting: Setting) -> Option<Self> {
         let section = setting.section(&["max_events", "max_bytes", "max_time"])?;
-        let max_events = section.or("max_events", Self::DEFAULT.max_events, |count| count.count(1..=1_000_000));
+        let max_events = section.or("max_events", Self::DEFAULT.max_events, |count| {
+            count.count(1..=1_000_000)
+        });
         let max_time = section.or("max_time", Self::DEFAULT.max_time, Setting::duration);
         Some(Self {
             max_bytes: section.or("max_bytes", Self::DEFAULT.max_bytes, Setting::bytes)?,
@@ -262,12 +318,26 @@ impl Limits {
     };
 
     fn read(setting: Setting) -> Option<Self> {
-        let section = setting.section(&["event_bytes", "depth", "connections", "request_time", "inbox_depth"])?;
+        let section = setting.section(&[
+            "event_bytes",
+            "depth",
+            "connections",
+            "request_time",
+            "inbox_depth",
+        ])?;
         // Parsing recurses, so the depth is bounded by the stack.
         let depth = section.or("depth", Self::DEFAULT.depth, |depth| depth.count(1..=512));
-        let connections = section.or("connections", Self::DEFAULT.connections, |count| count.count(1..=100_000));
-        let request_time = section.or("request_time", Self::DEFAULT.request_time, Setting::duration);
-        let inbox_depth = section.or("inbox_depth", Self::DEFAULT.inbox_depth, |count| count.count(1..=100_000_000));
+        let connections = section.or("connections", Self::DEFAULT.connections, |count| {
+            count.count(1..=100_000)
+        });
+        let request_time = section.or(
+            "request_time",
+            Self::DEFAULT.request_time,
+            Setting::duration,
+        );
+        let inbox_depth = section.or("inbox_depth", Self::DEFAULT.inbox_depth, |count| {
+            count.count(1..=100_000_000)
+        });
         let event_bytes = section.or("event_bytes", Self::DEFAULT.event_bytes, Setting::bytes)?;
         Some(Self {
             event_bytes,

@@ -21,7 +21,11 @@ pub struct Problems {
 
 impl Problem {
     pub fn new(line: usize, cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { line, cause: cause.into(), fix: fix.into() }
+        Self {
+            line,
+            cause: cause.into(),
+            fix: fix.into(),
+        }
     }
 
     pub fn of_pause(line: usize, pause: Pause) -> Self {
@@ -33,7 +37,10 @@ impl Problems {
     pub fn new(file: &str, mut problems: Vec<Problem>) -> Self {
         problems.sort();
         problems.dedup();
-        Self { file: file.to_owned(), problems }
+        Self {
+            file: file.to_owned(),
+            problems,
+        }
     }
 }
 
@@ -41,7 +48,11 @@ impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, Problem { line, cause, fix }) in self.problems.iter().enumerate() {
             let separator = if index > 0 { "\n" } else { "" };
-            let line = if *line > 0 { format!(":{line}") } else { String::new() };
+            let line = if *line > 0 {
+                format!(":{line}")
+            } else {
+                String::new()
+            };
             write!(f, "{separator}{}{line}: {cause}\n  fix: {fix}", self.file)?;
         }
         Ok(())
@@ -51,7 +62,10 @@ impl fmt::Display for Problems {
 /// The name among `known` that `wrong` may be a misspelling of.
 pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let distance = |name: &str| strsim::osa_distance(&name.to_lowercase(), &wrong.to_lowercase());
-    known.into_iter().min_by_key(|name| distance(name)).filter(|name| distance(name) <= 1 + name.len() / 3)
+    known
+        .into_iter()
+        .min_by_key(|name| distance(name))
+        .filter(|name| distance(name) <= 1 + name.len() / 3)
 }
 
 /// The fix for a name that is not among `known`: the nearest one, or else all of them.

@@ -38,11 +38,19 @@ pub fn all<T>(items: impl IntoIterator<Item = Option<T>>) -> Option<Vec<T>> {
 
 impl<'a> Reader<'a> {
     pub fn new(lookup: Lookup<'a>) -> Self {
-        Self { lookup, problems: RefCell::default() }
+        Self {
+            lookup,
+            problems: RefCell::default(),
+        }
     }
 
     pub fn root(&'a self, node: &'a Node) -> Setting<'a> {
-        Setting { reader: self, node, key: "pipeline", line: node.line }
+        Setting {
+            reader: self,
+            node,
+            key: "pipeline",
+            line: node.line,
+        }
     }
 
     pub fn take_problems(&self) -> Vec<Problem> {
@@ -52,7 +60,10 @@ impl<'a> Reader<'a> {
 
 impl<'a> Setting<'a> {
     pub fn refuse<T>(self, cause: impl Into<String>, fix: impl Into<String>) -> Option<T> {
-        self.reader.problems.borrow_mut().push(Problem::new(self.line, cause, fix));
+        self.reader
+            .problems
+            .borrow_mut()
+            .push(Problem::new(self.line, cause, fix));
         None
     }
 
@@ -82,8 +93,14 @@ impl<'a> Setting<'a> {
     pub fn verbatim(self) -> Option<&'a str> {
         match self.content() {
             Content::Scalar { text, .. } => Some(text),
-            Content::Null => self.refuse(format!("`{}` has no value", self.key), "give it one, or remove the key"),
-            _ => self.refuse(format!("`{}` must be a single value", self.key), "remove the list or map around it"),
+            Content::Null => self.refuse(
+                format!("`{}` has no value", self.key),
+                "give it one, or remove the key",
+            ),
+            _ => self.refuse(
+                format!("`{}` must be a single value", self.key),
+                "remove the list or map around it",
+            ),
         }
     }
 
@@ -98,8 +115,12 @@ impl<'a> Setting<'a> {
     /// Text that is not empty, and that Postgres and librdkafka can hold.
     pub fn text(self) -> Option<String> {
         match self.expanded()? {
-            text if text.is_empty() => self.refuse(format!("`{}` is empty", self.key), "give it a value"),
-            text if text.contains('\0') => self.refuse(format!("`{}` holds a NUL character", self.key), "remove it"),
+            text if text.is_empty() => {
+                self.refuse(format!("`{}` is empty", self.key), "give it a value")
+            }
+            text if text.contains('\0') => {
+                self.refuse(format!("`{}` holds a NUL character", self.key), "remove it")
+            }
             text => Some(text),
         }
     }
@@ -107,7 +128,10 @@ impl<'a> Setting<'a> {
     /// Reads the text with `parse`; `expected` says what it takes.
     pub fn parsed<T>(self, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
         parse(&self.text()?).or_else(|| {
-            self.refuse(format!("`{}` cannot be `{}`", self.key, self.written()), format!("write {expected}"))
+            self.refuse(
+                format!("`{}` cannot be `{}`", self.key, self.written()),
+                format!("write {expected}"),
+            )
         })
     }
 
@@ -115,7 +139,9 @@ impl<'a> Setting<'a> {
     pub fn name(self) -> Option<String> {
         let allowed = |character: char| character.is_alphanumeric() || "-_.".contains(character);
         let expected = "a name of up to 100 letters, digits, dots, dashes and underscores";
-        self.parsed(expected, |text| (text.len() <= 100 && text.chars().all(allowed)).then(|| text.to_owned()))
+        self.parsed(expected, |text| {
+            (text.len() <= 100 && text.chars().all(allowed)).then(|| text.to_owned())
+        })
     }
 
     pub fn flag(self) -> Option<bool> {
@@ -124,7 +150,9 @@ impl<'a> Setting<'a> {
 
     pub fn count(self, range: RangeInclusive<usize>) -> Option<usize> {
         let expected = format!("a whole number from {} to {}", range.start(), range.end());
-        self.parsed(&expected, |text| text.parse().ok().filter(|count| range.contains(count)))
+        self.parsed(&expected, |text| {
+            text.parse().ok().filter(|count| range.contains(count))
+        })
     }
 
     pub fn bytes(self) -> Option<usize> {
@@ -141,21 +169,34 @@ impl<'a> Setting<'a> {
     /// `alternative` goes in front of the fix.
     pub fn duration_or(self, alternative: &str) -> Option<Duration> {
         let longest = Duration::from_secs(1000 * 365 * 86_400);
-        self.parsed(&format!("{alternative}a duration with its unit, such as 90s, 24h or 7d"), |text| {
-            humantime::parse_duration(text).ok().filter(|duration| !duration.is_zero() && *duration < longest)
-        })
+        self.parsed(
+            &format!("{alternative}a duration with its unit, such as 90s, 24h or 7d"),
+            |text| {
+                humantime::parse_duration(text)
+                    .ok()
+                    .filter(|duration| !duration.is_zero() && *duration < longest)
+            },
+        )
     }
 
     /// The word, if it is one of `names`.
     pub fn choice<T>(self, names: &[&str], named: impl FnOnce(&str) -> Option<T>) -> Option<T> {
         let cause = format!("`{}` cannot be `{}`", self.key, self.written());
-        named(&self.text()?).or_else(|| self.refuse(cause, suggest(self.written(), names.iter().copied())))
+        named(&self.text()?)
+            .or_else(|| self.refuse(cause, suggest(self.written(), names.iter().copied())))
     }
 
     /// The items of a list. A single value counts as a list of one.
     pub fn items(self) -> Vec<Self> {
         match self.content() {
-            Content::List(items) => items.iter().map(|node| Self { node, line: node.line, ..self }).collect(),
+            Content::List(items) => items
+                .iter()
+                .map(|node| Self {
+                    node,
+                    line: node.line,
+                    ..self
+                })
+                .collect(),
             _ => vec![self],
         }
     }
@@ -163,72 +204,112 @@ impl<'a> Setting<'a> {
     /// A list of at least one item.
     pub fn list<T>(self, read: impl FnMut(Self) -> Option<T>) -> Option<Vec<T>> {
         match self.items() {
-            items if items.is_empty() => {
-                self.refuse(format!("`{}` is an empty list", self.key), "add an item, or remove the key")
-            }
+            items if items.is_empty() => self.refuse(
+                format!("`{}` is an empty list", self.key),
+                "add an item, or remove the key",
+            ),
             items => all(items.into_iter().map(read)),
         }
     }
 
     /// The members of a map whose keys are the user's own.
     pub fn entries(self) -> Option<Vec<Self>> {
-        Some(self.members()?.iter().map(|member| self.child(member)).collect())
+        Some(
+            self.members()?
+                .iter()
+                .map(|member| self.child(member))
+                .collect(),
+        )
     }
 
     /// A map that may hold only the `known` keys.
     pub fn section(self, known: &'a [&'a str]) -> Option<Section<'a>> {
         let members = self.members()?;
-        for member in members.iter().filter(|member| !known.contains(&member.key.as_str())) {
+        for member in members
+            .iter()
+            .filter(|member| !known.contains(&member.key.as_str()))
+        {
             let cause = format!("unknown key `{}` in `{}`", member.key, self.key);
-            self.child(member).refuse::<()>(cause, suggest(&member.key, known.iter().copied()));
+            self.child(member)
+                .refuse::<()>(cause, suggest(&member.key, known.iter().copied()));
         }
-        Some(Section { setting: self, members, known })
+        Some(Section {
+            setting: self,
+            members,
+            known,
+        })
     }
 
     fn members(self) -> Option<&'a [Member]> {
         match self.content() {
             Content::Map(members) => Some(members),
             Content::Null => Some(&[]),
-            _ => self
-                .refuse(format!("`{}` must be a map", self.key), "write it as `key: value` pairs, indented beneath it"),
+            _ => self.refuse(
+                format!("`{}` must be a map", self.key),
+                "write it as `key: value` pairs, indented beneath it",
+            ),
         }
     }
 
     fn child(self, member: &'a Member) -> Self {
-        Self { node: &member.value, key: &member.key, line: member.line, ..self }
+        Self {
+            node: &member.value,
+            key: &member.key,
+            line: member.line,
+            ..self
+        }
     }
 }
 
 impl<'a> Section<'a> {
     pub fn get(self, key: &str) -> Option<Setting<'a>> {
-        self.members.iter().find(|member| member.key == key).map(|member| self.setting.child(member))
+        self.members
+            .iter()
+            .find(|member| member.key == key)
+            .map(|member| self.setting.child(member))
     }
 
     /// One that stands in for a section that is left out.
     pub fn emptied(self) -> Self {
-        Self { members: &[], ..self }
+        Self {
+            members: &[],
+            ..self
+        }
     }
 
     /// `example` is a value to show in the fix.
     pub fn require(self, key: &str, example: &str) -> Option<Setting<'a>> {
         self.get(key).or_else(|| {
             // A misspelling of this key has been reported already.
-            let misspelt =
-                |member: &Member| !self.known.contains(&member.key.as_str()) && nearest(&member.key, [key]).is_some();
+            let misspelt = |member: &Member| {
+                !self.known.contains(&member.key.as_str()) && nearest(&member.key, [key]).is_some()
+            };
             if self.members.iter().any(misspelt) {
                 return None;
             }
-            self.setting
-                .refuse(format!("`{}` lacks the key `{key}`", self.setting.key), format!("add `{key}: {example}`"))
+            self.setting.refuse(
+                format!("`{}` lacks the key `{key}`", self.setting.key),
+                format!("add `{key}: {example}`"),
+            )
         })
     }
 
     /// `Some(None)` when the key is not there.
-    pub fn optional<T>(self, key: &str, read: impl FnOnce(Setting<'a>) -> Option<T>) -> Option<Option<T>> {
-        self.get(key).map_or(Some(None), |setting| read(setting).map(Some))
+    pub fn optional<T>(
+        self,
+        key: &str,
+        read: impl FnOnce(Setting<'a>) -> Option<T>,
+    ) -> Option<Option<T>> {
+        self.get(key)
+            .map_or(Some(None), |setting| read(setting).map(Some))
     }
 
-    pub fn or<T>(self, key: &str, default: T, read: impl FnOnce(Setting<'a>) -> Option<T>) -> Option<T> {
+    pub fn or<T>(
+        self,
+        key: &str,
+        default: T,
+        read: impl FnOnce(Setting<'a>) -> Option<T>,
+    ) -> Option<T> {
         self.get(key).map_or(Some(default), read)
     }
 }

@@ -33,7 +33,12 @@ impl Kept {
 
 impl Default for Retention {
     fn default() -> Self {
-        Self(Kept::ALL.iter().filter_map(|&kept| Some((kept, kept.default_span()?))).collect())
+        Self(
+            Kept::ALL
+                .iter()
+                .filter_map(|&kept| Some((kept, kept.default_span()?)))
+                .collect(),
+        )
     }
 }
 
@@ -44,7 +49,15 @@ impl Retention {
             "forever" => Some(None),
             _ => span.duration_or("forever, or ").map(Some),
         };
-        let spans = all(Kept::ALL.iter().map(|kept| section.or(kept.name(), kept.default_span(), span)))?;
-        Some(Self(Kept::ALL.iter().zip(spans).filter_map(|(&kept, span)| Some((kept, span?))).collect()))
+        let spans = all(Kept::ALL
+            .iter()
+            .map(|kept| section.or(kept.name(), kept.default_span(), span)))?;
+        Some(Self(
+            Kept::ALL
+                .iter()
+                .zip(spans)
+                .filter_map(|(&kept, span)| Some((kept, span?)))
+                .collect(),
+        ))
     }
 }

@@ -24,7 +24,9 @@ impl Secret {
         if !matches!(setting.content(), Content::Map(_)) {
             return setting.text().map(|text| Self(Kept::Inline(text)));
         }
-        let path = setting.section(&["file"])?.require("file", "/run/secrets/password")?;
+        let path = setting
+            .section(&["file"])?
+            .require("file", "/run/secrets/password")?;
         let secret = Self(Kept::File(path.text()?.into()));
         match secret.reveal() {
             Ok(_) => Some(secret),
@@ -36,14 +38,20 @@ impl Secret {
     pub fn reveal(&self) -> Result<String, String> {
         match &self.0 {
             Kept::Inline(text) => Ok(text.clone()),
-            Kept::File(path) => content(path).map_err(|why| format!("cannot use the file {}: {why}", path.display())),
+            Kept::File(path) => content(path)
+                .map_err(|why| format!("cannot use the file {}: {why}", path.display())),
         }
     }
 }
 
 fn content(path: &Path) -> Result<String, String> {
-    let bytes = read_saved(path, MAX_BYTES).map_err(|error| error.to_string())?.ok_or("it is larger than 1 MiB")?;
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).ok_or("it is not UTF-8 text")?;
+    let bytes = read_saved(path, MAX_BYTES)
+        .map_err(|error| error.to_string())?
+        .ok_or("it is larger than 1 MiB")?;
+    let text = String::from_utf8(bytes)
+        .ok()
+        .filter(|text| !text.contains('\0'))
+        .ok_or("it is not UTF-8 text")?;
     // Editors and `echo` end a file with a line break that is no part of the secret.
     match text.trim_end_matches(['\r', '\n']) {
         "" => Err("it is empty".to_owned()),
@@ -68,7 +76,10 @@ mod tests {
         ] {
             std::fs::write(&file, bytes).unwrap();
             let in_full = |why| format!("cannot use the file {}: {why}", file.path().display());
-            assert_eq!(secret.reveal(), revealed.map(str::to_owned).map_err(in_full));
+            assert_eq!(
+                secret.reveal(),
+                revealed.map(str::to_owned).map_err(in_full)
+            );
         }
     }
 }

@@ -58,8 +58,10 @@ named! {
 impl Selector {
     /// The error is the fix.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let path_after =
-            |root: &str| text.strip_prefix(root).filter(|rest| rest.is_empty() || rest.starts_with(['.', '[']));
+        let path_after = |root: &str| {
+            text.strip_prefix(root)
+                .filter(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+        };
         if let Some(path) = path_after("$") {
             return parse_path(path).map(Self::Body);
         }
@@ -76,7 +78,9 @@ impl Selector {
         if text.strip_prefix("debezium.").is_some_and(is_plain_name) {
             return Ok(Self::Header(text.to_owned()));
         }
-        let named = OriginPart::named(text).map(Self::Origin).or(EventPart::named(text).map(Self::Event));
+        let named = OriginPart::named(text)
+            .map(Self::Origin)
+            .or(EventPart::named(text).map(Self::Event));
         named.or(FilePart::named(text).map(Self::File)).ok_or_else(|| match text.split_once('.') {
             Some(("kafka", _)) => suggest(text, OriginPart::NAMES.iter().copied()),
             Some(("file", _)) => suggest(text, FilePart::NAMES.iter().copied()),
@@ -96,7 +100,10 @@ impl Selector {
     }
 
     pub(super) fn read_text(setting: Setting, text: &str, written: &str) -> Option<Self> {
-        Self::parse(text).map_or_else(|fix| setting.refuse(format!("`{written}` is not a selector"), fix), Some)
+        Self::parse(text).map_or_else(
+            |fix| setting.refuse(format!("`{written}` is not a selector"), fix),
+            Some,
+        )
     }
 }
 
@@ -112,7 +119,10 @@ fn parse_path(mut rest: &str) -> Result<Vec<Segment>, String> {
 }
 
 fn is_plain_name(name: &str) -> bool {
-    !name.is_empty() && name.chars().all(|character| character.is_alphanumeric() || "_-$@#".contains(character))
+    !name.is_empty()
+        && name
+            .chars()
+            .all(|character| character.is_alphanumeric() || "_-$@#".contains(character))
 }
 
 fn parse_segment(text: &str) -> Option<(Segment, &str)> {
@@ -131,7 +141,10 @@ fn parse_segment(text: &str) -> Option<(Segment, &str)> {
         match characters.next()? {
             '\\' => name.push(characters.next()?),
             character if character == quote => {
-                return Some((Segment::Member(name), characters.as_str().strip_prefix(']')?));
+                return Some((
+                    Segment::Member(name),
+                    characters.as_str().strip_prefix(']')?,
+                ));
             }
             character => name.push(character),
         }
@@ -154,7 +167,9 @@ impl fmt::Display for Selector {
         path.iter().try_for_each(|segment| match segment {
             Segment::Index(index) => write!(f, "[{index}]"),
             Segment::Member(name) if is_plain_name(name) => write!(f, ".{name}"),
-            Segment::Member(name) => write!(f, "['{}']", name.replace('\\', "\\\\").replace('\'', "\\'")),
+            Segment::Member(name) => {
+                write!(f, "['{}']", name.replace('\\', "\\\\").replace('\'', "\\'"))
+            }
         })
     }
 }
@@ -165,9 +180,16 @@ mod tests {
 
     #[test]
     fn prints_what_it_parsed() {
-        for text in
-            ["$", "$.a.b[0]", "$['odd name']['it\\'s']", "key", "key.a", "header.ce_id.x", "kafka.offset", "event.time"]
-        {
+        for text in [
+            "$",
+            "$.a.b[0]",
+            "$['odd name']['it\\'s']",
+            "key",
+            "key.a",
+            "header.ce_id.x",
+            "kafka.offset",
+            "event.time",
+        ] {
             assert_eq!(Selector::parse(text).unwrap().to_string(), text);
         }
         assert_eq!(Selector::parse("$[\"a\"]"), Selector::parse("$.a"));
@@ -175,9 +197,15 @@ mod tests {
 
     #[test]
     fn refuses_the_rest() {
-        for text in ["", "a", "$a", "$.", "$..a", "$.a[", "$[-1]", "$[*]", "$.*", "$['a'", "$.a b", "keys", "header."] {
+        for text in [
+            "", "a", "$a", "$.", "$..a", "$.a[", "$[-1]", "$[*]", "$.*", "$['a'", "$.a b", "keys",
+            "header.",
+        ] {
             assert!(Selector::parse(text).is_err(), "{text}");
         }
-        assert_eq!(Selector::parse("event.tennant").unwrap_err(), "did you mean `event.tenant`?");
+        assert_eq!(
+            Selector::parse("event.tennant").unwrap_err(),
+            "did you mean `event.tenant`?"
+        );
     }
 }

@@ -64,7 +64,9 @@ impl Sql {
         let mut tokens = tokenize(text)?;
         while tokens.pop_if(|token| token.text == ";").is_some() {}
         // Without a last comment, which would swallow whatever the text is put in front of.
-        let end = tokens.last().map_or(0, |token| token.start + token.text.len());
+        let end = tokens
+            .last()
+            .map_or(0, |token| token.start + token.text.len());
         let first = tokens.first().ok_or(SqlError::Empty)?.text.to_lowercase();
         if REFUSED.contains(&first.as_str()) {
             return Err(SqlError::Refused(first.to_uppercase()));
@@ -81,14 +83,27 @@ impl Sql {
             }
             let name = &token.text[1..];
             match names.iter().position(|known| *known == name) {
-                Some(index) => parameters.push((token.start..token.start + token.text.len(), index)),
+                Some(index) => {
+                    parameters.push((token.start..token.start + token.text.len(), index))
+                }
                 // An array slice such as `a[:n]`.
                 None if bracket_depth > 0 => {}
-                None => return Err(SqlError::UnknownName(name.to_owned(), text[..token.start].matches('\n').count())),
+                None => {
+                    return Err(SqlError::UnknownName(
+                        name.to_owned(),
+                        text[..token.start].matches('\n').count(),
+                    ));
+                }
             }
         }
-        let inserts = (0..tokens.len()).filter_map(|index| insert_at(&tokens[index..])).collect();
-        Ok(Self { text: text[..end].to_owned(), parameters, inserts })
+        let inserts = (0..tokens.len())
+            .filter_map(|index| insert_at(&tokens[index..]))
+            .collect();
+        Ok(Self {
+            text: text[..end].to_owned(),
+            parameters,
+            inserts,
+        })
     }
 
     pub(super) fn read(setting: Setting, names: &[&str]) -> Option<Self> {
@@ -148,7 +163,8 @@ impl Sql {
 
     /// The text, with each parameter replaced by what `write` makes of its name's index.
     pub fn render(&self, write: impl Fn(usize) -> String) -> String {
-        let (mut rendered, mut copied) = (String::new(), 0);
+        let mut rendered = String::new();
+        let mut copied = 0;
         for (span, name) in &self.parameters {
             rendered.push_str(&self.text[copied..span.start]);
             rendered.push_str(&write(*name));
@@ -161,7 +177,8 @@ impl Sql {
 /// The first word of a statement, if it is one that no handler may run.
 pub fn refused_opening(mut text: &str) -> Option<&'static str> {
     loop {
-        text = text.trim_start_matches(|character: char| character.is_whitespace() || character == ';');
+        text = text
+            .trim_start_matches(|character: char| character.is_whitespace() || character == ';');
         text = match text.get(..2) {
             Some("--") => &text[text.find(['\n', '\r'])?..],
             Some("/*") => &text[block_comment_length(text)?..],
@@ -180,14 +197,17 @@ fn is_word_start(character: char) -> bool {
 }
 
 fn word_length(text: &str, allows_dollar: bool) -> usize {
-    let continues =
-        |character: char| is_word_start(character) || character.is_ascii_digit() || allows_dollar && character == '$';
-    text.find(|character| !continues(character)).unwrap_or(text.len())
+    let continues = |character: char| {
+        is_word_start(character) || character.is_ascii_digit() || allows_dollar && character == '$'
+    };
+    text.find(|character| !continues(character))
+        .unwrap_or(text.len())
 }
 
 /// The length of a quoted run that starts at `text[0]`.
 fn quoted_length(text: &str, backslash_escapes: bool) -> Option<usize> {
-    let (bytes, mut index) = (text.as_bytes(), 1);
+    let bytes = text.as_bytes();
+    let mut index = 1;
     loop {
         match *bytes.get(index)? {
             b'\\' if backslash_escapes => index += 2,
@@ -215,7 +235,8 @@ fn escape_string_length(text: &str) -> Option<usize> {
 }
 
 fn block_comment_length(text: &str) -> Option<usize> {
-    let (mut depth, mut index) = (1, 2);
+    let mut depth = 1;
+    let mut index = 2;
     while depth > 0 {
         match text.as_bytes().get(index..index + 2)? {
             b"/*" => (depth, index) = (depth + 1, index + 2),
@@ -230,7 +251,9 @@ fn dollar_quoted_length(text: &str) -> Result<usize, SqlError> {
     if text[1..].starts_with(|character: char| character.is_ascii_digit()) {
         return Err(SqlError::Positional);
     }
-    let Some(tag) = text.get(..word_length(&text[1..], false) + 2).filter(|tag| tag.len() > 1 && tag.ends_with('$'))
+    let Some(tag) = text
+        .get(..word_length(&text[1..], false) + 2)
+        .filter(|tag| tag.len() > 1 && tag.ends_with('$'))
     else {
         return Ok(1);
     };
@@ -238,21 +261,32 @@ fn dollar_quoted_length(text: &str) -> Result<usize, SqlError> {
 }
 
 fn tokenize(text: &str) -> Result<Vec<Token<'_>>, SqlError> {
-    let (mut tokens, mut start) = (Vec::new(), 0);
+    let mut tokens = Vec::new();
+    let mut start = 0;
     while let Some(first) = text[start..].chars().next() {
         let (before, rest) = text.split_at(start);
         let after = &rest[first.len_utf8()..];
         // In `a[lo:hi]` the colon follows an operand.
-        let follows_operand = || before.ends_with(|last: char| last.is_alphanumeric() || "_)]".contains(last));
+        let follows_operand =
+            || before.ends_with(|last: char| last.is_alphanumeric() || "_)]".contains(last));
         let (kind, length) = match first {
             _ if first.is_ascii_whitespace() => (None, 1),
             '-' if after.starts_with('-') => (None, rest.find(['\n', '\r']).unwrap_or(rest.len())),
-            '/' if after.starts_with('*') => (None, block_comment_length(rest).ok_or(SqlError::Unclosed)?),
-            '\'' => (Some(Kind::Other), quoted_length(rest, false).ok_or(SqlError::Unclosed)?),
-            'e' | 'E' if after.starts_with('\'') => {
-                (Some(Kind::Other), 1 + escape_string_length(after).ok_or(SqlError::Unclosed)?)
+            '/' if after.starts_with('*') => {
+                (None, block_comment_length(rest).ok_or(SqlError::Unclosed)?)
             }
-            '"' => (Some(Kind::QuotedName), quoted_length(rest, false).ok_or(SqlError::Unclosed)?),
+            '\'' => (
+                Some(Kind::Other),
+                quoted_length(rest, false).ok_or(SqlError::Unclosed)?,
+            ),
+            'e' | 'E' if after.starts_with('\'') => (
+                Some(Kind::Other),
+                1 + escape_string_length(after).ok_or(SqlError::Unclosed)?,
+            ),
+            '"' => (
+                Some(Kind::QuotedName),
+                quoted_length(rest, false).ok_or(SqlError::Unclosed)?,
+            ),
             '$' => (Some(Kind::Other), dollar_quoted_length(rest)?),
             ':' if after.starts_with(':') => (Some(Kind::Other), 2),
             ':' if after.starts_with(is_word_start) && !follows_operand() => {
@@ -261,7 +295,11 @@ fn tokenize(text: &str) -> Result<Vec<Token<'_>>, SqlError> {
             _ if is_word_start(first) => (Some(Kind::Word), word_length(rest, true)),
             _ => (Some(Kind::Other), first.len_utf8()),
         };
-        tokens.extend(kind.map(|kind| Token { kind, text: &rest[..length], start }));
+        tokens.extend(kind.map(|kind| Token {
+            kind,
+            text: &rest[..length],
+            start,
+        }));
         start += length;
     }
     Ok(tokens)
@@ -270,21 +308,48 @@ fn tokenize(text: &str) -> Result<Vec<Token<'_>>, SqlError> {
 /// Reads `INSERT INTO table [AS alias] (column, …)` from the front of `tokens`.
 fn insert_at(tokens: &[Token]) -> Option<(String, Vec<String>)> {
     let is = |token: &Token, word: &str| token.text.eq_ignore_ascii_case(word);
-    let [insert, into, rest @ ..] = tokens else { return None };
+    let [insert, into, rest @ ..] = tokens else {
+        return None;
+    };
     if !is(insert, "insert") || !is(into, "into") {
         return None;
     }
-    let name_tokens = rest.iter().enumerate().take_while(|(index, token)| index % 2 == 0 || token.text == ".").count();
+    let name_tokens = rest
+        .iter()
+        .enumerate()
+        .take_while(|(index, token)| index % 2 == 0 || token.text == ".")
+        .count();
     let (name, rest) = rest.split_at(name_tokens);
-    let rest = if is(rest.first()?, "as") { rest.get(2..)? } else { rest };
+    let rest = if is(rest.first()?, "as") {
+        rest.get(2..)?
+    } else {
+        rest
+    };
     let list = rest.split_first().filter(|(open, _)| open.text == "(")?.1;
     let list = &list[..list.iter().position(|token| token.text == ")")?];
-    let columns = list.split(|token| token.text == ",").map(|column| match column {
-        [Token { kind: Kind::Word, text, .. }] => Some(text.to_ascii_lowercase()),
-        [Token { kind: Kind::QuotedName, text, .. }] => Some(text[1..text.len() - 1].replace("\"\"", "\"")),
-        _ => None,
-    });
-    Some((name.iter().map(|token| token.text).collect(), columns.collect::<Option<_>>()?))
+    let columns = list
+        .split(|token| token.text == ",")
+        .map(|column| match column {
+            [
+                Token {
+                    kind: Kind::Word,
+                    text,
+                    ..
+                },
+            ] => Some(text.to_ascii_lowercase()),
+            [
+                Token {
+                    kind: Kind::QuotedName,
+                    text,
+                    ..
+                },
+            ] => Some(text[1..text.len() - 1].replace("\"\"", "\"")),
+            _ => None,
+        });
+    Some((
+        name.iter().map(|token| token.text).collect(),
+        columns.collect::<Option<_>>()?,
+    ))
 }
 
 #[cfg(test)]
@@ -306,17 +371,34 @@ mod tests {
 
     #[test]
     fn an_escape_string_goes_on_in_the_next_line() {
-        assert_eq!(parse("SELECT E'x' -- y\n '\\':a', '\\', :b").unwrap().names_used(), [1]);
+        assert_eq!(
+            parse("SELECT E'x' -- y\n '\\':a', '\\', :b")
+                .unwrap()
+                .names_used(),
+            [1]
+        );
     }
 
     #[test]
     fn refuses_what_cannot_run_as_one_statement_of_our_transaction() {
-        assert_eq!(parse("/* x */ Commit"), Err(SqlError::Refused("COMMIT".into())));
+        assert_eq!(
+            parse("/* x */ Commit"),
+            Err(SqlError::Refused("COMMIT".into()))
+        );
         assert_eq!(parse("select 1; commit"), Err(SqlError::SeveralStatements));
         assert_eq!(parse("select $1"), Err(SqlError::Positional));
-        assert_eq!(parse("select 1,\n :c"), Err(SqlError::UnknownName("c".into(), 1)));
+        assert_eq!(
+            parse("select 1,\n :c"),
+            Err(SqlError::UnknownName("c".into(), 1))
+        );
         assert_eq!(parse(" ; -- x"), Err(SqlError::Empty));
-        for text in ["select 'a", "select \"a", "select /* a", "select $q$ a", "select e'\\"] {
+        for text in [
+            "select 'a",
+            "select \"a",
+            "select /* a",
+            "select $q$ a",
+            "select e'\\",
+        ] {
             assert_eq!(parse(text), Err(SqlError::Unclosed), "{text}");
         }
     }
@@ -325,6 +407,9 @@ mod tests {
     fn finds_the_columns_that_an_insert_feeds() {
         let sql =
             parse("WITH x AS (insert into s.\"T\" AS t (A, \"B\") values (1, 2)) INSERT INTO u VALUES (1)").unwrap();
-        assert_eq!(sql.inserts, [("s.\"T\"".to_owned(), vec!["a".to_owned(), "B".to_owned()])]);
+        assert_eq!(
+            sql.inserts,
+            [("s.\"T\"".to_owned(), vec!["a".to_owned(), "B".to_owned()])]
+        );
     }
 }

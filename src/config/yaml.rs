@@ -64,7 +64,11 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
             ))
         )
     });
-    let mut builder = Builder { events, anchors: HashMap::new(), expanded_bytes: 0 };
+    let mut builder = Builder {
+        events,
+        anchors: HashMap::new(),
+        expanded_bytes: 0,
+    };
     let mut documents = Vec::new();
     while let Some(document) = builder.node(0)? {
         documents.push(document);
@@ -78,34 +82,66 @@ pub fn parse(text: &str) -> Result<Node, Problem> {
         ));
     }
     documents.pop().ok_or_else(|| {
-        Problem::new(1, "the file is empty", "write a pipeline with name, database, sources and handlers")
+        Problem::new(
+            1,
+            "the file is empty",
+            "write a pipeline with name, database, sources and handlers",
+        )
     })
 }
 
 impl<'a, I: Iterator<Item = Located<'a>>> Builder<I> {
     /// The next node, or `None` at the end of the enclosing list, map or file.
     fn node(&mut self, depth: usize) -> Result<Option<Node>, Problem> {
-        let Some((event, line)) = self.events.next().transpose()? else { return Ok(None) };
+        let Some((event, line)) = self.events.next().transpose()? else {
+            return Ok(None);
+        };
         if depth > MAX_DEPTH {
-            return Err(Problem::new(line, format!("the file nests deeper than {MAX_DEPTH} levels"), "flatten it"));
+            return Err(Problem::new(
+                line,
+                format!("the file nests deeper than {MAX_DEPTH} levels"),
+                "flatten it",
+            ));
         }
         let bytes_before = self.expanded_bytes;
         self.spend(size_of::<Node>(), line)?;
         let (content, anchor) = match event {
-            Event::Scalar { value, style, anchor_id, tag, .. } => {
+            Event::Scalar {
+                value,
+                style,
+                anchor_id,
+                tag,
+                ..
+            } => {
                 self.spend(value.len(), line)?;
                 let plain = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
                 let is_null = plain && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
-                (if is_null { Content::Null } else { Content::Scalar { text: value.into_owned(), plain } }, anchor_id)
+                (
+                    if is_null {
+                        Content::Null
+                    } else {
+                        Content::Scalar {
+                            text: value.into_owned(),
+                            plain,
+                        }
+                    },
+                    anchor_id,
+                )
             }
             Event::SequenceStart { anchor_id, .. } => {
                 let items = std::iter::from_fn(|| self.node(depth + 1).transpose());
                 (Content::List(items.collect::<Result<_, _>>()?), anchor_id)
             }
-            Event::MappingStart { anchor_id, .. } => (Content::Map(self.members(depth + 1)?), anchor_id),
+            Event::MappingStart { anchor_id, .. } => {
+                (Content::Map(self.members(depth + 1)?), anchor_id)
+            }
             Event::Alias { anchor_id, .. } => {
                 let (node, bytes) = self.anchors.get(&anchor_id).cloned().ok_or_else(|| {
-                    Problem::new(line, "this alias refers to the value that holds it", "write the value out")
+                    Problem::new(
+                        line,
+                        "this alias refers to the value that holds it",
+                        "write the value out",
+                    )
                 })?;
                 self.spend(bytes, line)?;
                 return Ok(Some(node));
@@ -114,18 +150,28 @@ impl<'a, I: Iterator<Item = Located<'a>>> Builder<I> {
         };
         let node = Node { line, content };
         if anchor != 0 {
-            self.anchors.insert(anchor, (node.clone(), self.expanded_bytes - bytes_before));
+            self.anchors
+                .insert(anchor, (node.clone(), self.expanded_bytes - bytes_before));
         }
         Ok(Some(node))
     }
 
     fn members(&mut self, depth: usize) -> Result<Vec<Member>, Problem> {
-        let (mut members, mut merged, mut lines) = (Vec::new(), Vec::new(), HashMap::new());
+        let mut members = Vec::new();
+        let mut merged = Vec::new();
+        let mut lines = HashMap::new();
         while let Some(Node { line, content }) = self.node(depth)? {
             let Content::Scalar { text: key, plain } = content else {
-                return Err(Problem::new(line, "this key is not a word", "inside { } quote any value that holds ${…}"));
+                return Err(Problem::new(
+                    line,
+                    "this key is not a word",
+                    "inside { } quote any value that holds ${…}",
+                ));
             };
-            let value = self.node(depth)?.unwrap_or(Node { line, content: Content::Null });
+            let value = self.node(depth)?.unwrap_or(Node {
+                line,
+                content: Content::Null,
+            });
             if plain && key == "<<" {
                 merged.extend(merged_members(value)?);
             } else if let Some(first) = lines.insert(key.clone(), line) {
@@ -138,14 +184,22 @@ impl<'a, I: Iterator<Item = Located<'a>>> Builder<I> {
                 members.push(Member { key, line, value });
             }
         }
-        members.extend(merged.into_iter().filter(|member| lines.insert(member.key.clone(), member.line).is_none()));
+        members.extend(
+            merged
+                .into_iter()
+                .filter(|member| lines.insert(member.key.clone(), member.line).is_none()),
+        );
         Ok(members)
     }
 
     fn spend(&mut self, bytes: usize, line: usize) -> Result<(), Problem> {
         self.expanded_bytes += bytes;
         if self.expanded_bytes > MAX_EXPANDED_BYTES {
-            return Err(Problem::new(line, "the file's aliases expand to more than 16 MiB", "use fewer aliases"));
+            return Err(Problem::new(
+                line,
+                "the file's aliases expand to more than 16 MiB",
+                "use fewer aliases",
+            ));
         }
         Ok(())
     }
@@ -154,7 +208,15 @@ impl<'a, I: Iterator<Item = Located<'a>>> Builder<I> {
 fn merged_members(value: Node) -> Result<Vec<Member>, Problem> {
     match value.content {
         Content::Map(members) => Ok(members),
-        Content::List(maps) => Ok(maps.into_iter().map(merged_members).collect::<Result<Vec<_>, _>>()?.concat()),
-        _ => Err(Problem::new(value.line, "`<<` can only merge a map", "give it an alias of a map")),
+        Content::List(maps) => Ok(maps
+            .into_iter()
+            .map(merged_members)
+            .collect::<Result<Vec<_>, _>>()?
+            .concat()),
+        _ => Err(Problem::new(
+            value.line,
+            "`<<` can only merge a map",
+            "give it an alias of a map",
+        )),
     }
 }

@@ -22,19 +22,27 @@ pub struct Known(pub HashMap<Key, Found>);
 
 /// The keys that `Known::standing` may ask about.
 pub fn keys_of(receipt: Receipt, conflicts: Conflicts) -> impl Iterator<Item = Key> {
-    std::iter::once(receipt.key)
-        .chain((conflicts == Conflicts::Apply).then(|| receipt.conflict_keys()).into_iter().flatten())
+    std::iter::once(receipt.key).chain(
+        (conflicts == Conflicts::Apply)
+            .then(|| receipt.conflict_keys())
+            .into_iter()
+            .flatten(),
+    )
 }
 
 impl Known {
     pub fn standing(&self, receipt: Receipt, conflicts: Conflicts) -> Standing {
-        let Some(first) = self.0.get(&receipt.key) else { return Standing::New(receipt) };
+        let Some(first) = self.0.get(&receipt.key) else {
+            return Standing::New(receipt);
+        };
         let is_taken = receipt.is_taken_by(first.receipt);
         if !is_taken && !receipt.conflicts_with(first.receipt) {
             return Standing::Duplicate;
         }
         match conflicts {
-            Conflicts::Apply if receipt.conflict_keys().any(|key| self.0.contains_key(&key)) => Standing::Duplicate,
+            Conflicts::Apply if receipt.conflict_keys().any(|key| self.0.contains_key(&key)) => {
+                Standing::Duplicate
+            }
             Conflicts::Apply => Standing::New(receipt.of_conflict()),
             _ if is_taken => Standing::Taken,
             _ => Standing::Conflict,
@@ -53,7 +61,11 @@ impl Known {
     }
 
     /// The batches that hold the receipts on which this one's standing rests.
-    pub fn batches_behind(&self, receipt: Receipt, conflicts: Conflicts) -> impl Iterator<Item = i64> {
+    pub fn batches_behind(
+        &self,
+        receipt: Receipt,
+        conflicts: Conflicts,
+    ) -> impl Iterator<Item = i64> {
         keys_of(receipt, conflicts).filter_map(|key| Some(self.0.get(&key)?.batch))
     }
 }

@@ -26,7 +26,10 @@ pub(super) enum Right {
 
 impl Right {
     pub fn is_dry_run(&self) -> bool {
-        matches!(self, Self::Rows { dry_run: true, .. } | Self::Unfenced { dry_run: true })
+        matches!(
+            self,
+            Self::Rows { dry_run: true, .. } | Self::Unfenced { dry_run: true }
+        )
     }
 }
 
@@ -34,19 +37,34 @@ impl Decoder {
     /// `advances` covers every stream of the entries. One may reach past its last entry, over
     /// offsets that hold no record.
     pub fn batch(&self, entries: Vec<Entry>, advances: Vec<Advance>) -> Batch {
-        Batch { entries, fitted: self.fitted.clone(), right: Right::Offsets(advances) }
+        Batch {
+            entries,
+            fitted: self.fitted.clone(),
+            right: Right::Offsets(advances),
+        }
     }
 
     /// A batch that moves no offset. A dry run rolls every transaction back.
     pub fn unfenced(&self, entries: Vec<Entry>, dry_run: bool) -> Batch {
-        Batch { entries, fitted: self.fitted.clone(), right: Right::Unfenced { dry_run } }
+        Batch {
+            entries,
+            fitted: self.fitted.clone(),
+            right: Right::Unfenced { dry_run },
+        }
     }
 
     /// A batch that tries parked events again. A dry run rolls every transaction back.
     pub fn retries(&mut self, rows: Vec<Retained>, dry_run: bool) -> Batch {
         self.refresh();
-        let (claims, entries): (_, Vec<_>) = rows.into_iter().map(|row| (row.claim, self.decode_parked(row))).unzip();
-        Batch { entries, fitted: self.fitted.clone(), right: Right::Rows { claims, dry_run } }
+        let (claims, entries): (_, Vec<_>) = rows
+            .into_iter()
+            .map(|row| (row.claim, self.decode_parked(row)))
+            .unzip();
+        Batch {
+            entries,
+            fitted: self.fitted.clone(),
+            right: Right::Rows { claims, dry_run },
+        }
     }
 }
 
@@ -62,31 +80,57 @@ impl Batch {
         match &self.right {
             &Right::Unfenced { dry_run } => Right::Unfenced { dry_run },
             Right::Offsets(whole) => Right::Offsets(self.advances_for(whole, range)),
-            Right::Rows { claims, dry_run } => {
-                Right::Rows { claims: claims[range.clone()].to_vec(), dry_run: *dry_run }
-            }
+            Right::Rows { claims, dry_run } => Right::Rows {
+                claims: claims[range.clone()].to_vec(),
+                dry_run: *dry_run,
+            },
         }
     }
 
     pub(super) fn note_committed(&mut self, right: &Right) {
-        let (Right::Offsets(whole), Right::Offsets(committed)) = (&mut self.right, right) else { return };
+        let (Right::Offsets(whole), Right::Offsets(committed)) = (&mut self.right, right) else {
+            return;
+        };
         for advance in whole {
-            advance.from =
-                committed.iter().find(|done| done.stream == advance.stream).map_or(advance.from, |done| done.to);
+            advance.from = committed
+                .iter()
+                .find(|done| done.stream == advance.stream)
+                .map_or(advance.from, |done| done.to);
         }
     }
 
     fn advances_for(&self, whole: &[Advance], range: &Range<usize>) -> Vec<Advance> {
-        let mut advances: Vec<Advance> = whole.iter().map(|&advance| Advance { to: advance.from, ..advance }).collect();
-        for run in self.entries[range.clone()].chunk_by(|a, b| a.origin.stream.id == b.origin.stream.id) {
-            let Entry { origin, record_micros, .. } = &run[run.len() - 1];
-            if let Some(advance) = advances.iter_mut().find(|advance| advance.stream == origin.stream.id) {
+        let mut advances: Vec<Advance> = whole
+            .iter()
+            .map(|&advance| Advance {
+                to: advance.from,
+                ..advance
+            })
+            .collect();
+        for run in
+            self.entries[range.clone()].chunk_by(|a, b| a.origin.stream.id == b.origin.stream.id)
+        {
+            let Entry {
+                origin,
+                record_micros,
+                ..
+            } = &run[run.len() - 1];
+            if let Some(advance) = advances
+                .iter_mut()
+                .find(|advance| advance.stream == origin.stream.id)
+            {
                 (advance.to, advance.record_micros) = (origin.offset + 1, *record_micros);
-                advance.last_record = origin.epoch.map(|epoch| Mark { offset: origin.offset, epoch });
+                advance.last_record = origin.epoch.map(|epoch| Mark {
+                    offset: origin.offset,
+                    epoch,
+                });
             }
         }
         if range.end == self.entries.len() {
-            advances.iter_mut().zip(whole).for_each(|(advance, whole)| advance.to = whole.to);
+            advances
+                .iter_mut()
+                .zip(whole)
+                .for_each(|(advance, whole)| advance.to = whole.to);
         }
         advances.retain(|advance| advance.to != advance.from);
         advances

@@ -28,13 +28,21 @@ pub enum Watched {
 impl Windows {
     /// `None` if the breaker is off.
     pub fn new(pipeline: &Pipeline) -> Option<Self> {
-        let (limits, sources) = (pipeline.breaker?, pipeline.sources.len());
-        Some(Self { limits, sources, windows: vec![Window::default(); sources + pipeline.handlers.len()] })
+        let limits = pipeline.breaker?;
+        let sources = pipeline.sources.len();
+        Some(Self {
+            limits,
+            sources,
+            windows: vec![Window::default(); sources + pipeline.handlers.len()],
+        })
     }
 
     /// Notes an event, and returns whether its death trips the breaker.
     pub fn note(&mut self, watched: Watched, died: bool) -> bool {
-        let Breaker { failed_percent, of_last } = self.limits;
+        let Breaker {
+            failed_percent,
+            of_last,
+        } = self.limits;
         let window = match watched {
             Watched::Source(source) => &mut self.windows[source],
             Watched::Handler(handler) => &mut self.windows[self.sources + handler],

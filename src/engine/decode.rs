@@ -91,16 +91,28 @@ impl Entry {
         pipeline: &Pipeline,
         plan: &Plan,
         (identifier, translator): (&Identifier, &Translator),
-        Workspace { scratch, row, unwanted_type }: &mut Workspace,
+        Workspace {
+            scratch,
+            row,
+            unwanted_type,
+        }: &mut Workspace,
     ) -> Self {
         unwanted_type.clear();
-        let (mut entry, envelope) = (Self::of(record), &pipeline.sources[record.source].event);
+        let mut entry = Self::of(record);
+        let envelope = &pipeline.sources[record.source].event;
         let mut read = || {
             let event = &Event::decode(record, envelope, translator, pipeline.limits, scratch)?;
-            let (false, Ok(steps)) = (event.view.is_ignored, &mut entry.steps) else { return Ok(()) };
+            let (false, Ok(steps)) = (event.view.is_ignored, &mut entry.steps) else {
+                return Ok(());
+            };
             let bound = bind(pipeline, plan, event, row, steps);
             if bound.is_ok() && steps.is_empty() {
-                unwanted_type.extend(event.part(EventPart::Type).ok().and_then(|kind| identifier_of(kind).ok()));
+                unwanted_type.extend(
+                    event
+                        .part(EventPart::Type)
+                        .ok()
+                        .and_then(|kind| identifier_of(kind).ok()),
+                );
                 return Ok(());
             }
             entry.is_named_by_position =
@@ -109,12 +121,23 @@ impl Entry {
             let receipt = *entry.receipt.insert(receipt_of(identifier, event)?);
             entry.has_occurrences = event.view.occurrence.is_some();
             if let Some(id) = &event.view.former_id {
-                entry.history.get_or_insert_default().former_key = Some(key_of(identifier, event, id)?);
+                entry.history.get_or_insert_default().former_key =
+                    Some(key_of(identifier, event, id)?);
             }
             entry.time_micros = event.time_micros()?;
-            stamp(pipeline, steps, receipt, || identifier.message_seed(event, receipt), entry.time_micros);
+            stamp(
+                pipeline,
+                steps,
+                receipt,
+                || identifier.message_seed(event, receipt),
+                entry.time_micros,
+            );
             entry.builds_on_earlier = event.view.change.as_ref().is_some_and(|change| {
-                steps.iter().any(if change.has_placeholder { Step::keeps } else { Step::keeps_if_large })
+                steps.iter().any(if change.has_placeholder {
+                    Step::keeps
+                } else {
+                    Step::keeps_if_large
+                })
             });
             bound
         };
@@ -126,21 +149,34 @@ impl Entry {
 
     /// The memory that it holds.
     pub fn size(&self) -> usize {
-        let apart = |steps: &Steps| if steps.spilled() { steps.capacity() * size_of::<Step>() } else { 0 };
-        let steps = self.steps.as_ref().map_or(0, |steps| apart(steps) + steps.iter().map(Step::size).sum::<usize>());
+        let apart = |steps: &Steps| {
+            if steps.spilled() {
+                steps.capacity() * size_of::<Step>()
+            } else {
+                0
+            }
+        };
+        let steps = self.steps.as_ref().map_or(0, |steps| {
+            apart(steps) + steps.iter().map(Step::size).sum::<usize>()
+        });
         // Its transaction makes a second copy of a failure, for the inbox.
-        let failure = self
-            .steps
-            .as_ref()
-            .err()
-            .map_or(0, |failure| size_of::<Failure>() + size_of::<Parked>() + 2 * failure.message.len());
+        let failure = self.steps.as_ref().err().map_or(0, |failure| {
+            size_of::<Failure>() + size_of::<Parked>() + 2 * failure.message.len()
+        });
         let record = self.record.as_deref().map_or(0, Record::memory);
-        size_of::<Self>() + self.history.as_deref().map_or(0, size_of_val) + record + steps + failure
+        size_of::<Self>()
+            + self.history.as_deref().map_or(0, size_of_val)
+            + record
+            + steps
+            + failure
     }
 
     /// If it was applied, one of these has a receipt.
     pub fn receipt_keys(&self) -> impl Iterator<Item = Key> {
-        self.receipt.map(|receipt| receipt.key).into_iter().chain(self.former_key())
+        self.receipt
+            .map(|receipt| receipt.key)
+            .into_iter()
+            .chain(self.former_key())
     }
 
     pub(super) fn former_key(&self) -> Option<Key> {
@@ -152,7 +188,8 @@ impl Entry {
         let history = self.history.get_or_insert_default();
         history.parked = Some(parked);
         let mut turn = None;
-        if let Some((receipt, former_key)) = self.receipt.as_mut().zip(history.former_key.as_mut()) {
+        if let Some((receipt, former_key)) = self.receipt.as_mut().zip(history.former_key.as_mut())
+        {
             if parked.receipt_key == Some(*former_key) {
                 // An earlier release parked it. It keeps that key, which is the only sign of this.
                 std::mem::swap(&mut receipt.key, former_key);
@@ -161,7 +198,10 @@ impl Entry {
             }
         }
         if let Some(turn) = parked.is_age_accepted.then_some(Turn::Forced).or(turn) {
-            self.steps.iter_mut().flatten().for_each(|step| step.set_turn(turn));
+            self.steps
+                .iter_mut()
+                .flatten()
+                .for_each(|step| step.set_turn(turn));
         }
     }
 
@@ -176,7 +216,9 @@ impl Entry {
     }
 
     pub(super) fn lacks_schema(&self) -> bool {
-        self.steps.as_ref().is_err_and(|failure| failure.reason == FailureReason::UnknownSchema)
+        self.steps
+            .as_ref()
+            .is_err_and(|failure| failure.reason == FailureReason::UnknownSchema)
     }
 
     /// Whether it can be read, and no handler wants it.
@@ -192,18 +234,29 @@ fn key_of(identifier: &Identifier, event: &Event, id: &str) -> Result<Key, Failu
 
 fn receipt_of(identifier: &Identifier, event: &Event) -> Result<Receipt, Failure> {
     let receipt = identifier.receipt(event)?;
-    let Some((occurrence, id)) = event.view.occurrence.zip(event.view.attribute("debezium.id")) else {
+    let Some((occurrence, id)) = event
+        .view
+        .occurrence
+        .zip(event.view.attribute("debezium.id"))
+    else {
         return Ok(receipt);
     };
     let key = key_of(identifier, event, Occurrence::shared_id(id))?;
     let fingerprint = Fingerprint::within(occurrence.pass, occurrence.place);
-    Ok(Receipt { key, fingerprint, trimmed: fingerprint, ..receipt })
+    Ok(Receipt {
+        key,
+        fingerprint,
+        trimmed: fingerprint,
+        ..receipt
+    })
 }
 
 /// The id, type, tenant and handlers, as far as they can be read.
 pub(super) fn labels(pipeline: &Pipeline, translator: &Translator, record: &Record) -> Labels {
-    let (mut scratch, envelope) = (Scratch::default(), &pipeline.sources[record.source].event);
-    let Ok(event) = Event::decode(record, envelope, translator, pipeline.limits, &mut scratch) else {
+    let mut scratch = Scratch::default();
+    let envelope = &pipeline.sources[record.source].event;
+    let Ok(event) = Event::decode(record, envelope, translator, pipeline.limits, &mut scratch)
+    else {
         return Labels::default();
     };
     let label = |part| Some(identifier_of(event.part(part).ok()?).ok()?.into_owned());
@@ -221,7 +274,9 @@ impl Decoder {
         Self {
             engine: engine.clone(),
             fitted: engine.fitted(),
-            keepers: (0..pipeline.sources.len()).map(|source| Keeper::new(pipeline, source)).collect(),
+            keepers: (0..pipeline.sources.len())
+                .map(|source| Keeper::new(pipeline, source))
+                .collect(),
             workspace: Workspace::default(),
         }
     }
@@ -234,8 +289,12 @@ impl Decoder {
     /// Decodes again those entries whose schemas had to be fetched first.
     pub async fn complete(&mut self, entries: &mut [Entry]) -> Result<(), Pause> {
         for entry in entries.iter_mut().filter(|entry| entry.lacks_schema()) {
-            let Some(record) = entry.record.as_deref() else { continue };
-            self.engine.translators[record.source].fetch_schemas(record).await?;
+            let Some(record) = entry.record.as_deref() else {
+                continue;
+            };
+            self.engine.translators[record.source]
+                .fetch_schemas(record)
+                .await?;
             let parked = entry.history.as_ref().and_then(|history| history.parked);
             *entry = self.decode(record.clone());
             if let Some(parked) = parked {
@@ -249,13 +308,27 @@ impl Decoder {
     pub fn failed(&self, mut record: Record, failure: Failure) -> Entry {
         self.keepers[record.source].erase(&mut record);
         let entry = Entry::of(&record);
-        Entry { steps: Err(Box::new(failure)), record: Some(Box::new(record)), ..entry }
+        Entry {
+            steps: Err(Box::new(failure)),
+            record: Some(Box::new(record)),
+            ..entry
+        }
     }
 
     /// For a record from the inbox.
-    pub(super) fn decode_parked(&mut self, Retained { record, claim, receipt_key }: Retained) -> Entry {
+    pub(super) fn decode_parked(
+        &mut self,
+        Retained {
+            record,
+            claim,
+            receipt_key,
+        }: Retained,
+    ) -> Entry {
         let mut entry = self.decode(record);
-        entry.note_parked(ParkedAs { receipt_key, is_age_accepted: claim.is_age_accepted });
+        entry.note_parked(ParkedAs {
+            receipt_key,
+            is_age_accepted: claim.is_age_accepted,
+        });
         entry
     }
 
@@ -269,12 +342,27 @@ impl Decoder {
         if let Err(failure) = self.keepers[record.source].strip(&mut record) {
             return self.failed(record, failure);
         }
-        let readers = (&self.fitted.identifiers[record.source], &self.engine.translators[record.source]);
-        let mut entry = Entry::decode(&record, &self.engine.pipeline, &self.fitted.plan, readers, &mut self.workspace);
+        let readers = (
+            &self.fitted.identifiers[record.source],
+            &self.engine.translators[record.source],
+        );
+        let mut entry = Entry::decode(
+            &record,
+            &self.engine.pipeline,
+            &self.fitted.plan,
+            readers,
+            &mut self.workspace,
+        );
         if !self.workspace.unwanted_type.is_empty() {
-            self.engine.metrics.note_ignored_type(&self.workspace.unwanted_type);
+            self.engine
+                .metrics
+                .note_ignored_type(&self.workspace.unwanted_type);
         }
-        if !may_shed || entry.steps.is_err() || entry.builds_on_earlier || traces::may_follow(&record) {
+        if !may_shed
+            || entry.steps.is_err()
+            || entry.builds_on_earlier
+            || traces::may_follow(&record)
+        {
             entry.record = Some(Box::new(record));
         }
         entry

@@ -73,13 +73,22 @@ impl Fitted {
     fn new(pipeline: &Pipeline, plan: Arc<Plan>, registration: Registration) -> Self {
         let identifier = |source| Identifier::new(&pipeline.name, source, registration.salt);
         let identifiers = pipeline.sources.iter().map(identifier).collect();
-        Self { plan, registration, identifiers, filters: filters(pipeline) }
+        Self {
+            plan,
+            registration,
+            identifiers,
+            filters: filters(pipeline),
+        }
     }
 }
 
 impl Engine {
     /// Checks the pipeline against the database. Any role but an observer then migrates the ledger.
-    pub async fn open(pipeline: &Pipeline, metrics: Arc<PipelineMetrics>, role: Role) -> Result<Arc<Self>, PlanError> {
+    pub async fn open(
+        pipeline: &Pipeline,
+        metrics: Arc<PipelineMetrics>,
+        role: Role,
+    ) -> Result<Arc<Self>, PlanError> {
         let store = Store::new(pipeline)?;
         let translators = Translator::all(pipeline)?;
         let fit = async {
@@ -90,15 +99,27 @@ impl Engine {
                 }
                 glanced => glanced?,
             };
-            let registration = registration::register(&store, pipeline, &plan, role, Occasion::Starting).await?;
+            let registration =
+                registration::register(&store, pipeline, &plan, role, Occasion::Starting).await?;
             Ok(Fitted::new(pipeline, Arc::new(plan), registration))
         };
         let fitted = match fit.await {
-            Err(PlanError::Pause(pause)) => return Err(with_grant(&store, pipeline, pause).await.into()),
+            Err(PlanError::Pause(pause)) => {
+                return Err(with_grant(&store, pipeline, pause).await.into());
+            }
             fitted => RwLock::new(Arc::new(fitted?)),
         };
-        let (pipeline, outdated) = (pipeline.clone(), RwLock::default());
-        Ok(Arc::new(Self { pipeline, store, metrics, role, translators, fitted, outdated }))
+        let pipeline = pipeline.clone();
+        let outdated = RwLock::default();
+        Ok(Arc::new(Self {
+            pipeline,
+            store,
+            metrics,
+            role,
+            translators,
+            fitted,
+            outdated,
+        }))
     }
 
     /// Reads the catalog and the current file again, and brings back a ledger that a restore took away.
@@ -133,11 +154,17 @@ impl Engine {
     }
 
     async fn fit(&self, occasion: Occasion) -> Result<Fitted, Pause> {
-        let (store, pipeline) = (&self.store, &self.pipeline);
-        let plan = match store.transact_or(async |db| glance_at_plan(db, pipeline).await).await {
+        let store = &self.store;
+        let pipeline = &self.pipeline;
+        let plan = match store
+            .transact_or(async |db| glance_at_plan(db, pipeline).await)
+            .await
+        {
             Ok(plan) => Arc::new(plan),
             // Whoever has locked a table has not changed it yet, and its other tables must not wait.
-            Err(PlanError::Pause(pause)) if pause.has_code(&SqlState::LOCK_NOT_AVAILABLE) => self.fitted().plan.clone(),
+            Err(PlanError::Pause(pause)) if pause.has_code(&SqlState::LOCK_NOT_AVAILABLE) => {
+                self.fitted().plan.clone()
+            }
             Err(PlanError::Pause(pause)) => return Err(pause),
             Err(PlanError::Problems(problems)) => return Err(self.mismatch(&problems)),
         };
@@ -145,15 +172,24 @@ impl Engine {
             Ok(registration) => Ok(Fitted::new(pipeline, plan, registration)),
             Err(PlanError::Pause(pause)) => Err(pause),
             Err(PlanError::Problems(changes)) => {
-                let cause = changes.into_iter().next().map(|change| change.cause).unwrap_or_default();
+                let cause = changes
+                    .into_iter()
+                    .next()
+                    .map(|change| change.cause)
+                    .unwrap_or_default();
                 Err(Pause::new(PauseReason::DefinitionChanged, cause))
             }
         }
     }
 
     fn mismatch(&self, problems: &[Problem]) -> Pause {
-        let cause = |problem: &Problem| format!("{}:{}: {}", self.pipeline.file, problem.line, problem.cause);
-        Pause::new(PauseReason::SchemaMismatch, problems.iter().map(cause).collect::<Vec<_>>().join("; "))
+        let cause = |problem: &Problem| {
+            format!("{}:{}: {}", self.pipeline.file, problem.line, problem.cause)
+        };
+        Pause::new(
+            PauseReason::SchemaMismatch,
+            problems.iter().map(cause).collect::<Vec<_>>().join("; "),
+        )
     }
 
     /// Whether this file was the pipeline's current one at the last refit.
@@ -169,7 +205,9 @@ impl Engine {
     /// The number of lanes. Statements that run in arrival order deadlock across lanes, so `auto`
     /// gives them one.
     pub fn lanes(&self) -> usize {
-        self.pipeline.lanes.unwrap_or(if self.folds() { 2 } else { 1 })
+        self.pipeline
+            .lanes
+            .unwrap_or(if self.folds() { 2 } else { 1 })
     }
 
     /// Whether a batch writes only the newest version of each key.
@@ -185,41 +223,64 @@ impl Engine {
     /// What `check` would warn of.
     pub async fn warnings(&self) -> Result<Vec<Problem>, Pause> {
         let fitted = self.fitted();
-        self.store.transact(async |db| handlers::warnings(db, &self.pipeline, &fitted.plan).await).await
+        self.store
+            .transact(async |db| handlers::warnings(db, &self.pipeline, &fitted.plan).await)
+            .await
     }
 
     /// Why this process may write nothing.
     pub fn outdated(&self) -> Option<Pause> {
-        self.outdated.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.outdated
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     fn set_outdated(&self, pause: Option<Pause>) {
-        *self.outdated.write().unwrap_or_else(PoisonError::into_inner) = pause;
+        *self
+            .outdated
+            .write()
+            .unwrap_or_else(PoisonError::into_inner) = pause;
     }
 
     fn fitted(&self) -> Arc<Fitted> {
-        self.fitted.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.fitted
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 }
 
 /// What `check` would warn of, without writing or waiting. The ledger must be there.
 pub async fn warnings(store: &Store, pipeline: &Pipeline) -> Result<Vec<Problem>, PlanError> {
-    let look = async |db: Db<'_>| Ok(handlers::warnings(db, pipeline, &glance_at_plan(db, pipeline).await?).await?);
+    let look = async |db: Db<'_>| {
+        Ok(handlers::warnings(db, pipeline, &glance_at_plan(db, pipeline).await?).await?)
+    };
     store.transact_or(look).await
 }
 
 /// Fits the handlers to the database, and changes nothing.
 pub async fn plan(store: &Store, pipeline: &Pipeline) -> Result<Plan, PlanError> {
-    store.transact_or(async |db| load_plan(db, pipeline).await).await
+    store
+        .transact_or(async |db| load_plan(db, pipeline).await)
+        .await
 }
 
 async fn load_plan(db: Db<'_>, pipeline: &Pipeline) -> Result<Plan, PlanError> {
     load_plan_with(db, pipeline, WhenLocked::Fail).await
 }
 
-async fn load_plan_with(db: Db<'_>, pipeline: &Pipeline, when_locked: WhenLocked) -> Result<Plan, PlanError> {
+async fn load_plan_with(
+    db: Db<'_>,
+    pipeline: &Pipeline,
+    when_locked: WhenLocked,
+) -> Result<Plan, PlanError> {
     let has_ledger = migrate::current_version(db).await? > 0;
-    let marked = if has_ledger { guards::marked_tables(db).await? } else { Default::default() };
+    let marked = if has_ledger {
+        guards::marked_tables(db).await?
+    } else {
+        Default::default()
+    };
     Plan::load(db, pipeline, &marked, when_locked).await
 }
 

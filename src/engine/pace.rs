@@ -24,8 +24,17 @@ pub struct Pace {
 
 impl Pace {
     pub fn new(limits: BatchLimits, is_set_based: bool) -> Self {
-        let events = if is_set_based { FIRST_SET_BASED } else { FIRST_IN_ORDER };
-        Self { limits, events, growth: MAX_GROWTH, allowed: limits.max_time }
+        let events = if is_set_based {
+            FIRST_SET_BASED
+        } else {
+            FIRST_IN_ORDER
+        };
+        Self {
+            limits,
+            events,
+            growth: MAX_GROWTH,
+            allowed: limits.max_time,
+        }
     }
 
     /// The most that the next transaction should take.
@@ -55,8 +64,14 @@ impl Pace {
         let fitting = (events as f64 * aim / took.as_secs_f64().max(1e-6)) as usize;
         // A short transaction is mostly round trips, and says little of what a long one costs.
         let is_telling = took.as_secs_f64() > aim / 4.0;
-        let grown = self.events.max(events.saturating_mul(self.growth).min(fitting));
-        self.events = if is_telling { grown.min(fitting) } else { grown };
+        let grown = self
+            .events
+            .max(events.saturating_mul(self.growth).min(fitting));
+        self.events = if is_telling {
+            grown.min(fitting)
+        } else {
+            grown
+        };
         self.growth = (self.growth * 2).min(MAX_GROWTH);
     }
 
@@ -77,14 +92,19 @@ impl Pace {
 mod tests {
     use super::*;
 
-    const LIMITS: BatchLimits = BatchLimits { max_events: 40_000, max_bytes: 0, max_time: Duration::from_secs(2) };
+    const LIMITS: BatchLimits = BatchLimits {
+        max_events: 40_000,
+        max_bytes: 0,
+        max_time: Duration::from_secs(2),
+    };
 
     /// The size and the milliseconds of the last of 40 transactions.
     fn settled(pace: &mut Pace, fixed_millis: f64, millis_each: f64) -> (usize, u128) {
         let mut last = (0, 0);
         for _ in 0..40 {
             let events = pace.events();
-            let took = Duration::from_secs_f64((fixed_millis + millis_each * events as f64) / 1000.0);
+            let took =
+                Duration::from_secs_f64((fixed_millis + millis_each * events as f64) / 1000.0);
             match took > pace.deadline() && events > 1 {
                 true => pace.ran_out_of_time(events),
                 false => pace.committed(events, took),
@@ -107,7 +127,10 @@ mod tests {
     #[test]
     fn a_statement_that_is_slow_for_any_number_still_gets_many() {
         for fixed_millis in [1600.0, 2500.0, 5000.0] {
-            assert!(settled(&mut Pace::new(LIMITS, false), fixed_millis, 0.1).0 >= 100, "{fixed_millis}");
+            assert!(
+                settled(&mut Pace::new(LIMITS, false), fixed_millis, 0.1).0 >= 100,
+                "{fixed_millis}"
+            );
         }
     }
 

@@ -21,25 +21,36 @@ static BEHIND_PARKED: LazyLock<Failure> = LazyLock::new(|| {
 pub struct Queues<'a>(HashMap<(i64, &'a [u8]), i64>);
 
 fn queue_of(entry: &Entry) -> Option<(i64, &[u8])> {
-    Some((entry.origin.stream.id, entry.record.as_ref()?.key.as_deref()?))
+    Some((
+        entry.origin.stream.id,
+        entry.record.as_ref()?.key.as_deref()?,
+    ))
 }
 
 impl<'a> Queues<'a> {
     /// The inbox rows that are being `retried` count only if they fail again.
     pub async fn load(db: Db<'_>, entries: &'a [Entry], retried: Vec<i64>) -> Result<Self, Pause> {
         let building = entries.iter().filter(|entry| entry.builds_on_earlier);
-        let mut first: HashMap<_, _> = building.filter_map(|entry| Some((queue_of(entry)?, i64::MAX))).collect();
+        let mut first: HashMap<_, _> = building
+            .filter_map(|entry| Some((queue_of(entry)?, i64::MAX)))
+            .collect();
         if !first.is_empty() {
             let queues: Vec<_> = first.keys().copied().collect();
             let parked = inbox::first_parked(db, &queues, retried).await?;
-            first.extend(parked.into_iter().map(|(place, offset)| (queues[place], offset)));
+            first.extend(
+                parked
+                    .into_iter()
+                    .map(|(place, offset)| (queues[place], offset)),
+            );
         }
         Ok(Self(first))
     }
 
     /// Why the entry must wait, if it must.
     pub fn holds(&self, entry: &'a Entry) -> Option<&'static Failure> {
-        let first = self.0.get(&entry.builds_on_earlier.then(|| queue_of(entry))??)?;
+        let first = self
+            .0
+            .get(&entry.builds_on_earlier.then(|| queue_of(entry))??)?;
         (*first < entry.origin.offset).then_some(&*BEHIND_PARKED)
     }
 

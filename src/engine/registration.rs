@@ -28,7 +28,11 @@ pub enum Role {
 
 impl Role {
     pub fn of_command(is_dry_run: bool) -> Self {
-        if is_dry_run { Self::Observer } else { Self::Command }
+        if is_dry_run {
+            Self::Observer
+        } else {
+            Self::Command
+        }
     }
 }
 
@@ -57,19 +61,31 @@ pub async fn register(
     occasion: Occasion,
 ) -> Result<Registration, PlanError> {
     if role == Role::Observer {
-        return store.transact_or(async |db| observe(db, pipeline, plan).await).await;
+        return store
+            .transact_or(async |db| observe(db, pipeline, plan).await)
+            .await;
     }
     migrate::migrate(store).await?;
-    store.transact_or(async |db| enter(db, pipeline, plan, role, occasion).await).await
+    store
+        .transact_or(async |db| enter(db, pipeline, plan, role, occasion).await)
+        .await
 }
 
 /// Reads a ledger of any format, or none.
-pub async fn observe(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<Registration, PlanError> {
+pub async fn observe(
+    db: Db<'_>,
+    pipeline: &Pipeline,
+    plan: &Plan,
+) -> Result<Registration, PlanError> {
     let version = migrate::current_version(db).await?;
     if version > 0 {
         require_same_definitions(db, pipeline, plan).await?;
     }
-    let standing = if version > 1 { pipelines::standing(db, pipeline).await? } else { Standing::default() };
+    let standing = if version > 1 {
+        pipelines::standing(db, pipeline).await?
+    } else {
+        Standing::default()
+    };
     Ok(Registration {
         is_current: standing.is_current || !standing.has_run,
         salt: pipelines::salt(db).await?,
@@ -91,11 +107,18 @@ async fn enter(
     };
 
     let marked = guards::marked_tables(db).await?;
-    if plan.marked_tables().any(|(space, _)| !marked.contains(&space)) {
+    if plan
+        .marked_tables()
+        .any(|(space, _)| !marked.contains(&space))
+    {
         locks::markers(db, Mode::Exclusive).await?;
     }
     let glimpse = pipelines::standing(db, pipeline).await?;
-    locks::pipeline(db, Mode::exclusive_if(takes_over(&glimpse) && !glimpse.is_current)).await?;
+    locks::pipeline(
+        db,
+        Mode::exclusive_if(takes_over(&glimpse) && !glimpse.is_current),
+    )
+    .await?;
     let found = pipelines::standing(db, pipeline).await?;
     require_same_definitions(db, pipeline, plan).await?;
 
@@ -131,18 +154,42 @@ fn superseded() -> Pause {
     )
 }
 
-async fn require_same_definitions(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<(), PlanError> {
-    let changes = definitions::changes(&definitions::of(pipeline, plan), &ledger::definitions::all(db).await?);
-    if changes.is_empty() { Ok(()) } else { Err(PlanError::Problems(changes)) }
+async fn require_same_definitions(
+    db: Db<'_>,
+    pipeline: &Pipeline,
+    plan: &Plan,
+) -> Result<(), PlanError> {
+    let changes = definitions::changes(
+        &definitions::of(pipeline, plan),
+        &ledger::definitions::all(db).await?,
+    );
+    if changes.is_empty() {
+        Ok(())
+    } else {
+        Err(PlanError::Problems(changes))
+    }
 }
 
 /// Stores the file's definitions and destinations.
-async fn define(db: Db<'_>, pipeline: &Pipeline, plan: &Plan, retire_others: bool) -> Result<(), Pause> {
+async fn define(
+    db: Db<'_>,
+    pipeline: &Pipeline,
+    plan: &Plan,
+    retire_others: bool,
+) -> Result<(), Pause> {
     let defined = definitions::of(pipeline, plan);
     if retire_others {
-        ledger::definitions::retire_all_but(db, defined.iter().map(|kept| &*kept.part).collect()).await?;
+        ledger::definitions::retire_all_but(db, defined.iter().map(|kept| &*kept.part).collect())
+            .await?;
     }
-    ledger::definitions::add(db, defined.iter().map(|new| (&*new.part, &*new.meaning)).collect()).await?;
+    ledger::definitions::add(
+        db,
+        defined
+            .iter()
+            .map(|new| (&*new.part, &*new.meaning))
+            .collect(),
+    )
+    .await?;
     outbox::register(db, pipeline, retire_others).await
 }
 
@@ -151,7 +198,10 @@ async fn heed_markers(db: Db<'_>, plan: &Plan) -> Result<(), Pause> {
         guards::mark_table(db, space, table).await?;
     }
     // Markers that another pipeline has pruned no longer stop this one's old events either.
-    let horizons = pruning::sharing_markers(db).await?.into_iter().filter_map(|(_, horizon)| horizon);
+    let horizons = pruning::sharing_markers(db)
+        .await?
+        .into_iter()
+        .filter_map(|(_, horizon)| horizon);
     match horizons.max() {
         Some(horizon) => pruning::raise_horizon(db, pruning::MARKERS, horizon).await,
         None => Ok(()),
@@ -160,7 +210,11 @@ async fn heed_markers(db: Db<'_>, plan: &Plan) -> Result<(), Pause> {
 
 /// The changes of identity, key or rank that keep the pipeline from starting. With `accept`, they
 /// become what the ledger means from now on, and the file becomes the current one.
-pub async fn changed_definitions(store: &Store, pipeline: &Pipeline, accept: bool) -> Result<Vec<Problem>, PlanError> {
+pub async fn changed_definitions(
+    store: &Store,
+    pipeline: &Pipeline,
+    accept: bool,
+) -> Result<Vec<Problem>, PlanError> {
     if accept {
         migrate::migrate(store).await?;
     }
@@ -175,7 +229,14 @@ pub async fn changed_definitions(store: &Store, pipeline: &Pipeline, accept: boo
         }
         pipelines::make_current(db, pipeline).await?;
         ledger::definitions::retire_all_but(db, Vec::new()).await?;
-        ledger::definitions::add(db, defined.iter().map(|new| (&*new.part, &*new.meaning)).collect()).await?;
+        ledger::definitions::add(
+            db,
+            defined
+                .iter()
+                .map(|new| (&*new.part, &*new.meaning))
+                .collect(),
+        )
+        .await?;
         // It would go on under the old meanings: for ten seconds, or after a rename for good.
         pipelines::shut_out_first_release(db).await?;
         for change in &changes {

@@ -52,26 +52,43 @@ pub async fn rehearse(
         migrate::upgrade_if_behind(db).await?;
 
         crate::ledger::outbox::register(db, pipeline, false).await?;
-        let context = Context { db, pipeline, plan: &plan, now: db.now().await?, is_retry: false };
+        let context = Context {
+            db,
+            pipeline,
+            plan: &plan,
+            now: db.now().await?,
+            is_retry: false,
+        };
 
-        let (mut rehearsals, warnings) = (Vec::new(), handlers::warnings(db, pipeline, &plan).await?);
+        let mut rehearsals = Vec::new();
+        let warnings = handlers::warnings(db, pipeline, &plan).await?;
         for mut record in samples {
             let stripped = Keeper::new(pipeline, record.source).strip(&mut record);
             let translator = Translator::new(pipeline, record.source);
-            let identifier = Identifier::new(&pipeline.name, &pipeline.sources[record.source], salt);
+            let identifier =
+                Identifier::new(&pipeline.name, &pipeline.sources[record.source], salt);
             let mut workspace = Workspace::default();
-            let mut entry = Entry::decode(&record, pipeline, &plan, (&identifier, &translator), &mut workspace);
+            let mut entry = Entry::decode(
+                &record,
+                pipeline,
+                &plan,
+                (&identifier, &translator),
+                &mut workspace,
+            );
             if let Err(failure) = stripped {
                 entry.steps = Err(Box::new(failure));
             }
             let task = |step| Task::new(0, step, entry.time_micros);
             let mut tasks: Vec<Task> = entry.steps.iter().flatten().map(task).collect();
             db.client.batch_execute("SAVEPOINT sample").await?;
-            let failure: Option<Box<Failure>> = match handlers::run(context, &mut tasks, true).await {
+            let failure: Option<Box<Failure>> = match handlers::run(context, &mut tasks, true).await
+            {
                 Ok(()) => entry.steps.as_ref().err().cloned(),
-                Err(Fault::Event { failure, .. }) => {
-                    db.client.batch_execute("ROLLBACK TO sample").await.map(|()| Some(failure))?
-                }
+                Err(Fault::Event { failure, .. }) => db
+                    .client
+                    .batch_execute("ROLLBACK TO sample")
+                    .await
+                    .map(|()| Some(failure))?,
                 Err(Fault::Pause(pause)) => return Err(pause.into()),
             };
             let outcome = if failure.is_some() {
@@ -106,12 +123,18 @@ fn rehearsed(pipeline: &Pipeline, step: &Step, effect: Effect) -> Rehearsed {
             let is_known = !matches!(handler.values[value].field.input, Input::Computed(_))
                 && step.cell(item, Row::kept_flag(value)).is_none();
             // Of `emit` and `rust`, what goes into the message or the call.
-            let is_used = handler.carried(Carried::MessageId).is_none() || step.cell(item, value).is_some();
+            let is_used =
+                handler.carried(Carried::MessageId).is_none() || step.cell(item, value).is_some();
             is_known && is_used && (!step.deletes || handler.is_key_or_rank(value))
         };
         (0..handler.values.len())
             .filter(is_shown)
-            .map(|value| (handler.values[value].name.clone(), step.cell(item, value).into()))
+            .map(|value| {
+                (
+                    handler.values[value].name.clone(),
+                    step.cell(item, value).into(),
+                )
+            })
             .collect()
     };
     let rows = if handler.for_each.is_some() && !step.deletes {
@@ -119,5 +142,10 @@ fn rehearsed(pipeline: &Pipeline, step: &Step, effect: Effect) -> Rehearsed {
     } else {
         vec![row(None)]
     };
-    Rehearsed { handler: handler.name.clone(), effect: effect.name(), deletes: step.deletes, rows }
+    Rehearsed {
+        handler: handler.name.clone(),
+        effect: effect.name(),
+        deletes: step.deletes,
+        rows,
+    }
 }

@@ -19,7 +19,14 @@ pub struct Search {
 
 impl Search {
     pub fn new(total: usize) -> Self {
-        Self { total, next: 0..total, suspect_end: 0, stride: total, has_failed: false, last_is_culprit: false }
+        Self {
+            total,
+            next: 0..total,
+            suspect_end: 0,
+            stride: total,
+            has_failed: false,
+            last_is_culprit: false,
+        }
     }
 
     /// The events for the next transaction.
@@ -63,7 +70,8 @@ impl Search {
 
     /// `culprit` counts from the start of the range.
     pub fn failed(&mut self, culprit: Option<usize>) {
-        let (tried, was_one_at_a_time) = (self.next.len(), self.runs_one_at_a_time());
+        let tried = self.next.len();
+        let was_one_at_a_time = self.runs_one_at_a_time();
         self.has_failed = true;
         match culprit.or((tried == 1 && was_one_at_a_time).then_some(0)) {
             Some(culprit) => {
@@ -72,14 +80,19 @@ impl Search {
             }
             None => {
                 self.suspect_end = self.next.end;
-                let is_untried_singly = tried <= SHORT && !was_one_at_a_time && !self.last_is_culprit;
+                let is_untried_singly =
+                    tried <= SHORT && !was_one_at_a_time && !self.last_is_culprit;
                 self.take(if is_untried_singly { tried } else { tried / 2 });
             }
         }
     }
 
     fn take(&mut self, events: usize) {
-        self.next.end = self.next.start.saturating_add(events.max(1)).min(self.total);
+        self.next.end = self
+            .next
+            .start
+            .saturating_add(events.max(1))
+            .min(self.total);
         self.last_is_culprit = false;
     }
 }
@@ -90,13 +103,16 @@ mod tests {
 
     /// Returns the events that were parked, and how many were run in all.
     fn simulate(bad: &[bool], names_culprit: bool) -> (Vec<usize>, usize) {
-        let (mut search, mut parked, mut run) = (Search::new(bad.len()), Vec::new(), 0);
+        let mut search = Search::new(bad.len());
+        let mut parked = Vec::new();
+        let mut run = 0;
         loop {
             let range = search.range();
             let applied = range.start..range.end - usize::from(search.last_is_culprit());
             run += applied.len();
             match bad[applied.clone()].iter().position(|&bad| bad) {
-                Some(first) => search.failed(Some(first).filter(|_| names_culprit && search.runs_one_at_a_time())),
+                Some(first) => search
+                    .failed(Some(first).filter(|_| names_culprit && search.runs_one_at_a_time())),
                 None => {
                     parked.extend(applied.end..range.end);
                     if !search.committed() {
@@ -109,10 +125,12 @@ mod tests {
 
     #[test]
     fn gets_past_events_that_only_fail_together() {
-        let (mut search, mut steps) = (Search::new(3), 0..20);
+        let mut search = Search::new(3);
+        let mut steps = 0..20;
         loop {
             assert!(steps.next().is_some(), "the search does not end");
-            let (range, singly) = (search.range(), search.runs_one_at_a_time());
+            let range = search.range();
+            let singly = search.runs_one_at_a_time();
             if !singly && range.contains(&0) && range.contains(&1) {
                 search.failed(None);
             } else if range.contains(&2) && !search.last_is_culprit() {
@@ -127,10 +145,15 @@ mod tests {
     fn parks_exactly_the_bad_events_with_bounded_rework() {
         for seed in 0..300 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (total, one_in) = (random.usize(1..5000), 1 << random.u32(0..13));
+            let total = random.usize(1..5000);
+            let one_in = 1 << random.u32(0..13);
             let bad: Vec<bool> = (0..total).map(|_| random.u32(0..one_in) == 0).collect();
             let (parked, run) = simulate(&bad, seed % 2 == 0);
-            assert_eq!(parked, (0..total).filter(|&index| bad[index]).collect::<Vec<_>>(), "seed {seed}");
+            assert_eq!(
+                parked,
+                (0..total).filter(|&index| bad[index]).collect::<Vec<_>>(),
+                "seed {seed}"
+            );
             assert!(run <= 40 * total, "seed {seed}: ran {run} for {total}");
         }
     }

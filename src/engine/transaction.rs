@@ -89,15 +89,19 @@ impl<'a> Attempt<'a> {
         let mut connection = self.engine.store.connect().await?;
         let watchdog = connection.watchdog;
         let result = match watchdog.guard(self.write(&mut connection)).await {
-            Ok((transaction, done, _)) if self.right.is_dry_run() => {
-                watchdog.guard(check_deferred(transaction.db())).await.map(|()| done)
-            }
-            Ok((transaction, done, parked)) => {
-                commit(transaction, watchdog, done).await.inspect(|_| log_parked(&parked))
-            }
+            Ok((transaction, done, _)) if self.right.is_dry_run() => watchdog
+                .guard(check_deferred(transaction.db()))
+                .await
+                .map(|()| done),
+            Ok((transaction, done, parked)) => commit(transaction, watchdog, done)
+                .await
+                .inspect(|_| log_parked(&parked)),
             Err(refusal) => Err(refusal),
         };
-        if !matches!(result, Err(Refusal::Fault(Fault::Pause(_)) | Refusal::Uncertain(..) | Refusal::Slow)) {
+        if !matches!(
+            result,
+            Err(Refusal::Fault(Fault::Pause(_)) | Refusal::Uncertain(..) | Refusal::Slow)
+        ) {
             connection.release();
         }
         result
@@ -109,7 +113,8 @@ impl<'a> Attempt<'a> {
         connection: &'c mut Connection<'_>,
     ) -> Result<(Transaction<'c>, Done, Vec<Parked<'a>>), Refusal> {
         let transaction = connection.begin().await?;
-        let (db, pipeline) = (transaction.db(), &self.engine.pipeline);
+        let db = transaction.db();
+        let pipeline = &self.engine.pipeline;
         if self.right.is_dry_run() {
             // An observer has not done this for good.
             migrate::upgrade_if_behind(db).await?;
@@ -131,23 +136,38 @@ impl<'a> Attempt<'a> {
         }
         let mut candidates = candidates.ok_or(Refusal::Moved)?;
         number_arrivals(db, opened, &mut candidates, has_failures).await?;
-        for candidate in candidates.iter_mut().filter(|candidate| candidate.is_behind(horizons, &self.fitted.plan)) {
+        for candidate in candidates
+            .iter_mut()
+            .filter(|candidate| candidate.is_behind(horizons, &self.fitted.plan))
+        {
             candidate.failure = Some(&TOO_OLD);
         }
 
         let known = self.look_up(db, &candidates).await?;
         let met_receipts = !known.0.is_empty();
-        let retried = candidates.iter().filter_map(|candidate| Some(candidate.claim?.id)).collect();
+        let retried = candidates
+            .iter()
+            .filter_map(|candidate| Some(candidate.claim?.id))
+            .collect();
         let queues = Queues::load(db, self.entries, retried).await?;
         let (judged, renewals) = judge_all(pipeline, candidates, known, queues, opened.batch);
-        if judged.iter().any(|(candidate, verdict)| verdict.failure.is_some() && candidate.entry.record.is_none()) {
+        if judged.iter().any(|(candidate, verdict)| {
+            verdict.failure.is_some() && candidate.entry.record.is_none()
+        }) {
             return Err(Refusal::Shed);
         }
         let breaker = self.look_for_a_stop(db, &judged).await?;
 
         let new = judged.iter().filter_map(new_receipt);
-        match self.within(db, Planted::ReceiptApart, async |db| receipts::insert(db, opened.batch, new).await).await {
-            Err(pause) if pause.has_code(&SqlState::UNIQUE_VIOLATION) => return Err(Refusal::Known),
+        match self
+            .within(db, Planted::ReceiptApart, async |db| {
+                receipts::insert(db, opened.batch, new).await
+            })
+            .await
+        {
+            Err(pause) if pause.has_code(&SqlState::UNIQUE_VIOLATION) => {
+                return Err(Refusal::Known);
+            }
             other => other?,
         }
         let mut done = Done {
@@ -158,23 +178,36 @@ impl<'a> Attempt<'a> {
             retried: Vec::new(),
             handlers_began: Instant::now(),
         };
-        let may_be_retried = has_failures || judged.iter().any(|(_, verdict)| verdict.failure.is_some());
+        let may_be_retried =
+            has_failures || judged.iter().any(|(_, verdict)| verdict.failure.is_some());
         let mut tasks = tasks(&judged, may_be_retried);
         let mut parked = self.account(judged, &mut done);
 
         let is_retry = matches!(self.right, Right::Rows { claims, .. } if claims.iter().any(Claim::has_failed));
-        let context = Context { db, pipeline, plan: &self.fitted.plan, now: opened.now, is_retry };
+        let context = Context {
+            db,
+            pipeline,
+            plan: &self.fitted.plan,
+            now: opened.now,
+            is_retry,
+        };
         self.run_handlers(context, &mut tasks).await?;
         let details = self.details(&tasks, &mut done.tally);
         if self.right.is_dry_run() {
             return Ok((transaction, done, parked));
         }
-        details.insert(db, opened.batch, self.fitted.registration.layout).await?;
+        details
+            .insert(db, opened.batch, self.fitted.registration.layout)
+            .await?;
         inbox::park(db, &parked).await?;
         if matches!(self.right, Right::Rows { .. }) {
             inbox::resolve(
                 db,
-                done.retried.iter().filter(|retried| retried.failure.is_none()).map(|retried| retried.id).collect(),
+                done.retried
+                    .iter()
+                    .filter(|retried| retried.failure.is_none())
+                    .map(|retried| retried.id)
+                    .collect(),
             )
             .await?;
             parked.retain(|parked| !is_retry || parked.retry_in.is_none());
@@ -185,7 +218,11 @@ impl<'a> Attempt<'a> {
 
     /// Keeps another pipeline from announcing markers that this transaction would not heed.
     async fn lock_markers(&self, db: Db<'_>) -> Result<(), Pause> {
-        if self.fitted.plan.unmarked().is_empty() { Ok(()) } else { locks::markers(db, Mode::Shared).await }
+        if self.fitted.plan.unmarked().is_empty() {
+            Ok(())
+        } else {
+            locks::markers(db, Mode::Shared).await
+        }
     }
 
     async fn open(&self, db: Db<'_>) -> Result<Opened, Pause> {
@@ -199,7 +236,12 @@ impl<'a> Attempt<'a> {
         if self.right.is_dry_run() || Planted::NoFileCheck.is_on() {
             return Ok(true);
         }
-        pipelines::is_unchanged(db, self.fitted.registration.revision, self.fitted.plan.unmarked()).await
+        pipelines::is_unchanged(
+            db,
+            self.fitted.registration.revision,
+            self.fitted.plan.unmarked(),
+        )
+        .await
     }
 
     /// Only handlers that write without a rank need to know.
@@ -208,12 +250,18 @@ impl<'a> Attempt<'a> {
     }
 
     /// From here on the transaction holds locks that an application may need, so it does not linger.
-    async fn run_handlers(&self, context: Context<'_>, tasks: &mut [Task<'_>]) -> Result<(), Refusal> {
+    async fn run_handlers(
+        &self,
+        context: Context<'_>,
+        tasks: &mut [Task<'_>],
+    ) -> Result<(), Refusal> {
         let limit_waits = async { Ok(locks::give_way_after(context.db, self.lock_wait).await?) };
         let run = handlers::run(context, tasks, self.one_at_a_time || context.is_retry);
         let work = async { tokio::try_join!(biased; limit_waits, run) };
         match self.deadline {
-            Some(deadline) => tokio::time::timeout(deadline, work).await.map_err(|_| Refusal::Slow)??,
+            Some(deadline) => tokio::time::timeout(deadline, work)
+                .await
+                .map_err(|_| Refusal::Slow)??,
             None => work.await?,
         };
         Ok(())
@@ -226,7 +274,11 @@ impl<'a> Attempt<'a> {
         fault: Planted,
         work: impl AsyncFnOnce(Db<'_>) -> Result<T, Pause>,
     ) -> Result<T, Pause> {
-        if fault.is_on() { self.engine.store.transact(work).await } else { work(db).await }
+        if fault.is_on() {
+            self.engine.store.transact(work).await
+        } else {
+            work(db).await
+        }
     }
 
     /// Returns the entries that are ours: all of them, but for inbox rows that another has taken.
@@ -235,13 +287,25 @@ impl<'a> Attempt<'a> {
         let candidate = |(index, entry): (usize, &'a Entry)| {
             let condemned = self.culprit.filter(|_| index + 1 == self.entries.len());
             let failure = entry.steps.as_ref().err().map(Box::as_ref).or(condemned);
-            Candidate { index, entry, failure, claim: None, arrival: 0, came_before: false, lacks_handler: None }
+            Candidate {
+                index,
+                entry,
+                failure,
+                claim: None,
+                arrival: 0,
+                came_before: false,
+                lacks_handler: None,
+            }
         };
         let candidates = self.entries.iter().enumerate().map(candidate);
         match self.right {
             Right::Offsets(advances) => {
-                let advance = async |db: Db<'_>| streams::advance(db, advances, self.fitted.filters).await;
-                Ok(self.within(db, Planted::OffsetFirst, advance).await?.then(|| candidates.collect()))
+                let advance =
+                    async |db: Db<'_>| streams::advance(db, advances, self.fitted.filters).await;
+                Ok(self
+                    .within(db, Planted::OffsetFirst, advance)
+                    .await?
+                    .then(|| candidates.collect()))
             }
             Right::Unfenced { .. } => Ok(Some(candidates.collect())),
             Right::Rows { claims, .. } => {
@@ -251,7 +315,12 @@ impl<'a> Attempt<'a> {
                     let lacks_handler = self
                         .left_out(candidate.entry, past.handlers)
                         .filter(|_| !claim.may_lack_handlers && !Planted::NoFileCheck.is_on());
-                    Some(Candidate { claim: Some(claim), arrival: past.arrival, lacks_handler, ..candidate })
+                    Some(Candidate {
+                        claim: Some(claim),
+                        arrival: past.arrival,
+                        lacks_handler,
+                        ..candidate
+                    })
                 };
                 Ok(Some(candidates.zip(claims).filter_map(claimed).collect()))
             }
@@ -261,9 +330,15 @@ impl<'a> Attempt<'a> {
     /// The first of the handlers that once `wanted` the entry which this file does not run for it.
     fn left_out(&self, entry: &Entry, wanted: Vec<String>) -> Option<String> {
         let pipeline = &self.engine.pipeline;
-        let record = entry.record.as_deref().filter(|_| !wanted.is_empty() && !entry.is_unwanted())?;
+        let record = entry
+            .record
+            .as_deref()
+            .filter(|_| !wanted.is_empty() && !entry.is_unwanted())?;
         let wanting = match &entry.steps {
-            Ok(steps) => steps.iter().map(|step| pipeline.handlers[step.handler].name.clone()).collect(),
+            Ok(steps) => steps
+                .iter()
+                .map(|step| pipeline.handlers[step.handler].name.clone())
+                .collect(),
             Err(_) => labels(pipeline, &self.engine.translators[entry.source], record).handlers,
         };
         wanted.into_iter().find(|name| !wanting.contains(name))
@@ -271,15 +346,26 @@ impl<'a> Attempt<'a> {
 
     /// An event that may be parked writes no receipt, so the index cannot speak for it: it is always looked up.
     async fn look_up(&self, db: Db<'_>, candidates: &[Candidate<'_>]) -> Result<Known, Pause> {
-        let wanted = candidates
-            .iter()
-            .filter(|candidate| !self.bets_on_new || candidate.failure.is_some() || candidate.entry.builds_on_earlier);
-        let keys = wanted.filter_map(|candidate| {
-            Some(keys_of(candidate.entry.receipt?, candidate.conflicts(&self.engine.pipeline)))
+        let wanted = candidates.iter().filter(|candidate| {
+            !self.bets_on_new || candidate.failure.is_some() || candidate.entry.builds_on_earlier
         });
-        let mut all = Vec::with_capacity(if self.bets_on_new { 0 } else { candidates.len() });
+        let keys = wanted.filter_map(|candidate| {
+            Some(keys_of(
+                candidate.entry.receipt?,
+                candidate.conflicts(&self.engine.pipeline),
+            ))
+        });
+        let mut all = Vec::with_capacity(if self.bets_on_new {
+            0
+        } else {
+            candidates.len()
+        });
         all.extend(keys.flatten());
-        let renamed = || candidates.iter().filter_map(|own| own.entry.receipt.zip(own.entry.former_key()));
+        let renamed = || {
+            candidates
+                .iter()
+                .filter_map(|own| own.entry.receipt.zip(own.entry.former_key()))
+        };
         all.extend(renamed().map(|(_, former_key)| former_key));
         let mut known = Known(receipts::find(db, all).await?);
         for (receipt, former_key) in renamed() {
@@ -291,42 +377,71 @@ impl<'a> Attempt<'a> {
     }
 
     /// Stops before a failure that holds its topic, or trips the breaker, unless a person has accepted it.
-    async fn look_for_a_stop(&self, db: Db<'_>, judged: &[Judged<'_>]) -> Result<Option<Windows>, Refusal> {
+    async fn look_for_a_stop(
+        &self,
+        db: Db<'_>,
+        judged: &[Judged<'_>],
+    ) -> Result<Option<Windows>, Refusal> {
         // Only a topic has no end. Other events are in the inbox already, or in a file.
-        let (Right::Offsets(_), mut windows) = (self.right, self.breaker.cloned()) else { return Ok(None) };
+        let (Right::Offsets(_), mut windows) = (self.right, self.breaker.cloned()) else {
+            return Ok(None);
+        };
         let has_failures = judged.iter().any(|(_, verdict)| verdict.failure.is_some());
-        let streams = if has_failures { streams::all(db).await? } else { Vec::new() };
+        let streams = if has_failures {
+            streams::all(db).await?
+        } else {
+            Vec::new()
+        };
         for (candidate, verdict) in judged {
             let origin = &candidate.entry.origin;
             let is_accepted = || {
-                streams
-                    .iter()
-                    .any(|stream| stream.id == origin.stream.id && origin.offset < stream.failures_accepted_before)
+                streams.iter().any(|stream| {
+                    stream.id == origin.stream.id && origin.offset < stream.failures_accepted_before
+                })
             };
             if verdict.failure.is_some() && is_accepted() {
                 continue;
             }
-            if let Some(Failure { hold: Some(hold), message, .. }) = verdict.failure.as_deref() {
+            if let Some(Failure {
+                hold: Some(hold),
+                message,
+                ..
+            }) = verdict.failure.as_deref()
+            {
                 return Err(Refusal::Tripped {
                     good: candidate.index,
                     pause: Pause::new((*hold).into(), format!("at {origin}, {message}")),
                 });
             }
-            if let Some((watched, failure)) =
-                windows.as_mut().and_then(|windows| candidate.show(verdict, windows)).zip(verdict.failure.as_deref())
+            if let Some((watched, failure)) = windows
+                .as_mut()
+                .and_then(|windows| candidate.show(verdict, windows))
+                .zip(verdict.failure.as_deref())
             {
                 let pipeline = &self.engine.pipeline;
                 let whose = match watched {
-                    Watched::Source(source) => format!("the source {}", pipeline.sources[source].name),
-                    Watched::Handler(handler) => format!("the handler {}", pipeline.handlers[handler].name),
+                    Watched::Source(source) => {
+                        format!("the source {}", pipeline.sources[source].name)
+                    }
+                    Watched::Handler(handler) => {
+                        format!("the handler {}", pipeline.handlers[handler].name)
+                    }
                 };
-                let subject = failure.subject.as_ref().map(|subject| format!(" ({subject})")).unwrap_or_default();
+                let subject = failure
+                    .subject
+                    .as_ref()
+                    .map(|subject| format!(" ({subject})"))
+                    .unwrap_or_default();
                 let cause = format!(
                     "nearly all recent events of {whose} fail, such as {origin} with {}{subject}",
                     failure.reason.name()
                 );
-                let good = (candidate.index + 1).saturating_sub(pipeline.breaker.map_or(0, |breaker| breaker.of_last));
-                return Err(Refusal::Tripped { good, pause: Pause::new(PauseReason::Breaker, cause) });
+                let good = (candidate.index + 1)
+                    .saturating_sub(pipeline.breaker.map_or(0, |breaker| breaker.of_last));
+                return Err(Refusal::Tripped {
+                    good,
+                    pause: Pause::new(PauseReason::Breaker, cause),
+                });
             }
         }
         Ok(windows)
@@ -334,25 +449,54 @@ impl<'a> Attempt<'a> {
 
     /// Counts the events, and returns those for the inbox.
     fn account(&self, judged: Vec<Judged<'a>>, done: &mut Done) -> Vec<Parked<'a>> {
-        let (pipeline, mut parked) = (&self.engine.pipeline, Vec::new());
-        for (Candidate { entry, claim, arrival, .. }, Verdict { outcome, failure, retry_in, .. }) in judged {
+        let pipeline = &self.engine.pipeline;
+        let mut parked = Vec::new();
+        for (
+            Candidate {
+                entry,
+                claim,
+                arrival,
+                ..
+            },
+            Verdict {
+                outcome,
+                failure,
+                retry_in,
+                ..
+            },
+        ) in judged
+        {
             // An event that fails again has been counted as failed.
             if !claim.is_some_and(Claim::has_failed) || failure.is_none() {
                 done.tally.count_event(entry.source, outcome);
             }
-            failure.iter().for_each(|failure| done.tally.note_failure(entry.origin.offset, &failure.message));
-            done.retried.extend(claim.map(|claim| Retried { id: claim.id, outcome, failure: failure.clone() }));
-            let Some(failure) = failure.filter(|_| !claim.is_some_and(|claim| claim.is_extra)) else { continue };
-            parked.extend(entry.record.as_deref().map(|record| Parked {
-                record,
-                source: &pipeline.sources[entry.source].name,
-                handler: failure.handler.map(|handler| pipeline.handlers[handler].name.as_str()),
-                receipt_key: entry.receipt.map(|receipt| receipt.key),
-                labels: labels(pipeline, &self.engine.translators[entry.source], record),
-                failure: *failure,
-                retry_in,
-                claim: claim.copied(),
-                arrival,
+            failure.iter().for_each(|failure| {
+                done.tally
+                    .note_failure(entry.origin.offset, &failure.message)
+            });
+            done.retried.extend(claim.map(|claim| Retried {
+                id: claim.id,
+                outcome,
+                failure: failure.clone(),
+            }));
+            let Some(failure) = failure.filter(|_| !claim.is_some_and(|claim| claim.is_extra))
+            else {
+                continue;
+            };
+            parked.extend(entry.record.as_deref().map(|record| {
+                Parked {
+                    record,
+                    source: &pipeline.sources[entry.source].name,
+                    handler: failure
+                        .handler
+                        .map(|handler| pipeline.handlers[handler].name.as_str()),
+                    receipt_key: entry.receipt.map(|receipt| receipt.key),
+                    labels: labels(pipeline, &self.engine.translators[entry.source], record),
+                    failure: *failure,
+                    retry_in,
+                    claim: claim.copied(),
+                    arrival,
+                }
             }));
         }
         parked
@@ -384,10 +528,19 @@ async fn number_arrivals(
     candidates: &mut [Candidate<'_>],
     has_failures: bool,
 ) -> Result<(), Pause> {
-    let keys = candidates.iter().filter_map(|candidate| Some(candidate.entry.receipt?.key));
-    let parked = if has_failures { inbox::arrivals(db, keys.collect()).await? } else { Default::default() };
+    let keys = candidates
+        .iter()
+        .filter_map(|candidate| Some(candidate.entry.receipt?.key));
+    let parked = if has_failures {
+        inbox::arrivals(db, keys.collect()).await?
+    } else {
+        Default::default()
+    };
     for candidate in candidates {
-        let first = candidate.entry.receipt.and_then(|receipt| parked.get(&receipt.key).copied());
+        let first = candidate
+            .entry
+            .receipt
+            .and_then(|receipt| parked.get(&receipt.key).copied());
         candidate.came_before = candidate.is_retry() || first.is_some();
         if !candidate.is_retry() {
             candidate.arrival = first.unwrap_or(opened.arrival(candidate.index));
@@ -399,15 +552,26 @@ async fn number_arrivals(
 /// Arrivals are only noted while there is a failure that `may_be_retried`.
 fn tasks<'a>(judged: &[Judged<'a>], may_be_retried: bool) -> Vec<Task<'a>> {
     let mut tasks = Vec::with_capacity(judged.len());
-    for (candidate, _) in judged.iter().filter(|(_, verdict)| verdict.outcome == Outcome::Applied) {
-        let Candidate { index, entry, claim, .. } = candidate;
+    for (candidate, _) in judged
+        .iter()
+        .filter(|(_, verdict)| verdict.outcome == Outcome::Applied)
+    {
+        let Candidate {
+            index,
+            entry,
+            claim,
+            ..
+        } = candidate;
         let arrival = may_be_retried.then(|| Arrival {
             number: candidate.arrival,
             is_retry: candidate.came_before,
             waits_for_row: claim.is_some_and(|claim| claim.waits_for_row),
             is_forced: claim.is_some_and(|claim| claim.is_conflict),
         });
-        let task = |step| Task { arrival, ..Task::new(*index, step, entry.time_micros) };
+        let task = |step| Task {
+            arrival,
+            ..Task::new(*index, step, entry.time_micros)
+        };
         tasks.extend(entry.steps.iter().flatten().map(task));
     }
     tasks
@@ -415,14 +579,26 @@ fn tasks<'a>(judged: &[Judged<'a>], may_be_retried: bool) -> Vec<Task<'a>> {
 
 /// Meets the constraints that a commit would have.
 async fn check_deferred(db: Db<'_>) -> Result<(), Refusal> {
-    let checked = db.client.batch_execute("SET CONSTRAINTS ALL IMMEDIATE").await;
+    let checked = db
+        .client
+        .batch_execute("SET CONSTRAINTS ALL IMMEDIATE")
+        .await;
     checked.map_err(|error| Fault::from_statement(error, &[], None, None).into())
 }
 
-async fn commit(transaction: Transaction<'_>, watchdog: Watchdog<'_>, done: Done) -> Result<Done, Refusal> {
+async fn commit(
+    transaction: Transaction<'_>,
+    watchdog: Watchdog<'_>,
+    done: Done,
+) -> Result<Done, Refusal> {
     // A deferred constraint is checked here, so the fault can still be an event's.
     match watchdog
-        .guard(async { transaction.commit().await.map_err(|error| Fault::from_statement(error, &[], None, None)) })
+        .guard(async {
+            transaction
+                .commit()
+                .await
+                .map_err(|error| Fault::from_statement(error, &[], None, None))
+        })
         .await
     {
         Ok(()) => Ok(done),
@@ -435,8 +611,16 @@ async fn commit(transaction: Transaction<'_>, watchdog: Watchdog<'_>, done: Done
 
 /// Names no value: the failure's message may quote the payload.
 fn log_parked(parked: &[Parked]) {
-    if let Some(Parked { record, handler, failure, .. }) = parked.first() {
-        let (first, reason, sqlstate) = (&record.origin, failure.reason.name(), failure.sqlstate.as_deref());
+    if let Some(Parked {
+        record,
+        handler,
+        failure,
+        ..
+    }) = parked.first()
+    {
+        let first = &record.origin;
+        let reason = failure.reason.name();
+        let sqlstate = failure.sqlstate.as_deref();
         tracing::warn!(events = parked.len(), %first, reason, handler, sqlstate, "parked; see `counterfoil failures list`");
     }
 }

@@ -54,8 +54,15 @@ pub type Judged<'a> = (Candidate<'a>, Verdict);
 
 /// The receipt to write.
 pub fn new_receipt((candidate, verdict): &Judged) -> Option<Receipt> {
-    let receipt = candidate.entry.receipt.filter(|_| verdict.outcome == Outcome::Applied)?;
-    Some(if verdict.overrides { receipt.of_conflict() } else { receipt })
+    let receipt = candidate
+        .entry
+        .receipt
+        .filter(|_| verdict.outcome == Outcome::Applied)?;
+    Some(if verdict.overrides {
+        receipt.of_conflict()
+    } else {
+        receipt
+    })
 }
 
 /// Also returns, for each batch whose receipts an event has met, the latest time of such an event.
@@ -66,18 +73,25 @@ pub fn judge_all<'a>(
     mut queues: Queues<'a>,
     batch: i64,
 ) -> (Vec<Judged<'a>>, BTreeMap<i64, i64>) {
-    let (mut judged, mut renewals) = (Vec::with_capacity(candidates.len()), BTreeMap::new());
-    known.0.reserve(candidates.len().saturating_sub(known.0.len()));
+    let mut judged = Vec::with_capacity(candidates.len());
+    let mut renewals = BTreeMap::new();
+    known
+        .0
+        .reserve(candidates.len().saturating_sub(known.0.len()));
     for mut candidate in candidates {
         candidate.failure = candidate.failure.or_else(|| queues.holds(candidate.entry));
-        let (verdict, entry) = (candidate.judge(pipeline, &mut known, batch), candidate.entry);
+        let verdict = candidate.judge(pipeline, &mut known, batch);
+        let entry = candidate.entry;
         if verdict.outcome == Outcome::Failed {
             queues.note_parked(entry);
         } else if let Some((receipt, time)) = entry.receipt.zip(entry.time_micros)
             && (verdict.outcome != Outcome::Applied || verdict.overrides)
         {
             for met in known.batches_behind(receipt, candidate.conflicts(pipeline)) {
-                renewals.entry(met).and_modify(|latest: &mut i64| *latest = time.max(*latest)).or_insert(time);
+                renewals
+                    .entry(met)
+                    .and_modify(|latest: &mut i64| *latest = time.max(*latest))
+                    .or_insert(time);
             }
         }
         judged.push((candidate, verdict));
@@ -94,7 +108,9 @@ impl Candidate<'_> {
     pub fn conflicts(&self, pipeline: &Pipeline) -> Conflicts {
         match self.claim {
             // Only a person retries a conflict, and means that it is to be applied.
-            Some(Claim { is_conflict: true, .. }) => Conflicts::Apply,
+            Some(Claim {
+                is_conflict: true, ..
+            }) => Conflicts::Apply,
             _ if self.entry.has_occurrences => Conflicts::Apply,
             _ => pipeline.sources[self.entry.source].conflicts,
         }
@@ -102,13 +118,17 @@ impl Candidate<'_> {
 
     /// Whether retention may have taken what would stop this event, were it a repeat or stale.
     pub fn is_behind(&self, horizons: Horizons, plan: &Plan) -> bool {
-        let (Ok(steps), Some(time)) = (&self.entry.steps, self.entry.time_micros) else { return false };
+        let (Ok(steps), Some(time)) = (&self.entry.steps, self.entry.time_micros) else {
+            return false;
+        };
         let is_behind = |horizon: Option<i64>| horizon.is_some_and(|horizon| time <= horizon);
         let is_unguarded = |step: &Step| {
             is_behind(horizons.receipts)
                 || is_behind(horizons.business_keys) && plan.has_business_key(step.handler)
                 || is_behind(horizons.guards) && plan.uses_guard_table(step.handler)
-                || is_behind(horizons.guards) && self.is_retry() && plan.writes_unranked(step.handler)
+                || is_behind(horizons.guards)
+                    && self.is_retry()
+                    && plan.writes_unranked(step.handler)
                 || is_behind(horizons.markers) && plan.heeds_markers(step.handler)
         };
         steps.iter().any(is_unguarded) && !self.claim.is_some_and(|claim| claim.is_age_accepted)
@@ -119,18 +139,26 @@ impl Candidate<'_> {
         let conflicts = self.conflicts(pipeline);
         let left_out = self.lacks_handler.as_deref().map(without_handler);
         let (outcome, failure) = match (
-            self.entry.receipt.map(|receipt| known.standing(receipt, conflicts)),
+            self.entry
+                .receipt
+                .map(|receipt| known.standing(receipt, conflicts)),
             left_out.as_ref().or(self.failure),
         ) {
             (Some(Standing::New(receipt)), None) => {
                 known.add(receipt, batch);
                 let overrides = self.entry.receipt != Some(receipt);
-                return Verdict { outcome: Outcome::Applied, overrides, failure: None, retry_in: None };
+                return Verdict {
+                    outcome: Outcome::Applied,
+                    overrides,
+                    failure: None,
+                    retry_in: None,
+                };
             }
             (Some(Standing::Duplicate), _) => (Outcome::Duplicate, None),
-            (Some(Standing::Conflict), _) => {
-                (Outcome::Conflict, (conflicts == Conflicts::Park).then(|| conflict().into()))
-            }
+            (Some(Standing::Conflict), _) => (
+                Outcome::Conflict,
+                (conflicts == Conflicts::Park).then(|| conflict().into()),
+            ),
             (Some(Standing::Taken), _) => (Outcome::Conflict, Some(taken().into())),
             // This process may have an older file than the one that parked it.
             (None, None) if self.is_retry() => (Outcome::Failed, Some(unwanted().into())),
@@ -138,9 +166,15 @@ impl Candidate<'_> {
             (_, Some(failure)) => (Outcome::Failed, Some(Box::new(failure.clone()))),
         };
         let attempts = 1 + self.claim.map_or(0, |claim| claim.attempts as usize);
-        let retry_in =
-            failure.as_ref().and_then(|failure| wait_after(&pipeline.retry, failure, attempts, fastrand::f64()));
-        Verdict { outcome, overrides: false, failure, retry_in }
+        let retry_in = failure
+            .as_ref()
+            .and_then(|failure| wait_after(&pipeline.retry, failure, attempts, fastrand::f64()));
+        Verdict {
+            outcome,
+            overrides: false,
+            failure,
+            retry_in,
+        }
     }
 
     /// Shows the event to the breaker, and returns what it trips. One that waits says nothing yet,
@@ -149,11 +183,22 @@ impl Candidate<'_> {
         if verdict.retry_in.is_some() || verdict.outcome == Outcome::Ignored {
             return None;
         }
-        let mut note = |watched| windows.note(watched, verdict.failure.is_some()).then_some(watched);
+        let mut note = |watched| {
+            windows
+                .note(watched, verdict.failure.is_some())
+                .then_some(watched)
+        };
         let by_source = note(Watched::Source(self.entry.source));
         let by_handler = match &verdict.failure {
-            Some(failure) => failure.handler.and_then(|handler| note(Watched::Handler(handler))),
-            None => self.entry.steps.iter().flatten().find_map(|step| note(Watched::Handler(step.handler))),
+            Some(failure) => failure
+                .handler
+                .and_then(|handler| note(Watched::Handler(handler))),
+            None => self
+                .entry
+                .steps
+                .iter()
+                .flatten()
+                .find_map(|step| note(Watched::Handler(step.handler))),
         };
         by_handler.or(by_source)
     }

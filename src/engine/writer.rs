@@ -90,7 +90,10 @@ impl Writer {
     /// For a caller that has nothing else to do, and would not try again. It still lets go of its
     /// locks between tries.
     pub fn patient(engine: &Arc<Engine>) -> Self {
-        Self { is_patient: true, ..Self::new(engine) }
+        Self {
+            is_patient: true,
+            ..Self::new(engine)
+        }
     }
 
     /// For a writer that takes over a batch on which another has given way, and so has had its turn.
@@ -103,7 +106,9 @@ impl Writer {
     pub async fn apply(&mut self, batch: &mut Batch) -> Result<(), Stop> {
         self.settle().await?;
         if batch.entries.iter().any(Entry::lacks_schema) {
-            Decoder::new(&self.engine).complete(&mut batch.entries).await?;
+            Decoder::new(&self.engine)
+                .complete(&mut batch.entries)
+                .await?;
         }
         self.require_current(batch)?;
         let mut is_screened = self.screenings_left > 0;
@@ -111,11 +116,19 @@ impl Writer {
             self.screen(batch, 0).await;
         }
         // Only a failure within a handler depends on the tables.
-        if batch.entries.iter().any(|entry| entry.steps.as_ref().is_err_and(|failure| failure.handler.is_some())) {
+        if batch.entries.iter().any(|entry| {
+            entry
+                .steps
+                .as_ref()
+                .is_err_and(|failure| failure.handler.is_some())
+        }) {
             self.recheck_catalog(batch).await?;
         }
         let mut search = Search::new(batch.entries.len());
-        let (mut last_failure, mut rechecked, mut clashes, mut has_retried) = (None, Vec::new(), 0, false);
+        let mut last_failure = None;
+        let mut rechecked = Vec::new();
+        let mut clashes = 0;
+        let mut has_retried = false;
         let mut has_timed_out = false;
         loop {
             // A dry run's transactions do not see each other, so cutting it would change its report.
@@ -123,7 +136,8 @@ impl Writer {
             if is_paced {
                 search.limit(self.pace.events());
             }
-            let (range, started) = (search.range(), Instant::now());
+            let range = search.range();
+            let started = Instant::now();
             let right = batch.right_to(&range);
             let attempt = Attempt {
                 engine: &self.engine,
@@ -141,8 +155,15 @@ impl Writer {
             let ran_alone = attempt.runs_alone;
             match attempt.run().await {
                 Ok(done) => {
-                    let records = batch.entries[range.clone()].iter().map(|entry| entry.record.as_deref());
-                    traces::committed(&self.engine.pipeline.name, records, &done.tally, started.elapsed());
+                    let records = batch.entries[range.clone()]
+                        .iter()
+                        .map(|entry| entry.record.as_deref());
+                    traces::committed(
+                        &self.engine.pipeline.name,
+                        records,
+                        &done.tally,
+                        started.elapsed(),
+                    );
                     self.learn_from(done, range.len(), started.elapsed());
                     batch.note_committed(&right);
                     (clashes, has_retried) = (0, false);
@@ -153,12 +174,19 @@ impl Writer {
                 Err(Refusal::Fault(Fault::Event { culprit, failure }))
                     if range.len() > usize::from(search.last_is_culprit()) =>
                 {
-                    let cause = (failure.handler, failure.sqlstate.clone(), failure.subject.clone());
+                    let cause = (
+                        failure.handler,
+                        failure.sqlstate.clone(),
+                        failure.subject.clone(),
+                    );
                     if !rechecked.contains(&cause) {
                         self.recheck_catalog(batch).await?;
                         rechecked.push(cause);
                     }
-                    if batch.entries[range.clone()].iter().any(|entry| entry.record.is_none()) {
+                    if batch.entries[range.clone()]
+                        .iter()
+                        .any(|entry| entry.record.is_none())
+                    {
                         return Err(Stop::Shed);
                     }
                     if screen::could_find(&failure)
@@ -173,10 +201,14 @@ impl Writer {
                         last_failure = Some(*failure);
                     }
                 }
-                Err(Refusal::Tripped { good, .. }) if good > 0 && good < range.len() => search.limit(good),
+                Err(Refusal::Tripped { good, .. }) if good > 0 && good < range.len() => {
+                    search.limit(good)
+                }
                 Err(Refusal::Outdated) => return Err(self.catch_up(batch).await),
                 Err(Refusal::Slow) => self.pace.ran_out_of_time(range.len()),
-                Err(Refusal::Fault(Fault::Pause(pause))) if pause.has_code(&SqlState::QUERY_CANCELED) => {
+                Err(Refusal::Fault(Fault::Pause(pause)))
+                    if pause.has_code(&SqlState::QUERY_CANCELED) =>
+                {
                     self.pace.ran_out_of_time(range.len());
                     has_timed_out = true;
                     // Only a lane is sure to come back with this writer, and so with the smaller limit.
@@ -184,7 +216,9 @@ impl Writer {
                         return Err(pause.into());
                     }
                 }
-                Err(Refusal::Fault(Fault::Pause(pause))) if pause.has_code(&SqlState::LOCK_NOT_AVAILABLE) => {
+                Err(Refusal::Fault(Fault::Pause(pause)))
+                    if pause.has_code(&SqlState::LOCK_NOT_AVAILABLE) =>
+                {
                     self.give_way(pause, range.len(), ran_alone).await?;
                 }
                 Err(refusal) => {
@@ -208,17 +242,38 @@ impl Writer {
     /// Checks that streams which are not moving are still where this process left them.
     pub async fn verify(&mut self, offsets: &[(i64, i64)]) -> Result<(), Stop> {
         self.settle().await?;
-        let stored = self.engine.store.transact(async |db| streams::all(db).await).await?;
-        let is_stored =
-            |&(id, offset): &(i64, i64)| stored.iter().any(|stream| stream.id == id && stream.next_offset == offset);
-        if offsets.iter().all(is_stored) { Ok(()) } else { Err(Stop::Moved) }
+        let stored = self
+            .engine
+            .store
+            .transact(async |db| streams::all(db).await)
+            .await?;
+        let is_stored = |&(id, offset): &(i64, i64)| {
+            stored
+                .iter()
+                .any(|stream| stream.id == id && stream.next_offset == offset)
+        };
+        if offsets.iter().all(is_stored) {
+            Ok(())
+        } else {
+            Err(Stop::Moved)
+        }
     }
 
     /// Counts a commit whose answer was lost, if it happened.
     pub async fn settle(&mut self) -> Result<(), Pause> {
-        let Some(id) = self.uncertain.as_ref().map(|done| done.transaction_id) else { return Ok(()) };
-        let committed = self.engine.store.transact(async |db| receipts::has_committed(db, id).await).await?;
-        if let Some(done) = self.uncertain.take_if(|_| committed.is_some()).filter(|_| committed == Some(true)) {
+        let Some(id) = self.uncertain.as_ref().map(|done| done.transaction_id) else {
+            return Ok(());
+        };
+        let committed = self
+            .engine
+            .store
+            .transact(async |db| receipts::has_committed(db, id).await)
+            .await?;
+        if let Some(done) = self
+            .uncertain
+            .take_if(|_| committed.is_some())
+            .filter(|_| committed == Some(true))
+        {
             self.engine.metrics.add(&done.tally);
         }
         Ok(())
@@ -231,9 +286,12 @@ impl Writer {
             return false;
         }
         let entries = batch.entries.iter().enumerate().skip(first);
-        let steps: Vec<_> =
-            entries.flat_map(|(index, entry)| entry.steps.iter().flatten().map(move |step| (index, step))).collect();
-        let ask = async |db: Db<'_>| Ok(screen::refused(db, &self.engine.pipeline, &batch.fitted.plan, &steps).await?);
+        let steps: Vec<_> = entries
+            .flat_map(|(index, entry)| entry.steps.iter().flatten().map(move |step| (index, step)))
+            .collect();
+        let ask = async |db: Db<'_>| {
+            Ok(screen::refused(db, &self.engine.pipeline, &batch.fitted.plan, &steps).await?)
+        };
         // Whatever upsets the query will show when the batch is written.
         let refused = self.engine.store.transact(ask).await.unwrap_or_default();
         let has_found = !refused.is_empty();
@@ -246,12 +304,24 @@ impl Writer {
     }
 
     /// After a transaction has met a lock. `Ok` if another is worth trying.
-    async fn give_way(&mut self, pause: Pause, events: usize, ran_alone: bool) -> Result<(), Pause> {
+    async fn give_way(
+        &mut self,
+        pause: Pause,
+        events: usize,
+        ran_alone: bool,
+    ) -> Result<(), Pause> {
         let now = Instant::now();
         let blocked_since = *self.blocked_since.get_or_insert(now);
         // Taking turns ends a clash with the pipeline's own writers, and the wait for a turn is long
         // enough for the watchdog to end one that is frozen.
-        let is_stale = |seen_at| now - seen_at > if seen_at >= blocked_since { TURNS_APART } else { ALONE_AFTER_LOCK };
+        let is_stale = |seen_at| {
+            now - seen_at
+                > if seen_at >= blocked_since {
+                    TURNS_APART
+                } else {
+                    ALONE_AFTER_LOCK
+                }
+        };
         if !ran_alone && self.outsider_seen_at.is_none_or(is_stale) {
             self.alone_until = Some(now + ALONE_AFTER_LOCK);
             return Ok(());
@@ -273,9 +343,11 @@ impl Writer {
     async fn catch_up(&self, batch: &Batch) -> Stop {
         match self.engine.refit().await {
             Err(pause) => pause.into(),
-            Ok(()) if Arc::ptr_eq(&batch.fitted, &self.engine.fitted()) => {
-                Pause::new(PauseReason::DatabaseBusy, "a table has got delete markers, and one is locked").into()
-            }
+            Ok(()) if Arc::ptr_eq(&batch.fitted, &self.engine.fitted()) => Pause::new(
+                PauseReason::DatabaseBusy,
+                "a table has got delete markers, and one is locked",
+            )
+            .into(),
             Ok(()) => Stop::Refitted,
         }
     }
@@ -289,7 +361,10 @@ impl Writer {
             Refusal::Tripped { pause, .. } => return Err(pause.into()),
             Refusal::Known => {
                 self.lookups_left = LOOKUPS_AFTER_DUPLICATE;
-                Pause::new(PauseReason::DatabaseBusy, "another consumer keeps writing receipts for the same events")
+                Pause::new(
+                    PauseReason::DatabaseBusy,
+                    "another consumer keeps writing receipts for the same events",
+                )
             }
             Refusal::Uncertain(pause, done) => {
                 self.uncertain = Some(done);
@@ -318,7 +393,11 @@ impl Writer {
         if pause.sqlstate.is_some() || clashes > 2 {
             self.alone_until = Some(Instant::now() + ALONE_FOR);
         }
-        if clashes < MAX_CLASHES { Ok(()) } else { Err(pause.into()) }
+        if clashes < MAX_CLASHES {
+            Ok(())
+        } else {
+            Err(pause.into())
+        }
     }
 
     fn learn_from(&mut self, done: Done, events: usize, took: Duration) {
@@ -327,11 +406,17 @@ impl Writer {
         self.breaker = done.breaker.or(self.breaker.take());
         self.engine.metrics.add(&done.tally);
         self.engine.metrics.observe_transaction(events, took);
-        self.lookups_left =
-            if done.met_receipts { LOOKUPS_AFTER_DUPLICATE } else { self.lookups_left.saturating_sub(1) };
+        self.lookups_left = if done.met_receipts {
+            LOOKUPS_AFTER_DUPLICATE
+        } else {
+            self.lookups_left.saturating_sub(1)
+        };
         self.pace.committed(events, done.handlers_began.elapsed());
         // Giving way ends a deadlock before Postgres would see it, and then the next try goes through.
-        if self.blocked_since.take().is_some_and(|since| self.outsider_seen_at.is_none_or(|seen_at| seen_at < since))
+        if self
+            .blocked_since
+            .take()
+            .is_some_and(|since| self.outsider_seen_at.is_none_or(|seen_at| seen_at < since))
             && self.alone_until.is_some()
         {
             self.engine.metrics.count_deadlock();

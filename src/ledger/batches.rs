@@ -29,8 +29,15 @@ pub struct Details {
 
 /// How a receipt came about.
 pub enum Story {
-    Applied { at: Timestamp, stream: i64, offset: i64, deeds: Vec<Deed> },
-    Discarded { failure: i64 },
+    Applied {
+        at: Timestamp,
+        stream: i64,
+        offset: i64,
+        deeds: Vec<Deed>,
+    },
+    Discarded {
+        failure: i64,
+    },
     Imported,
 }
 
@@ -43,10 +50,20 @@ pub struct Deed {
 
 /// Records the pipeline's handlers, and returns the id by which its batches refer to them.
 pub async fn register_layout(db: Db<'_>, pipeline: &Pipeline) -> Result<i64, Pause> {
-    let handlers: Vec<&str> = pipeline.handlers.iter().map(|handler| handler.name.as_str()).collect();
-    let id = Key::digest("layout", &[db.pipeline.as_bytes(), handlers.join(" ").as_bytes()]).short();
-    let sql =
-        format!("INSERT INTO {}.layout (id, pipeline, handlers) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", db.schema);
+    let handlers: Vec<&str> = pipeline
+        .handlers
+        .iter()
+        .map(|handler| handler.name.as_str())
+        .collect();
+    let id = Key::digest(
+        "layout",
+        &[db.pipeline.as_bytes(), handlers.join(" ").as_bytes()],
+    )
+    .short();
+    let sql = format!(
+        "INSERT INTO {}.layout (id, pipeline, handlers) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
+        db.schema
+    );
     db.execute(&sql, &[&id, &db.pipeline, &handlers]).await?;
     Ok(id)
 }
@@ -57,8 +74,10 @@ pub async fn renew(db: Db<'_>, renewals: BTreeMap<i64, i64>) -> Result<(), Pause
     if renewals.is_empty() {
         return Ok(());
     }
-    let (ids, times): (Vec<i64>, Vec<Timestamp>) =
-        renewals.into_iter().map(|(id, micros)| (id, clamped_instant(micros))).unzip();
+    let (ids, times): (Vec<i64>, Vec<Timestamp>) = renewals
+        .into_iter()
+        .map(|(id, micros)| (id, clamped_instant(micros)))
+        .unzip();
     let sql = format!(
         "WITH due AS MATERIALIZED (
              SELECT id, time FROM {0}.batch JOIN unnest($1, $2) AS r (id, time) USING (id) WHERE newest_event < time
@@ -79,31 +98,62 @@ pub async fn stories(db: Db<'_>, keys: &[Key]) -> Result<Vec<Story>, Pause> {
          WHERE r.key = ANY ($1)",
         db.schema
     );
-    db.query(&sql, &[&keys.iter().map(|&key| Uuid::from(key)).collect::<Vec<_>>()]).await?.iter().map(story).collect()
+    db.query(
+        &sql,
+        &[&keys.iter().map(|&key| Uuid::from(key)).collect::<Vec<_>>()],
+    )
+    .await?
+    .iter()
+    .map(story)
+    .collect()
 }
 
 fn story(row: &tokio_postgres::Row) -> Result<Story, Pause> {
-    let (entry, at): (i64, Option<Timestamp>) = (row.try_get(0)?, row.try_get(1)?);
+    let entry: i64 = row.try_get(0)?;
+    let at: Option<Timestamp> = row.try_get(1)?;
     let Some(at) = at else {
-        return Ok(if entry < 0 { Story::Discarded { failure: -entry } } else { Story::Imported });
+        return Ok(if entry < 0 {
+            Story::Discarded { failure: -entry }
+        } else {
+            Story::Imported
+        });
     };
-    let (streams, handlers, mut packed): (Vec<i64>, Vec<String>, &[u8]) =
-        (row.try_get(2)?, row.try_get(3)?, row.try_get(4)?);
-    let (winners, place): (&[u8], i32) = (row.try_get(5)?, row.try_get(6)?);
-    let stream =
-        packed.try_get_u16().ok().and_then(|index| streams.get(usize::from(index)).copied()).unwrap_or_default();
+    let streams: Vec<i64> = row.try_get(2)?;
+    let handlers: Vec<String> = row.try_get(3)?;
+    let mut packed: &[u8] = row.try_get(4)?;
+    let winners: &[u8] = row.try_get(5)?;
+    let place: i32 = row.try_get(6)?;
+    let stream = packed
+        .try_get_u16()
+        .ok()
+        .and_then(|index| streams.get(usize::from(index)).copied())
+        .unwrap_or_default();
     let offset = packed.try_get_i64().unwrap_or_default();
     let deed = |((handler, &effect), index): ((String, &u8), u16)| Deed {
         handler,
-        effect: Effect::ALL.get(usize::from(effect)).copied().unwrap_or(Effect::Unmatched),
+        effect: Effect::ALL
+            .get(usize::from(effect))
+            .copied()
+            .unwrap_or(Effect::Unmatched),
         beaten_by: winner(winners, place as u32, index),
     };
-    Ok(Story::Applied { at, stream, offset, deeds: handlers.into_iter().zip(packed).zip(0..).map(deed).collect() })
+    Ok(Story::Applied {
+        at,
+        stream,
+        offset,
+        deeds: handlers
+            .into_iter()
+            .zip(packed)
+            .zip(0..)
+            .map(deed)
+            .collect(),
+    })
 }
 
 fn winner(mut packed: &[u8], place: u32, handler: u16) -> Option<String> {
     loop {
-        let (about, length) = ((packed.try_get_u32().ok()?, packed.try_get_u16().ok()?), packed.try_get_u8().ok()?);
+        let about = (packed.try_get_u32().ok()?, packed.try_get_u16().ok()?);
+        let length = packed.try_get_u8().ok()?;
         let rank = packed.split_off(..usize::from(length))?;
         if about == (place, handler) {
             return Some(String::from_utf8_lossy(rank).into_owned());
@@ -123,7 +173,10 @@ impl Details {
 
     /// `effects` has one item for each handler of the layout.
     pub fn push(&mut self, origin: &Origin, time_micros: Option<i64>, effects: &[Effect]) {
-        let known = self.streams.iter().rposition(|&stream| stream == origin.stream.id);
+        let known = self
+            .streams
+            .iter()
+            .rposition(|&stream| stream == origin.stream.id);
         let index = known.unwrap_or_else(|| {
             self.streams.push(origin.stream.id);
             self.ends.push(0);
@@ -132,7 +185,8 @@ impl Details {
         self.ends[index] = self.ends[index].max(origin.offset + 1);
         self.entries.put_u16(index as u16);
         self.entries.put_i64(origin.offset);
-        self.entries.extend(effects.iter().map(|&effect| effect as u8));
+        self.entries
+            .extend(effects.iter().map(|&effect| effect as u8));
         self.count += 1;
         self.newest_micros = self.newest_micros.max(time_micros);
         self.has_timeless |= time_micros.is_none();
@@ -142,13 +196,27 @@ impl Details {
         if self.entries.is_empty() {
             return Ok(());
         }
-        let newest = self.newest_micros.filter(|_| !self.has_timeless).map(clamped_instant);
+        let newest = self
+            .newest_micros
+            .filter(|_| !self.has_timeless)
+            .map(clamped_instant);
         let sql = format!(
             "INSERT INTO {}.batch (id, layout, newest_event, streams, ends, entries, beaten_by) VALUES ($1, $2, $3, $4, $5, $6, $7)",
             db.schema
         );
-        db.execute(&sql, &[&batch, &layout, &newest, &self.streams, &self.ends, &self.entries, &self.beaten_by])
-            .await?;
+        db.execute(
+            &sql,
+            &[
+                &batch,
+                &layout,
+                &newest,
+                &self.streams,
+                &self.ends,
+                &self.entries,
+                &self.beaten_by,
+            ],
+        )
+        .await?;
         Ok(())
     }
 }

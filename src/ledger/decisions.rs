@@ -21,11 +21,30 @@ pub async fn record(db: Db<'_>, what: &str) -> Result<(), Pause> {
 }
 
 /// `unit` is what the query's rows are.
-pub async fn record_import(db: Db<'_>, imported: usize, read: usize, unit: &str, query: &str) -> Result<(), Pause> {
-    record(db, &format!("imported {imported} of {read} {unit} of {query}")).await
+pub async fn record_import(
+    db: Db<'_>,
+    imported: usize,
+    read: usize,
+    unit: &str,
+    query: &str,
+) -> Result<(), Pause> {
+    record(
+        db,
+        &format!("imported {imported} of {read} {unit} of {query}"),
+    )
+    .await
 }
 
 pub async fn has_import_of(db: Db<'_>, unit: &str) -> Result<bool, Pause> {
-    let sql = format!("SELECT FROM {}.decision WHERE pipeline = $1 AND what ~ $2 LIMIT 1", db.schema);
-    Ok(!db.query(&sql, &[&db.pipeline, &format!(r"^imported \d+ of [1-9]\d* {unit} ")]).await?.is_empty())
+    let sql = format!(
+        "SELECT FROM {}.decision WHERE pipeline = $1 AND what ~ $2 LIMIT 1",
+        db.schema
+    );
+    Ok(!db
+        .query(
+            &sql,
+            &[&db.pipeline, &format!(r"^imported \d+ of [1-9]\d* {unit} ")],
+        )
+        .await?
+        .is_empty())
 }

@@ -12,15 +12,23 @@ pub const RETIRED: &str = "retired: ";
 const SHUT_OUT: &str = "; closed to this release by a later one";
 
 pub async fn all(db: Db<'_>) -> Result<BTreeMap<String, String>, Pause> {
-    let sql = format!("SELECT part, replace(meaning, $2, '') FROM {}.definition WHERE pipeline = $1", db.schema);
+    let sql = format!(
+        "SELECT part, replace(meaning, $2, '') FROM {}.definition WHERE pipeline = $1",
+        db.schema
+    );
     let rows = db.query(&sql, &[&db.pipeline, &SHUT_OUT]).await?;
-    rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
+    rows.iter()
+        .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
+        .collect()
 }
 
 /// Adds the parts that are not there, each with its meaning.
 pub async fn add(db: Db<'_>, parts: Vec<(&str, &str)>) -> Result<(), Pause> {
     let (parts, meanings): (Vec<&str>, Vec<&str>) = parts.into_iter().unzip();
-    let sql = format!("INSERT INTO {}.definition SELECT $1, * FROM unnest($2, $3) ON CONFLICT DO NOTHING", db.schema);
+    let sql = format!(
+        "INSERT INTO {}.definition SELECT $1, * FROM unnest($2, $3) ON CONFLICT DO NOTHING",
+        db.schema
+    );
     if db.execute(&sql, &[&db.pipeline, &parts, &meanings]).await? > 0 {
         mark_for_first_release(db).await?;
     }
@@ -35,7 +43,8 @@ pub(super) async fn mark_for_first_release(db: Db<'_>) -> Result<(), Pause> {
            AND (SELECT usable_from FROM {0}.pipeline WHERE name = $1) > 1",
         db.schema
     );
-    db.execute(&sql, &[&db.pipeline, &SHUT_OUT, &RETIRED]).await?;
+    db.execute(&sql, &[&db.pipeline, &SHUT_OUT, &RETIRED])
+        .await?;
     Ok(())
 }
 

@@ -27,15 +27,29 @@ pub enum Standing {
 impl Version<'_> {
     /// Also the id of its records' stream.
     pub fn id(self, pipeline: &str) -> i64 {
-        Key::digest("file", &[pipeline, self.source, self.name, self.hash].map(str::as_bytes)).short()
+        Key::digest(
+            "file",
+            &[pipeline, self.source, self.name, self.hash].map(str::as_bytes),
+        )
+        .short()
     }
 
     pub async fn lease(self, db: Db<'_>) -> Result<Standing, Pause> {
-        if self.write(db, "f.loaded_at IS NULL AND f.leased_until < now()", None).await? {
+        if self
+            .write(db, "f.loaded_at IS NULL AND f.leased_until < now()", None)
+            .await?
+        {
             return Ok(Standing::Ours);
         }
-        let sql = format!("SELECT FROM {}.file WHERE id = $1 AND loaded_at IS NOT NULL", db.schema);
-        Ok(if db.execute(&sql, &[&self.id(db.pipeline)]).await? > 0 { Standing::Loaded } else { Standing::Taken })
+        let sql = format!(
+            "SELECT FROM {}.file WHERE id = $1 AND loaded_at IS NOT NULL",
+            db.schema
+        );
+        Ok(if db.execute(&sql, &[&self.id(db.pipeline)]).await? > 0 {
+            Standing::Loaded
+        } else {
+            Standing::Taken
+        })
     }
 
     pub async fn renew(self, db: Db<'_>) -> Result<(), Pause> {
@@ -44,7 +58,10 @@ impl Version<'_> {
 
     pub async fn release(self, db: Db<'_>) -> Result<(), Pause> {
         db.execute(
-            &format!("DELETE FROM {}.file WHERE id = $1 AND loaded_at IS NULL", db.schema),
+            &format!(
+                "DELETE FROM {}.file WHERE id = $1 AND loaded_at IS NULL",
+                db.schema
+            ),
             &[&self.id(db.pipeline)],
         )
         .await?;
@@ -65,7 +82,17 @@ impl Version<'_> {
             LEASE.as_secs()
         );
         Ok(db
-            .execute(&sql, &[&self.id(db.pipeline), &db.pipeline, &self.source, &self.name, &self.hash, &records])
+            .execute(
+                &sql,
+                &[
+                    &self.id(db.pipeline),
+                    &db.pipeline,
+                    &self.source,
+                    &self.name,
+                    &self.hash,
+                    &records,
+                ],
+            )
             .await?
             > 0)
     }

@@ -22,12 +22,19 @@ pub async fn claim(db: Db<'_>, as_of: Timestamp, keys: &[Key]) -> Result<HashSet
         "INSERT INTO {}.business_key (key, owner, as_of) SELECT unnest($1), $2, $3 ON CONFLICT DO NOTHING RETURNING key",
         db.schema
     );
-    let rows = db.query(&sql, &[&sorted(keys.iter().copied()), &db.owner(), &as_of]).await?;
-    rows.iter().map(|row| Ok(row.try_get::<_, Uuid>(0)?.into())).collect()
+    let rows = db
+        .query(&sql, &[&sorted(keys.iter().copied()), &db.owner(), &as_of])
+        .await?;
+    rows.iter()
+        .map(|row| Ok(row.try_get::<_, Uuid>(0)?.into()))
+        .collect()
 }
 
 /// Locks the keys, new ones included, and returns the ranks of those that have one.
-pub async fn lock(db: Db<'_>, keys: impl Iterator<Item = Key>) -> Result<HashMap<Key, Vec<String>>, Pause> {
+pub async fn lock(
+    db: Db<'_>,
+    keys: impl Iterator<Item = Key>,
+) -> Result<HashMap<Key, Vec<String>>, Pause> {
     let keys = sorted(keys);
     // DO UPDATE locks a row even when its condition is false.
     let lock = format!(
@@ -40,9 +47,15 @@ pub async fn lock(db: Db<'_>, keys: impl Iterator<Item = Key>) -> Result<HashMap
 }
 
 /// Of those keys that have one.
-pub async fn ranks(db: Db<'_>, keys: impl Iterator<Item = Key>) -> Result<HashMap<Key, Vec<String>>, Pause> {
+pub async fn ranks(
+    db: Db<'_>,
+    keys: impl Iterator<Item = Key>,
+) -> Result<HashMap<Key, Vec<String>>, Pause> {
     let keys: Vec<Uuid> = keys.map(Uuid::from).collect();
-    let read = format!("SELECT key, rank FROM {}.guard WHERE key = ANY ($1) AND rank IS NOT NULL", db.schema);
+    let read = format!(
+        "SELECT key, rank FROM {}.guard WHERE key = ANY ($1) AND rank IS NOT NULL",
+        db.schema
+    );
     db.query(&read, &[&keys])
         .await?
         .iter()
@@ -51,14 +64,23 @@ pub async fn ranks(db: Db<'_>, keys: impl Iterator<Item = Key>) -> Result<HashMa
 }
 
 /// Stores new ranks, each of `width` values, for keys that this transaction has locked.
-pub async fn raise(db: Db<'_>, as_of: Timestamp, width: usize, mut ranks: Vec<(Key, &[&str])>) -> Result<(), Pause> {
+pub async fn raise(
+    db: Db<'_>,
+    as_of: Timestamp,
+    width: usize,
+    mut ranks: Vec<(Key, &[&str])>,
+) -> Result<(), Pause> {
     if ranks.is_empty() {
         return Ok(());
     }
     ranks.sort_unstable_by_key(|(key, _)| *key);
     let keys: Vec<Uuid> = ranks.iter().map(|&(key, _)| key.into()).collect();
-    let columns: Vec<Vec<&str>> = (0..width).map(|index| ranks.iter().map(|(_, rank)| rank[index]).collect()).collect();
-    let values: Vec<String> = (0..width).map(|index| format!("unnest(${})", index + 4)).collect();
+    let columns: Vec<Vec<&str>> = (0..width)
+        .map(|index| ranks.iter().map(|(_, rank)| rank[index]).collect())
+        .collect();
+    let values: Vec<String> = (0..width)
+        .map(|index| format!("unnest(${})", index + 4))
+        .collect();
     let sql = format!(
         "INSERT INTO {}.guard AS g (key, owner, as_of, rank) SELECT unnest($1), $2, $3, ARRAY[{}]
          ON CONFLICT (key) DO UPDATE SET owner = $2, as_of = greatest(g.as_of, $3), rank = excluded.rank",
@@ -66,28 +88,44 @@ pub async fn raise(db: Db<'_>, as_of: Timestamp, width: usize, mut ranks: Vec<(K
         values.join(", ")
     );
     let owner = db.owner();
-    let params: Vec<&dyn crate::pg::Param> =
-        [&keys as _, &owner as _, &as_of as _].into_iter().chain(columns.iter().map(|column| column as _)).collect();
+    let params: Vec<&dyn crate::pg::Param> = [&keys as _, &owner as _, &as_of as _]
+        .into_iter()
+        .chain(columns.iter().map(|column| column as _))
+        .collect();
     db.execute(&sql, &params).await?;
     Ok(())
 }
 
 /// Leaves the keys with no rank.
 pub async fn forget(db: Db<'_>, keys: Vec<Key>) -> Result<(), Pause> {
-    let sql = format!("UPDATE {}.guard SET rank = NULL WHERE key = ANY ($1)", db.schema);
+    let sql = format!(
+        "UPDATE {}.guard SET rank = NULL WHERE key = ANY ($1)",
+        db.schema
+    );
     db.execute(&sql, &[&sorted(keys.into_iter())]).await?;
     Ok(())
 }
 
 /// The marker spaces that any pipeline has announced.
 pub async fn marked_tables(db: Db<'_>) -> Result<HashSet<Key>, Pause> {
-    let rows = db.query(&format!("SELECT space FROM {}.marked_table", db.schema), &[]).await?;
-    rows.iter().map(|row| Ok(row.try_get::<_, Uuid>(0)?.into())).collect()
+    let rows = db
+        .query(
+            &format!("SELECT space FROM {}.marked_table", db.schema),
+            &[],
+        )
+        .await?;
+    rows.iter()
+        .map(|row| Ok(row.try_get::<_, Uuid>(0)?.into()))
+        .collect()
 }
 
 /// Tells other pipelines that the table `name` has delete markers in `space`.
 pub async fn mark_table(db: Db<'_>, space: Key, name: &str) -> Result<(), Pause> {
-    let sql = format!("INSERT INTO {}.marked_table VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", db.schema);
-    db.execute(&sql, &[&Uuid::from(space), &db.pipeline, &name]).await?;
+    let sql = format!(
+        "INSERT INTO {}.marked_table VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
+        db.schema
+    );
+    db.execute(&sql, &[&Uuid::from(space), &db.pipeline, &name])
+        .await?;
     Ok(())
 }

@@ -11,8 +11,14 @@ use crate::pg::{Db, Store, quote};
 /// A migration's version is its place in this list, from 1. Released ones are never edited, and
 /// new ones only add, so that two releases can share a database during a rolling update.
 const MIGRATIONS: [Migration; FORMAT] = [
-    Migration { sql: include_str!("../../migrations/0001_ledger.sql"), usable_from: 1 },
-    Migration { sql: include_str!("../../migrations/0002_current_file.sql"), usable_from: 1 },
+    Migration {
+        sql: include_str!("../../migrations/0001_ledger.sql"),
+        usable_from: 1,
+    },
+    Migration {
+        sql: include_str!("../../migrations/0002_current_file.sql"),
+        usable_from: 1,
+    },
 ];
 /// The format that this release writes.
 pub const FORMAT: usize = crate::pg::LEDGER_FORMAT;
@@ -42,7 +48,12 @@ pub async fn migrate(store: &Store) -> Result<Migrated, Pause> {
                 tokio::time::sleep(REST).await;
             }
             Err(pause) => return Err(pause),
-            Ok(found) => return Ok(Migrated { version: found.max(FORMAT), applied: FORMAT.saturating_sub(found) }),
+            Ok(found) => {
+                return Ok(Migrated {
+                    version: found.max(FORMAT),
+                    applied: FORMAT.saturating_sub(found),
+                });
+            }
         }
     }
 }
@@ -51,7 +62,9 @@ pub async fn migrate(store: &Store) -> Result<Migrated, Pause> {
 pub async fn upgrade_if_behind(db: Db<'_>) -> Result<usize, Pause> {
     match current_version(db).await? {
         0 => upgrade(db).await,
-        version if version < FORMAT => upgrade(db).await.map_err(|pause| naming_script(pause, version)),
+        version if version < FORMAT => upgrade(db)
+            .await
+            .map_err(|pause| naming_script(pause, version)),
         version => Ok(version),
     }
 }
@@ -61,26 +74,41 @@ fn naming_script(pause: Pause, version: usize) -> Pause {
     if !pause.has_code(&SqlState::INSUFFICIENT_PRIVILEGE) {
         return pause;
     }
-    let cause = format!("the ledger has format {version}, and this role may not upgrade it: {}", pause.cause);
+    let cause = format!(
+        "the ledger has format {version}, and this role may not upgrade it: {}",
+        pause.cause
+    );
     let fix = format!(
         "run `counterfoil migrate FILE` as the ledger's owner, or have a DBA run what \
          `counterfoil migrate FILE --print --from {version}` prints"
     );
-    Pause { cause, fix: Some(fix), ..pause }
+    Pause {
+        cause,
+        fix: Some(fix),
+        ..pause
+    }
 }
 
 /// 0 where there is no ledger. Fails on a later format that has shut this release out.
 pub async fn current_version(db: Db<'_>) -> Result<usize, Pause> {
     let table = format!("{}.migration", db.schema);
     // A query of the catalog sees a table that was created while this transaction waited.
-    let exists = "SELECT EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    let exists =
+        "SELECT EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
                   WHERE c.relname = 'migration' AND n.nspname = (parse_ident($1))[1])";
-    if !db.query_one(exists, &[&db.schema]).await?.try_get::<_, bool>(0)? {
+    if !db
+        .query_one(exists, &[&db.schema])
+        .await?
+        .try_get::<_, bool>(0)?
+    {
         return Ok(0);
     }
-    let versions = format!("SELECT coalesce(max(version), 0), coalesce(max(usable_from), 0) FROM {table}");
+    let versions =
+        format!("SELECT coalesce(max(version), 0), coalesce(max(usable_from), 0) FROM {table}");
     let row = db.query_one(&versions, &[]).await?;
-    let (version, usable_from, known) = (row.try_get::<_, i32>(0)?, row.try_get::<_, i32>(1)?, FORMAT);
+    let version = row.try_get::<_, i32>(0)?;
+    let usable_from = row.try_get::<_, i32>(1)?;
+    let known = FORMAT;
     if usable_from as usize > known {
         let cause = format!(
             "the ledger in schema {} has format {version}, which needs a release that knows format {usable_from}; \
@@ -99,12 +127,15 @@ async fn upgrade(db: Db<'_>) -> Result<usize, Pause> {
     let lock = Key::digest("migration lock", &[schema.as_bytes()]).short();
     let opening = "SELECT current_setting('server_encoding'),
                           EXISTS (SELECT FROM pg_namespace WHERE nspname = (parse_ident($1))[1])";
-    db.execute("SELECT pg_advisory_xact_lock($1)", &[&lock]).await?;
+    db.execute("SELECT pg_advisory_xact_lock($1)", &[&lock])
+        .await?;
     let row = db.query_one(opening, &[&schema]).await?;
-    let (encoding, has_schema): (&str, bool) = (row.try_get(0)?, row.try_get(1)?);
+    let encoding: &str = row.try_get(0)?;
+    let has_schema: bool = row.try_get(1)?;
     if !["UTF8", "SQL_ASCII"].contains(&encoding) {
-        let cause =
-            format!("the database's encoding is {encoding}, which cannot hold every event; use a UTF8 database");
+        let cause = format!(
+            "the database's encoding is {encoding}, which cannot hold every event; use a UTF8 database"
+        );
         return Err(Pause::new(PauseReason::DatabaseError, cause));
     }
     // IF NOT EXISTS would ask for the right to create schemas even where this one is there.
@@ -112,9 +143,16 @@ async fn upgrade(db: Db<'_>) -> Result<usize, Pause> {
         db.execute(&format!("CREATE SCHEMA {schema}"), &[]).await?;
     }
     let found = current_version(db).await?;
-    let search_path: String = db.query_one("SELECT current_setting('search_path')", &[]).await?.try_get(0)?;
+    let search_path: String = db
+        .query_one("SELECT current_setting('search_path')", &[])
+        .await?
+        .try_get(0)?;
     db.client.batch_execute(&statements(schema, found)).await?;
-    db.execute("SELECT set_config('search_path', $1, true)", &[&search_path]).await?;
+    db.execute(
+        "SELECT set_config('search_path', $1, true)",
+        &[&search_path],
+    )
+    .await?;
     Ok(found)
 }
 
@@ -136,6 +174,13 @@ CREATE TABLE IF NOT EXISTS migration (
 /// What brings the ledger in `schema` up from a version, for someone else to run. 0 creates it.
 pub fn script(schema: &str, from_version: usize) -> String {
     let schema = quote(schema);
-    let creation = if from_version == 0 { format!("CREATE SCHEMA IF NOT EXISTS {schema};\n") } else { String::new() };
-    format!("BEGIN;\n{creation}{}COMMIT;\n", statements(&schema, from_version))
+    let creation = if from_version == 0 {
+        format!("CREATE SCHEMA IF NOT EXISTS {schema};\n")
+    } else {
+        String::new()
+    };
+    format!(
+        "BEGIN;\n{creation}{}COMMIT;\n",
+        statements(&schema, from_version)
+    )
 }

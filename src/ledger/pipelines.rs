@@ -35,13 +35,25 @@ impl Standing {
 
 /// Files that only relay have the outbox for their source.
 fn source_names(pipeline: &Pipeline) -> Vec<&str> {
-    let names = pipeline.sources.iter().flat_map(|source| [source.name.as_str(), &source.event.scope]);
-    names.chain(pipeline.sources.is_empty().then_some("the outbox")).collect()
+    let names = pipeline
+        .sources
+        .iter()
+        .flat_map(|source| [source.name.as_str(), &source.event.scope]);
+    names
+        .chain(pipeline.sources.is_empty().then_some("the outbox"))
+        .collect()
 }
 
 fn shares_input(pipeline: &Pipeline, topics: &[&str], sources: &[&str]) -> bool {
-    let overlaps = |own: &str| topics.iter().any(|other| matches_topic(own, other) || matches_topic(other, own));
-    pipeline.topics().any(overlaps) || source_names(pipeline).iter().any(|own| sources.contains(own))
+    let overlaps = |own: &str| {
+        topics
+            .iter()
+            .any(|other| matches_topic(own, other) || matches_topic(other, own))
+    };
+    pipeline.topics().any(overlaps)
+        || source_names(pipeline)
+            .iter()
+            .any(|own| sources.contains(own))
 }
 
 /// Fails if a later release has shut this one out of the pipeline.
@@ -57,15 +69,23 @@ pub async fn standing(db: Db<'_>, pipeline: &Pipeline) -> Result<Standing, Pause
     for row in db.query(&sql, &[&db.pipeline]).await? {
         let usable_from: i32 = row.try_get("usable_from")?;
         if usable_from as usize > migrate::FORMAT {
-            let cause = format!("the pipeline uses what only a release that knows format {usable_from} can read");
+            let cause = format!(
+                "the pipeline uses what only a release that knows format {usable_from} can read"
+            );
             return Err(Pause::new(PauseReason::LedgerTooNew, cause));
         }
         standing.revision = row.try_get("revision")?;
         standing.has_run = row.try_get("has_run")?;
-        let Some(file) = row.try_get("file")? else { continue };
+        let Some(file) = row.try_get("file")? else {
+            continue;
+        };
         if file == pipeline.digest {
             standing.is_current = true;
-        } else if shares_input(pipeline, &row.try_get::<_, Vec<_>>("topics")?, &row.try_get::<_, Vec<_>>("sources")?) {
+        } else if shares_input(
+            pipeline,
+            &row.try_get::<_, Vec<_>>("topics")?,
+            &row.try_get::<_, Vec<_>>("sources")?,
+        ) {
             standing.rivals.push(file);
             standing.is_rival_running |= row.try_get::<_, bool>("is_running")?;
         }
@@ -75,15 +95,24 @@ pub async fn standing(db: Db<'_>, pipeline: &Pipeline) -> Result<Standing, Pause
 
 /// Something that a current file needs of a webhook, and that `kept` would throw away.
 pub async fn unkept(db: Db<'_>, kept: &KeptOfWebhooks) -> Result<Option<String>, Pause> {
-    let sql = format!("SELECT unnest(kept) FROM {}.current_file WHERE pipeline = $1", db.schema);
+    let sql = format!(
+        "SELECT unnest(kept) FROM {}.current_file WHERE pipeline = $1",
+        db.schema
+    );
     let rows = db.query(&sql, &[&db.pipeline]).await?;
-    let needed = rows.iter().map(|row| row.try_get(0)).collect::<Result<Vec<String>, _>>()?;
+    let needed = rows
+        .iter()
+        .map(|row| row.try_get(0))
+        .collect::<Result<Vec<String>, _>>()?;
     Ok(needed.into_iter().find(|part| kept.loses(part)))
 }
 
 /// Gives the pipeline a row, if it has none.
 pub async fn add(db: Db<'_>) -> Result<(), Pause> {
-    let sql = format!("INSERT INTO {}.pipeline (name) VALUES ($1) ON CONFLICT DO NOTHING", db.schema);
+    let sql = format!(
+        "INSERT INTO {}.pipeline (name) VALUES ($1) ON CONFLICT DO NOTHING",
+        db.schema
+    );
     db.execute(&sql, &[&db.pipeline]).await?;
     Ok(())
 }
@@ -101,19 +130,37 @@ pub async fn make_current(db: Db<'_>, pipeline: &Pipeline) -> Result<(), Pause> 
     );
     let topics: Vec<&str> = pipeline.topics().collect();
     let kept = KeptOfWebhooks::new(pipeline).parts;
-    db.execute(&sql, &[&db.pipeline, &rivals, &pipeline.digest, &topics, &source_names(pipeline), &kept]).await?;
+    db.execute(
+        &sql,
+        &[
+            &db.pipeline,
+            &rivals,
+            &pipeline.digest,
+            &topics,
+            &source_names(pipeline),
+            &kept,
+        ],
+    )
+    .await?;
     Ok(())
 }
 
 pub async fn note_run(db: Db<'_>) -> Result<(), Pause> {
-    let sql = format!("UPDATE {}.pipeline SET has_run = true WHERE name = $1 AND NOT has_run", db.schema);
+    let sql = format!(
+        "UPDATE {}.pipeline SET has_run = true WHERE name = $1 AND NOT has_run",
+        db.schema
+    );
     db.execute(&sql, &[&db.pipeline]).await?;
     Ok(())
 }
 
 /// Whether the pipeline is still at `revision`, open to this release, and none of the spaces
 /// `unmarked` has got delete markers. It must be a later statement than the one that takes the locks.
-pub async fn is_unchanged(db: Db<'_>, revision: Option<Uuid>, unmarked: &[Key]) -> Result<bool, Pause> {
+pub async fn is_unchanged(
+    db: Db<'_>,
+    revision: Option<Uuid>,
+    unmarked: &[Key],
+) -> Result<bool, Pause> {
     let sql = format!(
         "SELECT EXISTS (SELECT FROM {0}.pipeline WHERE name = $1 AND revision = $2 AND usable_from <= $4)
                 AND NOT EXISTS (SELECT FROM {0}.marked_table WHERE space = ANY ($3))
@@ -122,7 +169,10 @@ pub async fn is_unchanged(db: Db<'_>, revision: Option<Uuid>, unmarked: &[Key]) 
     );
     let spaces: Vec<Uuid> = unmarked.iter().map(|&space| space.into()).collect();
     let format = migrate::FORMAT as i32;
-    Ok(db.query_one(&sql, &[&db.pipeline, &revision, &spaces, &format]).await?.try_get(0)?)
+    Ok(db
+        .query_one(&sql, &[&db.pipeline, &revision, &spaces, &format])
+        .await?
+        .try_get(0)?)
 }
 
 /// Makes Postgres refuse the first release's transactions for this pipeline, from this commit on.
@@ -130,7 +180,10 @@ pub async fn is_unchanged(db: Db<'_>, revision: Option<Uuid>, unmarked: &[Key]) 
 pub async fn shut_out_first_release(db: Db<'_>) -> Result<(), Pause> {
     locks::pipeline(db, Mode::Exclusive).await?;
     add(db).await?;
-    let sql = format!("UPDATE {}.pipeline SET usable_from = greatest(usable_from, 2) WHERE name = $1", db.schema);
+    let sql = format!(
+        "UPDATE {}.pipeline SET usable_from = greatest(usable_from, 2) WHERE name = $1",
+        db.schema
+    );
     db.execute(&sql, &[&db.pipeline]).await?;
     definitions::mark_for_first_release(db).await
 }
@@ -140,7 +193,9 @@ pub async fn salt(db: Db<'_>) -> Result<Option<Uuid>, Pause> {
     if migrate::current_version(db).await? < 2 {
         return Ok(None);
     }
-    let rows = db.query(&format!("SELECT value FROM {}.salt", db.schema), &[]).await?;
+    let rows = db
+        .query(&format!("SELECT value FROM {}.salt", db.schema), &[])
+        .await?;
     Ok(rows.first().map(|row| row.try_get(0)).transpose()?)
 }
 
@@ -162,5 +217,9 @@ pub async fn has_unattributed_receipts(db: Db<'_>) -> Result<bool, Pause> {
         db.schema
     );
     let rows = db.query(&sql, &[&db.pipeline]).await?;
-    Ok(rows.first().map(|row| row.try_get(0)).transpose()?.unwrap_or(false))
+    Ok(rows
+        .first()
+        .map(|row| row.try_get(0))
+        .transpose()?
+        .unwrap_or(false))
 }

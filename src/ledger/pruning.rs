@@ -17,8 +17,7 @@ const ROWS_AT_ONCE: usize = 5000;
 const SKIPPED_AT_ONCE: usize = 20_000;
 const IN_PAGES: &str = "ctid >= format('(%s,0)', $1)::tid AND ctid < format('(%s,0)', $2)::tid";
 /// Batches of this pipeline that were applied, and whose events all happened, before `$2`.
-const IS_EXPIRED: &str =
-    "layout IN (SELECT id FROM SCHEMA.layout WHERE pipeline = $1) AND applied_at < $2 AND newest_event < $2";
+const IS_EXPIRED: &str = "layout IN (SELECT id FROM SCHEMA.layout WHERE pipeline = $1) AND applied_at < $2 AND newest_event < $2";
 
 /// The ledger may have forgotten events whose time is at or before these, in microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,7 +59,10 @@ fn is_expired(db: Db) -> String {
 
 /// A writer reads these after it has taken the pipeline's lock.
 pub async fn horizons(db: Db<'_>) -> Result<Horizons, Pause> {
-    let sql = format!("SELECT part, horizon FROM {}.pruned WHERE pipeline = $1 AND horizon IS NOT NULL", db.schema);
+    let sql = format!(
+        "SELECT part, horizon FROM {}.pruned WHERE pipeline = $1 AND horizon IS NOT NULL",
+        db.schema
+    );
     let mut horizons = Horizons::default();
     for row in db.query(&sql, &[&db.pipeline]).await? {
         let micros = Some(row.try_get::<_, Timestamp>(1)?.as_microsecond());
@@ -96,8 +98,12 @@ pub async fn sharing_markers(db: Db<'_>) -> Result<Vec<(String, Option<Timestamp
          WHERE ours.pipeline = $1 AND theirs.pipeline <> $1",
         db.schema
     );
-    let rows = db.query(&sql, &[&db.pipeline, &Kept::Guards.name()]).await?;
-    rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
+    let rows = db
+        .query(&sql, &[&db.pipeline, &Kept::Guards.name()])
+        .await?;
+    rows.iter()
+        .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
+        .collect()
 }
 
 /// When the pipeline last applied anything, or accepted the oldest webhook that it has yet to try.
@@ -119,18 +125,33 @@ pub async fn take_turn(db: Db<'_>, kept: Kept, period: Duration) -> Result<bool,
          WHERE p.swept_at IS NULL OR p.swept_at <= now() - $3 * interval '1 millisecond'",
         db.schema
     );
-    Ok(db.execute(&sql, &[&db.pipeline, &kept.name(), &(period.as_millis() as i64)]).await? > 0)
+    Ok(db
+        .execute(
+            &sql,
+            &[&db.pipeline, &kept.name(), &(period.as_millis() as i64)],
+        )
+        .await?
+        > 0)
 }
 
 pub async fn extent(db: Db<'_>, kept: Kept) -> Result<Extent, Pause> {
     let sql = "SELECT pg_relation_size($1::regclass) / current_setting('block_size')::int, pg_relation_filenode($1::regclass)";
-    let row = db.query_one(sql, &[&format!("{}.{}", db.schema, table(kept))]).await?;
-    Ok(Extent { pages: row.try_get(0)?, file: row.try_get(1)? })
+    let row = db
+        .query_one(sql, &[&format!("{}.{}", db.schema, table(kept))])
+        .await?;
+    Ok(Extent {
+        pages: row.try_get(0)?,
+        file: row.try_get(1)?,
+    })
 }
 
 /// Skips the batches that have not expired, which may be other pipelines'. Returns the id before
 /// the next one that has, or `Err` with where to go on looking, if anywhere.
-pub async fn next_expired(db: Db<'_>, cutoff: Timestamp, after: i64) -> Result<Result<i64, Option<i64>>, Pause> {
+pub async fn next_expired(
+    db: Db<'_>,
+    cutoff: Timestamp,
+    after: i64,
+) -> Result<Result<i64, Option<i64>>, Pause> {
     let sql = format!(
 "SELECT min(id) FILTER (WHERE {1}) - 1, CASE WHEN count(*) = {SKIPPED_AT_ONCE} AND min(applied_at) < $2 THEN max(id) END
          FROM (SELECT id, layout, applied_at, newest_event FROM {0}.batch WHERE id > $3 ORDER BY id LIMIT {SKIPPED_AT_ONCE}) AS page",
@@ -157,27 +178,54 @@ pub async fn mark_expired(db: Db<'_>, cutoff: Timestamp, after: i64) -> Result<E
         is_expired(db)
     );
     let row = db.query_one(&sql, &[&db.pipeline, &cutoff, &after]).await?;
-    Ok(Expired { go_on_after: row.try_get(0)?, last_batch: row.try_get(1)?, newest_event: row.try_get(2)? })
+    Ok(Expired {
+        go_on_after: row.try_get(0)?,
+        last_batch: row.try_get(1)?,
+        newest_event: row.try_get(2)?,
+    })
 }
 
 /// Deletes the receipts on these pages whose batches, up to `last_batch`, have expired.
-pub async fn delete_receipts(db: Db<'_>, pages: Range<i64>, cutoff: Timestamp, last_batch: i64) -> Result<u64, Pause> {
+pub async fn delete_receipts(
+    db: Db<'_>,
+    pages: Range<i64>,
+    cutoff: Timestamp,
+    last_batch: i64,
+) -> Result<u64, Pause> {
     let schema = db.schema;
     let found = format!(
         "SELECT ARRAY(SELECT DISTINCT entry >> {ENTRY_BITS} FROM {schema}.receipt WHERE {IN_PAGES} AND entry >> {ENTRY_BITS} BETWEEN 1 AND $3)"
     );
-    let found: Vec<i64> = db.query_one(&found, &[&pages.start, &pages.end, &last_batch]).await?.try_get(0)?;
-    let expired = format!("SELECT ARRAY(SELECT id FROM {schema}.batch WHERE id = ANY ($3) AND {})", is_expired(db));
-    let expired: Vec<i64> = db.query_one(&expired, &[&db.pipeline, &cutoff, &found]).await?.try_get(0)?;
+    let found: Vec<i64> = db
+        .query_one(&found, &[&pages.start, &pages.end, &last_batch])
+        .await?
+        .try_get(0)?;
+    let expired = format!(
+        "SELECT ARRAY(SELECT id FROM {schema}.batch WHERE id = ANY ($3) AND {})",
+        is_expired(db)
+    );
+    let expired: Vec<i64> = db
+        .query_one(&expired, &[&db.pipeline, &cutoff, &found])
+        .await?
+        .try_get(0)?;
     if expired.is_empty() {
         return Ok(0);
     }
-    let delete = format!("DELETE FROM {schema}.receipt WHERE {IN_PAGES} AND entry >> {ENTRY_BITS} = ANY ($3)");
-    Ok(db.execute(&delete, &[&pages.start, &pages.end, &expired]).await?)
+    let delete = format!(
+        "DELETE FROM {schema}.receipt WHERE {IN_PAGES} AND entry >> {ENTRY_BITS} = ANY ($3)"
+    );
+    Ok(db
+        .execute(&delete, &[&pages.start, &pages.end, &expired])
+        .await?)
 }
 
 /// Deletes some expired batches whose ids are in the range, and returns the last one's.
-pub async fn delete_batches(db: Db<'_>, cutoff: Timestamp, after: i64, last: i64) -> Result<Option<i64>, Pause> {
+pub async fn delete_batches(
+    db: Db<'_>,
+    cutoff: Timestamp,
+    after: i64,
+    last: i64,
+) -> Result<Option<i64>, Pause> {
     // One batch's entries can fill hundreds of kilobytes.
     let sql = format!(
         "WITH deleted AS (
@@ -187,7 +235,10 @@ pub async fn delete_batches(db: Db<'_>, cutoff: Timestamp, after: i64, last: i64
         db.schema,
         is_expired(db)
     );
-    Ok(db.query_one(&sql, &[&db.pipeline, &cutoff, &after, &last]).await?.try_get(0)?)
+    Ok(db
+        .query_one(&sql, &[&db.pipeline, &cutoff, &after, &last])
+        .await?
+        .try_get(0)?)
 }
 
 /// Deletes the expired business keys or guards on these pages, but for those in use. Unless
@@ -199,11 +250,24 @@ pub async fn delete_keys(
     cutoff: Timestamp,
     may_forget: bool,
 ) -> Result<Option<u64>, Pause> {
-    let (table, owner) = (format!("{}.{}", db.schema, table(kept)), db.owner());
+    let table = format!("{}.{}", db.schema, table(kept));
+    let owner = db.owner();
     let expired = format!("FROM {table} WHERE {IN_PAGES} AND owner = $3 AND as_of < $4");
     let params: [&dyn crate::pg::Param; 4] = [&pages.start, &pages.end, &owner, &cutoff];
-    let remembers = if kept == Kept::Guards { "rank IS NOT NULL" } else { "true" };
-    if !may_forget && db.execute(&format!("SELECT {expired} AND {remembers} LIMIT 1"), &params).await? > 0 {
+    let remembers = if kept == Kept::Guards {
+        "rank IS NOT NULL"
+    } else {
+        "true"
+    };
+    if !may_forget
+        && db
+            .execute(
+                &format!("SELECT {expired} AND {remembers} LIMIT 1"),
+                &params,
+            )
+            .await?
+            > 0
+    {
         return Ok(None);
     }
     let delete = format!(
@@ -228,5 +292,8 @@ pub async fn delete_failures(db: Db<'_>, cutoff: Timestamp) -> Result<u64, Pause
            ) SELECT count(*) FROM deleted"#,
         db.schema
     );
-    Ok(db.query_one(&sql, &[&db.pipeline, &cutoff]).await?.try_get::<_, i64>(0)? as u64)
+    Ok(db
+        .query_one(&sql, &[&db.pipeline, &cutoff])
+        .await?
+        .try_get::<_, i64>(0)? as u64)
 }

@@ -51,7 +51,8 @@ impl Opened {
 /// Takes the pipeline's lock: shared, or `alone` to wait until no other transaction of the
 /// pipeline is open, on any replica.
 pub async fn open(db: Db<'_>, alone: bool) -> Result<Opened, Pause> {
-    let (_, opened) = tokio::try_join!(biased; locks::pipeline(db, Mode::exclusive_if(alone)), number(db, None))?;
+    let (_, opened) =
+        tokio::try_join!(biased; locks::pipeline(db, Mode::exclusive_if(alone)), number(db, None))?;
     Ok(opened)
 }
 
@@ -62,9 +63,16 @@ pub async fn open_dry_run(db: Db<'_>) -> Result<Opened, Pause> {
 }
 
 async fn number(db: Db<'_>, batch: Option<i64>) -> Result<Opened, Pause> {
-    let sql = "SELECT coalesce($1, nextval($2::regclass)), pg_current_xact_id()::text::bigint, now()";
-    let row = db.query_one(sql, &[&batch, &format!("{}.batch_id", db.schema)]).await?;
-    Ok(Opened { batch: row.try_get(0)?, transaction_id: row.try_get(1)?, now: row.try_get(2)? })
+    let sql =
+        "SELECT coalesce($1, nextval($2::regclass)), pg_current_xact_id()::text::bigint, now()";
+    let row = db
+        .query_one(sql, &[&batch, &format!("{}.batch_id", db.schema)])
+        .await?;
+    Ok(Opened {
+        batch: row.try_get(0)?,
+        transaction_id: row.try_get(1)?,
+        now: row.try_get(2)?,
+    })
 }
 
 /// Whether a transaction committed; `None` while it is still open.
@@ -78,9 +86,19 @@ pub async fn has_committed(db: Db<'_>, transaction_id: i64) -> Result<Option<boo
 
 /// Those keys that have a receipt. Unlike `find`, it reads a ledger of any format.
 pub async fn existing(db: Db<'_>, keys: Vec<Key>) -> Result<HashSet<Key>, Pause> {
-    let sql = format!("SELECT key FROM {}.receipt WHERE key = ANY ((SELECT $1)::uuid[])", db.schema);
-    let rows = db.query(&sql, &[&keys.into_iter().map(Uuid::from).collect::<Vec<_>>()]).await?;
-    rows.iter().map(|row| Ok(row.try_get::<_, Uuid>(0)?.into())).collect()
+    let sql = format!(
+        "SELECT key FROM {}.receipt WHERE key = ANY ((SELECT $1)::uuid[])",
+        db.schema
+    );
+    let rows = db
+        .query(
+            &sql,
+            &[&keys.into_iter().map(Uuid::from).collect::<Vec<_>>()],
+        )
+        .await?;
+    rows.iter()
+        .map(|row| Ok(row.try_get::<_, Uuid>(0)?.into()))
+        .collect()
 }
 
 /// The receipts of those keys that have one.
@@ -96,7 +114,9 @@ pub async fn find(db: Db<'_>, mut keys: Vec<Key>) -> Result<HashMap<Key, Found>,
          FROM {}.receipt WHERE key = ANY ((SELECT $1)::uuid[]) HAVING count(*) > 0",
         db.schema
     );
-    let Some(row) = db.query(&sql, &[&keys]).await?.pop() else { return Ok(HashMap::default()) };
+    let Some(row) = db.query(&sql, &[&keys]).await?.pop() else {
+        return Ok(HashMap::default());
+    };
     let keys: Vec<Uuid> = row.try_get(0)?;
     let entries: Vec<i64> = row.try_get(1)?;
     let fingerprints: Vec<i64> = row.try_get(2)?;
@@ -109,7 +129,13 @@ pub async fn find(db: Db<'_>, mut keys: Vec<Key>) -> Result<HashMap<Key, Found>,
             trimmed: Fingerprint(trimmed[index].unwrap_or(fingerprints[index])),
             space: spaces[index].and_then(NonZeroI32::new),
         };
-        (receipt.key, Found { receipt, batch: entries[index] >> ENTRY_BITS })
+        (
+            receipt.key,
+            Found {
+                receipt,
+                batch: entries[index] >> ENTRY_BITS,
+            },
+        )
     };
     Ok((0..keys.len()).map(found).collect())
 }
@@ -131,7 +157,11 @@ fn put_field<const BYTES: usize>(data: &mut BytesMut, field: Option<[u8; BYTES]>
 
 /// Writes the receipts as the entries of `batch`, in that order. Fails with a unique violation if
 /// any key has one: the index is the judge, whatever `find` said a moment ago.
-pub async fn insert(db: Db<'_>, batch: i64, receipts: impl Iterator<Item = Receipt>) -> Result<(), Pause> {
+pub async fn insert(
+    db: Db<'_>,
+    batch: i64,
+    receipts: impl Iterator<Item = Receipt>,
+) -> Result<(), Pause> {
     let mut sorted: Vec<(Receipt, i64)> = Vec::with_capacity(receipts.size_hint().1.unwrap_or(0));
     sorted.extend(receipts.zip(batch << ENTRY_BITS..));
     if sorted.is_empty() {
@@ -140,18 +170,35 @@ pub async fn insert(db: Db<'_>, batch: i64, receipts: impl Iterator<Item = Recei
     // Sorted, so that the index is walked once and two transactions cannot deadlock on it.
     sorted.sort_unstable_by_key(|(receipt, _)| receipt.key);
     if sorted.len() < COPY_FROM {
-        let keys: Vec<Uuid> = sorted.iter().map(|(receipt, _)| receipt.key.into()).collect();
-        let (entries, fingerprints): (Vec<i64>, Vec<i64>) =
-            sorted.iter().map(|(receipt, entry)| (entry, receipt.fingerprint.0)).unzip();
-        let trimmed: Vec<_> = sorted.iter().map(|(receipt, _)| stored_trimmed(receipt)).collect();
-        let spaces: Vec<_> = sorted.iter().map(|(receipt, _)| receipt.space.map(NonZeroI32::get)).collect();
+        let keys: Vec<Uuid> = sorted
+            .iter()
+            .map(|(receipt, _)| receipt.key.into())
+            .collect();
+        let (entries, fingerprints): (Vec<i64>, Vec<i64>) = sorted
+            .iter()
+            .map(|(receipt, entry)| (entry, receipt.fingerprint.0))
+            .unzip();
+        let trimmed: Vec<_> = sorted
+            .iter()
+            .map(|(receipt, _)| stored_trimmed(receipt))
+            .collect();
+        let spaces: Vec<_> = sorted
+            .iter()
+            .map(|(receipt, _)| receipt.space.map(NonZeroI32::get))
+            .collect();
         let sql = format!(
             "INSERT INTO {}.receipt ({COLUMNS}) SELECT unnest($1), unnest($2), unnest($3), unnest($4), unnest($5)",
             db.schema
         );
-        return Ok(db.execute(&sql, &[&keys, &entries, &fingerprints, &trimmed, &spaces]).await.map(drop)?);
+        return Ok(db
+            .execute(&sql, &[&keys, &entries, &fingerprints, &trimmed, &spaces])
+            .await
+            .map(drop)?);
     }
-    let sql = format!("COPY {}.receipt ({COLUMNS}) FROM STDIN (FORMAT binary)", db.schema);
+    let sql = format!(
+        "COPY {}.receipt ({COLUMNS}) FROM STDIN (FORMAT binary)",
+        db.schema
+    );
     let mut sink = std::pin::pin!(db.client.copy_in::<_, Bytes>(&sql).await?);
     sink.feed(Bytes::from_static(COPY_HEADER)).await?;
     // The driver's own row writer sends every 4 kB, and checks each value's type.
@@ -163,7 +210,10 @@ pub async fn insert(db: Db<'_>, batch: i64, receipts: impl Iterator<Item = Recei
             put_field(&mut data, Some(entry.to_be_bytes()));
             put_field(&mut data, Some(receipt.fingerprint.0.to_be_bytes()));
             put_field(&mut data, stored_trimmed(receipt).map(i64::to_be_bytes));
-            put_field(&mut data, receipt.space.map(|space| space.get().to_be_bytes()));
+            put_field(
+                &mut data,
+                receipt.space.map(|space| space.get().to_be_bytes()),
+            );
         }
         sink.feed(data.freeze()).await?;
     }
@@ -176,6 +226,14 @@ pub async fn insert(db: Db<'_>, batch: i64, receipts: impl Iterator<Item = Recei
 /// were new.
 pub async fn import(db: Db<'_>, mut keys: Vec<Key>) -> Result<usize, Pause> {
     keys.sort_unstable();
-    let sql = format!("INSERT INTO {}.receipt SELECT unnest($1), 0, 0 ON CONFLICT DO NOTHING", db.schema);
-    Ok(db.execute(&sql, &[&keys.into_iter().map(Uuid::from).collect::<Vec<_>>()]).await? as usize)
+    let sql = format!(
+        "INSERT INTO {}.receipt SELECT unnest($1), 0, 0 ON CONFLICT DO NOTHING",
+        db.schema
+    );
+    Ok(db
+        .execute(
+            &sql,
+            &[&keys.into_iter().map(Uuid::from).collect::<Vec<_>>()],
+        )
+        .await? as usize)
 }

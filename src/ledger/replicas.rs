@@ -26,16 +26,26 @@ pub struct Paused {
 
 impl From<Pause> for Paused {
     fn from(pause: Pause) -> Self {
-        Self { reason: pause.reason.name().to_owned(), fix: pause.advice().to_owned(), cause: pause.cause }
+        Self {
+            reason: pause.reason.name().to_owned(),
+            fix: pause.advice().to_owned(),
+            cause: pause.cause,
+        }
     }
 }
 
 /// `file` is the digest of its pipeline file.
 pub async fn report(db: Db<'_>, id: Uuid, file: i64, replica: &Replica) -> Result<(), Pause> {
-    let Replica { name, events_per_second, pauses, ignored_types } = replica;
+    let Replica {
+        name,
+        events_per_second,
+        pauses,
+        ignored_types,
+    } = replica;
     let column = |part: fn(&Paused) -> &str| pauses.iter().map(part).collect::<Vec<_>>();
-    let (reasons, causes, fixes) =
-        (column(|pause| &pause.reason), column(|pause| &pause.cause), column(|pause| &pause.fix));
+    let reasons = column(|pause| &pause.reason);
+    let causes = column(|pause| &pause.cause);
+    let fixes = column(|pause| &pause.fix);
     let sql = format!(
         "WITH long_gone AS (DELETE FROM {0}.replica WHERE pipeline = $2 AND id <> $1 AND seen_at < now() - interval '1 hour')
          INSERT INTO {0}.replica VALUES ($1, $2, $3, now(), $4, $5, $6, $7, $8, $9)
@@ -43,13 +53,30 @@ pub async fn report(db: Db<'_>, id: Uuid, file: i64, replica: &Replica) -> Resul
          SET seen_at = now(), events_per_second = $4, pause_reasons = $5, pause_causes = $6, pause_fixes = $7, ignored_types = $8",
         db.schema
     );
-    db.execute(&sql, &[&id, &db.pipeline, name, events_per_second, &reasons, &causes, &fixes, ignored_types, &file])
-        .await?;
+    db.execute(
+        &sql,
+        &[
+            &id,
+            &db.pipeline,
+            name,
+            events_per_second,
+            &reasons,
+            &causes,
+            &fixes,
+            ignored_types,
+            &file,
+        ],
+    )
+    .await?;
     Ok(())
 }
 
 pub async fn leave(db: Db<'_>, id: Uuid) -> Result<(), Pause> {
-    db.execute(&format!("DELETE FROM {}.replica WHERE id = $1", db.schema), &[&id]).await?;
+    db.execute(
+        &format!("DELETE FROM {}.replica WHERE id = $1", db.schema),
+        &[&id],
+    )
+    .await?;
     Ok(())
 }
 
@@ -63,8 +90,19 @@ pub async fn running(db: Db<'_>) -> Result<Vec<Replica>, Pause> {
     let replica = |row: &tokio_postgres::Row| {
         let texts = |column: usize| row.try_get::<_, Vec<String>>(column);
         let parts = texts(2)?.into_iter().zip(texts(3)?).zip(texts(4)?);
-        let pauses = parts.map(|((reason, cause), fix)| Paused { reason, cause, fix }).collect();
-        Ok(Replica { name: row.try_get(0)?, events_per_second: row.try_get(1)?, pauses, ignored_types: texts(5)? })
+        let pauses = parts
+            .map(|((reason, cause), fix)| Paused { reason, cause, fix })
+            .collect();
+        Ok(Replica {
+            name: row.try_get(0)?,
+            events_per_second: row.try_get(1)?,
+            pauses,
+            ignored_types: texts(5)?,
+        })
     };
-    db.query(&sql, &[&db.pipeline]).await?.iter().map(replica).collect()
+    db.query(&sql, &[&db.pipeline])
+        .await?
+        .iter()
+        .map(replica)
+        .collect()
 }

@@ -31,11 +31,20 @@ pub async fn cutoff(
     span: Duration,
     ends: Option<&Ends>,
 ) -> Result<Option<Timestamp>, Pause> {
-    let (now, streams) = store.transact(async |db| Ok((db.now().await?, streams::all(db).await?))).await?;
+    let (now, streams) = store
+        .transact(async |db| Ok((db.now().await?, streams::all(db).await?)))
+        .await?;
     let from = if kept.follows_progress() {
-        let (last_applied, oldest_webhook) = store.transact(async |db| pruning::last_applied(db).await).await?;
-        let seen_at =
-            |ends: &Ends| Some(now.checked_sub(ends.seen_at.elapsed()).ok()?.min(oldest_webhook.unwrap_or(now)));
+        let (last_applied, oldest_webhook) = store
+            .transact(async |db| pruning::last_applied(db).await)
+            .await?;
+        let seen_at = |ends: &Ends| {
+            Some(
+                now.checked_sub(ends.seen_at.elapsed())
+                    .ok()?
+                    .min(oldest_webhook.unwrap_or(now)),
+            )
+        };
         ends.and_then(|ends| progress(&streams, last_applied, &ends.offsets, seen_at(ends)?))
     } else {
         Some(now)
@@ -57,21 +66,37 @@ fn progress(
         .map(|stream| stream.updated_at)
         .chain(last_applied)
         .max()?;
-    let by_partition: HashMap<_, _> =
-        streams.iter().map(|stream| ((stream.topic.as_str(), stream.partition), stream)).collect();
-    ends.iter().try_fold(last_read.min(ends_seen_at), |progress, ((topic, partition), &end)| {
-        let stream = by_partition.get(&(topic.as_str(), *partition));
-        if stream.map_or(0, |stream| stream.next_offset) >= end {
-            return Some(progress);
-        }
-        Some(progress.min(clamped_instant(stream?.record_micros?)))
-    })
+    let by_partition: HashMap<_, _> = streams
+        .iter()
+        .map(|stream| ((stream.topic.as_str(), stream.partition), stream))
+        .collect();
+    ends.iter().try_fold(
+        last_read.min(ends_seen_at),
+        |progress, ((topic, partition), &end)| {
+            let stream = by_partition.get(&(topic.as_str(), *partition));
+            if stream.map_or(0, |stream| stream.next_offset) >= end {
+                return Some(progress);
+            }
+            Some(progress.min(clamped_instant(stream?.record_micros?)))
+        },
+    )
 }
 
 /// Deletes what expired before `cutoff`, and returns how many rows. It may be stopped at any point.
 /// `report` gets the number deleted so far.
-pub async fn sweep(store: &Store, kept: Kept, cutoff: Timestamp, report: impl Fn(u64)) -> Result<u64, Pause> {
-    let mut sweep = Sweep { store, kept, cutoff, deleted: 0, report };
+pub async fn sweep(
+    store: &Store,
+    kept: Kept,
+    cutoff: Timestamp,
+    report: impl Fn(u64),
+) -> Result<u64, Pause> {
+    let mut sweep = Sweep {
+        store,
+        kept,
+        cutoff,
+        deleted: 0,
+        report,
+    };
     match kept {
         Kept::Receipts => sweep.receipts().await?,
         Kept::BusinessKeys | Kept::Guards => sweep.keys().await?,
@@ -91,9 +116,14 @@ struct Sweep<'a, Report> {
 
 impl<Report: Fn(u64)> Sweep<'_, Report> {
     async fn receipts(&mut self) -> Result<(), Pause> {
-        let (cutoff, mut after, mut last_batch) = (self.cutoff, Some(0), None);
+        let cutoff = self.cutoff;
+        let mut after = Some(0);
+        let mut last_batch = None;
         while let Some(first) = after {
-            let first = match self.step(async |db| pruning::next_expired(db, cutoff, first).await).await? {
+            let first = match self
+                .step(async |db| pruning::next_expired(db, cutoff, first).await)
+                .await?
+            {
                 Ok(first) => first,
                 Err(further) => {
                     after = further;
@@ -112,28 +142,38 @@ impl<Report: Fn(u64)> Sweep<'_, Report> {
             let expired = self.step(mark).await?;
             (after, last_batch) = (expired.go_on_after, last_batch.max(expired.last_batch));
         }
-        let Some(last_batch) = last_batch else { return Ok(()) };
+        let Some(last_batch) = last_batch else {
+            return Ok(());
+        };
         let extent = self.extent().await?;
         for pages in runs(extent.pages) {
-            let deleted = self.step(async |db| pruning::delete_receipts(db, pages, cutoff, last_batch).await).await?;
+            let deleted = self
+                .step(async |db| pruning::delete_receipts(db, pages, cutoff, last_batch).await)
+                .await?;
             self.count(deleted);
         }
         // A table that was rewritten may have moved receipts behind the sweep, and the next one
         // finds those by their batches.
         let mut after = (self.extent().await?.file == extent.file).then_some(0);
         while let Some(first) = after {
-            after = self.step(async |db| pruning::delete_batches(db, cutoff, first, last_batch).await).await?;
+            after = self
+                .step(async |db| pruning::delete_batches(db, cutoff, first, last_batch).await)
+                .await?;
         }
         Ok(())
     }
 
     /// Raises the horizon only once there is something to forget.
     async fn keys(&mut self) -> Result<(), Pause> {
-        let (kept, cutoff, mut may_forget) = (self.kept, self.cutoff, false);
+        let kept = self.kept;
+        let cutoff = self.cutoff;
+        let mut may_forget = false;
         for pages in runs(self.extent().await?.pages) {
             loop {
                 match self
-                    .step(async |db| pruning::delete_keys(db, kept, pages.clone(), cutoff, may_forget).await)
+                    .step(async |db| {
+                        pruning::delete_keys(db, kept, pages.clone(), cutoff, may_forget).await
+                    })
                     .await?
                 {
                     Some(deleted) => break self.count(deleted),
@@ -150,10 +190,27 @@ impl<Report: Fn(u64)> Sweep<'_, Report> {
             receipts::open(db, true).await?;
             pruning::raise_horizon(db, part, self.cutoff).await
         };
-        self.store.transact(async |db| raise(db, self.kept.name()).await).await?;
+        self.store
+            .transact(async |db| raise(db, self.kept.name()).await)
+            .await?;
         if self.kept == Kept::Guards {
-            for (pipeline, _) in self.store.transact(async |db| pruning::sharing_markers(db).await).await? {
-                self.store.transact(async |db| raise(Db { pipeline: &pipeline, ..db }, pruning::MARKERS).await).await?;
+            for (pipeline, _) in self
+                .store
+                .transact(async |db| pruning::sharing_markers(db).await)
+                .await?
+            {
+                self.store
+                    .transact(async |db| {
+                        raise(
+                            Db {
+                                pipeline: &pipeline,
+                                ..db
+                            },
+                            pruning::MARKERS,
+                        )
+                        .await
+                    })
+                    .await?;
             }
         }
         Ok(())
@@ -172,9 +229,12 @@ impl<Report: Fn(u64)> Sweep<'_, Report> {
     }
 
     async fn messages(&mut self) -> Result<(), Pause> {
-        let (cutoff, mut after) = (self.cutoff, Some(0));
+        let cutoff = self.cutoff;
+        let mut after = Some(0);
         while let Some(first) = after {
-            let (deleted, further) = self.step(async |db| outbox::prune(db, cutoff, first).await).await?;
+            let (deleted, further) = self
+                .step(async |db| outbox::prune(db, cutoff, first).await)
+                .await?;
             self.count(deleted);
             after = further;
         }
@@ -182,10 +242,15 @@ impl<Report: Fn(u64)> Sweep<'_, Report> {
     }
 
     async fn extent(&self) -> Result<pruning::Extent, Pause> {
-        self.store.transact(async |db| pruning::extent(db, self.kept).await).await
+        self.store
+            .transact(async |db| pruning::extent(db, self.kept).await)
+            .await
     }
 
-    async fn step<T>(&self, work: impl AsyncFnOnce(Db<'_>) -> Result<T, Pause>) -> Result<T, Pause> {
+    async fn step<T>(
+        &self,
+        work: impl AsyncFnOnce(Db<'_>) -> Result<T, Pause>,
+    ) -> Result<T, Pause> {
         let started = Instant::now();
         let output = self.store.transact(work).await?;
         tokio::time::sleep((started.elapsed() * REST).min(Duration::from_secs(1))).await;
@@ -199,7 +264,9 @@ impl<Report: Fn(u64)> Sweep<'_, Report> {
 }
 
 fn runs(pages: i64) -> impl Iterator<Item = Range<i64>> {
-    (0..pages).step_by(PAGES_AT_ONCE as usize).map(|first| first..first + PAGES_AT_ONCE)
+    (0..pages)
+        .step_by(PAGES_AT_ONCE as usize)
+        .map(|first| first..first + PAGES_AT_ONCE)
 }
 
 #[cfg(test)]
@@ -217,9 +284,17 @@ mod tests {
             updated_at: at(updated),
             ..StoredStream::default()
         };
-        let streams = [stream(0, Some(5), 6), stream(1, Some(50), 60), stream(2, None, 90)];
+        let streams = [
+            stream(0, Some(5), 6),
+            stream(1, Some(50), 60),
+            stream(2, None, 90),
+        ];
         let progress = |ends: &[i64], seen| {
-            let ends = ends.iter().zip(0..).map(|(&end, partition)| (("t".to_owned(), partition), end)).collect();
+            let ends = ends
+                .iter()
+                .zip(0..)
+                .map(|(&end, partition)| (("t".to_owned(), partition), end))
+                .collect();
             progress(&streams, None, &ends, at(seen)).map(Timestamp::as_second)
         };
         assert_eq!(progress(&[10, 10, 10, 0], 1000), Some(60));

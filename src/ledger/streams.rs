@@ -45,7 +45,8 @@ pub struct StoredStream {
 impl StoredStream {
     /// See [`mark_truncated`].
     pub fn is_marked_truncated(&self) -> bool {
-        self.last_record.is_some_and(|mark| mark.epoch == LOST_EPOCH)
+        self.last_record
+            .is_some_and(|mark| mark.epoch == LOST_EPOCH)
     }
 }
 
@@ -85,8 +86,10 @@ pub struct Advance {
 }
 
 fn read(row: &Row) -> Result<StoredStream, Pause> {
-    let last_record =
-        row.try_get::<_, Option<i64>>(6)?.zip(row.try_get(7)?).map(|(offset, epoch)| Mark { offset, epoch });
+    let last_record = row
+        .try_get::<_, Option<i64>>(6)?
+        .zip(row.try_get(7)?)
+        .map(|(offset, epoch)| Mark { offset, epoch });
     Ok(StoredStream {
         id: row.try_get(0)?,
         topic: row.try_get(1)?,
@@ -107,8 +110,15 @@ fn read(row: &Row) -> Result<StoredStream, Pause> {
 
 /// Every stream of the pipeline, as last committed.
 pub async fn all(db: Db<'_>) -> Result<Vec<StoredStream>, Pause> {
-    let sql = format!("SELECT {COLUMNS} FROM {}.stream WHERE pipeline = $1 ORDER BY topic, partition", db.schema);
-    db.query(&sql, &[&db.pipeline]).await?.iter().map(read).collect()
+    let sql = format!(
+        "SELECT {COLUMNS} FROM {}.stream WHERE pipeline = $1 ORDER BY topic, partition",
+        db.schema
+    );
+    db.query(&sql, &[&db.pipeline])
+        .await?
+        .iter()
+        .map(read)
+        .collect()
 }
 
 /// The streams of these partitions, once no transaction is moving them: a previous owner's last
@@ -120,13 +130,20 @@ pub async fn settled(db: Db<'_>, partitions: &[(&str, i32)]) -> Result<Vec<Store
          ORDER BY id FOR SHARE",
         db.schema
     );
-    db.query(&sql, &[&db.pipeline, &topics, &numbers]).await?.iter().map(read).collect()
+    db.query(&sql, &[&db.pipeline, &topics, &numbers])
+        .await?
+        .iter()
+        .map(read)
+        .collect()
 }
 
 /// In the order in which everyone else locks them.
 pub(super) async fn lock_all(db: Db<'_>) -> Result<(), Pause> {
     db.execute(
-        &format!("SELECT FROM {}.stream WHERE pipeline = $1 ORDER BY id FOR NO KEY UPDATE", db.schema),
+        &format!(
+            "SELECT FROM {}.stream WHERE pipeline = $1 ORDER BY id FOR NO KEY UPDATE",
+            db.schema
+        ),
         &[&db.pipeline],
     )
     .await?;
@@ -141,14 +158,32 @@ pub async fn start(
     topic_id: Option<Uuid>,
     offset: i64,
 ) -> Result<StoredStream, Pause> {
-    Ok(start_all(db, &[NewStream { topic, partition, topic_id, offset, succeeds: None }]).await?.remove(0))
+    Ok(start_all(
+        db,
+        &[NewStream {
+            topic,
+            partition,
+            topic_id,
+            offset,
+            succeeds: None,
+        }],
+    )
+    .await?
+    .remove(0))
 }
 
 /// Records where each partition starts, unless that is known, and its topic's id, unless one is.
 pub async fn start_all(db: Db<'_>, new: &[NewStream<'_>]) -> Result<Vec<StoredStream>, Pause> {
     let id = |new: &NewStream| {
-        let log = new.topic_id.unwrap_or(Uuid::from_u64_pair(0, new.succeeds.unwrap_or(0) as u64));
-        let parts = [db.pipeline.as_bytes(), new.topic.as_bytes(), &new.partition.to_be_bytes(), log.as_bytes()];
+        let log = new
+            .topic_id
+            .unwrap_or(Uuid::from_u64_pair(0, new.succeeds.unwrap_or(0) as u64));
+        let parts = [
+            db.pipeline.as_bytes(),
+            new.topic.as_bytes(),
+            &new.partition.to_be_bytes(),
+            log.as_bytes(),
+        ];
         Key::digest("stream", &parts).short()
     };
     let ids: Vec<i64> = new.iter().map(id).collect();
@@ -164,7 +199,21 @@ pub async fn start_all(db: Db<'_>, new: &[NewStream<'_>]) -> Result<Vec<StoredSt
          RETURNING {COLUMNS}",
         db.schema
     );
-    db.query(&sql, &[&db.pipeline, &ids, &topics, &partitions, &topic_ids, &offsets]).await?.iter().map(read).collect()
+    db.query(
+        &sql,
+        &[
+            &db.pipeline,
+            &ids,
+            &topics,
+            &partitions,
+            &topic_ids,
+            &offsets,
+        ],
+    )
+    .await?
+    .iter()
+    .map(read)
+    .collect()
 }
 
 /// Keeps a stream paused until a person moves it, whatever its log holds later. Does nothing if it has
@@ -175,7 +224,17 @@ pub async fn mark_truncated(db: Db<'_>, stream: &StoredStream) -> Result<StoredS
          WHERE id = $1 AND next_offset = $2 AND updated_at = $3 RETURNING {COLUMNS}",
         db.schema
     );
-    let marked = db.query(&sql, &[&stream.id, &stream.next_offset, &stream.updated_at, &LOST_EPOCH]).await?;
+    let marked = db
+        .query(
+            &sql,
+            &[
+                &stream.id,
+                &stream.next_offset,
+                &stream.updated_at,
+                &LOST_EPOCH,
+            ],
+        )
+        .await?;
     marked.first().map_or_else(|| Ok(stream.clone()), read)
 }
 
@@ -193,9 +252,25 @@ pub async fn advance(db: Db<'_>, advances: &[Advance], filters: i64) -> Result<b
 db.schema, if Planted::NoFence.is_on() { "" } else { "AND s.next_offset = a.expected" }
     );
     let column = |part: fn(&Advance) -> Option<i64>| advances.iter().map(part).collect::<Vec<_>>();
-    let (ids, from, to) = (column(|a| Some(a.stream)), column(|a| Some(a.from)), column(|a| Some(a.to)));
-    let (offsets, epochs) = (column(|a| Some(a.last_record?.offset)), column(|a| Some(a.last_record?.epoch.into())));
-    Ok(db.execute(&sql, &[&ids, &from, &to, &offsets, &epochs, &filters, &column(|a| a.record_micros)]).await?
+    let ids = column(|a| Some(a.stream));
+    let from = column(|a| Some(a.from));
+    let to = column(|a| Some(a.to));
+    let offsets = column(|a| Some(a.last_record?.offset));
+    let epochs = column(|a| Some(a.last_record?.epoch.into()));
+    Ok(db
+        .execute(
+            &sql,
+            &[
+                &ids,
+                &from,
+                &to,
+                &offsets,
+                &epochs,
+                &filters,
+                &column(|a| a.record_micros),
+            ],
+        )
+        .await?
         == advances.len() as u64)
 }
 
@@ -214,13 +289,20 @@ pub async fn reposition(db: Db<'_>, stream: &StoredStream, to: i64) -> Result<()
 
 /// Forgets a stream whose topic is gone, so that its successor can start.
 pub async fn remove(db: Db<'_>, stream: i64) -> Result<(), Pause> {
-    db.execute(&format!("DELETE FROM {}.stream WHERE id = $1", db.schema), &[&stream]).await?;
+    db.execute(
+        &format!("DELETE FROM {}.stream WHERE id = $1", db.schema),
+        &[&stream],
+    )
+    .await?;
     Ok(())
 }
 
 pub async fn accept_failures(db: Db<'_>, stream: i64, before: i64) -> Result<(), Pause> {
     db.execute(
-        &format!("UPDATE {}.stream SET failures_accepted_before = $2 WHERE id = $1", db.schema),
+        &format!(
+            "UPDATE {}.stream SET failures_accepted_before = $2 WHERE id = $1",
+            db.schema
+        ),
         &[&stream, &before],
     )
     .await?;
@@ -235,15 +317,36 @@ pub async fn record_gap(
     to: Option<i64>,
     reason: &str,
 ) -> Result<(), Pause> {
-    let sql = format!("INSERT INTO {}.gap VALUES ($1, $2, $3, $4, $5, $6, $7)", db.schema);
-    db.execute(&sql, &[&db.pipeline, &stream.id, &stream.topic, &stream.partition, &from, &to, &reason]).await?;
+    let sql = format!(
+        "INSERT INTO {}.gap VALUES ($1, $2, $3, $4, $5, $6, $7)",
+        db.schema
+    );
+    db.execute(
+        &sql,
+        &[
+            &db.pipeline,
+            &stream.id,
+            &stream.topic,
+            &stream.partition,
+            &from,
+            &to,
+            &reason,
+        ],
+    )
+    .await?;
     Ok(())
 }
 
 pub async fn gaps(db: Db<'_>, stream: i64) -> Result<Vec<std::ops::Range<i64>>, Pause> {
-    let sql =
-        format!("SELECT from_offset, to_offset FROM {}.gap WHERE stream = $1 AND to_offset IS NOT NULL", db.schema);
-    db.query(&sql, &[&stream]).await?.iter().map(|row| Ok(row.try_get(0)?..row.try_get(1)?)).collect()
+    let sql = format!(
+        "SELECT from_offset, to_offset FROM {}.gap WHERE stream = $1 AND to_offset IS NOT NULL",
+        db.schema
+    );
+    db.query(&sql, &[&stream])
+        .await?
+        .iter()
+        .map(|row| Ok(row.try_get(0)?..row.try_get(1)?))
+        .collect()
 }
 
 /// When the stream's first event was applied. The earliest of times, if retention has erased that or the
@@ -268,8 +371,26 @@ pub async fn record_compaction(db: Db<'_>, stream: &Stream, from: i64) -> Result
          WHERE NOT EXISTS (SELECT FROM {0}.gap WHERE stream = $2 AND (reason = $6 OR reason = $7 AND from_offset >= $5))",
         db.schema
     );
-    let Stream { id, topic, partition } = stream;
-    Ok(db.execute(&sql, &[&db.pipeline, id, topic, partition, &from, &COMPACTED, &COMPACTED_ACCEPTED]).await? > 0)
+    let Stream {
+        id,
+        topic,
+        partition,
+    } = stream;
+    Ok(db
+        .execute(
+            &sql,
+            &[
+                &db.pipeline,
+                id,
+                topic,
+                partition,
+                &from,
+                &COMPACTED,
+                &COMPACTED_ACCEPTED,
+            ],
+        )
+        .await?
+        > 0)
 }
 
 pub async fn open_compactions(db: Db<'_>) -> Result<Vec<OpenCompaction>, Pause> {
@@ -285,7 +406,11 @@ pub async fn open_compactions(db: Db<'_>) -> Result<Vec<OpenCompaction>, Pause> 
             from_offset: row.try_get(3)?,
         })
     };
-    db.query(&sql, &[&db.pipeline, &COMPACTED]).await?.iter().map(open).collect()
+    db.query(&sql, &[&db.pipeline, &COMPACTED])
+        .await?
+        .iter()
+        .map(open)
+        .collect()
 }
 
 pub async fn accept_compaction(db: Db<'_>, gap: &OpenCompaction) -> Result<(), Pause> {

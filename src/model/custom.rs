@@ -60,7 +60,9 @@ pub struct Error {
 }
 
 /// An `async fn(Event<T>, Transaction<'_>) -> Result<(), Error>`.
-pub trait Handler<'a, T>: Fn(Event<T>, Transaction<'a>) -> Self::Call + Send + Sync + 'static {
+pub trait Handler<'a, T>:
+    Fn(Event<T>, Transaction<'a>) -> Self::Call + Send + Sync + 'static
+{
     #[doc(hidden)]
     type Call: Future<Output = Result<(), Error>> + Send + 'a;
 }
@@ -84,7 +86,8 @@ pub(crate) trait Session: Sync {
     fn emit(&self, message: Message) -> BoxFuture<'_, Result<String, Error>>;
 }
 
-type Function = dyn for<'a> Fn(Event<&str>, &'a dyn Session) -> BoxFuture<'a, Result<(), Error>> + Send + Sync;
+type Function =
+    dyn for<'a> Fn(Event<&str>, &'a dyn Session) -> BoxFuture<'a, Result<(), Error>> + Send + Sync;
 
 /// Handlers by name.
 #[derive(Clone, Default)]
@@ -92,16 +95,42 @@ pub(crate) struct Functions(BTreeMap<String, Arc<Function>>);
 
 impl Functions {
     pub fn add<T: DeserializeOwned>(&mut self, name: &str, handler: impl for<'a> Handler<'a, T>) {
-        let function: Arc<Function> = Arc::new(move |event, session| match serde_json::from_str(event.body) {
-            Ok(body) => {
-                let Event { id, kind, time, tenant, correlation, causation, .. } = event;
-                Box::pin(handler(Event { id, kind, time, tenant, correlation, causation, body }, Transaction(session)))
-            }
-            Err(error) => {
-                let message = format!("the body is not a {}: {error}", std::any::type_name::<T>());
-                Box::pin(std::future::ready(Err(Error { reason: FailureReason::BadValue, ..Error::reject(message) })))
-            }
-        });
+        let function: Arc<Function> =
+            Arc::new(
+                move |event, session| match serde_json::from_str(event.body) {
+                    Ok(body) => {
+                        let Event {
+                            id,
+                            kind,
+                            time,
+                            tenant,
+                            correlation,
+                            causation,
+                            ..
+                        } = event;
+                        Box::pin(handler(
+                            Event {
+                                id,
+                                kind,
+                                time,
+                                tenant,
+                                correlation,
+                                causation,
+                                body,
+                            },
+                            Transaction(session),
+                        ))
+                    }
+                    Err(error) => {
+                        let message =
+                            format!("the body is not a {}: {error}", std::any::type_name::<T>());
+                        Box::pin(std::future::ready(Err(Error {
+                            reason: FailureReason::BadValue,
+                            ..Error::reject(message)
+                        })))
+                    }
+                },
+            );
         self.0.insert(name.to_owned(), function);
     }
 
@@ -116,7 +145,11 @@ impl Functions {
 
 impl Transaction<'_> {
     /// Runs one statement with parameters `$1`, `$2`…, and returns its rows.
-    pub async fn query(&self, sql: &str, params: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>, Error> {
+    pub async fn query(
+        &self,
+        sql: &str,
+        params: &[&(dyn ToSql + Sync)],
+    ) -> Result<Vec<Row>, Error> {
         Ok(self.0.run(sql, params).await?.0)
     }
 
@@ -135,14 +168,23 @@ impl Transaction<'_> {
 impl Message {
     /// The body is sent as JSON.
     pub fn new(destination: &str, kind: &str, body: &impl Serialize) -> Self {
-        let body =
-            serde_json::to_string(body).map_err(|error| Error::reject(format!("the message is not JSON: {error}")));
-        Self { destination: destination.to_owned(), kind: kind.to_owned(), key: None, headers: Vec::new(), body }
+        let body = serde_json::to_string(body)
+            .map_err(|error| Error::reject(format!("the message is not JSON: {error}")));
+        Self {
+            destination: destination.to_owned(),
+            kind: kind.to_owned(),
+            key: None,
+            headers: Vec::new(),
+            body,
+        }
     }
 
     /// Sets the key, which chooses its Kafka partition.
     pub fn key(self, key: impl Into<String>) -> Self {
-        Self { key: Some(key.into()), ..self }
+        Self {
+            key: Some(key.into()),
+            ..self
+        }
     }
 
     /// Adds a header.
@@ -155,17 +197,27 @@ impl Message {
 impl Error {
     /// Time may cure it: the event waits, and is tried again as the pipeline's `retry` says.
     pub fn retry(why: impl fmt::Display) -> Self {
-        Self { reason: FailureReason::NotYet, ..Self::reject(why) }
+        Self {
+            reason: FailureReason::NotYet,
+            ..Self::reject(why)
+        }
     }
 
     /// The event is dead at once, and stays in the failure store for a person.
     pub fn reject(why: impl fmt::Display) -> Self {
-        Self { reason: FailureReason::Rejected, message: why.to_string(), is_mismatch: false }
+        Self {
+            reason: FailureReason::Rejected,
+            message: why.to_string(),
+            is_mismatch: false,
+        }
     }
 
     pub(crate) fn of_driver(error: &tokio_postgres::Error) -> Self {
         match std::error::Error::source(error) {
-            Some(cause) => Self { is_mismatch: cause.is::<WrongType>(), ..Self::reject(format!("{error}: {cause}")) },
+            Some(cause) => Self {
+                is_mismatch: cause.is::<WrongType>(),
+                ..Self::reject(format!("{error}: {cause}"))
+            },
             None => Self::reject(error),
         }
     }

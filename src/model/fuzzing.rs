@@ -3,12 +3,16 @@
 use fastrand::Rng;
 
 /// Bits of text that parsers tend to trip over.
-const AWKWARD: &[&str] =
-    &["\0", "\n", "\r", "\t", "\x0b", "\x0c", " ", "\\", "'", "\"", "é", "İ", "٣", "😀", "\u{a0}", "\u{feff}"];
+const AWKWARD: &[&str] = &[
+    "\0", "\n", "\r", "\t", "\x0b", "\x0c", " ", "\\", "'", "\"", "é", "İ", "٣", "😀", "\u{a0}",
+    "\u{feff}",
+];
 
 /// One generator for each case, so that a case does not depend on those before it.
 pub fn cases(usual: u64) -> impl Iterator<Item = Rng> {
-    let wanted = std::env::var("COUNTERFOIL_FUZZ_CASES").ok().map(|count| count.parse().unwrap());
+    let wanted = std::env::var("COUNTERFOIL_FUZZ_CASES")
+        .ok()
+        .map(|count| count.parse().unwrap());
     (0..wanted.unwrap_or(usual)).map(Rng::with_seed)
 }
 
@@ -35,6 +39,7 @@ pub fn mutant(rng: &mut Rng, examples: &[&str], fragments: &[&str]) -> String {
 
 /// The judge of what SQL and values mean.
 pub fn postgres() -> postgres::Client {
-    let url = std::env::var("COUNTERFOIL_TEST_DATABASE_URL").expect("run this through scripts/test");
+    let url =
+        std::env::var("COUNTERFOIL_TEST_DATABASE_URL").expect("run this through scripts/test");
     postgres::Client::connect(&url, postgres::NoTls).unwrap()
 }

@@ -71,7 +71,9 @@ impl From<JiterError> for Unreadable {
 
 /// Appends the text as a JSON string.
 pub fn write_string(text: &str, out: &mut String) {
-    if text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+    if text.bytes().fold(false, |found, byte| {
+        found | (byte < b' ') | (byte == b'"') | (byte == b'\\')
+    }) {
         out.push_str(&serde_json::Value::from(text).to_string());
     } else {
         out.extend(["\"", text, "\""]);
@@ -90,14 +92,24 @@ fn is_same(a: &[u8], b: &[u8]) -> bool {
 
 impl Tape {
     /// Reads `bytes`, which `part` names in errors. Containers may nest `max_depth` deep.
-    pub fn read<'a>(&'a mut self, bytes: &'a [u8], max_depth: usize, part: &str) -> Result<Json<'a>, Failure> {
+    pub fn read<'a>(
+        &'a mut self,
+        bytes: &'a [u8],
+        max_depth: usize,
+        part: &str,
+    ) -> Result<Json<'a>, Failure> {
         let undecodable = |message| Failure::new(FailureReason::Undecodable, message).about(part);
         if u32::try_from(bytes.len()).is_err() {
-            return Err(Failure::new(FailureReason::TooLarge, format!("the {part} is larger than 4 GiB")));
+            return Err(Failure::new(
+                FailureReason::TooLarge,
+                format!("the {part} is larger than 4 GiB"),
+            ));
         }
         let text = str::from_utf8(bytes).map_err(|error| {
             let at = error.valid_up_to();
-            undecodable(format!("the {part} is not UTF-8 at byte {at}; send JSON encoded as UTF-8"))
+            undecodable(format!(
+                "the {part} is not UTF-8 at byte {at}; send JSON encoded as UTF-8"
+            ))
         })?;
         // .NET writers often put a byte-order mark in front.
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
@@ -106,11 +118,14 @@ impl Tape {
         let mut parser = Jiter::new(text.as_bytes());
         match self.read_document(&mut parser, text, max_depth) {
             Ok(()) => Ok(self.root(text)),
-            Err(Unreadable::Syntax(error)) => {
-                Err(undecodable(format!("the {part} is not valid JSON: {}", error.description(&parser))))
-            }
+            Err(Unreadable::Syntax(error)) => Err(undecodable(format!(
+                "the {part} is not valid JSON: {}",
+                error.description(&parser)
+            ))),
             Err(Unreadable::TooDeep) => {
-                let message = format!("the {part} nests deeper than {max_depth} levels; raise limits.depth to take it");
+                let message = format!(
+                    "the {part} nests deeper than {max_depth} levels; raise limits.depth to take it"
+                );
                 Err(Failure::new(FailureReason::TooDeep, message).about(part))
             }
         }
@@ -118,24 +133,41 @@ impl Tape {
 
     /// The document that was last read from `text`.
     pub fn root<'a>(&'a self, text: &'a str) -> Json<'a> {
-        Json { tape: self, text, index: 0 }
+        Json {
+            tape: self,
+            text,
+            index: 0,
+        }
     }
 
-    fn read_document(&mut self, parser: &mut Jiter, text: &str, max_depth: usize) -> Result<(), Unreadable> {
+    fn read_document(
+        &mut self,
+        parser: &mut Jiter,
+        text: &str,
+        max_depth: usize,
+    ) -> Result<(), Unreadable> {
         let first = parser.peek()?;
         self.read_value(parser, text, first, max_depth)?;
         Ok(parser.finish()?)
     }
 
     #[inline(always)]
-    fn read_value(&mut self, parser: &mut Jiter, text: &str, peek: Peek, depth_left: usize) -> Result<(), Unreadable> {
+    fn read_value(
+        &mut self,
+        parser: &mut Jiter,
+        text: &str,
+        peek: Peek,
+        depth_left: usize,
+    ) -> Result<(), Unreadable> {
         let start = parser.current_index();
         let kind = match peek {
             Peek::String => {
                 self.push_text(parser.known_str()?, text);
                 return Ok(());
             }
-            Peek::Array | Peek::Object => return self.read_container(parser, text, peek, depth_left),
+            Peek::Array | Peek::Object => {
+                return self.read_container(parser, text, peek, depth_left);
+            }
             Peek::Null => parser.known_null().map(|()| NodeKind::Null)?,
             Peek::True => parser.known_bool(peek).map(|_| NodeKind::True)?,
             Peek::False => parser.known_bool(peek).map(|_| NodeKind::False)?,
@@ -153,7 +185,8 @@ impl Tape {
         depth_left: usize,
     ) -> Result<(), Unreadable> {
         let depth_left = depth_left.checked_sub(1).ok_or(Unreadable::TooDeep)?;
-        let (index, start) = (self.nodes.len(), parser.current_index());
+        let index = self.nodes.len();
+        let start = parser.current_index();
         if peek == Peek::Array {
             self.push(NodeKind::Array, start, start);
             let mut element = parser.known_array()?;
@@ -191,7 +224,12 @@ impl Tape {
 
     fn push(&mut self, kind: NodeKind, start: usize, end: usize) {
         let next = self.nodes.len() as u32 + 1;
-        self.nodes.push(Node { kind, start: start as u32, end: end as u32, next });
+        self.nodes.push(Node {
+            kind,
+            start: start as u32,
+            end: end as u32,
+            next,
+        });
     }
 }
 
@@ -226,13 +264,22 @@ impl<'a> Json<'a> {
     #[inline]
     pub fn member(self, name: &str) -> Option<Self> {
         // Selectors spend most of their time here, so it reads the nodes directly.
-        let (nodes, object) = (&self.tape.nodes, self.node());
-        let (mut at, mut found) = (self.index + 1, None);
+        let nodes = &self.tape.nodes;
+        let object = self.node();
+        let mut at = self.index + 1;
+        let mut found = None;
         while object.kind == NodeKind::Object && at < object.next as usize {
             let key = &nodes[at];
             if (key.end - key.start) as usize == name.len() {
-                let text = if key.kind == NodeKind::Text { self.text } else { &self.tape.unescaped };
-                if is_same(&text.as_bytes()[key.start as usize..key.end as usize], name.as_bytes()) {
+                let text = if key.kind == NodeKind::Text {
+                    self.text
+                } else {
+                    &self.tape.unescaped
+                };
+                if is_same(
+                    &text.as_bytes()[key.start as usize..key.end as usize],
+                    name.as_bytes(),
+                ) {
                     found = Some(at + 1);
                 }
             }
@@ -266,14 +313,27 @@ impl<'a> Json<'a> {
     /// zeros and the case of a UUID. Receipts store it, so it must never change.
     #[inline]
     pub fn fingerprint(self) -> u64 {
-        let pair = |first: u64, second: u64| xxh3_64(&(u128::from(first) << 64 | u128::from(second)).to_le_bytes());
+        let pair = |first: u64, second: u64| {
+            xxh3_64(&(u128::from(first) << 64 | u128::from(second)).to_le_bytes())
+        };
         match self.node().kind {
-            NodeKind::Array => self.elements().fold(5, |hash, element| pair(hash, element.fingerprint())),
+            NodeKind::Array => self
+                .elements()
+                .fold(5, |hash, element| pair(hash, element.fingerprint())),
             NodeKind::Object => {
-                let (mut at, mut sum) = (self.index + 1, 0u64);
+                let mut at = self.index + 1;
+                let mut sum = 0u64;
                 while at < self.node().next as usize {
-                    let (name, value) = (Self { index: at, ..self }, Self { index: at + 1, ..self });
-                    let of_value = if value.is_scalar() { value.scalar_fingerprint() } else { value.fingerprint() };
+                    let name = Self { index: at, ..self };
+                    let value = Self {
+                        index: at + 1,
+                        ..self
+                    };
+                    let of_value = if value.is_scalar() {
+                        value.scalar_fingerprint()
+                    } else {
+                        value.fingerprint()
+                    };
                     sum = sum.wrapping_add(pair(name.scalar_fingerprint(), of_value));
                     at = value.node().next as usize;
                 }
@@ -288,7 +348,9 @@ impl<'a> Json<'a> {
         match self.shape() {
             Shape::Null => 1,
             Shape::Bool(value) => 2 + u64::from(value),
-            Shape::Number(digits) => xxh3_64_with_seed(without_trailing_zeros(digits).as_bytes(), 4),
+            Shape::Number(digits) => {
+                xxh3_64_with_seed(without_trailing_zeros(digits).as_bytes(), 4)
+            }
             Shape::Text(text) if text.len() < 32 => xxh3_64(text.as_bytes()),
             Shape::Text(text) => match Uuid::try_parse(text) {
                 Ok(uuid) => xxh3_64_with_seed(uuid.as_bytes(), 7),
@@ -307,7 +369,11 @@ impl<'a> Json<'a> {
     }
 
     fn children(self, of: NodeKind) -> impl Iterator<Item = Self> {
-        let end = if self.node().kind == of { self.node().next as usize } else { 0 };
+        let end = if self.node().kind == of {
+            self.node().next as usize
+        } else {
+            0
+        };
         let mut index = self.index + 1;
         std::iter::from_fn(move || {
             let child = (index < end).then_some(Self { index, ..self })?;
@@ -321,7 +387,11 @@ impl<'a> Json<'a> {
 #[inline(always)]
 pub fn without_trailing_zeros(digits: &str) -> &str {
     let has_fraction = digits.bytes().any(|byte| byte == b'.') && !digits.contains(['e', 'E']);
-    if has_fraction { digits.trim_end_matches('0').trim_end_matches('.') } else { digits }
+    if has_fraction {
+        digits.trim_end_matches('0').trim_end_matches('.')
+    } else {
+        digits
+    }
 }
 
 #[cfg(test)]
@@ -329,7 +399,10 @@ mod tests {
     use super::*;
 
     fn fingerprint(text: &str) -> u64 {
-        Tape::default().read(text.as_bytes(), 8, "body").unwrap().fingerprint()
+        Tape::default()
+            .read(text.as_bytes(), 8, "body")
+            .unwrap()
+            .fingerprint()
     }
 
     fn refusal(bytes: &[u8]) -> Failure {
@@ -341,8 +414,16 @@ mod tests {
         let mut tape = Tape::default();
         let text = "\u{feff}{\"a\": 1, \"n\": [9007199254740993, 0.10], \"\\u0061\": \"x\\ny\", \"\": \"\"}";
         let json = tape.read(text.as_bytes(), 8, "body").unwrap();
-        let numbers: Vec<_> = json.member("n").unwrap().elements().map(Json::shape).collect();
-        assert_eq!(numbers, [Shape::Number("9007199254740993"), Shape::Number("0.10")]);
+        let numbers: Vec<_> = json
+            .member("n")
+            .unwrap()
+            .elements()
+            .map(Json::shape)
+            .collect();
+        assert_eq!(
+            numbers,
+            [Shape::Number("9007199254740993"), Shape::Number("0.10")]
+        );
         assert_eq!(json.member("a").unwrap().shape(), Shape::Text("x\ny"));
         assert_eq!(json.member("").unwrap().shape(), Shape::Text(""));
         assert!(json.member("b").is_none());
@@ -351,12 +432,22 @@ mod tests {
     #[test]
     fn names_that_differ_in_any_one_place_are_told_apart() {
         for length in 1..20 {
-            let name = |place: usize| (0..length).map(|at| if at == place { 'x' } else { 'a' }).collect::<String>();
-            let members: Vec<_> = (0..length).map(|place| format!(r#""{}":{place}"#, name(place))).collect();
-            let (mut tape, text) = (Tape::default(), format!("{{{}}}", members.join(",")));
+            let name = |place: usize| {
+                (0..length)
+                    .map(|at| if at == place { 'x' } else { 'a' })
+                    .collect::<String>()
+            };
+            let members: Vec<_> = (0..length)
+                .map(|place| format!(r#""{}":{place}"#, name(place)))
+                .collect();
+            let mut tape = Tape::default();
+            let text = format!("{{{}}}", members.join(","));
             let json = tape.read(text.as_bytes(), 8, "body").unwrap();
             for place in 0..length {
-                assert_eq!(json.member(&name(place)).unwrap().shape(), Shape::Number(&place.to_string()));
+                assert_eq!(
+                    json.member(&name(place)).unwrap().shape(),
+                    Shape::Number(&place.to_string())
+                );
             }
             assert!(json.member(&name(length)).is_none());
         }
@@ -365,10 +456,15 @@ mod tests {
     #[test]
     fn fingerprint_ignores_layout_but_not_content() {
         let base = fingerprint(r#"{"a":1.50,"b":[1,2],"c":"é"}"#);
-        assert_eq!(base, fingerprint("{ \"c\": \"\\u00e9\",\n \"b\": [1, 2], \"a\": 1.5 }"));
-        for other in
-            [r#"{"a":1.5,"b":[2,1],"c":"é"}"#, r#"{"a":"1.5","b":[1,2],"c":"é"}"#, r#"{"c":1.5,"b":[1,2],"a":"é"}"#]
-        {
+        assert_eq!(
+            base,
+            fingerprint("{ \"c\": \"\\u00e9\",\n \"b\": [1, 2], \"a\": 1.5 }")
+        );
+        for other in [
+            r#"{"a":1.5,"b":[2,1],"c":"é"}"#,
+            r#"{"a":"1.5","b":[1,2],"c":"é"}"#,
+            r#"{"c":1.5,"b":[1,2],"a":"é"}"#,
+        ] {
             assert_ne!(base, fingerprint(other), "{other}");
         }
         assert_ne!(fingerprint("10"), fingerprint("1"));
@@ -377,10 +473,26 @@ mod tests {
 
     #[test]
     fn refuses_what_is_not_json() {
-        for bytes in [&b""[..], b"{", b"{} x", b"NaN", b"[1,]", b"\"\xff\"", b"\"\\ud800\"", b"\"a\0\""] {
-            assert_eq!(refusal(bytes).reason, FailureReason::Undecodable, "{bytes:?}");
+        for bytes in [
+            &b""[..],
+            b"{",
+            b"{} x",
+            b"NaN",
+            b"[1,]",
+            b"\"\xff\"",
+            b"\"\\ud800\"",
+            b"\"a\0\"",
+        ] {
+            assert_eq!(
+                refusal(bytes).reason,
+                FailureReason::Undecodable,
+                "{bytes:?}"
+            );
         }
-        assert_eq!(refusal(&b"[".repeat(1_000_000)).reason, FailureReason::TooDeep);
+        assert_eq!(
+            refusal(&b"[".repeat(1_000_000)).reason,
+            FailureReason::TooDeep
+        );
         assert_eq!(refusal(b"[[[[]]]]").reason, FailureReason::TooDeep);
         assert!(Tape::default().read(b"[[[]]]", 3, "body").is_ok());
     }

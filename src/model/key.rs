@@ -16,10 +16,14 @@ impl Key {
         let mut hasher = blake3::Hasher::new();
         hasher.update(&[1]);
         for part in std::iter::once(&purpose.as_bytes()).chain(parts) {
-            hasher.update(&(part.len() as u32).to_be_bytes()).update(part);
+            hasher
+                .update(&(part.len() as u32).to_be_bytes())
+                .update(part);
         }
         let hash = hasher.finalize();
-        Self(u128::from_be_bytes(std::array::from_fn(|index| hash.as_bytes()[index])))
+        Self(u128::from_be_bytes(std::array::from_fn(|index| {
+            hash.as_bytes()[index]
+        })))
     }
 
     /// The key at `distance` from this one.

@@ -98,18 +98,34 @@ pub enum Hold {
 
 impl Failure {
     pub fn new(reason: FailureReason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), handler: None, sqlstate: None, subject: None, hold: None }
+        Self {
+            reason,
+            message: message.into(),
+            handler: None,
+            sqlstate: None,
+            subject: None,
+            hold: None,
+        }
     }
 
     pub fn about(self, subject: impl Into<String>) -> Self {
-        Self { subject: Some(subject.into()), ..self }
+        Self {
+            subject: Some(subject.into()),
+            ..self
+        }
     }
 
     pub fn holding(self, hold: Hold) -> Self {
-        Self { hold: Some(hold), ..self }
+        Self {
+            hold: Some(hold),
+            ..self
+        }
     }
 
     pub fn in_handler(self, handler: usize) -> Self {
-        Self { handler: Some(handler), ..self }
+        Self {
+            handler: Some(handler),
+            ..self
+        }
     }
 }

@@ -56,20 +56,33 @@ impl PauseReason {
 
     /// Whether the ledger now means something else than this process takes it to.
     pub fn outdates_process(self) -> bool {
-        matches!(self, Self::DefinitionChanged | Self::LedgerTooNew | Self::Superseded)
+        matches!(
+            self,
+            Self::DefinitionChanged | Self::LedgerTooNew | Self::Superseded
+        )
     }
 
     fn advice(self) -> &'static str {
         match self {
-            Self::DatabaseUnavailable => "check that Postgres is up and that database.url reaches it",
+            Self::DatabaseUnavailable => {
+                "check that Postgres is up and that database.url reaches it"
+            }
             Self::DatabaseReadOnly => "point database.url at a primary that takes writes",
             Self::DatabaseResources => "free disk space, memory or connections in Postgres",
-            Self::DatabaseBusy => "look for the transaction that holds the lock in pg_stat_activity",
-            Self::DatabaseAccess => "correct the credentials in database.url, or grant the privilege",
-            Self::DatabaseError => "look up the SQLSTATE in the log of Postgres and remove its cause",
+            Self::DatabaseBusy => {
+                "look for the transaction that holds the lock in pg_stat_activity"
+            }
+            Self::DatabaseAccess => {
+                "correct the credentials in database.url, or grant the privilege"
+            }
+            Self::DatabaseError => {
+                "look up the SQLSTATE in the log of Postgres and remove its cause"
+            }
             Self::SchemaMismatch => "restore the table, or change the pipeline file to match it",
             Self::KafkaUnavailable => "check that Kafka is up and that kafka.brokers reaches it",
-            Self::KafkaAccess => "correct the credentials or the token endpoint in kafka.properties, or grant the ACL",
+            Self::KafkaAccess => {
+                "correct the credentials or the token endpoint in kafka.properties, or grant the ACL"
+            }
             Self::TopicMissing => "create the topic, or correct its name in the pipeline file",
             Self::TopicRecreated | Self::LogTruncated | Self::Gap => {
                 "run `counterfoil accept FILE gap` to go on without the lost records, and have their producer send them again"
@@ -81,7 +94,9 @@ impl PauseReason {
             Self::FileRefused => {
                 "correct the file or the source's settings, or take the file away; other files still load"
             }
-            Self::RegistryUnavailable => "check that the schema registry is up and that registry.url reaches it",
+            Self::RegistryUnavailable => {
+                "check that the schema registry is up and that registry.url reaches it"
+            }
             Self::RegistryAccess => "correct registry.url or its credentials",
             Self::SourceTruncated => {
                 "delete the mirror's rows that the source has lost, then run `counterfoil accept FILE failures`; or set `debezium: { truncate: ignore }`"
@@ -132,7 +147,12 @@ impl From<Hold> for PauseReason {
 
 impl Pause {
     pub fn new(reason: PauseReason, cause: impl Into<String>) -> Self {
-        Self { reason, cause: cause.into(), sqlstate: None, fix: None }
+        Self {
+            reason,
+            cause: cause.into(),
+            sqlstate: None,
+            fix: None,
+        }
     }
 
     pub fn advice(&self) -> &str {

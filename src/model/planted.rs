@@ -20,8 +20,9 @@ named! {
 impl Planted {
     #[cfg(debug_assertions)]
     pub fn is_on(self) -> bool {
-        static CHOSEN: std::sync::LazyLock<Option<Planted>> =
-            std::sync::LazyLock::new(|| Planted::named(&std::env::var("COUNTERFOIL_PLANTED_FAULT").ok()?));
+        static CHOSEN: std::sync::LazyLock<Option<Planted>> = std::sync::LazyLock::new(|| {
+            Planted::named(&std::env::var("COUNTERFOIL_PLANTED_FAULT").ok()?)
+        });
         *CHOSEN == Some(self)
     }
 

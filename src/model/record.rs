@@ -57,7 +57,10 @@ impl Record {
     /// The bytes of the key, the headers and the body.
     pub fn size(&self) -> usize {
         let length = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len);
-        let headers = self.headers.iter().map(|header| header.name.len() + length(&header.value));
+        let headers = self
+            .headers
+            .iter()
+            .map(|header| header.name.len() + length(&header.value));
         length(&self.key) + length(&self.body) + headers.sum::<usize>()
     }
 
@@ -68,7 +71,9 @@ impl Record {
 
     /// The last header of that name, as Kafka's own clients read it.
     pub fn header(&self, name: &str) -> Option<&Header> {
-        self.headers.iter().rfind(|header| header.name == name.as_bytes())
+        self.headers
+            .iter()
+            .rfind(|header| header.name == name.as_bytes())
     }
 }
 

@@ -82,7 +82,9 @@ impl Table {
 
     /// The columns that an insert must feed.
     pub fn required_columns(&self) -> impl Iterator<Item = &Column> {
-        self.columns.iter().filter(|column| column.not_null && !column.has_default)
+        self.columns
+            .iter()
+            .filter(|column| column.not_null && !column.has_default)
     }
 }
 
@@ -90,7 +92,12 @@ impl Table {
 pub async fn table(db: Db<'_>, name: &str) -> Result<Option<Table>, Pause> {
     let as_spelt = name.split('.').map(quote).collect::<Vec<_>>().join(".");
     for spelling in [name, &as_spelt] {
-        if let Ok(row) = db.tolerate(db.query_one("SELECT to_regclass($1)::oid", &[&spelling]).await).await?
+        if let Ok(row) = db
+            .tolerate(
+                db.query_one("SELECT to_regclass($1)::oid", &[&spelling])
+                    .await,
+            )
+            .await?
             && let Some(oid) = row.try_get(0)?
         {
             return describe(db, oid).await.map(Some);
@@ -103,7 +110,8 @@ pub async fn table(db: Db<'_>, name: &str) -> Result<Option<Table>, Pause> {
 pub async fn tables_in(db: Db<'_>, schema: &str) -> Result<Option<BTreeMap<String, Table>>, Pause> {
     let sql = "SELECT c.oid, relname::text FROM pg_namespace n
                LEFT JOIN pg_class c ON relnamespace = n.oid AND relkind IN ('r', 'p') AND NOT relispartition WHERE nspname = $1";
-    let (rows, mut tables) = (db.query(sql, &[&schema]).await?, BTreeMap::new());
+    let rows = db.query(sql, &[&schema]).await?;
+    let mut tables = BTreeMap::new();
     for row in &rows {
         if let Some(oid) = row.try_get(0)? {
             tables.insert(row.try_get(1)?, describe(db, oid).await?);
@@ -117,7 +125,11 @@ pub async fn table_names(db: Db<'_>) -> Result<Vec<String>, Pause> {
     let sql = "SELECT DISTINCT unnest(ARRAY[oid::regclass::text, format('%s.%I', relnamespace::regnamespace, relname)]) FROM pg_class
                WHERE relkind IN ('r', 'p') AND NOT relispartition
                  AND relnamespace::regnamespace::text NOT IN ('pg_catalog', 'information_schema', quote_ident((parse_ident($1))[1]))";
-    db.query(sql, &[&db.schema]).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
+    db.query(sql, &[&db.schema])
+        .await?
+        .iter()
+        .map(|row| Ok(row.try_get(0)?))
+        .collect()
 }
 
 /// The statements that check deferred constraints now and then put each back as it was declared;
@@ -127,9 +139,16 @@ pub async fn deferred_check(db: Db<'_>) -> Result<Option<String>, Pause> {
                FROM pg_constraint
                WHERE condeferrable AND (condeferred OR has_schema_privilege(connamespace, 'USAGE') AND NOT pg_is_other_temp_schema(connamespace))
                HAVING bool_or(condeferred)";
-    let Some(row) = db.query(sql, &[]).await?.pop() else { return Ok(None) };
-    let restore = row.try_get::<_, Option<&str>>(0)?.map(|names| format!("; SET CONSTRAINTS {names} IMMEDIATE"));
-    Ok(Some(format!("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED{}", restore.unwrap_or_default())))
+    let Some(row) = db.query(sql, &[]).await?.pop() else {
+        return Ok(None);
+    };
+    let restore = row
+        .try_get::<_, Option<&str>>(0)?
+        .map(|names| format!("; SET CONSTRAINTS {names} IMMEDIATE"));
+    Ok(Some(format!(
+        "SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED{}",
+        restore.unwrap_or_default()
+    )))
 }
 
 async fn describe(db: Db<'_>, oid: u32) -> Result<Table, Pause> {
@@ -173,7 +192,10 @@ async fn columns(db: Db<'_>, oid: u32) -> Result<Vec<Column>, Pause> {
                FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid LEFT JOIN pg_collation c ON c.oid = a.attcollation
                WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum";
     let rows = db.query(sql, &[&oid]).await?;
-    let wanted = rows.iter().map(|row| Ok((row.try_get(1)?, row.try_get(2)?))).collect::<Result<Vec<_>, Pause>>()?;
+    let wanted = rows
+        .iter()
+        .map(|row| Ok((row.try_get(1)?, row.try_get(2)?)))
+        .collect::<Result<Vec<_>, Pause>>()?;
     let column = |(row, of_type): (&Row, PgType)| {
         let collation = row.try_get::<_, Option<String>>(6)?.zip(row.try_get(7)?);
         Ok(Column {
@@ -184,10 +206,16 @@ async fn columns(db: Db<'_>, oid: u32) -> Result<Vec<Column>, Pause> {
             is_generated: row.try_get(5)?,
             is_fixed_identity: row.try_get(9)?,
             default: row.try_get(8)?,
-            collation: collation.map(|(name, is_deterministic)| Collation { name, is_deterministic }),
+            collation: collation.map(|(name, is_deterministic)| Collation {
+                name,
+                is_deterministic,
+            }),
         })
     };
-    rows.iter().zip(types::resolve(db, &wanted).await?).map(column).collect()
+    rows.iter()
+        .zip(types::resolve(db, &wanted).await?)
+        .map(column)
+        .collect()
 }
 
 async fn indexes(db: Db<'_>, oid: u32) -> Result<Vec<UniqueIndex>, Pause> {
@@ -200,8 +228,9 @@ async fn indexes(db: Db<'_>, oid: u32) -> Result<Vec<UniqueIndex>, Pause> {
          FROM pg_index WHERE indrelid IN {FAMILY} AND (indisunique OR indisexclusion) ORDER BY 1, 2, 3, 4, 5"
     );
     let index = |row: &Row| {
-        let (is_unique, is_computed, is_usable): (bool, bool, bool) =
-            (row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
+        let is_unique: bool = row.try_get(1)?;
+        let is_computed: bool = row.try_get(2)?;
+        let is_usable: bool = row.try_get(3)?;
         Ok(UniqueIndex {
             columns: row.try_get(0)?,
             is_unique,
@@ -229,5 +258,9 @@ async fn constraints(db: Db<'_>, oid: u32) -> Result<Vec<Constraint>, Pause> {
             check: Some(row.try_get(2)?).zip(row.try_get(3)?),
         })
     };
-    db.query(&sql, &[&oid]).await?.iter().map(constraint).collect()
+    db.query(&sql, &[&oid])
+        .await?
+        .iter()
+        .map(constraint)
+        .collect()
 }

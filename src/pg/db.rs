@@ -95,7 +95,11 @@ impl Db<'_> {
             Ok(value) => return Ok(Ok(value)),
             Err(error) => error,
         };
-        let Some(refusal) = error.as_db_error().filter(|_| is_about_statement(&error)).cloned() else {
+        let Some(refusal) = error
+            .as_db_error()
+            .filter(|_| is_about_statement(&error))
+            .cloned()
+        else {
             return Err(error);
         };
         self.undo_probes().await?;
@@ -108,8 +112,19 @@ impl Db<'_> {
     }
 
     /// Runs `sql` with one text array for each of `columns`.
-    pub async fn query_columns(self, sql: &str, columns: &[Vec<Option<&str>>]) -> Result<Vec<Row>, Error> {
-        self.query(sql, &columns.iter().map(|column| column as &dyn Param).collect::<Vec<_>>()).await
+    pub async fn query_columns(
+        self,
+        sql: &str,
+        columns: &[Vec<Option<&str>>],
+    ) -> Result<Vec<Row>, Error> {
+        self.query(
+            sql,
+            &columns
+                .iter()
+                .map(|column| column as &dyn Param)
+                .collect::<Vec<_>>(),
+        )
+        .await
     }
 }
 
@@ -125,18 +140,29 @@ fn typed<'a>(params: &[&'a dyn Param]) -> Vec<(&'a (dyn ToSql + Sync), Type)> {
 pub async fn in_order<T, E>(
     statements: impl Iterator<Item = impl Future<Output = Result<T, E>>>,
 ) -> Result<Vec<T>, (usize, E)> {
-    let (mut statements, mut sent, mut answers) = (statements.fuse(), VecDeque::new(), Vec::new());
+    let mut statements = statements.fuse();
+    let mut sent = VecDeque::new();
+    let mut answers = Vec::new();
     loop {
         if sent.len() <= PIPELINE_DEPTH / 2 {
             for statement in statements.by_ref().take(PIPELINE_DEPTH / 2) {
                 let mut statement = Box::pin(maybe_done(statement));
-                std::future::poll_fn(|context| Poll::Ready(statement.as_mut().poll(context).is_ready())).await;
+                std::future::poll_fn(|context| {
+                    Poll::Ready(statement.as_mut().poll(context).is_ready())
+                })
+                .await;
                 sent.push_back(statement);
             }
         }
-        let Some(mut oldest) = sent.pop_front() else { return Ok(answers) };
+        let Some(mut oldest) = sent.pop_front() else {
+            return Ok(answers);
+        };
         oldest.as_mut().await;
-        answers.extend(MaybeDone::take_output(oldest.as_mut()).transpose().map_err(|error| (answers.len(), error))?);
+        answers.extend(
+            MaybeDone::take_output(oldest.as_mut())
+                .transpose()
+                .map_err(|error| (answers.len(), error))?,
+        );
     }
 }
 

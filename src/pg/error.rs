@@ -11,9 +11,9 @@ use crate::model::pause::{Pause, PauseReason};
 
 /// The classes of SQLSTATE that Postgres defines. A user's `RAISE` can make up any other.
 const KNOWN_CLASSES: &[&str] = &[
-    "00", "01", "02", "03", "08", "09", "0A", "0B", "0F", "0L", "0P", "0Z", "10", "20", "21", "22", "23", "24", "25",
-    "26", "27", "28", "2B", "2D", "2F", "34", "38", "39", "3B", "3D", "3F", "40", "42", "44", "53", "54", "55", "57",
-    "58", "72", "F0", "HV", "P0", "XX",
+    "00", "01", "02", "03", "08", "09", "0A", "0B", "0F", "0L", "0P", "0Z", "10", "20", "21", "22",
+    "23", "24", "25", "26", "27", "28", "2B", "2D", "2F", "34", "38", "39", "3B", "3D", "3F", "40",
+    "42", "44", "53", "54", "55", "57", "58", "72", "F0", "HV", "P0", "XX",
 ];
 
 /// What the code says of an event whose own statement raised it; `None` if it is not to blame.
@@ -36,7 +36,8 @@ pub fn pause_reason(code: &str) -> PauseReason {
     match (code.get(..2).unwrap_or_default(), code) {
         (_, "25006") => PauseReason::DatabaseReadOnly,
         (_, "40001" | "40P01" | "55P03" | "55006" | "57014") => PauseReason::DatabaseBusy,
-        ("08" | "57" | "58", _) | (_, "25P03" | "25P04" | "40003" | "55000" | "26000" | "42P05") => {
+        ("08" | "57" | "58", _)
+        | (_, "25P03" | "25P04" | "40003" | "55000" | "26000" | "42P05") => {
             PauseReason::DatabaseUnavailable
         }
         ("53", _) | (_, "2200H") => PauseReason::DatabaseResources,
@@ -55,22 +56,35 @@ pub fn failure(error: &Error, curable: &[String]) -> Option<Failure> {
     // Postgres gives this the code of a CHECK, so only the routine tells them apart.
     if *error.code() == SqlState::CHECK_VIOLATION && error.routine() == Some("ExecFindPartition") {
         let failure = missing_partition(error);
-        return Some(if is_curable { failure } else { failure.holding(Hold::MissingPartition) });
+        return Some(if is_curable {
+            failure
+        } else {
+            failure.holding(Hold::MissingPartition)
+        });
     }
-    let reason = failure_reason(error.code().code()).or(is_bad_text.then_some(FailureReason::BadValue));
-    Some(describe(error, reason.or(is_curable.then_some(FailureReason::Rejected))?))
+    let reason =
+        failure_reason(error.code().code()).or(is_bad_text.then_some(FailureReason::BadValue));
+    Some(describe(
+        error,
+        reason.or(is_curable.then_some(FailureReason::Rejected))?,
+    ))
 }
 
 /// Leaves out the detail, which quotes the row: this message is logged.
 fn missing_partition(error: &DbError) -> Failure {
     let message = format!("{}; create the partition", error.message());
-    Failure { message, subject: error.table().map(str::to_owned), ..describe(error, FailureReason::MissingPartition) }
+    Failure {
+        message,
+        subject: error.table().map(str::to_owned),
+        ..describe(error, FailureReason::MissingPartition)
+    }
 }
 
 /// The pause for a statement that carried events' values, which its message could quote.
 pub fn pause_without_values(error: Error) -> Pause {
     let may_quote = error.as_db_error().is_some_and(|reported| {
-        let names_only = [SqlState::UNDEFINED_COLUMN, SqlState::UNDEFINED_FUNCTION].contains(reported.code());
+        let names_only =
+            [SqlState::UNDEFINED_COLUMN, SqlState::UNDEFINED_FUNCTION].contains(reported.code());
         reported.routine() == Some("exec_stmt_raise") || is_about_statement(&error) && !names_only
     });
     match Pause::from(error) {
@@ -91,13 +105,20 @@ pub fn describe(error: &DbError, reason: FailureReason) -> Failure {
         None => error.message().to_owned(),
     };
     let subject = error.constraint().or(error.column()).map(str::to_owned);
-    Failure { sqlstate: Some(error.code().code().to_owned()), subject, ..Failure::new(reason, message) }
+    Failure {
+        sqlstate: Some(error.code().code().to_owned()),
+        subject,
+        ..Failure::new(reason, message)
+    }
 }
 
 /// Whether the error says that a statement is wrong, and not that the server is in trouble.
 pub fn is_about_statement(error: &Error) -> bool {
     error.code().is_some_and(|code| {
-        matches!(pause_reason(code.code()), PauseReason::SchemaMismatch | PauseReason::DatabaseError)
+        matches!(
+            pause_reason(code.code()),
+            PauseReason::SchemaMismatch | PauseReason::DatabaseError
+        )
     })
 }
 
@@ -127,10 +148,17 @@ impl From<Error> for Pause {
         };
         let code = reported.code().code();
         // Messages about data quote it, and a pause is logged.
-        let message = if failure_reason(code).is_some() { "a statement was refused" } else { reported.message() };
+        let message = if failure_reason(code).is_some() {
+            "a statement was refused"
+        } else {
+            reported.message()
+        };
         Self {
             sqlstate: Some(code.to_owned()),
-            ..Self::new(pause_reason(code), format!("Postgres: {message} (SQLSTATE {code})"))
+            ..Self::new(
+                pause_reason(code),
+                format!("Postgres: {message} (SQLSTATE {code})"),
+            )
         }
     }
 }
@@ -163,7 +191,11 @@ mod tests {
             ("42703", PauseReason::SchemaMismatch),
             ("XX001", PauseReason::DatabaseError),
         ] {
-            assert_eq!((failure_reason(code), pause_reason(code)), (None, reason), "{code}");
+            assert_eq!(
+                (failure_reason(code), pause_reason(code)),
+                (None, reason),
+                "{code}"
+            );
         }
     }
 }

@@ -52,17 +52,26 @@ impl Interference {
 
 impl Function {
     fn new(language: &str, source: &str) -> Self {
-        let code: Vec<&str> = source.lines().filter_map(|line| line.split("--").next()).collect();
+        let code: Vec<&str> = source
+            .lines()
+            .filter_map(|line| line.split("--").next())
+            .collect();
         let source = code.join("\n");
         let words = source.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
         Self {
             is_plpgsql: language == "plpgsql",
-            words: words.filter(|word| !word.is_empty()).map(str::to_lowercase).collect(),
+            words: words
+                .filter(|word| !word.is_empty())
+                .map(str::to_lowercase)
+                .collect(),
         }
     }
 
     fn returned(&self) -> impl Iterator<Item = &str> {
-        self.words.windows(2).filter(|pair| pair[0] == "return").map(|pair| pair[1].as_str())
+        self.words
+            .windows(2)
+            .filter(|pair| pair[0] == "return")
+            .map(|pair| pair[1].as_str())
     }
 
     fn returns_null(&self) -> bool {
@@ -73,7 +82,9 @@ impl Function {
         self.words.windows(2).any(|pair| {
             matches!(
                 (pair[0].as_str(), pair[1].as_str()),
-                ("insert" | "merge", "into") | ("delete", "from") | ("set" | "execute" | "perform" | "call", _)
+                ("insert" | "merge", "into")
+                    | ("delete", "from")
+                    | ("set" | "execute" | "perform" | "call", _)
             )
         })
     }
@@ -83,7 +94,11 @@ impl Function {
         let is_delete = !rows.contains(&"new");
         if self.returns_null() && (!is_delete || self.writes()) {
             Meddling::Diverts
-        } else if self.is_plpgsql && self.returned().all(|word| rows.contains(&word) || word == "coalesce") {
+        } else if self.is_plpgsql
+            && self
+                .returned()
+                .all(|word| rows.contains(&word) || word == "coalesce")
+        {
             Meddling::None
         } else {
             Meddling::Skips
@@ -139,7 +154,9 @@ async fn add_triggers(db: Db<'_>, table: u32, found: &mut Interference) -> Resul
             }
         }
         if function.returns_null() {
-            found.meddler.get_or_insert(format!("trigger {}", row.try_get::<_, &str>(0)?));
+            found
+                .meddler
+                .get_or_insert(format!("trigger {}", row.try_get::<_, &str>(0)?));
         }
     }
     Ok(())
@@ -156,7 +173,9 @@ async fn add_rules(db: Db<'_>, table: u32, found: &mut Interference) -> Result<(
             _ => continue,
         };
         *meddling = Meddling::Diverts;
-        found.meddler.get_or_insert(format!("rule {}", row.try_get::<_, &str>(0)?));
+        found
+            .meddler
+            .get_or_insert(format!("rule {}", row.try_get::<_, &str>(0)?));
     }
     Ok(())
 }
@@ -168,14 +187,38 @@ mod tests {
     #[test]
     fn reads_what_a_function_may_do_with_a_row() {
         for (body, on_insert, on_delete) in [
-            ("NEW.updated_at := now(); RETURN NEW;", Meddling::None, Meddling::Skips),
-            ("INSERT INTO audit VALUES (TG_OP); RETURN coalesce(NEW, OLD);", Meddling::None, Meddling::None),
-            ("IF NEW.k < 0 THEN RETURN NULL; END IF; RETURN NEW;", Meddling::Diverts, Meddling::Skips),
-            ("insert into part values (new.*); return\n null;", Meddling::Diverts, Meddling::Diverts),
-            ("UPDATE t SET gone = true WHERE k = OLD.k; RETURN NULL;", Meddling::Diverts, Meddling::Diverts),
+            (
+                "NEW.updated_at := now(); RETURN NEW;",
+                Meddling::None,
+                Meddling::Skips,
+            ),
+            (
+                "INSERT INTO audit VALUES (TG_OP); RETURN coalesce(NEW, OLD);",
+                Meddling::None,
+                Meddling::None,
+            ),
+            (
+                "IF NEW.k < 0 THEN RETURN NULL; END IF; RETURN NEW;",
+                Meddling::Diverts,
+                Meddling::Skips,
+            ),
+            (
+                "insert into part values (new.*); return\n null;",
+                Meddling::Diverts,
+                Meddling::Diverts,
+            ),
+            (
+                "UPDATE t SET gone = true WHERE k = OLD.k; RETURN NULL;",
+                Meddling::Diverts,
+                Meddling::Diverts,
+            ),
         ] {
             let function = Function::new("plpgsql", body);
-            assert_eq!((function.meddling(&["new"]), function.meddling(&["old"])), (on_insert, on_delete), "{body}");
+            assert_eq!(
+                (function.meddling(&["new"]), function.meddling(&["old"])),
+                (on_insert, on_delete),
+                "{body}"
+            );
         }
     }
 }

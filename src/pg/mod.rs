@@ -69,18 +69,35 @@ impl Store {
     }
 
     pub async fn connect(&self) -> Result<Connection<'_>, Pause> {
-        let silent = || Pause::new(PauseReason::DatabaseUnavailable, "Postgres did not accept a connection in time");
-        let client = tokio::time::timeout(CONNECT_DEADLINE, self.connections.get()).await.map_err(|_| silent())??;
-        Ok(Connection { client: Some(client), store: self, watchdog: Watchdog::new(&self.connections) })
+        let silent = || {
+            Pause::new(
+                PauseReason::DatabaseUnavailable,
+                "Postgres did not accept a connection in time",
+            )
+        };
+        let client = tokio::time::timeout(CONNECT_DEADLINE, self.connections.get())
+            .await
+            .map_err(|_| silent())??;
+        Ok(Connection {
+            client: Some(client),
+            store: self,
+            watchdog: Watchdog::new(&self.connections),
+        })
     }
 
     /// Runs `work` in a transaction of its own. It must pass on every statement's error.
-    pub async fn transact<T>(&self, work: impl AsyncFnOnce(Db<'_>) -> Result<T, Pause>) -> Result<T, Pause> {
+    pub async fn transact<T>(
+        &self,
+        work: impl AsyncFnOnce(Db<'_>) -> Result<T, Pause>,
+    ) -> Result<T, Pause> {
         self.transact_or(work).await
     }
 
     /// The same, for work that has errors of its own.
-    pub async fn transact_or<T, E: From<Pause>>(&self, work: impl AsyncFnOnce(Db<'_>) -> Result<T, E>) -> Result<T, E> {
+    pub async fn transact_or<T, E: From<Pause>>(
+        &self,
+        work: impl AsyncFnOnce(Db<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
         let mut connection = self.connect().await?;
         let watchdog = connection.watchdog;
         let whole = async {
@@ -94,23 +111,45 @@ impl Store {
     }
 
     fn db<'a>(&'a self, client: &'a tokio_postgres::Client) -> Db<'a> {
-        Db { client, schema: &self.schema, pipeline: &self.pipeline }
+        Db {
+            client,
+            schema: &self.schema,
+            pipeline: &self.pipeline,
+        }
     }
 }
 
 /// Fails `work` if the database stops answering without closing the connection.
-pub async fn with_deadline<T, E: From<Pause>>(work: impl Future<Output = Result<T, E>>) -> Result<T, E> {
-    tokio::time::timeout(WORK_DEADLINE, work).await.unwrap_or_else(|_| Err(error::unanswered().into()))
+pub async fn with_deadline<T, E: From<Pause>>(
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T, E> {
+    tokio::time::timeout(WORK_DEADLINE, work)
+        .await
+        .unwrap_or_else(|_| Err(error::unanswered().into()))
 }
 
-#[expect(clippy::expect_used, reason = "the client is only taken by methods that consume the connection")]
+#[expect(
+    clippy::expect_used,
+    reason = "the client is only taken by methods that consume the connection"
+)]
 impl Connection<'_> {
     pub async fn begin(&mut self) -> Result<Transaction<'_>, Pause> {
-        let transaction =
-            Transaction { db: self.store.db(self.client.as_ref().expect("an open connection")), is_open: true };
+        let transaction = Transaction {
+            db: self
+                .store
+                .db(self.client.as_ref().expect("an open connection")),
+            is_open: true,
+        };
         // The format tells the ledger's triggers that this is not the first release.
-        let format = format!("set_config('counterfoil.format', '{}', true)", LEDGER_FORMAT);
-        transaction.db.client.batch_execute(&format!("{BEGIN}, {format}, {}", self.watchdog.mark())).await?;
+        let format = format!(
+            "set_config('counterfoil.format', '{}', true)",
+            LEDGER_FORMAT
+        );
+        transaction
+            .db
+            .client
+            .batch_execute(&format!("{BEGIN}, {format}, {}", self.watchdog.mark()))
+            .await?;
         Ok(transaction)
     }
 

@@ -22,15 +22,20 @@ pub async fn fix_for(
     needs: impl Fn(&Candidate) -> Vec<&'static str>,
 ) -> Result<Option<String>, Pause> {
     let is_named = |column: &str| format!("strpos($1, ' ' || {column} || ' (SQLSTATE') > 0");
-    let (role, ledger): (String, _) =
-        (db.query_one("SELECT quote_ident(current_user)", &[]).await?.try_get(0)?, db.schema);
+    let role: String = db
+        .query_one("SELECT quote_ident(current_user)", &[])
+        .await?
+        .try_get(0)?;
+    let ledger = db.schema;
     let use_ledger = format!(
         "run GRANT USAGE ON SCHEMA {ledger} TO {role}; \
          GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {ledger} TO {role}; \
          GRANT USAGE ON ALL SEQUENCES IN SCHEMA {ledger} TO {role}"
     );
     let make_ledger = |grant: String| {
-        format!("run GRANT {grant} TO {role}, or have a DBA make the ledger with `counterfoil migrate FILE --print`")
+        format!(
+            "run GRANT {grant} TO {role}, or have a DBA make the ledger with `counterfoil migrate FILE --print`"
+        )
     };
 
     let tables = format!(
@@ -41,14 +46,26 @@ pub async fn fix_for(
         is_named("relname")
     );
     for row in db.query(&tables, &[&refusal.cause]).await? {
-        let table = Candidate { schema: row.try_get(0)?, name: row.try_get(1)?, is_visible: row.try_get(2)? };
-        let (quoted, lacking, needed): (&str, Vec<&str>, _) = (row.try_get(3)?, row.try_get(4)?, needs(&table));
+        let table = Candidate {
+            schema: row.try_get(0)?,
+            name: row.try_get(1)?,
+            is_visible: row.try_get(2)?,
+        };
+        let quoted: &str = row.try_get(3)?;
+        let lacking: Vec<&str> = row.try_get(4)?;
+        let needed = needs(&table);
         if needed.is_empty() && !lacking.is_empty() && quote(table.schema) == ledger {
             return Ok(Some(use_ledger));
         }
-        let missing: Vec<&str> = lacking.into_iter().filter(|privilege| needed.contains(privilege)).collect();
+        let missing: Vec<&str> = lacking
+            .into_iter()
+            .filter(|privilege| needed.contains(privilege))
+            .collect();
         if !missing.is_empty() {
-            return Ok(Some(format!("run GRANT {} ON {quoted} TO {role}", missing.join(", "))));
+            return Ok(Some(format!(
+                "run GRANT {} ON {quoted} TO {role}",
+                missing.join(", ")
+            )));
         }
     }
 
@@ -59,10 +76,13 @@ pub async fn fix_for(
         is_named("nspname")
     );
     for row in db.query(&schemas, &[&refusal.cause]).await? {
-        let (schema, may_use, may_create) =
-            (quote(row.try_get(0)?), row.try_get::<_, bool>(1)?, row.try_get::<_, bool>(2)?);
+        let schema = quote(row.try_get(0)?);
+        let may_use = row.try_get::<_, bool>(1)?;
+        let may_create = row.try_get::<_, bool>(2)?;
         return Ok(Some(match (schema == ledger, row.try_get(3)?) {
-            (true, false) if !(may_use && may_create) => make_ledger(format!("USAGE, CREATE ON SCHEMA {schema}")),
+            (true, false) if !(may_use && may_create) => {
+                make_ledger(format!("USAGE, CREATE ON SCHEMA {schema}"))
+            }
             _ if may_use => continue,
             (true, _) => use_ledger,
             (false, _) => format!("run GRANT USAGE ON SCHEMA {schema} TO {role}"),
@@ -73,14 +93,24 @@ pub async fn fix_for(
         "SELECT quote_ident(name) FROM current_database() name WHERE {} AND NOT has_database_privilege(name, 'CREATE')",
         is_named("name")
     );
-    let Some(row) = db.query(&database, &[&refusal.cause]).await?.pop() else { return Ok(None) };
-    Ok(Some(make_ledger(format!("CREATE ON DATABASE {}", row.try_get::<_, &str>(0)?))))
+    let Some(row) = db.query(&database, &[&refusal.cause]).await?.pop() else {
+        return Ok(None);
+    };
+    Ok(Some(make_ledger(format!(
+        "CREATE ON DATABASE {}",
+        row.try_get::<_, &str>(0)?
+    ))))
 }
 
 /// Fails if a column that is not `fed` takes its default from a sequence that is closed to the role.
 /// Postgres itself would only say so on the first insert.
 pub async fn require_sequences(db: Db<'_>, table: &Table, fed: Vec<&str>) -> Result<(), Pause> {
-    if !table.columns.iter().filter_map(|column| column.default.as_ref()).any(|default| default.contains("nextval(")) {
+    if !table
+        .columns
+        .iter()
+        .filter_map(|column| column.default.as_ref())
+        .any(|default| default.contains("nextval("))
+    {
         return Ok(());
     }
     let sql = "SELECT string_agg(DISTINCT format('%s.%I', s.relnamespace::regnamespace, s.relname), ', '), quote_ident(current_user)
@@ -90,13 +120,18 @@ pub async fn require_sequences(db: Db<'_>, table: &Table, fed: Vec<&str>) -> Res
                WHERE d.adrelid = to_regclass($1) AND a.attname::text <> ALL ($2)
                  AND CASE WHEN s.relkind = 'S' THEN NOT has_sequence_privilege(s.oid, 'USAGE, UPDATE') END";
     let row = db.query_one(sql, &[&table.name, &fed]).await?;
-    let (Some(closed), role): (Option<&str>, &str) = (row.try_get(0)?, row.try_get(1)?) else { return Ok(()) };
+    let (Some(closed), role): (Option<&str>, &str) = (row.try_get(0)?, row.try_get(1)?) else {
+        return Ok(());
+    };
     Err(Pause {
         sqlstate: Some(SqlState::INSUFFICIENT_PRIVILEGE.code().to_owned()),
         fix: Some(format!("run GRANT USAGE ON SEQUENCE {closed} TO {role}")),
         ..Pause::new(
             PauseReason::DatabaseAccess,
-            format!("a new row of {} needs {closed}, which the role may not use", table.name),
+            format!(
+                "a new row of {} needs {closed}, which the role may not use",
+                table.name
+            ),
         )
     })
 }

@@ -29,18 +29,35 @@ impl FromSql<'_> for Explained {
 pub async fn of(db: Db<'_>, sql: &str, parameters: usize) -> Result<Vec<Target>, Pause> {
     db.begin_probing().await?;
     let nulls = vec![&None::<&str> as &dyn Param; parameters];
-    let explained = db.query_one(&format!("EXPLAIN (FORMAT JSON, VERBOSE) {sql}"), &nulls).await;
-    let Some(Explained(plans)) = db.tolerate(explained).await?.ok().and_then(|row| row.try_get(0).ok()) else {
+    let explained = db
+        .query_one(&format!("EXPLAIN (FORMAT JSON, VERBOSE) {sql}"), &nulls)
+        .await;
+    let Some(Explained(plans)) = db
+        .tolerate(explained)
+        .await?
+        .ok()
+        .and_then(|row| row.try_get(0).ok())
+    else {
         return Ok(Vec::new());
     };
-    let mut nodes: Vec<&Value> = plans.as_array().into_iter().flatten().map(|plan| &plan["Plan"]).collect();
+    let mut nodes: Vec<&Value> = plans
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|plan| &plan["Plan"])
+        .collect();
     let mut targets = Vec::new();
     while let Some(node) = nodes.pop() {
         nodes.extend(node["Plans"].as_array().into_iter().flatten());
         let name = node["Schema"].as_str().zip(node["Relation Name"].as_str());
-        let Some((schema, name)) = name.filter(|_| node["Node Type"] == "ModifyTable") else { continue };
+        let Some((schema, name)) = name.filter(|_| node["Node Type"] == "ModifyTable") else {
+            continue;
+        };
         let table = catalog::table(db, &format!("{}.{}", quote(schema), quote(name))).await?;
-        targets.extend(table.map(|table| Target { table, seeks_rows: node["Operation"] != "Insert" }));
+        targets.extend(table.map(|table| Target {
+            table,
+            seeks_rows: node["Operation"] != "Insert",
+        }));
     }
     Ok(targets)
 }

@@ -52,38 +52,74 @@ pub async fn resolve(db: Db<'_>, wanted: &[TypeRef]) -> Result<Vec<PgType>, Paus
         };
         described.insert((row.try_get(0)?, row.try_get(1)?), description);
     }
-    let dropped = || Pause::new(PauseReason::SchemaMismatch, "a type was dropped while it was being read");
-    wanted.iter().map(|&wanted| build(wanted, &described).ok_or_else(dropped)).collect()
+    let dropped = || {
+        Pause::new(
+            PauseReason::SchemaMismatch,
+            "a type was dropped while it was being read",
+        )
+    };
+    wanted
+        .iter()
+        .map(|&wanted| build(wanted, &described).ok_or_else(dropped))
+        .collect()
 }
 
 /// The type that `name` spells in SQL, if any.
 pub async fn named(db: Db<'_>, name: &str) -> Result<Option<TypeRef>, Pause> {
-    let Ok(row) = db.tolerate(db.query_one("SELECT to_regtype($1)::oid", &[&name]).await).await? else {
+    let Ok(row) = db
+        .tolerate(db.query_one("SELECT to_regtype($1)::oid", &[&name]).await)
+        .await?
+    else {
         return Ok(None);
     };
-    let Some(oid) = row.try_get(0)? else { return Ok(None) };
+    let Some(oid) = row.try_get(0)? else {
+        return Ok(None);
+    };
     if !name.contains('(') {
         return Ok(Some((oid, -1)));
     }
     // `to_regtype` has shown that this is a type's name and nothing more, but drops the modifier.
     let statement = db.client.prepare(&format!("SELECT NULL::{name}")).await?;
-    Ok(statement.columns().first().map(|column| (oid, column.type_modifier())))
+    Ok(statement
+        .columns()
+        .first()
+        .map(|column| (oid, column.type_modifier())))
 }
 
 fn build((oid, modifier): TypeRef, all: &HashMap<TypeRef, Described>) -> Option<PgType> {
     let this = all.get(&(oid, modifier))?;
     let shown = this.shown.clone();
     if this.class == "d" {
-        return Some(PgType { shown, constrained: true, ..build(this.inner, all)? });
+        return Some(PgType {
+            shown,
+            constrained: true,
+            ..build(this.inner, all)?
+        });
     }
     let kind = if this.is_array {
-        Kind::Array { element: Box::new(build(this.inner, all)?), delimiter: all.get(&this.inner)?.delimiter }
+        Kind::Array {
+            element: Box::new(build(this.inner, all)?),
+            delimiter: all.get(&this.inner)?.delimiter,
+        }
     } else {
         scalar_kind(oid, modifier, this)
     };
-    let rounds = modifier >= 0 && matches!(kind, Kind::Numeric | Kind::Time | Kind::Timestamp { .. } | Kind::Interval);
+    let rounds = modifier >= 0
+        && matches!(
+            kind,
+            Kind::Numeric | Kind::Time | Kind::Timestamp { .. } | Kind::Interval
+        );
     let constrained = modifier >= 0 && !matches!(kind, Kind::Time | Kind::Timestamp { .. });
-    Some(PgType { kind, cast: if rounds { shown.clone() } else { this.qualified.clone() }, shown, constrained })
+    Some(PgType {
+        kind,
+        cast: if rounds {
+            shown.clone()
+        } else {
+            this.qualified.clone()
+        },
+        shown,
+        constrained,
+    })
 }
 
 fn scalar_kind(oid: u32, modifier: i32, described: &Described) -> Kind {
@@ -101,8 +137,14 @@ fn scalar_kind(oid: u32, modifier: i32, described: &Described) -> Kind {
         Some(Type::UUID) => Kind::Uuid,
         Some(Type::DATE) => Kind::Date,
         Some(Type::TIME) => Kind::Time,
-        Some(Type::TIMESTAMP) => Kind::Timestamp { zoned: false, precision },
-        Some(Type::TIMESTAMPTZ) => Kind::Timestamp { zoned: true, precision },
+        Some(Type::TIMESTAMP) => Kind::Timestamp {
+            zoned: false,
+            precision,
+        },
+        Some(Type::TIMESTAMPTZ) => Kind::Timestamp {
+            zoned: true,
+            precision,
+        },
         Some(Type::INTERVAL) => Kind::Interval,
         Some(Type::JSON) => Kind::Json { binary: false },
         Some(Type::JSONB) => Kind::Json { binary: true },

@@ -35,7 +35,10 @@ pub struct Watchdog<'a> {
 
 impl<'a> Watchdog<'a> {
     pub(super) fn new(connections: &'a pool::Connections) -> Self {
-        Self { connections, tag: fastrand::u32(..1 << 31) }
+        Self {
+            connections,
+            tag: fastrand::u32(..1 << 31),
+        }
     }
 
     /// The expression with which a transaction shows itself to this watchdog.
@@ -44,7 +47,10 @@ impl<'a> Watchdog<'a> {
     }
 
     /// Fails `work`, which is all or part of a marked transaction, if no answer will come.
-    pub async fn guard<T, E: From<Pause>>(self, work: impl Future<Output = Result<T, E>>) -> Result<T, E> {
+    pub async fn guard<T, E: From<Pause>>(
+        self,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
         tokio::select! {
             biased;
             result = work => return result,
@@ -60,12 +66,15 @@ impl<'a> Watchdog<'a> {
         let mut seemed_lost = false;
         loop {
             tokio::time::sleep(LOOK_EVERY).await;
-            let seems_lost = match tokio::time::timeout(LOOK_DEADLINE, Box::pin(self.seems_lost())).await {
-                Ok(Ok(seems_lost)) => seems_lost,
-                // A server that refuses the second connection may still be serving the first.
-                Ok(Err(pause)) => pause.reason == PauseReason::DatabaseUnavailable && pause.sqlstate.is_none(),
-                Err(_silent) => true,
-            };
+            let seems_lost =
+                match tokio::time::timeout(LOOK_DEADLINE, Box::pin(self.seems_lost())).await {
+                    Ok(Ok(seems_lost)) => seems_lost,
+                    // A server that refuses the second connection may still be serving the first.
+                    Ok(Err(pause)) => {
+                        pause.reason == PauseReason::DatabaseUnavailable && pause.sqlstate.is_none()
+                    }
+                    Err(_silent) => true,
+                };
             if std::mem::replace(&mut seemed_lost, seems_lost) && seems_lost {
                 return;
             }
@@ -73,11 +82,21 @@ impl<'a> Watchdog<'a> {
     }
 
     async fn seems_lost(self) -> Result<bool, Pause> {
-        let (session, oid) = (self.connections.open_apart().await?, tokio_postgres::types::Type::OID);
-        let rows = session.query_typed(LOOK, &[(&MARK.cast_unsigned(), oid.clone()), (&self.tag, oid)]).await?;
-        let Some(row) = rows.first() else { return Ok(true) };
+        let session = self.connections.open_apart().await?;
+        let oid = tokio_postgres::types::Type::OID;
+        let rows = session
+            .query_typed(
+                LOOK,
+                &[(&MARK.cast_unsigned(), oid.clone()), (&self.tag, oid)],
+            )
+            .await?;
+        let Some(row) = rows.first() else {
+            return Ok(true);
+        };
         if row.try_get::<_, i64>(1)? > 0 {
-            tracing::warn!("ended the transaction of a process that has gone silent while it held a lock");
+            tracing::warn!(
+                "ended the transaction of a process that has gone silent while it held a lock"
+            );
         }
         Ok(row.try_get(0)?)
     }

@@ -6,7 +6,9 @@ use uuid::Uuid;
 use super::changes::{NOT_SENT, convert_for, is_unavailable, is_update};
 use super::doubts::{self, FeedNotes, Matching, SourceRow, not_logged};
 use super::{HandlerPlan, Plan, Work};
-use crate::config::{Carried, DeleteWhen, EventPart, Field, Handler, Pipeline, Selector, WhenAbsent};
+use crate::config::{
+    Carried, DeleteWhen, EventPart, Field, Handler, Pipeline, Selector, WhenAbsent,
+};
 use crate::decode::event::identity::Receipt;
 use crate::decode::event::{Event, Holds, unfit};
 use crate::decode::wire::{Trust, Turn};
@@ -44,7 +46,9 @@ impl Step {
 
     /// Whether it leaves a column as it is if that holds a large value.
     pub fn keeps_if_large(&self) -> bool {
-        std::iter::once(&self.row).chain(&self.items).any(|row| !row.kept_if_large().is_empty())
+        std::iter::once(&self.row)
+            .chain(&self.items)
+            .any(|row| !row.kept_if_large().is_empty())
     }
 
     pub fn set_turn(&mut self, turn: Turn) {
@@ -61,15 +65,32 @@ impl Step {
 
     /// The memory that it holds beyond its own.
     pub fn size(&self) -> usize {
-        let feed = self.source_row().map_or(0, |row| size_of::<FeedNotes>() + row.position.len());
-        feed + self.row.size() + self.items.iter().map(|item| size_of::<Row>() + item.size()).sum::<usize>()
+        let feed = self
+            .source_row()
+            .map_or(0, |row| size_of::<FeedNotes>() + row.position.len());
+        feed + self.row.size()
+            + self
+                .items
+                .iter()
+                .map(|item| size_of::<Row>() + item.size())
+                .sum::<usize>()
     }
 }
 
 /// Adds a step for each handler that wants the event. `row` is scratch space.
-pub fn bind(pipeline: &Pipeline, plan: &Plan, event: &Event, row: &mut Row, steps: &mut Steps) -> Result<(), Failure> {
+pub fn bind(
+    pipeline: &Pipeline,
+    plan: &Plan,
+    event: &Event,
+    row: &mut Row,
+    steps: &mut Steps,
+) -> Result<(), Failure> {
     let has_made_up_type = event.doubt(&Selector::Event(EventPart::Type)).is_some();
-    let kind = if has_made_up_type { Datum::Absent } else { event.part(EventPart::Type)? };
+    let kind = if has_made_up_type {
+        Datum::Absent
+    } else {
+        event.part(EventPart::Type)?
+    };
     for (index, (handler, planned)) in pipeline.handlers.iter().zip(&plan.handlers).enumerate() {
         let mut step = || -> Result<Option<Step>, Failure> {
             let wanted = wants(handler, event, kind)?;
@@ -79,7 +100,9 @@ pub fn bind(pipeline: &Pipeline, plan: &Plan, event: &Event, row: &mut Row, step
             let deletes = match &handler.delete_when {
                 Some(DeleteWhen::Tombstone) => event.is_tombstone(),
                 // The source's row is gone, whatever it held.
-                Some(DeleteWhen::Condition(condition)) => event.satisfies(condition, &|_| false)? != Holds::No,
+                Some(DeleteWhen::Condition(condition)) => {
+                    event.satisfies(condition, &|_| false)? != Holds::No
+                }
                 None => false,
             };
             // To delete a row that the handler never wrote does no harm.
@@ -93,7 +116,13 @@ pub fn bind(pipeline: &Pipeline, plan: &Plan, event: &Event, row: &mut Row, step
                 None => None,
             };
             let matching = feed.as_ref().and_then(|notes| notes.matching.as_ref());
-            let reader = Reader { handler, planned, event, deletes, matching };
+            let reader = Reader {
+                handler,
+                planned,
+                event,
+                deletes,
+                matching,
+            };
             let mut read = |item| reader.read_values(item, row).map(|()| row.snug());
             let row = read(None)?;
             let items = match handler.for_each.as_ref().filter(|_| !deletes) {
@@ -105,18 +134,28 @@ pub fn bind(pipeline: &Pipeline, plan: &Plan, event: &Event, row: &mut Row, step
                     };
                     elements
                         .zip(1..)
-                        .map(|(item, number)| read(Some(item)).map_err(|failure| in_item(number, failure)))
+                        .map(|(item, number)| {
+                            read(Some(item)).map_err(|failure| in_item(number, failure))
+                        })
                         .collect::<Result<_, _>>()?
                 }
                 None => Box::default(),
             };
-            let mut step = Step { handler: index, deletes, row, items, feed };
+            let mut step = Step {
+                handler: index,
+                deletes,
+                row,
+                items,
+                feed,
+            };
             if let Work::Mirror(mirror) = &planned.work {
                 mirror.bind(event, &mut step)?;
             }
             Ok(Some(step))
         };
-        if let Some(step) = step().map_err(|failure| suggesting_types(failure, handler, kind).in_handler(index))? {
+        if let Some(step) =
+            step().map_err(|failure| suggesting_types(failure, handler, kind).in_handler(index))?
+        {
             steps.push(step);
         }
     }
@@ -125,11 +164,15 @@ pub fn bind(pipeline: &Pipeline, plan: &Plan, event: &Event, row: &mut Row, step
 
 /// A handler that takes every type also gets one that its producer has just added.
 fn suggesting_types(failure: Failure, handler: &Handler, kind: Datum) -> Failure {
-    let may_be_foreign =
-        handler.types.is_empty() && failure.reason == FailureReason::MissingValue && !handler.reads_changes;
+    let may_be_foreign = handler.types.is_empty()
+        && failure.reason == FailureReason::MissingValue
+        && !handler.reads_changes;
     match kind.text() {
         Ok(kind) if may_be_foreign => Failure {
-            message: format!("{}; or, if {kind} is not for this handler, give it `types`", failure.message),
+            message: format!(
+                "{}; or, if {kind} is not for this handler, give it `types`",
+                failure.message
+            ),
             ..failure
         },
         _ => failure,
@@ -138,8 +181,13 @@ fn suggesting_types(failure: Failure, handler: &Handler, kind: Datum) -> Failure
 
 /// The names of the handlers that want the event, or may want it.
 pub fn wanted_by(pipeline: &Pipeline, event: &Event) -> Vec<String> {
-    let Ok(kind) = event.part(EventPart::Type) else { return Vec::new() };
-    let wanting = pipeline.handlers.iter().filter(|handler| wants(handler, event, kind) != Ok(Holds::No));
+    let Ok(kind) = event.part(EventPart::Type) else {
+        return Vec::new();
+    };
+    let wanting = pipeline
+        .handlers
+        .iter()
+        .filter(|handler| wants(handler, event, kind) != Ok(Holds::No));
     wanting.map(|handler| handler.name.clone()).collect()
 }
 
@@ -163,7 +211,11 @@ pub fn stamp(
             step.row.fill(time, &clamped_instant(micros).to_string());
         }
         let seed = [&seed().to_bytes(), handler.name.as_bytes()].concat();
-        let rows = if handler.for_each.is_some() { &mut step.items } else { std::slice::from_mut(&mut step.row) };
+        let rows = if handler.for_each.is_some() {
+            &mut step.items
+        } else {
+            std::slice::from_mut(&mut step.row)
+        };
         for (place, row) in rows.iter_mut().enumerate() {
             row.fill(id, &outbox::message_id(&seed, place).to_string());
         }
@@ -175,21 +227,31 @@ fn wants<'a>(handler: &'a Handler, event: &'a Event, kind: Datum) -> Result<Hold
         return Ok(Holds::No);
     }
     // A filter on what a tombstone cannot have does not keep it from the handler that asked for it.
-    let takes_tombstone = event.is_tombstone() && matches!(handler.delete_when, Some(DeleteWhen::Tombstone));
-    let has_type = kind.text().map_or(takes_tombstone, |kind| handler.types.iter().any(|wanted| *wanted == kind));
+    let takes_tombstone =
+        event.is_tombstone() && matches!(handler.delete_when, Some(DeleteWhen::Tombstone));
+    let has_type = kind.text().map_or(takes_tombstone, |kind| {
+        handler.types.iter().any(|wanted| *wanted == kind)
+    });
     let by_type = match event.doubt(&Selector::Event(EventPart::Type)) {
         _ if handler.types.is_empty() => Holds::Yes,
         Some((_, column)) => Holds::TurnsOn(column),
         None if has_type => Holds::Yes,
         None => return Ok(Holds::No),
     };
-    let Some(when) = &handler.when else { return Ok(by_type) };
+    let Some(when) = &handler.when else {
+        return Ok(by_type);
+    };
     let is_lacking = |selector: &Selector| {
         matches!(selector, Selector::Body(_) | Selector::Event(_))
             && event.select(selector).is_ok_and(Datum::is_missing)
     };
-    let by_condition = event.satisfies(when, &|selector| takes_tombstone && is_lacking(selector))?;
-    Ok(if by_condition == Holds::Yes { by_type } else { by_condition })
+    let by_condition =
+        event.satisfies(when, &|selector| takes_tombstone && is_lacking(selector))?;
+    Ok(if by_condition == Holds::Yes {
+        by_type
+    } else {
+        by_condition
+    })
 }
 
 /// The array that `for_each` selects; `None` if it is optional and not there.
@@ -214,7 +276,10 @@ struct Reader<'a, 'e> {
 impl<'a> Reader<'a, '_> {
     fn read_values(&self, item: Option<Json<'a>>, row: &mut Row) -> Result<(), Failure> {
         let handler = self.handler;
-        let is_matched = |index| self.matching.is_some_and(|by| by.tries.iter().any(|values| values.contains(&index)));
+        let is_matched = |index| {
+            self.matching
+                .is_some_and(|by| by.tries.iter().any(|values| values.contains(&index)))
+        };
         let is_read = |index| {
             handler.reads_item(index) == item.is_some()
                 && (!self.deletes || handler.feeds_key_or_rank(index) || is_matched(index))
@@ -226,7 +291,10 @@ impl<'a> Reader<'a, '_> {
                 row.push_null();
                 continue;
             };
-            match is_delete_of_feed.then(|| doubts::weakest(handler, self.event, &[index])).flatten() {
+            match is_delete_of_feed
+                .then(|| doubts::weakest(handler, self.event, &[index]))
+                .flatten()
+            {
                 Some(doubt) => self.read_doubtful(index, of_type, doubt, row)?,
                 None => self.read_value(index, of_type, item, row)?,
             }
@@ -235,34 +303,58 @@ impl<'a> Reader<'a, '_> {
     }
 
     #[inline(always)]
-    fn read_value(&self, index: usize, of_type: &PgType, item: Option<Json<'a>>, row: &mut Row) -> Result<(), Failure> {
+    fn read_value(
+        &self,
+        index: usize,
+        of_type: &PgType,
+        item: Option<Json<'a>>,
+        row: &mut Row,
+    ) -> Result<(), Failure> {
         let Self { handler, event, .. } = *self;
         let value = &handler.values[index];
         let selector = value.field.selector();
-        let is_of_row = matches!(selector, Some(Selector::Body(_) | Selector::Key(_) | Selector::Item(_)));
+        let is_of_row = matches!(
+            selector,
+            Some(Selector::Body(_) | Selector::Key(_) | Selector::Item(_))
+        );
         let change = event.view.change.as_ref().filter(|_| is_of_row);
         let may_be_hidden = || {
-            let column = selector.and_then(|own| event.column(own).filter(|column| own.is_member(column)));
-            change.zip(column).is_some_and(|(change, column)| change.may_hide(column, of_type))
+            let column =
+                selector.and_then(|own| event.column(own).filter(|column| own.is_member(column)));
+            change
+                .zip(column)
+                .is_some_and(|(change, column)| change.may_hide(column, of_type))
                 && handler.can_keep(index)
         };
         match event.read_with(&value.field, item)? {
             Datum::Absent if matches!(value.field.when_absent, WhenAbsent::Keep) => row.push_kept(),
             Datum::Null if change.is_some() && may_be_hidden() => row.push_kept_if_large(),
-            Datum::Null if !handler.is_guarding(index) || value.field.sql().is_some() => row.push_null(),
-            datum @ (Datum::Null | Datum::Absent) => return Err(event.missing(&value.name, &value.field, datum)),
-            datum if is_unavailable(event, datum) && is_update(event) && handler.can_keep(index) => row.push_kept(),
+            Datum::Null if !handler.is_guarding(index) || value.field.sql().is_some() => {
+                row.push_null()
+            }
+            datum @ (Datum::Null | Datum::Absent) => {
+                return Err(event.missing(&value.name, &value.field, datum));
+            }
+            datum
+                if is_unavailable(event, datum) && is_update(event) && handler.can_keep(index) =>
+            {
+                row.push_kept()
+            }
             datum if is_unavailable(event, datum) => {
                 return Err(Failure {
                     reason: FailureReason::MissingValue,
                     ..unfit(&value.name, &value.field, &NOT_SENT.into())
                 });
             }
-            datum => {
-                row.push_with(|out| convert_for(change, datum, of_type, &value.field.reading, out)).map_err(|why| {
-                    unfit(&value.name, &value.field, &format!("cannot be {}: it {why}", of_type.shown).into())
-                })?
-            }
+            datum => row
+                .push_with(|out| convert_for(change, datum, of_type, &value.field.reading, out))
+                .map_err(|why| {
+                    unfit(
+                        &value.name,
+                        &value.field,
+                        &format!("cannot be {}: it {why}", of_type.shown).into(),
+                    )
+                })?,
         }
         Ok(())
     }
@@ -275,7 +367,8 @@ impl<'a> Reader<'a, '_> {
         doubt: (Trust, &str),
         row: &mut Row,
     ) -> Result<(), Failure> {
-        let (handler, (trust, column)) = (self.handler, doubt);
+        let handler = self.handler;
+        let (trust, column) = doubt;
         if self.deletes {
             // The delete's `Matching` does not rely on it.
             let mut scratch = Row::default();

@@ -15,15 +15,28 @@ const NO_ORDER: &str = "nothing shows whether the change is newer than its row, 
                         partition or without a position; look at the row, then retry the change by its id or discard it";
 
 /// How the step's position stands against the one that its row holds. `None` if as their numbers do.
-pub fn standing(context: Context, event: usize, step: &Step, own: &str, held: &str) -> Result<Option<Ordering>, Fault> {
+pub fn standing(
+    context: Context,
+    event: usize,
+    step: &Step,
+    own: &str,
+    held: &str,
+) -> Result<Option<Ordering>, Fault> {
     let noted = step.feed.as_ref().and_then(|notes| notes.turn);
-    let turn = if context.is_retry { noted.unwrap_or(Turn::Retried) } else { Turn::Fresh };
+    let turn = if context.is_retry {
+        noted.unwrap_or(Turn::Retried)
+    } else {
+        Turn::Fresh
+    };
     match wire::standing(own, held, turn) {
         Standing::Numeric => Ok(None),
         Standing::Is(order) => Ok(Some(order)),
         Standing::Unknown => {
             let failure = Failure::new(FailureReason::TooOld, NO_ORDER).in_handler(step.handler);
-            Err(Fault::Event { culprit: Some(event), failure: Box::new(failure) })
+            Err(Fault::Event {
+                culprit: Some(event),
+                failure: Box::new(failure),
+            })
         }
     }
 }
@@ -35,11 +48,14 @@ pub fn is_unavailable(event: &Event, datum: Datum) -> bool {
 
 /// Whether there can be a stored value to keep. A row whose key has changed arrives as a new one.
 pub fn is_update(event: &Event) -> bool {
-    event.view.change.as_ref().is_some_and(|change| change.op == Op::Update)
+    event
+        .view
+        .change
+        .as_ref()
+        .is_some_and(|change| change.op == Op::Update)
 }
 
-pub const NOT_SENT: &str =
-    "was not sent by Debezium; set REPLICA IDENTITY FULL on the source table, and retry with a whole payload";
+pub const NOT_SENT: &str = "was not sent by Debezium; set REPLICA IDENTITY FULL on the source table, and retry with a whole payload";
 
 /// As `convert`, for a value that may be from the row of a `change`.
 pub fn convert_for(
@@ -49,19 +65,30 @@ pub fn convert_for(
     reading: &Reading,
     out: &mut String,
 ) -> Result<(), Mismatch> {
-    let Some(change) = change else { return convert(datum, to, reading, out) };
+    let Some(change) = change else {
+        return convert(datum, to, reading, out);
+    };
     // Base64 can consist of digits, too.
     let is_in_doubt = |datum: Datum, to: &PgType| {
-        matches!((datum, &to.kind), (Datum::Text(_), Kind::Numeric | Kind::Float { .. } | Kind::Integer { .. }))
-            && !change.has_plain_decimals
+        matches!(
+            (datum, &to.kind),
+            (
+                Datum::Text(_),
+                Kind::Numeric | Kind::Float { .. } | Kind::Integer { .. }
+            )
+        ) && !change.has_plain_decimals
     };
     match (datum, &to.kind) {
         // A JSON column comes as its text. A string that is not JSON stays a string.
-        (Datum::Text(text), Kind::Json { .. }) if serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() => {
+        (Datum::Text(text), Kind::Json { .. })
+            if serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() =>
+        {
             out.push_str(text);
             Ok(())
         }
-        (Datum::Array(list), Kind::Array { element, .. }) if matches!(element.kind, Kind::Json { .. }) => {
+        (Datum::Array(list), Kind::Array { element, .. })
+            if matches!(element.kind, Kind::Json { .. }) =>
+        {
             let quoted = |item: Json| match item.into() {
                 Datum::Null => Ok("NULL".to_owned()),
                 item => {
@@ -70,12 +97,17 @@ pub fn convert_for(
                     Ok(array_element(&text))
                 }
             };
-            let items: Vec<String> = list.elements().map(quoted).collect::<Result<_, Mismatch>>()?;
+            let items: Vec<String> = list
+                .elements()
+                .map(quoted)
+                .collect::<Result<_, Mismatch>>()?;
             out.extend(["{", &items.join(","), "}"]);
             Ok(())
         }
         (Datum::Array(list), Kind::Array { element, .. })
-            if list.elements().any(|item| is_in_doubt(item.into(), element)) =>
+            if list
+                .elements()
+                .any(|item| is_in_doubt(item.into(), element)) =>
         {
             Err(IN_DOUBT.into())
         }

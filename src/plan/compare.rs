@@ -51,7 +51,10 @@ impl Operand {
             Kind::Text | Kind::Identifier => "text",
             Kind::Timestamp { zoned: true, .. } => "timestamptz",
             Kind::Timestamp { zoned: false, .. } => "timestamp",
-            _ => self.cast.trim_start_matches("::").trim_start_matches("pg_catalog."),
+            _ => self
+                .cast
+                .trim_start_matches("::")
+                .trim_start_matches("pg_catalog."),
         }
     }
 
@@ -59,23 +62,33 @@ impl Operand {
     pub fn answers(&self, question: Question) -> bool {
         self.is_own_text
             && match self.kind {
-                Kind::Integer { .. } | Kind::Bool | Kind::Uuid | Kind::Date | Kind::Timestamp { .. } | Kind::Bytea => {
-                    true
+                Kind::Integer { .. }
+                | Kind::Bool
+                | Kind::Uuid
+                | Kind::Date
+                | Kind::Timestamp { .. }
+                | Kind::Bytea => true,
+                Kind::Text | Kind::Enum | Kind::Identifier => {
+                    question == Question::Equality && self.has_one_spelling()
                 }
-                Kind::Text | Kind::Enum | Kind::Identifier => question == Question::Equality && self.has_one_spelling(),
                 _ => false,
             }
     }
 
     /// False under a collation for which different strings can be equal.
     pub fn has_one_spelling(&self) -> bool {
-        self.collation.as_ref().is_none_or(|collation| collation.is_deterministic)
+        self.collation
+            .as_ref()
+            .is_none_or(|collation| collation.is_deterministic)
     }
 
     /// The value as its type, in a query over `relation`.
     pub fn expression(&self) -> String {
-        let collate =
-            self.collation.as_ref().map(|collation| format!(" COLLATE {}", collation.name)).unwrap_or_default();
+        let collate = self
+            .collation
+            .as_ref()
+            .map(|collation| format!(" COLLATE {}", collation.name))
+            .unwrap_or_default();
         format!("(e.v{}{}{collate})", self.value, self.cast)
     }
 
@@ -96,7 +109,9 @@ impl Operand {
     fn ordinal<'a>(&self, text: &'a str) -> Ordinal<'a> {
         match (&self.kind, text) {
             (Kind::Integer { .. }, _) => {
-                text.parse::<i64>().map_or(Ordinal::Bytes(text), |number| Ordinal::Number(number.into()))
+                text.parse::<i64>().map_or(Ordinal::Bytes(text), |number| {
+                    Ordinal::Number(number.into())
+                })
             }
             (Kind::Date | Kind::Timestamp { .. }, "infinity") => Ordinal::Number(i128::MAX),
             (Kind::Date | Kind::Timestamp { .. }, "-infinity") => Ordinal::Number(i128::MIN),
@@ -107,7 +122,11 @@ impl Operand {
                     .filter(u8::is_ascii_digit)
                     .take(30)
                     .fold(0, |all, digit| all * 10 + i128::from(digit - b'0'));
-                Ordinal::Number(if text.ends_with("BC") { digits - 10i128.pow(30) } else { digits })
+                Ordinal::Number(if text.ends_with("BC") {
+                    digits - 10i128.pow(30)
+                } else {
+                    digits
+                })
             }
             _ => Ordinal::Bytes(text),
         }
@@ -118,7 +137,9 @@ impl Operand {
 pub fn cells<'a>(tasks: &[Task<'a>], chosen: &[usize], operands: &[Operand]) -> Vec<&'a str> {
     let of_task = |&task: &usize| {
         let row = &tasks[task].step.row;
-        operands.iter().map(move |operand| row.cell(operand.value).unwrap_or_default())
+        operands
+            .iter()
+            .map(move |operand| row.cell(operand.value).unwrap_or_default())
     };
     let mut cells = Vec::with_capacity(chosen.len() * operands.len());
     cells.extend(chosen.iter().flat_map(of_task));
@@ -137,20 +158,45 @@ pub async fn classes(
     if operands.iter().all(|operand| operand.answers(question)) {
         return Ok(classes_of_text(operands, cells));
     }
-    let select = format!("dense_rank() OVER (ORDER BY {})::int4", list(operands, Operand::expression));
-    ask(db, handler, operands, cells, &select).await?.iter().map(|row| Ok(row.try_get::<_, i32>(0)? as u32)).collect()
+    let select = format!(
+        "dense_rank() OVER (ORDER BY {})::int4",
+        list(operands, Operand::expression)
+    );
+    ask(db, handler, operands, cells, &select)
+        .await?
+        .iter()
+        .map(|row| Ok(row.try_get::<_, i32>(0)? as u32))
+        .collect()
 }
 
 /// A key for each row of `cells`, the same for equal rows in any transaction.
-pub async fn digests(db: Db<'_>, handler: usize, operands: &[Operand], cells: &[&str]) -> Result<Vec<Key>, Fault> {
+pub async fn digests(
+    db: Db<'_>,
+    handler: usize,
+    operands: &[Operand],
+    cells: &[&str],
+) -> Result<Vec<Key>, Fault> {
     let digest = |row: &[&str]| {
-        Key::digest("values", &row.iter().map(|text| text.as_bytes()).collect::<smallvec::SmallVec<[_; 4]>>())
+        Key::digest(
+            "values",
+            &row.iter()
+                .map(|text| text.as_bytes())
+                .collect::<smallvec::SmallVec<[_; 4]>>(),
+        )
     };
-    if operands.iter().all(|operand| operand.answers(Question::Equality)) {
+    if operands
+        .iter()
+        .all(|operand| operand.answers(Question::Equality))
+    {
         return Ok(cells.chunks(operands.len()).map(digest).collect());
     }
-    let select =
-        format!("ARRAY[{}]", list(operands, |operand| format!("({}) COLLATE \"C\"", operand.canonical_expression())));
+    let select = format!(
+        "ARRAY[{}]",
+        list(operands, |operand| format!(
+            "({}) COLLATE \"C\"",
+            operand.canonical_expression()
+        ))
+    );
     ask(db, handler, operands, cells, &select)
         .await?
         .iter()
@@ -166,24 +212,44 @@ async fn ask(
     select: &str,
 ) -> Result<Vec<tokio_postgres::Row>, Fault> {
     let values: Vec<usize> = operands.iter().map(|operand| operand.value).collect();
-    let column = |index| cells.chunks(operands.len()).map(|row| Some(row[index])).collect();
+    let column = |index| {
+        cells
+            .chunks(operands.len())
+            .map(|row| Some(row[index]))
+            .collect()
+    };
     let columns: Vec<_> = (0..operands.len()).map(column).collect();
-    let sql = format!("SELECT {select} FROM {} ORDER BY e.n", relation(&values, true));
-    db.query_columns(&sql, &columns).await.map_err(|error| Fault::from_statement(error, &[], Some(handler), None))
+    let sql = format!(
+        "SELECT {select} FROM {} ORDER BY e.n",
+        relation(&values, true)
+    );
+    db.query_columns(&sql, &columns)
+        .await
+        .map_err(|error| Fault::from_statement(error, &[], Some(handler), None))
 }
 
 fn classes_of_text(operands: &[Operand], cells: &[&str]) -> Vec<u32> {
     match operands {
         // One integer is the usual key and the usual rank, and sorts several times faster.
-        [Operand { kind: Kind::Integer { .. }, .. }]
-            if let Ok(numbers) = cells.iter().map(|text| text.parse()).collect::<Result<Vec<i64>, _>>() =>
+        [
+            Operand {
+                kind: Kind::Integer { .. },
+                ..
+            },
+        ] if let Ok(numbers) = cells
+            .iter()
+            .map(|text| text.parse())
+            .collect::<Result<Vec<i64>, _>>() =>
         {
             dense_ranks(numbers.into_iter())
         }
         [only] => dense_ranks(cells.iter().map(|text| only.ordinal(text))),
         _ => {
-            let ordinals: Vec<Ordinal> =
-                cells.iter().zip(operands.iter().cycle()).map(|(text, operand)| operand.ordinal(text)).collect();
+            let ordinals: Vec<Ordinal> = cells
+                .iter()
+                .zip(operands.iter().cycle())
+                .map(|(text, operand)| operand.ordinal(text))
+                .collect();
             dense_ranks(ordinals.chunks(operands.len()))
         }
     }
@@ -206,13 +272,29 @@ mod tests {
     use super::*;
 
     fn operand(kind: Kind) -> Operand {
-        Operand::new(0, &PgType { kind, ..PgType::identifier() })
+        Operand::new(
+            0,
+            &PgType {
+                kind,
+                ..PgType::identifier()
+            },
+        )
     }
 
     #[test]
     fn orders_integers_and_times_by_value() {
-        let integers = ["10", "-2", "9007199254740993", "9", "9007199254740992", "10"];
-        assert_eq!(classes_of_text(&[operand(Kind::Integer { bits: 64 })], &integers), [3, 1, 5, 2, 4, 3]);
+        let integers = [
+            "10",
+            "-2",
+            "9007199254740993",
+            "9",
+            "9007199254740992",
+            "10",
+        ];
+        assert_eq!(
+            classes_of_text(&[operand(Kind::Integer { bits: 64 })], &integers),
+            [3, 1, 5, 2, 4, 3]
+        );
         let times = [
             "-infinity",
             "0001-12-31 22:00:00.000000+00 BC",
@@ -222,7 +304,13 @@ mod tests {
             "infinity",
         ];
         assert_eq!(
-            classes_of_text(&[operand(Kind::Timestamp { zoned: true, precision: 6 })], &times),
+            classes_of_text(
+                &[operand(Kind::Timestamp {
+                    zoned: true,
+                    precision: 6
+                })],
+                &times
+            ),
             [1, 2, 3, 4, 5, 6]
         );
     }

@@ -15,31 +15,64 @@ pub struct Computed {
 }
 
 impl Computed {
-    pub async fn load(db: Db<'_>, handler: &Handler, types: &mut [Option<PgType>]) -> Result<Option<Self>, PlanError> {
+    pub async fn load(
+        db: Db<'_>,
+        handler: &Handler,
+        types: &mut [Option<PgType>],
+    ) -> Result<Option<Self>, PlanError> {
         let guarding = (0..handler.values.len()).filter(|&value| handler.is_guarding(value));
-        let parts: Vec<_> = guarding.filter_map(|value| Some((value, handler.values[value].field.sql()?))).collect();
-        let Some(&(first, _)) = parts.first() else { return Ok(None) };
+        let parts: Vec<_> = guarding
+            .filter_map(|value| Some((value, handler.values[value].field.sql()?)))
+            .collect();
+        let Some(&(first, _)) = parts.first() else {
+            return Ok(None);
+        };
         // The outputs are NULL as yet. They give an expression without inputs a row for each event.
-        let inputs = inputs(handler, parts.iter().flat_map(|(_, sql)| sql.names_used()).chain([first]));
+        let inputs = inputs(
+            handler,
+            parts
+                .iter()
+                .flat_map(|(_, sql)| sql.names_used())
+                .chain([first]),
+        );
         type_as_text(db, handler, &inputs, types).await?;
         // A subquery gives one value for each event, even where the expression returns a set.
         let text = list(&parts, |&(value, sql)| {
-            let inner = sql.render(|input| expression(handler, types, input, &|input| format!("e.v{input}")));
+            let inner = sql
+                .render(|input| expression(handler, types, input, &|input| format!("e.v{input}")));
             match &types[value] {
                 // JSON spells a time the same under any DateStyle.
-                Some(PgType { kind: Kind::Date | Kind::Timestamp { .. }, cast, .. }) => {
+                Some(PgType {
+                    kind: Kind::Date | Kind::Timestamp { .. },
+                    cast,
+                    ..
+                }) => {
                     format!("to_json((SELECT {inner})::{cast}) #>> '{{}}'")
                 }
                 Some(PgType { cast, .. }) => format!("(SELECT {inner})::{cast}::text"),
                 None => format!("(SELECT {inner})::text"),
             }
         });
-        let sql = format!("SELECT {text} FROM {} ORDER BY e.n", relation(&inputs, true));
-        let tried = db.query(&sql, &vec![&Vec::<&str>::new() as &dyn Param; inputs.len()]).await;
+        let sql = format!(
+            "SELECT {text} FROM {} ORDER BY e.n",
+            relation(&inputs, true)
+        );
+        let tried = db
+            .query(&sql, &vec![&Vec::<&str>::new() as &dyn Param; inputs.len()])
+            .await;
         let line = handler.values[first].field.line;
         db.tolerate(tried).await?.map_err(|refusal| {
-            refused(&refusal, line, "a key or a rank cannot be computed", "correct its `sql` or its `type`")
+            refused(
+                &refusal,
+                line,
+                "a key or a rank cannot be computed",
+                "correct its `sql` or its `type`",
+            )
         })?;
-        Ok(Some(Self { sql, inputs, outputs: parts.into_iter().map(|(value, _)| value).collect() }))
+        Ok(Some(Self {
+            sql,
+            inputs,
+            outputs: parts.into_iter().map(|(value, _)| value).collect(),
+        }))
     }
 }

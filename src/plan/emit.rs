@@ -12,22 +12,48 @@ fn literal(text: &str) -> String {
 }
 
 /// Gives the values that `emit` and `rust` add their types. They are names, so any bytes will do.
-pub fn type_added(handler: &Handler, added: impl IntoIterator<Item = usize>, types: &mut [Option<PgType>]) {
-    let carried = Carried::ALL.iter().filter_map(|&carried| handler.carried(carried));
-    for value in carried.chain(added).filter(|&value| handler.values[value].field.sql().is_none()) {
+pub fn type_added(
+    handler: &Handler,
+    added: impl IntoIterator<Item = usize>,
+    types: &mut [Option<PgType>],
+) {
+    let carried = Carried::ALL
+        .iter()
+        .filter_map(|&carried| handler.carried(carried));
+    for value in carried
+        .chain(added)
+        .filter(|&value| handler.values[value].field.sql().is_none())
+    {
         types[value].get_or_insert_with(PgType::identifier);
     }
 }
 
-pub async fn load(db: Db<'_>, handler: &Handler, emit: &Emit, types: &mut [Option<PgType>]) -> Result<Work, PlanError> {
-    let names = || emit.key.iter().copied().chain(emit.headers.iter().map(|(_, value)| *value)).chain([emit.kind]);
+pub async fn load(
+    db: Db<'_>,
+    handler: &Handler,
+    emit: &Emit,
+    types: &mut [Option<PgType>],
+) -> Result<Work, PlanError> {
+    let names = || {
+        emit.key
+            .iter()
+            .copied()
+            .chain(emit.headers.iter().map(|(_, value)| *value))
+            .chain([emit.kind])
+    };
     type_added(handler, names(), types);
     let body = match &emit.body {
         Body::Whole(value) => vec![*value],
         Body::Members(members) => members.iter().map(|(_, value)| *value).collect(),
     };
-    let used: Vec<usize> =
-        names().chain(body).chain(Carried::ALL.iter().filter_map(|&carried| handler.carried(carried))).collect();
+    let used: Vec<usize> = names()
+        .chain(body)
+        .chain(
+            Carried::ALL
+                .iter()
+                .filter_map(|&carried| handler.carried(carried)),
+        )
+        .collect();
     let values = inputs(handler, used.iter().copied());
     type_as_text(db, handler, &values, types).await?;
 
@@ -43,27 +69,43 @@ pub async fn load(db: Db<'_>, handler: &Handler, emit: &Emit, types: &mut [Optio
                     value(*member)
                 )
             };
-            format!("'{{' || array_to_string(ARRAY[{}]::text[], ',') || '}}'", list(members, member))
+            format!(
+                "'{{' || array_to_string(ARRAY[{}]::text[], ',') || '}}'",
+                list(members, member)
+            )
         }
     };
-    let trace = [("traceparent", carried(Carried::Traceparent)), ("tracestate", carried(Carried::Tracestate))];
-    let headers = trace.into_iter().chain(emit.headers.iter().map(|(name, header)| (name.as_str(), value(*header))));
+    let trace = [
+        ("traceparent", carried(Carried::Traceparent)),
+        ("tracestate", carried(Carried::Tracestate)),
+    ];
+    let headers = trace.into_iter().chain(
+        emit.headers
+            .iter()
+            .map(|(name, header)| (name.as_str(), value(*header))),
+    );
     let time = format!("coalesce({}::timestamptz, now())", carried(Carried::Time));
     let columns = [
         format!("{}::uuid", carried(Carried::MessageId)),
         outbox::destination_id(db.pipeline, &emit.destination).to_string(),
         time.clone(),
-        handler
-            .max_age
-            .map_or("NULL::timestamptz".into(), |age| format!("{time} + interval '{} milliseconds'", age.as_millis())),
+        handler.max_age.map_or("NULL::timestamptz".into(), |age| {
+            format!("{time} + interval '{} milliseconds'", age.as_millis())
+        }),
         format!("{}::text", value(emit.kind)),
         format!(
             "nullif(concat_ws(':', NULL{}), '')",
-            emit.key.iter().map(|&part| format!(", {}", value(part))).collect::<String>()
+            emit.key
+                .iter()
+                .map(|&part| format!(", {}", value(part)))
+                .collect::<String>()
         ),
         format!(
             "nullif(jsonb_strip_nulls(jsonb_build_object({})), '{{}}')",
-            list(headers, |(name, value)| format!("{}, {value}::text", literal(name)))
+            list(headers, |(name, value)| format!(
+                "{}, {value}::text",
+                literal(name)
+            ))
         ),
         body,
         carried(Carried::Tenant),
@@ -72,19 +114,50 @@ pub async fn load(db: Db<'_>, handler: &Handler, emit: &Emit, types: &mut [Optio
         format!("{}::uuid", carried(Carried::Receipt)),
         literal(&handler.name),
     ];
-    let select = |many| format!("SELECT {} FROM {}", columns.join(", "), relation(&values, many));
+    let select = |many| {
+        format!(
+            "SELECT {} FROM {}",
+            columns.join(", "),
+            relation(&values, many)
+        )
+    };
     // The ledger's tables may not be there yet, so the rest of the statement cannot be tried.
-    let tried = db.query(&select(true), &vec![&Vec::<&str>::new() as &dyn Param; values.len()]).await;
+    let tried = db
+        .query(
+            &select(true),
+            &vec![&Vec::<&str>::new() as &dyn Param; values.len()],
+        )
+        .await;
     db.tolerate(tried).await?.map_err(|refusal| {
-        refused(&refusal, handler.action_line, "the message cannot be made", "correct a value's `sql` or its `type`")
+        refused(
+            &refusal,
+            handler.action_line,
+            "the message cannot be made",
+            "correct a value's `sql` or its `type`",
+        )
     })?;
 
-    let (many, sql) = (outbox::insert(db.schema, &select(true)), outbox::insert(db.schema, &select(false)));
-    let one = Statement { sql, values, per_item: handler.for_each.is_some(), answer: Answer::Nothing };
+    let many = outbox::insert(db.schema, &select(true));
+    let sql = outbox::insert(db.schema, &select(false));
+    let one = Statement {
+        sql,
+        values,
+        per_item: handler.for_each.is_some(),
+        answer: Answer::Nothing,
+    };
     // An expression can read what earlier events wrote, so it runs in their order.
-    Ok(if used.iter().any(|&value| handler.inline_sql(value).is_some()) {
-        Work::Sql(vec![one])
-    } else {
-        Work::BatchSql { many, one, only_appends: true }
-    })
+    Ok(
+        if used
+            .iter()
+            .any(|&value| handler.inline_sql(value).is_some())
+        {
+            Work::Sql(vec![one])
+        } else {
+            Work::BatchSql {
+                many,
+                one,
+                only_appends: true,
+            }
+        },
+    )
 }

@@ -20,26 +20,52 @@ pub struct Folding {
 
 impl Folding {
     pub fn of(handler: &Handler, table: &Table, types: &[Option<PgType>]) -> Self {
-        let stored: Vec<usize> = (0..handler.values.len()).filter(|&value| handler.values[value].store).collect();
+        let stored: Vec<usize> = (0..handler.values.len())
+            .filter(|&value| handler.values[value].store)
+            .collect();
         let name = |value: usize| &handler.values[value].name;
         let is_written = |column: &String| stored.iter().any(|&value| name(value) == column);
-        let is_generated = |column: &String| table.column(column).is_some_and(|column| column.is_generated);
+        let is_generated = |column: &String| {
+            table
+                .column(column)
+                .is_some_and(|column| column.is_generated)
+        };
 
         let spans_keys = |index: &UniqueIndex| {
-            let is_within_key =
-                index.is_unique && handler.key.values.iter().all(|&value| index.columns.contains(name(value)));
+            let is_within_key = index.is_unique
+                && handler
+                    .key
+                    .values
+                    .iter()
+                    .all(|&value| index.columns.contains(name(value)));
             !is_within_key
-                && (index.is_computed || index.columns.iter().any(|column| is_written(column) || is_generated(column)))
+                && (index.is_computed
+                    || index
+                        .columns
+                        .iter()
+                        .any(|column| is_written(column) || is_generated(column)))
         };
         let looks_beyond = |&value: &usize| {
             table
                 .constraints
                 .iter()
-                .filter(|constraint| constraint.is_foreign_key || !constraint.columns.iter().all(is_written))
-                .any(|constraint| constraint.columns.iter().any(|column| column == name(value) || is_generated(column)))
+                .filter(|constraint| {
+                    constraint.is_foreign_key || !constraint.columns.iter().all(is_written)
+                })
+                .any(|constraint| {
+                    constraint
+                        .columns
+                        .iter()
+                        .any(|column| column == name(value) || is_generated(column))
+                })
         };
         // Another table may refer to a unique column, and refuse or follow each change to it.
-        let is_referable = |&value: &usize| table.indexes.iter().any(|index| index.columns.contains(name(value)));
+        let is_referable = |&value: &usize| {
+            table
+                .indexes
+                .iter()
+                .any(|index| index.columns.contains(name(value)))
+        };
         let is_checked = |&value: &usize| {
             let column = table.column(name(value)).map(|column| &column.of_type);
             types[value].as_ref() == column && column.is_some_and(PgType::is_checked_by_conversion)
@@ -53,16 +79,26 @@ impl Folding {
             must_agree: stored
                 .iter()
                 .copied()
-                .filter(|value| !handler.key.values.contains(value) && (looks_beyond(value) || is_referable(value)))
+                .filter(|value| {
+                    !handler.key.values.contains(value)
+                        && (looks_beyond(value) || is_referable(value))
+                })
                 .collect(),
             can_refuse: table.has_row_security
-                || table.constraints.iter().any(|constraint| !constraint.is_foreign_key)
+                || table
+                    .constraints
+                    .iter()
+                    .any(|constraint| !constraint.is_foreign_key)
                 || table.columns.iter().any(|column| column.is_generated)
                 || !stored.iter().all(is_checked),
             not_null: stored
                 .iter()
                 .copied()
-                .filter(|&value| table.column(name(value)).is_some_and(|column| column.not_null))
+                .filter(|&value| {
+                    table
+                        .column(name(value))
+                        .is_some_and(|column| column.not_null)
+                })
                 .collect(),
         }
     }

@@ -12,16 +12,27 @@ pub async fn with_grant(store: &Store, pipeline: &Pipeline, pause: Pause) -> Pau
     if !pause.has_code(&SqlState::INSUFFICIENT_PRIVILEGE) || pause.fix.is_some() {
         return pause;
     }
-    let needs = |table: &Candidate| pipeline.handlers.iter().flat_map(|handler| needed_by(handler, table)).collect();
+    let needs = |table: &Candidate| {
+        pipeline
+            .handlers
+            .iter()
+            .flat_map(|handler| needed_by(handler, table))
+            .collect()
+    };
     // A role that may not even connect keeps the general advice.
-    let fix = store.transact(async |db| privileges::fix_for(db, &pause, needs).await).await.unwrap_or_default();
+    let fix = store
+        .transact(async |db| privileges::fix_for(db, &pause, needs).await)
+        .await
+        .unwrap_or_default();
     Pause { fix, ..pause }
 }
 
 fn needed_by(handler: &Handler, table: &Candidate) -> Vec<&'static str> {
     let is_target = |name: &str| {
         let name = name.replace('"', "").to_lowercase();
-        let (schema, name) = name.split_once('.').map_or((None, &*name), |(schema, name)| (Some(schema), name));
+        let (schema, name) = name
+            .split_once('.')
+            .map_or((None, &*name), |(schema, name)| (Some(schema), name));
         (name == "*" || name == table.name.to_lowercase()) && is_in(schema, table)
     };
     match &handler.action {
@@ -31,12 +42,17 @@ fn needed_by(handler: &Handler, table: &Candidate) -> Vec<&'static str> {
                 WriteMode::Update => &["SELECT", "UPDATE"],
                 WriteMode::Replace => &["SELECT", "INSERT", "DELETE"],
             };
-            writes.iter().copied().chain(handler.delete_when.as_ref().map(|_| "DELETE")).collect()
+            writes
+                .iter()
+                .copied()
+                .chain(handler.delete_when.as_ref().map(|_| "DELETE"))
+                .collect()
         }
         Action::Mirror(name) if is_target(name) => vec!["SELECT", "INSERT", "UPDATE", "DELETE"],
-        Action::Sql(statements) => {
-            statements.iter().flat_map(|statement| needed_by_sql(&statement.sql, table)).collect()
-        }
+        Action::Sql(statements) => statements
+            .iter()
+            .flat_map(|statement| needed_by_sql(&statement.sql, table))
+            .collect(),
         Action::BatchSql(sql) => needed_by_sql(sql, table),
         _ => Vec::new(),
     }
@@ -44,7 +60,8 @@ fn needed_by(handler: &Handler, table: &Candidate) -> Vec<&'static str> {
 
 /// As far as the words before the table's name show.
 fn needed_by_sql(sql: &Sql, table: &Candidate) -> Vec<&'static str> {
-    let (words, name) = (sql.words(), table.name.to_lowercase());
+    let words = sql.words();
+    let name = table.name.to_lowercase();
     let words: Vec<&str> = words.iter().map(String::as_str).collect();
     let says = |phrase: &[&str]| words.windows(phrase.len()).any(|window| window == phrase);
     let needed_at = |place: usize| -> &[&'static str] {
@@ -55,20 +72,30 @@ fn needed_by_sql(sql: &Sql, table: &Candidate) -> Vec<&'static str> {
         match before {
             _ if !is_in(schema, table) => &[],
             [.., "insert", "into"] if says(&["do", "update"]) => &["SELECT", "INSERT", "UPDATE"],
-            [.., "insert", "into"] if says(&["conflict"]) || says(&["returning"]) => &["SELECT", "INSERT"],
+            [.., "insert", "into"] if says(&["conflict"]) || says(&["returning"]) => {
+                &["SELECT", "INSERT"]
+            }
             [.., "insert", "into"] => &["INSERT"],
-            [.., "merge", "into"] if says(&["then", "delete"]) => &["SELECT", "INSERT", "UPDATE", "DELETE"],
+            [.., "merge", "into"] if says(&["then", "delete"]) => {
+                &["SELECT", "INSERT", "UPDATE", "DELETE"]
+            }
             [.., "merge", "into"] => &["SELECT", "INSERT", "UPDATE"],
             [.., "update"] => &["SELECT", "UPDATE"],
             [.., "delete", "from"] => &["SELECT", "DELETE"],
             _ => &["SELECT"],
         }
     };
-    (0..words.len()).filter(|&place| words[place] == name).flat_map(needed_at).copied().collect()
+    (0..words.len())
+        .filter(|&place| words[place] == name)
+        .flat_map(needed_at)
+        .copied()
+        .collect()
 }
 
 fn is_in(schema: Option<&str>, table: &Candidate) -> bool {
-    schema.map_or(table.is_visible, |schema| schema == table.schema.to_lowercase())
+    schema.map_or(table.is_visible, |schema| {
+        schema == table.schema.to_lowercase()
+    })
 }
 
 #[cfg(test)]
@@ -77,15 +104,26 @@ mod tests {
 
     #[test]
     fn a_statement_needs_only_what_it_does_to_that_table() {
-        let table = Candidate { schema: "hr", name: "Pay", is_visible: false };
+        let table = Candidate {
+            schema: "hr",
+            name: "Pay",
+            is_visible: false,
+        };
         for (sql, needed) in [
             (r#"INSERT INTO hr."Pay" VALUES (1)"#, "INSERT"),
-            (r#"INSERT INTO hr."Pay" VALUES (1) ON CONFLICT (id) DO UPDATE SET a = 1"#, "SELECT INSERT UPDATE"),
+            (
+                r#"INSERT INTO hr."Pay" VALUES (1) ON CONFLICT (id) DO UPDATE SET a = 1"#,
+                "SELECT INSERT UPDATE",
+            ),
             (r#"INSERT INTO log SELECT * FROM hr."Pay""#, "SELECT"),
             (r#"DELETE FROM hr."Pay""#, "SELECT DELETE"),
             (r#"UPDATE "Pay" SET note = 'hr.Pay'"#, ""),
         ] {
-            assert_eq!(needed_by_sql(&Sql::parse(sql, &[]).unwrap(), &table).join(" "), needed, "{sql}");
+            assert_eq!(
+                needed_by_sql(&Sql::parse(sql, &[]).unwrap(), &table).join(" "),
+                needed,
+                "{sql}"
+            );
         }
     }
 }

@@ -44,24 +44,34 @@ pub struct Guards {
 impl GuardGroup {
     /// The handler, and the others that write its rows.
     pub fn writers_with(&self, handler: usize) -> impl Iterator<Item = &Member> {
-        let marker = self.member(handler).and_then(|member| member.marker.as_ref());
-        self.members
-            .iter()
-            .filter(move |member| member.handler == handler || marker.is_some() && member.marker.as_ref() == marker)
+        let marker = self
+            .member(handler)
+            .and_then(|member| member.marker.as_ref());
+        self.members.iter().filter(move |member| {
+            member.handler == handler || marker.is_some() && member.marker.as_ref() == marker
+        })
     }
 
     /// The spaces whose ranks the step must not be older than. A write heeds its own handler and
     /// the marker. A delete takes every handler's columns away, so it heeds them all.
     pub fn spaces_heeded(&self, step: &Step) -> impl Iterator<Item = Key> {
-        let members = self.writers_with(step.handler).filter(|member| step.deletes || member.handler == step.handler);
-        members.filter_map(|member| member.space).chain(self.marker_space(step))
+        let members = self
+            .writers_with(step.handler)
+            .filter(|member| step.deletes || member.handler == step.handler);
+        members
+            .filter_map(|member| member.space)
+            .chain(self.marker_space(step))
     }
 
     /// The spaces that take the step's rank. A delete leaves its marker even when a newer row
     /// outlives it, as it would have by arriving first.
     pub fn spaces_raised(&self, step: &Step, is_stale: bool) -> impl Iterator<Item = Key> {
-        let own = self.member(step.handler).and_then(|member| member.space).filter(|_| !is_stale);
-        own.into_iter().chain(self.marker_space(step).filter(|_| step.deletes))
+        let own = self
+            .member(step.handler)
+            .and_then(|member| member.space)
+            .filter(|_| !is_stale);
+        own.into_iter()
+            .chain(self.marker_space(step).filter(|_| step.deletes))
     }
 
     pub fn member(&self, handler: usize) -> Option<&Member> {
@@ -69,7 +79,10 @@ impl GuardGroup {
     }
 
     fn marker_space(&self, step: &Step) -> Option<Key> {
-        self.member(step.handler)?.marker.as_ref().map(|(space, _)| *space)
+        self.member(step.handler)?
+            .marker
+            .as_ref()
+            .map(|(space, _)| *space)
     }
 
     fn absorb(&mut self, other: Self) {
@@ -77,7 +90,10 @@ impl GuardGroup {
         // Where one member ranks by an integer and another by a numeric, the numeric can hold both.
         for (shared, theirs) in self.rank.iter_mut().zip(other.rank) {
             if shared.answers(Question::Order) && !theirs.answers(Question::Order) {
-                *shared = Operand { value: shared.value, ..theirs };
+                *shared = Operand {
+                    value: shared.value,
+                    ..theirs
+                };
             }
         }
     }
@@ -93,7 +109,12 @@ struct Candidate<'a> {
 
 impl Candidate<'_> {
     fn rank_types(&self) -> String {
-        self.planned.rank.iter().map(Operand::family).collect::<Vec<_>>().join(", ")
+        self.planned
+            .rank
+            .iter()
+            .map(Operand::family)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     fn deletes_rows_of(&self, other: &Self) -> bool {
@@ -104,12 +125,27 @@ impl Candidate<'_> {
 
     /// The same for every pipeline that writes the rows with this key, and ranks them alike.
     fn marker(&self, key: &[&str]) -> Option<(Key, String)> {
-        let (table, key, types) = (self.table?, key.join("\0"), self.rank_types());
-        Some((Key::digest("delete marker", &[table.as_bytes(), key.as_bytes(), types.as_bytes()]), table.to_owned()))
+        let table = self.table?;
+        let key = key.join("\0");
+        let types = self.rank_types();
+        Some((
+            Key::digest(
+                "delete marker",
+                &[table.as_bytes(), key.as_bytes(), types.as_bytes()],
+            ),
+            table.to_owned(),
+        ))
     }
 
     fn space(&self, purpose: &str, pipeline: &str, name: &str) -> Key {
-        Key::digest(purpose, &[pipeline.as_bytes(), name.as_bytes(), self.rank_types().as_bytes()])
+        Key::digest(
+            purpose,
+            &[
+                pipeline.as_bytes(),
+                name.as_bytes(),
+                self.rank_types().as_bytes(),
+            ],
+        )
     }
 
     fn member(&self, pipeline: &str) -> Member {
@@ -119,67 +155,122 @@ impl Candidate<'_> {
             && self.planned.key.iter().all(Operand::has_one_spelling);
         let space = match &self.handler.guard {
             Some(name) => Some(self.space("shared guard", pipeline, name)),
-            None => (in_row.is_none() || is_backup).then(|| self.space("guard", pipeline, &self.handler.name)),
+            None => (in_row.is_none() || is_backup)
+                .then(|| self.space("guard", pipeline, &self.handler.name)),
         };
         let name = |operand: &Operand| self.handler.values[operand.value].name.clone();
         let rank_columns = in_row.map(|_| self.planned.rank.iter().map(name).collect());
-        Member { handler: self.index, space, marker: self.marker(&self.key), rank_columns, is_backup, item_key: None }
+        Member {
+            handler: self.index,
+            space,
+            marker: self.marker(&self.key),
+            rank_columns,
+            is_backup,
+            item_key: None,
+        }
     }
 
     /// One for each unique index by which another handler could delete the row of a single item.
     fn item_members(&self, pipeline: &str) -> Vec<Member> {
-        let Some(write) = self.planned.work.write().filter(|_| self.handler.for_each.is_some()) else {
+        let Some(write) = self
+            .planned
+            .work
+            .write()
+            .filter(|_| self.handler.for_each.is_some())
+        else {
             return Vec::new();
         };
         let operand = |name: &&str| {
-            let value = self.handler.values.iter().position(|value| value.store && value.name == *name)?;
-            let of_type = self.planned.types[value].as_ref().filter(|_| self.handler.inline_sql(value).is_none())?;
-            Some(write::operand(value, of_type, write.table.column(name), true)).filter(Operand::has_one_spelling)
+            let value = self
+                .handler
+                .values
+                .iter()
+                .position(|value| value.store && value.name == *name)?;
+            let of_type = self.planned.types[value]
+                .as_ref()
+                .filter(|_| self.handler.inline_sql(value).is_none())?;
+            Some(write::operand(
+                value,
+                of_type,
+                write.table.column(name),
+                true,
+            ))
+            .filter(Operand::has_one_spelling)
         };
         let member = |index: &UniqueIndex| {
             let mut names: Vec<&str> = index.columns.iter().map(String::as_str).collect();
             names.sort_unstable();
             let key: Vec<Operand> = names.iter().map(operand).collect::<Option<_>>()?;
-            key.iter().any(|operand| self.handler.reads_item(operand.value)).then(|| Member {
-                handler: self.index,
-                space: Some(self.space("item guard", pipeline, &format!("{} {}", self.handler.name, names.join(" ")))),
-                marker: self.marker(&names),
-                rank_columns: None,
-                is_backup: false,
-                item_key: Some(key),
-            })
+            key.iter()
+                .any(|operand| self.handler.reads_item(operand.value))
+                .then(|| Member {
+                    handler: self.index,
+                    space: Some(self.space(
+                        "item guard",
+                        pipeline,
+                        &format!("{} {}", self.handler.name, names.join(" ")),
+                    )),
+                    marker: self.marker(&names),
+                    rank_columns: None,
+                    is_backup: false,
+                    item_key: Some(key),
+                })
         };
-        let mut members: Vec<Member> =
-            write.table.indexes.iter().filter(|index| index.can_arbitrate).filter_map(member).collect();
+        let mut members: Vec<Member> = write
+            .table
+            .indexes
+            .iter()
+            .filter(|index| index.can_arbitrate)
+            .filter_map(member)
+            .collect();
         members.dedup();
         members
     }
 
     /// A handler that cannot compare its rank with a delete's could revive the row with an old event.
     fn mismatch(&self, all: &[Self]) -> Option<Problem> {
-        let shares_guard = |other: &Self| self.handler.guard.is_some() && other.handler.guard == self.handler.guard;
+        let shares_guard = |other: &Self| {
+            self.handler.guard.is_some() && other.handler.guard == self.handler.guard
+        };
         let firsts = all
             .iter()
             .find(|other| other.deletes_rows_of(self))
             .into_iter()
             .chain(all.iter().find(|other| shares_guard(other)));
-        let other =
-            firsts.into_iter().find(|other| (other.rank_types(), &other.key) != (self.rank_types(), &self.key))?;
-        let (name, types) = (&other.handler.name, other.rank_types());
+        let other = firsts
+            .into_iter()
+            .find(|other| (other.rank_types(), &other.key) != (self.rank_types(), &self.key))?;
+        let name = &other.handler.name;
+        let types = other.rank_types();
         let cause = format!(
             "`{name}` deletes these rows or shares this guard, with a rank of ({types}), which this handler's cannot be compared with"
         );
-        let fix = format!("give this handler `key: [{}]` and a `newest_by` of ({types})", other.key.join(", "));
-        Some(Problem::new(self.handler.newest_by.line.max(self.handler.line), cause, fix))
+        let fix = format!(
+            "give this handler `key: [{}]` and a `newest_by` of ({types})",
+            other.key.join(", ")
+        );
+        Some(Problem::new(
+            self.handler.newest_by.line.max(self.handler.line),
+            cause,
+            fix,
+        ))
     }
 }
 
 /// `plans` lacks the handlers that could not be planned.
-pub fn groups(pipeline: &Pipeline, plans: &[Option<HandlerPlan>], marked: &HashSet<Key>) -> Result<Guards, PlanError> {
+pub fn groups(
+    pipeline: &Pipeline,
+    plans: &[Option<HandlerPlan>],
+    marked: &HashSet<Key>,
+) -> Result<Guards, PlanError> {
     let candidates: Vec<Candidate> = (pipeline.handlers.iter().zip(plans).enumerate())
         .filter_map(|(index, (handler, planned))| {
             let planned = planned.as_ref()?;
-            let key = planned.key.iter().map(|operand| handler.values[operand.value].name.as_str()).collect();
+            let key = planned
+                .key
+                .iter()
+                .map(|operand| handler.values[operand.value].name.as_str())
+                .collect();
             Some(Candidate {
                 index,
                 handler,
@@ -189,26 +280,47 @@ pub fn groups(pipeline: &Pipeline, plans: &[Option<HandlerPlan>], marked: &HashS
             })
         })
         .collect();
-    PlanError::unless_empty(candidates.iter().filter_map(|candidate| candidate.mismatch(&candidates)).collect())?;
+    PlanError::unless_empty(
+        candidates
+            .iter()
+            .filter_map(|candidate| candidate.mismatch(&candidates))
+            .collect(),
+    )?;
 
-    let ranked = || candidates.iter().filter(|candidate| !candidate.planned.rank.is_empty());
+    let ranked = || {
+        candidates
+            .iter()
+            .filter(|candidate| !candidate.planned.rank.is_empty())
+    };
     let deleters = ranked().filter(|candidate| candidate.handler.delete_when.is_some());
-    let own: Vec<_> = deleters.filter_map(|deleter| deleter.marker(&deleter.key)).map(|(space, _)| space).collect();
+    let own: Vec<_> = deleters
+        .filter_map(|deleter| deleter.marker(&deleter.key))
+        .map(|(space, _)| space)
+        .collect();
     let mut guards = Guards::default();
     for candidate in ranked() {
-        for mut member in
-            std::iter::once(candidate.member(&pipeline.name)).chain(candidate.item_members(&pipeline.name))
+        for mut member in std::iter::once(candidate.member(&pipeline.name))
+            .chain(candidate.item_members(&pipeline.name))
         {
-            let unmarked = member.marker.take_if(|(space, _)| !marked.contains(space) && !own.contains(space));
+            let unmarked = member
+                .marker
+                .take_if(|(space, _)| !marked.contains(space) && !own.contains(space));
             guards.unmarked.extend(unmarked.map(|(space, _)| space));
-            let is_needed = member.marker.is_some() || member.space.is_some() && member.item_key.is_none();
+            let is_needed =
+                member.marker.is_some() || member.space.is_some() && member.item_key.is_none();
             if is_needed {
-                require_one_spelling(candidate.handler, &candidate.planned.key, candidate.handler.key.line)?;
+                require_one_spelling(
+                    candidate.handler,
+                    &candidate.planned.key,
+                    candidate.handler.key.line,
+                )?;
                 guards.join(member, &candidate.planned.rank);
             }
         }
     }
-    guards.groups.sort_by_key(|group| group.members.iter().any(|member| member.item_key.is_some()));
+    guards
+        .groups
+        .sort_by_key(|group| group.members.iter().any(|member| member.item_key.is_some()));
     Ok(guards)
 }
 
@@ -219,20 +331,36 @@ impl Guards {
             member.space.is_some() && other.space == member.space
                 || member.marker.is_some() && other.marker == member.marker
         };
-        let met: Vec<GuardGroup> = self.groups.extract_if(.., |group| group.members.iter().any(meets)).collect();
-        let mut group = GuardGroup { members: vec![member], rank: rank.to_vec() };
+        let met: Vec<GuardGroup> = self
+            .groups
+            .extract_if(.., |group| group.members.iter().any(meets))
+            .collect();
+        let mut group = GuardGroup {
+            members: vec![member],
+            rank: rank.to_vec(),
+        };
         met.into_iter().for_each(|other| group.absorb(other));
         self.groups.push(group);
     }
 }
 
 /// The ledger keeps a hash of a key, so equal keys need one text.
-pub fn require_one_spelling(handler: &Handler, key: &[Operand], line: usize) -> Result<(), Problem> {
-    key.iter().filter(|operand| !operand.has_one_spelling()).try_for_each(|operand| {
-        let cause = format!(
-            "`{}` has a nondeterministic collation, so the ledger cannot tell its equal values",
-            handler.values[operand.value].name
-        );
-        Err(Problem::new(line, cause, "make the column citext, or give it a deterministic collation"))
-    })
+pub fn require_one_spelling(
+    handler: &Handler,
+    key: &[Operand],
+    line: usize,
+) -> Result<(), Problem> {
+    key.iter()
+        .filter(|operand| !operand.has_one_spelling())
+        .try_for_each(|operand| {
+            let cause = format!(
+                "`{}` has a nondeterministic collation, so the ledger cannot tell its equal values",
+                handler.values[operand.value].name
+            );
+            Err(Problem::new(
+                line,
+                cause,
+                "make the column citext, or give it a deterministic collation",
+            ))
+        })
 }

@@ -16,7 +16,11 @@ pub struct Mirror {
 }
 
 pub fn primary_key(table: &Table) -> &[String] {
-    table.indexes.iter().find(|index| index.is_primary && index.can_arbitrate).map_or(&[], |index| &index.columns)
+    table
+        .indexes
+        .iter()
+        .find(|index| index.is_primary && index.can_arbitrate)
+        .map_or(&[], |index| &index.columns)
 }
 
 impl Mirror {
@@ -27,13 +31,29 @@ impl Mirror {
                 .await?
                 .ok_or_else(|| refused(format!("there is no table `{name}`"), "create it"))?;
             if primary_key(&table).is_empty() {
-                return Err(refused(format!("{} has no primary key", table.name), "give it the source's").into());
+                return Err(refused(
+                    format!("{} has no primary key", table.name),
+                    "give it the source's",
+                )
+                .into());
             }
-            return Ok(Self { schema: None, tables: [(MIRROR_ONLY_TABLE.to_owned(), table)].into() });
+            return Ok(Self {
+                schema: None,
+                tables: [(MIRROR_ONLY_TABLE.to_owned(), table)].into(),
+            });
         };
-        let tables = catalog::tables_in(db, schema).await?.filter(|_| quote(schema) != db.schema);
-        let tables =
-            tables.ok_or_else(|| refused(format!("there is no schema `{schema}` to write to"), "create it"))?;
-        Ok(Self { schema: Some(schema.to_owned()), tables })
+        let tables = catalog::tables_in(db, schema)
+            .await?
+            .filter(|_| quote(schema) != db.schema);
+        let tables = tables.ok_or_else(|| {
+            refused(
+                format!("there is no schema `{schema}` to write to"),
+                "create it",
+            )
+        })?;
+        Ok(Self {
+            schema: Some(schema.to_owned()),
+            tables,
+        })
     }
 }

@@ -106,16 +106,28 @@ impl Plan {
         when_locked: WhenLocked,
     ) -> Result<Self, PlanError> {
         db.begin_probing().await?;
-        let (mut handlers, mut problems) = (Vec::new(), Vec::new());
+        let mut handlers = Vec::new();
+        let mut problems = Vec::new();
         for handler in &pipeline.handlers {
-            handlers.push(gather(HandlerPlan::load(db, pipeline, handler).await, &mut problems)?);
+            handlers.push(gather(
+                HandlerPlan::load(db, pipeline, handler).await,
+                &mut problems,
+            )?);
         }
         let guards = gather(guards::groups(pipeline, &handlers, marked), &mut problems)?;
         for (index, handler) in pipeline.handlers.iter().enumerate() {
-            let writers = guards.iter().flat_map(|guards| &guards.groups).flat_map(|group| group.writers_with(index));
-            let ranks_of_row: Vec<_> = writers.filter_map(|member| member.rank_columns.clone()).collect();
+            let writers = guards
+                .iter()
+                .flat_map(|guards| &guards.groups)
+                .flat_map(|group| group.writers_with(index));
+            let ranks_of_row: Vec<_> = writers
+                .filter_map(|member| member.rank_columns.clone())
+                .collect();
             if let Some(planned) = &mut handlers[index] {
-                gather(write::write_statements(db, handler, planned, &ranks_of_row, when_locked).await, &mut problems)?;
+                gather(
+                    write::write_statements(db, handler, planned, &ranks_of_row, when_locked).await,
+                    &mut problems,
+                )?;
             }
         }
         match (handlers.into_iter().collect::<Option<Vec<_>>>(), guards) {
@@ -135,7 +147,12 @@ impl Plan {
         self.guards
             .iter()
             .flat_map(|group| &group.members)
-            .filter_map(|member| member.marker.as_ref().map(|(space, table)| (*space, table.as_str())))
+            .filter_map(|member| {
+                member
+                    .marker
+                    .as_ref()
+                    .map(|(space, table)| (*space, table.as_str()))
+            })
     }
 
     /// The marker spaces that its handlers would have to heed, if any pipeline announced them.
@@ -156,17 +173,27 @@ impl Plan {
     pub fn meaning(&self, handler: usize, selected: impl Fn(usize) -> String) -> Meaning {
         let planned = &self.handlers[handler];
         let words = |operands: &[Operand]| {
-            list(operands, |operand| format!("{} {}", operand.family(), selected(operand.value)))
+            list(operands, |operand| {
+                format!("{} {}", operand.family(), selected(operand.value))
+            })
         };
         let has_own_guard = self
             .guards
             .iter()
             .flat_map(|group| &group.members)
             .any(|member| member.handler == handler && member.space.is_some() && !member.is_backup);
-        let table = planned.work.write().map(|write| format!(" in {}", write.table.name)).unwrap_or_default();
+        let table = planned
+            .work
+            .write()
+            .map(|write| format!(" in {}", write.table.name))
+            .unwrap_or_default();
         let kept = if has_own_guard { " in the ledger" } else { "" };
         Meaning {
-            key_and_rank: format!("key [{}]{table}, rank [{}]{kept}", words(&planned.key), words(&planned.rank)),
+            key_and_rank: format!(
+                "key [{}]{table}, rank [{}]{kept}",
+                words(&planned.key),
+                words(&planned.rank)
+            ),
             business_key: words(&planned.once_per),
             has_own_guard,
         }
@@ -181,44 +208,73 @@ impl Plan {
     }
 
     pub fn uses_guard_table(&self, handler: usize) -> bool {
-        self.guards.iter().any(|group| group.member(handler).is_some())
+        self.guards
+            .iter()
+            .any(|group| group.member(handler).is_some())
     }
 
     pub fn heeds_markers(&self, handler: usize) -> bool {
-        self.guards.iter().filter_map(|group| group.member(handler)).any(|member| member.marker.is_some())
+        self.guards
+            .iter()
+            .filter_map(|group| group.member(handler))
+            .any(|member| member.marker.is_some())
     }
 
     /// Whether every batch can run set-based, which locks rows in an order that cannot deadlock.
     pub fn is_set_based(&self) -> bool {
-        let writes =
-            |&handler: &usize| !matches!(self.handlers[handler].work, Work::BatchSql { only_appends: true, .. });
+        let writes = |&handler: &usize| {
+            !matches!(
+                self.handlers[handler].work,
+                Work::BatchSql {
+                    only_appends: true,
+                    ..
+                }
+            )
+        };
         self.can_run_set_based(&(0..self.handlers.len()).filter(writes).collect::<Vec<_>>())
     }
 
     /// Whether running these handlers one after another, each for all its events and in the order
     /// of their keys, ends as arrival order would. Nothing is known of what an `sql` touches.
     pub fn can_run_set_based(&self, handlers: &[usize]) -> bool {
-        let upsert = |&handler: &usize| self.handlers[handler].work.write().filter(|write| write.can_fold);
-        handlers.iter().map(upsert).collect::<Option<Vec<_>>>().is_some_and(|upserts| {
-            upserts.iter().enumerate().all(|(place, upsert)| {
-                !upsert.folding.keys_interact
-                    && upserts[..place].iter().all(|earlier| folding::are_independent(&upsert.table, &earlier.table))
+        let upsert = |&handler: &usize| {
+            self.handlers[handler]
+                .work
+                .write()
+                .filter(|write| write.can_fold)
+        };
+        handlers
+            .iter()
+            .map(upsert)
+            .collect::<Option<Vec<_>>>()
+            .is_some_and(|upserts| {
+                upserts.iter().enumerate().all(|(place, upsert)| {
+                    !upsert.folding.keys_interact
+                        && upserts[..place]
+                            .iter()
+                            .all(|earlier| folding::are_independent(&upsert.table, &earlier.table))
+                })
             })
-        })
     }
 }
 
 fn unguarded_replaces(pipeline: &Pipeline, handlers: &[HandlerPlan]) -> Vec<usize> {
     let table = |handler: usize| handlers[handler].work.write().map(|write| write.table.root);
-    let is_only_writer =
-        |handler: usize| (0..handlers.len()).all(|other| other == handler || table(other) != table(handler));
-    let replaces =
-        (0..handlers.len()).filter(|&handler| pipeline.handlers[handler].action.mode() == Some(WriteMode::Replace));
-    replaces.filter(|&handler| handlers[handler].rank.is_empty() || !is_only_writer(handler)).collect()
+    let is_only_writer = |handler: usize| {
+        (0..handlers.len()).all(|other| other == handler || table(other) != table(handler))
+    };
+    let replaces = (0..handlers.len())
+        .filter(|&handler| pipeline.handlers[handler].action.mode() == Some(WriteMode::Replace));
+    replaces
+        .filter(|&handler| handlers[handler].rank.is_empty() || !is_only_writer(handler))
+        .collect()
 }
 
 /// Adds the result's problems to the rest, so that all are reported at once.
-fn gather<T>(result: Result<T, PlanError>, problems: &mut Vec<Problem>) -> Result<Option<T>, PlanError> {
+fn gather<T>(
+    result: Result<T, PlanError>,
+    problems: &mut Vec<Problem>,
+) -> Result<Option<T>, PlanError> {
     match result {
         Err(PlanError::Problems(found)) => {
             problems.extend(found);
@@ -232,9 +288,13 @@ impl HandlerPlan {
     async fn load(db: Db<'_>, pipeline: &Pipeline, handler: &Handler) -> Result<Self, PlanError> {
         let mut types = declared_types(db, handler).await?;
         let mut work = match &handler.action {
-            Action::Write { table, .. } => Work::Write(Box::new(write::load(db, handler, table, &mut types).await?)),
+            Action::Write { table, .. } => {
+                Work::Write(Box::new(write::load(db, handler, table, &mut types).await?))
+            }
             Action::Sql(statements) => sql::load(db, handler, statements, &mut types).await?,
-            Action::BatchSql(statement) => sql::load_batch(db, handler, statement, &mut types).await?,
+            Action::BatchSql(statement) => {
+                sql::load_batch(db, handler, statement, &mut types).await?
+            }
             Action::Mirror(name) => Work::Mirror(Mirror::load(db, handler, name).await?),
             Action::Emit(emit) => emit::load(db, handler, emit, &mut types).await?,
             Action::Rust(call) if pipeline.functions.get(&call.name).is_some() => {
@@ -255,20 +315,29 @@ impl HandlerPlan {
 
         let operands = |names: &Names, is_key: bool| -> Vec<Operand> {
             let operand = |&value: &usize| {
-                let column = work.write().and_then(|write| write.column(&handler.values[value]));
-                Some(write::operand(value, types[value].as_ref()?, column, is_key))
+                let column = work
+                    .write()
+                    .and_then(|write| write.column(&handler.values[value]));
+                Some(write::operand(
+                    value,
+                    types[value].as_ref()?,
+                    column,
+                    is_key,
+                ))
             };
             names.values.iter().filter_map(operand).collect()
         };
-        let (mut key, rank, mut once_per) =
-            (operands(&handler.key, true), operands(&handler.newest_by, false), operands(&handler.once_per, true));
+        let mut key = operands(&handler.key, true);
+        let rank = operands(&handler.newest_by, false);
+        let mut once_per = operands(&handler.once_per, true);
         // The order in which a file lists a key's parts must not change the key.
         for parts in [&mut key, &mut once_per] {
             parts.sort_by_key(|operand| &handler.values[operand.value].name);
         }
         if let Work::Write(write) = &mut work {
-            let is_stored =
-                |operand: &Operand| write.stores_whole(&handler.values[operand.value], &types[operand.value]);
+            let is_stored = |operand: &Operand| {
+                write.stores_whole(&handler.values[operand.value], &types[operand.value])
+            };
             // An event with items is judged once, and no one row can speak for it. Positions have
             // rules of their own.
             write.ranks_in_row = !rank.is_empty()
@@ -281,18 +350,30 @@ impl HandlerPlan {
         guards::require_one_spelling(handler, &once_per, handler.once_per.line)?;
         for operand in &rank {
             let name = &handler.values[operand.value].name;
-            let sql =
-                format!("SELECT {} AS v FROM {} ORDER BY v", operand.expression(), relation(&[operand.value], false));
-            db.tolerate(db.execute(&sql, &[&None::<&str>]).await).await?.map_err(|refusal| {
-                refused(
-                    &refusal,
-                    handler.newest_by.line,
-                    &format!("`{name}` has no order"),
-                    "rank by a number or a time",
-                )
-            })?;
+            let sql = format!(
+                "SELECT {} AS v FROM {} ORDER BY v",
+                operand.expression(),
+                relation(&[operand.value], false)
+            );
+            db.tolerate(db.execute(&sql, &[&None::<&str>]).await)
+                .await?
+                .map_err(|refusal| {
+                    refused(
+                        &refusal,
+                        handler.newest_by.line,
+                        &format!("`{name}` has no order"),
+                        "rank by a number or a time",
+                    )
+                })?;
         }
-        Ok(Self { types, key, rank, once_per, computed, work })
+        Ok(Self {
+            types,
+            key,
+            rank,
+            once_per,
+            computed,
+            work,
+        })
     }
 }
 
@@ -316,9 +397,21 @@ impl Work {
 }
 
 /// The value in SQL, given how to write the text of each of its inputs.
-fn expression(handler: &Handler, types: &[Option<PgType>], value: usize, text: &dyn Fn(usize) -> String) -> String {
-    let computed = |sql: &Sql| format!("({})", sql.render(|input| expression(handler, types, input, text)));
-    let inner = handler.inline_sql(value).map_or_else(|| text(value), computed);
+fn expression(
+    handler: &Handler,
+    types: &[Option<PgType>],
+    value: usize,
+    text: &dyn Fn(usize) -> String,
+) -> String {
+    let computed = |sql: &Sql| {
+        format!(
+            "({})",
+            sql.render(|input| expression(handler, types, input, text))
+        )
+    };
+    let inner = handler
+        .inline_sql(value)
+        .map_or_else(|| text(value), computed);
     match &types[value] {
         Some(of_type) => format!("({inner}::{})", of_type.cast),
         None => inner,
@@ -334,7 +427,8 @@ async fn type_as_text(
 ) -> Result<(), Pause> {
     for &value in values {
         if types[value].is_none() {
-            types[value] = named_type(db, handler.values[value].field.own_type().unwrap_or("text")).await?;
+            types[value] =
+                named_type(db, handler.values[value].field.own_type().unwrap_or("text")).await?;
         }
     }
     Ok(())
@@ -342,7 +436,10 @@ async fn type_as_text(
 
 /// The values that are read from the event to make these, each once.
 fn inputs(handler: &Handler, values: impl IntoIterator<Item = usize>) -> Vec<usize> {
-    let mut inputs: Vec<usize> = values.into_iter().flat_map(|value| handler.inputs(value)).collect();
+    let mut inputs: Vec<usize> = values
+        .into_iter()
+        .flat_map(|value| handler.inputs(value))
+        .collect();
     inputs.sort_unstable();
     inputs.dedup();
     inputs
@@ -357,7 +454,8 @@ async fn named_type(db: Db<'_>, name: &str) -> Result<Option<PgType>, Pause> {
 
 /// The types that values name with `type`.
 async fn declared_types(db: Db<'_>, handler: &Handler) -> Result<Vec<Option<PgType>>, PlanError> {
-    let (mut types, mut problems) = (Vec::new(), Vec::new());
+    let mut types = Vec::new();
+    let mut problems = Vec::new();
     for value in &handler.values {
         let Some(name) = &value.type_name else {
             types.push(None);
@@ -366,7 +464,11 @@ async fn declared_types(db: Db<'_>, handler: &Handler) -> Result<Vec<Option<PgTy
         let found = named_type(db, name).await?;
         if found.is_none() {
             let fix = "name a Postgres type, such as bigint, numeric, text or timestamptz";
-            problems.push(Problem::new(value.field.line, format!("there is no type `{name}`"), fix));
+            problems.push(Problem::new(
+                value.field.line,
+                format!("there is no type `{name}`"),
+                fix,
+            ));
         }
         types.push(found);
     }
@@ -374,7 +476,11 @@ async fn declared_types(db: Db<'_>, handler: &Handler) -> Result<Vec<Option<PgTy
 }
 
 /// Finds a type for each key and rank that feeds no column or parameter.
-async fn type_remaining_guards(db: Db<'_>, handler: &Handler, types: &mut [Option<PgType>]) -> Result<(), PlanError> {
+async fn type_remaining_guards(
+    db: Db<'_>,
+    handler: &Handler,
+    types: &mut [Option<PgType>],
+) -> Result<(), PlanError> {
     let mut problems = Vec::new();
     for (index, value) in handler.values.iter().enumerate() {
         if types[index].is_some() || !handler.is_guarding(index) {
@@ -383,7 +489,10 @@ async fn type_remaining_guards(db: Db<'_>, handler: &Handler, types: &mut [Optio
         types[index] = match value.field.own_type() {
             Some(name) => named_type(db, name).await?,
             _ if handler.newest_by.values.contains(&index) => {
-                let cause = format!("`{}` is a rank, and no column or parameter gives it a type", value.name);
+                let cause = format!(
+                    "`{}` is a rank, and no column or parameter gives it a type",
+                    value.name
+                );
                 problems.push(Problem::new(
                     value.field.line,
                     cause,
@@ -399,12 +508,24 @@ async fn type_remaining_guards(db: Db<'_>, handler: &Handler, types: &mut [Optio
 
 /// Postgres's refusal of a statement, as a problem on `line`.
 fn refused(refusal: &DbError, line: usize, what: &str, fix: &str) -> Problem {
-    Problem::new(line, format!("{what}: {} (SQLSTATE {})", refusal.message(), refusal.code().code()), fix)
+    Problem::new(
+        line,
+        format!(
+            "{what}: {} (SQLSTATE {})",
+            refusal.message(),
+            refusal.code().code()
+        ),
+        fix,
+    )
 }
 
 impl PlanError {
     fn unless_empty(problems: Vec<Problem>) -> Result<(), Self> {
-        if problems.is_empty() { Ok(()) } else { Err(Self::Problems(problems)) }
+        if problems.is_empty() {
+            Ok(())
+        } else {
+            Err(Self::Problems(problems))
+        }
     }
 }
 

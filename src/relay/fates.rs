@@ -42,15 +42,23 @@ pub fn dead(reason: FailureReason, message: impl Into<String>) -> Fate {
 /// Each answer comes with the attempts that its message had spent before.
 pub fn judge(answers: Vec<(Answer, usize)>, delivery: Delivery, retry: &Retry) -> Judged {
     // A destination that deals with some messages is up, so trouble with the others is theirs.
-    let is_up = answers.iter().any(|(answer, _)| matches!(answer, Answer::Taken | Answer::Refused(_)));
-    let (mut judged, may_repeat) = (Judged::default(), delivery == Delivery::AtLeastOnce);
+    let is_up = answers
+        .iter()
+        .any(|(answer, _)| matches!(answer, Answer::Taken | Answer::Refused(_)));
+    let mut judged = Judged::default();
+    let may_repeat = delivery == Delivery::AtLeastOnce;
     let are_many = answers.len() >= MANY;
     for (answer, attempts) in answers {
         let answer = match answer {
-            Answer::Failed(_, pause) if !is_up && are_many || !may_repeat => Answer::Doubtful(pause),
+            Answer::Failed(_, pause) if !is_up && are_many || !may_repeat => {
+                Answer::Doubtful(pause)
+            }
             other => other,
         };
-        let spend = |cause: String| match retry.wait_after(attempts + 1, fastrand::f64()).filter(|_| may_repeat) {
+        let spend = |cause: String| match retry
+            .wait_after(attempts + 1, fastrand::f64())
+            .filter(|_| may_repeat)
+        {
             Some(wait) => Fate::TryAgainIn(wait),
             None => dead(FailureReason::Refused, cause),
         };
@@ -60,13 +68,27 @@ pub fn judge(answers: Vec<(Answer, usize)>, delivery: Delivery, retry: &Retry) -
             Answer::Failed(cause, _) => (spend(cause), None),
             Answer::NotSent(pause) => (Fate::Untried, Some(pause)),
             Answer::Busy(pause, wait) => {
-                judged.rest = judged.rest.max(wait.map(|wait| wait.min(retry.max_backoff)));
-                (if may_repeat { Fate::Untried } else { spend(pause.cause.clone()) }, Some(pause))
+                judged.rest = judged
+                    .rest
+                    .max(wait.map(|wait| wait.min(retry.max_backoff)));
+                (
+                    if may_repeat {
+                        Fate::Untried
+                    } else {
+                        spend(pause.cause.clone())
+                    },
+                    Some(pause),
+                )
             }
             Answer::Interrupted(pause) | Answer::Doubtful(pause) if !may_repeat => {
-                let cause =
-                    format!("{}; it may have been taken, so retry it by its id only if it was not", pause.cause);
-                (dead(FailureReason::Unknown, cause), Some(pause).filter(|_| !is_up))
+                let cause = format!(
+                    "{}; it may have been taken, so retry it by its id only if it was not",
+                    pause.cause
+                );
+                (
+                    dead(FailureReason::Unknown, cause),
+                    Some(pause).filter(|_| !is_up),
+                )
             }
             Answer::Doubtful(pause) if is_up => (spend(pause.cause), None),
             // In case the fault is its own after all, others get to go first.
@@ -85,7 +107,11 @@ mod tests {
     use crate::model::pause::PauseReason;
 
     fn fates(answers: &[Answer], delivery: Delivery) -> (Vec<&'static str>, bool) {
-        let judged = judge(answers.iter().map(|answer| (answer.clone(), 0)).collect(), delivery, &Retry::DEFAULT);
+        let judged = judge(
+            answers.iter().map(|answer| (answer.clone(), 0)).collect(),
+            delivery,
+            &Retry::DEFAULT,
+        );
         let name = |fate: &Fate| match fate {
             Fate::Dead(failure) => failure.reason.name(),
             Fate::TryAgainIn(_) => "later",
@@ -93,7 +119,10 @@ mod tests {
             Fate::Postponed => "postponed",
             _ => "sent",
         };
-        (judged.fates.iter().map(name).collect(), judged.pause.is_some())
+        (
+            judged.fates.iter().map(name).collect(),
+            judged.pause.is_some(),
+        )
     }
 
     #[test]
@@ -105,9 +134,21 @@ mod tests {
             Answer::Doubtful(pause.clone()),
             Answer::Failed("500".into(), pause),
         ];
-        assert_eq!(fates(&answers, Delivery::AtMostOnce), (vec!["untried", "refused", "unknown", "unknown"], true));
-        assert_eq!(fates(&answers, Delivery::AtLeastOnce), (vec!["untried", "untried", "postponed", "later"], true));
-        assert_eq!(fates(&vec![answers[3].clone(); MANY], Delivery::AtLeastOnce), (vec!["postponed"; MANY], true));
-        assert_eq!(fates(&[Answer::Taken, answers[2].clone()], Delivery::AtLeastOnce), (vec!["sent", "later"], false));
+        assert_eq!(
+            fates(&answers, Delivery::AtMostOnce),
+            (vec!["untried", "refused", "unknown", "unknown"], true)
+        );
+        assert_eq!(
+            fates(&answers, Delivery::AtLeastOnce),
+            (vec!["untried", "untried", "postponed", "later"], true)
+        );
+        assert_eq!(
+            fates(&vec![answers[3].clone(); MANY], Delivery::AtLeastOnce),
+            (vec!["postponed"; MANY], true)
+        );
+        assert_eq!(
+            fates(&[Answer::Taken, answers[2].clone()], Delivery::AtLeastOnce),
+            (vec!["sent", "later"], false)
+        );
     }
 }

@@ -52,9 +52,17 @@ struct Credentials {
 }
 
 impl Poster {
-    pub fn new(pipeline: &str, destination: &Destination, endpoint: &Endpoint) -> Result<Self, String> {
+    pub fn new(
+        pipeline: &str,
+        destination: &Destination,
+        endpoint: &Endpoint,
+    ) -> Result<Self, String> {
         // A connection that was closed while idle would leave a message's fate unknown.
-        let idle = if destination.delivery == Delivery::AtMostOnce { 0 } else { usize::MAX };
+        let idle = if destination.delivery == Delivery::AtMostOnce {
+            0
+        } else {
+            usize::MAX
+        };
         let client = Client::builder()
             .user_agent(concat!("counterfoil/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
@@ -63,14 +71,28 @@ impl Poster {
             .connect_timeout(destination.timeout / 2)
             .timeout(destination.timeout)
             .build();
-        let poster = Self { client: client.map_err(cause)?, endpoint: endpoint.clone(), pipeline: pipeline.to_owned() };
+        let poster = Self {
+            client: client.map_err(cause)?,
+            endpoint: endpoint.clone(),
+            pipeline: pipeline.to_owned(),
+        };
         poster.credentials().map(|_| poster)
     }
 
     pub async fn send(&self, messages: &[&Message]) -> Vec<Answer> {
         match self.credentials() {
-            Ok(credentials) => join_all(messages.iter().map(|message| self.post(message, &credentials))).await,
-            Err(cause) => vec![Answer::NotSent(Pause::new(PauseReason::DestinationAccess, cause)); messages.len()],
+            Ok(credentials) => {
+                join_all(
+                    messages
+                        .iter()
+                        .map(|message| self.post(message, &credentials)),
+                )
+                .await
+            }
+            Err(cause) => vec![
+                Answer::NotSent(Pause::new(PauseReason::DestinationAccess, cause));
+                messages.len()
+            ],
         }
     }
 
@@ -78,41 +100,71 @@ impl Poster {
         let mut headers = HeaderMap::new();
         for (name, secret) in &self.endpoint.headers {
             let value = HeaderValue::try_from(secret.reveal()?);
-            headers.insert(name, value.map_err(|_| format!("the header {name} holds a control character"))?);
+            headers.insert(
+                name,
+                value.map_err(|_| format!("the header {name} holds a control character"))?,
+            );
         }
         let key = |secret: &crate::config::Secret| {
-            signature::standard_key(&secret.reveal()?).ok_or(format!("the secret {}", signature::NOT_A_STANDARD_SECRET))
+            signature::standard_key(&secret.reveal()?)
+                .ok_or(format!("the secret {}", signature::NOT_A_STANDARD_SECRET))
         };
-        Ok(Credentials { headers, keys: self.endpoint.secrets.iter().map(key).collect::<Result<_, _>>()? })
+        Ok(Credentials {
+            headers,
+            keys: self
+                .endpoint
+                .secrets
+                .iter()
+                .map(key)
+                .collect::<Result<_, _>>()?,
+        })
     }
 
     fn headers(&self, message: &Message, body: &[u8], credentials: &Credentials) -> HeaderMap {
         let mut headers = HeaderMap::new();
         let mut set = |name: &str, value: &str, unsafe_set| {
-            if let (Ok(name), Ok(value)) =
-                (HeaderName::try_from(name), utf8_percent_encode(value, unsafe_set).to_string().try_into())
-            {
+            if let (Ok(name), Ok(value)) = (
+                HeaderName::try_from(name),
+                utf8_percent_encode(value, unsafe_set)
+                    .to_string()
+                    .try_into(),
+            ) {
                 headers.insert::<HeaderName>(name, value);
             }
         };
         // Later ones replace earlier ones, so the message's own come first.
         set("content-type", "application/json", CONTROLS);
-        for (name, value) in message.headers.iter().filter(|(name, _)| !RESERVED.contains(&&*name.to_ascii_lowercase()))
+        for (name, value) in message
+            .headers
+            .iter()
+            .filter(|(name, _)| !RESERVED.contains(&&*name.to_ascii_lowercase()))
         {
             set(name, value, CONTROLS);
         }
-        for (name, value) in
-            attributes(&self.pipeline, message).chain(message.key.as_deref().map(|key| ("partitionkey", key.into())))
-        {
+        for (name, value) in attributes(&self.pipeline, message).chain(
+            message
+                .key
+                .as_deref()
+                .map(|key| ("partitionkey", key.into())),
+        ) {
             set(&format!("ce-{name}"), &value, UNSAFE_IN_ATTRIBUTE);
         }
-        let (id, now) = (message.id.to_string(), jiff::Timestamp::now().as_second().to_string());
-        for (name, value) in [("idempotency-key", &id), ("webhook-id", &id), ("webhook-timestamp", &now)] {
+        let id = message.id.to_string();
+        let now = jiff::Timestamp::now().as_second().to_string();
+        for (name, value) in [
+            ("idempotency-key", &id),
+            ("webhook-id", &id),
+            ("webhook-timestamp", &now),
+        ] {
             set(name, value, CONTROLS);
         }
         let sign = |key: &Vec<u8>| signature::standard(key, id.as_bytes(), now.as_bytes(), body);
-        let signatures: Vec<_> =
-            credentials.keys.iter().filter_map(sign).map(|mac| format!("v1,{}", STANDARD.encode(mac))).collect();
+        let signatures: Vec<_> = credentials
+            .keys
+            .iter()
+            .filter_map(sign)
+            .map(|mac| format!("v1,{}", STANDARD.encode(mac)))
+            .collect();
         if !signatures.is_empty() {
             set("webhook-signature", &signatures.join(" "), CONTROLS);
         }
@@ -122,18 +174,25 @@ impl Poster {
 
     async fn post(&self, message: &Message, credentials: &Credentials) -> Answer {
         if message.headers.len() > MAX_HEADERS {
-            return Answer::Refused(format!("it has more than {MAX_HEADERS} headers; emit it again with fewer"));
+            return Answer::Refused(format!(
+                "it has more than {MAX_HEADERS} headers; emit it again with fewer"
+            ));
         }
         let body = message.body.clone().unwrap_or_default();
-        let request = self.client.post(self.endpoint.url.clone()).headers(self.headers(message, &body, credentials));
+        let request = self
+            .client
+            .post(self.endpoint.url.clone())
+            .headers(self.headers(message, &body, credentials));
         let unavailable = |cause| Pause::new(PauseReason::DestinationUnavailable, cause);
         let response = match request.body(body).send().await {
             Ok(response) => response,
             Err(error) if error.is_connect() => return Answer::NotSent(unavailable(cause(error))),
             Err(error) => return Answer::Doubtful(unavailable(cause(error))),
         };
-        let (status, wait) = (response.status(), retry_after(&response));
-        let (answered, quoted) = (format!("it answers {status}"), quote(response).await);
+        let status = response.status();
+        let wait = retry_after(&response);
+        let answered = format!("it answers {status}");
+        let quoted = quote(response).await;
         match status.as_u16() {
             200..300 => Answer::Taken,
             429 | 503 => Answer::Busy(unavailable(answered), wait),
@@ -142,17 +201,27 @@ impl Poster {
                 PauseReason::DestinationAccess,
                 format!("{answered}, and no redirect is followed"),
             )),
-            401 | 403 | 404 | 405 | 407 | 410 => Answer::Doubtful(Pause::new(PauseReason::DestinationAccess, answered)),
+            401 | 403 | 404 | 405 | 407 | 410 => {
+                Answer::Doubtful(Pause::new(PauseReason::DestinationAccess, answered))
+            }
             400..500 => Answer::Refused(format!("the destination answered {status}: {quoted}")),
             _ if wait.is_some() => Answer::Busy(unavailable(answered), wait),
-            _ => Answer::Failed(format!("the destination answered {status}: {quoted}"), unavailable(answered)),
+            _ => Answer::Failed(
+                format!("the destination answered {status}: {quoted}"),
+                unavailable(answered),
+            ),
         }
     }
 }
 
 fn retry_after(response: &Response) -> Option<Duration> {
     let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
-    let until = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+    let until = || {
+        httpdate::parse_http_date(text)
+            .ok()?
+            .duration_since(SystemTime::now())
+            .ok()
+    };
     text.parse().ok().map(Duration::from_secs).or_else(until)
 }
 

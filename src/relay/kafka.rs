@@ -42,7 +42,10 @@ impl ClientContext for Reports {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        if error.rdkafka_error_code().is_some_and(|code| is_refused_login(code, reason)) {
+        if error
+            .rdkafka_error_code()
+            .is_some_and(|code| is_refused_login(code, reason))
+        {
             *lock(&self.refusal) = Some(reason.to_owned());
         }
     }
@@ -58,23 +61,35 @@ impl ProducerContext for Reports {
 
 fn connect(kafka: &Kafka, timeout: Duration) -> KafkaResult<Client> {
     let mut config = for_producer(kafka);
-    for (name, value) in [("partitioner", "murmur2_random"), ("linger.ms", "2"), ("allow.auto.create.topics", "false")]
-    {
+    for (name, value) in [
+        ("partitioner", "murmur2_random"),
+        ("linger.ms", "2"),
+        ("allow.auto.create.topics", "false"),
+    ] {
         let value = config.get(name).unwrap_or(value).to_owned();
         config.set(name, value);
     }
-    config.set("enable.idempotence", "true").set("message.timeout.ms", timeout.as_millis().to_string());
+    config
+        .set("enable.idempotence", "true")
+        .set("message.timeout.ms", timeout.as_millis().to_string());
     let client: Client = Arc::new(config.create_with_context(Reports::default())?);
     supply_tokens(kafka, &client, Producer::client);
     Ok(client)
 }
 
 impl Publisher {
-    pub fn new(pipeline: &Pipeline, destination: &Destination, topic: &str) -> Result<Self, String> {
-        let (kafka, timeout) = (&pipeline.kafka, destination.timeout);
+    pub fn new(
+        pipeline: &Pipeline,
+        destination: &Destination,
+        topic: &str,
+    ) -> Result<Self, String> {
+        let kafka = &pipeline.kafka;
+        let timeout = destination.timeout;
         let renewal = Renewal::new(kafka);
         let client = connect(kafka, timeout).map_err(|error| match error {
-            KafkaError::ClientCreation(complaint) => format!("librdkafka refuses kafka.properties: {complaint}"),
+            KafkaError::ClientCreation(complaint) => {
+                format!("librdkafka refuses kafka.properties: {complaint}")
+            }
             _ => "librdkafka refuses one of kafka.properties".to_owned(),
         })?;
         Ok(Self {
@@ -89,7 +104,12 @@ impl Publisher {
     fn client(&self) -> Client {
         let (client, renewal) = &mut *lock(&self.client);
         let renewed = renewal.replacement(|kafka| connect(kafka, self.timeout));
-        let after_fault = || client.client().fatal_error().and_then(|_| connect(renewal.kafka(), self.timeout).ok());
+        let after_fault = || {
+            client
+                .client()
+                .fatal_error()
+                .and_then(|_| connect(renewal.kafka(), self.timeout).ok())
+        };
         if let Some(new) = renewed.or_else(after_fault) {
             let old = std::mem::replace(client, new);
             tokio::task::spawn_blocking(move || drop(old));
@@ -98,16 +118,24 @@ impl Publisher {
     }
 
     pub async fn probe(&self) -> Result<(), Pause> {
-        let (client, topic) = (self.client(), self.topic.clone());
+        let client = self.client();
+        let topic = self.topic.clone();
         let ask = move || match client.client().fetch_metadata(Some(&topic), PROBE_TIMEOUT) {
-            Ok(metadata) => metadata.topics().first().and_then(|topic| topic.error()).map(RDKafkaErrorCode::from),
+            Ok(metadata) => metadata
+                .topics()
+                .first()
+                .and_then(|topic| topic.error())
+                .map(RDKafkaErrorCode::from),
             Err(error) => error.rdkafka_error_code(),
         };
         let failure = tokio::task::spawn_blocking(ask).await.ok().flatten();
         let refusal = lock(&self.client().context().refusal).take();
         match (failure, refusal) {
             (None, _) => Ok(()),
-            (Some(_), Some(reason)) => Err(Pause::new(PauseReason::DestinationAccess, format!("Kafka: {reason}"))),
+            (Some(_), Some(reason)) => Err(Pause::new(
+                PauseReason::DestinationAccess,
+                format!("Kafka: {reason}"),
+            )),
             (Some(code), None) => Err(self.pause(code)),
         }
     }
@@ -123,8 +151,10 @@ impl Publisher {
                 continue;
             }
             if Instant::now() + self.timeout / 2 > deadline {
-                *answer =
-                    Answer::NotSent(Pause::new(PauseReason::DestinationUnavailable, "Kafka refuses many messages"));
+                *answer = Answer::NotSent(Pause::new(
+                    PauseReason::DestinationUnavailable,
+                    "Kafka refuses many messages",
+                ));
             } else if let Some(alone) = self.publish(&client, &[message], deadline).await.pop() {
                 *answer = alone;
             }
@@ -132,8 +162,16 @@ impl Publisher {
         answers
     }
 
-    async fn publish(&self, client: &Client, messages: &[&Message], deadline: Instant) -> Vec<Answer> {
-        let queued: Vec<_> = messages.iter().map(|message| self.enqueue(client, message)).collect();
+    async fn publish(
+        &self,
+        client: &Client,
+        messages: &[&Message],
+        deadline: Instant,
+    ) -> Vec<Answer> {
+        let queued: Vec<_> = messages
+            .iter()
+            .map(|message| self.enqueue(client, message))
+            .collect();
         let mut answers = Vec::with_capacity(queued.len());
         for report in queued {
             answers.push(match report {
@@ -148,11 +186,28 @@ impl Publisher {
         answers
     }
 
-    fn enqueue(&self, client: &Client, message: &Message) -> KafkaResult<oneshot::Receiver<Option<KafkaError>>> {
-        let add = |headers: OwnedHeaders, key: &str, value: &str| headers.insert(Header { key, value: Some(value) });
+    fn enqueue(
+        &self,
+        client: &Client,
+        message: &Message,
+    ) -> KafkaResult<oneshot::Receiver<Option<KafkaError>>> {
+        let add = |headers: OwnedHeaders, key: &str, value: &str| {
+            headers.insert(Header {
+                key,
+                value: Some(value),
+            })
+        };
         // Readers take the last header of a name, so the message's own come between these.
-        let mut headers = add(OwnedHeaders::new_with_capacity(10), "content-type", "application/json");
-        for (name, value) in message.headers.iter().filter(|(name, _)| !name.contains('\0')) {
+        let mut headers = add(
+            OwnedHeaders::new_with_capacity(10),
+            "content-type",
+            "application/json",
+        );
+        for (name, value) in message
+            .headers
+            .iter()
+            .filter(|(name, _)| !name.contains('\0'))
+        {
             headers = add(headers, name, value);
         }
         for (name, value) in attributes(&self.pipeline, message) {
@@ -164,12 +219,16 @@ impl Publisher {
             payload: message.body.as_deref(),
             ..BaseRecord::with_opaque_to(&self.topic, Box::new(report)).headers(headers)
         };
-        client.send(record).map(|()| reported).map_err(|(error, _)| error)
+        client
+            .send(record)
+            .map(|()| reported)
+            .map_err(|(error, _)| error)
     }
 
     fn answer(&self, error: &KafkaError, otherwise: fn(Pause) -> Answer) -> Answer {
         use RDKafkaErrorCode::{
-            InvalidMessage, InvalidMessageSize, InvalidRecord, MessageBatchTooLarge, MessageSizeTooLarge,
+            InvalidMessage, InvalidMessageSize, InvalidRecord, MessageBatchTooLarge,
+            MessageSizeTooLarge,
         };
         match error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail) {
             code @ (InvalidMessage | InvalidMessageSize | InvalidRecord | MessageBatchTooLarge
@@ -179,13 +238,18 @@ impl Publisher {
     }
 
     fn pause(&self, code: RDKafkaErrorCode) -> Pause {
-        use RDKafkaErrorCode::{Authentication, TopicAuthorizationFailed, UnknownTopic, UnknownTopicOrPartition};
+        use RDKafkaErrorCode::{
+            Authentication, TopicAuthorizationFailed, UnknownTopic, UnknownTopicOrPartition,
+        };
         let reason = match code {
             Authentication | TopicAuthorizationFailed | UnknownTopic | UnknownTopicOrPartition => {
                 PauseReason::DestinationAccess
             }
             _ => PauseReason::DestinationUnavailable,
         };
-        Pause::new(reason, format!("cannot write to the topic {}: {code}", self.topic))
+        Pause::new(
+            reason,
+            format!("cannot write to the topic {}: {code}", self.topic),
+        )
     }
 }

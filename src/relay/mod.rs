@@ -23,19 +23,24 @@ pub enum Sender {
 impl Sender {
     /// One for each of the pipeline's destinations.
     pub fn all(pipeline: &Pipeline) -> Result<Vec<Self>, Problems> {
-        let senders = pipeline.destinations.iter().map(|destination| Self::new(pipeline, destination));
-        senders.collect::<Result<_, _>>().map_err(|problem| pipeline.problems(vec![problem]))
+        let senders = pipeline
+            .destinations
+            .iter()
+            .map(|destination| Self::new(pipeline, destination));
+        senders
+            .collect::<Result<_, _>>()
+            .map_err(|problem| pipeline.problems(vec![problem]))
     }
 
     /// Does not connect yet.
     pub fn new(pipeline: &Pipeline, destination: &Destination) -> Result<Self, Problem> {
         let sender = match &destination.target {
-            Target::Kafka { topic } => {
-                kafka::Publisher::new(pipeline, destination, topic).map(Box::new).map(Self::Kafka)
-            }
-            Target::Http(endpoint) => {
-                http::Poster::new(&pipeline.name, destination, endpoint).map(Box::new).map(Self::Http)
-            }
+            Target::Kafka { topic } => kafka::Publisher::new(pipeline, destination, topic)
+                .map(Box::new)
+                .map(Self::Kafka),
+            Target::Http(endpoint) => http::Poster::new(&pipeline.name, destination, endpoint)
+                .map(Box::new)
+                .map(Self::Http),
         };
         sender.map_err(|cause| {
             Problem::new(
@@ -73,9 +78,15 @@ impl Sender {
 }
 
 /// A message goes out as a CloudEvent in binary mode, with these attributes in its headers.
-fn attributes<'a>(pipeline: &'a str, message: &'a Message) -> impl Iterator<Item = (&'static str, Cow<'a, str>)> {
-    let optional =
-        [("tenant", &message.tenant), ("correlationid", &message.correlation), ("causationid", &message.causation)];
+fn attributes<'a>(
+    pipeline: &'a str,
+    message: &'a Message,
+) -> impl Iterator<Item = (&'static str, Cow<'a, str>)> {
+    let optional = [
+        ("tenant", &message.tenant),
+        ("correlationid", &message.correlation),
+        ("causationid", &message.causation),
+    ];
     [
         ("specversion", "1.0".into()),
         ("id", message.id.to_string().into()),
@@ -84,5 +95,9 @@ fn attributes<'a>(pipeline: &'a str, message: &'a Message) -> impl Iterator<Item
         ("time", message.occurred_at.to_string().into()),
     ]
     .into_iter()
-    .chain(optional.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?.into()))))
+    .chain(
+        optional
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value.as_deref()?.into()))),
+    )
 }

@@ -84,7 +84,13 @@ impl Relay {
                         POLL_EVERY
                     }
                     Err(pause) => {
-                        pauses.set(&part, Pause { cause: format!("{part}: {}", pause.cause), ..pause });
+                        pauses.set(
+                            &part,
+                            Pause {
+                                cause: format!("{part}: {}", pause.cause),
+                                ..pause
+                            },
+                        );
                         let longer = (backoff * 2).min(MAX_BACKOFF);
                         std::mem::replace(&mut backoff, longer)
                     }
@@ -94,27 +100,54 @@ impl Relay {
         };
         // Under a backlog, a second batch is leased while the first is on its way.
         let help = async {
-            while stop.run_until_cancelled(self.has_backlog.notified()).await.is_some() {
-                while !stop.is_cancelled() && matches!(self.round().await, Ok(Round::Sent { was_full: true })) {}
+            while stop
+                .run_until_cancelled(self.has_backlog.notified())
+                .await
+                .is_some()
+            {
+                while !stop.is_cancelled()
+                    && matches!(self.round().await, Ok(Round::Sent { was_full: true }))
+                {
+                }
             }
         };
         tokio::join!(lead, help);
     }
 
     async fn round(&self) -> Result<Round, Pause> {
-        let (store, Destination { name, delivery, timeout, .. }) = (&self.engine.store, &self.destination);
-        let (is_working, may_repeat) = (self.is_working.load(Ordering::Relaxed), *delivery == Delivery::AtLeastOnce);
+        let store = &self.engine.store;
+        let Destination {
+            name,
+            delivery,
+            timeout,
+            ..
+        } = &self.destination;
+        let is_working = self.is_working.load(Ordering::Relaxed);
+        let may_repeat = *delivery == Delivery::AtLeastOnce;
         if !is_working || !may_repeat {
-            if !store.transact(async |db| outbox::has_due(db, vec![self.id], i64::MAX).await).await? {
+            if !store
+                .transact(async |db| outbox::has_due(db, vec![self.id], i64::MAX).await)
+                .await?
+            {
                 return Ok(Round::Idle);
             }
             self.sender.probe().await?;
         }
         // Each message that is sent at most once to a destination that is down may be lost.
-        let most = if is_working || may_repeat { self.sender.batch(*delivery) } else { 1 };
-        let leased = store.transact(async |db| outbox::lease(db, self.id, most, *timeout + LEASE_MARGIN).await).await?;
+        let most = if is_working || may_repeat {
+            self.sender.batch(*delivery)
+        } else {
+            1
+        };
+        let leased = store
+            .transact(async |db| outbox::lease(db, self.id, most, *timeout + LEASE_MARGIN).await)
+            .await?;
         let Some(lease) = leased.first().map(|leased| leased.until) else {
-            return Ok(if is_working { Round::Idle } else { Round::Waiting });
+            return Ok(if is_working {
+                Round::Idle
+            } else {
+                Round::Waiting
+            });
         };
 
         let fate_unsent = |leased: &Leased| match () {
@@ -124,36 +157,74 @@ impl Relay {
             )),
             () => leased.has_expired.then_some(Fate::Expired),
         };
-        let mut fates: Vec<_> =
-            leased.iter().filter_map(|leased| Some((leased.message.number, fate_unsent(leased)?))).collect();
-        let due: Vec<&Leased> = leased.iter().filter(|leased| fate_unsent(leased).is_none()).collect();
+        let mut fates: Vec<_> = leased
+            .iter()
+            .filter_map(|leased| Some((leased.message.number, fate_unsent(leased)?)))
+            .collect();
+        let due: Vec<&Leased> = leased
+            .iter()
+            .filter(|leased| fate_unsent(leased).is_none())
+            .collect();
         let messages: Vec<_> = due.iter().map(|leased| &leased.message).collect();
         let answers = self.sender.send(&messages).await;
-        let answers = answers.into_iter().zip(&due).map(|(answer, leased)| (answer, leased.attempts as usize));
-        let Judged { fates: judged, pause, rest } = judge(answers.collect(), *delivery, &self.engine.pipeline.retry);
+        let answers = answers
+            .into_iter()
+            .zip(&due)
+            .map(|(answer, leased)| (answer, leased.attempts as usize));
+        let Judged {
+            fates: judged,
+            pause,
+            rest,
+        } = judge(answers.collect(), *delivery, &self.engine.pipeline.retry);
         fates.extend(due.iter().map(|leased| leased.message.number).zip(judged));
         let is_untested = due.is_empty() && !is_working;
-        self.is_working.store(pause.is_none() && !is_untested, Ordering::Relaxed);
+        self.is_working
+            .store(pause.is_none() && !is_untested, Ordering::Relaxed);
 
         // A connection that broke meanwhile must not cost a repeat.
         if self.settle(lease, &fates, rest).await.is_err() {
             self.settle(lease, &fates, rest).await?;
         }
-        self.engine.metrics.count_deliveries(name, fates.iter().map(|(_, fate)| fate));
-        match fates.iter().filter(|(_, fate)| matches!(fate, Fate::Dead(_))).count() {
+        self.engine
+            .metrics
+            .count_deliveries(name, fates.iter().map(|(_, fate)| fate));
+        match fates
+            .iter()
+            .filter(|(_, fate)| matches!(fate, Fate::Dead(_)))
+            .count()
+        {
             0 => {}
-            messages => tracing::warn!(messages, destination = name, "not sent; see `counterfoil failures list`"),
+            messages => tracing::warn!(
+                messages,
+                destination = name,
+                "not sent; see `counterfoil failures list`"
+            ),
         }
         pause.map_or(
-            Ok(if is_untested { Round::Waiting } else { Round::Sent { was_full: leased.len() * 2 > most } }),
+            Ok(if is_untested {
+                Round::Waiting
+            } else {
+                Round::Sent {
+                    was_full: leased.len() * 2 > most,
+                }
+            }),
             Err,
         )
     }
 
-    async fn settle(&self, lease: jiff::Timestamp, fates: &[(i64, Fate)], rest: Option<Duration>) -> Result<(), Pause> {
+    async fn settle(
+        &self,
+        lease: jiff::Timestamp,
+        fates: &[(i64, Fate)],
+        rest: Option<Duration>,
+    ) -> Result<(), Pause> {
         let settle = async |db: Db<'_>| {
             outbox::settle(db, lease, fates).await?;
-            if let Some(wait) = rest { outbox::rest(db, self.id, wait).await } else { Ok(()) }
+            if let Some(wait) = rest {
+                outbox::rest(db, self.id, wait).await
+            } else {
+                Ok(())
+            }
         };
         self.engine.store.transact(settle).await
     }
@@ -166,8 +237,12 @@ impl Relay {
         dry_run: bool,
         mut report: impl FnMut(i64, Option<Failure>),
     ) -> Result<(), Pause> {
-        let (mut after, most) = (0, self.sender.batch(self.destination.delivery).min(100));
-        let once = Retry { attempts: 1, ..Retry::DEFAULT };
+        let mut after = 0;
+        let most = self.sender.batch(self.destination.delivery).min(100);
+        let once = Retry {
+            attempts: 1,
+            ..Retry::DEFAULT
+        };
         loop {
             // The rows stay locked, so that two people who retry a message send it once.
             let mut connection = self.engine.store.connect().await?;
@@ -175,7 +250,9 @@ impl Relay {
             let db = transaction.db();
             db.client.batch_execute(PATIENT).await?;
             let page = outbox::failed(db, filter, self.id, after, most).await?;
-            let Some(&(last, _)) = page.last() else { return Ok(()) };
+            let Some(&(last, _)) = page.last() else {
+                return Ok(());
+            };
             after = last;
             self.sender.probe().await?;
             if dry_run {
@@ -195,22 +272,43 @@ impl Relay {
                 transaction.db().client.batch_execute(PATIENT).await?;
             }
             let db = transaction.db();
-            let answers = self.sender.send(&page.iter().map(|(_, message)| message).collect::<Vec<_>>()).await;
-            let judged =
-                judge(answers.into_iter().map(|answer| (answer, 0)).collect(), self.destination.delivery, &once);
+            let answers = self
+                .sender
+                .send(&page.iter().map(|(_, message)| message).collect::<Vec<_>>())
+                .await;
+            let judged = judge(
+                answers.into_iter().map(|answer| (answer, 0)).collect(),
+                self.destination.delivery,
+                &once,
+            );
             let mut results = Vec::new();
-            for ((id, message), fate) in
-                page.iter().zip(judged.fates).filter(|(_, fate)| matches!(fate, Fate::Sent | Fate::Dead(_)))
+            for ((id, message), fate) in page
+                .iter()
+                .zip(judged.fates)
+                .filter(|(_, fate)| matches!(fate, Fate::Sent | Fate::Dead(_)))
             {
-                let failure = if let Fate::Dead(failure) = fate { Some(*failure) } else { None };
+                let failure = if let Fate::Dead(failure) = fate {
+                    Some(*failure)
+                } else {
+                    None
+                };
                 outbox::retried(db, *id, message.number, failure.as_ref()).await?;
                 results.push((*id, failure));
             }
-            inbox::resolve(db, results.iter().filter(|(_, failure)| failure.is_none()).map(|(id, _)| *id).collect())
-                .await?;
+            inbox::resolve(
+                db,
+                results
+                    .iter()
+                    .filter(|(_, failure)| failure.is_none())
+                    .map(|(id, _)| *id)
+                    .collect(),
+            )
+            .await?;
             transaction.commit().await?;
             connection.release();
-            results.into_iter().for_each(|(id, failure)| report(id, failure));
+            results
+                .into_iter()
+                .for_each(|(id, failure)| report(id, failure));
             judged.pause.map_or(Ok(()), Err)?;
         }
     }

@@ -19,14 +19,16 @@ const LINGER: Duration = Duration::from_millis(500);
 
 /// After `stop`, returns once the requests that had begun are answered.
 pub async fn serve(listener: TcpListener, routes: Router, limits: Limits, stop: CancellationToken) {
-    let (seats, standing) = (Arc::new(Semaphore::new(limits.connections)), Arc::new(Semaphore::new(64)));
+    let seats = Arc::new(Semaphore::new(limits.connections));
+    let standing = Arc::new(Semaphore::new(64));
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         let Ok((mut stream, _)) = accepted else {
             // Out of file descriptors, most likely.
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
-        let (routes, stop) = (routes.clone(), stop.clone());
+        let routes = routes.clone();
+        let stop = stop.clone();
         if let Ok(seat) = seats.clone().try_acquire_owned() {
             tokio::spawn(async move {
                 let last_words = converse(&mut stream, routes, limits, stop).await;
@@ -58,8 +60,9 @@ async fn converse(
         .header_read_timeout(limits.request_time)
         .max_buf_size(MAX_HEADER_BYTES)
         .half_close(true);
-    let mut connection =
-        std::pin::pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)));
+    let mut connection = std::pin::pin!(
+        builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes))
+    );
     let ended = match stop.run_until_cancelled(connection.as_mut()).await {
         Some(ended) => ended,
         None => {
@@ -67,7 +70,9 @@ async fn converse(
             connection.await
         }
     };
-    ended.is_err_and(|error| error.is_timeout()).then_some("408 Request Timeout")
+    ended
+        .is_err_and(|error| error.is_timeout())
+        .then_some("408 Request Timeout")
 }
 
 /// Closing with a request unread would reset the connection, and the client could lose the answer.
@@ -75,7 +80,10 @@ async fn hang_up(mut stream: TcpStream, status: Option<&str>) {
     let farewell = async {
         if let Some(status) = status {
             stream
-                .write_all(format!("HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").as_bytes())
+                .write_all(
+                    format!("HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: 0\r\n\r\n")
+                        .as_bytes(),
+                )
                 .await?;
         }
         let _ = stream.shutdown().await;

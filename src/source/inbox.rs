@@ -19,12 +19,19 @@ pub struct Retrier {
 
 impl Retrier {
     pub fn new(engine: &Arc<Engine>) -> Self {
-        Self { engine: engine.clone(), decoder: Decoder::new(engine), writer: Writer::new(engine) }
+        Self {
+            engine: engine.clone(),
+            decoder: Decoder::new(engine),
+            writer: Writer::new(engine),
+        }
     }
 
     /// For a command, which would not try again.
     pub fn patient(engine: &Arc<Engine>) -> Self {
-        Self { writer: Writer::patient(engine), ..Self::new(engine) }
+        Self {
+            writer: Writer::patient(engine),
+            ..Self::new(engine)
+        }
     }
 
     /// Retries the rows that `due` chooses now, and returns whether any no longer fails.
@@ -33,11 +40,27 @@ impl Retrier {
     }
 
     /// Retries the waiting rows that were parked since `start`, due or not. An extra try spends no attempt.
-    pub async fn work_parked_since(&mut self, start: Instant, is_extra: bool) -> Result<bool, Pause> {
+    pub async fn work_parked_since(
+        &mut self,
+        start: Instant,
+        is_extra: bool,
+    ) -> Result<bool, Pause> {
         // Rows are stamped by the database's clock, which may differ from ours.
-        let now = self.engine.store.transact(async |db| Ok(db.now().await?)).await?;
+        let now = self
+            .engine
+            .store
+            .transact(async |db| Ok(db.now().await?))
+            .await?;
         let since = now.checked_sub(start.elapsed()).ok();
-        self.work_with(&Filter { state: Some(InboxState::Waiting.name()), since, ..Filter::default() }, is_extra).await
+        self.work_with(
+            &Filter {
+                state: Some(InboxState::Waiting.name()),
+                since,
+                ..Filter::default()
+            },
+            is_extra,
+        )
+        .await
     }
 
     async fn work_with(&mut self, due: &Filter, is_extra: bool) -> Result<bool, Pause> {
@@ -49,7 +72,16 @@ impl Retrier {
         };
         // A locked table must not hold up the sources that do not write it.
         for source in &engine.pipeline.sources {
-            match self.work_once(&Filter { source: Some(source.name.clone()), ..due.clone() }, is_extra).await {
+            match self
+                .work_once(
+                    &Filter {
+                        source: Some(source.name.clone()),
+                        ..due.clone()
+                    },
+                    is_extra,
+                )
+                .await
+            {
                 Err(pause) if !is_locked(&pause) => return Err(pause),
                 _ => {}
             }
@@ -58,11 +90,18 @@ impl Retrier {
     }
 
     async fn work_once(&mut self, due: &Filter, is_extra: bool) -> Result<bool, Pause> {
-        let (due, count) = self.engine.store.transact(async |db| due.as_of_now(db).await).await?;
+        let (due, count) = self
+            .engine
+            .store
+            .transact(async |db| due.as_of_now(db).await)
+            .await?;
         let mut has_cured = false;
         if count > 0 {
-            let report = |page: Vec<Retried>| has_cured |= page.iter().any(|retried| retried.failure.is_none());
-            self.pass(&due, false, |row| row.claim.is_extra = is_extra, report).await?;
+            let report = |page: Vec<Retried>| {
+                has_cured |= page.iter().any(|retried| retried.failure.is_none())
+            };
+            self.pass(&due, false, |row| row.claim.is_extra = is_extra, report)
+                .await?;
         }
         Ok(has_cured)
     }
@@ -80,14 +119,26 @@ impl Retrier {
     ) -> Result<(), Pause> {
         let mut after = 0;
         loop {
-            let page =
-                self.engine.store.transact(async |db| filter.load(db, &self.engine.pipeline, after).await).await?;
-            let Some(&(last, _)) = page.last() else { return Ok(()) };
+            let page = self
+                .engine
+                .store
+                .transact(async |db| filter.load(db, &self.engine.pipeline, after).await)
+                .await?;
+            let Some(&(last, _)) = page.last() else {
+                return Ok(());
+            };
             let mut rows: Vec<Retained> = page.into_iter().filter_map(|(_, row)| row).collect();
             rows.iter_mut().for_each(&adjust);
-            let result = self.writer.apply(&mut self.decoder.retries(rows, dry_run)).await;
+            let result = self
+                .writer
+                .apply(&mut self.decoder.retries(rows, dry_run))
+                .await;
             let retried = self.writer.take_retried();
-            after = if result.is_ok() { last } else { retried.last().map_or(after, |retried| retried.id) };
+            after = if result.is_ok() {
+                last
+            } else {
+                retried.last().map_or(after, |retried| retried.id)
+            };
             report(retried);
             if let Err(Stop::Paused(pause)) = result {
                 return Err(pause);

@@ -8,7 +8,10 @@ use super::Metrics;
 
 /// Liveness passes while paused, since a restart cures nothing. Readiness fails only while the
 /// process starts or stops, or cannot store webhooks.
-pub fn routes(metrics: Metrics, unready: impl Fn() -> Option<&'static str> + Clone + Send + Sync + 'static) -> Router {
+pub fn routes(
+    metrics: Metrics,
+    unready: impl Fn() -> Option<&'static str> + Clone + Send + Sync + 'static,
+) -> Router {
     let scrape = async move || match metrics.render() {
         Ok(text) => Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
         Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),

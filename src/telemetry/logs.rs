@@ -23,8 +23,12 @@ pub fn init(format: LogFormat, level: tracing::Level) {
     let is_terminal = std::io::stderr().is_terminal();
     // Fails only if the program that embeds us has a logger already, which then serves.
     let _ = if format == LogFormat::Text || format == LogFormat::Auto && is_terminal {
-        logs.with_ansi(is_terminal && std::env::var_os("NO_COLOR").is_none()).try_init()
+        logs.with_ansi(is_terminal && std::env::var_os("NO_COLOR").is_none())
+            .try_init()
     } else {
-        logs.json().flatten_event(true).with_span_list(false).try_init()
+        logs.json()
+            .flatten_event(true)
+            .with_span_list(false)
+            .try_init()
     };
 }

@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use prometheus::core::Collector;
-use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
+use prometheus::{
+    GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder,
+};
 
 use super::Tally;
 use crate::config::Pipeline;
@@ -57,13 +59,19 @@ impl Metrics {
     pub fn new() -> prometheus::Result<Self> {
         let registry = Registry::new();
         let opts = |name: &str, help: &str| Opts::new(name, help).namespace("counterfoil");
-        let counter = |name, help, labels| register(&registry, IntCounterVec::new(opts(name, help), labels));
-        let count = |name, help, labels| register(&registry, IntGaugeVec::new(opts(name, help), labels));
-        let seconds = |name, help, labels| register(&registry, GaugeVec::new(opts(name, help), labels));
+        let counter =
+            |name, help, labels| register(&registry, IntCounterVec::new(opts(name, help), labels));
+        let count =
+            |name, help, labels| register(&registry, IntGaugeVec::new(opts(name, help), labels));
+        let seconds =
+            |name, help, labels| register(&registry, GaugeVec::new(opts(name, help), labels));
         let histogram = |name, help, buckets: &[f64]| {
             register(
                 &registry,
-                HistogramVec::new(HistogramOpts::from(opts(name, help)).buckets(buckets.to_vec()), &["pipeline"]),
+                HistogramVec::new(
+                    HistogramOpts::from(opts(name, help)).buckets(buckets.to_vec()),
+                    &["pipeline"],
+                ),
             )
         };
         let by_partition = &["pipeline", "topic", "partition"];
@@ -106,9 +114,15 @@ impl Metrics {
             transaction_seconds: histogram(
                 "transaction_duration_seconds",
                 "Time that a committed transaction took.",
-                &[0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 10., 60.],
+                &[
+                    0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 10., 60.,
+                ],
             )?,
-            inbox_events: count("inbox_events", "Events in the inbox.", &["pipeline", "state"])?,
+            inbox_events: count(
+                "inbox_events",
+                "Events in the inbox.",
+                &["pipeline", "state"],
+            )?,
             inbox_oldest_seconds: seconds(
                 "inbox_oldest_age_seconds",
                 "Age of the oldest event in the inbox.",
@@ -153,22 +167,34 @@ impl Metrics {
         let metrics = PipelineMetrics {
             all: self.clone(),
             pipeline: pipeline.name.clone(),
-            sources: pipeline.sources.iter().map(|source| source.name.clone()).collect(),
-            handlers: pipeline.handlers.iter().map(|handler| handler.name.clone()).collect(),
+            sources: pipeline
+                .sources
+                .iter()
+                .map(|source| source.name.clone())
+                .collect(),
+            handlers: pipeline
+                .handlers
+                .iter()
+                .map(|handler| handler.name.clone())
+                .collect(),
             total: Mutex::new(Tally::new(pipeline)),
             ignored_types: Mutex::default(),
         };
         metrics.add(&Tally::new(pipeline));
         metrics.set_paused(|_| false);
-        for source in pipeline.sources.iter().filter(|source| source.webhook.is_some()) {
+        for source in pipeline
+            .sources
+            .iter()
+            .filter(|source| source.webhook.is_some())
+        {
             for status in ["200", "401", "503"] {
-                self.requests.with_label_values(&[&pipeline.name, &source.name, status]);
+                self.requests
+                    .with_label_values(&[&pipeline.name, &source.name, status]);
             }
         }
-        pipeline
-            .destinations
-            .iter()
-            .for_each(|destination| metrics.count_deliveries(&destination.name, std::iter::empty()));
+        pipeline.destinations.iter().for_each(|destination| {
+            metrics.count_deliveries(&destination.name, std::iter::empty())
+        });
         self.deadlocks.with_label_values(&[&pipeline.name]);
         Arc::new(metrics)
     }
@@ -192,14 +218,23 @@ impl PipelineMetrics {
         let pipeline = self.pipeline.as_str();
         for (source, counts) in self.sources.iter().zip(&tally.events) {
             for (outcome, &count) in Outcome::NAMES.iter().zip(counts) {
-                self.all.events.with_label_values(&[pipeline, source, outcome]).inc_by(count);
+                self.all
+                    .events
+                    .with_label_values(&[pipeline, source, outcome])
+                    .inc_by(count);
             }
         }
         for (index, handler) in self.handlers.iter().enumerate() {
             for skip in Effect::SKIPS {
-                self.all.skips.with_label_values(&[pipeline, handler, skip.name()]).inc_by(tally.effects(index, skip));
+                self.all
+                    .skips
+                    .with_label_values(&[pipeline, handler, skip.name()])
+                    .inc_by(tally.effects(index, skip));
             }
-            self.all.ties.with_label_values(&[pipeline, handler]).inc_by(tally.ties[index]);
+            self.all
+                .ties
+                .with_label_values(&[pipeline, handler])
+                .inc_by(tally.ties[index]);
         }
         lock(&self.total).add(tally);
     }
@@ -210,7 +245,8 @@ impl PipelineMetrics {
     }
 
     pub fn note_ignored_type(&self, kind: &str) {
-        let (mut known, kind) = (lock(&self.ignored_types), &kind[..kind.floor_char_boundary(TYPE_BYTES)]);
+        let mut known = lock(&self.ignored_types);
+        let kind = &kind[..kind.floor_char_boundary(TYPE_BYTES)];
         if known.len() < IGNORED_TYPES && !known.contains(kind) {
             known.insert(kind.to_owned());
         }
@@ -222,12 +258,21 @@ impl PipelineMetrics {
     }
 
     pub fn observe_transaction(&self, events: usize, took: Duration) {
-        self.all.batch_events.with_label_values(&[&self.pipeline]).observe(events as f64);
-        self.all.transaction_seconds.with_label_values(&[&self.pipeline]).observe(took.as_secs_f64());
+        self.all
+            .batch_events
+            .with_label_values(&[&self.pipeline])
+            .observe(events as f64);
+        self.all
+            .transaction_seconds
+            .with_label_values(&[&self.pipeline])
+            .observe(took.as_secs_f64());
     }
 
     pub fn count_deadlock(&self) {
-        self.all.deadlocks.with_label_values(&[&self.pipeline]).inc();
+        self.all
+            .deadlocks
+            .with_label_values(&[&self.pipeline])
+            .inc();
     }
 
     pub fn set_lag(&self, topic: &str, partition: i32, records: i64, seconds: f64) {
@@ -244,23 +289,41 @@ impl PipelineMetrics {
     }
 
     pub fn set_compaction_gaps(&self, gaps: usize) {
-        self.all.compaction_gaps.with_label_values(&[&self.pipeline]).set(gaps as i64);
+        self.all
+            .compaction_gaps
+            .with_label_values(&[&self.pipeline])
+            .set(gaps as i64);
     }
 
     pub fn set_inbox(&self, depth: &Depth) {
         let labels = [&self.pipeline, depth.state];
-        self.all.inbox_events.with_label_values(&labels).set(depth.events);
-        self.all.inbox_oldest_seconds.with_label_values(&labels).set(depth.oldest_seconds);
+        self.all
+            .inbox_events
+            .with_label_values(&labels)
+            .set(depth.events);
+        self.all
+            .inbox_oldest_seconds
+            .with_label_values(&labels)
+            .set(depth.oldest_seconds);
     }
 
     pub fn count_request(&self, source: &str, status: &str) {
-        self.all.requests.with_label_values(&[&self.pipeline, source, status]).inc();
+        self.all
+            .requests
+            .with_label_values(&[&self.pipeline, source, status])
+            .inc();
     }
 
     pub fn set_outbox(&self, depth: &outbox::Depth) {
         let labels = [&self.pipeline, &depth.destination, &depth.state];
-        self.all.outbox_messages.with_label_values(&labels).set(depth.messages);
-        self.all.outbox_oldest_seconds.with_label_values(&labels).set(depth.oldest_seconds);
+        self.all
+            .outbox_messages
+            .with_label_values(&labels)
+            .set(depth.messages);
+        self.all
+            .outbox_oldest_seconds
+            .with_label_values(&labels)
+            .set(depth.oldest_seconds);
     }
 
     pub fn count_deliveries<'a>(&self, destination: &str, fates: impl Iterator<Item = &'a Fate>) {
@@ -272,26 +335,45 @@ impl PipelineMetrics {
                 Fate::Dead(failure) => failure.reason.name(),
                 Fate::Untried | Fate::Postponed | Fate::TryAgainIn(_) => continue,
             };
-            counts.iter_mut().filter(|(outcome, _)| *outcome == name).for_each(|(_, count)| *count += 1);
+            counts
+                .iter_mut()
+                .filter(|(outcome, _)| *outcome == name)
+                .for_each(|(_, count)| *count += 1);
         }
         for (outcome, count) in counts {
-            self.all.deliveries.with_label_values(&[&self.pipeline, destination, outcome]).inc_by(count);
+            self.all
+                .deliveries
+                .with_label_values(&[&self.pipeline, destination, outcome])
+                .inc_by(count);
         }
     }
 
     /// Messages by outcome since the process started, for all of a pipeline's destinations.
     pub fn deliveries(&self, pipeline: &Pipeline) -> [(&'static str, u64); 4] {
         let count = |outcome, destination: &str| {
-            self.all.deliveries.with_label_values(&[&self.pipeline, destination, outcome]).get()
+            self.all
+                .deliveries
+                .with_label_values(&[&self.pipeline, destination, outcome])
+                .get()
         };
         DELIVERIES.map(|outcome| {
-            (outcome, pipeline.destinations.iter().map(|destination| count(outcome, &destination.name)).sum())
+            (
+                outcome,
+                pipeline
+                    .destinations
+                    .iter()
+                    .map(|destination| count(outcome, &destination.name))
+                    .sum(),
+            )
         })
     }
 
     pub(super) fn set_paused(&self, is_paused: impl Fn(PauseReason) -> bool) {
         for &reason in PauseReason::ALL {
-            self.all.paused.with_label_values(&[&self.pipeline, reason.name()]).set(is_paused(reason).into());
+            self.all
+                .paused
+                .with_label_values(&[&self.pipeline, reason.name()])
+                .set(is_paused(reason).into());
         }
     }
 }

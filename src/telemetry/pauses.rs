@@ -17,7 +17,10 @@ pub struct Pauses {
 
 impl Pauses {
     pub fn new(metrics: Arc<PipelineMetrics>) -> Arc<Self> {
-        Arc::new(Self { metrics, current: Mutex::default() })
+        Arc::new(Self {
+            metrics,
+            current: Mutex::default(),
+        })
     }
 
     pub fn set(&self, part: &str, pause: Pause) {
@@ -26,11 +29,19 @@ impl Pauses {
         if current.get(part).is_some_and(|(known, _)| *known == pause) {
             return;
         }
-        let since = current.get(part).filter(|(known, _)| known.reason == pause.reason).map(|&(_, since)| since);
+        let since = current
+            .get(part)
+            .filter(|(known, _)| known.reason == pause.reason)
+            .map(|&(_, since)| since);
         let is_logged = current.values().any(|(known, _)| *known == pause);
         // An outage's cause is worded anew on every try, so only its start is logged.
         if !is_logged && (since.is_none() || pause.reason.needs_person()) {
-            tracing::warn!(reason = pause.reason.name(), cause = pause.cause, fix = pause.advice(), "paused");
+            tracing::warn!(
+                reason = pause.reason.name(),
+                cause = pause.cause,
+                fix = pause.advice(),
+                "paused"
+            );
         }
         current.insert(part.to_owned(), (pause, since.unwrap_or_else(Instant::now)));
         if since.is_none() {
@@ -56,7 +67,10 @@ impl Pauses {
 
     /// Each distinct one.
     pub fn all(&self) -> Vec<Pause> {
-        let mut all: Vec<Pause> = lock(&self.current).values().map(|(pause, _)| pause.clone()).collect();
+        let mut all: Vec<Pause> = lock(&self.current)
+            .values()
+            .map(|(pause, _)| pause.clone())
+            .collect();
         all.sort_by(|a, b| (a.reason, &a.cause).cmp(&(b.reason, &b.cause)));
         all.dedup();
         all

@@ -23,7 +23,8 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(pipeline: &Pipeline) -> Self {
-        let (sources, handlers) = (pipeline.sources.len(), pipeline.handlers.len());
+        let sources = pipeline.sources.len();
+        let handlers = pipeline.handlers.len();
         Self {
             events: vec![Default::default(); sources],
             effects: vec![Default::default(); handlers],
@@ -42,15 +43,31 @@ impl Tally {
     }
 
     pub fn add(&mut self, other: &Self) {
-        let mine = self.events.iter_mut().flatten().chain(self.effects.iter_mut().flatten()).chain(&mut self.ties);
-        let theirs = other.events.iter().flatten().chain(other.effects.iter().flatten()).chain(&other.ties);
+        let mine = self
+            .events
+            .iter_mut()
+            .flatten()
+            .chain(self.effects.iter_mut().flatten())
+            .chain(&mut self.ties);
+        let theirs = other
+            .events
+            .iter()
+            .flatten()
+            .chain(other.effects.iter().flatten())
+            .chain(&other.ties);
         mine.zip(theirs).for_each(|(sum, count)| *sum += count);
-        other.examples.iter().for_each(|(offset, message)| self.note_failure(*offset, message));
+        other
+            .examples
+            .iter()
+            .for_each(|(offset, message)| self.note_failure(*offset, message));
     }
 
     pub fn note_failure(&mut self, offset: i64, message: &str) {
         if self.examples.len() < EXAMPLES {
-            self.examples.push((offset, message[..message.floor_char_boundary(500)].to_owned()));
+            self.examples.push((
+                offset,
+                message[..message.floor_char_boundary(500)].to_owned(),
+            ));
         }
     }
 
@@ -69,7 +86,10 @@ impl Tally {
     }
 
     pub fn events(&self, outcome: Outcome) -> u64 {
-        self.events.iter().map(|counts| counts[outcome as usize]).sum()
+        self.events
+            .iter()
+            .map(|counts| counts[outcome as usize])
+            .sum()
     }
 
     pub fn all_events(&self) -> u64 {
@@ -86,10 +106,16 @@ impl Tally {
                 .into_iter()
                 .chain(Effect::SKIPS)
                 .map(|effect| (effect.name(), self.effects(index, effect)));
-            effects.chain([("ties", self.ties[index])]).collect::<BTreeMap<_, _>>()
+            effects
+                .chain([("ties", self.ties[index])])
+                .collect::<BTreeMap<_, _>>()
         };
-        let handlers: BTreeMap<_, _> =
-            pipeline.handlers.iter().enumerate().map(|(index, handler)| (&handler.name, of_handler(index))).collect();
+        let handlers: BTreeMap<_, _> = pipeline
+            .handlers
+            .iter()
+            .enumerate()
+            .map(|(index, handler)| (&handler.name, of_handler(index)))
+            .collect();
         let mut report = json!({ "pipeline": pipeline.name, "handlers": handlers });
         for &outcome in Outcome::ALL {
             report[outcome.name()] = self.events(outcome).into();

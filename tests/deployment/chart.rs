@@ -16,7 +16,14 @@ pub const PRODUCTION: &str = include_str!("../../helm/ci/production.yaml");
 fn it_lints_and_has_the_programs_version() {
     for values in ["", MINIMAL, PRODUCTION] {
         succeeded(finish(
-            Command::new("helm").args(["lint", "--strict", "--kube-version=1.34.0", CHART, "-f", "-"]),
+            Command::new("helm").args([
+                "lint",
+                "--strict",
+                "--kube-version=1.34.0",
+                CHART,
+                "-f",
+                "-",
+            ]),
             values,
         ));
     }
@@ -26,20 +33,40 @@ fn it_lints_and_has_the_programs_version() {
 
 #[test]
 fn bad_values_are_refused_with_their_key() {
-    let pipeline = |more: &str| format!("pipelines: {{ pay: {{ name: pay, database: {{ url: x }}, {more} }} }}");
+    let pipeline = |more: &str| {
+        format!("pipelines: {{ pay: {{ name: pay, database: {{ url: x }}, {more} }} }}")
+    };
     for (values, parts) in [
         ("replica: 3", &["replica"][..]),
         ("replicas: three", &["replicas"]),
         ("image: { pullPolicy: Sometimes }", &["image", "pullPolicy"]),
-        ("terminationGracePeriodSeconds: 10", &["terminationGracePeriodSeconds", "35"]),
-        ("resources: { limits: { memory: 512MB } }", &["resources", "limits", "memory"]),
+        (
+            "terminationGracePeriodSeconds: 10",
+            &["terminationGracePeriodSeconds", "35"],
+        ),
+        (
+            "resources: { limits: { memory: 512MB } }",
+            &["resources", "limits", "memory"],
+        ),
         ("env: [{ name: PGPORT, value: 5432 }]", &["env", "value"]),
         ("ports: { webhooks: 9464 }", &["ports.webhooks: "]),
-        ("podLabels: { app.kubernetes.io/name: x }", &["podLabels.app.kubernetes.io/name: "]),
+        (
+            "podLabels: { app.kubernetes.io/name: x }",
+            &["podLabels.app.kubernetes.io/name: "],
+        ),
         ("secretMounts: { My_CA: ca }", &["secretMounts.My_CA: "]),
-        ("ingress: { enabled: true, host: a.example.com }", &["ingress.enabled: ", "no pipeline has a webhook"]),
-        (&(pipeline("sources: { webhook: {} }") + "\ningress: { enabled: true }"), &["ingress.host: "]),
-        ("{ networkPolicy: { enabled: true }, serviceMonitor: { enabled: true } }", &["networkPolicy.metricsFrom: "]),
+        (
+            "ingress: { enabled: true, host: a.example.com }",
+            &["ingress.enabled: ", "no pipeline has a webhook"],
+        ),
+        (
+            &(pipeline("sources: { webhook: {} }") + "\ningress: { enabled: true }"),
+            &["ingress.host: "],
+        ),
+        (
+            "{ networkPolicy: { enabled: true }, serviceMonitor: { enabled: true } }",
+            &["networkPolicy.metricsFrom: "],
+        ),
         (
             "prometheusRule: { enabled: true, alerts: { Lag: {} } }",
             &["prometheusRule.alerts.Lag: ", "CounterfoilLagging"],
@@ -48,14 +75,26 @@ fn bad_values_are_refused_with_their_key() {
             "prometheusRule: { enabled: true, alerts: { CounterfoilPaused: { threshold: 2 } } }",
             &["CounterfoilPaused.threshold: "],
         ),
-        ("pipelines: { pay: 'name: [' }", &["pipelines.pay: this is not a pipeline file"]),
-        ("pipelines: { pay: payroll.yaml }", &["pipelines.pay: this is not a pipeline file"]),
-        ("pipelines: { pay: 'name: pay' }", &["pipelines.pay.database: "]),
+        (
+            "pipelines: { pay: 'name: [' }",
+            &["pipelines.pay: this is not a pipeline file"],
+        ),
+        (
+            "pipelines: { pay: payroll.yaml }",
+            &["pipelines.pay: this is not a pipeline file"],
+        ),
+        (
+            "pipelines: { pay: 'name: pay' }",
+            &["pipelines.pay.database: "],
+        ),
         (
             "pipelines: { a: &same { name: pay, database: { url: x } }, b: *same }",
             &["pipelines.b.name: pipelines.a has"],
         ),
-        (&pipeline("kafka: { brokers: ['${BROKERS}'] }"), &["pipelines.pay.kafka.brokers[0]: nothing sets ${BROKERS}"]),
+        (
+            &pipeline("kafka: { brokers: ['${BROKERS}'] }"),
+            &["pipelines.pay.kafka.brokers[0]: nothing sets ${BROKERS}"],
+        ),
         (
             &pipeline("kafka: { a: { file: /etc/counterfoil/secrets/kafka/a } }"),
             &["pipelines.pay.kafka.a.file: ", "secretMounts.kafka"],
@@ -64,51 +103,102 @@ fn bad_values_are_refused_with_their_key() {
             &pipeline("handlers: [{ when: { $.id: 9007199254740993 } }]"),
             &["pipelines.pay.handlers[0].when.$.id: Helm rounds"],
         ),
-        (&pipeline("handlers: [{ when: { $.a: -0.12345678901234567 } }]"), &["when.$.a: Helm rounds"]),
-        (&pipeline("handlers: [{ values: { x: $.x, y: $.y } }]"), &["pipelines.pay.handlers[0].values: ", "as true"]),
+        (
+            &pipeline("handlers: [{ when: { $.a: -0.12345678901234567 } }]"),
+            &["when.$.a: Helm rounds"],
+        ),
+        (
+            &pipeline("handlers: [{ values: { x: $.x, y: $.y } }]"),
+            &["pipelines.pay.handlers[0].values: ", "as true"],
+        ),
     ] {
         template(values, &[]).assert_fails(1, parts);
     }
     template("", &["--is-upgrade"]).assert_fails(1, &["pipelines: there are none"]);
-    render(&pipeline("a: '${SET:-later} $${LITERAL}', handlers: [{ sql: \"SELECT '${TEXT}'\" }]"), &[]);
+    render(
+        &pipeline("a: '${SET:-later} $${LITERAL}', handlers: [{ sql: \"SELECT '${TEXT}'\" }]"),
+        &[],
+    );
 }
 
 #[test]
 fn only_a_change_of_a_pipeline_rolls_the_replicas() {
     let pod = |values: &str, arguments| render(values, arguments).replica().clone();
-    assert_eq!(pod(MINIMAL, &[]), pod(MINIMAL, &["--set=replicas=5,serviceMonitor.enabled=true"]));
-    assert_ne!(pod(MINIMAL, &[]), pod(&MINIMAL.replace("$.RemainingDays", "$.Days"), &[]));
+    assert_eq!(
+        pod(MINIMAL, &[]),
+        pod(MINIMAL, &["--set=replicas=5,serviceMonitor.enabled=true"])
+    );
+    assert_ne!(
+        pod(MINIMAL, &[]),
+        pod(&MINIMAL.replace("$.RemainingDays", "$.Days"), &[])
+    );
 }
 
 #[test]
 fn each_object_reaches_only_what_it_is_for() {
     let objects = render(PRODUCTION, &[]);
     let selects = |selector: &Value, object: &Value| {
-        selector.as_object().unwrap().iter().all(|(name, value)| object["metadata"]["labels"][name] == *value)
+        selector
+            .as_object()
+            .unwrap()
+            .iter()
+            .all(|(name, value)| object["metadata"]["labels"][name] == *value)
     };
     let spec = |kind, suffix| &objects.get(kind, &format!("pay-counterfoil{suffix}"))["spec"];
-    let pods = [objects.replica(), &spec("Job", "-migrate")["template"], objects.get("Pod", "pay-counterfoil-test")];
+    let pods = [
+        objects.replica(),
+        &spec("Job", "-migrate")["template"],
+        objects.get("Pod", "pay-counterfoil-test"),
+    ];
     let budget = &spec("PodDisruptionBudget", "")["selector"]["matchLabels"];
-    for selector in [&spec("Service", "")["selector"], &spec("Service", "-webhooks")["selector"], budget] {
+    for selector in [
+        &spec("Service", "")["selector"],
+        &spec("Service", "-webhooks")["selector"],
+        budget,
+    ] {
         assert_eq!(pods.map(|pod| selects(selector, pod)), [true, false, false]);
     }
-    assert_eq!(pods.map(|pod| selects(&spec("NetworkPolicy", "")["podSelector"]["matchLabels"], pod)), [true; 3]);
-    assert_eq!(pods.map(|pod| pod.to_string().contains("payroll-database-owner")), [false, true, false]);
+    assert_eq!(
+        pods.map(|pod| selects(
+            &spec("NetworkPolicy", "")["podSelector"]["matchLabels"],
+            pod
+        )),
+        [true; 3]
+    );
+    assert_eq!(
+        pods.map(|pod| pod.to_string().contains("payroll-database-owner")),
+        [false, true, false]
+    );
 
     let backend = &spec("Ingress", "")["rules"][0]["http"]["paths"][0]["backend"]["service"];
     let published = objects.get("Service", text(&backend["name"]));
     assert_eq!(
-        items(&published["spec"]["ports"]).iter().map(|port| &port["targetPort"]).collect::<Vec<_>>(),
+        items(&published["spec"]["ports"])
+            .iter()
+            .map(|port| &port["targetPort"])
+            .collect::<Vec<_>>(),
         ["webhooks"]
     );
     let scraped = &spec("ServiceMonitor", "")["selector"]["matchLabels"];
-    assert!(selects(scraped, objects.get("Service", "pay-counterfoil")) && !selects(scraped, published));
+    assert!(
+        selects(scraped, objects.get("Service", "pay-counterfoil")) && !selects(scraped, published)
+    );
 
     let alone = render(MINIMAL, &["--set=replicas=1"]);
     let kinds: Vec<_> = alone.0.iter().map(|object| text(&object["kind"])).collect();
-    assert_eq!(kinds, ["ServiceAccount", "ConfigMap", "Service", "Deployment", "Pod"]);
     assert_eq!(
-        render(MINIMAL, &["--set=replicas=null"]).get("Deployment", "pay-counterfoil")["spec"].get("replicas"),
+        kinds,
+        [
+            "ServiceAccount",
+            "ConfigMap",
+            "Service",
+            "Deployment",
+            "Pod"
+        ]
+    );
+    assert_eq!(
+        render(MINIMAL, &["--set=replicas=null"]).get("Deployment", "pay-counterfoil")["spec"]
+            .get("replicas"),
         None
     );
 }
@@ -117,12 +207,21 @@ fn each_object_reaches_only_what_it_is_for() {
 fn the_examples_hold_valid_pipelines() {
     for values in [MINIMAL, PRODUCTION] {
         let mut objects = render(values, &["--set=migration.enabled=true"]);
-        let entries = [("url", "postgres://db/pay"), ("password", "hunter2"), ("secret", "whsec_hunter2")];
+        let entries = [
+            ("url", "postgres://db/pay"),
+            ("password", "hunter2"),
+            ("secret", "whsec_hunter2"),
+        ];
         let names = ["database", "database-owner", "kafka", "stripe"];
-        objects.0.extend(names.map(|name| secret(&format!("payroll-{name}"), &entries)));
+        objects
+            .0
+            .extend(names.map(|name| secret(&format!("payroll-{name}"), &entries)));
         let mut pod = objects.get("Job", "pay-counterfoil-migrate")["spec"]["template"].clone();
         // So that it reads the file and connects to nothing.
-        pod["spec"]["containers"][0]["args"].as_array_mut().unwrap().push("--print".into());
+        pod["spec"]["containers"][0]["args"]
+            .as_array_mut()
+            .unwrap()
+            .push("--print".into());
         assert_eq!(kubelet::run(&pod, &objects), [""; 0]);
     }
 }
@@ -130,7 +229,9 @@ fn the_examples_hold_valid_pipelines() {
 #[test]
 fn what_is_rendered_runs_with_its_numbers_and_variables_intact() {
     let world = World::new(1);
-    world.db.run("CREATE TABLE kept (form text PRIMARY KEY, large numeric, quoted numeric, note text)");
+    world
+        .db
+        .run("CREATE TABLE kept (form text PRIMARY KEY, large numeric, quoted numeric, note text)");
     let pipeline = |form: &str, large: &str| {
         format!(
             "name: {form}
@@ -164,13 +265,16 @@ pipelines:
         pipeline("map", "9007199254740991")
     );
     let mut objects = render(&values, &[]);
-    objects
-        .0
-        .extend([secret("database", &[("url", &world.db.url)]), secret("kafka", &[("BROKERS", &world.topic.brokers)])]);
+    objects.0.extend([
+        secret("database", &[("url", &world.db.url)]),
+        secret("kafka", &[("BROKERS", &world.topic.brokers)]),
+    ]);
     let replica = kubelet::start(objects.replica(), &objects).remove(0);
     replica.wait_until_ready();
     world.topic.send(["{}"]);
-    wait_until("both pipelines have written", || world.db.number("SELECT count(*) FROM kept") == 2);
+    wait_until("both pipelines have written", || {
+        world.db.number("SELECT count(*) FROM kept") == 2
+    });
     assert_eq!(
         world.db.rows("SELECT * FROM kept ORDER BY form"),
         [

@@ -20,11 +20,20 @@ struct Cluster {
 
 impl Cluster {
     fn start() -> Self {
-        let (folder, port, token) = (TempDir::new().unwrap(), port::reserve().port(), fastrand::u128(..).to_string());
+        let folder = TempDir::new().unwrap();
+        let port = port::reserve().port();
+        let token = fastrand::u128(..).to_string();
         let [clients, peers] = [(); 2].map(|()| format!("http://{}", port::reserve()));
-        let write = |name, content: &[u8]| std::fs::write(folder.path().join(name), content).unwrap();
-        write("accounts.key", &Rsa::generate(2048).unwrap().private_key_to_pem().unwrap());
-        write("tokens.csv", format!("{token},admin,1,system:masters").as_bytes());
+        let write =
+            |name, content: &[u8]| std::fs::write(folder.path().join(name), content).unwrap();
+        write(
+            "accounts.key",
+            &Rsa::generate(2048).unwrap().private_key_to_pem().unwrap(),
+        );
+        write(
+            "tokens.csv",
+            format!("{token},admin,1,system:masters").as_bytes(),
+        );
         let server = json!({ "server": format!("https://127.0.0.1:{port}"), "certificate-authority": "apiserver.crt" });
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "test",
@@ -35,7 +44,11 @@ impl Cluster {
         write("config", config.to_string().as_bytes());
         let daemon = |line: String| {
             let mut words = line.split_whitespace();
-            Daemon::start(Command::new(words.next().unwrap()).args(words).current_dir(&folder))
+            Daemon::start(
+                Command::new(words.next().unwrap())
+                    .args(words)
+                    .current_dir(&folder),
+            )
         };
         let servers = [
             daemon(format!(
@@ -48,8 +61,13 @@ impl Cluster {
                  --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key"
             )),
         ];
-        let cluster = Self { _servers: servers, folder };
-        wait_until("the API server is ready", || cluster.run("kubectl", &["get", "--raw=/readyz"], "").code == Some(0));
+        let cluster = Self {
+            _servers: servers,
+            folder,
+        };
+        wait_until("the API server is ready", || {
+            cluster.run("kubectl", &["get", "--raw=/readyz"], "").code == Some(0)
+        });
         let level: Value = ["enforce", "warn"]
             .map(|mode| (format!("pod-security.kubernetes.io/{mode}"), "restricted"))
             .into_iter()
@@ -63,8 +81,16 @@ impl Cluster {
     /// Knows of no other cluster, and leaves nothing in the user's home.
     fn run(&self, program: &str, arguments: &[&str], input: &str) -> Finished {
         let mut command = Command::new(program);
-        command.env_clear().env("PATH", std::env::var("PATH").unwrap()).env("HOME", self.folder.path());
-        finish(command.env("KUBECONFIG", self.folder.path().join("config")).args(arguments), input)
+        command
+            .env_clear()
+            .env("PATH", std::env::var("PATH").unwrap())
+            .env("HOME", self.folder.path());
+        finish(
+            command
+                .env("KUBECONFIG", self.folder.path().join("config"))
+                .args(arguments),
+            input,
+        )
     }
 
     #[track_caller]
@@ -74,22 +100,36 @@ impl Cluster {
 
     #[track_caller]
     fn objects(&self, kinds: &str) -> Objects {
-        let list: Value =
-            serde_json::from_str(&succeeded(self.run("kubectl", &["get", kinds, "-o=json"], ""))).unwrap();
+        let list: Value = serde_json::from_str(&succeeded(self.run(
+            "kubectl",
+            &["get", kinds, "-o=json"],
+            "",
+        )))
+        .unwrap();
         Objects(items(&list["items"]).to_vec())
     }
 
     /// Whether a pod of this template would be let in, which is what a controller would find.
     fn admit(&self, template: &Value) -> Finished {
-        let pod =
-            json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "trial" }, "spec": template["spec"] });
-        self.run("kubectl", &["create", "--dry-run=server", "--warnings-as-errors", "-f", "-"], &pod.to_string())
+        let pod = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "trial" }, "spec": template["spec"] });
+        self.run(
+            "kubectl",
+            &[
+                "create",
+                "--dry-run=server",
+                "--warnings-as-errors",
+                "-f",
+                "-",
+            ],
+            &pod.to_string(),
+        )
     }
 
     /// Runs Helm, and meanwhile its hooks. Returns also what their failed containers said.
     fn helm(&self, arguments: &[&str], values: &str) -> (Finished, String) {
         std::thread::scope(|scope| {
-            let (helm, mut said) = (scope.spawn(|| self.run("helm", arguments, values)), String::new());
+            let helm = scope.spawn(|| self.run("helm", arguments, values));
+            let mut said = String::new();
             wait_until("Helm has finished", || {
                 for hook in self.objects("jobs,pods").0 {
                     if hook["status"]["startTime"].is_null() {
@@ -112,14 +152,25 @@ impl Cluster {
             ("Job", true) => {
                 json!({ "succeeded": 1, "completionTime": now, "conditions": met(["SuccessCriteriaMet", "Complete"]) })
             }
-            ("Job", false) => json!({ "failed": 1, "conditions": met(["FailureTarget", "Failed"]) }),
+            ("Job", false) => {
+                json!({ "failed": 1, "conditions": met(["FailureTarget", "Failed"]) })
+            }
             (_, has_passed) => json!({ "phase": if has_passed { "Succeeded" } else { "Failed" } }),
         };
         status["startTime"] = now.into();
-        let (patch, name) = (json!({ "status": status }).to_string(), text(&hook["metadata"]["name"]));
+        let patch = json!({ "status": status }).to_string();
+        let name = text(&hook["metadata"]["name"]);
         succeeded(self.run(
             "kubectl",
-            &["patch", text(&hook["kind"]), name, "--subresource=status", "--type=merge", "-p", &patch],
+            &[
+                "patch",
+                text(&hook["kind"]),
+                name,
+                "--subresource=status",
+                "--type=merge",
+                "-p",
+                &patch,
+            ],
             "",
         ));
         failures.concat()
@@ -152,28 +203,43 @@ impl Role {
     }
 
     fn remove(self, world: &World) {
-        world.db.run(&format!("DROP OWNED BY {0}; DROP ROLE {0}", self.0));
+        world
+            .db
+            .run(&format!("DROP OWNED BY {0}; DROP ROLE {0}", self.0));
     }
 }
 
 #[test]
 #[ignore = "starts servers"]
 fn it_installs_upgrades_rolls_back_and_applies_events_throughout() {
-    let (cluster, world) = (Cluster::start(), World::new(2));
+    let cluster = Cluster::start();
+    let world = World::new(2);
     let (bare, _) = cluster.helm(&["install", "bare", CHART], "");
     assert!(succeeded(bare).contains("`pipelines` is empty"));
 
     let role = Role::new(&world);
-    cluster.apply(&secret("replica", &[("url", &format!("{}&user={}&password=hunter2", world.db.url, role.0))]));
+    cluster.apply(&secret(
+        "replica",
+        &[(
+            "url",
+            &format!("{}&user={}&password=hunter2", world.db.url, role.0),
+        )],
+    ));
     cluster.apply(&secret("owner", &[("url", &world.db.url)]));
     let deploy = |handlers: &str, migrates_as: &str| {
-        let file = world.write(&Pipeline { url: "${DATABASE_URL}".into(), ..world.pipeline(handlers) });
+        let file = world.write(&Pipeline {
+            url: "${DATABASE_URL}".into(),
+            ..world.pipeline(handlers)
+        });
         let values = json!({
             "pipelines": { "pay": std::fs::read_to_string(file).unwrap() },
             "database": { "existingSecret": "replica" },
             "migration": { "enabled": true, "database": { "existingSecret": migrates_as } },
         });
-        cluster.helm(&["upgrade", "--install", "pay", CHART, "-f", "-"], &values.to_string())
+        cluster.helm(
+            &["upgrade", "--install", "pay", CHART, "-f", "-"],
+            &values.to_string(),
+        )
     };
     let applies = |ids, total| {
         let (replica, template) = cluster.replica();
@@ -184,9 +250,16 @@ fn it_installs_upgrades_rolls_back_and_applies_events_throughout() {
     };
 
     let (refused, why) = deploy(ADD, "replica");
-    assert!(refused.code == Some(1) && why.contains("42501"), "{}{why}", refused.stderr);
+    assert!(
+        refused.code == Some(1) && why.contains("42501"),
+        "{}{why}",
+        refused.stderr
+    );
     assert!(cluster.objects("deployments").0.is_empty());
-    assert!(succeeded(deploy(ADD, "owner").0).contains("exec deployment/pay-counterfoil -- counterfoil status"));
+    assert!(
+        succeeded(deploy(ADD, "owner").0)
+            .contains("exec deployment/pay-counterfoil -- counterfoil status")
+    );
     let installed = applies(0..10, 10);
     succeeded(deploy(&ADD.replace("$.amount", "{ const: 100 }"), "owner").0);
     let upgraded = applies(10..20, 1010);
@@ -195,9 +268,15 @@ fn it_installs_upgrades_rolls_back_and_applies_events_throughout() {
     assert_ne!(upgraded, installed);
 
     assert!(succeeded(cluster.helm(&["test", "pay"], "").0).contains("Succeeded"));
-    world.db.run(&format!("REVOKE ALL ON total FROM {}", role.0));
+    world
+        .db
+        .run(&format!("REVOKE ALL ON total FROM {}", role.0));
     let (failed, why) = cluster.helm(&["test", "pay"], "");
-    assert!(failed.code == Some(1) && why.contains("permission denied"), "{}{why}", failed.stderr);
+    assert!(
+        failed.code == Some(1) && why.contains("permission denied"),
+        "{}{why}",
+        failed.stderr
+    );
     role.remove(&world);
 
     // Everything that needs no operator, with unknown fields refused.
@@ -207,9 +286,18 @@ fn it_installs_upgrades_rolls_back_and_applies_events_throughout() {
             "--set=serviceMonitor.enabled=false,prometheusRule.enabled=false,fullnameOverride=whole,serviceAccount.create=false",
         ],
     ));
-    let strictly = ["create", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "-f", "-"];
+    let strictly = [
+        "create",
+        "--dry-run=server",
+        "--validate=strict",
+        "--warnings-as-errors",
+        "-f",
+        "-",
+    ];
     succeeded(cluster.run("kubectl", &strictly, &whole));
     let mut privileged = installed;
     privileged["spec"]["securityContext"]["runAsNonRoot"] = false.into();
-    cluster.admit(&privileged).assert_fails(1, &["forbidden: violates PodSecurity"]);
+    cluster
+        .admit(&privileged)
+        .assert_fails(1, &["forbidden: violates PodSecurity"]);
 }

@@ -22,21 +22,34 @@ const LOG: &str = "
     sql: INSERT INTO applied VALUES (:id, :part, clock_timestamp())";
 
 fn owned(replica: &Container) -> usize {
-    let metrics = call(&replica.address(&json!("metrics")), "GET /metrics", "").unwrap().1;
+    let metrics = call(&replica.address(&json!("metrics")), "GET /metrics", "")
+        .unwrap()
+        .1;
     metrics.matches("counterfoil_lag_records{").count()
 }
 
 fn wait_for_balance(replicas: &[Container]) {
     wait_until("the replicas share the partitions evenly", || {
-        replicas.iter().all(|replica| owned(replica) == PARTITIONS as usize / replicas.len())
+        replicas
+            .iter()
+            .all(|replica| owned(replica) == PARTITIONS as usize / replicas.len())
     });
 }
 
 fn roll(properties: &'static str) {
     let world = World::new(PARTITIONS);
-    world.db.run("CREATE TABLE applied (id bigint, part int, at timestamptz)");
-    let file = std::fs::read_to_string(world.write(&Pipeline { properties, ..world.pipeline(LOG) })).unwrap();
-    let objects = render(&json!({ "replicas": 3, "pipelines": { "pay": file } }).to_string(), &[]);
+    world
+        .db
+        .run("CREATE TABLE applied (id bigint, part int, at timestamptz)");
+    let file = std::fs::read_to_string(world.write(&Pipeline {
+        properties,
+        ..world.pipeline(LOG)
+    }))
+    .unwrap();
+    let objects = render(
+        &json!({ "replicas": 3, "pipelines": { "pay": file } }).to_string(),
+        &[],
+    );
     let start = || {
         let replica = kubelet::start(objects.replica(), &objects).remove(0);
         replica.wait_until_ready();
@@ -45,12 +58,17 @@ fn roll(properties: &'static str) {
     let mut replicas = vec![start(), start(), start()];
     wait_for_balance(&replicas);
 
-    let (topic, is_over) = (&world.topic, AtomicBool::new(false));
+    let topic = &world.topic;
+    let is_over = AtomicBool::new(false);
     let sent = std::thread::scope(|scope| {
         let load = scope.spawn(|| {
-            let (mut sent, deadline) = (0, Instant::now() + Duration::from_secs(300));
+            let mut sent = 0;
+            let deadline = Instant::now() + Duration::from_secs(300);
             while !is_over.load(Ordering::Relaxed) && Instant::now() < deadline {
-                topic.spread((sent..sent + i64::from(PARTITIONS) * 2).map(|id| json!({ "id": id }).to_string()));
+                topic.spread(
+                    (sent..sent + i64::from(PARTITIONS) * 2)
+                        .map(|id| json!({ "id": id }).to_string()),
+                );
                 sent += i64::from(PARTITIONS) * 2;
                 std::thread::sleep(PACE);
             }
@@ -65,7 +83,9 @@ fn roll(properties: &'static str) {
         is_over.store(true, Ordering::Relaxed);
         load.join().unwrap()
     });
-    wait_until("everything is applied", || world.db.number("SELECT count(DISTINCT id) FROM applied") == sent);
+    wait_until("everything is applied", || {
+        world.db.number("SELECT count(DISTINCT id) FROM applied") == sent
+    });
     replicas.into_iter().for_each(Container::terminate);
     assert_eq!(world.db.number("SELECT count(*) FROM applied"), sent);
 

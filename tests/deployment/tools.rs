@@ -13,24 +13,47 @@ pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/helm");
 /// Runs the command to its end, with `input` on its standard input.
 pub fn finish(command: &mut Command, input: &str) -> Finished {
     let mut file = tempfile::tempfile().unwrap();
-    file.write_all(input.as_bytes()).and_then(|()| file.rewind()).unwrap();
+    file.write_all(input.as_bytes())
+        .and_then(|()| file.rewind())
+        .unwrap();
     let output = command.stdin(file).output();
-    let output = output.unwrap_or_else(|error| panic!("{command:?}: {error}; scripts/test installs it"));
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    Finished { code: output.status.code(), stdout, stderr }
+    let output =
+        output.unwrap_or_else(|error| panic!("{command:?}: {error}; scripts/test installs it"));
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    Finished {
+        code: output.status.code(),
+        stdout,
+        stderr,
+    }
 }
 
 /// What a successful command printed.
 #[track_caller]
 pub fn succeeded(finished: Finished) -> String {
-    assert_eq!(finished.code, Some(0), "{}{}", finished.stdout, finished.stderr);
+    assert_eq!(
+        finished.code,
+        Some(0),
+        "{}{}",
+        finished.stdout,
+        finished.stderr
+    );
     finished.stdout
 }
 
 pub fn template(values: &str, arguments: &[&str]) -> Finished {
     let mut helm = Command::new("helm");
     finish(
-        helm.args(["template", "pay", CHART, "-n", "hr", "--kube-version=1.34.0"]).args(arguments).args(["-f", "-"]),
+        helm.args([
+            "template",
+            "pay",
+            CHART,
+            "-n",
+            "hr",
+            "--kube-version=1.34.0",
+        ])
+        .args(arguments)
+        .args(["-f", "-"]),
         values,
     )
 }
@@ -46,7 +69,10 @@ pub struct Objects(pub Vec<Value>);
 impl Objects {
     #[track_caller]
     pub fn get(&self, kind: &str, name: &str) -> &Value {
-        let found = self.0.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name);
+        let found = self
+            .0
+            .iter()
+            .find(|object| object["kind"] == kind && object["metadata"]["name"] == name);
         found.unwrap_or_else(|| panic!("there is no {kind} {name}"))
     }
 
@@ -64,7 +90,9 @@ pub fn items(array: &Value) -> &[Value] {
 
 #[track_caller]
 pub fn text(string: &Value) -> &str {
-    string.as_str().unwrap_or_else(|| panic!("{string} is no string"))
+    string
+        .as_str()
+        .unwrap_or_else(|| panic!("{string} is no string"))
 }
 
 /// A server that is killed when it is dropped.
@@ -76,9 +104,15 @@ pub struct Daemon {
 impl Daemon {
     pub fn start(command: &mut Command) -> Self {
         let log = NamedTempFile::new().unwrap();
-        let child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log.reopen().unwrap()).spawn();
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(log.reopen().unwrap())
+            .spawn();
         Self {
-            child: child.unwrap_or_else(|error| panic!("{command:?}: {error}; scripts/test --full installs it")),
+            child: child.unwrap_or_else(|error| {
+                panic!("{command:?}: {error}; scripts/test --full installs it")
+            }),
             log,
         }
     }
@@ -87,7 +121,10 @@ impl Daemon {
 impl Drop for Daemon {
     fn drop(&mut self) {
         if self.child.try_wait().is_ok_and(|ended| ended.is_some()) {
-            eprintln!("--- a server had ended\n{}", std::fs::read_to_string(&self.log).unwrap_or_default());
+            eprintln!(
+                "--- a server had ended\n{}",
+                std::fs::read_to_string(&self.log).unwrap_or_default()
+            );
         }
         let _ = self.child.kill().and_then(|()| self.child.wait());
     }

@@ -58,7 +58,9 @@ struct Model {
 impl Model {
     fn of(workload: Workload, events: u64) -> Self {
         let mut model = Self::default();
-        let originals = (0..events).map(|place| (place, workload.event(place))).filter(|(place, (n, _))| place == n);
+        let originals = (0..events)
+            .map(|place| (place, workload.event(place)))
+            .filter(|(place, (n, _))| place == n);
         for (_, (n, event)) in originals {
             match event {
                 Event::Credited { account, amount } => {
@@ -87,48 +89,98 @@ impl Model {
 pub fn check(db: &Database, workload: Workload, events: u64) -> Vec<Violation> {
     use Breach::{AppliedTwice, GoodEventParked, Lost, Phantom, StaleRow, WrongTotal};
     let model = Model::of(workload, events);
-    let states = model.states.iter().filter_map(|(&key, &(_, n))| Some((key, n?))).collect();
-    let (counted, parked) = ([Lost, AppliedTwice, Phantom], format!("n, 1 FROM {INBOX} WHERE state <> 'resolved'"));
+    let states = model
+        .states
+        .iter()
+        .filter_map(|(&key, &(_, n))| Some((key, n?)))
+        .collect();
+    let counted = [Lost, AppliedTwice, Phantom];
+    let parked = format!("n, 1 FROM {INBOX} WHERE state <> 'resolved'");
     let tables = [
-        ("entry", "n, count(*) FROM entry GROUP BY n", &model.entries, counted),
-        ("payout", "request, count(*) FROM payout GROUP BY request", &model.payouts, counted),
+        (
+            "entry",
+            "n, count(*) FROM entry GROUP BY n",
+            &model.entries,
+            counted,
+        ),
+        (
+            "payout",
+            "request, count(*) FROM payout GROUP BY request",
+            &model.payouts,
+            counted,
+        ),
         ("parent", "id, 1 FROM parent", &model.parents, counted),
         ("child", "id, 1 FROM child", &model.children, counted),
-        ("account", "id, total FROM account", &model.accounts, [WrongTotal; 3]),
+        (
+            "account",
+            "id, total FROM account",
+            &model.accounts,
+            [WrongTotal; 3],
+        ),
         ("state", "key, n FROM state", &states, [StaleRow; 3]),
         ("inbox", &parked, &model.dead, [Lost, Lost, GoodEventParked]),
     ];
     let read = |query: &str| -> Rows {
-        let pair = |row: &String| row.split_once('|').map(|(key, value)| (key.parse(), value.parse()));
+        let pair = |row: &String| {
+            row.split_once('|')
+                .map(|(key, value)| (key.parse(), value.parse()))
+        };
         let rows = db.rows(&format!("SELECT {query}"));
-        rows.iter().filter_map(pair).map(|(key, value)| (key.unwrap(), value.unwrap())).collect()
+        rows.iter()
+            .filter_map(pair)
+            .map(|(key, value)| (key.unwrap(), value.unwrap()))
+            .collect()
     };
     tables
         .iter()
-        .flat_map(|(table, query, expected, breaches)| compare(table, expected, &read(query), *breaches))
+        .flat_map(|(table, query, expected, breaches)| {
+            compare(table, expected, &read(query), *breaches)
+        })
         .collect()
 }
 
 /// `firsts` has, for each rollout, the first event that its handler must have seen.
-pub fn check_witnesses(db: &Database, workload: Workload, firsts: &[u64], events: u64) -> Vec<Violation> {
-    let is_wanted =
-        |&n: &u64| matches!(workload.event(n), (first, Event::Child { .. } | Event::Approved { .. }) if first == n);
+pub fn check_witnesses(
+    db: &Database,
+    workload: Workload,
+    firsts: &[u64],
+    events: u64,
+) -> Vec<Violation> {
+    let is_wanted = |&n: &u64| matches!(workload.event(n), (first, Event::Child { .. } | Event::Approved { .. }) if first == n);
     let of_rollout = |(rollout, &first): (usize, &u64)| {
         let expected = (first..events).filter(is_wanted).map(|n| (n, 1)).collect();
-        let found = db.rows(&format!("SELECT n FROM witness WHERE rollout = {rollout} AND n >= {first}"));
+        let found = db.rows(&format!(
+            "SELECT n FROM witness WHERE rollout = {rollout} AND n >= {first}"
+        ));
         let found = found.iter().map(|n| (n.parse().unwrap(), 1)).collect();
-        compare("witness", &expected, &found, [Breach::HandlerLeftOut, Breach::AppliedTwice, Breach::Phantom])
+        compare(
+            "witness",
+            &expected,
+            &found,
+            [
+                Breach::HandlerLeftOut,
+                Breach::AppliedTwice,
+                Breach::Phantom,
+            ],
+        )
     };
     firsts.iter().enumerate().flat_map(of_rollout).collect()
 }
 
 /// The breaches are those of a row that is missing, that differs, and that should not be there.
-pub fn compare(table: &str, expected: &Rows, found: &Rows, [missing, differing, extra]: [Breach; 3]) -> Vec<Violation> {
+pub fn compare(
+    table: &str,
+    expected: &Rows,
+    found: &Rows,
+    [missing, differing, extra]: [Breach; 3],
+) -> Vec<Violation> {
     let mut wrong: BTreeMap<Breach, Vec<String>> = BTreeMap::new();
     for key in expected.keys().chain(found.keys()).collect::<BTreeSet<_>>() {
         let (breach, example) = match (expected.get(key), found.get(key)) {
             (Some(expected), Some(found)) if expected == found => continue,
-            (Some(expected), Some(found)) => (differing, format!("{key} has {found} for {expected}")),
+            (Some(expected), Some(found)) => {
+                (differing, format!("{key} has {found} for {expected}"))
+            }
             (Some(_), None) => (missing, format!("{key} is missing")),
             (None, _) => (extra, format!("{key} is there")),
         };
@@ -136,17 +188,29 @@ pub fn compare(table: &str, expected: &Rows, found: &Rows, [missing, differing, 
     }
     let violation = |(breach, examples): (Breach, Vec<String>)| {
         let shown = examples[..examples.len().min(EXAMPLES)].join(", ");
-        Violation { breach, detail: format!("{} rows of {table}: {shown}", examples.len()) }
+        Violation {
+            breach,
+            detail: format!("{} rows of {table}: {shown}", examples.len()),
+        }
     };
     wrong.into_iter().map(violation).collect()
 }
 
 #[test]
 fn each_wrong_row_is_named() {
-    let (expected, found) = (Rows::from([(1, 1), (2, 1), (3, 1)]), Rows::from([(1, 1), (3, 2), (4, 1)]));
-    let violations = compare("t", &expected, &found, [Breach::Lost, Breach::AppliedTwice, Breach::Phantom]);
+    let expected = Rows::from([(1, 1), (2, 1), (3, 1)]);
+    let found = Rows::from([(1, 1), (3, 2), (4, 1)]);
+    let violations = compare(
+        "t",
+        &expected,
+        &found,
+        [Breach::Lost, Breach::AppliedTwice, Breach::Phantom],
+    );
     assert_eq!(
-        violations.iter().map(|violation| (violation.breach, violation.detail.as_str())).collect::<Vec<_>>(),
+        violations
+            .iter()
+            .map(|violation| (violation.breach, violation.detail.as_str()))
+            .collect::<Vec<_>>(),
         [
             (Breach::Lost, "1 rows of t: 2 is missing"),
             (Breach::AppliedTwice, "1 rows of t: 3 has 2 for 1"),

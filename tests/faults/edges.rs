@@ -41,20 +41,37 @@ pub struct Edges {
 
 impl Edges {
     pub fn start(workload: Workload, sender: &Sender, brokers: &str, folder: &Path) -> Self {
-        let (watched, replica_logs) = (folder.join("files"), Arc::<Mutex<Vec<Weak<PathBuf>>>>::default());
+        let watched = folder.join("files");
+        let replica_logs = Arc::<Mutex<Vec<Weak<PathBuf>>>>::default();
         std::fs::create_dir(&watched).unwrap();
         let is_over = Arc::new(AtomicBool::new(false));
-        let feeder = Feeder { workload, sender: sender.clone(), watched: watched.clone(), logs: replica_logs.clone() };
+        let feeder = Feeder {
+            workload,
+            sender: sender.clone(),
+            watched: watched.clone(),
+            logs: replica_logs.clone(),
+        };
         let ends = is_over.clone();
         let feeder = Some(std::thread::spawn(move || feeder.run(&ends)));
-        Self { replica_logs, watched, notices: Topic::on(brokers, 1), mailer: Mailer::start(), is_over, feeder }
+        Self {
+            replica_logs,
+            watched,
+            notices: Topic::on(brokers, 1),
+            mailer: Mailer::start(),
+            is_over,
+            feeder,
+        }
     }
 
     /// Further items of `sources`.
     pub fn sources(&self) -> String {
-        let (event, folder) = ("id: $.id, type: $.type, scope: main", self.watched.display());
+        let event = "id: $.id, type: $.type, scope: main";
+        let folder = self.watched.display();
         // `max_age` needs a time, which a file's records do not have.
-        let time = format!("time: {{ from: $.at, default: '{}' }}", jiff::Timestamp::now());
+        let time = format!(
+            "time: {{ from: $.at, default: '{}' }}",
+            jiff::Timestamp::now()
+        );
         format!(
             "
   - {{ name: hooks, webhook: {{ path: /hooks, verify: none }}, event: {{ {event} }} }}
@@ -64,8 +81,12 @@ impl Edges {
 
     /// The first items of `handlers`, so that a message is written before its event fails.
     pub fn handlers(&self) -> String {
-        let rule = format!("types: [Credited], when: {{ $.amount: {{ lt: {SMALL_CREDIT} }} }}, values: {{ n: $.n }}");
-        ["notices", "mailer"].map(|to| format!("\n  - {{ name: {to}, {rule}, emit: {{ to: {to} }} }}")).concat()
+        let rule = format!(
+            "types: [Credited], when: {{ $.amount: {{ lt: {SMALL_CREDIT} }} }}, values: {{ n: $.n }}"
+        );
+        ["notices", "mailer"]
+            .map(|to| format!("\n  - {{ name: {to}, {rule}, emit: {{ to: {to} }} }}"))
+            .concat()
     }
 
     pub fn destinations(&self) -> String {
@@ -83,7 +104,9 @@ impl Edges {
     }
 
     pub fn are_drained(&self, db: &Database) -> bool {
-        let has_files = std::fs::read_dir(&self.watched).unwrap().any(|entry| entry.unwrap().path().is_file());
+        let has_files = std::fs::read_dir(&self.watched)
+            .unwrap()
+            .any(|entry| entry.unwrap().path().is_file());
         let busy = "SELECT (SELECT count(*) FROM counterfoil.inbox WHERE state = 'accepted')
                          + (SELECT count(*) FROM counterfoil.outbox WHERE state = 'waiting')";
         !has_files && db.number(busy) == 0
@@ -92,35 +115,67 @@ impl Edges {
     /// Judges what the two destinations have received.
     pub fn check(&self, db: &Database, workload: Workload, events: u64) -> Vec<Violation> {
         use Breach::{Phantom, SentTwice, Unsent};
-        let is_small = |event| matches!(event, Event::Credited { amount, .. } if amount < SMALL_CREDIT);
-        let announced = (0..events).map(|place| workload.event(place)).filter(|(_, event)| is_small(*event));
+        let is_small =
+            |event| matches!(event, Event::Credited { amount, .. } if amount < SMALL_CREDIT);
+        let announced = (0..events)
+            .map(|place| workload.event(place))
+            .filter(|(_, event)| is_small(*event));
         let announced: Rows = announced.map(|(n, _)| (n, 1)).collect();
         assert!(!announced.is_empty());
 
         // At least once: a message may come again, but not under another id.
-        let ids: Rows = self.published().into_iter().map(|(n, ids)| (n, ids.len() as u64)).collect();
-        let mut violations = compare("the topic of notices", &announced, &ids, [Unsent, SentTwice, Phantom]);
+        let ids: Rows = self
+            .published()
+            .into_iter()
+            .map(|(n, ids)| (n, ids.len() as u64))
+            .collect();
+        let mut violations = compare(
+            "the topic of notices",
+            &announced,
+            &ids,
+            [Unsent, SentTwice, Phantom],
+        );
 
         // At most once: a message may be missing, but only if a failure says so.
         let mut mailed = self.mailer.taken.lock().unwrap().clone();
         let unknown = "SELECT causation FROM counterfoil.outbox o JOIN counterfoil.inbox i ON i.event_id = o.id::text
                        WHERE destination = 'mailer' AND o.state = 'unknown' AND i.state = 'dead'";
         for id in db.rows(unknown) {
-            mailed.entry(id.trim_start_matches("event-").parse().unwrap()).or_insert(1);
+            mailed
+                .entry(id.trim_start_matches("event-").parse().unwrap())
+                .or_insert(1);
         }
-        violations.extend(compare("the mailer's requests", &announced, &mailed, [Unsent, SentTwice, Phantom]));
+        violations.extend(compare(
+            "the mailer's requests",
+            &announced,
+            &mailed,
+            [Unsent, SentTwice, Phantom],
+        ));
         violations
     }
 
     /// The ids of the messages about each event.
     fn published(&self) -> BTreeMap<u64, BTreeSet<Vec<u8>>> {
-        let (reader, mut ids, mut read) = (self.notices.consumer("checker"), BTreeMap::<_, BTreeSet<_>>::new(), 0);
-        let (_, end) = reader.fetch_watermarks(&self.notices.name, 0, TIMEOUT).unwrap();
+        let reader = self.notices.consumer("checker");
+        let mut ids = BTreeMap::<_, BTreeSet<_>>::new();
+        let mut read = 0;
+        let (_, end) = reader
+            .fetch_watermarks(&self.notices.name, 0, TIMEOUT)
+            .unwrap();
         reader.assign(&self.notices.at(0, 0)).unwrap();
         while read < end {
             let message = reader.poll(TIMEOUT).unwrap().unwrap();
-            let id = message.headers().unwrap().iter().find(|header| header.key == "ce_id").unwrap().value.unwrap();
-            ids.entry(number_in(message.payload().unwrap())).or_default().insert(id.to_vec());
+            let id = message
+                .headers()
+                .unwrap()
+                .iter()
+                .find(|header| header.key == "ce_id")
+                .unwrap()
+                .value
+                .unwrap();
+            ids.entry(number_in(message.payload().unwrap()))
+                .or_default()
+                .insert(id.to_vec());
             read = message.offset() + 1;
         }
         ids
@@ -142,13 +197,18 @@ struct Mailer {
 impl Mailer {
     /// It hangs up on its first request. Faults seldom lose a message, and every round should.
     fn start() -> Self {
-        let (taken, mut is_first) = (Arc::<Mutex<Rows>>::default(), true);
+        let taken = Arc::<Mutex<Rows>>::default();
+        let mut is_first = true;
         let counts = taken.clone();
         let endpoint = Endpoint::new(move |request| {
             if std::mem::take(&mut is_first) {
                 return None;
             }
-            *counts.lock().unwrap().entry(number_in(request.body.as_bytes())).or_default() += 1;
+            *counts
+                .lock()
+                .unwrap()
+                .entry(number_in(request.body.as_bytes()))
+                .or_default() += 1;
             Some("200 OK".into())
         });
         Self { endpoint, taken }
@@ -156,7 +216,9 @@ impl Mailer {
 }
 
 fn number_in(body: &[u8]) -> u64 {
-    serde_json::from_slice::<Value>(body).unwrap()["n"].as_u64().unwrap()
+    serde_json::from_slice::<Value>(body).unwrap()["n"]
+        .as_u64()
+        .unwrap()
 }
 
 struct Feeder {
@@ -170,12 +232,15 @@ impl Feeder {
     fn run(&self, is_over: &AtomicBool) {
         for turn in (0..).take_while(|_| !is_over.load(Ordering::SeqCst)) {
             if turn % 10 == 0 && self.sender.is_flowing() {
-                let (name, lines) = (self.watched.join(format!("{turn}.jsonl")), self.take(50).join("\n"));
+                let name = self.watched.join(format!("{turn}.jsonl"));
+                let lines = self.take(50).join("\n");
                 std::fs::write(name.with_extension("tmp"), lines).unwrap();
                 std::fs::rename(name.with_extension("tmp"), name).unwrap();
             }
             for body in self.take(1) {
-                wait_until("a webhook is acknowledged", || self.post(&body) == Some(200));
+                wait_until("a webhook is acknowledged", || {
+                    self.post(&body) == Some(200)
+                });
             }
             std::thread::sleep(EVERY);
         }
@@ -183,7 +248,8 @@ impl Feeder {
 
     /// What is not JSON would be turned away here, so it goes to Kafka.
     fn take(&self, count: u64) -> Vec<String> {
-        let is_json = |&n: &u64| !matches!(self.workload.event(n).1, Event::Poison(Poison::CutShort));
+        let is_json =
+            |&n: &u64| !matches!(self.workload.event(n).1, Event::Poison(Poison::CutShort));
         let mut outlet = self.sender.lock();
         let (ours, others): (Vec<u64>, Vec<u64>) = outlet.take(count).partition(is_json);
         outlet.send_events(others);
@@ -191,7 +257,13 @@ impl Feeder {
     }
 
     fn post(&self, body: &str) -> Option<u16> {
-        let running: Vec<_> = self.logs.lock().unwrap().iter().filter_map(Weak::upgrade).collect();
+        let running: Vec<_> = self
+            .logs
+            .lock()
+            .unwrap()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect();
         let address = replica::address_in(&fastrand::choice(running)?)?;
         Client::connect(&address)?.post("/hooks", &[], body)
     }

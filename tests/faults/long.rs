@@ -25,7 +25,10 @@ use nemesis::{Fault, Needs, Pace};
 use round::{Outcome, Plan};
 
 #[derive(Parser)]
-#[command(name = "scripts/faults", about = "Injects faults into three replicas, and checks every row")]
+#[command(
+    name = "scripts/faults",
+    about = "Injects faults into three replicas, and checks every row"
+)]
 struct Options {
     /// The first seed
     #[arg(long, default_value_t = 1)]
@@ -66,16 +69,30 @@ enum Round {
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    let rounds = if options.only.is_empty() { &options.rounds[..] } else { &options.rounds[..1] };
+    let rounds = if options.only.is_empty() {
+        &options.rounds[..]
+    } else {
+        &options.rounds[..1]
+    };
     let seeds = options.seed..options.seed + options.seeds;
     let due = Mutex::new(seeds.flat_map(|seed| rounds.iter().map(move |&round| (seed, round))));
     let next = || due.lock().unwrap().next();
-    let work = || std::iter::from_fn(next).map(|(seed, round)| run(&options, seed, round)).collect::<Vec<_>>();
+    let work = || {
+        std::iter::from_fn(next)
+            .map(|(seed, round)| run(&options, seed, round))
+            .collect::<Vec<_>>()
+    };
     let outcomes: Option<Vec<Outcome>> = std::thread::scope(|scope| {
-        let jobs: Vec<_> = (0..options.jobs.max(1)).map(|_| scope.spawn(work)).collect();
-        jobs.into_iter().flat_map(|job| job.join().unwrap()).collect()
+        let jobs: Vec<_> = (0..options.jobs.max(1))
+            .map(|_| scope.spawn(work))
+            .collect();
+        jobs.into_iter()
+            .flat_map(|job| job.join().unwrap())
+            .collect()
     });
-    let Some(outcomes) = outcomes else { return ExitCode::FAILURE };
+    let Some(outcomes) = outcomes else {
+        return ExitCode::FAILURE;
+    };
     print_totals(&outcomes);
     ExitCode::SUCCESS
 }
@@ -83,9 +100,15 @@ fn main() -> ExitCode {
 /// `None` if the round fails, which has then printed its history.
 fn run(options: &Options, seed: u64, round: Round) -> Option<Outcome> {
     let name = format!("{round:?}-{seed}").to_lowercase();
-    let file = options.resume.as_ref().map(|folder| folder.join(format!("{name}.json")));
-    let kept = file.as_ref().and_then(|file| serde_json::from_slice(&std::fs::read(file).ok()?).ok());
-    let outcome = kept.or_else(|| std::panic::catch_unwind(|| plan(options, seed, round).run()).ok());
+    let file = options
+        .resume
+        .as_ref()
+        .map(|folder| folder.join(format!("{name}.json")));
+    let kept = file
+        .as_ref()
+        .and_then(|file| serde_json::from_slice(&std::fs::read(file).ok()?).ok());
+    let outcome =
+        kept.or_else(|| std::panic::catch_unwind(|| plan(options, seed, round).run()).ok());
     let Some(outcome) = outcome.filter(|outcome: &Outcome| outcome.violations.is_empty()) else {
         println!("{name}: FAILED");
         return None;
@@ -94,8 +117,11 @@ fn run(options: &Options, seed: u64, round: Round) -> Option<Outcome> {
         std::fs::create_dir_all(file.parent().unwrap()).unwrap();
         std::fs::write(file, serde_json::to_vec(&outcome).unwrap()).unwrap();
     }
-    let (earlier, later) = outcome.resident_mib.split_at(outcome.resident_mib.len() / 2);
-    let [earlier, later] = [earlier, later].map(|half| half.iter().max().copied().unwrap_or_default());
+    let (earlier, later) = outcome
+        .resident_mib
+        .split_at(outcome.resident_mib.len() / 2);
+    let [earlier, later] =
+        [earlier, later].map(|half| half.iter().max().copied().unwrap_or_default());
     println!(
         "{name}: {} faults and {} events in {} s; the oldest replica held up to {earlier} MiB, then {later} MiB",
         outcome.injected.len(),
@@ -111,13 +137,23 @@ fn plan(options: &Options, seed: u64, round: Round) -> Plan {
         _ if !options.only.is_empty() => (options.only.clone(), 0, 0),
         Round::Database => (those(|fault| fault.needs != Needs::OwnCluster), 91, 500_000),
         // Only here can the newer group protocol have a short session, so replicas fail here too.
-        Round::Cluster => {
-            (those(|fault| fault.needs == Needs::OwnCluster || ["kill", "freeze"].contains(&fault.name)), 0, 0)
-        }
+        Round::Cluster => (
+            those(|fault| {
+                fault.needs == Needs::OwnCluster || ["kill", "freeze"].contains(&fault.name)
+            }),
+            0,
+            0,
+        ),
         Round::Edges => (
             those(|fault| {
                 fault.pace == Pace::Quick
-                    || ["postgres_kill", "freeze_in_transaction", "wrong_clock", "changed_file"].contains(&fault.name)
+                    || [
+                        "postgres_kill",
+                        "freeze_in_transaction",
+                        "wrong_clock",
+                        "changed_file",
+                    ]
+                    .contains(&fault.name)
             }),
             30,
             0,
@@ -145,9 +181,12 @@ fn print_totals(outcomes: &[Outcome]) {
     }
     println!("\n| Fault | Injected | Shortest | Median | Longest |\n|---|---|---|---|---|");
     for Fault { name, .. } in nemesis::ALL {
-        let Some((count, recoveries)) = kinds.get_mut(name) else { continue };
+        let Some((count, recoveries)) = kinds.get_mut(name) else {
+            continue;
+        };
         recoveries.sort_by(f64::total_cmp);
-        let [shortest, median, longest] = [0, recoveries.len() / 2, recoveries.len() - 1].map(|at| recoveries[at]);
+        let [shortest, median, longest] =
+            [0, recoveries.len() / 2, recoveries.len() - 1].map(|at| recoveries[at]);
         println!("| `{name}` | {count} | {shortest:.1} s | {median:.1} s | {longest:.1} s |");
     }
     let total = |part: fn(&Outcome) -> u64| outcomes.iter().map(part).sum::<u64>();

@@ -20,7 +20,10 @@ use checker::{Breach, Violation};
 use round::Plan;
 
 fn plan(seed: u64, faults: &str) -> Plan {
-    let faults: Vec<_> = faults.split_whitespace().map(|name| nemesis::named(name).unwrap()).collect();
+    let faults: Vec<_> = faults
+        .split_whitespace()
+        .map(|name| nemesis::named(name).unwrap())
+        .collect();
     Plan {
         seed,
         binary: env!("CARGO_BIN_EXE_counterfoil").into(),
@@ -49,12 +52,17 @@ fn holds(plan: Plan) {
 #[test]
 fn a_round_of_faults_in_replicas_and_their_connections() {
     let faults = "changed_file kill freeze scale_up cut lost_commit_answer";
-    holds(Plan { least_faults: 8, has_edges: true, ..plan(1, faults) });
+    holds(Plan {
+        least_faults: 8,
+        has_edges: true,
+        ..plan(1, faults)
+    });
 }
 
 #[test]
 fn a_round_of_faults_in_postgres_and_kafka() {
-    let faults = "ended_backends deadlock too_many_connections revoked_privilege read_only restore_in_place
+    let faults =
+        "ended_backends deadlock too_many_connections revoked_privilege read_only restore_in_place
                   added_partition aborted_transaction deleted_records recreated_topic";
     holds(plan(2, faults));
 }
@@ -83,14 +91,25 @@ mod the_checker_catches {
 
     #[track_caller]
     fn catches(planted: &'static str, faults: &str, expected: &[Breach]) {
-        let violations = run_alone(Plan { planted: Some(planted), ..plan(1, faults) });
-        let is_found = |breach: &Breach| violations.iter().any(|violation| violation.breach == *breach);
+        let violations = run_alone(Plan {
+            planted: Some(planted),
+            ..plan(1, faults)
+        });
+        let is_found = |breach: &Breach| {
+            violations
+                .iter()
+                .any(|violation| violation.breach == *breach)
+        };
         assert!(expected.iter().all(is_found), "{violations:#?}");
     }
 
     #[test]
     fn an_offset_that_commits_first() {
-        catches("offset_first", "revoked_privilege", &[Breach::Lost, Breach::AuditFailed]);
+        catches(
+            "offset_first",
+            "revoked_privilege",
+            &[Breach::Lost, Breach::AuditFailed],
+        );
     }
 
     #[test]
@@ -110,6 +129,10 @@ mod the_checker_catches {
 
     #[test]
     fn a_missing_fence() {
-        catches("no_fence", "restore_in_place", &[Breach::Lost, Breach::AuditFailed]);
+        catches(
+            "no_fence",
+            "restore_in_place",
+            &[Breach::Lost, Breach::AuditFailed],
+        );
     }
 }

@@ -37,13 +37,19 @@ pub struct Postgres {
 impl Postgres {
     pub fn new(has_own_server: bool) -> Self {
         let server = has_own_server.then(|| Server::new("postgres"));
-        let db = server.as_ref().map_or_else(Database::new, |server| Database::on(&server.control("start")));
+        let db = server.as_ref().map_or_else(Database::new, |server| {
+            Database::on(&server.control("start"))
+        });
         let name = &db.name;
         db.run(&format!(
             "CREATE ROLE {name} LOGIN PASSWORD '{name}'; ALTER ROLE {name} SET deadlock_timeout = '300ms';
              GRANT CREATE ON DATABASE {name} TO {name}; {TABLES}; GRANT ALL ON ALL TABLES IN SCHEMA public TO {name}"
         ));
-        Self { current_url: Arc::new(Mutex::new(db.url.clone())), db, server }
+        Self {
+            current_url: Arc::new(Mutex::new(db.url.clone())),
+            db,
+            server,
+        }
     }
 
     /// Once the ledger is there.
@@ -61,11 +67,16 @@ impl Postgres {
     }
 
     pub fn url_for(&self, application: &str, address: &str) -> String {
-        format!("postgres://{0}:{0}@{address}/{0}?application_name={application}", self.role())
+        format!(
+            "postgres://{0}:{0}@{address}/{0}?application_name={application}",
+            self.role()
+        )
     }
 
     pub fn server(&self) -> &Server {
-        self.server.as_ref().expect("this fault needs a server of its own")
+        self.server
+            .as_ref()
+            .expect("this fault needs a server of its own")
     }
 
     /// Goes on with this running server, and removes the current one.
@@ -83,7 +94,9 @@ impl Postgres {
     pub fn stored_offsets(&self) -> BTreeMap<i32, i64> {
         let rows = self.db.rows(STORED_OFFSETS);
         let pairs = rows.iter().filter_map(|row| row.split_once('|'));
-        pairs.map(|(partition, offset)| (partition.parse().unwrap(), offset.parse().unwrap())).collect()
+        pairs
+            .map(|(partition, offset)| (partition.parse().unwrap(), offset.parse().unwrap()))
+            .collect()
     }
 
     /// The replicas that hold a lock for writing to the table, or wait for one.
@@ -98,14 +111,21 @@ impl Postgres {
     /// Returns how many there were.
     pub fn end_sessions(&self) -> usize {
         let sessions = format!("FROM pg_stat_activity WHERE usename = '{}'", self.role());
-        self.db.rows(&format!("SELECT pg_terminate_backend(pid) {sessions}")).len()
+        self.db
+            .rows(&format!("SELECT pg_terminate_backend(pid) {sessions}"))
+            .len()
     }
 }
 
 impl Drop for Postgres {
     fn drop(&mut self) {
-        if let (None, Ok(mut client)) = (&self.server, Client::connect(&self.db.url, postgres::NoTls)) {
-            let _ = client.batch_execute(&format!("DROP OWNED BY {0} CASCADE; DROP ROLE {0}", self.role()));
+        if let (None, Ok(mut client)) =
+            (&self.server, Client::connect(&self.db.url, postgres::NoTls))
+        {
+            let _ = client.batch_execute(&format!(
+                "DROP OWNED BY {0} CASCADE; DROP ROLE {0}",
+                self.role()
+            ));
         }
     }
 }

@@ -20,12 +20,22 @@ pub struct Replica {
 
 impl Replica {
     pub fn start(name: String, proxy: Proxy, mut command: Command, log: PathBuf) -> Self {
-        command.args(["--listen", "127.0.0.1:0"]).stdin(Stdio::null()).stdout(Stdio::null());
-        Self { name, proxy, child: command.stderr(File::create(&log).unwrap()).spawn().unwrap(), log: Arc::new(log) }
+        command
+            .args(["--listen", "127.0.0.1:0"])
+            .stdin(Stdio::null())
+            .stdout(Stdio::null());
+        Self {
+            name,
+            proxy,
+            child: command.stderr(File::create(&log).unwrap()).spawn().unwrap(),
+            log: Arc::new(log),
+        }
     }
 
     pub fn signal(&self, name: &str) {
-        let sent = Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]).status();
+        let sent = Command::new("sh")
+            .args(["-c", &format!("kill -{name} {}", self.child.id())])
+            .status();
         assert!(sent.unwrap().success(), "{} is gone", self.name);
     }
 
@@ -43,9 +53,14 @@ impl Replica {
 
     /// The values of the metric's series whose labels contain `label`; none while it is starting.
     pub fn series(&self, name: &str, label: &str) -> Vec<f64> {
-        let (text, start) = (self.metrics().unwrap_or_default(), format!("counterfoil_{name}{{"));
-        let lines = text.lines().filter(|line| line.starts_with(&start) && line.contains(label));
-        lines.filter_map(|line| line.rsplit(' ').next()?.parse().ok()).collect()
+        let text = self.metrics().unwrap_or_default();
+        let start = format!("counterfoil_{name}{{");
+        let lines = text
+            .lines()
+            .filter(|line| line.starts_with(&start) && line.contains(label));
+        lines
+            .filter_map(|line| line.rsplit(' ').next()?.parse().ok())
+            .collect()
     }
 
     pub fn is_paused(&self, reason: &str) -> bool {
@@ -57,14 +72,25 @@ impl Replica {
     }
 
     pub fn resident_mib(&self) -> u64 {
-        let listed = Command::new("ps").args(["-o", "rss=", "-p", &self.child.id().to_string()]).output().unwrap();
-        String::from_utf8_lossy(&listed.stdout).trim().parse::<u64>().unwrap() / 1024
+        let listed = Command::new("ps")
+            .args(["-o", "rss=", "-p", &self.child.id().to_string()])
+            .output()
+            .unwrap();
+        String::from_utf8_lossy(&listed.stdout)
+            .trim()
+            .parse::<u64>()
+            .unwrap()
+            / 1024
     }
 
     fn metrics(&self) -> Option<String> {
-        let (mut stream, mut response) = (TcpStream::connect(address_in(&self.log)?).ok()?, String::new());
+        let mut stream = TcpStream::connect(address_in(&self.log)?).ok()?;
+        let mut response = String::new();
         stream.set_read_timeout(Some(Duration::from_secs(5))).ok()?;
-        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut response)).ok()?;
+        stream
+            .write_all(b"GET /metrics HTTP/1.0\r\n\r\n")
+            .and_then(|()| stream.read_to_string(&mut response))
+            .ok()?;
         Some(response)
     }
 }
@@ -72,8 +98,19 @@ impl Replica {
 /// Where the replica with this log listens, once it has said so.
 pub fn address_in(log: &Path) -> Option<String> {
     let mut opening = Vec::new();
-    File::open(log).ok()?.take(4096).read_to_end(&mut opening).ok()?;
-    Some(String::from_utf8_lossy(&opening).split_once(r#""address":""#)?.1.split_once('"')?.0.to_owned())
+    File::open(log)
+        .ok()?
+        .take(4096)
+        .read_to_end(&mut opening)
+        .ok()?;
+    Some(
+        String::from_utf8_lossy(&opening)
+            .split_once(r#""address":""#)?
+            .1
+            .split_once('"')?
+            .0
+            .to_owned(),
+    )
 }
 
 /// Kills the process, as `kill -9` does.

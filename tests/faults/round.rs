@@ -63,7 +63,11 @@ struct History {
 
 impl History {
     fn note(&mut self, what: &str) {
-        self.lines.push(format!("{} {:6.1}s {what}", jiff::Timestamp::now(), self.started.elapsed().as_secs_f64()));
+        self.lines.push(format!(
+            "{} {:6.1}s {what}",
+            jiff::Timestamp::now(),
+            self.started.elapsed().as_secs_f64()
+        ));
         std::fs::write(self.folder.join("history"), self.lines.join("\n") + "\n").unwrap();
     }
 }
@@ -71,7 +75,12 @@ impl History {
 impl Drop for History {
     fn drop(&mut self) {
         if self.is_wanted {
-            eprintln!("--- seed {}, with logs in {}\n{}", self.seed, self.folder.display(), self.lines.join("\n"));
+            eprintln!(
+                "--- seed {}, with logs in {}\n{}",
+                self.seed,
+                self.folder.display(),
+                self.lines.join("\n")
+            );
         } else {
             let _ = std::fs::remove_dir_all(&self.folder);
         }
@@ -97,19 +106,37 @@ impl Plan {
     }
 
     fn flurry(&self, rng: &mut Rng, most: usize) -> Vec<&'static Fault> {
-        let quick: Vec<&Fault> = self.faults.iter().copied().filter(|fault| fault.pace == Pace::Quick).collect();
+        let quick: Vec<&Fault> = self
+            .faults
+            .iter()
+            .copied()
+            .filter(|fault| fault.pace == Pace::Quick)
+            .collect();
         if quick.is_empty() {
             return vec![*rng.choice(&self.faults).unwrap()];
         }
-        (0..rng.usize(2..=8).min(most)).map(|_| *rng.choice(&quick).unwrap()).collect()
+        (0..rng.usize(2..=8).min(most))
+            .map(|_| *rng.choice(&quick).unwrap())
+            .collect()
     }
 
     pub fn run(&self) -> Outcome {
-        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("faults-{}-{}", self.seed, fastrand::u32(..)));
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!(
+            "faults-{}-{}",
+            self.seed,
+            fastrand::u32(..)
+        ));
         std::fs::create_dir_all(&folder).unwrap();
-        let (started, mut rng, mut outcome) = (Instant::now(), Rng::with_seed(self.seed), Outcome::default());
-        let mut history =
-            History { seed: self.seed, folder: folder.clone(), started, lines: Vec::new(), is_wanted: true };
+        let started = Instant::now();
+        let mut rng = Rng::with_seed(self.seed);
+        let mut outcome = Outcome::default();
+        let mut history = History {
+            seed: self.seed,
+            folder: folder.clone(),
+            started,
+            lines: Vec::new(),
+            is_wanted: true,
+        };
         let mut scene = Scene::new(self, folder);
         scene.make_progress();
         scene.settle();
@@ -117,26 +144,48 @@ impl Plan {
             take_step(&mut scene, &step, rng.fork(), &mut history, &mut outcome);
         }
         while scene.sender.lock().next < self.least_events {
-            take_step(&mut scene, &self.flurry(&mut rng, usize::MAX), rng.fork(), &mut history, &mut outcome);
+            take_step(
+                &mut scene,
+                &self.flurry(&mut rng, usize::MAX),
+                rng.fork(),
+                &mut history,
+                &mut outcome,
+            );
         }
         history.note("checking");
         judge(&mut scene, &mut outcome);
         outcome
             .violations
             .iter()
-            .for_each(|Violation { breach, detail }| history.note(&format!("{breach:?}: {detail}")));
+            .for_each(|Violation { breach, detail }| {
+                history.note(&format!("{breach:?}: {detail}"))
+            });
         history.is_wanted = outcome.violations.is_empty() == self.planted.is_some();
-        Outcome { seconds: started.elapsed().as_secs(), history: history.lines.clone(), ..outcome }
+        Outcome {
+            seconds: started.elapsed().as_secs(),
+            history: history.lines.clone(),
+            ..outcome
+        }
     }
 }
 
-fn take_step(scene: &mut Scene, step: &[&Fault], rng: Rng, history: &mut History, outcome: &mut Outcome) {
+fn take_step(
+    scene: &mut Scene,
+    step: &[&Fault],
+    rng: Rng,
+    history: &mut History,
+    outcome: &mut Outcome,
+) {
     // Each step has its own, so that the timing of one cannot change the choices of the next.
     scene.rng = rng;
     for fault in step {
         scene.sender.lock().send(300);
         scene.writer_from(0);
-        history.note(&format!("{} at {:?}", fault.name, scene.postgres.stored_offsets()));
+        history.note(&format!(
+            "{} at {:?}",
+            fault.name,
+            scene.postgres.stored_offsets()
+        ));
         (fault.inject)(scene);
     }
     history.note("healed");
@@ -146,7 +195,10 @@ fn take_step(scene: &mut Scene, step: &[&Fault], rng: Rng, history: &mut History
     scene.settle();
     history.note("recovered");
     let recovery_seconds = (step.len() == 1).then_some(recovery.as_secs_f64());
-    outcome.injected.extend(step.iter().map(|fault| Injected { fault: fault.name.into(), recovery_seconds }));
+    outcome.injected.extend(step.iter().map(|fault| Injected {
+        fault: fault.name.into(),
+        recovery_seconds,
+    }));
     if step[0].pace != Pace::Opening {
         outcome.resident_mib.push(scene.replicas[0].resident_mib());
     }
@@ -157,30 +209,51 @@ fn judge(scene: &mut Scene, outcome: &mut Outcome) {
     outcome.events = scene.sender.finish();
     scene.catch_up();
     scene.wait_until("the files, webhooks and messages are worked off", |scene| {
-        scene.edges.iter().all(|edges| edges.are_drained(&scene.postgres.db))
+        scene
+            .edges
+            .iter()
+            .all(|edges| edges.are_drained(&scene.postgres.db))
     });
     let curable = "SELECT count(*) FROM counterfoil.inbox WHERE CASE WHEN state = 'waiting'
                    THEN (convert_from(payload, 'UTF8')::json ->> 'parent')::bigint IN (SELECT id FROM parent) END";
-    scene.wait_until("every child whose parent has come is retried", |scene| scene.postgres.db.number(curable) == 0);
-    if let Some(what) = scene.postgres.db.rows("SELECT what FROM went_back LIMIT 1").pop() {
+    scene.wait_until("every child whose parent has come is retried", |scene| {
+        scene.postgres.db.number(curable) == 0
+    });
+    if let Some(what) = scene
+        .postgres
+        .db
+        .rows("SELECT what FROM went_back LIMIT 1")
+        .pop()
+    {
         scene.watcher.report(Breach::OffsetWentBack, what);
     }
     let audit = scene.operate("audit", &[]);
     if !audit.status.success() {
-        scene.watcher.report(Breach::AuditFailed, String::from_utf8_lossy(&audit.stderr).into());
+        scene.watcher.report(
+            Breach::AuditFailed,
+            String::from_utf8_lossy(&audit.stderr).into(),
+        );
     }
-    let (earlier, later) = outcome.resident_mib.split_at(outcome.resident_mib.len() / 2);
+    let (earlier, later) = outcome
+        .resident_mib
+        .split_at(outcome.resident_mib.len() / 2);
     if let Some((before, least)) = earlier.iter().max().zip(later.iter().rev().take(3).min())
         && *least > before + MEMORY_SLACK_MIB
     {
-        scene.watcher.report(Breach::MemoryGrew, format!("MiB after each step: {:?}", outcome.resident_mib));
+        scene.watcher.report(
+            Breach::MemoryGrew,
+            format!("MiB after each step: {:?}", outcome.resident_mib),
+        );
     }
     outcome.looks = scene.watcher.looks.load(Ordering::Relaxed);
     assert!(outcome.looks > 0, "the offsets were never compared");
     outcome.violations = checker::check(&scene.postgres.db, scene.workload, outcome.events);
-    outcome
-        .violations
-        .extend(scene.edges.iter().flat_map(|edges| edges.check(&scene.postgres.db, scene.workload, outcome.events)));
+    outcome.violations.extend(
+        scene
+            .edges
+            .iter()
+            .flat_map(|edges| edges.check(&scene.postgres.db, scene.workload, outcome.events)),
+    );
     outcome.violations.extend(checker::check_witnesses(
         &scene.postgres.db,
         scene.workload,

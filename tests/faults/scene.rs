@@ -52,13 +52,24 @@ pub struct Scene {
 
 impl Scene {
     pub fn new(plan: &Plan, folder: PathBuf) -> Self {
-        let workload = Workload { seed: plan.seed, block: plan.block };
+        let workload = Workload {
+            seed: plan.seed,
+            block: plan.block,
+        };
         let postgres = Postgres::new(plan.needs(Needs::OwnPostgres));
         let kafka = Kafka::new(plan.needs(Needs::OwnCluster), PARTITIONS);
-        let sender = Sender::start(workload, kafka.config.clone(), &kafka.topic, PARTITIONS, plan.least_events);
+        let sender = Sender::start(
+            workload,
+            kafka.config.clone(),
+            &kafka.topic,
+            PARTITIONS,
+            plan.least_events,
+        );
         let mut scene = Self {
             replicas: Vec::new(),
-            edges: plan.has_edges.then(|| Edges::start(workload, &sender, &kafka.brokers_for_replicas, &folder)),
+            edges: plan
+                .has_edges
+                .then(|| Edges::start(workload, &sender, &kafka.brokers_for_replicas, &folder)),
             sender,
             watcher: Watcher::start(workload, &postgres, &kafka),
             postgres,
@@ -77,23 +88,38 @@ impl Scene {
         };
         scene.write_pipeline();
         let migrated = scene.operate("migrate", &[]);
-        assert!(migrated.status.success(), "{}", String::from_utf8_lossy(&migrated.stderr));
+        assert!(
+            migrated.status.success(),
+            "{}",
+            String::from_utf8_lossy(&migrated.stderr)
+        );
         scene.postgres.watch_offsets();
         (0..REPLICAS).for_each(|_| scene.add_replica());
         scene
     }
 
     pub fn write_pipeline(&self) {
-        let Kafka { topic, brokers_for_replicas: brokers, .. } = &self.kafka;
+        let Kafka {
+            topic,
+            brokers_for_replicas: brokers,
+            ..
+        } = &self.kafka;
         let group = if self.is_classic {
             "session.timeout.ms: 2000, heartbeat.interval.ms: 300"
         } else {
             "group.protocol: consumer"
         };
-        let [sources, emitters, destinations] = [Edges::sources, Edges::handlers, Edges::destinations]
-            .map(|part| self.edges.as_ref().map(part).unwrap_or_default());
-        let witnesses: String = (0..self.witnessed_from.len()).map(workload::witness).collect();
-        let idle = if self.has_idle_handler { workload::IDLE } else { "" };
+        let [sources, emitters, destinations] =
+            [Edges::sources, Edges::handlers, Edges::destinations]
+                .map(|part| self.edges.as_ref().map(part).unwrap_or_default());
+        let witnesses: String = (0..self.witnessed_from.len())
+            .map(workload::witness)
+            .collect();
+        let idle = if self.has_idle_handler {
+            workload::IDLE
+        } else {
+            ""
+        };
         let text = format!(
             "name: faults
 database: {{ url: '${{DATABASE_URL}}' }}
@@ -120,13 +146,23 @@ handlers:{emitters}{witnesses}{idle}{}
 
     pub fn add_replica_with(&mut self, adjust: impl FnOnce(&mut Command)) {
         self.started_replicas += 1;
-        let (name, proxy) = (format!("replica-{}", self.started_replicas), Proxy::new(&self.postgres.address()));
+        let name = format!("replica-{}", self.started_replicas);
+        let proxy = Proxy::new(&self.postgres.address());
         let mut command = self.command("run", &self.postgres.url_for(&name, &proxy.url));
-        command.envs(self.planted.map(|fault| ("COUNTERFOIL_PLANTED_FAULT", fault)));
+        command.envs(
+            self.planted
+                .map(|fault| ("COUNTERFOIL_PLANTED_FAULT", fault)),
+        );
         adjust(&mut command);
         let log = self.folder.join(format!("{name}.log"));
         let replica = Replica::start(name, proxy, command, log);
-        self.edges.iter().for_each(|edges| edges.replica_logs.lock().unwrap().push(Arc::downgrade(&replica.log)));
+        self.edges.iter().for_each(|edges| {
+            edges
+                .replica_logs
+                .lock()
+                .unwrap()
+                .push(Arc::downgrade(&replica.log))
+        });
         self.replicas.push(replica);
     }
 
@@ -134,19 +170,27 @@ handlers:{emitters}{witnesses}{idle}{}
     pub fn stop_replica(&mut self, index: usize) {
         let mut replica = self.replicas.remove(index);
         replica.signal("TERM");
-        let status = self.wait_for(&format!("{} has stopped", replica.name), |_| replica.ending());
+        let status = self.wait_for(&format!("{} has stopped", replica.name), |_| {
+            replica.ending()
+        });
         assert!(status.success(), "{} stopped with {status}", replica.name);
     }
 
     /// Runs an operator's command.
     pub fn operate(&self, command: &str, arguments: &[&str]) -> Output {
         let url = self.postgres.url_for("operator", &self.postgres.address());
-        self.command(command, &url).args(arguments).output().unwrap()
+        self.command(command, &url)
+            .args(arguments)
+            .output()
+            .unwrap()
     }
 
     fn command(&self, name: &str, url: &str) -> Command {
         let mut command = Command::new(&self.binary);
-        command.arg(name).arg(self.folder.join("pipeline.yaml")).env("DATABASE_URL", url);
+        command
+            .arg(name)
+            .arg(self.folder.join("pipeline.yaml"))
+            .env("DATABASE_URL", url);
         command
     }
 
@@ -156,13 +200,21 @@ handlers:{emitters}{witnesses}{idle}{}
         let started = Instant::now();
         loop {
             for replica in &mut self.replicas {
-                assert_eq!(replica.ending(), None, "{} has ended by itself", replica.name);
+                assert_eq!(
+                    replica.ending(),
+                    None,
+                    "{} has ended by itself",
+                    replica.name
+                );
             }
             if let Some(found) = find(self) {
                 return found;
             }
             assert!(started.elapsed() < DEADLINE, "gave up waiting until {what}");
-            std::thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(3), Duration::from_millis(100)));
+            std::thread::sleep(
+                (started.elapsed() / 10)
+                    .clamp(Duration::from_millis(3), Duration::from_millis(100)),
+            );
         }
     }
 
@@ -175,7 +227,10 @@ handlers:{emitters}{witnesses}{idle}{}
     #[track_caller]
     pub fn wait_for_pause(&mut self, reason: &str) {
         self.wait_until(&format!("a replica is paused for {reason}"), |scene| {
-            scene.replicas.iter().any(|replica| replica.is_paused(reason))
+            scene
+                .replicas
+                .iter()
+                .any(|replica| replica.is_paused(reason))
         });
     }
 
@@ -184,7 +239,8 @@ handlers:{emitters}{witnesses}{idle}{}
     pub fn writer_from(&mut self, first: usize) -> usize {
         self.wait_for("a replica is writing", |scene| {
             let writers = scene.postgres.writers_of("counterfoil.receipt", true);
-            let writing = (first..scene.replicas.len()).filter(|&index| writers.contains(&scene.replicas[index].name));
+            let writing = (first..scene.replicas.len())
+                .filter(|&index| writers.contains(&scene.replicas[index].name));
             scene.rng.fork().choice(writing.collect::<Vec<_>>())
         })
     }
@@ -202,13 +258,20 @@ handlers:{emitters}{witnesses}{idle}{}
 
     #[track_caller]
     fn reach(&mut self, ends: &BTreeMap<i32, i64>) {
-        let (started, was_flowing) = (Instant::now(), self.sender.is_flowing());
-        self.wait_until(&format!("the offsets in Postgres reach {ends:?}"), |scene| {
-            // On a busy machine the backlog would otherwise grow with every fault.
-            scene.sender.flow(was_flowing && started.elapsed() < Duration::from_secs(3));
-            let stored = scene.postgres.stored_offsets();
-            ends.iter().all(|(partition, end)| stored.get(partition) >= Some(end))
-        });
+        let started = Instant::now();
+        let was_flowing = self.sender.is_flowing();
+        self.wait_until(
+            &format!("the offsets in Postgres reach {ends:?}"),
+            |scene| {
+                // On a busy machine the backlog would otherwise grow with every fault.
+                scene
+                    .sender
+                    .flow(was_flowing && started.elapsed() < Duration::from_secs(3));
+                let stored = scene.postgres.stored_offsets();
+                ends.iter()
+                    .all(|(partition, end)| stored.get(partition) >= Some(end))
+            },
+        );
         self.sender.flow(was_flowing);
     }
 
@@ -222,18 +285,27 @@ handlers:{emitters}{witnesses}{idle}{}
     /// Waits until the replicas share the partitions, none is paused, and Kafka's offsets follow.
     #[track_caller]
     pub fn settle(&mut self) {
-        self.wait_until("every replica has partitions, and none is paused", |scene| {
-            let owned: Vec<usize> = scene.replicas.iter().map(Replica::partitions).collect();
-            owned.iter().all(|&count| count > 0)
-                && owned.iter().sum::<usize>() == scene.kafka.partitions as usize
-                && !scene.replicas.iter().any(|replica| replica.is_paused(""))
-        });
+        self.wait_until(
+            "every replica has partitions, and none is paused",
+            |scene| {
+                let owned: Vec<usize> = scene.replicas.iter().map(Replica::partitions).collect();
+                owned.iter().all(|&count| count > 0)
+                    && owned.iter().sum::<usize>() == scene.kafka.partitions as usize
+                    && !scene.replicas.iter().any(|replica| replica.is_paused(""))
+            },
+        );
         if self.watcher.are_offsets_excused() {
-            self.wait_until("Kafka's offsets are behind those in Postgres again", |scene| {
-                let (committed, stored) =
-                    (scene.watcher.committed(0..scene.kafka.partitions), scene.postgres.stored_offsets());
-                committed.is_some_and(|all| all.iter().all(|(partition, at)| Some(at) <= stored.get(partition)))
-            });
+            self.wait_until(
+                "Kafka's offsets are behind those in Postgres again",
+                |scene| {
+                    let committed = scene.watcher.committed(0..scene.kafka.partitions);
+                    let stored = scene.postgres.stored_offsets();
+                    committed.is_some_and(|all| {
+                        all.iter()
+                            .all(|(partition, at)| Some(at) <= stored.get(partition))
+                    })
+                },
+            );
             self.watcher.resume_offsets();
         }
     }

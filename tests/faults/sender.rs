@@ -36,7 +36,15 @@ impl ProducerContext for Recorder {
 
     fn delivery(&self, result: &DeliveryResult<'_>, n: usize) {
         match result {
-            Ok(at) => drop(self.0.log.lock().unwrap().entry(at.partition()).or_default().insert(at.offset(), n as u64)),
+            Ok(at) => drop(
+                self.0
+                    .log
+                    .lock()
+                    .unwrap()
+                    .entry(at.partition())
+                    .or_default()
+                    .insert(at.offset(), n as u64),
+            ),
             Err(_) => self.0.refused.lock().unwrap().push(n as u64),
         }
         self.0.unanswered.fetch_sub(1, Ordering::SeqCst);
@@ -64,9 +72,18 @@ pub struct Sender {
 
 impl Sender {
     /// Sends this many events briskly, and then a trickle.
-    pub fn start(workload: Workload, mut config: ClientConfig, topic: &str, partitions: i32, events: u64) -> Self {
+    pub fn start(
+        workload: Workload,
+        mut config: ClientConfig,
+        topic: &str,
+        partitions: i32,
+        events: u64,
+    ) -> Self {
         // Not idempotent: what it repeats or reorders after a fault is welcome.
-        config.set("message.timeout.ms", "0").set("queue.buffering.max.messages", "0").set("compression.type", "lz4");
+        config
+            .set("message.timeout.ms", "0")
+            .set("queue.buffering.max.messages", "0")
+            .set("compression.type", "lz4");
         config.set("linger.ms", "30");
         let deliveries = Arc::<Deliveries>::default();
         let outlet = Arc::new(Mutex::new(Outlet {
@@ -74,13 +91,17 @@ impl Sender {
             next: 0,
             workload,
             topic: topic.to_owned(),
-            producer: config.create_with_context(Recorder(deliveries.clone())).unwrap(),
+            producer: config
+                .create_with_context(Recorder(deliveries.clone()))
+                .unwrap(),
             config,
             deliveries,
             rng: Rng::with_seed(workload.seed),
         }));
         let is_flowing = Arc::new(AtomicBool::new(true));
-        let (weak, flows, tick) = (Arc::downgrade(&outlet), is_flowing.clone(), Duration::from_millis(250));
+        let weak = Arc::downgrade(&outlet);
+        let flows = is_flowing.clone();
+        let tick = Duration::from_millis(250);
         std::thread::spawn(move || {
             while let Some(outlet) = weak.upgrade() {
                 let started = Instant::now();
@@ -135,8 +156,10 @@ impl Outlet {
 
     pub fn send_events(&mut self, events: impl IntoIterator<Item = u64>) {
         for n in events {
-            let (body, partition) = (self.workload.body(n), self.partitions[self.rng.usize(..self.partitions.len())]);
-            let record = BaseRecord::<(), _, _>::with_opaque_to(&self.topic, n as usize).partition(partition);
+            let body = self.workload.body(n);
+            let partition = self.partitions[self.rng.usize(..self.partitions.len())];
+            let record = BaseRecord::<(), _, _>::with_opaque_to(&self.topic, n as usize)
+                .partition(partition);
             match self.producer.send(record.payload(&body)) {
                 Ok(()) => drop(self.deliveries.unanswered.fetch_add(1, Ordering::SeqCst)),
                 Err(_) => self.deliveries.refused.lock().unwrap().push(n),
@@ -147,14 +170,17 @@ impl Outlet {
     pub fn flush(&mut self) {
         wait_until("Kafka has acknowledged every event", || {
             self.send(0);
-            self.deliveries.unanswered.load(Ordering::SeqCst) == 0 && self.deliveries.refused.lock().unwrap().is_empty()
+            self.deliveries.unanswered.load(Ordering::SeqCst) == 0
+                && self.deliveries.refused.lock().unwrap().is_empty()
         });
     }
 
     /// The offset after each partition's last acknowledged event.
     pub fn ends(&self) -> BTreeMap<i32, i64> {
         let log = self.deliveries.log.lock().unwrap();
-        log.iter().filter_map(|(&partition, events)| Some((partition, events.last_key_value()?.0 + 1))).collect()
+        log.iter()
+            .filter_map(|(&partition, events)| Some((partition, events.last_key_value()?.0 + 1)))
+            .collect()
     }
 
     pub fn log(&self) -> Log {
@@ -164,6 +190,9 @@ impl Outlet {
     /// Starts over with a log whose offsets no longer mean what they did. Needs a flush first.
     pub fn renew(&mut self) {
         self.deliveries.log.lock().unwrap().clear();
-        self.producer = self.config.create_with_context(Recorder(self.deliveries.clone())).unwrap();
+        self.producer = self
+            .config
+            .create_with_context(Recorder(self.deliveries.clone()))
+            .unwrap();
     }
 }

@@ -34,7 +34,12 @@ impl Watcher {
         let watcher = Arc::new(Self {
             workload,
             topic: kafka.topic.clone(),
-            group: kafka.config.clone().set("group.id", &kafka.topic).create().unwrap(),
+            group: kafka
+                .config
+                .clone()
+                .set("group.id", &kafka.topic)
+                .create()
+                .unwrap(),
             url: postgres.current_url.clone(),
             era: AtomicU64::new(0),
             is_over: AtomicBool::new(false),
@@ -52,7 +57,8 @@ impl Watcher {
     }
 
     pub fn resume_offsets(&self) {
-        self.era.fetch_add(self.era.load(Ordering::SeqCst) % 2, Ordering::SeqCst);
+        self.era
+            .fetch_add(self.era.load(Ordering::SeqCst) % 2, Ordering::SeqCst);
     }
 
     pub fn are_offsets_excused(&self) -> bool {
@@ -60,13 +66,20 @@ impl Watcher {
     }
 
     /// `None` while the group's coordinator does not answer.
-    pub fn committed(&self, partitions: impl IntoIterator<Item = i32>) -> Option<BTreeMap<i32, i64>> {
+    pub fn committed(
+        &self,
+        partitions: impl IntoIterator<Item = i32>,
+    ) -> Option<BTreeMap<i32, i64>> {
         let mut list = TopicPartitionList::new();
         for partition in partitions {
             list.add_partition(&self.topic, partition);
         }
         let answer = self.group.committed_offsets(list, PATIENCE).ok()?;
-        answer.elements().iter().map(|element| Some((element.partition(), element.offset().to_raw()?))).collect()
+        answer
+            .elements()
+            .iter()
+            .map(|element| Some((element.partition(), element.offset().to_raw()?)))
+            .collect()
     }
 
     pub fn report(&self, breach: Breach, detail: String) {
@@ -76,7 +89,10 @@ impl Watcher {
     pub fn finish(&self) -> Vec<Violation> {
         self.is_over.store(true, Ordering::SeqCst);
         let found = std::mem::take(&mut *self.found.lock().unwrap());
-        found.into_iter().map(|(breach, detail)| Violation { breach, detail }).collect()
+        found
+            .into_iter()
+            .map(|(breach, detail)| Violation { breach, detail })
+            .collect()
     }
 
     fn keep_watching(&self) {
@@ -99,18 +115,28 @@ impl Watcher {
             }
         }
         let mut stored = || -> Result<BTreeMap<i32, i64>, postgres::Error> {
-            Ok(client.query(STORED_OFFSETS, &[])?.iter().map(|row| (row.get(0), row.get(1))).collect())
+            Ok(client
+                .query(STORED_OFFSETS, &[])?
+                .iter()
+                .map(|row| (row.get(0), row.get(1)))
+                .collect())
         };
         let era = self.era.load(Ordering::SeqCst);
-        let Some(committed) = self.committed(stored()?.into_keys()) else { return Ok(()) };
+        let Some(committed) = self.committed(stored()?.into_keys()) else {
+            return Ok(());
+        };
         // Read after Kafka's, so that progress between the two reads cannot look like a breach.
         let stored = stored()?;
         if era % 2 == 1 || era != self.era.load(Ordering::SeqCst) {
             return Ok(());
         }
         self.looks.fetch_add(1, Ordering::Relaxed);
-        for (partition, committed) in committed.iter().filter(|&(partition, at)| Some(at) > stored.get(partition)) {
-            let detail = format!("Kafka has {committed} for partition {partition}, and Postgres {stored:?}");
+        for (partition, committed) in committed
+            .iter()
+            .filter(|&(partition, at)| Some(at) > stored.get(partition))
+        {
+            let detail =
+                format!("Kafka has {committed} for partition {partition}, and Postgres {stored:?}");
             self.report(Breach::OffsetAhead, detail);
         }
         Ok(())

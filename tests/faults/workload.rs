@@ -58,7 +58,8 @@ const SET_BASED: &str = "
     batch_sql: INSERT INTO payout SELECT request FROM events
 lanes: 2";
 
-pub const IDLE: &str = "\n  - { name: idle, types: [NeverSent], values: { id: $.n }, key: [id], upsert: parent }";
+pub const IDLE: &str =
+    "\n  - { name: idle, types: [NeverSent], values: { id: $.n }, key: [id], upsert: parent }";
 
 /// The handler that the rollout with this number adds.
 pub fn witness(rollout: usize) -> String {
@@ -102,30 +103,53 @@ pub enum Poison {
 impl Workload {
     /// The engine has two ways to write, so seeds take turns between them.
     pub fn handlers(self) -> String {
-        format!("{HANDLERS}{}", if self.seed & 2 == 0 { IN_ORDER } else { SET_BASED })
+        format!(
+            "{HANDLERS}{}",
+            if self.seed & 2 == 0 {
+                IN_ORDER
+            } else {
+                SET_BASED
+            }
+        )
     }
 
     /// The event at this place in the stream, with its number: an earlier one for a duplicate.
     pub fn event(self, n: u64) -> (u64, Event) {
-        let mut rng = Rng::with_seed(xxhash_rust::xxh3::xxh3_64_with_seed(&n.to_le_bytes(), self.seed));
+        let mut rng = Rng::with_seed(xxhash_rust::xxh3::xxh3_64_with_seed(
+            &n.to_le_bytes(),
+            self.seed,
+        ));
         // Keys retire, so a stale write is still there at the end. Their versions come in any order.
-        let (key, version) = (n / 20 + rng.u64(..50), rng.u64(..1 << 20) << 40 | (n % ABORTED));
+        let key = n / 20 + rng.u64(..50);
+        let version = rng.u64(..1 << 20) << 40 | (n % ABORTED);
         let event = match (n % self.block, rng.u32(..1000)) {
-            _ if n >= ABORTED => Event::Credited { account: 0, amount: 1 },
-            (0, _) => Event::Child { parent: n / self.block },
-            (last, _) if last == self.block - 1 => Event::Parent { parent: n / self.block },
-            _ if rng.u64(..self.block) == 0 => {
-                Event::Poison([Poison::CutShort, Poison::NotANumber, Poison::BreaksACheck][rng.usize(..3)])
-            }
+            _ if n >= ABORTED => Event::Credited {
+                account: 0,
+                amount: 1,
+            },
+            (0, _) => Event::Child {
+                parent: n / self.block,
+            },
+            (last, _) if last == self.block - 1 => Event::Parent {
+                parent: n / self.block,
+            },
+            _ if rng.u64(..self.block) == 0 => Event::Poison(
+                [Poison::CutShort, Poison::NotANumber, Poison::BreaksACheck][rng.usize(..3)],
+            ),
             (_, 0..10) => Event::Unwanted,
             (_, 10..100) => {
                 let reach = if rng.bool() { 20 } else { 20_000 };
                 return self.event(n - rng.u64(1..=n.min(reach)));
             }
-            (_, 100..200) => Event::Approved { request: n / 30 + rng.u64(..20) },
+            (_, 100..200) => Event::Approved {
+                request: n / 30 + rng.u64(..20),
+            },
             (_, 200..250) => Event::Removed { key, version },
             (_, 250..650) => Event::Changed { key, version },
-            _ => Event::Credited { account: rng.u64(..ACCOUNTS), amount: rng.u64(1..10_000) },
+            _ => Event::Credited {
+                account: rng.u64(..ACCOUNTS),
+                amount: rng.u64(1..10_000),
+            },
         };
         (n, event)
     }
@@ -133,16 +157,27 @@ impl Workload {
     pub fn body(self, n: u64) -> String {
         let (n, event) = self.event(n);
         let (kind, fields) = match event {
-            Event::Credited { account, amount } => ("Credited", format!(r#""account":{account},"amount":{amount}"#)),
-            Event::Changed { key, version } => ("Changed", format!(r#""key":{key},"version":{version}"#)),
-            Event::Removed { key, version } => ("Removed", format!(r#""key":{key},"version":{version}"#)),
+            Event::Credited { account, amount } => (
+                "Credited",
+                format!(r#""account":{account},"amount":{amount}"#),
+            ),
+            Event::Changed { key, version } => {
+                ("Changed", format!(r#""key":{key},"version":{version}"#))
+            }
+            Event::Removed { key, version } => {
+                ("Removed", format!(r#""key":{key},"version":{version}"#))
+            }
             Event::Approved { request } => ("Approved", format!(r#""request":{request}"#)),
             Event::Parent { parent } => ("Parent", format!(r#""parent":{parent}"#)),
             Event::Child { parent } => ("Child", format!(r#""parent":{parent}"#)),
             Event::Unwanted => ("Unwanted", r#""amount":1"#.into()),
             Event::Poison(Poison::CutShort) => ("Credited", r#""account":"#.into()),
-            Event::Poison(Poison::NotANumber) => ("Credited", r#""account":1,"amount":"many""#.into()),
-            Event::Poison(Poison::BreaksACheck) => ("Credited", r#""account":1,"amount":-1"#.into()),
+            Event::Poison(Poison::NotANumber) => {
+                ("Credited", r#""account":1,"amount":"many""#.into())
+            }
+            Event::Poison(Poison::BreaksACheck) => {
+                ("Credited", r#""account":1,"amount":-1"#.into())
+            }
         };
         format!(r#"{{"n":{n},"id":"event-{n}","type":"{kind}",{fields}}}"#)
     }

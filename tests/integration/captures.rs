@@ -11,11 +11,17 @@ fn read(name: &str) -> String {
 }
 
 fn bytes(value: &Value) -> Option<Vec<u8>> {
-    value["hex"].as_str().map(|digits| hex::decode(digits).unwrap()).or_else(|| Some(value.as_str()?.into()))
+    value["hex"]
+        .as_str()
+        .map(|digits| hex::decode(digits).unwrap())
+        .or_else(|| Some(value.as_str()?.into()))
 }
 
 pub fn captured(name: &str) -> Vec<Value> {
-    read(&format!("tests/captures/{name}.jsonl")).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    read(&format!("tests/captures/{name}.jsonl"))
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 /// Answers as the real one did.
@@ -34,14 +40,21 @@ pub fn registry() -> Endpoint {
 impl World {
     pub fn replay<'a>(&self, records: impl IntoIterator<Item = &'a Value>) {
         for record in records {
-            let (key, body) = (bytes(&record["key"]), bytes(&record["value"]));
+            let key = bytes(&record["key"]);
+            let body = bytes(&record["value"]);
             let add = |headers: OwnedHeaders, (key, value): (&String, &Value)| {
-                headers.insert(Header { key, value: bytes(value).as_ref() })
+                headers.insert(Header {
+                    key,
+                    value: bytes(value).as_ref(),
+                })
             };
-            let mut sent = self
-                .topic
-                .record(0)
-                .headers(record["headers"].as_object().into_iter().flatten().fold(OwnedHeaders::new(), add));
+            let mut sent = self.topic.record(0).headers(
+                record["headers"]
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .fold(OwnedHeaders::new(), add),
+            );
             (sent.key, sent.payload) = (key.as_deref(), body.as_deref());
             self.topic.send_records([sent]);
         }
@@ -49,7 +62,8 @@ impl World {
 
     /// A pipeline file: `text` has its sources and handlers, with `TOPIC` for the topic.
     pub fn write_rest(&self, text: &str) -> String {
-        let (name, brokers) = (&self.topic.name, &self.topic.brokers);
+        let name = &self.topic.name;
+        let brokers = &self.topic.brokers;
         let start = format!(
             "name: {name}\ndatabase: {{ url: '{}' }}\nkafka: {{ brokers: '{brokers}', properties: {{ topic.metadata.refresh.interval.ms: 500 }} }}",
             self.db.url
@@ -61,8 +75,17 @@ impl World {
 /// The example under a heading of the manual, reading `TOPIC`.
 pub fn example(heading: &str) -> String {
     let manual = read("docs/formats.md");
-    let text =
-        manual.split_once(&format!("# {heading}\n")).unwrap().1.split("```").nth(1).unwrap().trim_start_matches("yaml");
+    let text = manual
+        .split_once(&format!("# {heading}\n"))
+        .unwrap()
+        .1
+        .split("```")
+        .nth(1)
+        .unwrap()
+        .trim_start_matches("yaml");
     let (before, after) = text.split_once("topics: [").unwrap();
-    format!("{before}topics: [TOPIC]{}", after.split_once(']').unwrap().1)
+    format!(
+        "{before}topics: [TOPIC]{}",
+        after.split_once(']').unwrap().1
+    )
 }

@@ -16,7 +16,8 @@ const ROWS: [&str; 2] = [
      a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11|{\"a\": 1}|\\x00ff|{a,\"b c\"}|{1,2}|t|0.5|2100|2100",
     "4|0|NULL|NULL|infinity|infinity|NULL|NULL|NULL|NULL|NULL|NULL|NULL|NULL|NULL|NULL|NULL|5|NULL",
 ];
-const ROW: &str = "CREATE SCHEMA mirror; CREATE TABLE mirror.row (id int PRIMARY KEY, n int, big text NOT NULL)";
+const ROW: &str =
+    "CREATE SCHEMA mirror; CREATE TABLE mirror.row (id int PRIMARY KEY, n int, big text NOT NULL)";
 const LISTED: &str = "sources: [{ name: cdc, kafka: { topics: [TOPIC] }, format: debezium }]
 handlers: [{ name: row, upsert: mirror.row, key: [id], values: { id: $.id, n: $.n, big: $.big } }]";
 const TOAST: &str = "__debezium_unavailable_value";
@@ -26,12 +27,17 @@ fn drain(file: &str) -> [i64; 5] {
 }
 
 fn is_truncate(record: &Value) -> bool {
-    record["value"].as_str().is_some_and(|text| text.contains(r#""op":"t""#))
+    record["value"]
+        .as_str()
+        .is_some_and(|text| text.contains(r#""op":"t""#))
 }
 
 /// With no position, it is a row of an incremental snapshot.
 fn change(op: &str, lsn: Option<i64>, id: i64, n: i64, big: &str) -> Value {
-    let (row, source) = (json!({ "id": id, "n": n, "big": big }), json!({ "table": "row", "lsn": lsn, "ts_ms": n }));
+    let (row, source) = (
+        json!({ "id": id, "n": n, "big": big }),
+        json!({ "table": "row", "lsn": lsn, "ts_ms": n }),
+    );
     let value = if op == "d" {
         json!({ "op": op, "before": { "id": id }, "source": source })
     } else {
@@ -43,18 +49,27 @@ fn change(op: &str, lsn: Option<i64>, id: i64, n: i64, big: &str) -> Value {
 #[test]
 fn a_mirror_ends_equal_to_the_source_and_a_replay_raises_no_conflict() {
     for name in ["debezium", "debezium-flattened"] {
-        let (world, records) = (World::new(1), captured(name));
+        let world = World::new(1);
+        let records = captured(name);
         world.db.run(SAMPLE);
         let file = world.write_rest(&example("A mirror"));
         // The incremental snapshot would mend what the changes had broken.
         let early = records
             .iter()
-            .take_while(|record| !record["value"].to_string().contains(r#"\"snapshot\":\"incremental\""#))
+            .take_while(|record| {
+                !record["value"]
+                    .to_string()
+                    .contains(r#"\"snapshot\":\"incremental\""#)
+            })
             .count();
         for part in [&records[..early], &records] {
             world.replay(part.iter().filter(|record| !is_truncate(record)));
             let [.., conflicts, _, failed] = drain(&file);
-            assert_eq!((world.db.rows(SHOWN), conflicts, failed), (ROWS.map(String::from).to_vec(), 0, 0), "{name}");
+            assert_eq!(
+                (world.db.rows(SHOWN), conflicts, failed),
+                (ROWS.map(String::from).to_vec(), 0, 0),
+                "{name}"
+            );
         }
         run(&["audit", &file, "--json"]).json();
     }
@@ -67,7 +82,11 @@ fn without_a_schema_no_decimal_or_time_is_guessed() {
     world.replay(&captured("debezium-schemaless")[..3]);
     let file = world.write_rest(&example("A mirror"));
     drain(&file);
-    let messages = column(&run(&["failures", "list", &file, "--json"]).json(), "message").join("\n");
+    let messages = column(
+        &run(&["failures", "list", &file, "--json"]).json(),
+        "message",
+    )
+    .join("\n");
     assert!(
         messages.contains("price cannot be numeric(12,2): it is a string, and only a schema")
             && messages.contains("bare number"),
@@ -78,15 +97,20 @@ fn without_a_schema_no_decimal_or_time_is_guessed() {
 
 #[test]
 fn a_new_column_a_missing_table_and_a_truncate_each_pause_until_they_are_dealt_with() {
-    let (world, records) = (World::new(1), captured("debezium"));
-    world.db.run(&format!("{SAMPLE}; ALTER TABLE mirror.sample DROP exact; ALTER TABLE mirror.sample RENAME TO other"));
+    let world = World::new(1);
+    let records = captured("debezium");
+    world.db.run(&format!(
+        "{SAMPLE}; ALTER TABLE mirror.sample DROP exact; ALTER TABLE mirror.sample RENAME TO other"
+    ));
     world.replay(records.iter().filter(|record| !is_truncate(record)));
     let file = world.write_rest(&example("A mirror"));
     let process = Process::start(&["run", &file, "--listen", "127.0.0.1:0"]);
     process.wait_for_log(r#"there is no table mirror.\"sample\""#);
     world.db.run("ALTER TABLE mirror.other RENAME TO sample");
     process.wait_for_log(r#"run ALTER TABLE mirror.sample ADD COLUMN \"exact\" numeric"#);
-    world.db.run("ALTER TABLE mirror.sample ADD COLUMN exact numeric");
+    world
+        .db
+        .run("ALTER TABLE mirror.sample ADD COLUMN exact numeric");
     wait_until("it has healed", || world.db.rows(SHOWN) == ROWS);
 
     world.replay(records.iter().find(|record| is_truncate(record)));
@@ -120,7 +144,12 @@ fn positions_and_unavailable_values_end_right_in_one_batch_or_in_many() {
         change("r", Some(200), 4, 5, "again"),
         change("c", Some(210), 5, 0, TOAST),
     ];
-    for (pipeline, batch) in [(LISTED, 100), (LISTED, 1), (&example("A mirror"), 100), (&example("A mirror"), 1)] {
+    for (pipeline, batch) in [
+        (LISTED, 100),
+        (LISTED, 1),
+        (&example("A mirror"), 100),
+        (&example("A mirror"), 1),
+    ] {
         let world = World::new(1);
         world.db.run(ROW);
         world.replay(&changes);
@@ -132,7 +161,11 @@ fn positions_and_unavailable_values_end_right_in_one_batch_or_in_many() {
             "{batch} {pipeline}"
         );
         assert!(
-            column(&run(&["failures", "list", &file, "--json"]).json(), "message")[0].contains("REPLICA IDENTITY FULL")
+            column(
+                &run(&["failures", "list", &file, "--json"]).json(),
+                "message"
+            )[0]
+            .contains("REPLICA IDENTITY FULL")
         );
     }
 }
@@ -140,30 +173,55 @@ fn positions_and_unavailable_values_end_right_in_one_batch_or_in_many() {
 #[test]
 fn a_handler_of_its_own_takes_some_of_a_tables_columns() {
     let world = World::new(1);
-    world.db.run("CREATE TABLE price (item int PRIMARY KEY, price numeric, since date)");
-    world.replay(captured("debezium").iter().filter(|record| !is_truncate(record)));
+    world
+        .db
+        .run("CREATE TABLE price (item int PRIMARY KEY, price numeric, since date)");
+    world.replay(
+        captured("debezium")
+            .iter()
+            .filter(|record| !is_truncate(record)),
+    );
     drain(&world.write_rest(&example("Debezium")));
-    assert_eq!(world.db.rows("TABLE price ORDER BY 1"), ["1|-12.34|2026-04-13", "4|NULL|infinity"]);
+    assert_eq!(
+        world.db.rows("TABLE price ORDER BY 1"),
+        ["1|-12.34|2026-04-13", "4|NULL|infinity"]
+    );
 }
 
 #[test]
 fn a_flattened_delete_is_never_lost_and_never_outlasts_a_later_create() {
-    for (settings, has_headers, expected) in
-        [("{ flattened: true }", false, &["1|3|a"][..]), ("{}", true, &["1|3|a"]), ("{}", false, &[])]
-    {
+    for (settings, has_headers, expected) in [
+        ("{ flattened: true }", false, &["1|3|a"][..]),
+        ("{}", true, &["1|3|a"]),
+        ("{}", false, &[]),
+    ] {
         let record = |op: &str, lsn: i64, id: i64| {
             let row = json!({ "id": id, "n": lsn, "big": "a", "__op": op, "__lsn": lsn });
-            let headers = if has_headers { json!({ "__op": op, "__lsn": lsn.to_string() }) } else { json!({}) };
+            let headers = if has_headers {
+                json!({ "__op": op, "__lsn": lsn.to_string() })
+            } else {
+                json!({})
+            };
             json!({ "key": json!({ "id": id }).to_string(), "value": (op != "d").then(|| row.to_string()), "headers": headers })
         };
         let world = World::new(1);
         world.db.run(ROW);
-        let changes = [record("c", 1, 1), record("d", 2, 1), record("c", 3, 1), record("c", 4, 2), record("d", 5, 2)];
+        let changes = [
+            record("c", 1, 1),
+            record("d", 2, 1),
+            record("c", 3, 1),
+            record("c", 4, 2),
+            record("d", 5, 2),
+        ];
         // The connector restarts, and sends the last four again.
         world.replay(changes.iter().chain(&changes[1..]));
         let source = format!("format: debezium, debezium: {settings}");
         let [.., failed] = drain(&world.write_rest(&LISTED.replace("format: debezium", &source)));
-        assert_eq!(world.db.rows("TABLE mirror.row"), expected, "{settings} {has_headers}");
+        assert_eq!(
+            world.db.rows("TABLE mirror.row"),
+            expected,
+            "{settings} {has_headers}"
+        );
         assert_eq!(failed > 0, expected.is_empty());
     }
 }
@@ -180,11 +238,21 @@ fn a_mirror_keeps_apart_what_the_source_does() {
         let value = json!({ "op": "r", "after": row, "source": { "table": table, "lsn": 9 } });
         json!({ "key": r#"{"id":1,"tenant":2}"#, "value": value.to_string() })
     }));
-    let process = Process::start(&["run", &world.write_rest(&example("A mirror")), "--listen", "127.0.0.1:0"]);
+    let process = Process::start(&[
+        "run",
+        &world.write_rest(&example("A mirror")),
+        "--listen",
+        "127.0.0.1:0",
+    ]);
     process.wait_for_log("and the primary key of mirror.b has not");
-    world.db.run("ALTER TABLE mirror.b DROP CONSTRAINT b_pkey, ADD PRIMARY KEY (tenant, id)");
-    let shown = "SELECT docs[1]->>'a', docs[2] FROM (TABLE mirror.a UNION ALL TABLE mirror.b) AS rows";
-    wait_until("both tables have their row", || world.db.rows(shown) == [r"\|NULL"; 2]);
+    world
+        .db
+        .run("ALTER TABLE mirror.b DROP CONSTRAINT b_pkey, ADD PRIMARY KEY (tenant, id)");
+    let shown =
+        "SELECT docs[1]->>'a', docs[2] FROM (TABLE mirror.a UNION ALL TABLE mirror.b) AS rows";
+    wait_until("both tables have their row", || {
+        world.db.rows(shown) == [r"\|NULL"; 2]
+    });
 }
 
 #[test]
@@ -210,8 +278,19 @@ fn a_mirror_and_an_upsert_treat_values_and_columns_alike() {
         ]);
         let file = world.write_rest(&pipeline);
         assert_eq!(drain(&file), [2, 0, 0, 0, 1], "{pipeline}");
-        assert_eq!(world.db.rows("SELECT id, big, words, twice FROM mirror.row"), ["1|large|'b'|6"]);
-        assert_eq!(column(&run(&["failures", "list", &file, "--json"]).json(), "reason"), ["bad_value"]);
+        assert_eq!(
+            world
+                .db
+                .rows("SELECT id, big, words, twice FROM mirror.row"),
+            ["1|large|'b'|6"]
+        );
+        assert_eq!(
+            column(
+                &run(&["failures", "list", &file, "--json"]).json(),
+                "reason"
+            ),
+            ["bad_value"]
+        );
     }
 }
 
@@ -236,9 +315,20 @@ fn an_identity_takes_the_sources_number_and_a_write_that_a_trigger_drops_is_park
         let file = world.write_rest(pipeline);
         assert_eq!(drain(&file), [2, 0, 0, 0, 3], "{pipeline}");
         assert_eq!(world.db.rows("TABLE mirror.row"), ["41|7|b"]);
-        let messages = column(&run(&["failures", "list", &file, "--json"]).json(), "message").join("\n");
-        let parts = ["GENERATED BY DEFAULT", "skipped the INSERT", "skipped the DELETE"];
-        assert!(parts.iter().all(|part| messages.contains(part)), "{messages}");
+        let messages = column(
+            &run(&["failures", "list", &file, "--json"]).json(),
+            "message",
+        )
+        .join("\n");
+        let parts = [
+            "GENERATED BY DEFAULT",
+            "skipped the INSERT",
+            "skipped the DELETE",
+        ];
+        assert!(
+            parts.iter().all(|part| messages.contains(part)),
+            "{messages}"
+        );
     }
 }
 
@@ -254,15 +344,26 @@ fn an_update_that_lacks_a_large_value_waits_for_the_parked_change_that_has_it() 
     ];
     for (pipeline, batch) in [(LISTED, 100), (LISTED, 1), (&example("A mirror"), 100)] {
         let world = World::new(1);
-        world.db.run(&format!("{ROW}; ALTER TABLE mirror.row ADD CONSTRAINT positive CHECK (n > 0)"));
+        world.db.run(&format!(
+            "{ROW}; ALTER TABLE mirror.row ADD CONSTRAINT positive CHECK (n > 0)"
+        ));
         world.replay(&changes);
         let file = world.write_rest(&format!("{pipeline}\nbatch: {{ max_events: {batch} }}"));
         assert_eq!(drain(&file), [3, 0, 0, 0, 3], "{batch} {pipeline}");
-        assert_eq!(world.db.rows("TABLE mirror.row ORDER BY 1"), ["1|1|old", "2|2|other"]);
+        assert_eq!(
+            world.db.rows("TABLE mirror.row ORDER BY 1"),
+            ["1|1|old", "2|2|other"]
+        );
         assert_eq!(run(&["failures", "retry", &file, "--all"]).code, Some(1));
 
-        world.db.run("ALTER TABLE mirror.row DROP CONSTRAINT positive");
+        world
+            .db
+            .run("ALTER TABLE mirror.row DROP CONSTRAINT positive");
         run(&["failures", "retry", &file, "--all", "--json"]).json();
-        assert_eq!(world.db.rows("TABLE mirror.row ORDER BY 1"), ["1|4|new", "2|2|other"], "{batch} {pipeline}");
+        assert_eq!(
+            world.db.rows("TABLE mirror.row ORDER BY 1"),
+            ["1|4|new", "2|2|other"],
+            "{batch} {pipeline}"
+        );
     }
 }

@@ -8,8 +8,16 @@ use crate::world::{ADD, KEEP, Pipeline, Process, World, events, run};
 #[test]
 fn help_version_and_bad_calls() {
     let help = run(&["--help"]);
-    assert!(help.code == Some(0) && ["run", "migrate", "failures"].iter().all(|command| help.stdout.contains(command)));
-    assert_eq!(run(&["--version"]).stdout, format!("counterfoil {}\n", env!("CARGO_PKG_VERSION")));
+    assert!(
+        help.code == Some(0)
+            && ["run", "migrate", "failures"]
+                .iter()
+                .all(|command| help.stdout.contains(command))
+    );
+    assert_eq!(
+        run(&["--version"]).stdout,
+        format!("counterfoil {}\n", env!("CARGO_PKG_VERSION"))
+    );
     run(&["run"]).assert_fails(2, &["FILE"]);
     run(&["migrat"]).assert_fails(2, &["migrate"]);
 }
@@ -18,35 +26,75 @@ fn help_version_and_bad_calls() {
 fn migrate_is_safe_to_race_and_to_repeat() {
     let world = World::new(1);
     let text = std::fs::read_to_string(world.write(&world.pipeline(ADD))).unwrap();
-    let file = world.write_text(&text.replace("database: {", "database: { schema: 'Our \"Ledger\"',"));
+    let file =
+        world.write_text(&text.replace("database: {", "database: { schema: 'Our \"Ledger\"',"));
     assert_eq!(run(&["failures", "list", &file]).stdout, "No failures.\n");
-    let racing: Vec<Process> = (0..4).map(|_| Process::start(&["migrate", &file, "--json"])).collect();
-    let applied: i64 = racing.into_iter().map(|process| process.finish().json()[0]["applied"].as_i64().unwrap()).sum();
-    assert_eq!((applied, run(&["migrate", &file, "--json"]).json()), (2, vec![json!({ "version": 2, "applied": 0 })]));
+    let racing: Vec<Process> = (0..4)
+        .map(|_| Process::start(&["migrate", &file, "--json"]))
+        .collect();
+    let applied: i64 = racing
+        .into_iter()
+        .map(|process| process.finish().json()[0]["applied"].as_i64().unwrap())
+        .sum();
+    assert_eq!(
+        (applied, run(&["migrate", &file, "--json"]).json()),
+        (2, vec![json!({ "version": 2, "applied": 0 })])
+    );
 
     world.topic.send(events(0..3).chain(["{".to_owned()]));
     assert_eq!(
         run(&["run", &file, "--until-idle"]).stdout,
         "test: 3 applied, 0 duplicate, 0 conflict, 0 ignored, 1 failed\n"
     );
-    assert_eq!(world.db.number(r#"SELECT count(*) FROM "Our ""Ledger""".receipt"#), 3);
+    assert_eq!(
+        world
+            .db
+            .number(r#"SELECT count(*) FROM "Our ""Ledger""".receipt"#),
+        3
+    );
 }
 
 #[test]
 fn metrics_follow_the_events_and_logs_are_json() {
     let world = World::new(1);
-    let pipeline =
-        Pipeline { settings: "batch: { max_events: 4 }\nlanes: 3", ..world.pipeline(&format!("{ADD}{KEEP}")) };
-    world.topic.send(events(10..20).chain(events(0..1)).chain(events(10..12)).chain(["{".to_owned()]));
+    let pipeline = Pipeline {
+        settings: "batch: { max_events: 4 }\nlanes: 3",
+        ..world.pipeline(&format!("{ADD}{KEEP}"))
+    };
+    world.topic.send(
+        events(10..20)
+            .chain(events(0..1))
+            .chain(events(10..12))
+            .chain(["{".to_owned()]),
+    );
     let process = world.start(&pipeline);
-    wait_until("the inbox is reported", || process.metric("inbox_events", "dead") == 1.0);
-    wait_until("the lag is reported", || process.series("lag_records", &world.topic.name) == [0.0]);
-    assert_eq!((process.get("/healthz").0, process.get("/readyz").0, process.get("/other").0), (200, 200, 404));
+    wait_until("the inbox is reported", || {
+        process.metric("inbox_events", "dead") == 1.0
+    });
+    wait_until("the lag is reported", || {
+        process.series("lag_records", &world.topic.name) == [0.0]
+    });
+    assert_eq!(
+        (
+            process.get("/healthz").0,
+            process.get("/readyz").0,
+            process.get("/other").0
+        ),
+        (200, 200, 404)
+    );
     for (name, label, value) in [
-        ("events_total", r#"outcome="applied",pipeline="test",source="main""#, 11.0),
+        (
+            "events_total",
+            r#"outcome="applied",pipeline="test",source="main""#,
+            11.0,
+        ),
         ("events_total", r#"outcome="duplicate""#, 2.0),
         ("events_total", r#"outcome="failed""#, 1.0),
-        ("handler_skips_total", r#"handler="keep",pipeline="test",reason="stale""#, 1.0),
+        (
+            "handler_skips_total",
+            r#"handler="keep",pipeline="test",reason="stale""#,
+            1.0,
+        ),
         ("lag_seconds", r#"partition="0""#, 0.0),
         ("batch_size_events_sum", "", 14.0),
         ("inbox_events", "waiting", 0.0),
@@ -59,13 +107,24 @@ fn metrics_follow_the_events_and_logs_are_json() {
             && process.metric("inbox_oldest_age_seconds", "dead") > 0.0
     );
 
-    let lines: Vec<Value> = process.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let lines: Vec<Value> = process
+        .log()
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     assert!(
-        lines
-            .iter()
-            .any(|line| line["message"] == "consuming" && line["lanes"] == 3 && line["span"]["pipeline"] == "test"),
+        lines.iter().any(|line| line["message"] == "consuming"
+            && line["lanes"] == 3
+            && line["span"]["pipeline"] == "test"),
         "{lines:?}"
     );
-    let text = run(&["run", &world.write(&pipeline), "--listen", "256.0.0.1", "--log-format", "text"]);
+    let text = run(&[
+        "run",
+        &world.write(&pipeline),
+        "--listen",
+        "256.0.0.1",
+        "--log-format",
+        "text",
+    ]);
     text.assert_fails(2, &["cannot listen on 256.0.0.1", "fix: "]);
 }

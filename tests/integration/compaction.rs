@@ -36,7 +36,10 @@ fn compacted(delete_retention: &str) -> World {
 }
 
 fn pipeline(world: &World) -> Pipeline {
-    Pipeline { event: "id: position", ..world.pipeline(BY_TOMBSTONE) }
+    Pipeline {
+        event: "id: position",
+        ..world.pipeline(BY_TOMBSTONE)
+    }
 }
 
 fn send(world: &World, key: &str, body: Option<&str>) {
@@ -51,7 +54,9 @@ fn compact_away(world: &World, offset: i64, filler: (&str, &str)) {
         send(world, filler.0, Some(filler.1));
         let reader = world.topic.consumer("cleaned");
         reader.assign(&world.topic.at(0, offset)).unwrap();
-        reader.poll(Duration::from_secs(5)).is_some_and(|first| first.is_ok_and(|first| first.offset() > offset))
+        reader
+            .poll(Duration::from_secs(5))
+            .is_some_and(|first| first.is_ok_and(|first| first.offset() > offset))
     });
 }
 
@@ -73,19 +78,36 @@ fn a_tombstone_that_may_have_been_missed_is_reported_until_it_is_accepted() {
     compact_away(&world, 2, ("3", "{}"));
     assert!(says("status").contains("has not moved for longer than delete.retention.ms"));
 
-    let missed = format!("{MISSED} from {}/0 before they were read, at offset 2 or later", world.topic.name);
+    let missed = format!(
+        "{MISSED} from {}/0 before they were read, at offset 2 or later",
+        world.topic.name
+    );
     assert!(said(world.command(&["run"], &pipeline, &["--until-idle"])).contains(&missed));
-    assert_eq!(world.db.rows("SELECT key FROM state ORDER BY key"), ["1", "2", "3"]);
+    assert_eq!(
+        world.db.rows("SELECT key FROM state ORDER BY key"),
+        ["1", "2", "3"]
+    );
     for command in ["check", "status", "audit"] {
         assert!(says(command).contains(&missed), "{command}");
     }
 
     let process = world.start(&pipeline);
-    wait_until("the gauge shows it", || process.series("compaction_gaps", "") == [1.0]);
-    world.command(&["accept"], &pipeline, &["gap", "--yes"]).json();
-    wait_until("the gauge is clear", || process.series("compaction_gaps", "") == [0.0]);
+    wait_until("the gauge shows it", || {
+        process.series("compaction_gaps", "") == [1.0]
+    });
+    world
+        .command(&["accept"], &pipeline, &["gap", "--yes"])
+        .json();
+    wait_until("the gauge is clear", || {
+        process.series("compaction_gaps", "") == [0.0]
+    });
     assert!(!says("status").contains(MISSED));
-    assert_eq!(world.db.number(&format!("SELECT count(*) FROM counterfoil.decisions WHERE what ~ '{MISSED}'")), 1);
+    assert_eq!(
+        world.db.number(&format!(
+            "SELECT count(*) FROM counterfoil.decisions WHERE what ~ '{MISSED}'"
+        )),
+        1
+    );
 }
 
 #[test]
@@ -97,8 +119,12 @@ fn holes_within_the_retention_are_not_reported() {
     send(&world, "1", Some("{}"));
     send(&world, "1", None);
     compact_away(&world, 1, ("3", "{}"));
-    let all = [("run", &["--until-idle"][..]), ("check", &[]), ("status", &[])]
-        .map(|(command, arguments)| said(world.command(&[command], &pipeline, arguments)));
+    let all = [
+        ("run", &["--until-idle"][..]),
+        ("check", &[]),
+        ("status", &[]),
+    ]
+    .map(|(command, arguments)| said(world.command(&[command], &pipeline, arguments)));
     assert!(!all.concat().contains("compact"), "{all:?}");
     assert_eq!(world.db.rows("SELECT key FROM state"), ["3"]);
 }
@@ -138,11 +164,16 @@ fn the_holes_of_transactions_are_not_reported_where_nothing_is_compacted() {
     world.topic.delete();
     world.topic.create(&[("delete.retention.ms", "1")]);
     let pipeline = pipeline(&world);
-    let producer = world.topic.producer(&[("transactional.id", &world.topic.name)]);
+    let producer = world
+        .topic
+        .producer(&[("transactional.id", &world.topic.name)]);
     producer.init_transactions(TIMEOUT).unwrap();
     for size in [2, 4] {
         producer.begin_transaction().unwrap();
-        producer.send(world.topic.record(0).key(b"1").payload(b"{}")).map_err(|(error, _)| error).unwrap();
+        producer
+            .send(world.topic.record(0).key(b"1").payload(b"{}"))
+            .map_err(|(error, _)| error)
+            .unwrap();
         producer.commit_transaction(TIMEOUT).unwrap();
         wait_until("the marker is written", || world.topic.size() == size);
         assert!(!said(world.command(&["run"], &pipeline, &["--until-idle"])).contains("compact"));
@@ -152,12 +183,27 @@ fn the_holes_of_transactions_are_not_reported_where_nothing_is_compacted() {
 #[test]
 fn a_topic_whose_settings_are_closed_is_taken_to_be_compacted() {
     let world = compacted(A_WEEK);
-    let (_facade, behind) = world.behind(Looks { denies_settings: true, ..Looks::PLAIN }, BY_TOMBSTONE);
-    let pipeline = Pipeline { event: "id: position", ..behind };
-    assert!(said(world.command(&["check"], &pipeline, &[])).contains("grant this client DescribeConfigs"));
+    let (_facade, behind) = world.behind(
+        Looks {
+            denies_settings: true,
+            ..Looks::PLAIN
+        },
+        BY_TOMBSTONE,
+    );
+    let pipeline = Pipeline {
+        event: "id: position",
+        ..behind
+    };
+    assert!(
+        said(world.command(&["check"], &pipeline, &[]))
+            .contains("grant this client DescribeConfigs")
+    );
     send(&world, "1", Some("{}"));
     world.drain(&pipeline);
-    assert!(said(world.command(&["status"], &pipeline, &[])).contains("grant this client DescribeConfigs"));
+    assert!(
+        said(world.command(&["status"], &pipeline, &[]))
+            .contains("grant this client DescribeConfigs")
+    );
     send(&world, "3", Some("{}"));
     compact_away(&world, 1, ("3", "{}"));
     // Longer than Kafka's default, though not than the topic's own setting.

@@ -16,27 +16,51 @@ use crate::world::{ADD, Pipeline, World, counts, events, run};
 #[test]
 fn every_codec_is_read() {
     let world = World::new(1);
-    for (codec, first) in ["gzip", "snappy", "lz4", "zstd"].into_iter().zip((0..).step_by(100)) {
-        let producer = world.topic.producer(&[("compression.type", codec), ("linger.ms", "100")]);
-        world.topic.send_to(&producer, events(first..first + 100).map(|body| (0, body)));
+    for (codec, first) in ["gzip", "snappy", "lz4", "zstd"]
+        .into_iter()
+        .zip((0..).step_by(100))
+    {
+        let producer = world
+            .topic
+            .producer(&[("compression.type", codec), ("linger.ms", "100")]);
+        world
+            .topic
+            .send_to(&producer, events(first..first + 100).map(|body| (0, body)));
     }
-    assert_eq!(counts(&world.drain(&world.pipeline(ADD))), [400, 0, 0, 0, 0]);
+    assert_eq!(
+        counts(&world.drain(&world.pipeline(ADD))),
+        [400, 0, 0, 0, 0]
+    );
 }
 
 #[test]
 fn aborted_records_are_not_applied_and_markers_do_not_keep_it_from_idling() {
     let world = World::new(3);
-    let producer = world.topic.producer(&[("transactional.id", &world.topic.name)]);
+    let producer = world
+        .topic
+        .producer(&[("transactional.id", &world.topic.name)]);
     producer.init_transactions(TIMEOUT).unwrap();
     // One partition ends in a commit, one holds nothing but an abort, and one is empty.
     for (partition, ids, commits) in [(0, 0..5, false), (0, 5..8, true), (1, 8..20, false)] {
         producer.begin_transaction().unwrap();
-        world.topic.send_to(&producer, events(ids).map(|body| (partition, body)));
-        if commits { producer.commit_transaction(TIMEOUT) } else { producer.abort_transaction(TIMEOUT) }.unwrap();
+        world
+            .topic
+            .send_to(&producer, events(ids).map(|body| (partition, body)));
+        if commits {
+            producer.commit_transaction(TIMEOUT)
+        } else {
+            producer.abort_transaction(TIMEOUT)
+        }
+        .unwrap();
     }
     let reader = world.topic.consumer("ends");
     wait_until("the markers are written", || {
-        [0, 1].map(|partition| reader.fetch_watermarks(&world.topic.name, partition, TIMEOUT).unwrap().1) == [10, 13]
+        [0, 1].map(|partition| {
+            reader
+                .fetch_watermarks(&world.topic.name, partition, TIMEOUT)
+                .unwrap()
+                .1
+        }) == [10, 13]
     });
     assert_eq!(counts(&world.drain(&world.pipeline(ADD))), [3, 0, 0, 0, 0]);
     assert_eq!(world.topic.committed(&world.topic.name), 23);
@@ -46,26 +70,43 @@ fn aborted_records_are_not_applied_and_markers_do_not_keep_it_from_idling() {
 fn compaction_holes_are_no_gap() {
     let mut world = World::new(1);
     world.topic.delete();
-    world.topic.create(&[("cleanup.policy", "compact"), ("segment.ms", "1"), ("min.cleanable.dirty.ratio", "0")]);
+    world.topic.create(&[
+        ("cleanup.policy", "compact"),
+        ("segment.ms", "1"),
+        ("min.cleanable.dirty.ratio", "0"),
+    ]);
     let bodies: Vec<String> = events(0..12).collect();
     for (index, (body, key)) in bodies.iter().zip(b"abbbbbbbbbbc".chunks(1)).enumerate() {
         let time = jiff::Timestamp::now().as_millisecond() - 10_000 + 100 * index as i64;
-        world.topic.send_records([world.topic.record(0).key(key).payload(body.as_bytes()).timestamp(time)]);
+        world.topic.send_records([world
+            .topic
+            .record(0)
+            .key(key)
+            .payload(body.as_bytes())
+            .timestamp(time)]);
     }
     wait_until("the log is compacted", || {
         let reader = world.topic.consumer("holes");
         reader.assign(&world.topic.at(0, 1)).unwrap();
-        reader.poll(Duration::from_secs(5)).is_some_and(|message| message.is_ok_and(|message| message.offset() == 10))
+        reader
+            .poll(Duration::from_secs(5))
+            .is_some_and(|message| message.is_ok_and(|message| message.offset() == 10))
     });
     assert_eq!(
-        (counts(&world.drain(&world.pipeline(ADD))), world.topic.committed(&world.topic.name)),
+        (
+            counts(&world.drain(&world.pipeline(ADD))),
+            world.topic.committed(&world.topic.name)
+        ),
         ([3, 0, 0, 0, 0], 12)
     );
 }
 
 fn replicas_share_partitions(properties: &'static str) {
     let world = World::new(4);
-    let pipeline = Pipeline { properties, ..world.pipeline(ADD) };
+    let pipeline = Pipeline {
+        properties,
+        ..world.pipeline(ADD)
+    };
     let first = world.start(&pipeline);
     first.wait_for_partitions(4);
     world.topic.spread(events(0..2000));
@@ -74,14 +115,26 @@ fn replicas_share_partitions(properties: &'static str) {
     world.topic.spread(events(2000..4000));
     world.wait_for_total(4000);
     // Cooperative: the first gave up only the two that moved.
-    let revoked: Vec<String> = first.log().lines().filter(|line| line.contains("revoked")).map(String::from).collect();
-    assert_eq!(revoked.concat().matches(&world.topic.name).count(), 2, "{revoked:?}");
+    let revoked: Vec<String> = first
+        .log()
+        .lines()
+        .filter(|line| line.contains("revoked"))
+        .map(String::from)
+        .collect();
+    assert_eq!(
+        revoked.concat().matches(&world.topic.name).count(),
+        2,
+        "{revoked:?}"
+    );
 
     let first = counts(&first.stop());
     world.topic.spread(events(4000..6000));
     world.wait_for_total(6000);
     let second = counts(&second.stop());
-    assert!(first[0] >= 1000 && second[0] >= 3000 && first[0] + second[0] == 6000, "{first:?} {second:?}");
+    assert!(
+        first[0] >= 1000 && second[0] >= 3000 && first[0] + second[0] == 6000,
+        "{first:?} {second:?}"
+    );
     assert_eq!(world.topic.committed(&world.topic.name), 6000);
 }
 
@@ -99,7 +152,10 @@ fn replicas_rebalance_with_the_newer_protocol() {
 fn a_replica_with_no_partition_still_becomes_idle() {
     for properties in ["", "group.protocol: consumer"] {
         let world = World::new(1);
-        let pipeline = Pipeline { properties, ..world.pipeline(ADD) };
+        let pipeline = Pipeline {
+            properties,
+            ..world.pipeline(ADD)
+        };
         world.topic.send(events(0..10));
         let _owner = world.start(&pipeline);
         world.wait_for_total(10);
@@ -110,7 +166,8 @@ fn a_replica_with_no_partition_still_becomes_idle() {
 #[test]
 fn the_groups_offset_is_adopted_once_and_then_postgres_is_the_truth() {
     let world = World::new(1);
-    let (pipeline, group) = (world.pipeline(ADD), &world.topic.name);
+    let pipeline = world.pipeline(ADD);
+    let group = &world.topic.name;
     world.topic.send(events(0..10));
     world.topic.commit(group, 0, 4);
     assert_eq!(counts(&world.drain(&pipeline))[0], 6);
@@ -118,11 +175,20 @@ fn the_groups_offset_is_adopted_once_and_then_postgres_is_the_truth() {
     world.topic.send(events(10..20));
     world.topic.commit(group, 0, 20);
     let finished = run(&["run", &world.write(&pipeline), "--until-idle", "--json"]);
-    assert!(counts(&finished.json()[0])[0] == 10 && finished.stderr.contains("moved in Kafka"), "{}", finished.stderr);
+    assert!(
+        counts(&finished.json()[0])[0] == 10 && finished.stderr.contains("moved in Kafka"),
+        "{}",
+        finished.stderr
+    );
 
     // A restore from before the first row goes back to the adopted start, not to our own commit.
-    world.db.run("DROP SCHEMA counterfoil CASCADE; TRUNCATE total");
-    assert_eq!((counts(&world.drain(&pipeline)), world.total()), ([16, 0, 0, 0, 0], 16));
+    world
+        .db
+        .run("DROP SCHEMA counterfoil CASCADE; TRUNCATE total");
+    assert_eq!(
+        (counts(&world.drain(&pipeline)), world.total()),
+        ([16, 0, 0, 0, 0], 16)
+    );
 }
 
 #[test]
@@ -131,12 +197,16 @@ fn an_idle_consumer_follows_a_database_that_went_back_in_time() {
     world.topic.spread(events(0..20));
     let _process = world.start(&world.pipeline(ADD));
     world.wait_for_total(20);
-    wait_until("Kafka's offsets follow", || world.topic.committed(&world.topic.name) == 20);
+    wait_until("Kafka's offsets follow", || {
+        world.topic.committed(&world.topic.name) == 20
+    });
     world
         .db
         .run("TRUNCATE total, counterfoil.receipt; UPDATE counterfoil.stream SET next_offset = 0, last_offset = NULL");
     world.wait_for_total(20);
-    world.db.run("DROP SCHEMA counterfoil CASCADE; TRUNCATE total");
+    world
+        .db
+        .run("DROP SCHEMA counterfoil CASCADE; TRUNCATE total");
     world.wait_for_total(20);
 }
 
@@ -146,9 +216,20 @@ fn a_gap_is_named_and_never_skipped() {
     world.topic.send(events(0..5));
     world.drain(&world.pipeline(ADD));
     world.topic.send(events(5..20));
-    block_on(world.topic.admin.delete_records(&world.topic.at(0, 12), &AdminOptions::new())).unwrap();
-    run(&["run", &world.write(&world.pipeline(ADD)), "--until-idle"])
-        .assert_fails(1, &["paused (gap)", &format!("offsets 5 to 11 of {}/0", world.topic.name)]);
+    block_on(
+        world
+            .topic
+            .admin
+            .delete_records(&world.topic.at(0, 12), &AdminOptions::new()),
+    )
+    .unwrap();
+    run(&["run", &world.write(&world.pipeline(ADD)), "--until-idle"]).assert_fails(
+        1,
+        &[
+            "paused (gap)",
+            &format!("offsets 5 to 11 of {}/0", world.topic.name),
+        ],
+    );
     assert_eq!(world.total(), 5);
 }
 
@@ -175,10 +256,16 @@ fn a_log_that_was_truncated_or_rewritten_is_named() {
     world.topic.send(events(0..5));
     world.drain(&world.pipeline(ADD));
     world.topic.send(events(5..10));
-    for (as_if, cause) in
-        [("last_epoch = last_epoch + 1", "not the record that was applied"), ("next_offset = 50", "ends at offset 10")]
-    {
-        world.db.run(&format!("UPDATE counterfoil.stream SET {as_if}"));
+    for (as_if, cause) in [
+        (
+            "last_epoch = last_epoch + 1",
+            "not the record that was applied",
+        ),
+        ("next_offset = 50", "ends at offset 10"),
+    ] {
+        world
+            .db
+            .run(&format!("UPDATE counterfoil.stream SET {as_if}"));
         run(&["run", &world.write(&world.pipeline(ADD)), "--until-idle"])
             .assert_fails(1, &["paused (log_truncated)", cause]);
     }
@@ -188,10 +275,15 @@ fn a_log_that_was_truncated_or_rewritten_is_named() {
 #[test]
 fn sigterm_finishes_the_open_transaction_commits_and_leaves() {
     let world = World::new(1);
-    let process = world.start(&Pipeline { properties: "session.timeout.ms: 300000", ..world.pipeline(ADD) });
+    let process = world.start(&Pipeline {
+        properties: "session.timeout.ms: 300000",
+        ..world.pipeline(ADD)
+    });
     process.wait_for_partitions(1);
     let mut blocker = connect(&world.db.url);
-    blocker.batch_execute("BEGIN; INSERT INTO total VALUES (0, 0)").unwrap();
+    blocker
+        .batch_execute("BEGIN; INSERT INTO total VALUES (0, 0)")
+        .unwrap();
     world.topic.send(events(0..1));
     world.wait_for_lock_waiters(1);
     process.signal("TERM");
@@ -199,17 +291,28 @@ fn sigterm_finishes_the_open_transaction_commits_and_leaves() {
     blocker.batch_execute("COMMIT").unwrap();
 
     assert_eq!(
-        (counts(&process.finish().json()[0])[0], world.total(), world.topic.committed(&world.topic.name)),
+        (
+            counts(&process.finish().json()[0])[0],
+            world.total(),
+            world.topic.committed(&world.topic.name)
+        ),
         (1, 1, 1)
     );
-    let groups = world.topic.consumer("observer").fetch_group_list(Some(&world.topic.name), TIMEOUT).unwrap();
+    let groups = world
+        .topic
+        .consumer("observer")
+        .fetch_group_list(Some(&world.topic.name), TIMEOUT)
+        .unwrap();
     assert_eq!(groups.groups()[0].state(), "Empty");
 }
 
 #[test]
 fn partitions_that_take_turns_lose_nothing() {
     let world = World::new(5);
-    let pipeline = Pipeline { settings: "batch: { max_events: 100 }", ..world.pipeline(crate::world::KEEP) };
+    let pipeline = Pipeline {
+        settings: "batch: { max_events: 100 }",
+        ..world.pipeline(crate::world::KEEP)
+    };
     world.topic.spread(events(0..5000));
     assert_eq!(counts(&world.drain(&pipeline)), [5000, 0, 0, 0, 0]);
     assert_eq!(world.db.number("SELECT min(version) FROM state"), 4990);
@@ -217,8 +320,10 @@ fn partitions_that_take_turns_lose_nothing() {
 
 #[test]
 fn one_topics_backlog_does_not_starve_another() {
-    let (world, other) = (World::new(3), crate::support::topic::Topic::new(3));
-    let padded = |event: String| event.replace('}', &format!(r#","pad":"{}"}}"#, "x".repeat(20_000)));
+    let world = World::new(3);
+    let other = crate::support::topic::Topic::new(3);
+    let padded =
+        |event: String| event.replace('}', &format!(r#","pad":"{}"}}"#, "x".repeat(20_000)));
     [(&world.topic, 0..1500), (&other, 1500..3000)]
         .into_iter()
         .for_each(|(topic, ids)| topic.spread(events(ids).map(padded)));
@@ -228,12 +333,26 @@ handlers: [{{ name: slow, sql: SELECT pg_sleep(0.01) }}]\nbatch: {{ max_events: 
         other.name
     ));
     let _process = crate::world::Process::start(&["run", &file]);
-    let read = || world.db.rows("SELECT sum(next_offset) FROM counterfoil.offsets GROUP BY topic");
+    let read = || {
+        world
+            .db
+            .rows("SELECT sum(next_offset) FROM counterfoil.offsets GROUP BY topic")
+    };
     crate::support::wait_until("the ledger is there", || {
-        world.db.number("SELECT count(*) FROM pg_views WHERE viewname = 'offsets'") == 1
+        world
+            .db
+            .number("SELECT count(*) FROM pg_views WHERE viewname = 'offsets'")
+            == 1
     });
     crate::support::wait_until("both have moved", || {
-        read().iter().filter(|sum| sum.parse::<i64>().unwrap() > 100).count() == 2
+        read()
+            .iter()
+            .filter(|sum| sum.parse::<i64>().unwrap() > 100)
+            .count()
+            == 2
     });
-    assert!(!read().contains(&"1500".to_owned()), "one had to end before the other could begin");
+    assert!(
+        !read().contains(&"1500".to_owned()),
+        "one had to end before the other could begin"
+    );
 }

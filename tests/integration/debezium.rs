@@ -32,12 +32,15 @@ transforms.route.type=org.apache.kafka.connect.transforms.RegexRouter
 transforms.route.regex=.*[.].*[.].*
 transforms.route.replacement={topic}"
         );
-        self.server.control_with("start", &[("COUNTERFOIL_CONNECTOR", &settings)]);
+        self.server
+            .control_with("start", &[("COUNTERFOIL_CONNECTOR", &settings)]);
     }
 
     #[track_caller]
     fn wait_for_records(&self, count: i64) {
-        wait_until(&format!("the connector has sent {count} records"), || self.world.topic.size() >= count);
+        wait_until(&format!("the connector has sent {count} records"), || {
+            self.world.topic.size() >= count
+        });
         assert_eq!(self.world.topic.size(), count);
     }
 
@@ -50,7 +53,10 @@ impl Drop for Connect<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let log = self.log();
-            eprintln!("--- log of Kafka Connect\n{}", &log[log.floor_char_boundary(log.len().saturating_sub(8000))..]);
+            eprintln!(
+                "--- log of Kafka Connect\n{}",
+                &log[log.floor_char_boundary(log.len().saturating_sub(8000))..]
+            );
         }
     }
 }
@@ -58,16 +64,37 @@ impl Drop for Connect<'_> {
 impl MariaDb {
     fn start() -> Self {
         let server = Server::new("mariadb");
-        let port = server.control("start").rsplit(':').next().unwrap().to_owned();
+        let port = server
+            .control("start")
+            .rsplit(':')
+            .next()
+            .unwrap()
+            .to_owned();
         Self { server, port }
     }
 
     #[track_caller]
     fn rows(&self, sql: &str) -> Vec<String> {
-        let arguments = ["--no-defaults", "-h127.0.0.1", "-uroot", "-P", &self.port, "-BNe", sql];
+        let arguments = [
+            "--no-defaults",
+            "-h127.0.0.1",
+            "-uroot",
+            "-P",
+            &self.port,
+            "-BNe",
+            sql,
+        ];
         let output = Command::new("mariadb").args(arguments).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap().lines().map(|line| line.replace('\t', "|")).collect()
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        String::from_utf8(output.stdout)
+            .unwrap()
+            .lines()
+            .map(|line| line.replace('\t', "|"))
+            .collect()
     }
 
     fn connector(&self) -> String {
@@ -89,8 +116,13 @@ fn mariadbs_changes_apply_once_through_a_restart_a_new_binlog_and_a_failover() {
     let world = World::new(1);
     world.db.run("CREATE TABLE item (id int PRIMARY KEY, n int); CREATE TABLE history (event text UNIQUE, op text)");
     let history = "{ name: history, values: { event: event.id, op: event.type }, sql: 'INSERT INTO history VALUES (:event, :op)' }";
-    let file = pipeline(&world, "", &["{ name: mirror, columns: all, upsert: item }", history]);
-    let (primary, replica) = (MariaDb::start(), MariaDb::start());
+    let file = pipeline(
+        &world,
+        "",
+        &["{ name: mirror, columns: all, upsert: item }", history],
+    );
+    let primary = MariaDb::start();
+    let replica = MariaDb::start();
     replica.rows(&format!(
         "CHANGE MASTER TO master_host = '127.0.0.1', master_port = {}, master_user = 'root', master_use_gtid = slave_pos; START SLAVE",
         primary.port
@@ -100,10 +132,16 @@ fn mariadbs_changes_apply_once_through_a_restart_a_new_binlog_and_a_failover() {
     );
     let assert_applies = |source: &MariaDb, applied: i64, repeats: i64| {
         assert_eq!(drain(&file), [applied, repeats, 0, 0, 0]);
-        assert_eq!(world.db.rows("TABLE item ORDER BY 1"), source.rows("SELECT * FROM shop.item ORDER BY 1"));
+        assert_eq!(
+            world.db.rows("TABLE item ORDER BY 1"),
+            source.rows("SELECT * FROM shop.item ORDER BY 1")
+        );
     };
 
-    let connect = Connect { server: Server::new("connect"), world: &world };
+    let connect = Connect {
+        server: Server::new("connect"),
+        world: &world,
+    };
     connect.start(&primary.connector());
     connect.wait_for_records(3);
     primary.rows("INSERT INTO shop.item VALUES (9, 9)");
@@ -130,7 +168,9 @@ fn mariadbs_changes_apply_once_through_a_restart_a_new_binlog_and_a_failover() {
     assert_applies(&primary, 0, 15);
 
     let position = "SELECT @@gtid_binlog_pos";
-    wait_until("the replica has caught up", || replica.rows(position) == primary.rows(position));
+    wait_until("the replica has caught up", || {
+        replica.rows(position) == primary.rows(position)
+    });
     connect.server.control("stop");
     primary.server.control("stop");
     replica.rows("STOP SLAVE; UPDATE shop.item SET n = n + 10");
@@ -144,7 +184,8 @@ fn mariadbs_changes_apply_once_through_a_restart_a_new_binlog_and_a_failover() {
 #[test]
 #[ignore = "starts Postgres and Kafka Connect"]
 fn postgres_loses_no_delete_array_or_equal_row_through_a_restart() {
-    const SEATS: &str = "CREATE TABLE seats (id int PRIMARY KEY, seat int NOT NULL UNIQUE, region text NOT NULL,
+    const SEATS: &str =
+        "CREATE TABLE seats (id int PRIMARY KEY, seat int NOT NULL UNIQUE, region text NOT NULL,
         revision int NOT NULL DEFAULT 1, readings float8[]); CREATE TABLE taps (door int)";
     let world = World::new(1);
     world.db.run(SEATS);
@@ -153,7 +194,10 @@ fn postgres_loses_no_delete_array_or_equal_row_through_a_restart() {
     let taps = "{ name: taps, when: { debezium.table: taps }, values: { door: $.door }, sql: 'INSERT INTO taps VALUES (:door)' }";
     let file = pipeline(&world, "", &[seats, taps]);
     let server = Server::new("postgres");
-    let url = server.control_with("start", &[("COUNTERFOIL_POSTGRES_SETTINGS", "wal_level = logical")]);
+    let url = server.control_with(
+        "start",
+        &[("COUNTERFOIL_POSTGRES_SETTINGS", "wal_level = logical")],
+    );
     let source = Database::on(&url);
     source.run(SEATS);
     source.run(
@@ -172,12 +216,18 @@ provide.transaction.metadata=true",
     );
     let assert_applies = |applied: i64, repeats: i64| {
         assert_eq!(drain(&file), [applied, repeats, 0, 0, 0]);
-        for query in ["SELECT id, seat, revision, md5(readings::text) FROM seats ORDER BY 1", "TABLE taps ORDER BY 1"] {
+        for query in [
+            "SELECT id, seat, revision, md5(readings::text) FROM seats ORDER BY 1",
+            "TABLE taps ORDER BY 1",
+        ] {
             assert_eq!(world.db.rows(query), source.rows(query));
         }
     };
 
-    let connect = Connect { server: Server::new("connect"), world: &world };
+    let connect = Connect {
+        server: Server::new("connect"),
+        world: &world,
+    };
     connect.start(&settings);
     connect.wait_for_records(5);
     source.run("INSERT INTO taps VALUES (2)");
@@ -196,5 +246,8 @@ provide.transaction.metadata=true",
     connect.wait_for_records(6 + 2 * 5);
     assert_applies(0, 5);
     let said = warnings("check", &file);
-    assert!(said.contains("readings") && !said.contains("made up") && !said.contains("COPY"), "{said}");
+    assert!(
+        said.contains("readings") && !said.contains("made up") && !said.contains("COPY"),
+        "{said}"
+    );
 }

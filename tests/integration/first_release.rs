@@ -23,11 +23,14 @@ const HANDLERS: &str = "
     upsert: state
     delete_when: { event.type: Removed }
   - { name: child, types: [Child], values: { id: $.key, parent: $.parent }, key: [id], upsert: child }";
-const COPY: &str = "\n  - { name: copy, types: [Child], values: { id: $.key }, key: [id], upsert: copy }";
-const TELL: &str = "\n  - { name: tell, types: [Added], values: { request: $.request }, emit: { to: out } }";
+const COPY: &str =
+    "\n  - { name: copy, types: [Child], values: { id: $.key }, key: [id], upsert: copy }";
+const TELL: &str =
+    "\n  - { name: tell, types: [Added], values: { request: $.request }, emit: { to: out } }";
 
 fn first_release(arguments: &[&str]) -> Process {
-    let binary = std::env::var("COUNTERFOIL_FIRST_RELEASE").expect("run this through scripts/test --full");
+    let binary =
+        std::env::var("COUNTERFOIL_FIRST_RELEASE").expect("run this through scripts/test --full");
     Process::start_binary(&binary, &[arguments, &["--json"]].concat(), &[])
 }
 
@@ -46,7 +49,9 @@ fn drained(finished: Finished) -> [i64; 5] {
 
 /// `rest` goes after the handlers.
 fn file(world: &World, rest: &str) -> String {
-    let (url, brokers, topic) = (&world.db.url, &world.topic.brokers, &world.topic.name);
+    let url = &world.db.url;
+    let brokers = &world.topic.brokers;
+    let topic = &world.topic.name;
     world.write_text(&format!(
         "name: test
 database: {{ url: '{url}' }}
@@ -67,7 +72,9 @@ fn world(partitions: i32) -> World {
 
 /// With a UUID for its id, and a number that the first release compares as it is written.
 fn added(number: i64) -> String {
-    format!(r#"{{"id":"00000000-0000-4000-8000-{number:012}","type":"Added","request":{number},"amount":1.0}}"#)
+    format!(
+        r#"{{"id":"00000000-0000-4000-8000-{number:012}","type":"Added","request":{number},"amount":1.0}}"#
+    )
 }
 
 fn event(id: &str, kind: &str, mut fields: Value) -> String {
@@ -92,20 +99,34 @@ fn write_history(world: &mut World, file: &str, saved: &str) -> Vec<String> {
 
     let mut applied: Vec<String> = (1..=3).map(added).collect();
     applied.push(event("kept", "Changed", json!({ "key": 1, "version": 5 })));
-    applied.push(event("removed", "Removed", json!({ "key": 2, "version": 5 })));
+    applied.push(event(
+        "removed",
+        "Removed",
+        json!({ "key": 2, "version": 5 }),
+    ));
     world.topic.send(&applied);
     world.topic.send([
         event("dead", "Changed", json!({ "key": 3, "version": "many" })),
-        event("discarded", "Changed", json!({ "key": 4, "version": "many" })),
+        event(
+            "discarded",
+            "Changed",
+            json!({ "key": 4, "version": "many" }),
+        ),
         event("waiting", "Child", json!({ "key": 1, "parent": 1 })),
     ]);
     // It is killed, so that its row stays and its messages are still unsent.
     let replica = start_old(file);
     wait_until("it has parked three events", || {
-        world.db.number("SELECT count(*) FROM counterfoil.failures, counterfoil.replica") == 3
+        world
+            .db
+            .number("SELECT count(*) FROM counterfoil.failures, counterfoil.replica")
+            == 3
     });
     drop(replica);
-    let discarded = world.db.rows("SELECT id FROM counterfoil.failures WHERE event_id = 'discarded'").remove(0);
+    let discarded = world
+        .db
+        .rows("SELECT id FROM counterfoil.failures WHERE event_id = 'discarded'")
+        .remove(0);
     old(&["failures", "discard", file, &discarded, "--yes"]).json();
     old(&["ingest", file, saved]).json();
     world.db.run("INSERT INTO counterfoil.business_key SELECT gen_random_uuid(), owner, '2001-01-01' FROM counterfoil.business_key LIMIT 1");
@@ -116,58 +137,141 @@ fn write_history(world: &mut World, file: &str, saved: &str) -> Vec<String> {
 #[test]
 #[ignore = "needs the first release"]
 fn its_whole_ledger_is_kept_through_an_upgrade_and_a_rollback() {
-    let (mut world, endpoint) = (world(1), Endpoint::closed());
-    let destination = format!("destinations: [{{ name: out, http: {{ url: '{}' }}, timeout: 1s }}]", endpoint.url);
-    let file = file(&world, &format!("{TELL}\n{destination}\nretention: {{ business_keys: 400d }}"));
+    let mut world = world(1);
+    let endpoint = Endpoint::closed();
+    let destination = format!(
+        "destinations: [{{ name: out, http: {{ url: '{}' }}, timeout: 1s }}]",
+        endpoint.url
+    );
+    let file = file(
+        &world,
+        &format!("{TELL}\n{destination}\nretention: {{ business_keys: 400d }}"),
+    );
     let saved = world.write_text(&added(4));
     let applied = write_history(&mut world, &file, &saved);
-    for table in world.db.rows("SELECT tablename FROM pg_tables WHERE schemaname = 'counterfoil'") {
-        assert!(world.db.number(&format!("SELECT count(*) FROM counterfoil.{table}")) > 0, "{table} is empty");
+    for table in world
+        .db
+        .rows("SELECT tablename FROM pg_tables WHERE schemaname = 'counterfoil'")
+    {
+        assert!(
+            world
+                .db
+                .number(&format!("SELECT count(*) FROM counterfoil.{table}"))
+                > 0,
+            "{table} is empty"
+        );
     }
 
     let before = world.ledger();
-    for command in [&["status", &file][..], &["audit", &file], &["check", &file], &["explain", &file, "removed"]] {
+    for command in [
+        &["status", &file][..],
+        &["audit", &file],
+        &["check", &file],
+        &["explain", &file, "removed"],
+    ] {
         new(command).json();
     }
     new(&["failures", "retry", &file, "--all", "--dry-run"]).assert_fails(1, &["2 still fail"]);
     assert_eq!(world.ledger(), before, "looking does not upgrade");
 
     let kept = || {
-        ["definition", "decision", "gap", "file", "guard", "marked_table", "message", "unsent"]
-            .map(|table| world.db.rows(&format!("SELECT t::text FROM counterfoil.{table} t ORDER BY 1")))
+        [
+            "definition",
+            "decision",
+            "gap",
+            "file",
+            "guard",
+            "marked_table",
+            "message",
+            "unsent",
+        ]
+        .map(|table| {
+            world.db.rows(&format!(
+                "SELECT t::text FROM counterfoil.{table} t ORDER BY 1"
+            ))
+        })
     };
-    let (failures, tables) = (old(&["failures", "list", &file]).json(), kept());
+    let failures = old(&["failures", "list", &file]).json();
+    let tables = kept();
     assert_eq!(new(&["migrate", &file]).json()[0]["applied"], 1);
-    assert_eq!((new(&["failures", "list", &file]).json(), kept()), (failures, tables));
+    assert_eq!(
+        (new(&["failures", "list", &file]).json(), kept()),
+        (failures, tables)
+    );
 
     endpoint.open();
     let late = |round: &str| {
         [
-            event(&format!("repeat {round}"), "Added", json!({ "request": 1, "amount": 1, "round": round })),
-            event(&format!("older {round}"), "Changed", json!({ "key": 1, "version": 4 })),
-            event(&format!("revives {round}"), "Changed", json!({ "key": 2, "version": 4 })),
+            event(
+                &format!("repeat {round}"),
+                "Added",
+                json!({ "request": 1, "amount": 1, "round": round }),
+            ),
+            event(
+                &format!("older {round}"),
+                "Changed",
+                json!({ "key": 1, "version": 4 }),
+            ),
+            event(
+                &format!("revives {round}"),
+                "Changed",
+                json!({ "key": 2, "version": 4 }),
+            ),
             event("discarded", "Changed", json!({ "key": 4, "version": 1 })),
         ]
     };
-    world.topic.send(applied.iter().cloned().chain(late("new")).chain([added(4), added(5)]));
+    world.topic.send(
+        applied
+            .iter()
+            .cloned()
+            .chain(late("new"))
+            .chain([added(4), added(5)]),
+    );
     // The file's event has another scope, so its business key is what stops it.
-    assert_eq!(drained(new(&["run", &file, "--until-idle"])), [5, 6, 0, 0, 0]);
+    assert_eq!(
+        drained(new(&["run", &file, "--until-idle"])),
+        [5, 6, 0, 0, 0]
+    );
     assert_eq!(drained(new(&["ingest", &file, &saved])), [0, 1, 0, 0, 0]);
-    let rows = || (world.total(), world.db.rows("SELECT key, version FROM state"));
+    let rows = || {
+        (
+            world.total(),
+            world.db.rows("SELECT key, version FROM state"),
+        )
+    };
     assert_eq!(rows(), (5, vec!["1|5".into()]));
-    let ids = world.db.rows("SELECT id FROM counterfoil.outbox ORDER BY 1");
+    let ids = world
+        .db
+        .rows("SELECT id FROM counterfoil.outbox ORDER BY 1");
     wait_until("every message is sent", || {
         new(&["run", &file, "--until-idle"]).json();
-        ids.iter().all(|id| endpoint.requests().iter().any(|request| request.header("webhook-id") == Some(id)))
+        ids.iter().all(|id| {
+            endpoint
+                .requests()
+                .iter()
+                .any(|request| request.header("webhook-id") == Some(id))
+        })
     });
 
     // The rollback needs no step of its own.
-    world.topic.send(applied.iter().cloned().chain(late("old")).chain([added(5), added(6)]));
+    world.topic.send(
+        applied
+            .iter()
+            .cloned()
+            .chain(late("old"))
+            .chain([added(5), added(6)]),
+    );
     world.db.run("INSERT INTO parent VALUES (1)");
     old(&["run", &file, "--until-idle"]).json();
     old(&["failures", "retry", &file, "--all", "--state", "waiting"]).json();
-    assert_eq!((rows(), world.db.rows("SELECT id FROM child")), ((6, vec!["1|5".into()]), vec!["1".into()]));
-    assert_eq!(column(&old(&["failures", "list", &file]).json(), "event_id"), ["dead"]);
+    assert_eq!(
+        (rows(), world.db.rows("SELECT id FROM child")),
+        ((6, vec!["1|5".into()]), vec!["1".into()])
+    );
+    assert_eq!(
+        column(&old(&["failures", "list", &file]).json(), "event_id"),
+        ["dead"]
+    );
     old(&["audit", &file]).json();
     new(&["audit", &file]).json();
 }
@@ -198,27 +302,47 @@ fn it_runs_beside_this_build_while_that_migrates() {
 #[test]
 #[ignore = "needs the first release"]
 fn it_neither_loses_a_new_handlers_event_nor_revives_what_is_retired() {
-    let (world, endpoint) = (world(1), Endpoint::new(|_| Some("200 OK".into())));
+    let world = world(1);
+    let endpoint = Endpoint::new(|_| Some("200 OK".into()));
     let once = "\n  - { name: once, types: [Other], values: { id: $.key }, once_per: [id], sql: 'SELECT :id::int' }";
-    let old_file =
-        file(&world, &format!("{once}\ndestinations: [{{ name: out, http: {{ url: '{}' }} }}]", endpoint.url));
+    let old_file = file(
+        &world,
+        &format!(
+            "{once}\ndestinations: [{{ name: out, http: {{ url: '{}' }} }}]",
+            endpoint.url
+        ),
+    );
     let new_file = file(&world, COPY);
     old(&["run", &old_file, "--until-idle"]).json();
-    world.topic.send([event("a", "Child", json!({ "key": 1, "parent": 1 }))]);
+    world
+        .topic
+        .send([event("a", "Child", json!({ "key": 1, "parent": 1 }))]);
     new(&["run", &new_file, "--until-idle"]).json();
     world.db.run("INSERT INTO parent VALUES (1)");
-    old(&["failures", "retry", &old_file, "--all"]).assert_fails(1, &["waits for a handler that this file lacks"]);
+    old(&["failures", "retry", &old_file, "--all"])
+        .assert_fails(1, &["waits for a handler that this file lacks"]);
 
     let first = start_old(&old_file);
     first.wait_for_partitions(1);
     let _second = start_new(&new_file);
-    wait_until("the new handler has its row", || world.db.rows("SELECT id FROM copy") == ["1"]);
-    wait_until("both report", || world.db.number("SELECT count(*) FROM counterfoil.replicas") == 2);
+    wait_until("the new handler has its row", || {
+        world.db.rows("SELECT id FROM copy") == ["1"]
+    });
+    wait_until("both report", || {
+        world.db.number("SELECT count(*) FROM counterfoil.replicas") == 2
+    });
     // A command registers its file at once, as a replica does every ten seconds.
     old(&["ingest", &old_file, &world.write_text(&added(1))]).json();
-    assert_eq!(world.db.rows("SELECT is_retired FROM counterfoil.destination"), ["t"]);
     assert_eq!(
-        world.db.number("SELECT count(*) FROM counterfoil.definition WHERE part = 'the business key of once'"),
+        world
+            .db
+            .rows("SELECT is_retired FROM counterfoil.destination"),
+        ["t"]
+    );
+    assert_eq!(
+        world.db.number(
+            "SELECT count(*) FROM counterfoil.definition WHERE part = 'the business key of once'"
+        ),
         0
     );
 }
@@ -228,29 +352,39 @@ fn it_neither_loses_a_new_handlers_event_nor_revives_what_is_retired() {
 fn an_accepted_change_shuts_it_out_of_one_pipeline_until_it_accepts_its_own_file() {
     let world = world(1);
     let once = ADD.replace("    sql:", "    once_per: [key]\n    sql:");
-    let (original, renamed) =
-        (world.write(&world.pipeline(&once)), world.write(&world.pipeline(&once.replace("add", "sum"))));
+    let original = world.write(&world.pipeline(&once));
+    let renamed = world.write(&world.pipeline(&once.replace("add", "sum")));
     let other = Pipeline {
         name: "other".into(),
         group: format!("{}-other", world.topic.name),
         ..world.pipeline(crate::world::KEEP)
     };
-    let (replica, bystander) = (start_old(&original), start_old(&world.write(&other)));
+    let replica = start_old(&original);
+    let bystander = start_old(&world.write(&other));
     world.topic.send(events(0..1));
     world.wait_for_total(1);
 
     new(&["accept", &renamed, "change", "--yes"]).json();
     world.topic.send(events(1..3));
     replica.wait_for_log("a later release has shut this one out");
-    wait_until("the other pipeline goes on", || world.db.number("SELECT count(*) FROM state") == 3);
+    wait_until("the other pipeline goes on", || {
+        world.db.number("SELECT count(*) FROM state") == 3
+    });
     assert_eq!(world.total(), 1);
     drop((replica, bystander));
-    old(&["run", &renamed, "--until-idle"]).assert_fails(2, &["closed to this release", "accept FILE change"]);
-    assert_eq!(drained(new(&["run", &renamed, "--until-idle"])), [2, 0, 0, 0, 0]);
+    old(&["run", &renamed, "--until-idle"])
+        .assert_fails(2, &["closed to this release", "accept FILE change"]);
+    assert_eq!(
+        drained(new(&["run", &renamed, "--until-idle"])),
+        [2, 0, 0, 0, 0]
+    );
 
     old(&["accept", &original, "change", "--yes"]).json();
     world.topic.send(events(2..4));
-    assert_eq!(drained(old(&["run", &original, "--until-idle"])), [1, 1, 0, 0, 0]);
+    assert_eq!(
+        drained(old(&["run", &original, "--until-idle"])),
+        [1, 1, 0, 0, 0]
+    );
     assert_eq!(drained(new(&["run", &original, "--until-idle"])), [0; 5]);
 }
 

@@ -15,7 +15,10 @@ fn delete(key: i32, version: i64) -> String {
 }
 
 fn by_position(world: &World, handlers: &str) -> Pipeline {
-    Pipeline { event: "id: position", ..world.pipeline(handlers) }
+    Pipeline {
+        event: "id: position",
+        ..world.pipeline(handlers)
+    }
 }
 
 #[test]
@@ -25,20 +28,36 @@ fn one_batch_with_a_delete_ends_as_one_at_a_time() {
         "ALTER TABLE state ADD note text DEFAULT 'new'; INSERT INTO state VALUES (1, NULL, 0, 'old'), (3, 9, 9, 'old')",
     );
     let pipeline = by_position(&world, &format!("{KEEP}{DELETES}"));
-    world.topic.send([put(1, 1), put(1, 2), delete(1, 3), put(1, 4), delete(2, 5), put(2, 4), delete(3, 8)]);
+    world.topic.send([
+        put(1, 1),
+        put(1, 2),
+        delete(1, 3),
+        put(1, 4),
+        delete(2, 5),
+        put(2, 4),
+        delete(3, 8),
+    ]);
     world.drain(&pipeline);
     assert_eq!(world.db.number("SELECT count(*) FROM counterfoil.batch"), 1);
     world.topic.send([put(2, 4)]);
     assert_eq!(world.drain(&pipeline)["handlers"]["keep"]["stale"], 1);
-    assert_eq!(world.db.rows("SELECT * FROM state ORDER BY key"), ["1|4|4|new", "3|9|9|old"]);
+    assert_eq!(
+        world.db.rows("SELECT * FROM state ORDER BY key"),
+        ["1|4|4|new", "3|9|9|old"]
+    );
 }
 
 #[test]
 fn no_handler_or_pipeline_revives_a_deleted_row() {
     let world = World::new(1);
-    let other = KEEP.replace("name: keep", "name: other\n    when: { $.gone: { exists: false } }");
+    let other = KEEP.replace(
+        "name: keep",
+        "name: other\n    when: { $.gone: { exists: false } }",
+    );
     let deleter = format!("{KEEP}{DELETES}\n    when: {{ $.gone: true }}");
-    world.topic.send([delete(1, 5), put(1, 4), put(2, 7), delete(2, 6)]);
+    world
+        .topic
+        .send([delete(1, 5), put(1, 4), put(2, 7), delete(2, 6)]);
     world.drain(&by_position(&world, &format!("{deleter}{other}")));
     world.drain(&Pipeline {
         name: "backfill".into(),
@@ -53,7 +72,12 @@ fn ranks_keep_every_digit_and_ties_go_to_the_later_event() {
     let world = World::new(1);
     let pipeline = by_position(&world, KEEP);
     let tie = |amount: i32| json!({ "key": 2, "version": 1, "amount": amount }).to_string();
-    world.topic.send([put(1, 9_007_199_254_740_993), put(1, 9_007_199_254_740_992), tie(1), tie(2)]);
+    world.topic.send([
+        put(1, 9_007_199_254_740_993),
+        put(1, 9_007_199_254_740_992),
+        tie(1),
+        tie(2),
+    ]);
     assert_eq!(
         world.drain(&pipeline)["handlers"]["keep"],
         json!({ "applied": 2, "stale": 1, "superseded": 1, "repeat": 0, "expired": 0, "ties": 1 })
@@ -63,7 +87,10 @@ fn ranks_keep_every_digit_and_ties_go_to_the_later_event() {
         world.drain(&pipeline)["handlers"]["keep"],
         json!({ "applied": 1, "stale": 1, "superseded": 0, "repeat": 0, "expired": 0, "ties": 1 })
     );
-    assert_eq!(world.db.rows("SELECT * FROM state ORDER BY key"), ["1|9007199254740993|993", "2|1|3"]);
+    assert_eq!(
+        world.db.rows("SELECT * FROM state ORDER BY key"),
+        ["1|9007199254740993|993", "2|1|3"]
+    );
 }
 
 #[test]
@@ -86,9 +113,15 @@ fn handlers_rank_their_own_columns_of_one_row() {
         ]
         .map(event),
     );
-    let report = world.drain(&Pipeline { event: "id: position, type: $.type, time: $.at", ..world.pipeline(handlers) });
+    let report = world.drain(&Pipeline {
+        event: "id: position, type: $.type, time: $.at",
+        ..world.pipeline(handlers)
+    });
     assert_eq!(
-        (counts(&report), world.db.rows("SELECT days, decision FROM request")),
+        (
+            counts(&report),
+            world.db.rows("SELECT days, decision FROM request")
+        ),
         ([4, 0, 0, 1, 0], vec!["5|yes".to_owned()])
     );
 }
@@ -107,7 +140,10 @@ fn a_tombstone_deletes_by_the_records_key() {
         keyed(r#"{"id":1}"#),
     ]);
     assert_eq!(
-        counts(&world.drain(&Pipeline { event: "id: $.id, type: $.type", ..world.pipeline(handler) })),
+        counts(&world.drain(&Pipeline {
+            event: "id: $.id, type: $.type",
+            ..world.pipeline(handler)
+        })),
         [3, 0, 0, 0, 0]
     );
     assert_eq!(world.db.rows("SELECT * FROM state"), ["2|1|2"]);
@@ -117,22 +153,39 @@ fn a_tombstone_deletes_by_the_records_key() {
 fn the_handlers_of_an_event_fail_together_even_when_its_version_is_folded_away() {
     let world = World::new(1);
     let log = "\n  - { name: log, upsert: total, key: [key], values: { key: $.version, amount: $.amount } }";
-    world.topic.send([put(1, 1), json!({ "key": 1, "version": 2, "amount": -1 }).to_string(), put(1, 3)]);
+    world.topic.send([
+        put(1, 1),
+        json!({ "key": 1, "version": 2, "amount": -1 }).to_string(),
+        put(1, 3),
+    ]);
     let pipeline = by_position(&world, &format!("{log}{KEEP}"));
     assert_eq!(counts(&world.drain(&pipeline)), [2, 0, 0, 0, 1]);
-    assert_eq!(world.db.rows("SELECT key FROM total ORDER BY key"), ["1", "3"]);
+    assert_eq!(
+        world.db.rows("SELECT key FROM total ORDER BY key"),
+        ["1", "3"]
+    );
     assert_eq!(column(&world.failures(&pipeline), "handler"), ["keep"]);
 }
 
 #[test]
 fn a_second_unique_index_sees_events_in_arrival_order() {
     let world = World::new(1);
-    world.db.run("ALTER TABLE state ADD UNIQUE (amount); INSERT INTO state VALUES (1, 0, 7)");
-    let event = |(key, amount): (i32, i32)| json!({ "key": key, "version": 1, "amount": amount }).to_string();
+    world
+        .db
+        .run("ALTER TABLE state ADD UNIQUE (amount); INSERT INTO state VALUES (1, 0, 7)");
+    let event = |(key, amount): (i32, i32)| {
+        json!({ "key": key, "version": 1, "amount": amount }).to_string()
+    };
     // The first takes a value that the second has not yet given up.
     world.topic.send([(2, 7), (1, 8), (3, 7)].map(event));
-    assert_eq!(counts(&world.drain(&by_position(&world, KEEP))), [2, 0, 0, 0, 1]);
-    assert_eq!(world.db.rows("SELECT key, amount FROM state ORDER BY key"), ["1|8", "3|7"]);
+    assert_eq!(
+        counts(&world.drain(&by_position(&world, KEEP))),
+        [2, 0, 0, 0, 1]
+    );
+    assert_eq!(
+        world.db.rows("SELECT key, amount FROM state ORDER BY key"),
+        ["1|8", "3|7"]
+    );
 }
 
 #[test]
@@ -142,10 +195,16 @@ fn an_event_older_than_max_age_is_recorded_as_expired() {
         json!({ "id": hours, "key": 1, "amount": hours, "at": (jiff::Timestamp::now() - jiff::SignedDuration::from_hours(hours)).to_string() }).to_string()
     };
     world.topic.send([event(23), event(25)]);
-    let report =
-        world.drain(&Pipeline { event: "id: $.id, time: $.at", ..world.pipeline(&format!("{ADD}\n    max_age: 24h")) });
+    let report = world.drain(&Pipeline {
+        event: "id: $.id, time: $.at",
+        ..world.pipeline(&format!("{ADD}\n    max_age: 24h"))
+    });
     assert_eq!(
-        (counts(&report), &report["handlers"]["add"]["expired"], world.total()),
+        (
+            counts(&report),
+            &report["handlers"]["add"]["expired"],
+            world.total()
+        ),
         ([2, 0, 0, 0, 0], &json!(1), 23)
     );
 }
@@ -169,7 +228,10 @@ fn conditions_choose_events() {
         ("{ $.v: { exists: false } }", "5"),
         ("{ $.v: { gt: 9007199254740992 } }", "3"),
         ("{ $.v: { gte: 1, lt: 2 }, kafka.offset: { lte: 0 } }", "0"),
-        ("{ any: [{ $.v: 2 }, { $.at: { lt: '2030-01-01T00:00:00Z' } }] }", "2,5"),
+        (
+            "{ any: [{ $.v: 2 }, { $.at: { lt: '2030-01-01T00:00:00Z' } }] }",
+            "2,5",
+        ),
     ];
     world.db.run("CREATE TABLE chosen (handler int, at int)");
     let handler = |(index, (when, _)): (usize, &(&str, &str))| {
@@ -177,7 +239,14 @@ fn conditions_choose_events() {
             "\n  - {{ name: h{index}, when: {when}, values: {{ h: {{ const: {index} }}, at: kafka.offset }}, sql: 'INSERT INTO chosen VALUES (:h, :at)' }}"
         )
     };
-    world.drain(&by_position(&world, &conditions.iter().enumerate().map(handler).collect::<String>()));
+    world.drain(&by_position(
+        &world,
+        &conditions
+            .iter()
+            .enumerate()
+            .map(handler)
+            .collect::<String>(),
+    ));
     assert_eq!(
         world.db.rows("SELECT string_agg(at::text, ',' ORDER BY at) FROM chosen GROUP BY handler ORDER BY handler"),
         conditions.map(|(_, at)| at)
@@ -187,15 +256,25 @@ fn conditions_choose_events() {
 #[test]
 fn absent_is_not_null() {
     let world = World::new(1);
-    world.db.run("CREATE TABLE t (id int PRIMARY KEY, a text, b text, c text, topic text)");
+    world
+        .db
+        .run("CREATE TABLE t (id int PRIMARY KEY, a text, b text, c text, topic text)");
     let pipeline = by_position(
         &world,
         "\n  - { name: h, upsert: t, key: [id], values: { id: kafka.offset, a: $.a, b: { from: \"$['b b'][0]\", optional: true }, c: { from: $.c, default: 0.10 } } }",
     );
-    world.topic.send([r#"{"a":null}"#, r#"{"a":"a","b b":["b"],"c":null}"#, "{}"]);
+    world
+        .topic
+        .send([r#"{"a":null}"#, r#"{"a":"a","b b":["b"],"c":null}"#, "{}"]);
     world.drain(&pipeline);
-    assert_eq!(world.db.rows("SELECT id, a, b, c FROM t ORDER BY id"), ["0|NULL|NULL|0.10", "1|a|b|NULL"]);
-    assert_eq!(column(&world.failures(&pipeline), "reason"), ["missing_value"]);
+    assert_eq!(
+        world.db.rows("SELECT id, a, b, c FROM t ORDER BY id"),
+        ["0|NULL|NULL|0.10", "1|a|b|NULL"]
+    );
+    assert_eq!(
+        column(&world.failures(&pipeline), "reason"),
+        ["missing_value"]
+    );
 }
 
 #[test]
@@ -211,19 +290,33 @@ fn quoted_mixed_case_and_partitioned_tables_work() {
   - { name: quoted, upsert: '"Pay Roll"."Leave""s"', key: [Key], newest_by: [order], delete_when: { $.gone: true },
       values: { Key: $.key, order: $.version, 'a"b': $.amount } }
   - { name: unquoted, upsert: public.Plain, key: [key], values: { key: $.key } }"#;
-    world.topic.send([put(1, 2), put(2, 2), put(3, 2), put(4, 2)]);
+    world
+        .topic
+        .send([put(1, 2), put(2, 2), put(3, 2), put(4, 2)]);
     world.drain(&by_position(&world, handlers));
-    world.topic.send([put(1, 1), put(2, 3), delete(3, 3), put(4, 3), delete(4, 4)]);
+    world
+        .topic
+        .send([put(1, 1), put(2, 3), delete(3, 3), put(4, 3), delete(4, 4)]);
     world.drain(&by_position(&world, handlers));
-    assert_eq!(world.db.rows(r#"SELECT * FROM "Pay Roll"."Leave""s" ORDER BY 1"#), ["1|2|2", "2|3|3"]);
+    assert_eq!(
+        world
+            .db
+            .rows(r#"SELECT * FROM "Pay Roll"."Leave""s" ORDER BY 1"#),
+        ["1|2|2", "2|3|3"]
+    );
     assert_eq!(world.db.number(r#"SELECT count(*) FROM "Plain""#), 4);
 }
 
 #[test]
 fn sql_sees_what_earlier_events_and_handlers_wrote() {
     let world = World::new(1);
-    let add_current = ADD.replace("VALUES (:key, :amount)", "SELECT key, amount FROM state WHERE key = :key");
-    world.topic.send([put(1, 1), put(1, 10), put(1, 5), put(1, 100)]);
+    let add_current = ADD.replace(
+        "VALUES (:key, :amount)",
+        "SELECT key, amount FROM state WHERE key = :key",
+    );
+    world
+        .topic
+        .send([put(1, 1), put(1, 10), put(1, 5), put(1, 100)]);
     world.drain(&by_position(&world, &format!("{KEEP}{add_current}")));
     assert_eq!(world.total(), 1 + 10 + 10 + 100);
 }
@@ -238,13 +331,18 @@ fn triggers_see_each_event_once_and_in_arrival_order() {
     );
     world.topic.send([put(2, 2), put(1, 1), put(2, 1)]);
     world.drain(&by_position(&world, KEEP));
-    assert_eq!(world.db.rows("SELECT what FROM seen ORDER BY n"), ["2v2", "1v1", "2v1"]);
+    assert_eq!(
+        world.db.rows("SELECT what FROM seen ORDER BY n"),
+        ["2v2", "1v1", "2v1"]
+    );
 }
 
 #[test]
 fn a_key_and_a_rank_may_be_computed() {
     let world = World::new(1);
-    world.db.run("CREATE TABLE person (email text PRIMARY KEY, seen timestamptz, name text)");
+    world
+        .db
+        .run("CREATE TABLE person (email text PRIMARY KEY, seen timestamptz, name text)");
     let pipeline = world.pipeline(
         "
   - name: people
@@ -271,7 +369,12 @@ fn a_key_and_a_rank_may_be_computed() {
     };
     world.topic.send(people.into_iter().zip(0..).map(event));
     assert_eq!(counts(&world.drain(&pipeline)), [4, 0, 0, 0, 1]);
-    assert_eq!(world.db.rows("SELECT email, extract(epoch FROM seen)::int / 86400, name FROM person"), ["a@x|2|new"]);
+    assert_eq!(
+        world
+            .db
+            .rows("SELECT email, extract(epoch FROM seen)::int / 86400, name FROM person"),
+        ["a@x|2|new"]
+    );
     assert_eq!(world.failures(&pipeline)[0]["reason"], "missing_value");
 }
 
@@ -286,7 +389,18 @@ fn a_computed_key_that_returns_no_row_fails_its_own_event() {
     sql: INSERT INTO total AS t VALUES (0, 1) ON CONFLICT (key) DO UPDATE SET amount = t.amount + 1",
     );
     let references = ["none", "ORD-1", "ORD-2", "again ORD-2"];
-    world.topic.send(references.iter().zip(0..).map(|(text, id)| json!({ "id": id, "ref": text }).to_string()));
+    world.topic.send(
+        references
+            .iter()
+            .zip(0..)
+            .map(|(text, id)| json!({ "id": id, "ref": text }).to_string()),
+    );
     world.drain(&pipeline);
-    assert_eq!((column(&world.failures(&pipeline), "event_id"), world.total()), (vec!["0"], 2));
+    assert_eq!(
+        (
+            column(&world.failures(&pipeline), "event_id"),
+            world.total()
+        ),
+        (vec!["0"], 2)
+    );
 }

@@ -22,12 +22,14 @@ fn trigger(world: &World, on: &str, body: &str) {
 }
 
 fn effect(world: &World, pipeline: &Pipeline, id: &str) -> Value {
-    world.command(&["explain"], pipeline, &[id]).json()[0]["receipts"][0]["handlers"]["keep"].clone()
+    world.command(&["explain"], pipeline, &[id]).json()[0]["receipts"][0]["handlers"]["keep"]
+        .clone()
 }
 
 #[test]
 fn a_missing_policy_pauses_and_the_write_happens_once_it_is_there() {
-    let (update, replace) = (KEEP.replace("upsert", "update"), KEEP.replace("upsert", "replace"));
+    let update = KEEP.replace("upsert", "update");
+    let replace = KEEP.replace("upsert", "replace");
     let unranked = |handler: &str| handler.replace("    newest_by: [version]\n", "");
     let replace = unranked(&replace)
         .replace("    key:", "    for_each: $.one\n    key:")
@@ -36,7 +38,12 @@ fn a_missing_policy_pauses_and_the_write_happens_once_it_is_there() {
     replacing["one"] = json!([1]);
     for (handler, event, operation, rows) in [
         (format!("{KEEP}{DELETES}"), gone(1, 1, 2), "DELETE", &[][..]),
-        (unranked(&format!("{KEEP}{DELETES}")), gone(1, 1, 2), "DELETE", &[]),
+        (
+            unranked(&format!("{KEEP}{DELETES}")),
+            gone(1, 1, 2),
+            "DELETE",
+            &[],
+        ),
         (update.clone(), version(1, 1, 2), "UPDATE", &["2"]),
         (unranked(&update), version(1, 1, 2), "UPDATE", &["2"]),
         (replace, replacing, "DELETE", &["2"]),
@@ -51,7 +58,9 @@ fn a_missing_policy_pauses_and_the_write_happens_once_it_is_there() {
         let running = world.start(&pipeline);
         running.wait_for_pause("database_access");
         running.wait_for_log(&format!("a policy FOR {operation} on public.state"));
-        world.db.run(&format!("CREATE POLICY writes ON state FOR {operation} USING (true)"));
+        world.db.run(&format!(
+            "CREATE POLICY writes ON state FOR {operation} USING (true)"
+        ));
         running.wait_for_no_pause();
         assert_eq!(counts(&running.stop()), [1, 0, 0, 0, 0], "{handler}");
         assert_eq!(world.db.rows("SELECT version FROM state"), rows);
@@ -61,39 +70,76 @@ fn a_missing_policy_pauses_and_the_write_happens_once_it_is_there() {
 #[test]
 fn a_stale_event_under_row_security_is_just_stale() {
     let world = World::new(1);
-    world.db.run("ALTER TABLE state ENABLE ROW LEVEL SECURITY; CREATE POLICY every ON state USING (true)");
+    world.db.run(
+        "ALTER TABLE state ENABLE ROW LEVEL SECURITY; CREATE POLICY every ON state USING (true)",
+    );
     let pipeline = world.as_plain_role(world.pipeline(&format!("{KEEP}{DELETES}")));
-    world.send(&[version(1, 1, 5), gone(2, 1, 4), gone(3, 2, 1), version(4, 3, 1), gone(5, 3, 1)]);
+    world.send(&[
+        version(1, 1, 5),
+        gone(2, 1, 4),
+        gone(3, 2, 1),
+        version(4, 3, 1),
+        gone(5, 3, 1),
+    ]);
     assert_eq!(counts(&world.drain(&pipeline)), [5, 0, 0, 0, 0]);
-    assert_eq!((world.db.rows("SELECT key FROM state"), world.warnings(&pipeline)), (vec!["1".into()], String::new()));
+    assert_eq!(
+        (
+            world.db.rows("SELECT key FROM state"),
+            world.warnings(&pipeline)
+        ),
+        (vec!["1".into()], String::new())
+    );
 
     world.db.run("ALTER POLICY every ON state USING (key < 10)");
-    assert!(world.warnings(&pipeline).contains("row security may hide rows of public.state"));
+    assert!(
+        world
+            .warnings(&pipeline)
+            .contains("row security may hide rows of public.state")
+    );
 }
 
 #[test]
 fn rows_that_a_trigger_routes_keep_their_newest_version() {
     for inherits in ["INHERITS (state)", ""] {
         let world = World::new(1);
-        world.db.run(&format!("CREATE TABLE part (key int PRIMARY KEY, version bigint, amount int) {inherits}"));
+        world.db.run(&format!(
+            "CREATE TABLE part (key int PRIMARY KEY, version bigint, amount int) {inherits}"
+        ));
         trigger(
             &world,
             "INSERT",
             "INSERT INTO part VALUES (NEW.*) ON CONFLICT (key) DO UPDATE SET version = excluded.version; RETURN NULL;",
         );
         let pipeline = world.pipeline(KEEP);
-        world.send(&[version(1, 1, 8), version(2, 1, 3), version(3, 2, 1), version(4, 2, 2)]);
+        world.send(&[
+            version(1, 1, 8),
+            version(2, 1, 3),
+            version(3, 2, 1),
+            version(4, 2, 2),
+        ]);
         world.drain(&pipeline);
-        assert_eq!(world.db.rows("SELECT key, version FROM part ORDER BY key"), ["1|8", "2|2"]);
-        assert_eq!(["1", "2", "4"].map(|id| effect(&world, &pipeline, id)), ["applied", "stale", "applied"]);
-        assert!(world.warnings(&pipeline).contains("the trigger meddle of public.state"));
+        assert_eq!(
+            world.db.rows("SELECT key, version FROM part ORDER BY key"),
+            ["1|8", "2|2"]
+        );
+        assert_eq!(
+            ["1", "2", "4"].map(|id| effect(&world, &pipeline, id)),
+            ["applied", "stale", "applied"]
+        );
+        assert!(
+            world
+                .warnings(&pipeline)
+                .contains("the trigger meddle of public.state")
+        );
     }
 }
 
 #[test]
 fn a_routed_row_from_before_the_pipeline_is_protected() {
     let world = World::new(1);
-    world.db.run("CREATE TABLE part (PRIMARY KEY (key)) INHERITS (state); INSERT INTO part VALUES (1, 8, 1)");
+    world.db.run(
+        "CREATE TABLE part (PRIMARY KEY (key)) INHERITS (state); INSERT INTO part VALUES (1, 8, 1)",
+    );
     trigger(
         &world,
         "INSERT",
@@ -107,28 +153,58 @@ fn a_routed_row_from_before_the_pipeline_is_protected() {
 #[test]
 fn a_write_that_a_trigger_drops_fails_its_own_event() {
     for (on, body, handler, dropped) in [
-        ("INSERT", "IF NEW.key = 2 THEN RETURN OLD; END IF; RETURN NEW;", KEEP.to_owned(), version(9, 2, 1)),
-        ("UPDATE", "RETURN CASE WHEN NEW.version <> 7 THEN NEW END;", KEEP.to_owned(), version(9, 1, 7)),
+        (
+            "INSERT",
+            "IF NEW.key = 2 THEN RETURN OLD; END IF; RETURN NEW;",
+            KEEP.to_owned(),
+            version(9, 2, 1),
+        ),
+        (
+            "UPDATE",
+            "RETURN CASE WHEN NEW.version <> 7 THEN NEW END;",
+            KEEP.to_owned(),
+            version(9, 1, 7),
+        ),
         (
             "UPDATE",
             "RETURN CASE WHEN NEW.version <> 7 THEN NEW END;",
             KEEP.replace("upsert", "update"),
             version(9, 1, 7),
         ),
-        ("DELETE", "RETURN NULL;", format!("{KEEP}{DELETES}"), gone(9, 1, 7)),
+        (
+            "DELETE",
+            "RETURN NULL;",
+            format!("{KEEP}{DELETES}"),
+            gone(9, 1, 7),
+        ),
         // NEW is null in a delete.
-        ("DELETE", "RETURN NEW;", format!("{KEEP}{DELETES}"), gone(9, 1, 7)),
+        (
+            "DELETE",
+            "RETURN NEW;",
+            format!("{KEEP}{DELETES}"),
+            gone(9, 1, 7),
+        ),
     ] {
         let world = World::new(1);
         world.db.run("INSERT INTO state VALUES (1, 1, 1)");
         trigger(&world, on, body);
         let pipeline = world.pipeline(&handler);
-        world.send(&[version(1, 1, 5), dropped, version(2, 1, 4), version(3, 1, 6)]);
-        assert_eq!(counts(&world.drain(&pipeline)), [3, 0, 0, 0, 1], "{handler}");
+        world.send(&[
+            version(1, 1, 5),
+            dropped,
+            version(2, 1, 4),
+            version(3, 1, 6),
+        ]);
+        assert_eq!(
+            counts(&world.drain(&pipeline)),
+            [3, 0, 0, 0, 1],
+            "{handler}"
+        );
         let failures = world.failures(&pipeline);
         assert!(
             failures[0]["event_id"] == "9"
-                && column(&failures, "message")[0].contains("a trigger on public.state has skipped")
+                && column(&failures, "message")[0]
+                    .contains("a trigger on public.state has skipped")
         );
         assert_eq!(world.db.rows("SELECT key, version FROM state"), ["1|6"]);
     }
@@ -137,8 +213,7 @@ fn a_write_that_a_trigger_drops_fails_its_own_event() {
 #[test]
 fn a_trigger_that_deletes_softly_or_changes_a_row_is_honoured() {
     let world = World::new(1);
-    let body =
-        "IF TG_OP = 'DELETE' THEN UPDATE state SET amount = 0 WHERE key = OLD.key; RETURN NULL; END IF; RETURN NEW;";
+    let body = "IF TG_OP = 'DELETE' THEN UPDATE state SET amount = 0 WHERE key = OLD.key; RETURN NULL; END IF; RETURN NEW;";
     trigger(&world, "DELETE", body);
     world.db.run(
         "CREATE FUNCTION shift() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
@@ -146,8 +221,14 @@ fn a_trigger_that_deletes_softly_or_changes_a_row_is_honoured() {
          CREATE TRIGGER shift BEFORE INSERT ON state FOR EACH ROW EXECUTE FUNCTION shift()",
     );
     world.send(&[version(1, 1, 1), gone(2, 1, 2), version(3, 2, 1)]);
-    assert_eq!(counts(&world.drain(&world.pipeline(&format!("{KEEP}{DELETES}")))), [3, 0, 0, 0, 0]);
-    assert_eq!(world.db.rows("SELECT key, amount FROM state ORDER BY key"), ["1|0", "20|1"]);
+    assert_eq!(
+        counts(&world.drain(&world.pipeline(&format!("{KEEP}{DELETES}")))),
+        [3, 0, 0, 0, 0]
+    );
+    assert_eq!(
+        world.db.rows("SELECT key, amount FROM state ORDER BY key"),
+        ["1|0", "20|1"]
+    );
 }
 
 #[test]
@@ -158,13 +239,28 @@ fn an_unlogged_table_is_warned_of_whatever_writes_it() {
          CREATE UNLOGGED TABLE part PARTITION OF parted DEFAULT",
     );
     for (handler, table) in [
-        ("upsert: total, key: [key], values: { key: $.key, amount: $.amount }", "total"),
-        ("upsert: parted, key: [key], values: { key: $.key }", "parted"),
-        ("sql: 'WITH a AS (UPDATE total SET amount = 1 WHERE key = :key) SELECT 1', values: { key: $.key }", "total"),
-        ("batch_sql: 'INSERT INTO total SELECT key::int, 1 FROM events', values: { key: $.key }", "total"),
+        (
+            "upsert: total, key: [key], values: { key: $.key, amount: $.amount }",
+            "total",
+        ),
+        (
+            "upsert: parted, key: [key], values: { key: $.key }",
+            "parted",
+        ),
+        (
+            "sql: 'WITH a AS (UPDATE total SET amount = 1 WHERE key = :key) SELECT 1', values: { key: $.key }",
+            "total",
+        ),
+        (
+            "batch_sql: 'INSERT INTO total SELECT key::int, 1 FROM events', values: { key: $.key }",
+            "total",
+        ),
     ] {
         let warnings = world.warnings(&world.pipeline(&format!("\n  - {{ name: a, {handler} }}")));
-        assert!(warnings.starts_with(&format!("public.{table} is UNLOGGED")), "{handler}: {warnings}");
+        assert!(
+            warnings.starts_with(&format!("public.{table} is UNLOGGED")),
+            "{handler}: {warnings}"
+        );
     }
     assert_eq!(world.warnings(&world.pipeline(KEEP)), "");
 }
@@ -178,24 +274,44 @@ fn a_missing_partition_pauses_until_it_is_made_or_its_events_are_let_pass() {
     );
     let pipeline = world.pipeline(KEEP);
     let refused = json!({ "id": 2, "key": 2, "version": 1, "amount": -1 });
-    world.send(&[version(1, 1, 1), refused, version(3, 15, 1), version(4, 987_654, 1), version(5, 3, 1)]);
+    world.send(&[
+        version(1, 1, 1),
+        refused,
+        version(3, 15, 1),
+        version(4, 987_654, 1),
+        version(5, 3, 1),
+    ]);
     let running = world.start(&pipeline);
     running.wait_for_pause("table_partition_missing");
     assert_eq!(column(&world.failures(&pipeline), "reason"), ["constraint"]);
-    world.db.run("CREATE TABLE high PARTITION OF state FOR VALUES FROM (10) TO (20)");
+    world
+        .db
+        .run("CREATE TABLE high PARTITION OF state FOR VALUES FROM (10) TO (20)");
     running.wait_for_log("/0@3, no partition");
     assert!(!running.log().contains("987654"));
 
-    world.command(&["accept"], &pipeline, &["failures", "--yes"]).json();
+    world
+        .command(&["accept"], &pipeline, &["failures", "--yes"])
+        .json();
     running.wait_for_no_pause();
-    assert_eq!(world.db.rows("SELECT key FROM state ORDER BY key"), ["1", "3", "15"]);
-    assert_eq!(world.db.rows("SELECT state FROM counterfoil.failures WHERE reason = 'missing_partition'"), ["waiting"]);
+    assert_eq!(
+        world.db.rows("SELECT key FROM state ORDER BY key"),
+        ["1", "3", "15"]
+    );
+    assert_eq!(
+        world
+            .db
+            .rows("SELECT state FROM counterfoil.failures WHERE reason = 'missing_partition'"),
+        ["waiting"]
+    );
 }
 
 #[test]
 fn a_key_that_is_always_generated_takes_the_events_value() {
     let world = World::new(1);
-    world.db.run("ALTER TABLE state ALTER key ADD GENERATED ALWAYS AS IDENTITY");
+    world
+        .db
+        .run("ALTER TABLE state ALTER key ADD GENERATED ALWAYS AS IDENTITY");
     world.send(&[version(1, 7, 1), version(2, 7, 2)]);
     world.drain(&world.pipeline(KEEP));
     assert_eq!(world.db.rows("SELECT key, version FROM state"), ["7|2"]);
@@ -203,16 +319,30 @@ fn a_key_that_is_always_generated_takes_the_events_value() {
 
 #[test]
 fn a_trigger_or_a_rule_that_skips_what_is_unchanged_is_honoured_and_ranks_still_hold() {
-    let rule = "CREATE RULE same AS ON UPDATE TO state WHERE NEW.amount = OLD.amount DO INSTEAD NOTHING";
-    for (handler, rule) in [(KEEP.to_owned(), None), (KEEP.replace("upsert", "update"), Some(rule))] {
+    let rule =
+        "CREATE RULE same AS ON UPDATE TO state WHERE NEW.amount = OLD.amount DO INSTEAD NOTHING";
+    for (handler, rule) in [
+        (KEEP.to_owned(), None),
+        (KEEP.replace("upsert", "update"), Some(rule)),
+    ] {
         let world = World::new(1);
         world.db.run("INSERT INTO state VALUES (1, 1, 1)");
         match rule {
             Some(rule) => world.db.run(rule),
-            None => trigger(&world, "UPDATE", "IF NEW.amount = OLD.amount THEN RETURN NULL; END IF; RETURN NEW;"),
+            None => trigger(
+                &world,
+                "UPDATE",
+                "IF NEW.amount = OLD.amount THEN RETURN NULL; END IF; RETURN NEW;",
+            ),
         }
-        world.send(&[version(1, 1, 5), json!({ "id": 2, "key": 1, "version": 4, "amount": 2 })]);
-        assert_eq!(counts(&world.drain(&world.pipeline(&handler))), [2, 0, 0, 0, 0]);
+        world.send(&[
+            version(1, 1, 5),
+            json!({ "id": 2, "key": 1, "version": 4, "amount": 2 }),
+        ]);
+        assert_eq!(
+            counts(&world.drain(&world.pipeline(&handler))),
+            [2, 0, 0, 0, 0]
+        );
         assert_eq!(world.db.rows("SELECT amount FROM state"), ["1"]);
     }
 }

@@ -24,11 +24,17 @@ fn running(world: &World, pipeline: &Pipeline) -> Process {
 fn rides_out(world: &World, process: Process, reason: &str, heal: impl FnOnce()) {
     world.topic.spread(events(10..20));
     process.wait_for_pause(reason);
-    assert_eq!((process.get("/healthz").0, process.get("/readyz").0), (200, 200));
+    assert_eq!(
+        (process.get("/healthz").0, process.get("/readyz").0),
+        (200, 200)
+    );
     heal();
     world.wait_for_total(20);
     process.wait_for_no_pause();
-    assert_eq!((counts(&process.stop()), world.parked()), ([20, 0, 0, 0, 0], 0));
+    assert_eq!(
+        (counts(&process.stop()), world.parked()),
+        ([20, 0, 0, 0, 0], 0)
+    );
 }
 
 fn end_sessions(world: &World) {
@@ -39,15 +45,29 @@ fn end_sessions(world: &World) {
 fn an_outage_longer_than_the_poll_interval_keeps_the_partitions() {
     let world = World::new(2);
     let proxy = Proxy::new(&world.db.url);
-    let properties = "session.timeout.ms: 3000, heartbeat.interval.ms: 300, max.poll.interval.ms: 3000";
-    let process = running(&world, &Pipeline { url: proxy.url.clone(), properties, ..world.pipeline(ADD) });
+    let properties =
+        "session.timeout.ms: 3000, heartbeat.interval.ms: 300, max.poll.interval.ms: 3000";
+    let process = running(
+        &world,
+        &Pipeline {
+            url: proxy.url.clone(),
+            properties,
+            ..world.pipeline(ADD)
+        },
+    );
     proxy.cut();
     world.topic.spread(events(10..20));
     wait_until("the lag outlasts the poll interval", || {
-        process.series("lag_seconds", "").iter().any(|&seconds| seconds > 5.0)
+        process
+            .series("lag_seconds", "")
+            .iter()
+            .any(|&seconds| seconds > 5.0)
     });
     assert_eq!(process.metric("lag_records", ""), 10.0);
-    assert!(process.metric("paused", "database_unavailable") == 1.0 && !process.log().contains("revoked"));
+    assert!(
+        process.metric("paused", "database_unavailable") == 1.0
+            && !process.log().contains("revoked")
+    );
     assert_eq!(world.topic.committed(&world.topic.name), 10);
     proxy.mend();
     world.wait_for_total(20);
@@ -61,9 +81,15 @@ fn a_database_that_is_away_at_start_is_waited_for() {
     let proxy = Proxy::new(&world.db.url);
     proxy.cut();
     world.topic.send(events(0..10));
-    let process = world.start(&Pipeline { url: proxy.url.clone(), ..world.pipeline(ADD) });
+    let process = world.start(&Pipeline {
+        url: proxy.url.clone(),
+        ..world.pipeline(ADD)
+    });
     process.wait_for_pause("database_unavailable");
-    assert_eq!((process.get("/healthz").0, process.get("/readyz").0), (200, 503));
+    assert_eq!(
+        (process.get("/healthz").0, process.get("/readyz").0),
+        (200, 503)
+    );
     proxy.mend();
     world.wait_for_total(10);
 }
@@ -72,8 +98,12 @@ fn a_database_that_is_away_at_start_is_waited_for() {
 fn a_read_only_primary() {
     let world = World::new(2);
     let process = running(&world, &world.pipeline(ADD));
-    let set =
-        |value| world.db.run(&format!("ALTER DATABASE {} SET default_transaction_read_only = {value}", world.db.name));
+    let set = |value| {
+        world.db.run(&format!(
+            "ALTER DATABASE {} SET default_transaction_read_only = {value}",
+            world.db.name
+        ))
+    };
     set("on");
     end_sessions(&world);
     rides_out(&world, process, "database_read_only", || set("off"));
@@ -114,7 +144,9 @@ fn a_widened_column_takes_what_did_not_fit_before() {
     let world = World::new(1);
     let process = running(&world, &world.pipeline(&format!("{ADD}{KEEP}")));
     world.db.run("ALTER TABLE state ALTER amount TYPE bigint");
-    world.topic.send([r#"{"id":"big","key":1,"version":99,"amount":5000000000}"#]);
+    world
+        .topic
+        .send([r#"{"id":"big","key":1,"version":99,"amount":5000000000}"#]);
     world.wait_for_total(5_000_000_010);
     assert_eq!(counts(&process.stop()), [11, 0, 0, 0, 0]);
 }
@@ -123,8 +155,13 @@ fn a_widened_column_takes_what_did_not_fit_before() {
 fn columns_are_added_and_widened_under_load() {
     let world = World::new(2);
     let add = ADD.replace("AS t VALUES", "AS t (key, amount) VALUES");
-    let process =
-        running(&world, &Pipeline { settings: "batch: { max_events: 20 }", ..world.pipeline(&format!("{add}{KEEP}")) });
+    let process = running(
+        &world,
+        &Pipeline {
+            settings: "batch: { max_events: 20 }",
+            ..world.pipeline(&format!("{add}{KEEP}"))
+        },
+    );
     let changes = [
         "state ADD note text",
         "state ALTER amount TYPE bigint",
@@ -137,7 +174,10 @@ fn columns_are_added_and_widened_under_load() {
         world.db.run(&format!("ALTER TABLE {change}"));
     }
     world.wait_for_total(8010);
-    assert_eq!((counts(&process.stop()), world.parked()), ([8010, 0, 0, 0, 0], 0));
+    assert_eq!(
+        (counts(&process.stop()), world.parked()),
+        ([8010, 0, 0, 0, 0], 0)
+    );
 }
 
 #[test]
@@ -145,7 +185,9 @@ fn a_sequence_that_has_run_out() {
     let world = World::new(1);
     world.db.run("CREATE SEQUENCE numbers MAXVALUE 10; ALTER TABLE total ADD number int DEFAULT nextval('numbers')");
     let process = running(&world, &world.pipeline(ADD));
-    rides_out(&world, process, "database_resources", || world.db.run("ALTER SEQUENCE numbers NO MAXVALUE"));
+    rides_out(&world, process, "database_resources", || {
+        world.db.run("ALTER SEQUENCE numbers NO MAXVALUE")
+    });
 }
 
 #[test]
@@ -170,11 +212,18 @@ fn a_lost_privilege() {
         .run(&format!("CREATE ROLE {role}; GRANT CREATE ON DATABASE {role} TO {role}; GRANT ALL ON total TO {role}"));
     let process = running(
         &world,
-        &Pipeline { url: format!("{}&options=-c%20role%3D{role}", world.db.url), ..world.pipeline(ADD) },
+        &Pipeline {
+            url: format!("{}&options=-c%20role%3D{role}", world.db.url),
+            ..world.pipeline(ADD)
+        },
     );
     world.db.run(&format!("REVOKE INSERT ON total FROM {role}"));
-    rides_out(&world, process, "database_access", || world.db.run(&format!("GRANT INSERT ON total TO {role}")));
-    world.db.run(&format!("DROP OWNED BY {role}; DROP ROLE {role}"));
+    rides_out(&world, process, "database_access", || {
+        world.db.run(&format!("GRANT INSERT ON total TO {role}"))
+    });
+    world
+        .db
+        .run(&format!("DROP OWNED BY {role}; DROP ROLE {role}"));
 }
 
 #[test]
@@ -183,16 +232,28 @@ fn a_deadlock() {
     let process = running(&world, &world.pipeline(&format!("{ADD}{KEEP}")));
     let mut rival = connect(&world.db.url);
     // The consumer looks for the deadlock first, and so is its victim.
-    rival.batch_execute("BEGIN; SET deadlock_timeout = '60s'; UPDATE state SET amount = amount WHERE key = 0").unwrap();
+    rival
+        .batch_execute(
+            "BEGIN; SET deadlock_timeout = '60s'; UPDATE state SET amount = amount WHERE key = 0",
+        )
+        .unwrap();
     let rival = std::thread::spawn(move || {
-        let is_waited_for = "SELECT FROM pg_locks WHERE NOT granted AND transactionid = pg_current_xact_id()::xid";
-        wait_until("the consumer waits for the rival", || rival.execute(is_waited_for, &[]).unwrap() > 0);
-        rival.batch_execute("UPDATE total SET amount = amount WHERE key = 0; COMMIT").unwrap();
+        let is_waited_for =
+            "SELECT FROM pg_locks WHERE NOT granted AND transactionid = pg_current_xact_id()::xid";
+        wait_until("the consumer waits for the rival", || {
+            rival.execute(is_waited_for, &[]).unwrap() > 0
+        });
+        rival
+            .batch_execute("UPDATE total SET amount = amount WHERE key = 0; COMMIT")
+            .unwrap();
     });
     world.topic.send(events(10..11));
     rival.join().unwrap();
     world.wait_for_total(11);
-    assert_eq!((process.metric("deadlocks_total", ""), world.parked()), (1.0, 0));
+    assert_eq!(
+        (process.metric("deadlocks_total", ""), world.parked()),
+        (1.0, 0)
+    );
 }
 
 #[test]
@@ -201,10 +262,15 @@ fn a_lock_held_past_the_poll_interval() {
     let world = World::new(1);
     let process = running(
         &world,
-        &Pipeline { properties: "session.timeout.ms: 3000, max.poll.interval.ms: 3000", ..world.pipeline(ADD) },
+        &Pipeline {
+            properties: "session.timeout.ms: 3000, max.poll.interval.ms: 3000",
+            ..world.pipeline(ADD)
+        },
     );
     let mut holder = connect(&world.db.url);
-    holder.batch_execute("BEGIN; SELECT FROM total FOR UPDATE").unwrap();
+    holder
+        .batch_execute("BEGIN; SELECT FROM total FOR UPDATE")
+        .unwrap();
     rides_out(&world, process, "database_busy", || drop(holder));
 }
 
@@ -214,7 +280,10 @@ fn a_crash_of_postgres_under_load() {
     let server = Server::new("postgres");
     let world = World::on(Database::on(&server.control("start")), Topic::new(4));
     world.topic.spread(events(0..20_000));
-    let process = world.start(&Pipeline { settings: "batch: { max_events: 100 }", ..world.pipeline(ADD) });
+    let process = world.start(&Pipeline {
+        settings: "batch: { max_events: 100 }",
+        ..world.pipeline(ADD)
+    });
     wait_until("some events are applied", || world.total() > 0);
     server.control("stop");
     process.wait_for_pause("database_unavailable");
@@ -222,7 +291,10 @@ fn a_crash_of_postgres_under_load() {
     server.control("start");
     world.db.reconnect();
     world.wait_for_total(20_000);
-    assert_eq!((counts(&process.stop()), world.parked()), ([20_000, 0, 0, 0, 0], 0));
+    assert_eq!(
+        (counts(&process.stop()), world.parked()),
+        ([20_000, 0, 0, 0, 0], 0)
+    );
 }
 
 #[test]
@@ -240,7 +312,9 @@ fn a_crash_of_kafka() {
             .fetch_watermarks(&world.topic.name, 1, Duration::from_secs(1))
             .is_ok()
     });
-    world.topic.send_to(&producer, (0..2).cycle().zip(events(10..20)));
+    world
+        .topic
+        .send_to(&producer, (0..2).cycle().zip(events(10..20)));
     world.wait_for_total(20);
     process.wait_for_no_pause();
     assert_eq!(counts(&process.stop()), [20, 0, 0, 0, 0]);
@@ -251,19 +325,30 @@ fn a_crash_of_kafka() {
 #[test]
 #[ignore = "starts two Postgres servers"]
 fn a_url_with_several_hosts_follows_the_primary() {
-    let (primary, standby) = (Server::new("postgres"), Server::new("postgres"));
+    let primary = Server::new("postgres");
+    let standby = Server::new("postgres");
     let url = primary.control("start");
     let mut world = World::on(Database::on(&url), Topic::new(1));
     let standby_url = standby.control_with("start", &[("COUNTERFOIL_STANDBY_OF", &url)]);
-    let hosts =
-        [&standby_url, &url].map(|url| url.trim_start_matches("postgres://postgres@").trim_end_matches("/postgres"));
+    let hosts = [&standby_url, &url].map(|url| {
+        url.trim_start_matches("postgres://postgres@")
+            .trim_end_matches("/postgres")
+    });
     let both = format!("postgres://postgres@{}/{}", hosts.join(","), world.db.name);
-    let process = running(&world, &Pipeline { url: both.clone(), ..world.pipeline(ADD) });
+    let process = running(
+        &world,
+        &Pipeline {
+            url: both.clone(),
+            ..world.pipeline(ADD)
+        },
+    );
 
     primary.control("stop");
     world.topic.send(events(10..20));
     process.wait_for_pause("database_unavailable");
-    connect(&standby_url).batch_execute("SELECT pg_promote()").unwrap();
+    connect(&standby_url)
+        .batch_execute("SELECT pg_promote()")
+        .unwrap();
     world.db.url = both;
     world.db.reconnect();
     world.wait_for_total(20);
@@ -284,24 +369,37 @@ fn replicas_share_a_pgbouncer_in_transaction_mode() {
     let url = server.control("start");
     let world = World::on(Database::on(&url), Topic::new(4));
     // A parameter of a type of the user's own makes the driver prepare statements of its own.
-    world.db.run("CREATE DOMAIN days AS bigint; ALTER TABLE total ALTER amount TYPE days");
-    let (to, from) = (url.parse::<postgres::Config>().unwrap().get_ports()[0], port::reserve());
+    world
+        .db
+        .run("CREATE DOMAIN days AS bigint; ALTER TABLE total ALTER amount TYPE days");
+    let to = url.parse::<postgres::Config>().unwrap().get_ports()[0];
+    let from = port::reserve();
     let settings = world.write_text(&format!(
         "[databases]\n* = host=127.0.0.1 port={to} user=postgres\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =
 auth_type = any\npool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n",
         from.port()
     ));
     // PgBouncer refuses to run as root.
-    let as_nobody =
-        r#"PATH=$PATH:/usr/sbin; [ "$(id -u)" = 0 ] && exec pgbouncer -q -u nobody "$0"; exec pgbouncer -q "$0""#;
-    let _bouncer = Killed(Command::new("sh").args(["-c", as_nobody, &settings]).spawn().unwrap());
+    let as_nobody = r#"PATH=$PATH:/usr/sbin; [ "$(id -u)" = 0 ] && exec pgbouncer -q -u nobody "$0"; exec pgbouncer -q "$0""#;
+    let _bouncer = Killed(
+        Command::new("sh")
+            .args(["-c", as_nobody, &settings])
+            .spawn()
+            .unwrap(),
+    );
     wait_until("PgBouncer listens", || TcpStream::connect(from).is_ok());
 
     let url = format!("postgres://postgres@{from}/{}", world.db.name);
-    let pipeline = Pipeline { url, settings: "batch: { max_events: 50 }", ..world.pipeline(&format!("{ADD}{KEEP}")) };
+    let pipeline = Pipeline {
+        url,
+        settings: "batch: { max_events: 50 }",
+        ..world.pipeline(&format!("{ADD}{KEEP}"))
+    };
     let _replicas = [world.start(&pipeline), world.start(&pipeline)];
     world.topic.spread(
-        events(0..3000).chain([r#"{"id":"bad","key":1,"version":1,"amount":-1}"#.to_owned()]).chain(events(0..500)),
+        events(0..3000)
+            .chain([r#"{"id":"bad","key":1,"version":1,"amount":-1}"#.to_owned()])
+            .chain(events(0..500)),
     );
     world.drain(&pipeline);
     assert_eq!((world.total(), world.parked()), (3000, 1));

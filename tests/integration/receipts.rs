@@ -23,17 +23,27 @@ fn compared_numbers_are_equal_without_their_trailing_zeros() {
         if is_old {
             old_ledger(&world);
         }
-        let pipeline =
-            Pipeline { event: "id: $.id, compare: [$.a, $.b]", settings: "conflicts: apply", ..world.pipeline(ADD) };
+        let pipeline = Pipeline {
+            event: "id: $.id, compare: [$.a, $.b]",
+            settings: "conflicts: apply",
+            ..world.pipeline(ADD)
+        };
         let drain = |numbers: &[(&str, &str)]| {
-            world.topic.send(
-                numbers.iter().map(|(a, b)| format!(r#"{{"id": 1, "key": 1, "amount": 1, "a": {a}, "b": {b}}}"#)),
-            );
+            world.topic.send(numbers.iter().map(|(a, b)| {
+                format!(r#"{{"id": 1, "key": 1, "amount": 1, "a": {a}, "b": {b}}}"#)
+            }));
             counts(&world.drain(&pipeline))
         };
         assert_eq!(drain(&[("1.50", "10"), ("1.5", "10.0")]), [1, 1, 0, 0, 0]);
-        assert_eq!(drain(&[("1.500", "10.00"), ("\"1.50\"", "10")]), [0, 2, 0, 0, 0]);
-        assert_eq!(drain(&[("1.50", "100.0"), ("1.5", "1")]), [2, 0, 0, 0, 0], "other numbers are other events");
+        assert_eq!(
+            drain(&[("1.500", "10.00"), ("\"1.50\"", "10")]),
+            [0, 2, 0, 0, 0]
+        );
+        assert_eq!(
+            drain(&[("1.50", "100.0"), ("1.5", "1")]),
+            [2, 0, 0, 0, 0],
+            "other numbers are other events"
+        );
         assert_eq!(drain(&[("1.5", "100")]), [0, 1, 0, 0, 0]);
     }
 }
@@ -44,11 +54,17 @@ fn forged(id: Uuid) -> Uuid {
         let mut hasher = blake3::Hasher::new();
         hasher.update(&[1]);
         for part in [b"uuid id", &b"test"[..], b"main", &[1], tenant.as_bytes()] {
-            hasher.update(&(part.len() as u32).to_be_bytes()).update(part);
+            hasher
+                .update(&(part.len() as u32).to_be_bytes())
+                .update(part);
         }
         u128::from_be_bytes(hasher.finalize().as_bytes()[..16].try_into().unwrap())
     };
-    Uuid::from_u128(id.as_u128().wrapping_add(space("victim")).wrapping_sub(space("forger")))
+    Uuid::from_u128(
+        id.as_u128()
+            .wrapping_add(space("victim"))
+            .wrapping_sub(space("forger")),
+    )
 }
 
 /// The content cannot tell the two events apart.
@@ -57,7 +73,11 @@ fn forge(world: &World) -> Pipeline {
     let event = |id: Uuid, tenant: &str| json!({ "id": id.to_string(), "tenant": tenant, "key": 1, "amount": 1 });
     world.send(&[event(forged(id), "forger"), event(id, "victim")]);
     let event = "id: $.id, tenant: $.tenant, compare: [$.key]";
-    Pipeline { event, settings: "conflicts: count", ..world.pipeline(ADD) }
+    Pipeline {
+        event,
+        settings: "conflicts: count",
+        ..world.pipeline(ADD)
+    }
 }
 
 #[test]
@@ -75,12 +95,24 @@ fn a_taken_receipt_in_an_old_ledger_parks_its_victim_until_a_person_applies_it()
     let failures = world.failures(&pipeline);
     assert_eq!(column(&failures, "tenant"), ["victim"]);
     assert!(column(&failures, "message")[0].contains("forged"));
-    world.command(&["failures", "retry"], &pipeline, &[&failures[0]["id"].to_string()]).json();
+    world
+        .command(
+            &["failures", "retry"],
+            &pipeline,
+            &[&failures[0]["id"].to_string()],
+        )
+        .json();
     assert_eq!(world.total(), 2);
 
     assert_eq!(world.warnings(&pipeline), "");
-    world.db.run("UPDATE counterfoil.batch SET applied_at = '2001-01-01'");
-    assert!(world.warnings(&pipeline).contains("do not name their tenant"));
+    world
+        .db
+        .run("UPDATE counterfoil.batch SET applied_at = '2001-01-01'");
+    assert!(
+        world
+            .warnings(&pipeline)
+            .contains("do not name their tenant")
+    );
 }
 
 #[test]
@@ -92,8 +124,11 @@ fn a_messages_id_does_not_depend_on_the_ledger() {
 destinations: [{{ name: out, http: {{ url: '{}' }} }}]",
             Endpoint::closed().url
         );
-        let saved = world.save(&[json!({ "id": "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11", "key": 1 })]);
-        world.command(&["ingest"], &world.pipeline(&tell), &[&saved]).json();
+        let saved =
+            world.save(&[json!({ "id": "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11", "key": 1 })]);
+        world
+            .command(&["ingest"], &world.pipeline(&tell), &[&saved])
+            .json();
         world.db.rows("SELECT id FROM counterfoil.outbox").remove(0)
     });
     assert_eq!(ids[0], ids[1]);
@@ -103,13 +138,19 @@ destinations: [{{ name: out, http: {{ url: '{}' }} }}]",
 fn a_role_that_may_not_upgrade_is_told_how_and_then_needs_no_new_grant() {
     let world = World::new(1);
     old_ledger(&world);
-    let (pipeline, role) = (world.as_plain_role(world.pipeline(ADD)), &world.db.name);
+    let pipeline = world.as_plain_role(world.pipeline(ADD));
+    let role = &world.db.name;
     world.db.run(&format!(
         "GRANT USAGE ON SCHEMA counterfoil TO {role}; GRANT USAGE ON ALL SEQUENCES IN SCHEMA counterfoil TO {role};
          GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA counterfoil TO {role}"
     ));
-    world.command(&["run"], &pipeline, &["--until-idle"]).assert_fails(2, &["migrate FILE --print --from 1"]);
-    let script = world.command(&["migrate"], &pipeline, &["--print", "--from", "1"]).json().remove(0);
+    world
+        .command(&["run"], &pipeline, &["--until-idle"])
+        .assert_fails(2, &["migrate FILE --print --from 1"]);
+    let script = world
+        .command(&["migrate"], &pipeline, &["--print", "--from", "1"])
+        .json()
+        .remove(0);
     world.db.run(script["sql"].as_str().unwrap());
     world.topic.send(crate::world::events(0..2));
     assert_eq!(counts(&world.drain(&pipeline)), [2, 0, 0, 0, 0]);

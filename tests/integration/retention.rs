@@ -8,7 +8,11 @@ use crate::world::{ADD, KEEP, Pipeline, World, column, counts, events};
 const DAY: i64 = 86_400_000;
 
 fn pipeline(world: &World, handlers: &str, settings: &'static str) -> Pipeline {
-    Pipeline { event: "id: $.id, time: { from: $.at, as: epoch_millis }", settings, ..world.pipeline(handlers) }
+    Pipeline {
+        event: "id: $.id, time: { from: $.at, as: epoch_millis }",
+        settings,
+        ..world.pipeline(handlers)
+    }
 }
 
 fn now() -> i64 {
@@ -36,7 +40,8 @@ fn prune(world: &World, pipeline: &Pipeline, part: &str) -> Value {
 
 #[test]
 fn after_downtime_longer_than_the_retention_a_redelivered_event_is_a_duplicate() {
-    let (world, then) = (World::new(2), now() - 10 * DAY);
+    let world = World::new(2);
+    let then = now() - 10 * DAY;
     let pipeline = pipeline(&world, ADD, "retention: { receipts: 7d }");
     world.topic.spread((0..10).map(|id| event(id, then)));
     world.drain(&pipeline);
@@ -46,44 +51,77 @@ fn after_downtime_longer_than_the_retention_a_redelivered_event_is_a_duplicate()
     // One partition moves on, and the other still holds a repeat.
     world.topic.send([event(10, now())]);
     world.drain(&pipeline);
-    world.topic.send_to(&world.topic.producer, [(1, event(1, then))]);
+    world
+        .topic
+        .send_to(&world.topic.producer, [(1, event(1, then))]);
     assert_eq!(prune(&world, &pipeline, "receipts"), 0);
-    assert_eq!((counts(&world.drain(&pipeline)), world.total()), ([0, 1, 0, 0, 0], 11));
+    assert_eq!(
+        (counts(&world.drain(&pipeline)), world.total()),
+        ([0, 1, 0, 0, 0], 11)
+    );
     assert_eq!(prune(&world, &pipeline, "receipts"), 10);
 }
 
 #[test]
 fn what_is_older_than_the_pruned_receipts_is_parked_and_never_applied_twice() {
-    let (world, then) = (World::new(1), now() - 10 * DAY);
+    let world = World::new(1);
+    let then = now() - 10 * DAY;
     let pipeline = pipeline(&world, ADD, "retention: { receipts: 7d }");
-    let other =
-        Pipeline { name: "other".into(), group: format!("{}-other", pipeline.group), settings: "", ..pipeline.clone() };
+    let other = Pipeline {
+        name: "other".into(),
+        group: format!("{}-other", pipeline.group),
+        settings: "",
+        ..pipeline.clone()
+    };
     world.topic.send((0..10).map(|id| event(id, then)));
     world.drain(&pipeline);
     world.drain(&other);
     age_ledger(&world);
     world.topic.send([event(10, then - DAY)]);
     world.drain(&pipeline);
-    world.command(&["prune"], &pipeline, &[]).assert_fails(2, &["delete receipts from before", "--yes"]);
+    world
+        .command(&["prune"], &pipeline, &[])
+        .assert_fails(2, &["delete receipts from before", "--yes"]);
     assert_eq!(prune(&world, &pipeline, "receipts"), 10);
     assert_eq!(
-        world.db.rows("SELECT count(*), (SELECT count(*) FROM counterfoil.batch) FROM counterfoil.receipt"),
+        world.db.rows(
+            "SELECT count(*), (SELECT count(*) FROM counterfoil.batch) FROM counterfoil.receipt"
+        ),
         ["11|2"]
     );
     let account = world.command(&["audit"], &pipeline, &[]).json().remove(0);
-    assert_eq!((&account["pruned"], &account["receipts"]), (&json!(10), &json!(1)));
+    assert_eq!(
+        (&account["pruned"], &account["receipts"]),
+        (&json!(10), &json!(1))
+    );
     world
         .command(&["rewind"], &pipeline, &["--to", "9", "--yes"])
         .assert_fails(2, &["before offset 10 have been pruned", "--force"]);
 
     // The horizon outlives the setting.
-    let pipeline = Pipeline { settings: "", ..pipeline };
-    world.topic.send([event(1, then), event(10, then - DAY), event(11, then), event(12, then + 1)]);
+    let pipeline = Pipeline {
+        settings: "",
+        ..pipeline
+    };
+    world.topic.send([
+        event(1, then),
+        event(10, then - DAY),
+        event(11, then),
+        event(12, then + 1),
+    ]);
     assert_eq!(counts(&world.drain(&pipeline)), [1, 1, 0, 0, 2]);
     let failures = world.failures(&pipeline);
     assert_eq!(column(&failures, "reason"), ["too_old"; 2]);
-    let retry = |choice: &str| world.command(&["failures", "retry"], &pipeline, &[choice]).json()[0]["applied"].clone();
-    assert_eq!((retry("--all"), retry(&failures[1]["id"].to_string())), (json!(0), json!(1)));
+    let retry = |choice: &str| {
+        world
+            .command(&["failures", "retry"], &pipeline, &[choice])
+            .json()[0]["applied"]
+            .clone()
+    };
+    assert_eq!(
+        (retry("--all"), retry(&failures[1]["id"].to_string())),
+        (json!(0), json!(1))
+    );
     assert_eq!(world.total(), 20 + 3);
 }
 
@@ -91,10 +129,16 @@ fn what_is_older_than_the_pruned_receipts_is_parked_and_never_applied_twice() {
 fn an_old_event_cannot_pass_a_pruned_business_key_or_delete_marker() {
     let marked = format!("{KEEP}\n    delete_when: {{ $.gone: true }}");
     for (handlers, settings, part, first) in [
-        (format!("{ADD}\n    once_per: [key]"), "retention: { business_keys: 7d }", "business_keys", 1),
+        (
+            format!("{ADD}\n    once_per: [key]"),
+            "retention: { business_keys: 7d }",
+            "business_keys",
+            1,
+        ),
         (marked, "retention: { guards: 7d }", "guards", 191),
     ] {
-        let (world, then) = (World::new(1), now() - 10 * DAY);
+        let world = World::new(1);
+        let then = now() - 10 * DAY;
         let pipeline = pipeline(&world, &handlers, settings);
         world.topic.send([event(first, then)]);
         world.drain(&pipeline);
@@ -106,8 +150,12 @@ fn an_old_event_cannot_pass_a_pruned_business_key_or_delete_marker() {
         assert_eq!(counts(&world.drain(&pipeline)), [1, 0, 0, 0, 1], "{part}");
         assert_eq!(column(&world.failures(&pipeline), "event_id"), ["11"]);
         if part == "guards" {
-            let other =
-                Pipeline { name: "other".into(), group: format!("{}-other", pipeline.group), settings: "", ..pipeline };
+            let other = Pipeline {
+                name: "other".into(),
+                group: format!("{}-other", pipeline.group),
+                settings: "",
+                ..pipeline
+            };
             world.drain(&other);
             assert_eq!(column(&world.failures(&other), "event_id"), ["191", "11"]);
         }
@@ -125,13 +173,19 @@ fn dead_failures_are_pruned_and_waiting_ones_are_not() {
     age_ledger(&world);
     assert_eq!(prune(&world, &pipeline, "failures"), 1);
     assert_eq!(column(&world.failures(&pipeline), "state"), ["waiting"]);
-    assert_eq!(world.command(&["audit"], &pipeline, &[]).json()[0]["pruned"], 1);
+    assert_eq!(
+        world.command(&["audit"], &pipeline, &[]).json()[0]["pruned"],
+        1
+    );
 }
 
 #[test]
 fn running_replicas_prune_by_themselves() {
     let world = World::new(2);
-    let pipeline = Pipeline { settings: "retention: { receipts: 1s }", ..world.pipeline(ADD) };
+    let pipeline = Pipeline {
+        settings: "retention: { receipts: 1s }",
+        ..world.pipeline(ADD)
+    };
     let _replicas = [world.start(&pipeline), world.start(&pipeline)];
     let mut sent = 0;
     wait_until("most receipts and batches have gone", || {
@@ -139,7 +193,8 @@ fn running_replicas_prune_by_themselves() {
         sent += 100;
         world.wait_for_total(sent);
         let batches = "SELECT count(*) * 2 < max(id) FROM counterfoil.batch";
-        world.db.number("SELECT count(*) FROM counterfoil.receipt") * 2 < sent && world.db.rows(batches) == ["t"]
+        world.db.number("SELECT count(*) FROM counterfoil.receipt") * 2 < sent
+            && world.db.rows(batches) == ["t"]
     });
     assert_eq!(world.parked(), 0);
     world.command(&["audit"], &pipeline, &[]).json();
@@ -147,10 +202,15 @@ fn running_replicas_prune_by_themselves() {
 
 #[test]
 fn a_receipt_outlasts_the_repeats_and_conflicts_that_met_it() {
-    let (world, then) = (World::new(1), now() - 10 * DAY);
+    let world = World::new(1);
+    let then = now() - 10 * DAY;
     let pipeline = pipeline(&world, ADD, "retention: { receipts: 7d }\nconflicts: apply");
-    let (changed, recent) = (event(1, now() - DAY), event(3, now()));
-    for (first, second) in [(event(1, then), &changed), (event(2, then), &event(2, then))] {
+    let changed = event(1, now() - DAY);
+    let recent = event(3, now());
+    for (first, second) in [
+        (event(1, then), &changed),
+        (event(2, then), &event(2, then)),
+    ] {
         world.topic.send([&first]);
         world.drain(&pipeline);
         world.topic.send([second]);
@@ -160,7 +220,13 @@ fn a_receipt_outlasts_the_repeats_and_conflicts_that_met_it() {
     world.topic.send([&recent]);
     world.drain(&pipeline);
     assert_eq!(prune(&world, &pipeline, "receipts"), 1);
-    assert_eq!(world.command(&["audit"], &pipeline, &[]).json()[0]["missing"], 0);
+    assert_eq!(
+        world.command(&["audit"], &pipeline, &[]).json()[0]["missing"],
+        0
+    );
     world.topic.send([&changed]);
-    assert_eq!((counts(&world.drain(&pipeline)), world.total()), ([0, 1, 0, 0, 0], 4));
+    assert_eq!(
+        (counts(&world.drain(&pipeline)), world.total()),
+        ([0, 1, 0, 0, 0], 4)
+    );
 }

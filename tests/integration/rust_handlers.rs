@@ -22,24 +22,45 @@ struct Order {
 }
 
 async fn act(event: Event<Order>, transaction: Transaction<'_>) -> Result<(), Error> {
-    let seen: i64 = transaction.query("SELECT amount FROM total WHERE key = $1", &[&0]).await?[0].try_get(0)?;
-    transaction.emit(Message::new("out", "Seen", &seen).key(&event.id).header("x", "y")).await?;
-    transaction.emit(Message::new("out", "Again", &event.tenant)).await?;
+    let seen: i64 = transaction
+        .query("SELECT amount FROM total WHERE key = $1", &[&0])
+        .await?[0]
+        .try_get(0)?;
+    transaction
+        .emit(
+            Message::new("out", "Seen", &seen)
+                .key(&event.id)
+                .header("x", "y"),
+        )
+        .await?;
+    transaction
+        .emit(Message::new("out", "Again", &event.tenant))
+        .await?;
     match &*event.body.then {
         "succeed" => Ok(()),
         "retry" => Err(Error::retry("not yet")),
         "reject" => Err(Error::reject("never")),
         "panic" => panic!("boom"),
-        "mistype" => transaction.execute("SELECT $1::int", &[&"text"]).await.map(drop),
-        "abandon" => Ok(_ = futures_util::FutureExt::now_or_never(transaction.execute("SELECT 1", &[]))),
-        "swallow" => transaction.execute("INSERT INTO state VALUES (1, 1, -1)", &[]).await.map(drop).or(Ok(())),
+        "mistype" => transaction
+            .execute("SELECT $1::int", &[&"text"])
+            .await
+            .map(drop),
+        "abandon" => {
+            Ok(_ = futures_util::FutureExt::now_or_never(transaction.execute("SELECT 1", &[])))
+        }
+        "swallow" => transaction
+            .execute("INSERT INTO state VALUES (1, 1, -1)", &[])
+            .await
+            .map(drop)
+            .or(Ok(())),
         sql => transaction.execute(sql, &[]).await.map(drop),
     }
 }
 
 #[test]
 fn a_handler_shares_the_transaction_and_its_result_decides_the_event() {
-    let (database, file) = (Database::new(), tempfile::NamedTempFile::new().unwrap());
+    let database = Database::new();
+    let file = tempfile::NamedTempFile::new().unwrap();
     database.run(TABLES);
     std::fs::write(&file, PIPELINE).unwrap();
     let cases = [
@@ -81,6 +102,11 @@ fn a_handler_shares_the_transaction_and_its_result_decides_the_event() {
     );
 
     std::fs::write(&file, PIPELINE.replace("${DATABASE_URL}", &database.url)).unwrap();
-    run(&["run", file.path().to_str().unwrap()])
-        .assert_fails(2, &[":7: this program has no Rust handler named `act`", "App::handler"]);
+    run(&["run", file.path().to_str().unwrap()]).assert_fails(
+        2,
+        &[
+            ":7: this program has no Rust handler named `act`",
+            "App::handler",
+        ],
+    );
 }

@@ -78,7 +78,11 @@ impl World {
 
     pub fn on(db: Database, topic: Topic) -> Self {
         db.run(TABLES);
-        Self { db, topic, folder: TempDir::new().unwrap() }
+        Self {
+            db,
+            topic,
+            folder: TempDir::new().unwrap(),
+        }
     }
 
     pub fn pipeline(&self, handlers: &str) -> Pipeline {
@@ -96,7 +100,16 @@ impl World {
 
     /// Returns the path.
     pub fn write(&self, pipeline: &Pipeline) -> String {
-        let Pipeline { name, url, brokers, group, properties, event, handlers, settings } = pipeline;
+        let Pipeline {
+            name,
+            url,
+            brokers,
+            group,
+            properties,
+            event,
+            handlers,
+            settings,
+        } = pipeline;
         let topic = &self.topic.name;
         self.write_text(&format!(
             "name: {name}
@@ -109,7 +122,10 @@ handlers:{handlers}
     }
 
     pub fn write_text(&self, text: &str) -> String {
-        let path: PathBuf = self.folder.path().join(format!("{}.yaml", fastrand::u32(..)));
+        let path: PathBuf = self
+            .folder
+            .path()
+            .join(format!("{}.yaml", fastrand::u32(..)));
         std::fs::write(&path, text).unwrap();
         path.display().to_string()
     }
@@ -117,12 +133,20 @@ handlers:{handlers}
     /// Runs the pipeline until it is idle, and returns its report.
     #[track_caller]
     pub fn drain(&self, pipeline: &Pipeline) -> Value {
-        self.command(&["run"], pipeline, &["--until-idle"]).json().remove(0)
+        self.command(&["run"], pipeline, &["--until-idle"])
+            .json()
+            .remove(0)
     }
 
     /// Starts the pipeline, with its endpoints on a free port.
     pub fn start(&self, pipeline: &Pipeline) -> Process {
-        Process::start(&["run", &self.write(pipeline), "--listen", "127.0.0.1:0", "--json"])
+        Process::start(&[
+            "run",
+            &self.write(pipeline),
+            "--listen",
+            "127.0.0.1:0",
+            "--json",
+        ])
     }
 
     pub fn failures(&self, pipeline: &Pipeline) -> Vec<Value> {
@@ -139,12 +163,21 @@ handlers:{handlers}
     #[track_caller]
     pub fn warnings(&self, pipeline: &Pipeline) -> String {
         let report = self.command(&["check"], pipeline, &[]).json().remove(0);
-        column(report["warnings"].as_array().map_or(&[], Vec::as_slice), "cause").join("\n")
+        column(
+            report["warnings"].as_array().map_or(&[], Vec::as_slice),
+            "cause",
+        )
+        .join("\n")
     }
 
     /// Saves the events as JSON Lines, and returns the path.
     pub fn save(&self, events: &[Value]) -> String {
-        self.write_text(&events.iter().map(|event| format!("{event}\n")).collect::<String>())
+        self.write_text(
+            &events
+                .iter()
+                .map(|event| format!("{event}\n"))
+                .collect::<String>(),
+        )
     }
 
     pub fn send(&self, events: &[Value]) {
@@ -158,18 +191,29 @@ handlers:{handlers}
             "CREATE ROLE {name} LOGIN PASSWORD '{name}'; GRANT CREATE ON DATABASE {name} TO {name};
              GRANT ALL ON ALL TABLES IN SCHEMA public TO {name}"
         ));
-        Pipeline { url: format!("{}&user={name}&password={name}", self.db.url), ..pipeline }
+        Pipeline {
+            url: format!("{}&user={name}&password={name}", self.db.url),
+            ..pipeline
+        }
     }
 
     /// Every row of the ledger's tables, and where its sequences stand.
     pub fn ledger(&self) -> Vec<String> {
         let tables = "SELECT tablename FROM pg_tables WHERE schemaname = 'counterfoil' ORDER BY 1";
-        let rows_of =
-            |table: String| self.db.rows(&format!("SELECT '{table}', t::text FROM counterfoil.{table} t ORDER BY 2"));
+        let rows_of = |table: String| {
+            self.db.rows(&format!(
+                "SELECT '{table}', t::text FROM counterfoil.{table} t ORDER BY 2"
+            ))
+        };
         let sequences = self
             .db
             .rows("SELECT sequencename, last_value FROM pg_sequences WHERE schemaname = 'counterfoil' ORDER BY 1");
-        self.db.rows(tables).into_iter().flat_map(rows_of).chain(sequences).collect()
+        self.db
+            .rows(tables)
+            .into_iter()
+            .flat_map(rows_of)
+            .chain(sequences)
+            .collect()
     }
 
     pub fn total(&self) -> i64 {
@@ -188,19 +232,23 @@ handlers:{handlers}
 
     #[track_caller]
     pub fn wait_for_lock_waiters(&self, count: i64) {
-        let waiting =
-            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
-        wait_until("the consumer waits for the lock", || self.db.number(waiting) >= count);
+        let waiting = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+        wait_until("the consumer waits for the lock", || {
+            self.db.number(waiting) >= count
+        });
     }
 }
 
 /// Applied, duplicate, conflict, ignored and failed.
 pub fn counts(report: &Value) -> [i64; 5] {
-    ["applied", "duplicate", "conflict", "ignored", "failed"].map(|outcome| report[outcome].as_i64().unwrap())
+    ["applied", "duplicate", "conflict", "ignored", "failed"]
+        .map(|outcome| report[outcome].as_i64().unwrap())
 }
 
 pub fn column<'a>(rows: &'a [Value], name: &str) -> Vec<&'a str> {
-    rows.iter().map(|row| row[name].as_str().unwrap_or("-")).collect()
+    rows.iter()
+        .map(|row| row[name].as_str().unwrap_or("-"))
+        .collect()
 }
 
 #[track_caller]
@@ -213,7 +261,10 @@ impl Finished {
     #[track_caller]
     pub fn json(&self) -> Vec<Value> {
         assert_eq!(self.code, Some(0), "{}", self.stderr);
-        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.stdout
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     #[track_caller]
@@ -237,7 +288,8 @@ impl Process {
     }
 
     pub fn start_binary(binary: &str, arguments: &[&str], variables: &[(&str, &str)]) -> Self {
-        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        let stdout = NamedTempFile::new().unwrap();
+        let stderr = NamedTempFile::new().unwrap();
         let file = |file: &NamedTempFile| File::create(file).unwrap();
         let mut command = Command::new(binary);
         let child = command
@@ -249,7 +301,11 @@ impl Process {
             .stderr(file(&stderr))
             .spawn()
             .unwrap();
-        Self { child, stdout, stderr }
+        Self {
+            child,
+            stdout,
+            stderr,
+        }
     }
 
     pub fn log(&self) -> String {
@@ -258,29 +314,47 @@ impl Process {
 
     #[track_caller]
     pub fn wait_for_log(&self, part: &str) {
-        wait_until(&format!("the log says {part}"), || self.log().contains(part));
+        wait_until(&format!("the log says {part}"), || {
+            self.log().contains(part)
+        });
     }
 
     /// Where it listens: for `address`, or for `webhooks`.
     pub fn listening(&self, what: &str) -> String {
         let label = format!("\"{what}\":\"");
         self.wait_for_log(&label);
-        self.log().split(&label).nth(1).unwrap().split('"').next().unwrap().to_owned()
+        self.log()
+            .split(&label)
+            .nth(1)
+            .unwrap()
+            .split('"')
+            .next()
+            .unwrap()
+            .to_owned()
     }
 
     /// The status and the body.
     pub fn get(&self, path: &str) -> (u16, String) {
-        let (mut stream, mut response) = (TcpStream::connect(self.listening("address")).unwrap(), String::new());
+        let mut stream = TcpStream::connect(self.listening("address")).unwrap();
+        let mut response = String::new();
         write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
         stream.read_to_string(&mut response).unwrap();
-        (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
+        (
+            response[9..12].parse().unwrap(),
+            response.split_once("\r\n\r\n").unwrap().1.to_owned(),
+        )
     }
 
     /// The values of the metric's series whose labels contain `label`.
     pub fn series(&self, name: &str, label: &str) -> Vec<f64> {
-        let (text, start) = (self.get("/metrics").1, format!("counterfoil_{name}{{"));
-        let lines = text.lines().filter(|line| line.starts_with(&start) && line.contains(label));
-        lines.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect()
+        let text = self.get("/metrics").1;
+        let start = format!("counterfoil_{name}{{");
+        let lines = text
+            .lines()
+            .filter(|line| line.starts_with(&start) && line.contains(label));
+        lines
+            .map(|line| line.rsplit(' ').next().unwrap().parse().unwrap())
+            .collect()
     }
 
     pub fn metric(&self, name: &str, label: &str) -> f64 {
@@ -289,7 +363,9 @@ impl Process {
 
     #[track_caller]
     pub fn wait_for_pause(&self, reason: &str) {
-        wait_until(&format!("it is paused for {reason}"), || self.metric("paused", reason) == 1.0);
+        wait_until(&format!("it is paused for {reason}"), || {
+            self.metric("paused", reason) == 1.0
+        });
     }
 
     #[track_caller]
@@ -299,12 +375,18 @@ impl Process {
 
     #[track_caller]
     pub fn wait_for_partitions(&self, count: usize) {
-        wait_until(&format!("it owns {count} partitions"), || self.series("lag_records", "").len() == count);
+        wait_until(&format!("it owns {count} partitions"), || {
+            self.series("lag_records", "").len() == count
+        });
     }
 
     pub fn signal(&self, name: &str) {
         assert!(
-            Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]).status().unwrap().success()
+            Command::new("sh")
+                .args(["-c", &format!("kill -{name} {}", self.child.id())])
+                .status()
+                .unwrap()
+                .success()
         );
     }
 

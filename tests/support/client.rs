@@ -10,14 +10,19 @@ pub struct Client(BufReader<TcpStream>);
 impl Client {
     pub fn connect(address: &str) -> Option<Self> {
         let stream = TcpStream::connect(address).ok()?;
-        stream.set_read_timeout(Some(Duration::from_secs(30))).ok()?;
+        stream
+            .set_read_timeout(Some(Duration::from_secs(30)))
+            .ok()?;
         stream.set_nodelay(true).ok()?;
         Some(Self(BufReader::new(stream)))
     }
 
     /// The status; `None` if there is no answer. Each header is a line without its ending.
     pub fn post(&mut self, path: &str, headers: &[&str], body: &str) -> Option<u16> {
-        let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
+        let headers: String = headers
+            .iter()
+            .map(|header| format!("{header}\r\n"))
+            .collect();
         self.send(&format!(
             "POST {path} HTTP/1.1\r\nhost: test\r\n{headers}content-length: {}\r\n\r\n{body}",
             body.len()
@@ -26,9 +31,16 @@ impl Client {
 
     pub fn send(&mut self, request: &str) -> Option<u16> {
         self.0.get_mut().write_all(request.as_bytes()).ok()?;
-        let head: Vec<String> =
-            self.0.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        let head: Vec<String> = self
+            .0
+            .by_ref()
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty())
+            .collect();
+        let length = head
+            .iter()
+            .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
         self.0.read_exact(&mut vec![0; length.unwrap_or(0)]).ok()?;
         head.first()?.get(9..12)?.parse().ok()
     }

@@ -25,9 +25,19 @@ impl Database {
 
     pub fn on(server_url: &str) -> Self {
         let name = format!("counterfoil_{:012x}", fastrand::u64(..1 << 48));
-        connect(server_url).batch_execute(&format!("CREATE DATABASE {name}")).unwrap();
-        let url = format!("{server_url}{}dbname={name}", if server_url.contains('?') { '&' } else { '?' });
-        Self { client: RefCell::new(connect(&url)), name, url, server_url: server_url.to_owned() }
+        connect(server_url)
+            .batch_execute(&format!("CREATE DATABASE {name}"))
+            .unwrap();
+        let url = format!(
+            "{server_url}{}dbname={name}",
+            if server_url.contains('?') { '&' } else { '?' }
+        );
+        Self {
+            client: RefCell::new(connect(&url)),
+            name,
+            url,
+            server_url: server_url.to_owned(),
+        }
     }
 
     #[track_caller]
@@ -43,9 +53,12 @@ impl Database {
             Err(error) => panic!("{sql}: {error:?}"),
         };
         let text = |message: &SimpleQueryMessage| match message {
-            SimpleQueryMessage::Row(row) => {
-                Some((0..row.len()).map(|index| row.get(index).unwrap_or("NULL")).collect::<Vec<_>>().join("|"))
-            }
+            SimpleQueryMessage::Row(row) => Some(
+                (0..row.len())
+                    .map(|index| row.get(index).unwrap_or("NULL"))
+                    .collect::<Vec<_>>()
+                    .join("|"),
+            ),
             _ => None,
         };
         messages.iter().filter_map(text).collect()

@@ -25,18 +25,39 @@ pub struct Endpoint {
 
 impl Request {
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
+        self.headers
+            .iter()
+            .find(|(known, _)| known == name)
+            .map(|(_, value)| value.as_str())
     }
 
     pub fn read(stream: &mut impl BufRead) -> Option<Self> {
-        let mut lines = stream.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+        let mut lines = stream
+            .by_ref()
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty());
         let path = lines.next()?.split(' ').nth(1)?.to_owned();
-        let header =
-            |line: String| line.split_once(':').map(|(name, value)| (name.to_lowercase(), value.trim().to_owned()));
-        let request = Self { path, headers: lines.filter_map(header).collect(), body: String::new() };
-        let mut body = vec![0; request.header("content-length").map_or(Some(0), |length| length.parse().ok())?];
+        let header = |line: String| {
+            line.split_once(':')
+                .map(|(name, value)| (name.to_lowercase(), value.trim().to_owned()))
+        };
+        let request = Self {
+            path,
+            headers: lines.filter_map(header).collect(),
+            body: String::new(),
+        };
+        let mut body = vec![
+            0;
+            request
+                .header("content-length")
+                .map_or(Some(0), |length| length.parse().ok())?
+        ];
         stream.read_exact(&mut body).ok()?;
-        Some(Self { body: String::from_utf8_lossy(&body).into_owned(), ..request })
+        Some(Self {
+            body: String::from_utf8_lossy(&body).into_owned(),
+            ..request
+        })
     }
 }
 
@@ -44,7 +65,11 @@ impl Endpoint {
     /// Refuses connections until it is opened.
     pub fn closed() -> Self {
         let url = format!("http://{}", super::port::reserve());
-        Self { url, requests: Arc::default(), script: Arc::new(Mutex::new(Box::new(|_| Some("200 OK".into())))) }
+        Self {
+            url,
+            requests: Arc::default(),
+            script: Arc::new(Mutex::new(Box::new(|_| Some("200 OK".into())))),
+        }
     }
 
     pub fn new(script: impl FnMut(&Request) -> Option<String> + Send + 'static) -> Self {
@@ -59,7 +84,8 @@ impl Endpoint {
     }
 
     pub fn open(&self) {
-        let (listener, endpoint) = (TcpListener::bind(&self.url["http://".len()..]).unwrap(), self.clone());
+        let listener = TcpListener::bind(&self.url["http://".len()..]).unwrap();
+        let endpoint = self.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 let endpoint = endpoint.clone();
@@ -78,7 +104,10 @@ impl Endpoint {
             self.requests.lock().unwrap().push(request.clone());
             let answer = self.script.lock().unwrap()(&request)?;
             let (head, body) = answer.split_once("\r\n\r\n").unwrap_or((&answer, ""));
-            let response = format!("HTTP/1.1 {head}\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+            let response = format!(
+                "HTTP/1.1 {head}\r\ncontent-length: {}\r\n\r\n{body}",
+                body.len()
+            );
             stream.get_mut().write_all(response.as_bytes()).ok()?;
         }
     }

@@ -31,8 +31,12 @@ pub struct Looks {
 }
 
 impl Looks {
-    pub const PLAIN: Self =
-        Self { has_second_broker: false, second_coordinates: false, lacks_topic_ids: false, denies_settings: false };
+    pub const PLAIN: Self = Self {
+        has_second_broker: false,
+        second_coordinates: false,
+        lacks_topic_ids: false,
+        denies_settings: false,
+    };
 }
 
 pub struct Facade {
@@ -57,10 +61,13 @@ impl Facade {
     pub fn new(broker: &str, looks: Looks) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let inner = listener.local_addr().unwrap().to_string();
-        let (first, second) = (Proxy::new(&inner), Proxy::new(&inner));
+        let first = Proxy::new(&inner);
+        let second = Proxy::new(&inner);
         let rewriter = Arc::new(Rewriter {
             looks,
-            broker: broker.parse().expect("these tests need one broker, given by its IP address"),
+            broker: broker
+                .parse()
+                .expect("these tests need one broker, given by its IP address"),
             first: first.address,
             second: second.address,
             metadata_requests: AtomicUsize::new(0),
@@ -72,7 +79,11 @@ impl Facade {
                 thread::spawn(move || rewriter.serve(&client));
             }
         });
-        Self { first, second, rewriter }
+        Self {
+            first,
+            second,
+            rewriter,
+        }
     }
 
     pub fn metadata_requests(&self) -> usize {
@@ -82,14 +93,21 @@ impl Facade {
 
 impl Rewriter {
     fn serve(&self, client: &TcpStream) {
-        let Ok(broker) = &TcpStream::connect(self.broker) else { return };
+        let Ok(broker) = &TcpStream::connect(self.broker) else {
+            return;
+        };
         let _ = (client.set_nodelay(true), broker.set_nodelay(true));
         let waiting = Waiting::default();
         let note = |request: Vec<u8>| {
             let mut header = Fields(&request);
-            let (api, version) = (header.int16(), header.int16());
-            self.metadata_requests.fetch_add(usize::from(api == METADATA), Ordering::Relaxed);
-            waiting.lock().unwrap().insert(header.array(), (api, version));
+            let api = header.int16();
+            let version = header.int16();
+            self.metadata_requests
+                .fetch_add(usize::from(api == METADATA), Ordering::Relaxed);
+            waiting
+                .lock()
+                .unwrap()
+                .insert(header.array(), (api, version));
             request
         };
         let rewrite = |answer: Vec<u8>| {
@@ -104,7 +122,10 @@ impl Rewriter {
         };
         let relay_and_close = |from, to, change: &(dyn Fn(Vec<u8>) -> Vec<u8> + Sync)| {
             let _ = relay(from, to, change);
-            let _ = (client.shutdown(Shutdown::Both), broker.shutdown(Shutdown::Both));
+            let _ = (
+                client.shutdown(Shutdown::Both),
+                broker.shutdown(Shutdown::Both),
+            );
         };
         thread::scope(|scope| {
             scope.spawn(|| relay_and_close(client, broker, &note));
@@ -124,7 +145,10 @@ impl Rewriter {
         fields.string();
         fields.take(1);
 
-        let second = self.looks.has_second_broker.then_some((SECOND_ID, self.second));
+        let second = self
+            .looks
+            .has_second_broker
+            .then_some((SECOND_ID, self.second));
         let brokers: Vec<_> = [(first_id, self.first)].into_iter().chain(second).collect();
         out.push(brokers.len() as u8 + 1);
         for (id, address) in brokers {
@@ -147,7 +171,10 @@ impl Rewriter {
 
     /// The answer ends in the coordinator's id, host and port.
     fn coordinator(&self, mut answer: Vec<u8>, version: i16) -> Vec<u8> {
-        assert!((1..=2).contains(&version), "only the plain encoding is rewritten");
+        assert!(
+            (1..=2).contains(&version),
+            "only the plain encoding is rewritten"
+        );
         let mut fields = Fields(&answer[8..]);
         if fields.int16() != 0 {
             return answer;
@@ -155,7 +182,11 @@ impl Rewriter {
         let message = fields.int16().max(0);
         fields.take(message as usize);
         let own_id = i32::from_be_bytes(fields.array());
-        let (id, address) = if self.looks.second_coordinates { (SECOND_ID, self.second) } else { (own_id, self.first) };
+        let (id, address) = if self.looks.second_coordinates {
+            (SECOND_ID, self.second)
+        } else {
+            (own_id, self.first)
+        };
         let host = address.ip().to_string();
         answer.truncate(answer.len() - fields.0.len() - 4);
         answer.extend(id.to_be_bytes());
@@ -203,7 +234,10 @@ fn without_ids(mut answer: Vec<u8>, version: i16) -> Vec<u8> {
     let start = answer.len() - fields.0.len();
     // Each is an API, its oldest and newest versions, and tags.
     for entry in answer[start..].chunks_mut(7).take(count) {
-        if let Some((_, newest)) = WITHOUT_IDS.iter().find(|(api, _)| entry[..2] == api.to_be_bytes()) {
+        if let Some((_, newest)) = WITHOUT_IDS
+            .iter()
+            .find(|(api, _)| entry[..2] == api.to_be_bytes())
+        {
             entry[4..6].copy_from_slice(&newest.to_be_bytes());
         }
     }
@@ -217,7 +251,11 @@ fn denied(mut answer: Vec<u8>, version: i16) -> Vec<u8> {
     answer
 }
 
-fn relay(mut from: &TcpStream, mut to: &TcpStream, change: &dyn Fn(Vec<u8>) -> Vec<u8>) -> io::Result<()> {
+fn relay(
+    mut from: &TcpStream,
+    mut to: &TcpStream,
+    change: &dyn Fn(Vec<u8>) -> Vec<u8>,
+) -> io::Result<()> {
     loop {
         let mut length = [0; 4];
         from.read_exact(&mut length)?;

@@ -46,23 +46,37 @@ pub fn address_of(url: &str) -> String {
         return url.to_owned();
     }
     let config: postgres::Config = url.parse().unwrap();
-    let Host::Tcp(host) = &config.get_hosts()[0] else { panic!("the test database needs a TCP address") };
+    let Host::Tcp(host) = &config.get_hosts()[0] else {
+        panic!("the test database needs a TCP address")
+    };
     format!("{host}:{}", config.get_ports().first().unwrap_or(&5432))
 }
 
 impl Proxy {
     pub fn new(url: &str) -> Self {
-        let (listener, target) = (TcpListener::bind("127.0.0.1:0").unwrap(), address_of(url));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let target = address_of(url);
         let address = listener.local_addr().unwrap();
         let url = url.replacen(&target, &address.to_string(), 1);
-        let state = Arc::new(Mutex::new(State { target, ..State::default() }));
+        let state = Arc::new(Mutex::new(State {
+            target,
+            ..State::default()
+        }));
         let shared = state.clone();
         thread::spawn(move || {
-            for client in listener.incoming().flatten().take_while(|_| !shared.lock().unwrap().is_closed) {
+            for client in listener
+                .incoming()
+                .flatten()
+                .take_while(|_| !shared.lock().unwrap().is_closed)
+            {
                 accept(client, &shared);
             }
         });
-        Self { url, address, state }
+        Self {
+            url,
+            address,
+            state,
+        }
     }
 
     /// Closes every connection, and refuses new ones.
@@ -76,11 +90,20 @@ impl Proxy {
     pub fn silence(&self) {
         let mut state = self.state.lock().unwrap();
         state.is_silent = true;
-        state.links.iter().for_each(|link| link.is_silent.store(true, Ordering::Relaxed));
+        state
+            .links
+            .iter()
+            .for_each(|link| link.is_silent.store(true, Ordering::Relaxed));
     }
 
     pub fn connections(&self) -> usize {
-        self.state.lock().unwrap().links.iter().filter(|link| Arc::strong_count(link) > 1).count()
+        self.state
+            .lock()
+            .unwrap()
+            .links
+            .iter()
+            .filter(|link| Arc::strong_count(link) > 1)
+            .count()
     }
 
     /// How much has been lost to silence so far.
@@ -124,7 +147,10 @@ impl Drop for Proxy {
 
 impl Link {
     fn close(&self) {
-        let _ = (self.client.shutdown(Shutdown::Both), self.server.shutdown(Shutdown::Both));
+        let _ = (
+            self.client.shutdown(Shutdown::Both),
+            self.server.shutdown(Shutdown::Both),
+        );
     }
 
     fn watch_request(&self, bytes: &[u8], state: &mut State) {
@@ -144,22 +170,40 @@ impl Link {
 
 fn accept(client: TcpStream, shared: &Arc<Mutex<State>>) {
     let mut state = shared.lock().unwrap();
-    let Some(server) = (!state.is_cut).then(|| TcpStream::connect(&state.target).ok()).flatten() else { return };
+    let Some(server) = (!state.is_cut)
+        .then(|| TcpStream::connect(&state.target).ok())
+        .flatten()
+    else {
+        return;
+    };
     let _ = (client.set_nodelay(true), server.set_nodelay(true));
     let (has_written, loses_answer) = Default::default();
-    let link = Arc::new(Link { client, server, is_silent: state.is_silent.into(), has_written, loses_answer });
+    let link = Arc::new(Link {
+        client,
+        server,
+        is_silent: state.is_silent.into(),
+        has_written,
+        loses_answer,
+    });
     // A silent link is kept, since dropping it would close it.
-    state.links.retain(|link| Arc::strong_count(link) > 1 || link.is_silent.load(Ordering::Relaxed));
+    state
+        .links
+        .retain(|link| Arc::strong_count(link) > 1 || link.is_silent.load(Ordering::Relaxed));
     state.links.push(link.clone());
     for to_server in [true, false] {
-        let (link, shared) = (link.clone(), shared.clone());
+        let link = link.clone();
+        let shared = shared.clone();
         thread::spawn(move || pump(&link, to_server, &shared));
     }
 }
 
 /// Reading goes on while earlier bytes wait out their delay, so that a delay costs no bandwidth.
 fn pump(link: &Link, to_server: bool, state: &Mutex<State>) {
-    let (mut from, mut to) = if to_server { (&link.client, &link.server) } else { (&link.server, &link.client) };
+    let (mut from, mut to) = if to_server {
+        (&link.client, &link.server)
+    } else {
+        (&link.server, &link.client)
+    };
     let (queue, queued) = mpsc::sync_channel::<(Instant, Vec<u8>)>(256);
     thread::scope(|scope| {
         scope.spawn(move || {

@@ -37,10 +37,17 @@ pub fn send<B: AsRef<[u8]>>(
     // Up to the partition's error code.
     let mut answer = vec![0; 24 + topic.name.len()];
     broker.read_exact(&mut answer).unwrap();
-    assert_eq!(answer.last_chunk(), Some(&[0, 0]), "the broker refused the batch");
+    assert_eq!(
+        answer.last_chunk(),
+        Some(&[0, 0]),
+        "the broker refused the batch"
+    );
 }
 
-fn batch<B: AsRef<[u8]>>(is_compressed: bool, records: impl IntoIterator<Item = (B, usize)>) -> Vec<u8> {
+fn batch<B: AsRef<[u8]>>(
+    is_compressed: bool,
+    records: impl IntoIterator<Item = (B, usize)>,
+) -> Vec<u8> {
     let mut encoded = Vec::new();
     let mut count = 0i32;
     for (body, headers) in records {
@@ -56,8 +63,11 @@ fn batch<B: AsRef<[u8]>>(is_compressed: bool, records: impl IntoIterator<Item = 
         encoded.append(&mut record);
         count += 1;
     }
-    let (attributes, encoded) =
-        if is_compressed { (ZSTD, zstd::encode_all(&encoded[..], 1).unwrap()) } else { (0, encoded) };
+    let (attributes, encoded) = if is_compressed {
+        (ZSTD, zstd::encode_all(&encoded[..], 1).unwrap())
+    } else {
+        (0, encoded)
+    };
     let now = jiff::Timestamp::now().as_millisecond().to_be_bytes();
     // The producer's id, epoch and sequence are all -1.
     let checked = [
@@ -70,7 +80,13 @@ fn batch<B: AsRef<[u8]>>(is_compressed: bool, records: impl IntoIterator<Item = 
         &encoded,
     ];
     let checked = checked.concat();
-    let after_length = [&(-1i32).to_be_bytes()[..], &[2], &crc32c(&checked).to_be_bytes(), &checked].concat();
+    let after_length = [
+        &(-1i32).to_be_bytes()[..],
+        &[2],
+        &crc32c(&checked).to_be_bytes(),
+        &checked,
+    ]
+    .concat();
     [&0i64.to_be_bytes()[..], &sized(&after_length)].concat()
 }
 
@@ -90,5 +106,7 @@ fn put_varint(out: &mut Vec<u8>, number: i64) {
 fn crc32c(bytes: &[u8]) -> u32 {
     let step = |crc: u32, _| (crc >> 1) ^ if crc & 1 == 1 { 0x82f6_3b78 } else { 0 };
     let table: Vec<u32> = (0..256).map(|byte| (0..8).fold(byte, step)).collect();
-    !bytes.iter().fold(!0, |crc: u32, &byte| (crc >> 8) ^ table[usize::from(crc as u8 ^ byte)])
+    !bytes.iter().fold(!0, |crc: u32, &byte| {
+        (crc >> 8) ^ table[usize::from(crc as u8 ^ byte)]
+    })
 }

@@ -43,11 +43,17 @@ pub struct SecurePostgres {
 
 impl Keys {
     pub fn new() -> Self {
-        let keys = Self { folder: TempDir::new().unwrap(), issuer: Issuer::new() };
+        let keys = Self {
+            folder: TempDir::new().unwrap(),
+            issuer: Issuer::new(),
+        };
         keys.script("certificates", None);
         let rsa = keys.issuer.0.rsa().unwrap();
         let [n, e] = [rsa.n(), rsa.e()].map(|number| URL_SAFE_NO_PAD.encode(number.to_vec()));
-        keys.write("jwks.json", json!({ "keys": [{ "kty": "RSA", "kid": "test", "n": n, "e": e }] }).to_string());
+        keys.write(
+            "jwks.json",
+            json!({ "keys": [{ "kty": "RSA", "kid": "test", "n": n, "e": e }] }).to_string(),
+        );
         keys
     }
 
@@ -58,7 +64,9 @@ impl Keys {
     /// Replaces the file in one step, as a kubelet does, and returns its path.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
         let next = self.path(&format!("{name}.next"));
-        std::fs::write(&next, content).and_then(|()| std::fs::rename(&next, self.path(name))).unwrap();
+        std::fs::write(&next, content)
+            .and_then(|()| std::fs::rename(&next, self.path(name)))
+            .unwrap();
         self.path(name)
     }
 
@@ -70,20 +78,37 @@ impl Keys {
         let server = Server::new("kafka");
         let open = self.script("kafka", Some(&server));
         let port: u16 = open.rsplit(':').next().unwrap().parse().unwrap();
-        SecureKafka { open, tls_port: port + 2, mutual_port: port + 3, sasl_port: port + 4, _server: server }
+        SecureKafka {
+            open,
+            tls_port: port + 2,
+            mutual_port: port + 3,
+            sasl_port: port + 4,
+            _server: server,
+        }
     }
 
     pub fn postgres(&self) -> SecurePostgres {
         let server = Server::new("postgres");
         let open = self.script("postgres", Some(&server));
-        SecurePostgres { port: open.parse::<postgres::Config>().unwrap().get_ports()[0], open, server }
+        SecurePostgres {
+            port: open.parse::<postgres::Config>().unwrap().get_ports()[0],
+            open,
+            server,
+        }
     }
 
     fn script(&self, what: &str, server: Option<&Server>) -> String {
         let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/lib/secure"));
-        script.arg(what).arg(self.folder.path()).args(server.map(|server| &server.folder));
+        script
+            .arg(what)
+            .arg(self.folder.path())
+            .args(server.map(|server| &server.folder));
         let output = script.stdin(Stdio::null()).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8(output.stdout).unwrap().trim().to_owned()
     }
 }
@@ -96,10 +121,12 @@ impl Issuer {
     pub fn token(&self, lasts_seconds: i64) -> String {
         let now = jiff::Timestamp::now().as_second();
         let claims = json!({ "iss": "test", "aud": "kafka", "sub": "payroll", "iat": now, "exp": now + lasts_seconds });
-        let parts =
-            [json!({ "alg": "RS256", "kid": "test" }), claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string()));
+        let parts = [json!({ "alg": "RS256", "kid": "test" }), claims]
+            .map(|part| URL_SAFE_NO_PAD.encode(part.to_string()));
         let signed = parts.join(".");
-        let signature = Signer::new(MessageDigest::sha256(), &self.0).unwrap().sign_oneshot_to_vec(signed.as_bytes());
+        let signature = Signer::new(MessageDigest::sha256(), &self.0)
+            .unwrap()
+            .sign_oneshot_to_vec(signed.as_bytes());
         format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature.unwrap()))
     }
 }

@@ -27,7 +27,10 @@ pub struct Topic {
 
 fn client(brokers: &str, settings: &[(&str, &str)]) -> ClientConfig {
     let mut config = ClientConfig::new();
-    for (name, value) in [("bootstrap.servers", brokers), ("log_level", "0")].iter().chain(settings) {
+    for (name, value) in [("bootstrap.servers", brokers), ("log_level", "0")]
+        .iter()
+        .chain(settings)
+    {
         config.set(*name, *value);
     }
     config
@@ -43,12 +46,23 @@ impl Topic {
     }
 
     pub fn on(brokers: &str, partitions: i32) -> Self {
-        Self::named(brokers, &format!("counterfoil-{:012x}", fastrand::u64(..1 << 48)), partitions)
+        Self::named(
+            brokers,
+            &format!("counterfoil-{:012x}", fastrand::u64(..1 << 48)),
+            partitions,
+        )
     }
 
     pub fn named(brokers: &str, name: &str, partitions: i32) -> Self {
-        let (admin, producer) = (client(brokers, &[]).create().unwrap(), client(brokers, &[]).create().unwrap());
-        let mut topic = Self { name: name.to_owned(), brokers: brokers.to_owned(), partitions, admin, producer };
+        let admin = client(brokers, &[]).create().unwrap();
+        let producer = client(brokers, &[]).create().unwrap();
+        let mut topic = Self {
+            name: name.to_owned(),
+            brokers: brokers.to_owned(),
+            partitions,
+            admin,
+            producer,
+        };
         topic.create(&[]);
         topic
     }
@@ -59,22 +73,33 @@ impl Topic {
             ..NewTopic::new(&self.name, self.partitions, TopicReplication::Fixed(1))
         };
         wait_until("the topic is created", || {
-            block_on(self.admin.create_topics([&new], &AdminOptions::new())).is_ok_and(|results| results[0].is_ok())
+            block_on(self.admin.create_topics([&new], &AdminOptions::new()))
+                .is_ok_and(|results| results[0].is_ok())
         });
         self.producer = self.producer(&[]);
-        let has_leader =
-            |partition| self.producer.client().fetch_watermarks(&self.name, partition, Duration::from_secs(1)).is_ok();
-        wait_until("every partition has a leader", || (0..self.partitions).all(has_leader));
+        let has_leader = |partition| {
+            self.producer
+                .client()
+                .fetch_watermarks(&self.name, partition, Duration::from_secs(1))
+                .is_ok()
+        };
+        wait_until("every partition has a leader", || {
+            (0..self.partitions).all(has_leader)
+        });
     }
 
     pub fn delete(&self) {
-        let _ = block_on(
-            self.admin.delete_topics(&[&self.name], &AdminOptions::new().request_timeout(Some(Duration::from_secs(5)))),
-        );
+        let _ = block_on(self.admin.delete_topics(
+            &[&self.name],
+            &AdminOptions::new().request_timeout(Some(Duration::from_secs(5))),
+        ));
     }
 
     pub fn producer(&self, settings: &[(&str, &str)]) -> Sender {
-        client(&self.brokers, settings).set("enable.idempotence", "true").create().unwrap()
+        client(&self.brokers, settings)
+            .set("enable.idempotence", "true")
+            .create()
+            .unwrap()
     }
 
     pub fn record<'a>(&'a self, partition: i32) -> BaseRecord<'a, [u8], [u8]> {
@@ -91,10 +116,18 @@ impl Topic {
         self.send_to(&self.producer, (0..self.partitions).cycle().zip(bodies));
     }
 
-    pub fn send_to<B: AsRef<[u8]>>(&self, producer: &Sender, bodies: impl IntoIterator<Item = (i32, B)>) {
+    pub fn send_to<B: AsRef<[u8]>>(
+        &self,
+        producer: &Sender,
+        bodies: impl IntoIterator<Item = (i32, B)>,
+    ) {
         for (partition, body) in bodies {
-            while let Err((error, _)) = producer.send(self.record(partition).payload(body.as_ref())) {
-                assert_eq!(error.rdkafka_error_code(), Some(RDKafkaErrorCode::QueueFull));
+            while let Err((error, _)) = producer.send(self.record(partition).payload(body.as_ref()))
+            {
+                assert_eq!(
+                    error.rdkafka_error_code(),
+                    Some(RDKafkaErrorCode::QueueFull)
+                );
                 producer.flush(TIMEOUT).unwrap();
             }
         }
@@ -103,7 +136,10 @@ impl Topic {
 
     pub fn send_records<'a>(&self, records: impl IntoIterator<Item = BaseRecord<'a, [u8], [u8]>>) {
         for record in records {
-            self.producer.send(record).map_err(|(error, _)| error).unwrap();
+            self.producer
+                .send(record)
+                .map_err(|(error, _)| error)
+                .unwrap();
         }
         self.producer.flush(TIMEOUT).unwrap();
     }
@@ -111,7 +147,11 @@ impl Topic {
     pub fn consumer(&self, group: &str) -> BaseConsumer {
         client(
             &self.brokers,
-            &[("group.id", group), ("enable.auto.commit", "false"), ("auto.offset.reset", "earliest")],
+            &[
+                ("group.id", group),
+                ("enable.auto.commit", "false"),
+                ("auto.offset.reset", "earliest"),
+            ],
         )
         .create()
         .unwrap()
@@ -119,11 +159,15 @@ impl Topic {
 
     /// The first `count` records, in no order across partitions.
     pub fn read(&self, count: usize) -> Vec<OwnedMessage> {
-        let (consumer, mut list, mut records) = (self.consumer("reader"), TopicPartitionList::new(), Vec::new());
+        let consumer = self.consumer("reader");
+        let mut list = TopicPartitionList::new();
+        let mut records = Vec::new();
         list.add_partition_range(&self.name, 0, self.partitions - 1);
         consumer.assign(&list).unwrap();
         wait_until(&format!("the topic has {count} records"), || {
-            records.extend(std::iter::from_fn(|| Some(consumer.poll(Duration::from_millis(20))?.ok()?.detach())));
+            records.extend(std::iter::from_fn(|| {
+                Some(consumer.poll(Duration::from_millis(20))?.ok()?.detach())
+            }));
             records.len() >= count
         });
         records
@@ -132,13 +176,20 @@ impl Topic {
     /// The number of offsets that it has given out.
     pub fn size(&self) -> i64 {
         (0..self.partitions)
-            .map(|partition| self.producer.client().fetch_watermarks(&self.name, partition, TIMEOUT).unwrap().1)
+            .map(|partition| {
+                self.producer
+                    .client()
+                    .fetch_watermarks(&self.name, partition, TIMEOUT)
+                    .unwrap()
+                    .1
+            })
             .sum()
     }
 
     pub fn at(&self, partition: i32, offset: i64) -> TopicPartitionList {
         let mut list = TopicPartitionList::new();
-        list.add_partition_offset(&self.name, partition, Offset::Offset(offset)).unwrap();
+        list.add_partition_offset(&self.name, partition, Offset::Offset(offset))
+            .unwrap();
         list
     }
 
@@ -146,15 +197,25 @@ impl Topic {
     pub fn committed(&self, group: &str) -> i64 {
         let mut list = TopicPartitionList::new();
         list.add_partition_range(&self.name, 0, self.partitions - 1);
-        let committed = self.consumer(group).committed_offsets(list, TIMEOUT).unwrap();
-        committed.elements().iter().filter_map(|element| element.offset().to_raw()).filter(|offset| *offset > 0).sum()
+        let committed = self
+            .consumer(group)
+            .committed_offsets(list, TIMEOUT)
+            .unwrap();
+        committed
+            .elements()
+            .iter()
+            .filter_map(|element| element.offset().to_raw())
+            .filter(|offset| *offset > 0)
+            .sum()
     }
 
     /// Commits as some other consumer of the group would.
     pub fn commit(&self, group: &str, partition: i32, offset: i64) {
         let consumer = self.consumer(group);
         wait_until("the group takes a commit", || {
-            consumer.commit(&self.at(partition, offset), CommitMode::Sync).is_ok()
+            consumer
+                .commit(&self.at(partition, offset), CommitMode::Sync)
+                .is_ok()
         });
     }
 }

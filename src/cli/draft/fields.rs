@@ -14,7 +14,9 @@ const MAX_LISTS: usize = 20;
 /// No column has so long a name.
 const MAX_NAME_BYTES: usize = 200;
 /// What envelopes call the part that is about the row.
-const PAYLOAD_NAMES: &[&str] = &["data", "payload", "detail", "object", "after", "new", "current"];
+const PAYLOAD_NAMES: &[&str] = &[
+    "data", "payload", "detail", "object", "after", "new", "current",
+];
 /// Parts that hold the row as it was.
 const FORMER_NAMES: &[&str] = &["before", "old", "previous", "previousattributes"];
 const ENVELOPE_NAMES: &[&str] = &["meta", "metadata", "header", "headers", "envelope", "event"];
@@ -41,7 +43,10 @@ pub struct Fields<'a> {
 
 /// `EmployeeId`, `employee_id` and `employee-id` are one name.
 pub fn plain(name: &str) -> String {
-    name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    name.chars()
+        .filter(|letter| letter.is_alphanumeric())
+        .flat_map(char::to_lowercase)
+        .collect()
 }
 
 pub fn singular(name: &str) -> String {
@@ -55,7 +60,9 @@ pub fn singular(name: &str) -> String {
         ("us", "us"),
         ("s", ""),
     ];
-    let one = endings.iter().find_map(|(many, one)| Some(format!("{}{one}", name.strip_suffix(many)?)));
+    let one = endings
+        .iter()
+        .find_map(|(many, one)| Some(format!("{}{one}", name.strip_suffix(many)?)));
     one.unwrap_or_else(|| name.to_owned())
 }
 
@@ -66,23 +73,39 @@ impl<'a> Fields<'a> {
 
     /// `owner` is what the objects are called, so that a line's `number` is also `linenumber`.
     fn new(objects: Vec<&'a Value>, selector: fn(Vec<Segment>) -> Selector, owner: &str) -> Self {
-        let (mut all, mut places) = (Vec::<Field>::new(), HashMap::new());
-        let mut queue: VecDeque<(usize, Vec<&String>, &Value)> =
-            objects.iter().enumerate().map(|(index, &object)| (index, Vec::new(), object)).collect();
+        let mut all = Vec::<Field>::new();
+        let mut places = HashMap::new();
+        let mut queue: VecDeque<(usize, Vec<&String>, &Value)> = objects
+            .iter()
+            .enumerate()
+            .map(|(index, &object)| (index, Vec::new(), object))
+            .collect();
         while let Some((index, parent, object)) = queue.pop_front() {
             let members = object.as_object().into_iter().flatten();
-            for (name, value) in members.filter(|(name, _)| parent.len() < MAX_DEPTH && name.len() <= MAX_NAME_BYTES) {
+            for (name, value) in
+                members.filter(|(name, _)| parent.len() < MAX_DEPTH && name.len() <= MAX_NAME_BYTES)
+            {
                 let path = [&parent[..], &[name]].concat();
                 if all.len() == MAX_FIELDS && !places.contains_key(&path) {
                     continue;
                 }
                 let place = *places.entry(path.clone()).or_insert_with(|| {
-                    let parts: Vec<String> =
-                        [owner].into_iter().chain(path.iter().map(|name| name.as_str())).map(plain).collect();
+                    let parts: Vec<String> = [owner]
+                        .into_iter()
+                        .chain(path.iter().map(|name| name.as_str()))
+                        .map(plain)
+                        .collect();
                     all.push(Field {
-                        selector: selector(path.iter().map(|&name| Segment::Member(name.clone())).collect())
-                            .to_string(),
-                        names: (0..parts.len()).rev().map(|start| parts[start..].concat()).collect(),
+                        selector: selector(
+                            path.iter()
+                                .map(|&name| Segment::Member(name.clone()))
+                                .collect(),
+                        )
+                        .to_string(),
+                        names: (0..parts.len())
+                            .rev()
+                            .map(|start| parts[start..].concat())
+                            .collect(),
                         depth: path.len(),
                         payload_depth: parts[1..path.len()]
                             .iter()
@@ -98,18 +121,27 @@ impl<'a> Fields<'a> {
                 }
             }
         }
-        Self { all, objects: objects.len(), owner: owner.to_owned() }
+        Self {
+            all,
+            objects: objects.len(),
+            owner: owner.to_owned(),
+        }
     }
 
     /// The nearest to the row, and of two as near, the one in the payload.
     pub fn named(&self, name: &str, fits: impl Fn(&Field<'a>) -> bool) -> Option<&Field<'a>> {
-        let known = self.all.iter().filter(|field| field.names.iter().any(|known| known == name) && fits(field));
+        let known = self
+            .all
+            .iter()
+            .filter(|field| field.names.iter().any(|known| known == name) && fits(field));
         known.min_by_key(|field| (field.level(), Reverse(field.payload_depth)))
     }
 
     /// The scalar that has the earliest of these names.
     pub fn first_of(&self, names: &[&str]) -> Option<&Field<'a>> {
-        names.iter().find_map(|name| self.named(name, Field::is_scalar))
+        names
+            .iter()
+            .find_map(|name| self.named(name, Field::is_scalar))
     }
 
     /// For names such as `id` and `type`, which mean something else further in.
@@ -124,7 +156,11 @@ impl<'a> Fields<'a> {
     /// Each array of objects, with the fields of its items.
     pub fn lists(&self) -> Vec<(&Field<'a>, Self)> {
         let items_of = |list: &Field<'a>| {
-            let items = list.values.iter().filter_map(|(_, value)| value.as_array()).flatten();
+            let items = list
+                .values
+                .iter()
+                .filter_map(|(_, value)| value.as_array())
+                .flatten();
             Self::new(items.collect(), Selector::Item, &singular(&list.names[0]))
         };
         self.all
@@ -153,7 +189,8 @@ impl Field<'_> {
 
     /// Whether it is at the top, or in a part such as `metadata`.
     pub fn is_of_envelope(&self) -> bool {
-        self.parent().is_some_and(|parent| parent.is_empty() || ENVELOPE_NAMES.contains(&parent))
+        self.parent()
+            .is_some_and(|parent| parent.is_empty() || ENVELOPE_NAMES.contains(&parent))
     }
 
     pub fn is_beside(&self, other: &Field) -> bool {
@@ -165,25 +202,46 @@ impl Field<'_> {
     }
 
     pub fn is_scalar(&self) -> bool {
-        self.values.iter().all(|(_, value)| !value.is_object() && !value.is_array())
+        self.values
+            .iter()
+            .all(|(_, value)| !value.is_object() && !value.is_array())
     }
 
     pub fn is_in(&self, object: usize) -> bool {
-        self.values.binary_search_by_key(&object, |&(index, _)| index).is_ok()
+        self.values
+            .binary_search_by_key(&object, |&(index, _)| index)
+            .is_ok()
     }
 
     /// The unit of numbers that are times since 1973, which are all too far apart to be mistaken.
     pub fn epoch(&self) -> Option<&'static str> {
-        let digits = self.values.iter().find_map(|(_, value)| value.as_u64())?.checked_ilog10()? + 1;
-        ["epoch_seconds", "epoch_millis", "epoch_micros", "epoch_nanos"]
-            .get((digits.checked_sub(9)? / 3) as usize)
-            .copied()
+        let digits = self
+            .values
+            .iter()
+            .find_map(|(_, value)| value.as_u64())?
+            .checked_ilog10()?
+            + 1;
+        [
+            "epoch_seconds",
+            "epoch_millis",
+            "epoch_micros",
+            "epoch_nanos",
+        ]
+        .get((digits.checked_sub(9)? / 3) as usize)
+        .copied()
     }
 
     /// The Postgres type by which its values have an order.
     pub fn rank_type(&self) -> Option<&'static str> {
-        let is_time = |value: &Value| value.as_str().is_some_and(|text| text.parse::<jiff::Timestamp>().is_ok());
-        let all = |holds: &dyn Fn(&Value) -> bool| self.values.iter().all(|(_, value)| holds(value));
-        all(&Value::is_i64).then_some("bigint").or_else(|| all(&is_time).then_some("timestamptz"))
+        let is_time = |value: &Value| {
+            value
+                .as_str()
+                .is_some_and(|text| text.parse::<jiff::Timestamp>().is_ok())
+        };
+        let all =
+            |holds: &dyn Fn(&Value) -> bool| self.values.iter().all(|(_, value)| holds(value));
+        all(&Value::is_i64)
+            .then_some("bigint")
+            .or_else(|| all(&is_time).then_some("timestamptz"))
     }
 }

@@ -17,13 +17,24 @@ pub fn event_id<'a>(
 ) -> Option<&'a Field<'a>> {
     let is_unique = |field: &&Field| {
         let mut first = HashMap::new();
-        field.values.iter().all(|&(event, id)| events[*first.entry(id).or_insert(event)] == events[event])
+        field
+            .values
+            .iter()
+            .all(|&(event, id)| events[*first.entry(id).or_insert(event)] == events[event])
     };
     let named = |is_of_envelope: bool| {
-        let fits = move |field: &Field| field.is_scalar() && field.is_of_envelope() == is_of_envelope;
-        ID_NAMES.iter().filter_map(move |name| fields.named(name, fits))
+        let fits =
+            move |field: &Field| field.is_scalar() && field.is_of_envelope() == is_of_envelope;
+        ID_NAMES
+            .iter()
+            .filter_map(move |name| fields.named(name, fits))
     };
     // Only beside a payload is a bare `id` likelier the event's than the row's.
-    let bare = fields.named("id", |id| id.is_scalar() && id.is_of_envelope() && !is_a_column(id));
-    named(true).chain(bare.filter(|_| fields.has_payload())).chain(named(false)).find(is_unique)
+    let bare = fields.named("id", |id| {
+        id.is_scalar() && id.is_of_envelope() && !is_a_column(id)
+    });
+    named(true)
+        .chain(bare.filter(|_| fields.has_payload()))
+        .chain(named(false))
+        .find(is_unique)
 }

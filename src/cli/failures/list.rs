@@ -9,7 +9,11 @@ use crate::ledger::inbox::{self, Filter, Listed};
 use crate::model::record::Header;
 
 pub fn nothing(json: bool) -> std::io::Result<()> {
-    if json { Ok(()) } else { output::line("No failures.") }
+    if json {
+        Ok(())
+    } else {
+        output::line("No failures.")
+    }
 }
 
 /// Hands the rows to `print` a page at a time, so that any number of them takes little memory.
@@ -21,7 +25,10 @@ async fn each_page(
 ) -> Result<(), Error> {
     let mut after = 0;
     while !output::is_closed() {
-        let page = ledger.store.transact(async |db| filter.list(db, after).await).await?;
+        let page = ledger
+            .store
+            .transact(async |db| filter.list(db, after).await)
+            .await?;
         match page.last() {
             Some(last) => after = last.id,
             None if after == 0 => return Ok(nothing(json)?),
@@ -51,7 +58,9 @@ pub async fn list(ledger: &Ledger, filter: &Filter, json: bool) -> Result<(), Er
     each_page(ledger, filter, json, async |page| match json {
         true => Ok(page.iter().try_for_each(output::json_line)?),
         false => Ok(output::table(
-            &["ID", "ORIGIN", "STATE", "REASON", "EVENT", "HANDLER", "MESSAGE"],
+            &[
+                "ID", "ORIGIN", "STATE", "REASON", "EVENT", "HANDLER", "MESSAGE",
+            ],
             page.into_iter().map(cells),
         )?),
     })
@@ -78,15 +87,28 @@ pub async fn as_csv(ledger: &Ledger, filter: &Filter) -> Result<(), Error> {
     output::line(&format!("\u{feff}{}", COLUMNS.join(",")))?;
     let print = |row: &Listed| {
         let row = json!(row);
-        output::line(&COLUMNS.map(|column| output::csv_cell(&row[column])).join(","))
+        output::line(
+            &COLUMNS
+                .map(|column| output::csv_cell(&row[column]))
+                .join(","),
+        )
     };
-    each_page(ledger, filter, true, async |page| Ok(page.iter().try_for_each(print)?)).await
+    each_page(ledger, filter, true, async |page| {
+        Ok(page.iter().try_for_each(print)?)
+    })
+    .await
 }
 
 pub async fn summarize(ledger: &Ledger, filter: &Filter, json: bool) -> Result<(), Error> {
-    let causes = ledger.store.transact(async |db| filter.causes(db).await).await?;
+    let causes = ledger
+        .store
+        .transact(async |db| filter.causes(db).await)
+        .await?;
     if json || causes.is_empty() {
-        return Ok(causes.iter().try_for_each(output::json_line).and_then(|()| nothing(json))?);
+        return Ok(causes
+            .iter()
+            .try_for_each(output::json_line)
+            .and_then(|()| nothing(json))?);
     }
     let rows = causes.into_iter().map(|cause| {
         let example = format!("{}: {}", cause.example_id, cause.example_message);
@@ -100,7 +122,12 @@ pub async fn summarize(ledger: &Ledger, filter: &Filter, json: bool) -> Result<(
             example,
         ]
     });
-    Ok(output::table(&["EVENTS", "STATE", "REASON", "HANDLER", "ABOUT", "OLDEST", "EXAMPLE"], rows)?)
+    Ok(output::table(
+        &[
+            "EVENTS", "STATE", "REASON", "HANDLER", "ABOUT", "OLDEST", "EXAMPLE",
+        ],
+        rows,
+    )?)
 }
 
 pub async fn show(ledger: &Ledger, filter: &Filter, json: bool) -> Result<(), Error> {

@@ -88,9 +88,15 @@ pub struct Choice {
 
 pub async fn run(command: Command, json: bool) -> Result<(), Error> {
     match command {
-        Command::List { choice, summary, csv } => match Ledger::find(&choice.file).await? {
+        Command::List {
+            choice,
+            summary,
+            csv,
+        } => match Ledger::find(&choice.file).await? {
             Ok(ledger) if csv => list::as_csv(&ledger, &choice.to_read(&ledger).await?).await,
-            Ok(ledger) if summary => list::summarize(&ledger, &choice.to_read(&ledger).await?, json).await,
+            Ok(ledger) if summary => {
+                list::summarize(&ledger, &choice.to_read(&ledger).await?, json).await
+            }
             Ok(ledger) => list::list(&ledger, &choice.to_read(&ledger).await?, json).await,
             Err(_no_ledger) => Ok(list::nothing(json || csv)?),
         },
@@ -99,9 +105,20 @@ pub async fn run(command: Command, json: bool) -> Result<(), Error> {
             let ledger = Ledger::open(&choice.file).await?;
             list::show(&ledger, &choice.to_read(&ledger).await?, json).await
         }
-        Command::Retry { choice, dry_run, payload } => {
+        Command::Retry {
+            choice,
+            dry_run,
+            payload,
+        } => {
             let ledger = Ledger::open(&choice.file).await?;
-            retry::retry(&ledger, choice.to_change(&ledger).await?, dry_run, payload.as_deref(), json).await
+            retry::retry(
+                &ledger,
+                choice.to_change(&ledger).await?,
+                dry_run,
+                payload.as_deref(),
+                json,
+            )
+            .await
         }
         Command::Discard { choice, consent } => {
             let ledger = Ledger::open(&choice.file).await?;
@@ -113,14 +130,24 @@ pub async fn run(command: Command, json: bool) -> Result<(), Error> {
 impl Choice {
     fn require_something(&self) -> Result<(), Error> {
         if self.ids.is_empty() && !self.all {
-            return Err(Error::usage("no failure was chosen", "give ids from `counterfoil failures list`, or --all"));
+            return Err(Error::usage(
+                "no failure was chosen",
+                "give ids from `counterfoil failures list`, or --all",
+            ));
         }
         Ok(())
     }
 
     /// A closed row can be read when it is asked for by its id or its state.
     async fn to_read(&self, ledger: &Ledger) -> Result<Filter, Error> {
-        self.filter(ledger, Filter { with_closed: self.names_rows(), ..Filter::default() }).await
+        self.filter(
+            ledger,
+            Filter {
+                with_closed: self.names_rows(),
+                ..Filter::default()
+            },
+        )
+        .await
     }
 
     async fn to_change(&self, ledger: &Ledger) -> Result<Filter, Error> {
@@ -130,7 +157,14 @@ impl Choice {
 
     async fn to_erase(&self, ledger: &Ledger) -> Result<Filter, Error> {
         self.require_something()?;
-        self.filter(ledger, Filter { with_unerased: self.names_rows(), ..Filter::default() }).await
+        self.filter(
+            ledger,
+            Filter {
+                with_unerased: self.names_rows(),
+                ..Filter::default()
+            },
+        )
+        .await
     }
 
     fn names_rows(&self) -> bool {
@@ -140,24 +174,45 @@ impl Choice {
     /// Narrows `everything` to this choice.
     async fn filter(&self, ledger: &Ledger, everything: Filter) -> Result<Filter, Error> {
         let exists = async |filter: Filter| {
-            ledger.store.transact(async |db| filter.list(db, 0).await).await.map(|rows| !rows.is_empty())
+            ledger
+                .store
+                .transact(async |db| filter.list(db, 0).await)
+                .await
+                .map(|rows| !rows.is_empty())
         };
         // A name that the file no longer has can still be in the inbox.
         if let Some(name) = &self.handler
             && let Err(unknown) = ledger.handler(name)
-            && !exists(Filter { handler: self.handler.clone(), ..everything.clone() }).await?
+            && !exists(Filter {
+                handler: self.handler.clone(),
+                ..everything.clone()
+            })
+            .await?
         {
             return Err(unknown);
         }
         if let Some(name) = &self.source
             && let Err(unknown) = ledger.source(name)
-            && !exists(Filter { source: self.source.clone(), ..everything.clone() }).await?
+            && !exists(Filter {
+                source: self.source.clone(),
+                ..everything.clone()
+            })
+            .await?
         {
             return Err(unknown);
         }
         for &id in &self.ids {
-            if !exists(Filter { ids: vec![id], ..everything.clone() }).await? {
-                let kind = if everything.with_closed { "" } else { "waiting or dead " };
+            if !exists(Filter {
+                ids: vec![id],
+                ..everything.clone()
+            })
+            .await?
+            {
+                let kind = if everything.with_closed {
+                    ""
+                } else {
+                    "waiting or dead "
+                };
                 return Err(Error::failed(
                     format!("there is no {kind}failure with the id {id}"),
                     "take an id from `counterfoil failures list`",
@@ -178,14 +233,29 @@ impl Choice {
     }
 }
 
-async fn discard(ledger: &Ledger, filter: &Filter, consent: &Consent, json: bool) -> Result<(), Error> {
+async fn discard(
+    ledger: &Ledger,
+    filter: &Filter,
+    consent: &Consent,
+    json: bool,
+) -> Result<(), Error> {
     // Events that are parked while the question is open were not part of it.
-    let (filter, total) = ledger.store.transact(async |db| filter.as_of_now(db).await).await?;
+    let (filter, total) = ledger
+        .store
+        .transact(async |db| filter.as_of_now(db).await)
+        .await?;
     if total > 0 {
-        consent.ask(&format!("erase {total} events for ever, and treat their ids as done"))?;
+        consent.ask(&format!(
+            "erase {total} events for ever, and treat their ids as done"
+        ))?;
     }
-    let (bar, mut discarded) = (progress(total), 0);
-    while let count @ 1.. = ledger.store.transact(async |db| inbox::discard(db, &filter).await).await? {
+    let bar = progress(total);
+    let mut discarded = 0;
+    while let count @ 1.. = ledger
+        .store
+        .transact(async |db| inbox::discard(db, &filter).await)
+        .await?
+    {
         discarded += count;
         bar.inc(count as u64);
     }

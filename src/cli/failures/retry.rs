@@ -29,20 +29,35 @@ pub async fn retry(
     let engine = ledger.engine(Role::of_command(dry_run)).await?;
     // Applying what may be a repeat is a decision of its own, which a sweep must not make.
     if filter.ids.is_empty() && filter.reason.is_none() {
-        filter.except_reasons =
-            [FailureReason::Conflict, FailureReason::TooOld, FailureReason::Unknown].map(FailureReason::name).into();
+        filter.except_reasons = [
+            FailureReason::Conflict,
+            FailureReason::TooOld,
+            FailureReason::Unknown,
+        ]
+        .map(FailureReason::name)
+        .into();
     }
-    let (filter, total) = ledger.store.transact(async |db| filter.as_of_now(db).await).await?;
+    let (filter, total) = ledger
+        .store
+        .transact(async |db| filter.as_of_now(db).await)
+        .await?;
     let correction = match payload {
-        Some(path) => Some(kept_part(ledger, &filter, read_correction(ledger, &filter, path)?).await?),
+        Some(path) => {
+            Some(kept_part(ledger, &filter, read_correction(ledger, &filter, path)?).await?)
+        }
         None => None,
     };
     if let Some(body) = correction.as_ref().filter(|_| !dry_run && total > 0) {
-        ledger.store.transact(async |db| inbox::correct(db, filter.ids[0], body).await).await?;
+        ledger
+            .store
+            .transact(async |db| inbox::correct(db, filter.ids[0], body).await)
+            .await?;
     }
 
-    let (bar, mut counts, mut examples, mut still_failing) =
-        (progress(total), [0i64; Outcome::ALL.len()], Vec::new(), 0);
+    let bar = progress(total);
+    let mut counts = [0i64; Outcome::ALL.len()];
+    let mut examples = Vec::new();
+    let mut still_failing = 0;
     // A sweep with some other file than the current one may come from an old checkout.
     let may_lack_handlers = engine.is_current() || !filter.ids.is_empty();
     let correct = |row: &mut Retained| {
@@ -56,18 +71,38 @@ pub async fn retry(
         for retried in page {
             counts[retried.outcome as usize] += 1;
             still_failing += i64::from(retried.failure.is_some());
-            examples.extend(retried.failure.filter(|_| examples.len() < EXAMPLES).map(|failure| (retried.id, failure)));
+            examples.extend(
+                retried
+                    .failure
+                    .filter(|_| examples.len() < EXAMPLES)
+                    .map(|failure| (retried.id, failure)),
+            );
         }
     };
-    let (mut result, mut sent) = (Retrier::patient(&engine).pass(&filter, dry_run, correct, report).await, 0);
+    let mut result = Retrier::patient(&engine)
+        .pass(&filter, dry_run, correct, report)
+        .await;
+    let mut sent = 0;
     for (destination, sender) in ledger.pipeline.destinations.iter().zip(senders) {
         let report = |id, failure: Option<Failure>| {
             bar.inc(1);
-            *(if failure.is_some() { &mut counts[Outcome::Failed as usize] } else { &mut sent }) += 1;
+            *(if failure.is_some() {
+                &mut counts[Outcome::Failed as usize]
+            } else {
+                &mut sent
+            }) += 1;
             still_failing += i64::from(failure.is_some());
-            examples.extend(failure.filter(|_| examples.len() < EXAMPLES).map(|failure| (id, Box::new(failure))));
+            examples.extend(
+                failure
+                    .filter(|_| examples.len() < EXAMPLES)
+                    .map(|failure| (id, Box::new(failure))),
+            );
         };
-        result = result.and(Relay::new(&engine, destination, sender).retry(&filter, dry_run, report).await);
+        result = result.and(
+            Relay::new(&engine, destination, sender)
+                .retry(&filter, dry_run, report)
+                .await,
+        );
     }
     drop(bar);
 
@@ -83,25 +118,41 @@ pub async fn retry(
         let examples = examples
             .iter()
             .map(|(id, failure)| json!({ "id": id, "reason": failure.reason.name(), "message": failure.message }));
-        let mut report = json!({ "dry_run": dry_run, "still_failing": examples.collect::<Vec<_>>() });
+        let mut report =
+            json!({ "dry_run": dry_run, "still_failing": examples.collect::<Vec<_>>() });
         named.for_each(|(name, count)| report[name] = count.into());
         output::json_line(&report)?;
     } else {
-        let counts: Vec<String> = named.map(|(name, count)| format!("{count} {name}")).collect();
-        output::line(&format!("{}{}", if dry_run { "Dry run: " } else { "" }, counts.join(", ")))?;
-        examples.iter().try_for_each(|(id, failure)| output::line(&format!("  {id}: {}", failure.message)))?;
+        let counts: Vec<String> = named
+            .map(|(name, count)| format!("{count} {name}"))
+            .collect();
+        output::line(&format!(
+            "{}{}",
+            if dry_run { "Dry run: " } else { "" },
+            counts.join(", ")
+        ))?;
+        examples
+            .iter()
+            .try_for_each(|(id, failure)| output::line(&format!("  {id}: {}", failure.message)))?;
     }
     result?;
     match still_failing {
         0 => Ok(()),
-        _ => Err(Error::Failed(format!("{still_failing} still fail; see `counterfoil failures list --summary`"))),
+        _ => Err(Error::Failed(format!(
+            "{still_failing} still fail; see `counterfoil failures list --summary`"
+        ))),
     }
 }
 
 /// A correction is stored, so `keep` applies to it too.
 async fn kept_part(ledger: &Ledger, filter: &Filter, body: Vec<u8>) -> Result<Vec<u8>, Error> {
-    let mut page = ledger.store.transact(async |db| filter.load(db, &ledger.pipeline, 0).await).await?;
-    let Some((_, Some(Retained { mut record, .. }))) = page.pop() else { return Ok(body) };
+    let mut page = ledger
+        .store
+        .transact(async |db| filter.load(db, &ledger.pipeline, 0).await)
+        .await?;
+    let Some((_, Some(Retained { mut record, .. }))) = page.pop() else {
+        return Ok(body);
+    };
     record.body = Some(body);
     Keeper::new(&ledger.pipeline, record.source)
         .strip(&mut record)
@@ -111,13 +162,23 @@ async fn kept_part(ledger: &Ledger, filter: &Filter, body: Vec<u8>) -> Result<Ve
 
 fn read_correction(ledger: &Ledger, filter: &Filter, path: &Path) -> Result<Vec<u8>, Error> {
     if filter.ids.len() != 1 {
-        return Err(Error::usage("--payload corrects one event", "give exactly one id"));
+        return Err(Error::usage(
+            "--payload corrects one event",
+            "give exactly one id",
+        ));
     }
     let limit = ledger.pipeline.limits.event_bytes;
     let refused = |why: String| {
-        Error::usage(format!("{}: {why}", path.display()), "give --payload a file that holds the event's body")
+        Error::usage(
+            format!("{}: {why}", path.display()),
+            "give --payload a file that holds the event's body",
+        )
     };
     read_saved(path, limit)
         .map_err(|error| refused(error.to_string()))?
-        .ok_or_else(|| refused(format!("it is larger than limits.event_bytes, which is {limit}")))
+        .ok_or_else(|| {
+            refused(format!(
+                "it is larger than limits.event_bytes, which is {limit}"
+            ))
+        })
 }

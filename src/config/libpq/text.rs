@@ -7,7 +7,10 @@ use percent_encoding::percent_decode_str;
 
 /// In the order written, so a later one replaces an earlier one. `None` if the text is malformed.
 pub fn split(text: &str) -> Option<Vec<(String, String)>> {
-    match ["postgres://", "postgresql://"].iter().find_map(|scheme| text.strip_prefix(scheme)) {
+    match ["postgres://", "postgresql://"]
+        .iter()
+        .find_map(|scheme| text.strip_prefix(scheme))
+    {
         Some(rest) => split_url(rest),
         None => split_pairs(text),
     }
@@ -15,23 +18,48 @@ pub fn split(text: &str) -> Option<Vec<(String, String)>> {
 
 fn split_url(rest: &str) -> Option<Vec<(String, String)>> {
     // Only the query can hold an `@` that does not end the login, so a careless password is kept whole.
-    let query_at = rest.find('?').filter(|&at| is_query(&rest[at + 1..])).unwrap_or(rest.len());
-    let (login, rest) = rest[..query_at].rfind('@').map_or(("", rest), |at| (&rest[..at], &rest[at + 1..]));
+    let query_at = rest
+        .find('?')
+        .filter(|&at| is_query(&rest[at + 1..]))
+        .unwrap_or(rest.len());
+    let (login, rest) = rest[..query_at]
+        .rfind('@')
+        .map_or(("", rest), |at| (&rest[..at], &rest[at + 1..]));
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (servers, dbname) = rest.split_once('/').unwrap_or((rest, ""));
-    let (hosts, ports): (Vec<_>, Vec<_>) = servers.split(',').map(split_server).collect::<Option<_>>()?;
-    let (hosts, ports) = (hosts.join(","), ports.join(","));
+    let (hosts, ports): (Vec<_>, Vec<_>) = servers
+        .split(',')
+        .map(split_server)
+        .collect::<Option<_>>()?;
+    let hosts = hosts.join(",");
+    let ports = ports.join(",");
 
-    let parts = [("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", dbname)];
-    let parts = parts.into_iter().filter(|(_, value)| !value.is_empty()).map(Some);
-    let parameters = query.split('&').filter(|pair| !pair.is_empty()).map(|pair| pair.split_once('='));
+    let parts = [
+        ("user", user),
+        ("password", password),
+        ("host", &hosts),
+        ("port", &ports),
+        ("dbname", dbname),
+    ];
+    let parts = parts
+        .into_iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(Some);
+    let parameters = query
+        .split('&')
+        .filter(|pair| !pair.is_empty())
+        .map(|pair| pair.split_once('='));
     let decode = |text: &str| Some(percent_decode_str(text).decode_utf8().ok()?.into_owned());
-    parts.chain(parameters).map(|pair| Some((decode(pair?.0)?, decode(pair?.1)?))).collect()
+    parts
+        .chain(parameters)
+        .map(|pair| Some((decode(pair?.0)?, decode(pair?.1)?)))
+        .collect()
 }
 
 fn is_query(text: &str) -> bool {
-    text.split_once('=').is_some_and(|(name, _)| !name.contains('@'))
+    text.split_once('=')
+        .is_some_and(|(name, _)| !name.contains('@'))
 }
 
 fn split_server(server: &str) -> Option<(&str, &str)> {
@@ -49,7 +77,8 @@ fn split_pairs(mut rest: &str) -> Option<Vec<(String, String)>> {
     while !rest.trim().is_empty() {
         let (name, after) = rest.split_once('=')?;
         let quoted = after.trim_start().strip_prefix('\'');
-        let (mut characters, mut value) = (quoted.unwrap_or(after.trim_start()).chars(), String::new());
+        let mut characters = quoted.unwrap_or(after.trim_start()).chars();
+        let mut value = String::new();
         loop {
             match (characters.next(), quoted) {
                 (Some('\\'), _) => value.extend(characters.next()),
@@ -78,14 +107,33 @@ mod tests {
                 "user=u|password=p@ w|host=db|port=6432|dbname=pay|sslmode=allow",
             ),
             ("postgres://u:a/b@c?d@db", "user=u|password=a/b@c?d|host=db"),
-            ("postgres://[::1]:1,b/?user=me@corp", "host=::1,b|port=1,|user=me@corp"),
-            ("postgres://%2Frun%2Fpostgresql/pay", "host=/run/postgresql|dbname=pay"),
-            (r"host = db password='a \' b' options=-c\ x=1 user=''", "host=db|password=a ' b|options=-c x=1|user="),
+            (
+                "postgres://[::1]:1,b/?user=me@corp",
+                "host=::1,b|port=1,|user=me@corp",
+            ),
+            (
+                "postgres://%2Frun%2Fpostgresql/pay",
+                "host=/run/postgresql|dbname=pay",
+            ),
+            (
+                r"host = db password='a \' b' options=-c\ x=1 user=''",
+                "host=db|password=a ' b|options=-c x=1|user=",
+            ),
         ] {
-            let pairs: Vec<_> = split(text).unwrap().iter().map(|(name, value)| format!("{name}={value}")).collect();
+            let pairs: Vec<_> = split(text)
+                .unwrap()
+                .iter()
+                .map(|(name, value)| format!("{name}={value}"))
+                .collect();
             assert_eq!(pairs.join("|"), expected);
         }
-        for text in ["db", "password='open", "postgres://[::1", "postgres://db?sslmode", "postgres://%ff"] {
+        for text in [
+            "db",
+            "password='open",
+            "postgres://[::1",
+            "postgres://db?sslmode",
+            "postgres://%ff",
+        ] {
             assert_eq!(split(text), None, "{text}");
         }
     }

@@ -33,39 +33,63 @@ impl Event<'_> {
         if !assuming(true)? {
             return Ok(Holds::No);
         }
-        let selectors = if self.is_delete_of_feed() { condition.selectors() } else { Vec::new() };
-        match selectors.into_iter().find_map(|(selector, _)| self.doubt(selector)) {
+        let selectors = if self.is_delete_of_feed() {
+            condition.selectors()
+        } else {
+            Vec::new()
+        };
+        match selectors
+            .into_iter()
+            .find_map(|(selector, _)| self.doubt(selector))
+        {
             Some((_, column)) if !assuming(false)? => Ok(Holds::TurnsOn(column)),
             _ => Ok(Holds::Yes),
         }
     }
 
-    fn holds(&self, condition: &Condition, assumed: &dyn Fn(&Selector) -> Option<bool>) -> Result<bool, Failure> {
+    fn holds(
+        &self,
+        condition: &Condition,
+        assumed: &dyn Fn(&Selector) -> Option<bool>,
+    ) -> Result<bool, Failure> {
         let holds = |clause: &Clause| match clause {
             Clause::Tests { selector, .. } if let Some(passes) = assumed(selector) => Ok(passes),
-            Clause::Tests { selector, tests, .. } => {
+            Clause::Tests {
+                selector, tests, ..
+            } => {
                 let datum = self.select(selector)?;
                 unless_first(
                     false,
-                    tests.iter().map(|test| passes(datum, test).ok_or_else(|| incomparable(selector, test))),
+                    tests.iter().map(|test| {
+                        passes(datum, test).ok_or_else(|| incomparable(selector, test))
+                    }),
                 )
             }
-            Clause::Any(conditions) => {
-                unless_first(true, conditions.iter().map(|condition| self.holds(condition, assumed)))
-            }
+            Clause::Any(conditions) => unless_first(
+                true,
+                conditions
+                    .iter()
+                    .map(|condition| self.holds(condition, assumed)),
+            ),
         };
         unless_first(false, condition.0.iter().map(holds))
     }
 }
 
 /// Stops at the first result that is `decisive` or an error; without one, the opposite.
-fn unless_first(decisive: bool, mut results: impl Iterator<Item = Result<bool, Failure>>) -> Result<bool, Failure> {
-    results.find(|result| *result != Ok(!decisive)).unwrap_or(Ok(!decisive))
+fn unless_first(
+    decisive: bool,
+    mut results: impl Iterator<Item = Result<bool, Failure>>,
+) -> Result<bool, Failure> {
+    results
+        .find(|result| *result != Ok(!decisive))
+        .unwrap_or(Ok(!decisive))
 }
 
 fn incomparable(selector: &Selector, test: &Test) -> Failure {
-    let message =
-        format!("{selector} has a type that `{test}` cannot be asked of; correct the condition or the producer");
+    let message = format!(
+        "{selector} has a type that `{test}` cannot be asked of; correct the condition or the producer"
+    );
     Failure::new(FailureReason::BadValue, message).about(selector.to_string())
 }
 
@@ -85,7 +109,9 @@ fn passes(datum: Datum, test: &Test) -> Option<bool> {
 fn equals(datum: Datum, wanted: Datum) -> bool {
     match (datum, wanted) {
         (_, Datum::Null) => matches!(datum, Datum::Null),
-        (_, Datum::Number(_)) | (Datum::Instant(_), _) => order(datum, wanted) == Some(Ordering::Equal),
+        (_, Datum::Number(_)) | (Datum::Instant(_), _) => {
+            order(datum, wanted) == Some(Ordering::Equal)
+        }
         _ => match (datum.text(), wanted.text()) {
             (Ok(text), Ok(wanted)) => {
                 text == wanted || text.eq_ignore_ascii_case(&wanted) && parse_uuid(&text).is_some()
@@ -97,11 +123,15 @@ fn equals(datum: Datum, wanted: Datum) -> bool {
 
 /// The limit decides how to compare: as a number, as a time, or else as text.
 fn order(datum: Datum, limit: Datum) -> Option<Ordering> {
-    let (text, limit_text) = (datum.text().ok()?, limit.text().ok()?);
+    let text = datum.text().ok()?;
+    let limit_text = limit.text().ok()?;
     if matches!(limit, Datum::Number(_)) || matches!(datum, Datum::Number(_) | Datum::Integer(_)) {
         return Some(Decimal::parse(&text)?.cmp(&Decimal::parse(&limit_text)?));
     }
-    let utc = Reading { zone: Some(jiff::tz::TimeZone::UTC), ..Reading::default() };
+    let utc = Reading {
+        zone: Some(jiff::tz::TimeZone::UTC),
+        ..Reading::default()
+    };
     match instant_micros(limit, &utc) {
         Ok(limit) => Some(instant_micros(datum, &utc).ok()?.cmp(&limit)),
         Err(_) => Some(text.cmp(&limit_text)),

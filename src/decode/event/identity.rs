@@ -47,14 +47,18 @@ pub struct Identifier {
 impl Fingerprint {
     /// One that conflicts with those of the same `group` and another `content`.
     pub fn within(group: u64, content: u64) -> Self {
-        Self(((group >> CONTENT_BITS).max(1) << CONTENT_BITS | content & ((1 << CONTENT_BITS) - 1)) as i64)
+        Self(
+            ((group >> CONTENT_BITS).max(1) << CONTENT_BITS | content & ((1 << CONTENT_BITS) - 1))
+                as i64,
+        )
     }
 }
 
 impl Receipt {
     /// Two sources spell one event differently, so only a source's own contents can conflict.
     pub fn conflicts_with(self, stored: Self) -> bool {
-        let is_same_source = self.fingerprint.0 >> CONTENT_BITS == stored.fingerprint.0 >> CONTENT_BITS;
+        let is_same_source =
+            self.fingerprint.0 >> CONTENT_BITS == stored.fingerprint.0 >> CONTENT_BITS;
         is_same_source && self.fingerprint != stored.fingerprint && self.trimmed != stored.trimmed
     }
 
@@ -65,13 +69,18 @@ impl Receipt {
 
     /// The receipt of a conflict that is applied: keyed by the id and the content.
     pub fn of_conflict(self) -> Self {
-        Self { key: conflict_key(self.key, self.trimmed), ..self }
+        Self {
+            key: conflict_key(self.key, self.trimmed),
+            ..self
+        }
     }
 
     /// Each key that such a receipt can have. The first release keyed it by the content as it was written.
     pub fn conflict_keys(self) -> impl Iterator<Item = Key> {
         let as_written = (self.fingerprint != self.trimmed).then_some(self.fingerprint);
-        std::iter::once(self.trimmed).chain(as_written).map(move |content| conflict_key(self.key, content))
+        std::iter::once(self.trimmed)
+            .chain(as_written)
+            .map(move |content| conflict_key(self.key, content))
     }
 }
 
@@ -81,7 +90,12 @@ fn conflict_key(key: Key, content: Fingerprint) -> Key {
 
 impl Identifier {
     pub fn new(pipeline: &str, source: &Source, salt: Option<Uuid>) -> Self {
-        let compared: Vec<String> = source.event.compare.iter().map(ToString::to_string).collect();
+        let compared: Vec<String> = source
+            .event
+            .compare
+            .iter()
+            .map(ToString::to_string)
+            .collect();
         let hash = xxh3_64(format!("{} {}", source.name, compared.join(" ")).as_bytes());
         // Zero is left for receipts that came from no source.
         let source_bits = (hash >> CONTENT_BITS).max(1) << CONTENT_BITS;
@@ -90,19 +104,38 @@ impl Identifier {
 
     fn within(pipeline: &str, scope: &str, source_bits: u64, salt: Option<Uuid>) -> Self {
         let uuids = Key::from(Uuid::nil());
-        let unfinished = Self { pipeline: pipeline.to_owned(), scope: scope.to_owned(), source_bits, salt, uuids };
-        Self { uuids: unfinished.space(IdKind::Uuid, None), ..unfinished }
+        let unfinished = Self {
+            pipeline: pipeline.to_owned(),
+            scope: scope.to_owned(),
+            source_bits,
+            salt,
+            uuids,
+        };
+        Self {
+            uuids: unfinished.space(IdKind::Uuid, None),
+            ..unfinished
+        }
     }
 
     pub fn receipt(&self, event: &Event) -> Result<Receipt, Failure> {
-        let (id, tenant) = (event.id_parts()?, event.part(EventPart::Tenant)?);
+        let id = event.id_parts()?;
+        let tenant = event.part(EventPart::Tenant)?;
         let (key, space) = match identifier(tenant) {
-            _ if id.is_empty() => (position_key(event.record.origin.stream.id, event.record.origin.offset), None),
+            _ if id.is_empty() => (
+                position_key(event.record.origin.stream.id, event.record.origin.offset),
+                None,
+            ),
             tenant => self.key_and_space(tenant.ok().as_deref(), &id),
         };
-        let fingerprint = |hash: u64| Fingerprint((self.source_bits | hash & ((1 << CONTENT_BITS) - 1)) as i64);
+        let fingerprint =
+            |hash: u64| Fingerprint((self.source_bits | hash & ((1 << CONTENT_BITS) - 1)) as i64);
         let (as_written, trimmed) = event.content_hashes()?;
-        Ok(Receipt { key, fingerprint: fingerprint(as_written), trimmed: fingerprint(trimmed), space })
+        Ok(Receipt {
+            key,
+            fingerprint: fingerprint(as_written),
+            trimmed: fingerprint(trimmed),
+            space,
+        })
     }
 
     pub fn key(&self, tenant: Option<&str>, id: &[Cow<str>]) -> Key {
@@ -113,9 +146,15 @@ impl Identifier {
     /// conflict that is applied is another event, and not on the salt, which a rebuilt database loses.
     pub fn message_seed(&self, event: &Event, receipt: Receipt) -> Key {
         let id = event.id_parts().unwrap_or_default();
-        let tenant = event.part(EventPart::Tenant).ok().and_then(|tenant| identifier(tenant).ok());
+        let tenant = event
+            .part(EventPart::Tenant)
+            .ok()
+            .and_then(|tenant| identifier(tenant).ok());
         let key = match &id[..] {
-            [only] if let Some((kind, number)) = as_number(only).filter(|(kind, _)| self.is_salted(*kind)) => {
+            [only]
+                if let Some((kind, number)) =
+                    as_number(only).filter(|(kind, _)| self.is_salted(*kind)) =>
+            {
                 self.digest(kind.name(), tenant.as_deref(), [&number.to_be_bytes()[..]])
             }
             _ => receipt.key,
@@ -128,12 +167,21 @@ impl Identifier {
     fn key_and_space(&self, tenant: Option<&str>, id: &[Cow<str>]) -> (Key, Option<NonZeroI32>) {
         match id {
             [only] if let Some((kind, number)) = as_number(only) => {
-                let space =
-                    if kind == IdKind::Uuid && tenant.is_none() { self.uuids } else { self.space(kind, tenant) };
+                let space = if kind == IdKind::Uuid && tenant.is_none() {
+                    self.uuids
+                } else {
+                    self.space(kind, tenant)
+                };
                 let can_be_forged = kind.reaches_every_key() && self.salt.is_none();
-                (space.plus(number), NonZeroI32::new(space.short() as i32 | 1).filter(|_| can_be_forged))
+                (
+                    space.plus(number),
+                    NonZeroI32::new(space.short() as i32 | 1).filter(|_| can_be_forged),
+                )
             }
-            _ => (self.digest("text id", tenant, id.iter().map(|part| part.as_bytes())), None),
+            _ => (
+                self.digest("text id", tenant, id.iter().map(|part| part.as_bytes())),
+                None,
+            ),
         }
     }
 
@@ -146,7 +194,12 @@ impl Identifier {
         self.digest(kind.name(), tenant, salt.map(|salt| &salt.as_bytes()[..]))
     }
 
-    fn digest<'a>(&'a self, purpose: &str, tenant: Option<&'a str>, rest: impl IntoIterator<Item = &'a [u8]>) -> Key {
+    fn digest<'a>(
+        &'a self,
+        purpose: &str,
+        tenant: Option<&'a str>,
+        rest: impl IntoIterator<Item = &'a [u8]>,
+    ) -> Key {
         let has_tenant: &[u8] = if tenant.is_some() { &[1] } else { &[0] };
         let mut parts: SmallVec<[&[u8]; 6]> = SmallVec::new();
         parts.extend([
@@ -193,13 +246,21 @@ fn as_number(id: &str) -> Option<(IdKind, u128)> {
         return Some((IdKind::Uuid, uuid.as_u128()));
     }
     // "07" and "+7" are other ids than "7".
-    if let Some(number) = id.parse::<u64>().ok().filter(|_| !id.starts_with(['0', '+'])) {
+    if let Some(number) = id
+        .parse::<u64>()
+        .ok()
+        .filter(|_| !id.starts_with(['0', '+']))
+    {
         return Some((IdKind::Integer, number.into()));
     }
     let push_digit = |value: u128, digit| {
-        value.checked_mul(32)?.checked_add(CROCKFORD.iter().position(|&known| known == digit)? as u128)
+        value
+            .checked_mul(32)?
+            .checked_add(CROCKFORD.iter().position(|&known| known == digit)? as u128)
     };
-    (id.len() == 26).then(|| id.bytes().try_fold(0, push_digit))?.map(|ulid| (IdKind::Ulid, ulid))
+    (id.len() == 26)
+        .then(|| id.bytes().try_fold(0, push_digit))?
+        .map(|ulid| (IdKind::Ulid, ulid))
 }
 
 impl Event<'_> {
@@ -212,7 +273,9 @@ impl Event<'_> {
                 datum @ (Datum::Absent | Datum::Null | Datum::Text("") | Datum::Bytes([])) => {
                     return Err(self.missing(EventPart::Id.name(), field, datum));
                 }
-                datum => parts.push(identifier(datum).map_err(|why| unfit(EventPart::Id.name(), field, &why))?),
+                datum => parts.push(
+                    identifier(datum).map_err(|why| unfit(EventPart::Id.name(), field, &why))?,
+                ),
             }
         }
         Ok(parts)
@@ -227,7 +290,8 @@ impl Event<'_> {
             let hash = self.body.map_or_else(of_key, |body| body.fingerprint());
             return Ok((hash, hash));
         }
-        let (mut as_written, mut trimmed) = (Xxh3::new(), Xxh3::new());
+        let mut as_written = Xxh3::new();
+        let mut trimmed = Xxh3::new();
         for selector in &self.envelope.compare {
             let datum = self.select(selector)?;
             let hash = match datum {
@@ -254,7 +318,10 @@ mod tests {
 
     fn key(tenant: Option<&str>, id: &[&str]) -> Key {
         let identifier = Identifier::within("payroll", "leave", 0, None);
-        identifier.key(tenant, &id.iter().map(|&part| part.into()).collect::<Vec<_>>())
+        identifier.key(
+            tenant,
+            &id.iter().map(|&part| part.into()).collect::<Vec<_>>(),
+        )
     }
 
     /// Databases hold these. If this fails, change the code back and not the values.
@@ -280,7 +347,10 @@ mod tests {
             ]
         );
         let body = br#"{"a":[1.50,true,null],"b":"x","c":"a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"}"#;
-        assert_eq!(Tape::default().read(body, 8, "body").unwrap().fingerprint(), 13423744454209637);
+        assert_eq!(
+            Tape::default().read(body, 8, "body").unwrap().fingerprint(),
+            13423744454209637
+        );
     }
 
     #[test]
@@ -293,7 +363,11 @@ mod tests {
             ("order-7", false),
         ] {
             for tenant in [None, Some("acme")] {
-                assert_eq!(salted.key(tenant, &[id.into()]) != key(tenant, &[id]), moves, "{id}");
+                assert_eq!(
+                    salted.key(tenant, &[id.into()]) != key(tenant, &[id]),
+                    moves,
+                    "{id}"
+                );
             }
         }
     }
@@ -301,7 +375,10 @@ mod tests {
     #[test]
     fn ids_that_grow_stay_adjacent() {
         for [first, next] in [
-            ["0190163d-8694-739b-aea5-966c26f8ad91", "0190163D-8694-739B-AEA5-966C26F8AD92"],
+            [
+                "0190163d-8694-739b-aea5-966c26f8ad91",
+                "0190163D-8694-739B-AEA5-966C26F8AD92",
+            ],
             ["999", "1000"],
             ["01ARZ3NDEKTSV4RRFFQ69G5FAZ", "01ARZ3NDEKTSV4RRFFQ69G5FB0"],
         ] {

@@ -23,11 +23,25 @@ pub struct KeptOfWebhooks {
 impl KeptOfWebhooks {
     pub fn new(pipeline: &Pipeline) -> Self {
         let mut parts = Vec::new();
-        for (index, source) in pipeline.sources.iter().enumerate().filter(|(_, source)| source.webhook.is_some()) {
+        for (index, source) in pipeline
+            .sources
+            .iter()
+            .enumerate()
+            .filter(|(_, source)| source.webhook.is_some())
+        {
             let Keeper { paths, headers, .. } = Keeper::new(pipeline, index);
-            let paths = paths.unwrap_or_else(|| vec![Vec::new()]).into_iter().map(Selector::Body);
-            let headers = headers.into_iter().map(|name| Selector::Header(name.to_lowercase()));
-            parts.extend(paths.chain(headers).map(|selector| format!("{} {selector}", source.name)));
+            let paths = paths
+                .unwrap_or_else(|| vec![Vec::new()])
+                .into_iter()
+                .map(Selector::Body);
+            let headers = headers
+                .into_iter()
+                .map(|name| Selector::Header(name.to_lowercase()));
+            parts.extend(
+                paths
+                    .chain(headers)
+                    .map(|selector| format!("{} {selector}", source.name)),
+            );
         }
         Self { parts }
     }
@@ -53,27 +67,48 @@ impl Keeper {
         });
         let mut headers: Vec<String> = selected
             .chain(["traceparent", "tracestate"])
-            .chain((pipeline.sources[source].format == Format::CloudEvents).then_some("content-type"))
+            .chain(
+                (pipeline.sources[source].format == Format::CloudEvents).then_some("content-type"),
+            )
             .map(str::to_owned)
             .collect();
         headers.sort();
         headers.dedup();
-        let keeps_key = reads.iter().any(|read| matches!(read.selector, Selector::Key(_)));
-        Self { paths: pipeline.sources[source].keep.clone(), headers, keeps_key, limits: pipeline.limits }
+        let keeps_key = reads
+            .iter()
+            .any(|read| matches!(read.selector, Selector::Key(_)));
+        Self {
+            paths: pipeline.sources[source].keep.clone(),
+            headers,
+            keeps_key,
+            limits: pipeline.limits,
+        }
     }
 
     /// A body that cannot be read is emptied, so that only the record's position is left.
     pub fn strip(&self, record: &mut Record) -> Result<(), Failure> {
-        let Some(paths) = &self.paths else { return Ok(()) };
+        let Some(paths) = &self.paths else {
+            return Ok(());
+        };
         let too_large = super::check_size(record, self.limits);
-        record.headers.retain(|header| self.headers.iter().any(|name| name.as_bytes() == header.name));
+        record.headers.retain(|header| {
+            self.headers
+                .iter()
+                .any(|name| name.as_bytes() == header.name)
+        });
         record.key.take_if(|_| !self.keeps_key);
-        let Some(body) = record.body.as_mut().map(std::mem::take) else { return Ok(()) };
-        let (mut tape, mut kept) = (Tape::default(), String::new());
+        let Some(body) = record.body.as_mut().map(std::mem::take) else {
+            return Ok(());
+        };
+        let mut tape = Tape::default();
+        let mut kept = String::new();
         match too_large.and_then(|()| tape.read(&body, self.limits.depth, "body")) {
-            Ok(document) => {
-                write_kept(document, &paths.iter().map(Vec::as_slice).collect::<Vec<_>>(), self.limits.depth, &mut kept)
-            }
+            Ok(document) => write_kept(
+                document,
+                &paths.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+                self.limits.depth,
+                &mut kept,
+            ),
             Err(failure) => {
                 (record.key, record.headers) = (None, Vec::new());
                 return Err(failure);
@@ -93,7 +128,12 @@ impl Keeper {
 
 /// The rest of each of the paths whose first step `leads` to some part.
 fn beneath<'a>(paths: &[&'a [Segment]], leads: impl Fn(&Segment) -> bool) -> Vec<&'a [Segment]> {
-    paths.iter().filter_map(|path| path.split_first()).filter(|(first, _)| leads(first)).map(|(_, rest)| rest).collect()
+    paths
+        .iter()
+        .filter_map(|path| path.split_first())
+        .filter(|(first, _)| leads(first))
+        .map(|(_, rest)| rest)
+        .collect()
 }
 
 fn write_kept(json: Json, paths: &[&[Segment]], max_depth: usize, out: &mut String) {
@@ -122,7 +162,13 @@ fn write_kept(json: Json, paths: &[&[Segment]], max_depth: usize, out: &mut Stri
         Shape::Array(_) => {
             let length = paths
                 .iter()
-                .filter_map(|path| if let Segment::Index(index) = path[0] { Some(index + 1) } else { None })
+                .filter_map(|path| {
+                    if let Segment::Index(index) = path[0] {
+                        Some(index + 1)
+                    } else {
+                        None
+                    }
+                })
                 .max();
             out.push('[');
             for (index, element) in json.elements().take(length.unwrap_or(0)).enumerate() {
@@ -154,9 +200,16 @@ mod tests {
     use super::*;
 
     fn kept(body: &str, selectors: &[&str]) -> String {
-        let path = |text| if let Ok(Selector::Body(path)) = Selector::parse(text) { path } else { unreachable!() };
+        let path = |text| {
+            if let Ok(Selector::Body(path)) = Selector::parse(text) {
+                path
+            } else {
+                unreachable!()
+            }
+        };
         let paths: Vec<_> = selectors.iter().copied().map(path).collect();
-        let (mut tape, mut kept) = (Tape::default(), String::new());
+        let mut tape = Tape::default();
+        let mut kept = String::new();
         write_kept(
             tape.read(body.as_bytes(), 9, "").unwrap(),
             &paths.iter().map(Vec::as_slice).collect::<Vec<_>>(),
@@ -170,15 +223,26 @@ mod tests {
     fn only_the_named_paths_are_left() {
         let body = r#"{"id": "a\"", "card": "4242", "data": {"amount": 1.10, "name": "x"}, "list": [1, {"a": 2, "b": 3}, 4], "flat": "secret"}"#;
         assert_eq!(
-            kept(body, &["$.id", "$.data.amount", "$.list[1].b", "$.flat.inner", "$.absent"]),
+            kept(
+                body,
+                &[
+                    "$.id",
+                    "$.data.amount",
+                    "$.list[1].b",
+                    "$.flat.inner",
+                    "$.absent"
+                ]
+            ),
             r#"{"id":"a\"","data":{"amount":1.10},"list":[null,{"b":3}],"flat":null}"#
         );
     }
 
     #[test]
     fn a_path_reaches_into_a_string_of_json() {
-        let body = r#"{"payload": " {\"amount\": 1.10, \"card\": \"4242\"}", "cut": "{\"card\": 42"}"#;
-        let (paths, expected) = (["$.payload.amount", "$.cut.amount"], r#"{"payload":"{\"amount\":1.10}","cut":null}"#);
+        let body =
+            r#"{"payload": " {\"amount\": 1.10, \"card\": \"4242\"}", "cut": "{\"card\": 42"}"#;
+        let paths = ["$.payload.amount", "$.cut.amount"];
+        let expected = r#"{"payload":"{\"amount\":1.10}","cut":null}"#;
         assert_eq!([kept(body, &paths), kept(expected, &paths)], [expected; 2]);
     }
 }

@@ -11,7 +11,9 @@ use elsa::FrozenMap;
 pub use self::condition::Holds;
 
 use super::wire::{self, Op, Translator, Trust, View};
-use crate::config::{Envelope, EventPart, Field, FilePart, Input, Limits, OriginPart, Segment, Selector, WhenAbsent};
+use crate::config::{
+    Envelope, EventPart, Field, FilePart, Input, Limits, OriginPart, Segment, Selector, WhenAbsent,
+};
 use crate::model::json::{Json, Shape, Tape};
 use crate::model::outcome::{Failure, FailureReason};
 use crate::model::record::{Record, Stream};
@@ -51,8 +53,15 @@ impl<'a> Event<'a> {
         check_size(record, limits)?;
         scratch.view = translator.translate(record, &mut scratch.wire)?;
         let view = &scratch.view;
-        let body = view.body.as_deref().map(str::as_bytes).or(record.body.as_deref()).filter(|_| !view.is_ignored);
-        let body = body.map(|bytes| scratch.body.read(bytes, limits.depth, "body")).transpose()?;
+        let body = view
+            .body
+            .as_deref()
+            .map(str::as_bytes)
+            .or(record.body.as_deref())
+            .filter(|_| !view.is_ignored);
+        let body = body
+            .map(|bytes| scratch.body.read(bytes, limits.depth, "body"))
+            .transpose()?;
         let key_tape = Cell::new(Some(&mut scratch.key));
         Ok(Self {
             record,
@@ -72,7 +81,10 @@ impl<'a> Event<'a> {
     }
 
     pub fn is_delete_of_feed(&self) -> bool {
-        self.view.change.as_ref().is_some_and(|change| change.op == Op::Delete)
+        self.view
+            .change
+            .as_ref()
+            .is_some_and(|change| change.op == Op::Delete)
     }
 
     /// The column of a change's row that the selector reads.
@@ -82,7 +94,11 @@ impl<'a> Event<'a> {
 
     /// The selector's column, if this is a delete and the source may have made its value up.
     pub fn doubt<'s>(&'s self, selector: &'s Selector) -> Option<(Trust, &'s str)> {
-        let change = self.view.change.as_ref().filter(|change| change.op == Op::Delete)?;
+        let change = self
+            .view
+            .change
+            .as_ref()
+            .filter(|change| change.op == Op::Delete)?;
         let column = self.column(selector)?;
         Some((change.trust(column), column)).filter(|&(trust, _)| trust != Trust::Logged)
     }
@@ -91,22 +107,33 @@ impl<'a> Event<'a> {
         let origin = &self.record.origin;
         Ok(match selector {
             Selector::Body(path) => self.follow(self.body, path),
-            Selector::Key(path) if path.is_empty() && self.view.key.is_none() => {
-                self.record.key.as_deref().map_or(Datum::Absent, Datum::Bytes)
-            }
+            Selector::Key(path) if path.is_empty() && self.view.key.is_none() => self
+                .record
+                .key
+                .as_deref()
+                .map_or(Datum::Absent, Datum::Bytes),
             Selector::Key(path) => self.follow(self.key_document()?, path),
             Selector::Item(_) => Datum::Absent,
-            Selector::Header(name) if let Some(text) = self.view.attribute(name) => Datum::Text(text),
+            Selector::Header(name) if let Some(text) = self.view.attribute(name) => {
+                Datum::Text(text)
+            }
             Selector::Header(name) => match self.record.header(name) {
                 Some(header) => header.value.as_deref().map_or(Datum::Null, Datum::Bytes),
                 None => Datum::Absent,
             },
-            Selector::Origin(_) if origin.stream.partition == Stream::UNPARTITIONED => Datum::Absent,
+            Selector::Origin(_) if origin.stream.partition == Stream::UNPARTITIONED => {
+                Datum::Absent
+            }
             Selector::File(_) if origin.stream.partition != Stream::UNPARTITIONED => Datum::Absent,
             Selector::Origin(OriginPart::Topic) => Datum::Text(&origin.stream.topic),
-            Selector::Origin(OriginPart::Partition) => Datum::Integer(origin.stream.partition.into()),
+            Selector::Origin(OriginPart::Partition) => {
+                Datum::Integer(origin.stream.partition.into())
+            }
             Selector::Origin(OriginPart::Offset) => Datum::Integer(origin.offset),
-            Selector::Origin(OriginPart::Timestamp) => self.record.time_micros.map_or(Datum::Absent, Datum::Instant),
+            Selector::Origin(OriginPart::Timestamp) => self
+                .record
+                .time_micros
+                .map_or(Datum::Absent, Datum::Instant),
             Selector::File(FilePart::Name) => Datum::Text(&origin.stream.topic),
             Selector::File(FilePart::Stem) => {
                 let name = &origin.stream.topic;
@@ -130,7 +157,11 @@ impl<'a> Event<'a> {
 
     /// The same, where `for_each` is at `item`.
     #[inline(always)]
-    pub fn read_with<'s>(&'s self, field: &'s Field, item: Option<Json<'s>>) -> Result<Datum<'s>, Failure> {
+    pub fn read_with<'s>(
+        &'s self,
+        field: &'s Field,
+        item: Option<Json<'s>>,
+    ) -> Result<Datum<'s>, Failure> {
         // Nearly every field is a member of the body.
         if let (Input::Selected(Selector::Body(path)), Some(body)) = (&field.input, self.body)
             && let [Segment::Member(name)] = &path[..]
@@ -141,7 +172,11 @@ impl<'a> Event<'a> {
         self.read_any(field, item)
     }
 
-    fn read_any<'s>(&'s self, field: &'s Field, item: Option<Json<'s>>) -> Result<Datum<'s>, Failure> {
+    fn read_any<'s>(
+        &'s self,
+        field: &'s Field,
+        item: Option<Json<'s>>,
+    ) -> Result<Datum<'s>, Failure> {
         let datum = match &field.input {
             Input::Computed(_) => Datum::Null,
             Input::Selected(Selector::Item(path)) => self.follow(item, path),
@@ -161,7 +196,9 @@ impl<'a> Event<'a> {
         if part == EventPart::Id {
             return self.id();
         }
-        let Some(field) = self.envelope.part(part) else { return Ok(Datum::Absent) };
+        let Some(field) = self.envelope.part(part) else {
+            return Ok(Datum::Absent);
+        };
         let datum = self.read(field)?;
         if datum.is_missing() {
             let may_lack = matches!(part, EventPart::Correlation | EventPart::Causation)
@@ -173,12 +210,12 @@ impl<'a> Event<'a> {
             };
         }
         match part {
-            EventPart::Time => {
-                instant_micros(datum, &field.reading).map(Datum::Instant).map_err(|why| unfit(part.name(), field, &why))
-            }
-            EventPart::Type | EventPart::Tenant => {
-                identifier(datum).map(|_| datum).map_err(|why| unfit(part.name(), field, &why))
-            }
+            EventPart::Time => instant_micros(datum, &field.reading)
+                .map(Datum::Instant)
+                .map_err(|why| unfit(part.name(), field, &why)),
+            EventPart::Type | EventPart::Tenant => identifier(datum)
+                .map(|_| datum)
+                .map_err(|why| unfit(part.name(), field, &why)),
             _ => Ok(datum),
         }
     }
@@ -201,11 +238,18 @@ impl<'a> Event<'a> {
             _ if self.is_tombstone() => {
                 "is absent because the record is a tombstone; to delete the row, add `delete_when: tombstone`"
             }
-            Datum::Absent if EventPart::named(name).is_some() => "is absent; correct the selector or the producer",
+            Datum::Absent if EventPart::named(name).is_some() => {
+                "is absent; correct the selector or the producer"
+            }
             Datum::Absent => "is absent; correct the selector, or add `default` or `optional`",
-            _ => "is null or empty, which an id, a key or a rank can never be; correct the producer",
+            _ => {
+                "is null or empty, which an id, a key or a rank can never be; correct the producer"
+            }
         };
-        Failure { reason: FailureReason::MissingValue, ..unfit(name, field, &why.into()) }
+        Failure {
+            reason: FailureReason::MissingValue,
+            ..unfit(name, field, &why.into())
+        }
     }
 
     fn id(&self) -> Result<Datum<'_>, Failure> {
@@ -220,46 +264,75 @@ impl<'a> Event<'a> {
         {
             return self.read(own);
         }
-        let joined = || if parts.is_empty() { self.record.origin.to_string() } else { parts.join(":") };
+        let joined = || {
+            if parts.is_empty() {
+                self.record.origin.to_string()
+            } else {
+                parts.join(":")
+            }
+        };
         Ok(Datum::Text(self.joined_id.get_or_init(joined)))
     }
 
     fn follow<'s>(&'s self, root: Option<Json<'s>>, path: &[Segment]) -> Datum<'s> {
         let step = |json: Json<'s>, segment: &Segment| {
-            let json = if let Shape::Text(text) = json.shape() { self.nested(text)? } else { json };
+            let json = if let Shape::Text(text) = json.shape() {
+                self.nested(text)?
+            } else {
+                json
+            };
             match segment {
                 Segment::Member(name) => json.member(name),
                 Segment::Index(index) => json.elements().nth(*index),
             }
         };
-        root.and_then(|root| path.iter().try_fold(root, step)).map_or(Datum::Absent, Datum::from)
+        root.and_then(|root| path.iter().try_fold(root, step))
+            .map_or(Datum::Absent, Datum::from)
     }
 
     /// The document that a string holds.
     fn nested<'s>(&'s self, text: &'s str) -> Option<Json<'s>> {
         let parse = || {
             let mut tape = Tape::default();
-            Box::new(tape.read(text.as_bytes(), self.max_depth, "").is_ok().then_some(tape))
+            Box::new(
+                tape.read(text.as_bytes(), self.max_depth, "")
+                    .is_ok()
+                    .then_some(tape),
+            )
         };
-        let address = Some(text.as_ptr().addr()).filter(|_| text.trim_ascii_start().starts_with(['{', '[']))?;
-        Some(self.nested.get(&address).unwrap_or_else(|| self.nested.insert(address, parse())).as_ref()?.root(text))
+        let address = Some(text.as_ptr().addr())
+            .filter(|_| text.trim_ascii_start().starts_with(['{', '[']))?;
+        Some(
+            self.nested
+                .get(&address)
+                .unwrap_or_else(|| self.nested.insert(address, parse()))
+                .as_ref()?
+                .root(text),
+        )
     }
 
     fn key_document(&self) -> Result<Option<Json<'a>>, Failure> {
         let parse = || {
-            (self.view.key.as_deref().map(str::as_bytes).or(self.record.key.as_deref()))
-                .zip(self.key_tape.take())
-                .map(|(key, tape)| tape.read(key, self.max_depth, "key"))
+            (self
+                .view
+                .key
+                .as_deref()
+                .map(str::as_bytes)
+                .or(self.record.key.as_deref()))
+            .zip(self.key_tape.take())
+            .map(|(key, tape)| tape.read(key, self.max_depth, "key"))
         };
         self.key.get_or_init(|| parse().transpose()).clone()
     }
 }
 
 fn check_size(record: &Record, limits: Limits) -> Result<(), Failure> {
-    let (size, limit) = (record.size(), limits.event_bytes);
+    let size = record.size();
+    let limit = limits.event_bytes;
     if size > limit {
-        let message =
-            format!("the record has {size} bytes, and the limit is {limit}; raise limits.event_bytes to take it");
+        let message = format!(
+            "the record has {size} bytes, and the limit is {limit}; raise limits.event_bytes to take it"
+        );
         return Err(Failure::new(FailureReason::TooLarge, message));
     }
     Ok(())

@@ -22,14 +22,19 @@ pub enum Layout {
 impl Layout {
     /// By its content, unless its first line is broken and it is `said_to_be_lines`.
     pub fn of(text: &Text, said_to_be_lines: bool, limit: usize) -> io::Result<Self> {
-        let (mut reader, mut lines) = (text.reader()?, Vec::new());
+        let mut reader = text.reader()?;
+        let mut lines = Vec::new();
         while lines.len() < 2
             && let Some(line) = next_line(&mut reader, limit)?
         {
             lines.extend(Some(line).filter(|line| !line.trim_ascii().is_empty()));
         }
         let is_whole = |line: &Vec<u8>| serde_json::from_slice::<IgnoredAny>(line).is_ok();
-        let opens = |byte: u8| lines.first().is_some_and(|line| line.trim_ascii().starts_with(&[byte]));
+        let opens = |byte: u8| {
+            lines
+                .first()
+                .is_some_and(|line| line.trim_ascii().starts_with(&[byte]))
+        };
         Ok(match &lines[..] {
             [first, _] if is_whole(first) => Self::Lines,
             _ if opens(b'[') => Self::Array,
@@ -58,43 +63,69 @@ impl Layout {
                     format!("the line has more than {limit} bytes; raise limits.event_bytes and load the file again")
                 });
                 let body = if fault.is_some() { Vec::new() } else { body };
-                if (fault.is_some() || !body.trim_ascii().is_empty()) && sink(Piece { body, fault }).is_break() {
+                if (fault.is_some() || !body.trim_ascii().is_empty())
+                    && sink(Piece { body, fault }).is_break()
+                {
                     break;
                 }
             }
             return Ok(());
         }
-        let (left, records, has_stopped) = (Cell::new(limit + 2 * BUFFER), Cell::new(0u64), Cell::new(false));
+        let left = Cell::new(limit + 2 * BUFFER);
+        let records = Cell::new(0u64);
+        let has_stopped = Cell::new(false);
         let mut take = |record: Box<RawValue>| {
             left.set(limit + 2 * BUFFER);
             records.set(records.get() + 1);
-            has_stopped.set(sink(Piece { body: record.get().into(), fault: None }).is_break());
-            if has_stopped.get() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            has_stopped.set(
+                sink(Piece {
+                    body: record.get().into(),
+                    fault: None,
+                })
+                .is_break(),
+            );
+            if has_stopped.get() {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            }
         };
-        let mut parser =
-            serde_json::Deserializer::from_reader(BufReader::with_capacity(BUFFER, Rationed(reader, &left)));
+        let mut parser = serde_json::Deserializer::from_reader(BufReader::with_capacity(
+            BUFFER,
+            Rationed(reader, &left),
+        ));
         let result = match self {
-            Self::Array => parser.deserialize_seq(Elements(&mut take)).and_then(|()| parser.end()),
-            _ => parser
-                .into_iter()
-                .try_for_each(|record| record.map(|record| _ = take(record)).and_then(|()| stopped(&has_stopped))),
+            Self::Array => parser
+                .deserialize_seq(Elements(&mut take))
+                .and_then(|()| parser.end()),
+            _ => parser.into_iter().try_for_each(|record| {
+                record
+                    .map(|record| _ = take(record))
+                    .and_then(|()| stopped(&has_stopped))
+            }),
         };
         let record = records.get() + 1;
         match result {
             Ok(()) => Ok(()),
             Err(_) if has_stopped.get() => Ok(()),
-            Err(_) if left.get() == 0 => {
-                Err(Unreadable::new(format!("record {record} has more than {limit} bytes"), "raise limits.event_bytes"))
-            }
-            Err(error) => {
-                Err(Unreadable::new(format!("record {record} is not valid JSON: {error}"), "correct it there"))
-            }
+            Err(_) if left.get() == 0 => Err(Unreadable::new(
+                format!("record {record} has more than {limit} bytes"),
+                "raise limits.event_bytes",
+            )),
+            Err(error) => Err(Unreadable::new(
+                format!("record {record} is not valid JSON: {error}"),
+                "correct it there",
+            )),
         }
     }
 }
 
 fn stopped(has_stopped: &Cell<bool>) -> serde_json::Result<()> {
-    if has_stopped.get() { Err(serde::de::Error::custom("stopped")) } else { Ok(()) }
+    if has_stopped.get() {
+        Err(serde::de::Error::custom("stopped"))
+    } else {
+        Ok(())
+    }
 }
 
 /// Ends at CR or LF, neither of which a JSON string can hold. Keeps one byte more than `limit` at most.
@@ -123,7 +154,9 @@ impl<R: Read> Read for Rationed<'_, R> {
         if self.1.get() == 0 {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        self.0.read(buffer).inspect(|&read| self.1.set(self.1.get().saturating_sub(read)))
+        self.0
+            .read(buffer)
+            .inspect(|&read| self.1.set(self.1.get().saturating_sub(read)))
     }
 }
 

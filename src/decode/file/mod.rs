@@ -26,13 +26,19 @@ pub type Sink<'a> = &'a mut dyn FnMut(Piece) -> ControlFlow<()>;
 
 impl Unreadable {
     pub fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { cause: cause.into(), fix: fix.into() }
+        Self {
+            cause: cause.into(),
+            fix: fix.into(),
+        }
     }
 }
 
 impl From<std::io::Error> for Unreadable {
     fn from(error: std::io::Error) -> Self {
-        Self::new(format!("it cannot be read: {error}"), "check its path and its permissions, and that it is whole")
+        Self::new(
+            format!("it cannot be read: {error}"),
+            "check its path and its permissions, and that it is whole",
+        )
     }
 }
 

@@ -27,33 +27,55 @@ impl Text {
         file.rewind()?;
         (&file).take(4).read_to_end(&mut start)?;
         if start.starts_with(b"PK\x03\x04") || start == b"\xd0\xcf\x11\xe0" {
-            return Err(Unreadable::new("it is a workbook or a ZIP archive", "save it as CSV, or unpack it"));
+            return Err(Unreadable::new(
+                "it is a workbook or a ZIP archive",
+                "save it as CSV, or unpack it",
+            ));
         }
-        let mut text = Self { file, is_gzip: start.starts_with(b"\x1f\x8b"), encoding: UTF_8, hash: String::new() };
+        let mut text = Self {
+            file,
+            is_gzip: start.starts_with(b"\x1f\x8b"),
+            encoding: UTF_8,
+            hash: String::new(),
+        };
         start.clear();
         text.bytes()?.take(4).read_to_end(&mut start)?;
         let by_content = match start[..] {
             [0xff, 0xfe, 0, 0] | [0, 0, ..] | [_, 0, 0, 0] => {
-                return Err(Unreadable::new("it is UTF-32, or no text at all", "save it as UTF-8"));
+                return Err(Unreadable::new(
+                    "it is UTF-32, or no text at all",
+                    "save it as UTF-8",
+                ));
             }
             [_, 0, ..] => Some(UTF_16LE),
             [0, _, ..] => Some(UTF_16BE),
             _ => None,
         };
-        let known = Encoding::for_bom(&start).map(|(encoding, _)| encoding).or(given).or(by_content);
+        let known = Encoding::for_bom(&start)
+            .map(|(encoding, _)| encoding)
+            .or(given)
+            .or(by_content);
         text.encoding = known.unwrap_or(UTF_8);
 
-        let (mut decoder, mut hasher) = (text.encoding.new_decoder_without_bom_handling(), openssl::sha::Sha256::new());
-        let (mut bytes, mut decoded) = (BufReader::with_capacity(CHUNK, text.bytes()?), "\0".repeat(4 * CHUNK));
-        let (mut offset, mut first_bad, mut has_wide) = (0, None, false);
+        let mut decoder = text.encoding.new_decoder_without_bom_handling();
+        let mut hasher = openssl::sha::Sha256::new();
+        let mut bytes = BufReader::with_capacity(CHUNK, text.bytes()?);
+        let mut decoded = "\0".repeat(4 * CHUNK);
+        let mut offset = 0;
+        let mut first_bad = None;
+        let mut has_wide = false;
         loop {
             let chunk = bytes.fill_buf()?;
             let (result, read, written) =
                 decoder.decode_to_str_without_replacement(chunk, &mut decoded, chunk.is_empty());
             let is_last = chunk.is_empty();
             hasher.update(&chunk[..read]);
-            (offset, has_wide) = (offset + read, has_wide || !decoded.as_bytes()[..written].is_ascii());
-            first_bad = first_bad.or(matches!(result, DecoderResult::Malformed(..)).then_some(offset));
+            (offset, has_wide) = (
+                offset + read,
+                has_wide || !decoded.as_bytes()[..written].is_ascii(),
+            );
+            first_bad =
+                first_bad.or(matches!(result, DecoderResult::Malformed(..)).then_some(offset));
             bytes.consume(read);
             if is_last {
                 break;
@@ -63,9 +85,15 @@ impl Text {
         text.hash = hex::encode(hasher.finish());
         match (first_bad, known) {
             (None, _) => Ok(text),
-            (Some(_), None) if !has_wide => Ok(Self { encoding: WINDOWS_1252, ..text }),
+            (Some(_), None) if !has_wide => Ok(Self {
+                encoding: WINDOWS_1252,
+                ..text
+            }),
             (Some(at), _) => Err(Unreadable::new(
-                format!("it is {} in part, but not near byte {at}", text.encoding.name()),
+                format!(
+                    "it is {} in part, but not near byte {at}",
+                    text.encoding.name()
+                ),
                 "save all of it as UTF-8, or name its encoding with `csv.encoding`",
             )),
         }
@@ -74,13 +102,20 @@ impl Text {
     /// From the start, without a byte-order mark.
     pub fn reader(&self) -> io::Result<impl BufRead + '_> {
         let from = Some(self.encoding).filter(|&encoding| encoding != UTF_8);
-        let decoded =
-            DecodeReaderBytesBuilder::new().encoding(from).utf8_passthru(true).strip_bom(true).build(self.bytes()?);
+        let decoded = DecodeReaderBytesBuilder::new()
+            .encoding(from)
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(self.bytes()?);
         Ok(BufReader::with_capacity(CHUNK, decoded))
     }
 
     fn bytes(&self) -> io::Result<Box<dyn Read + '_>> {
         (&self.file).rewind()?;
-        Ok(if self.is_gzip { Box::new(MultiGzDecoder::new(&self.file)) } else { Box::new(&self.file) })
+        Ok(if self.is_gzip {
+            Box::new(MultiGzDecoder::new(&self.file))
+        } else {
+            Box::new(&self.file)
+        })
     }
 }

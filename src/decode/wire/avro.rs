@@ -53,30 +53,44 @@ impl Schema {
     pub fn parse(texts: &[&str]) -> Result<Self, String> {
         let mut schema = Self::default();
         for text in texts {
-            schema.root = schema.add(&serde_json::from_str(text).map_err(|error| error.to_string())?, "")?;
+            schema.root = schema.add(
+                &serde_json::from_str(text).map_err(|error| error.to_string())?,
+                "",
+            )?;
         }
         Ok(schema)
     }
 
     fn add(&mut self, json: &Value, namespace: &str) -> Result<usize, String> {
         let qualified = |name: &str, namespace: &str| {
-            if name.contains('.') || namespace.is_empty() { name.to_owned() } else { format!("{namespace}.{name}") }
+            if name.contains('.') || namespace.is_empty() {
+                name.to_owned()
+            } else {
+                format!("{namespace}.{name}")
+            }
         };
-        let scale =
-            json["scale"].as_i64().or_else(|| json["connect.parameters"]["scale"].as_str()?.parse().ok()).unwrap_or(0);
-        let logical = ["logicalType", "connect.name"].iter().find_map(|key| Logical::named(json[key].as_str()?, scale));
+        let scale = json["scale"]
+            .as_i64()
+            .or_else(|| json["connect.parameters"]["scale"].as_str()?.parse().ok())
+            .unwrap_or(0);
+        let logical = ["logicalType", "connect.name"]
+            .iter()
+            .find_map(|key| Logical::named(json[key].as_str()?, scale));
         let Some(kind) = json.as_str().or(json["type"].as_str()) else {
             let Some(branches) = json.as_array() else {
                 return self.add(json.get("type").ok_or("a type has no `type`")?, namespace);
             };
-            let branches = branches.iter().map(|branch| self.add(branch, namespace)).collect::<Result<_, _>>()?;
+            let branches = branches
+                .iter()
+                .map(|branch| self.add(branch, namespace))
+                .collect::<Result<_, _>>()?;
             self.types.push(Type::Union(branches));
             return Ok(self.types.len() - 1);
         };
-        let (place, name) = (
-            self.types.len(),
-            json["name"].as_str().map(|name| qualified(name, json["namespace"].as_str().unwrap_or(namespace))),
-        );
+        let place = self.types.len();
+        let name = json["name"]
+            .as_str()
+            .map(|name| qualified(name, json["namespace"].as_str().unwrap_or(namespace)));
         self.types.push(Type::Null);
         self.named.extend(name.clone().map(|name| (name, place)));
         let list = |key: &str| json[key].as_array().into_iter().flatten();
@@ -88,32 +102,53 @@ impl Schema {
             "double" => Type::Double,
             "string" => Type::Text,
             "bytes" => Type::Bytes(None, logical),
-            "fixed" => Type::Bytes(Some(json["size"].as_u64().ok_or("a fixed has no size")? as usize), logical),
+            "fixed" => Type::Bytes(
+                Some(json["size"].as_u64().ok_or("a fixed has no size")? as usize),
+                logical,
+            ),
             "enum" => Type::Enum(list("symbols").map(Value::to_string).collect()),
             "array" => Type::Array(self.add(&json["items"], namespace)?),
             "map" => Type::Map(self.add(&json["values"], namespace)?),
             "record" if logical == Some(Logical::VariableDecimal) => Type::VariableDecimal,
             "record" | "error" => {
-                let inner =
-                    name.as_deref().and_then(|name| name.rsplit_once('.')).map_or("", |(namespace, _)| namespace);
+                let inner = name
+                    .as_deref()
+                    .and_then(|name| name.rsplit_once('.'))
+                    .map_or("", |(namespace, _)| namespace);
                 let field = |field: &Value| {
-                    Ok((as_string(field["name"].as_str().unwrap_or_default()) + ":", self.add(&field["type"], inner)?))
+                    Ok((
+                        as_string(field["name"].as_str().unwrap_or_default()) + ":",
+                        self.add(&field["type"], inner)?,
+                    ))
                 };
                 Type::Record(list("fields").map(field).collect::<Result<_, String>>()?)
             }
             other => {
-                let found = self.named.get(&qualified(other, namespace)).or(self.named.get(other));
-                return found.copied().ok_or_else(|| format!("it names the unknown type {other}"));
+                let found = self
+                    .named
+                    .get(&qualified(other, namespace))
+                    .or(self.named.get(other));
+                return found
+                    .copied()
+                    .ok_or_else(|| format!("it names the unknown type {other}"));
             }
         };
         Ok(place)
     }
 
     pub fn decode(&self, input: &[u8], limits: Limits) -> Outcome<String> {
-        let mut reader =
-            Reader { schema: self, input, out: String::with_capacity(3 * input.len()), max_bytes: limits.event_bytes };
+        let mut reader = Reader {
+            schema: self,
+            input,
+            out: String::with_capacity(3 * input.len()),
+            max_bytes: limits.event_bytes,
+        };
         reader.value(self.root, limits.depth)?;
-        if reader.input.is_empty() { Ok(reader.out) } else { Err("it has bytes left over") }
+        if reader.input.is_empty() {
+            Ok(reader.out)
+        } else {
+            Err("it has bytes left over")
+        }
     }
 }
 
@@ -134,7 +169,9 @@ impl<'a> Reader<'a> {
     fn bytes(&mut self, size: Option<usize>) -> Outcome<&'a [u8]> {
         let size = match size {
             Some(size) => size,
-            None => usize::try_from(take_long(&mut self.input)?).map_err(|_| "a length is negative")?,
+            None => {
+                usize::try_from(take_long(&mut self.input)?).map_err(|_| "a length is negative")?
+            }
         };
         self.input.split_off(..size).ok_or(CUT_SHORT)
     }
@@ -144,7 +181,10 @@ impl<'a> Reader<'a> {
     }
 
     fn text(&mut self) -> Outcome {
-        write_string(str::from_utf8(self.bytes(None)?).map_err(|_| "a string is not UTF-8")?, &mut self.out);
+        write_string(
+            str::from_utf8(self.bytes(None)?).map_err(|_| "a string is not UTF-8")?,
+            &mut self.out,
+        );
         Ok(())
     }
 
@@ -159,25 +199,33 @@ impl<'a> Reader<'a> {
         if self.out.len() > self.max_bytes {
             return Err("as JSON it is larger than limits.event_bytes");
         }
-        let inner = depth.checked_sub(1).ok_or("it nests deeper than limits.depth");
+        let inner = depth
+            .checked_sub(1)
+            .ok_or("it nests deeper than limits.depth");
         match &self.schema.types[place] {
             Type::Null => self.out.push_str("null"),
             Type::Boolean => {
-                let word =
-                    *["false", "true"].get(usize::from(self.array::<1>()?[0])).ok_or("a boolean is neither 0 nor 1")?;
+                let word = *["false", "true"]
+                    .get(usize::from(self.array::<1>()?[0]))
+                    .ok_or("a boolean is neither 0 nor 1")?;
                 self.out.push_str(word);
             }
-            Type::Integer(None) => self.out.push_str(itoa::Buffer::new().format(take_long(&mut self.input)?)),
-            Type::Integer(Some(logical)) => logical.write_number(take_long(&mut self.input)?, &mut self.out),
+            Type::Integer(None) => self
+                .out
+                .push_str(itoa::Buffer::new().format(take_long(&mut self.input)?)),
+            Type::Integer(Some(logical)) => {
+                logical.write_number(take_long(&mut self.input)?, &mut self.out)
+            }
             Type::Float => write_float(f32::from_le_bytes(self.array()?), &mut self.out),
             Type::Double => write_float(f64::from_le_bytes(self.array()?), &mut self.out),
             Type::Text => self.text()?,
             &Type::Bytes(size, Some(Logical::Decimal(scale))) => {
                 write_decimal(self.bytes(size)?, scale, &mut self.out)?
             }
-            Type::Bytes(Some(16), Some(Logical::Uuid)) => {
-                write_string(&uuid::Uuid::from_bytes(self.array()?).to_string(), &mut self.out)
-            }
+            Type::Bytes(Some(16), Some(Logical::Uuid)) => write_string(
+                &uuid::Uuid::from_bytes(self.array()?).to_string(),
+                &mut self.out,
+            ),
             &Type::Bytes(size, _) => write_bytes(self.bytes(size)?, &mut self.out),
             Type::VariableDecimal => {
                 let scale = take_long(&mut self.input)?;

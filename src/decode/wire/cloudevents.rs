@@ -11,36 +11,60 @@ use crate::model::outcome::Failure;
 use crate::model::record::Record;
 
 pub fn translate(record: &Record, limits: Limits, tape: &mut Tape) -> Result<View, Failure> {
-    let content_type = record.header("content-type").and_then(|header| str::from_utf8(header.value.as_deref()?).ok());
+    let content_type = record
+        .header("content-type")
+        .and_then(|header| str::from_utf8(header.value.as_deref()?).ok());
     let content_type = content_type.map(str::to_ascii_lowercase);
-    let is_structured = content_type.as_ref().is_some_and(|text| text.starts_with("application/cloudevents"));
+    let is_structured = content_type
+        .as_ref()
+        .is_some_and(|text| text.starts_with("application/cloudevents"));
     // Some producers of structured events leave the content type out.
-    let Some(body) = record.body.as_deref() else { return Ok(View::default()) };
+    let Some(body) = record.body.as_deref() else {
+        return Ok(View::default());
+    };
     if !is_structured && record.header("ce_id").is_some() {
-        return Ok(View { body: unless_json(body, content_type.as_deref()), ..View::default() });
+        return Ok(View {
+            body: unless_json(body, content_type.as_deref()),
+            ..View::default()
+        });
     }
     let document = tape.read(body, limits.depth + 1, "body")?;
     if document.member("specversion").is_none() {
         return Err(wrong_format("this is no single CloudEvent, as it has neither `ce_id` nor `specversion`; for plain JSON set `format: json`".into()));
     }
-    let mut view = View { body: Some("null".into()), ..View::default() };
-    for (name, value) in document.members().filter(|(_, value)| value.shape() != Shape::Null) {
+    let mut view = View {
+        body: Some("null".into()),
+        ..View::default()
+    };
+    for (name, value) in document
+        .members()
+        .filter(|(_, value)| value.shape() != Shape::Null)
+    {
         match scalar(name).unwrap_or_default() {
             "data" => view.body = Some(as_json(value)),
             "data_base64" => {
                 let bytes = scalar(value)
                     .and_then(|text| STANDARD.decode(text).ok())
                     .ok_or_else(|| undecodable("data_base64 is not base64"))?;
-                let of_data =
-                    document.member("datacontenttype").and_then(scalar).unwrap_or_default().to_ascii_lowercase();
-                view.body =
-                    unless_json(&bytes, Some(&of_data)).or_else(|| Some(String::from_utf8_lossy(&bytes).into_owned()));
+                let of_data = document
+                    .member("datacontenttype")
+                    .and_then(scalar)
+                    .unwrap_or_default()
+                    .to_ascii_lowercase();
+                view.body = unless_json(&bytes, Some(&of_data))
+                    .or_else(|| Some(String::from_utf8_lossy(&bytes).into_owned()));
             }
             name => {
                 // Trace context has the same name in both places.
-                let name =
-                    if matches!(name, "traceparent" | "tracestate") { name.to_owned() } else { ["ce_", name].concat() };
-                view.attributes.push((name.into(), scalar(value).map_or_else(|| as_json(value), str::to_owned)));
+                let name = if matches!(name, "traceparent" | "tracestate") {
+                    name.to_owned()
+                } else {
+                    ["ce_", name].concat()
+                };
+                view.attributes.push((
+                    name.into(),
+                    scalar(value).map_or_else(|| as_json(value), str::to_owned),
+                ));
             }
         }
     }
@@ -64,12 +88,32 @@ mod tests {
 
     #[test]
     fn only_trace_context_goes_without_the_prefix() {
-        let body = br#"{"specversion": "1.0", "traceparent": "a", "tracestate": "b", "traceid": "c"}"#.to_vec();
-        let origin =
-            Origin { stream: Stream { id: 0, topic: "t".into(), partition: 0 }.into(), offset: 0, epoch: None };
-        let record = Record { source: 0, origin, time_micros: None, key: None, headers: Vec::new(), body: Some(body) };
+        let body =
+            br#"{"specversion": "1.0", "traceparent": "a", "tracestate": "b", "traceid": "c"}"#
+                .to_vec();
+        let origin = Origin {
+            stream: Stream {
+                id: 0,
+                topic: "t".into(),
+                partition: 0,
+            }
+            .into(),
+            offset: 0,
+            epoch: None,
+        };
+        let record = Record {
+            source: 0,
+            origin,
+            time_micros: None,
+            key: None,
+            headers: Vec::new(),
+            body: Some(body),
+        };
         let view = translate(&record, Limits::DEFAULT, &mut Tape::default()).unwrap();
         let names: Vec<&str> = view.attributes.iter().map(|(name, _)| &**name).collect();
-        assert_eq!(names, ["ce_specversion", "traceparent", "tracestate", "ce_traceid"]);
+        assert_eq!(
+            names,
+            ["ce_specversion", "traceparent", "tracestate", "ce_traceid"]
+        );
     }
 }

@@ -28,37 +28,47 @@ pub enum Logical {
 impl Logical {
     pub fn named(name: &str, scale: i64) -> Option<Self> {
         const MILLI: i128 = 1_000_000;
-        Some(match name.trim_start_matches("io.debezium.").trim_start_matches("org.apache.kafka.connect.") {
-            "decimal" | "data.Decimal" => Self::Decimal(scale),
-            "data.VariableScaleDecimal" => Self::VariableDecimal,
-            "date" | "time.Date" | "data.Date" => Self::Date,
-            "time-millis" | "time.Time" | "data.Time" => Self::Time(MILLI),
-            "time-micros" | "time.MicroTime" => Self::Time(1000),
-            "time.NanoTime" => Self::Time(1),
-            "timestamp-millis" | "data.Timestamp" => Self::Instant(MILLI),
-            "timestamp-micros" => Self::Instant(1000),
-            "timestamp-nanos" => Self::Instant(1),
-            "local-timestamp-millis" | "time.Timestamp" => Self::Local(MILLI),
-            "local-timestamp-micros" | "time.MicroTimestamp" => Self::Local(1000),
-            "local-timestamp-nanos" | "time.NanoTimestamp" => Self::Local(1),
-            "time.MicroDuration" => Self::Duration,
-            "uuid" => Self::Uuid,
-            _ => return None,
-        })
+        Some(
+            match name
+                .trim_start_matches("io.debezium.")
+                .trim_start_matches("org.apache.kafka.connect.")
+            {
+                "decimal" | "data.Decimal" => Self::Decimal(scale),
+                "data.VariableScaleDecimal" => Self::VariableDecimal,
+                "date" | "time.Date" | "data.Date" => Self::Date,
+                "time-millis" | "time.Time" | "data.Time" => Self::Time(MILLI),
+                "time-micros" | "time.MicroTime" => Self::Time(1000),
+                "time.NanoTime" => Self::Time(1),
+                "timestamp-millis" | "data.Timestamp" => Self::Instant(MILLI),
+                "timestamp-micros" => Self::Instant(1000),
+                "timestamp-nanos" => Self::Instant(1),
+                "local-timestamp-millis" | "time.Timestamp" => Self::Local(MILLI),
+                "local-timestamp-micros" | "time.MicroTimestamp" => Self::Local(1000),
+                "local-timestamp-nanos" | "time.NanoTimestamp" => Self::Local(1),
+                "time.MicroDuration" => Self::Duration,
+                "uuid" => Self::Uuid,
+                _ => return None,
+            },
+        )
     }
 
     /// A time that no calendar holds stays a number, and so fails where it is used as a time.
     pub fn write_number(self, number: i64, out: &mut String) {
         let clock = |micros: i128| {
-            let is_in_calendar = (-62_135_596_800_000_000..253_402_300_800_000_000).contains(&micros);
+            let is_in_calendar =
+                (-62_135_596_800_000_000..253_402_300_800_000_000).contains(&micros);
             is_in_calendar.then(|| rfc3339(micros as i64).replace(' ', "T"))
         };
         let in_micros = |unit: i128| (i128::from(number) * unit).div_euclid(1000);
         let text = match self {
-            Self::Instant(_) | Self::Local(_) if [DEBEZIUM_INFINITY, i64::MAX].contains(&number) => {
+            Self::Instant(_) | Self::Local(_)
+                if [DEBEZIUM_INFINITY, i64::MAX].contains(&number) =>
+            {
                 Some("infinity".into())
             }
-            Self::Instant(_) | Self::Local(_) if [DEBEZIUM_MINUS_INFINITY, i64::MIN].contains(&number) => {
+            Self::Instant(_) | Self::Local(_)
+                if [DEBEZIUM_MINUS_INFINITY, i64::MIN].contains(&number) =>
+            {
                 Some("-infinity".into())
             }
             Self::Instant(unit) => clock(in_micros(unit)),
@@ -97,14 +107,28 @@ pub fn write_decimal(bytes: &[u8], scale: i64, out: &mut String) -> Result<(), &
         }
         groups.extend(Some(carry).filter(|&carry| carry > 0));
     };
-    bytes.iter().for_each(|&byte| shift_in(256, u64::from(if is_negative { !byte } else { byte })));
+    bytes
+        .iter()
+        .for_each(|&byte| shift_in(256, u64::from(if is_negative { !byte } else { byte })));
     shift_in(1, is_negative.into());
     let mut digits = String::new();
-    groups.iter().rev().for_each(|group| _ = write!(digits, "{group:09}"));
+    groups
+        .iter()
+        .rev()
+        .for_each(|group| _ = write!(digits, "{group:09}"));
     let places = scale.max(0) as usize;
-    let digits = format!("{:0>width$}", digits.trim_start_matches('0'), width = places + 1);
+    let digits = format!(
+        "{:0>width$}",
+        digits.trim_start_matches('0'),
+        width = places + 1
+    );
     let (whole, fraction) = digits.split_at(digits.len() - places);
-    out.extend([if is_negative { "-" } else { "" }, whole, if places > 0 { "." } else { "" }, fraction]);
+    out.extend([
+        if is_negative { "-" } else { "" },
+        whole,
+        if places > 0 { "." } else { "" },
+        fraction,
+    ]);
     if scale < 0 {
         let _ = write!(out, "e{}", -scale);
     }
@@ -115,7 +139,9 @@ pub fn write_decimal(bytes: &[u8], scale: i64, out: &mut String) -> Result<(), &
 pub fn write_float<F: Into<f64> + Copy + std::fmt::Debug>(number: F, out: &mut String) {
     let _ = match number.into() {
         wide if wide.is_nan() => write!(out, "\"NaN\""),
-        wide if wide.is_infinite() => write!(out, "\"{}Infinity\"", if wide < 0.0 { "-" } else { "" }),
+        wide if wide.is_infinite() => {
+            write!(out, "\"{}Infinity\"", if wide < 0.0 { "-" } else { "" })
+        }
         _ => write!(out, "{number:?}"),
     };
 }

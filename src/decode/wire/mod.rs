@@ -87,21 +87,36 @@ fn as_string(text: &str) -> String {
 
 /// A string, or a number's digits.
 fn scalar(json: Json<'_>) -> Option<&str> {
-    if let Shape::Text(text) | Shape::Number(text) = json.shape() { Some(text) } else { None }
+    if let Shape::Text(text) | Shape::Number(text) = json.shape() {
+        Some(text)
+    } else {
+        None
+    }
 }
 
 impl View {
     pub fn attribute(&self, name: &str) -> Option<&str> {
-        self.attributes.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
+        self.attributes
+            .iter()
+            .find(|(known, _)| known == name)
+            .map(|(_, value)| value.as_str())
     }
 }
 
 impl Translator {
     /// One for each source. They share what they learn from the registry.
     pub fn all(pipeline: &Pipeline) -> Result<Vec<Self>, Problem> {
-        let registry = pipeline.registry.as_ref().map(Registry::new).transpose()?.map(Arc::new);
+        let registry = pipeline
+            .registry
+            .as_ref()
+            .map(Registry::new)
+            .transpose()?
+            .map(Arc::new);
         Ok((0..pipeline.sources.len())
-            .map(|source| Self { registry: registry.clone(), ..Self::new(pipeline, source) })
+            .map(|source| Self {
+                registry: registry.clone(),
+                ..Self::new(pipeline, source)
+            })
             .collect())
     }
 
@@ -110,8 +125,7 @@ impl Translator {
         let source = &pipeline.sources[index];
         let reads = pipeline.reads(index);
         let is_attribute = |selector: &Selector, name: &str| matches!(selector, Selector::Header(own) if own == name);
-        let has_own_ids =
-            matches!(&source.event.id[..], [only] if only.selector().is_some_and(|id| is_attribute(id, "debezium.id")));
+        let has_own_ids = matches!(&source.event.id[..], [only] if only.selector().is_some_and(|id| is_attribute(id, "debezium.id")));
         let needs_positions = reads.iter().any(|read| match read.user {
             User::Envelope(_) => is_attribute(read.selector, "debezium.id"),
             _ => {
@@ -119,10 +133,13 @@ impl Translator {
                     || is_attribute(read.selector, "debezium.position")
             }
         });
-        let selects_into_key =
-            reads.iter().any(|read| matches!(read.selector, Selector::Key(path) if !path.is_empty()));
-        let key_format =
-            source.key_format.or(selects_into_key.then_some(source.format)).filter(|format| format.needs_registry());
+        let selects_into_key = reads
+            .iter()
+            .any(|read| matches!(read.selector, Selector::Key(path) if !path.is_empty()));
+        let key_format = source
+            .key_format
+            .or(selects_into_key.then_some(source.format))
+            .filter(|format| format.needs_registry());
         Self {
             format: source.format,
             key_format,
@@ -136,19 +153,28 @@ impl Translator {
 
     pub fn translate(&self, record: &Record, scratch: &mut Scratch) -> Result<View, Failure> {
         let mut view = match (self.format, record.body.as_deref()) {
-            (Format::CloudEvents, _) => cloudevents::translate(record, self.limits, &mut scratch.tapes[0])?,
+            (Format::CloudEvents, _) => {
+                cloudevents::translate(record, self.limits, &mut scratch.tapes[0])?
+            }
             (Format::Debezium, _) => return self.change(record, scratch),
             (Format::DebeziumOutbox, _) => self.outbox_message(record, scratch)?,
             (Format::Json | Format::JsonLines | Format::Csv, _) | (_, None) => View::default(),
             (Format::Text, Some(body)) => {
-                let text =
-                    str::from_utf8(body).map_err(|_| undecodable("the body is not UTF-8 text; set `format: bytes`"))?;
-                View { body: Some(as_string(text)), ..View::default() }
+                let text = str::from_utf8(body)
+                    .map_err(|_| undecodable("the body is not UTF-8 text; set `format: bytes`"))?;
+                View {
+                    body: Some(as_string(text)),
+                    ..View::default()
+                }
             }
-            (Format::Bytes, Some(body)) => {
-                View { body: Some(format!(r#""\\x{}""#, hex::encode(body))), ..View::default() }
-            }
-            (format, Some(_)) => View { body: self.unframe(record, "value", format)?, ..View::default() },
+            (Format::Bytes, Some(body)) => View {
+                body: Some(format!(r#""\\x{}""#, hex::encode(body))),
+                ..View::default()
+            },
+            (format, Some(_)) => View {
+                body: self.unframe(record, "value", format)?,
+                ..View::default()
+            },
         };
         if let Some(format) = self.key_format.filter(|_| record.key.is_some()) {
             view.key = self.unframe(record, "key", format)?;
@@ -158,20 +184,40 @@ impl Translator {
 
     /// Asks the registry for the schemas that the record names, and that are not known yet.
     pub async fn fetch_schemas(&self, record: &Record) -> Result<(), Pause> {
-        let Some(registry) = &self.registry else { return Ok(()) };
-        let parts = ["value", "key"]
-            .into_iter()
-            .take(if self.key_format.is_some() || self.format == Format::Debezium { 2 } else { 1 });
-        for id in parts.filter_map(|part| Some(Frame::of(record, part)?.id)).collect::<Vec<_>>() {
+        let Some(registry) = &self.registry else {
+            return Ok(());
+        };
+        let parts = ["value", "key"].into_iter().take(
+            if self.key_format.is_some() || self.format == Format::Debezium {
+                2
+            } else {
+                1
+            },
+        );
+        for id in parts
+            .filter_map(|part| Some(Frame::of(record, part)?.id))
+            .collect::<Vec<_>>()
+        {
             registry.fetch(id).await?;
         }
         Ok(())
     }
 
     /// `part` is `key` or `value`.
-    fn unframe(&self, record: &Record, part: &str, format: Format) -> Result<Option<String>, Failure> {
-        let Some(registry) = &self.registry else { return Ok(None) };
-        let setting = if part == "key" { "key_format" } else { "format" };
+    fn unframe(
+        &self,
+        record: &Record,
+        part: &str,
+        format: Format,
+    ) -> Result<Option<String>, Failure> {
+        let Some(registry) = &self.registry else {
+            return Ok(None);
+        };
+        let setting = if part == "key" {
+            "key_format"
+        } else {
+            "format"
+        };
         let frame = Frame::of(record, part).ok_or_else(|| {
             wrong_format(format!(
                 "the {part} names no schema of a registry; if it is plain JSON, set `{setting}: json`"
@@ -187,16 +233,27 @@ impl Translator {
             )));
         }
         let decoded = schema.decode(&frame, self.limits);
-        decoded
-            .map(Some)
-            .map_err(|why| undecodable(format!("the {part} does not fit schema {}: {why}", frame.id)).about(part))
+        decoded.map(Some).map_err(|why| {
+            undecodable(format!(
+                "the {part} does not fit schema {}: {why}",
+                frame.id
+            ))
+            .about(part)
+        })
     }
 
     /// Says so if a record that fails as plain JSON seems to be something else.
     pub fn explain(&self, record: &Record, failure: Failure) -> Failure {
-        let Some(body) = record.body.as_deref().filter(|_| self.format == Format::Json) else { return failure };
+        let Some(body) = record
+            .body
+            .as_deref()
+            .filter(|_| self.format == Format::Json)
+        else {
+            return failure;
+        };
         let mut tape = Tape::default();
-        let looks_like = |what: &str, format: &str| format!("this looks like {what}; set `format: {format}`");
+        let looks_like =
+            |what: &str, format: &str| format!("this looks like {what}; set `format: {format}`");
         let hint = match (failure.reason, Frame::of(record, "value")) {
             (FailureReason::Undecodable, Some(Frame { id, data, .. })) => {
                 let (what, format) = match data {
@@ -206,11 +263,16 @@ impl Translator {
                 };
                 looks_like(&format!("{what} with schema id {id}"), format)
             }
-            (FailureReason::MissingValue, _) if let Ok(json) = tape.read(body, self.limits.depth, "") => {
-                let has = |json: Json, names: [&str; 2]| names.iter().all(|name| json.member(name).is_some());
+            (FailureReason::MissingValue, _)
+                if let Ok(json) = tape.read(body, self.limits.depth, "") =>
+            {
+                let has = |json: Json, names: [&str; 2]| {
+                    names.iter().all(|name| json.member(name).is_some())
+                };
                 match () {
                     () if has(json, ["specversion", "source"])
-                        || record.header("ce_specversion").is_some() && failure.handler.is_none() =>
+                        || record.header("ce_specversion").is_some()
+                            && failure.handler.is_none() =>
                     {
                         looks_like("a CloudEvent", "cloudevents")
                     }
@@ -222,6 +284,10 @@ impl Translator {
             }
             _ => return failure,
         };
-        Failure { message: format!("{} ({hint})", failure.message), subject: Some(hint), ..failure }
+        Failure {
+            message: format!("{} ({hint})", failure.message),
+            subject: Some(hint),
+            ..failure
+        }
     }
 }

@@ -6,7 +6,9 @@ use std::collections::HashMap;
 use base64::Engine;
 use prost_reflect::prost::Message;
 use prost_reflect::prost_types::FileDescriptorProto;
-use prost_reflect::{DynamicMessage, FileDescriptor, Kind, MapKey, MessageDescriptor, ReflectMessage, Value};
+use prost_reflect::{
+    DynamicMessage, FileDescriptor, Kind, MapKey, MessageDescriptor, ReflectMessage, Value,
+};
 use protox::file::{File, FileResolver, GoogleFileResolver};
 
 use super::avro::take_long;
@@ -23,7 +25,10 @@ const BUILT_IN: &[(&str, &str)] = &[
         "confluent/type/decimal.proto",
         "package confluent.type; message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }",
     ),
-    ("google/type/date.proto", "package google.type; message Date { int32 year = 1; int32 month = 2; int32 day = 3; }"),
+    (
+        "google/type/date.proto",
+        "package google.type; message Date { int32 year = 1; int32 month = 2; int32 day = 3; }",
+    ),
     (
         "google/type/timeofday.proto",
         "package google.type; message TimeOfDay { int32 hours = 1; int32 minutes = 2; int32 seconds = 3; int32 nanos = 4; }",
@@ -56,17 +61,25 @@ type Outcome<T = ()> = Result<T, &'static str>;
 
 impl FileResolver for Files {
     fn open_file(&self, name: &str) -> Result<File, protox::Error> {
-        let built_in =
-            || Some(format!("syntax = \"proto3\"; {}", BUILT_IN.iter().find(|(known, _)| *known == name)?.1));
+        let built_in = || {
+            Some(format!(
+                "syntax = \"proto3\"; {}",
+                BUILT_IN.iter().find(|(known, _)| *known == name)?.1
+            ))
+        };
         let Some(text) = self.0.get(name).cloned().or_else(built_in) else {
             return GoogleFileResolver::new().open_file(name);
         };
         // Some clients register a descriptor in base64.
         let bytes = base64::engine::general_purpose::STANDARD.decode(text.trim());
-        match bytes.ok().and_then(|bytes| FileDescriptorProto::decode(&bytes[..]).ok()) {
-            Some(descriptor) => {
-                Ok(File::from_file_descriptor_proto(FileDescriptorProto { name: Some(name.to_owned()), ..descriptor }))
-            }
+        match bytes
+            .ok()
+            .and_then(|bytes| FileDescriptorProto::decode(&bytes[..]).ok())
+        {
+            Some(descriptor) => Ok(File::from_file_descriptor_proto(FileDescriptorProto {
+                name: Some(name.to_owned()),
+                ..descriptor
+            })),
             None => File::from_source(name, &text),
         }
     }
@@ -75,16 +88,29 @@ impl FileResolver for Files {
 impl Schema {
     pub fn parse(files: HashMap<String, String>) -> Result<Self, String> {
         let mut compiler = protox::Compiler::with_file_resolver(Files(files));
-        compiler.open_file(ROOT).map_err(|error| error.to_string())?;
-        Ok(Self(compiler.descriptor_pool().get_file_by_name(ROOT).ok_or("it is empty")?))
+        compiler
+            .open_file(ROOT)
+            .map_err(|error| error.to_string())?;
+        Ok(Self(
+            compiler
+                .descriptor_pool()
+                .get_file_by_name(ROOT)
+                .ok_or("it is empty")?,
+        ))
     }
 
     /// Takes from the front the list of indexes that leads to one of the file's messages.
     pub fn message(&self, input: &mut &[u8]) -> Outcome<MessageDescriptor> {
         const UNKNOWN: &str = "it names a message that the schema does not have";
         let count = take_long(input)?;
-        let mut index = || usize::try_from(if count == 0 { 0 } else { take_long(input)? }).map_err(|_| UNKNOWN);
-        let mut message = self.0.messages().nth(index()?).filter(|_| count >= 0).ok_or(UNKNOWN)?;
+        let mut index =
+            || usize::try_from(if count == 0 { 0 } else { take_long(input)? }).map_err(|_| UNKNOWN);
+        let mut message = self
+            .0
+            .messages()
+            .nth(index()?)
+            .filter(|_| count >= 0)
+            .ok_or(UNKNOWN)?;
         for _ in 1..count {
             let child = message.child_messages().nth(index()?);
             message = child.ok_or(UNKNOWN)?;
@@ -98,8 +124,12 @@ pub fn decode(descriptor: MessageDescriptor, input: &[u8], limits: Limits) -> Ou
     if input.len() > (limits.event_bytes / 16).max(1 << 20) {
         return Err("it is larger than 1 MiB and a sixteenth of limits.event_bytes; raise that");
     }
-    let message = DynamicMessage::decode(descriptor, input).map_err(|_| "it is cut short, or is no such message")?;
-    let mut writer = Writer { out: String::with_capacity(3 * input.len()), max_bytes: limits.event_bytes };
+    let message = DynamicMessage::decode(descriptor, input)
+        .map_err(|_| "it is cut short, or is no such message")?;
+    let mut writer = Writer {
+        out: String::with_capacity(3 * input.len()),
+        max_bytes: limits.event_bytes,
+    };
     writer.message(&message).map(|()| writer.out)
 }
 
@@ -123,22 +153,36 @@ impl Writer {
         match descriptor.full_name() {
             "google.protobuf.Timestamp" => time(Logical::Instant(1000), &mut self.out),
             "google.protobuf.Duration" => time(Logical::Duration, &mut self.out),
-            "google.type.Date" => {
-                write_string(&format!("{:04}-{:02}-{:02}", number(1), number(2), number(3)), &mut self.out)
-            }
+            "google.type.Date" => write_string(
+                &format!("{:04}-{:02}-{:02}", number(1), number(2), number(3)),
+                &mut self.out,
+            ),
             "google.type.TimeOfDay" => write_string(
-                &format!("{:02}:{:02}:{:02}.{:09}", number(1), number(2), number(3), number(4)),
+                &format!(
+                    "{:02}:{:02}:{:02}.{:09}",
+                    number(1),
+                    number(2),
+                    number(3),
+                    number(4)
+                ),
                 &mut self.out,
             ),
             "confluent.type.Decimal" => {
                 let unscaled = message.get_field_by_number(1);
                 write_decimal(
-                    unscaled.as_ref().and_then(|value| value.as_bytes()).map_or(&[], |bytes| bytes),
+                    unscaled
+                        .as_ref()
+                        .and_then(|value| value.as_bytes())
+                        .map_or(&[], |bytes| bytes),
                     number(3),
                     &mut self.out,
                 )?;
             }
-            "google.protobuf.Value" => match message.fields().next().filter(|(field, _)| field.number() > 1) {
+            "google.protobuf.Value" => match message
+                .fields()
+                .next()
+                .filter(|(field, _)| field.number() > 1)
+            {
                 Some((field, value)) => self.value(value, &field.kind())?,
                 None => self.out.push_str("null"),
             },
@@ -173,18 +217,28 @@ impl Writer {
             Value::F64(number) => write_float(*number, &mut self.out),
             Value::String(text) => write_string(text, &mut self.out),
             Value::Bytes(bytes) => write_bytes(bytes, &mut self.out),
-            Value::EnumNumber(number) => match kind.as_enum().and_then(|known| known.get_value(*number)) {
-                Some(symbol) => write_string(symbol.name(), &mut self.out),
-                None => self.out.push_str(digits.format(*number)),
-            },
+            Value::EnumNumber(number) => {
+                match kind.as_enum().and_then(|known| known.get_value(*number)) {
+                    Some(symbol) => write_string(symbol.name(), &mut self.out),
+                    None => self.out.push_str(digits.format(*number)),
+                }
+            }
             Value::Message(message) => self.message(message)?,
-            Value::List(items) => self.each(['[', ']'], items.iter(), |this, item| this.value(item, kind))?,
+            Value::List(items) => self.each(['[', ']'], items.iter(), |this, item| {
+                this.value(item, kind)
+            })?,
             Value::Map(entries) => {
-                let of_values = kind.as_message().map_or(Kind::Bool, |entry| entry.map_entry_value_field().kind());
+                let of_values = kind
+                    .as_message()
+                    .map_or(Kind::Bool, |entry| entry.map_entry_value_field().kind());
                 let mut entries: Vec<_> = entries.iter().collect();
                 entries.sort_by_key(|(key, _)| *key);
                 self.each(['{', '}'], entries.into_iter(), |this, (key, value)| {
-                    let quote = if matches!(key, MapKey::String(_)) { "" } else { "\"" };
+                    let quote = if matches!(key, MapKey::String(_)) {
+                        ""
+                    } else {
+                        "\""
+                    };
                     this.out.push_str(quote);
                     this.value(&key.clone().into(), kind)?;
                     this.out.extend([quote, ":"]);

@@ -70,20 +70,36 @@ struct Reference {
 impl<'a> Frame<'a> {
     /// `part` is `key` or `value`.
     pub fn of(record: &'a Record, part: &str) -> Option<Self> {
-        let (data, header) =
-            if part == "key" { (&record.key, "__key_schema_id") } else { (&record.body, "__value_schema_id") };
-        let (data, header) = (data.as_deref()?, record.header(header).and_then(|header| header.value.as_deref()));
+        let (data, header) = if part == "key" {
+            (&record.key, "__key_schema_id")
+        } else {
+            (&record.body, "__value_schema_id")
+        };
+        let data = data.as_deref()?;
+        let header = record
+            .header(header)
+            .and_then(|header| header.value.as_deref());
         let (id, rest) = match header.unwrap_or(data).split_first()? {
-            (0, rest) => rest.split_first_chunk().map(|(id, rest)| (Id::Number(u32::from_be_bytes(*id)), rest))?,
-            (1, rest) if header.is_some() => {
-                rest.split_first_chunk().map(|(id, rest)| (Id::Guid(Uuid::from_bytes(*id)), rest))?
-            }
+            (0, rest) => rest
+                .split_first_chunk()
+                .map(|(id, rest)| (Id::Number(u32::from_be_bytes(*id)), rest))?,
+            (1, rest) if header.is_some() => rest
+                .split_first_chunk()
+                .map(|(id, rest)| (Id::Guid(Uuid::from_bytes(*id)), rest))?,
             _ => return None,
         };
         Some(if header.is_some() {
-            Self { id, indexes: Some(rest), data }
+            Self {
+                id,
+                indexes: Some(rest),
+                data,
+            }
         } else {
-            Self { id, indexes: None, data: rest }
+            Self {
+                id,
+                indexes: None,
+                data: rest,
+            }
         })
     }
 }
@@ -97,13 +113,25 @@ impl Schema {
         }
     }
 
-    pub fn decode(&self, &Frame { mut indexes, mut data, .. }: &Frame, limits: Limits) -> Result<String, &'static str> {
+    pub fn decode(
+        &self,
+        &Frame {
+            mut indexes,
+            mut data,
+            ..
+        }: &Frame,
+        limits: Limits,
+    ) -> Result<String, &'static str> {
         match self {
             Self::Avro(schema) => schema.decode(data, limits),
-            Self::Protobuf(schema) => {
-                protobuf::decode(schema.message(indexes.as_mut().unwrap_or(&mut data))?, data, limits)
-            }
-            Self::Json => str::from_utf8(data).map(str::to_owned).map_err(|_| "it is not UTF-8"),
+            Self::Protobuf(schema) => protobuf::decode(
+                schema.message(indexes.as_mut().unwrap_or(&mut data))?,
+                data,
+                limits,
+            ),
+            Self::Json => str::from_utf8(data)
+                .map(str::to_owned)
+                .map_err(|_| "it is not UTF-8"),
         }
     }
 }
@@ -118,32 +146,70 @@ impl Registry {
             )
         };
         let mut client = Client::builder().timeout(TIMEOUT);
-        if let Some(pem) = settings.ca.as_ref().map(|ca| ca.reveal()).transpose().map_err(refused)? {
+        if let Some(pem) = settings
+            .ca
+            .as_ref()
+            .map(|ca| ca.reveal())
+            .transpose()
+            .map_err(refused)?
+        {
             let trusted = roots(pem.as_bytes());
-            client = client.tls_certs_only(trusted.ok_or_else(|| refused("`ca` holds no certificate".into()))?);
+            client = client.tls_certs_only(
+                trusted.ok_or_else(|| refused("`ca` holds no certificate".into()))?,
+            );
         }
         let client = client.build().map_err(|error| refused(cause(error)))?;
-        Ok(Self { settings: settings.clone(), client, schemas: RwLock::default(), refusals: RwLock::default() })
+        Ok(Self {
+            settings: settings.clone(),
+            client,
+            schemas: RwLock::default(),
+            refusals: RwLock::default(),
+        })
     }
 
     /// The failure is final only just after `fetch`.
     pub fn known(&self, id: Id) -> Result<Arc<Schema>, Failure> {
-        self.schemas.read().unwrap_or_else(PoisonError::into_inner).get(&id).cloned().ok_or_else(|| {
-            let why = self.refusal(id).map_or("is not in the registry".into(), |(why, _)| why);
-            let message = format!("schema {id} {why}; check that registry.url is the producer's");
-            Failure::new(FailureReason::UnknownSchema, message).about(format!("schema {id}"))
-        })
+        self.schemas
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(&id)
+            .cloned()
+            .ok_or_else(|| {
+                let why = self
+                    .refusal(id)
+                    .map_or("is not in the registry".into(), |(why, _)| why);
+                let message =
+                    format!("schema {id} {why}; check that registry.url is the producer's");
+                Failure::new(FailureReason::UnknownSchema, message).about(format!("schema {id}"))
+            })
     }
 
     pub async fn fetch(&self, id: Id) -> Result<(), Pause> {
-        let is_known = self.schemas.read().unwrap_or_else(PoisonError::into_inner).contains_key(&id);
-        if is_known || self.refusal(id).is_some_and(|(_, since)| since.elapsed() < REFUSALS_LAST) {
+        let is_known = self
+            .schemas
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .contains_key(&id);
+        if is_known
+            || self
+                .refusal(id)
+                .is_some_and(|(_, since)| since.elapsed() < REFUSALS_LAST)
+        {
             return Ok(());
         }
         match self.assemble(id).await? {
-            Ok(schema) => _ = self.schemas.write().unwrap_or_else(PoisonError::into_inner).insert(id, Arc::new(schema)),
+            Ok(schema) => {
+                _ = self
+                    .schemas
+                    .write()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .insert(id, Arc::new(schema))
+            }
             Err(why) => {
-                let mut refusals = self.refusals.write().unwrap_or_else(PoisonError::into_inner);
+                let mut refusals = self
+                    .refusals
+                    .write()
+                    .unwrap_or_else(PoisonError::into_inner);
                 if refusals.len() >= MAX_REFUSALS {
                     refusals.clear();
                 }
@@ -154,11 +220,19 @@ impl Registry {
     }
 
     fn refusal(&self, id: Id) -> Option<(String, Instant)> {
-        self.refusals.read().unwrap_or_else(PoisonError::into_inner).get(&id).cloned()
+        self.refusals
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(&id)
+            .cloned()
     }
 
     async fn assemble(&self, id: Id) -> Result<Result<Schema, String>, Pause> {
-        let kind = if let Id::Number(_) = id { "ids" } else { "guids" };
+        let kind = if let Id::Number(_) = id {
+            "ids"
+        } else {
+            "guids"
+        };
         let Some(root) = self.get(&["schemas", kind, &id.to_string()]).await? else {
             return Ok(Err("is not in the registry".into()));
         };
@@ -167,9 +241,14 @@ impl Registry {
             return Ok(Ok(Schema::Json));
         }
         // Each file follows those that it refers to.
-        let (mut open, mut files) = (vec![(protobuf::ROOT.to_owned(), root)], Vec::<(String, String)>::new());
+        let mut open = vec![(protobuf::ROOT.to_owned(), root)];
+        let mut files = Vec::<(String, String)>::new();
         while let Some((name, mut registered)) = open.pop() {
-            let Some(Reference { name: wanted, subject, version }) = registered.references.as_mut().and_then(Vec::pop)
+            let Some(Reference {
+                name: wanted,
+                subject,
+                version,
+            }) = registered.references.as_mut().and_then(Vec::pop)
             else {
                 files.push((name, registered.schema));
                 continue;
@@ -178,31 +257,42 @@ impl Registry {
             if open.len() + files.len() > MAX_REFERENCES {
                 return Ok(Err(format!("refers to more than {MAX_REFERENCES} others")));
             } else if files.iter().all(|(known, _)| *known != wanted) {
-                let found = self.get(&["subjects", &subject, "versions", &version.to_string()]).await?;
+                let found = self
+                    .get(&["subjects", &subject, "versions", &version.to_string()])
+                    .await?;
                 let Some(found) = found else {
-                    return Ok(Err(format!("refers to {subject}, which is not in the registry")));
+                    return Ok(Err(format!(
+                        "refers to {subject}, which is not in the registry"
+                    )));
                 };
                 open.push((wanted, found));
             }
         }
         let schema = match kind.as_deref() {
-            Some("PROTOBUF") => protobuf::Schema::parse(files.into_iter().collect()).map(Schema::Protobuf),
-            _ => {
-                avro::Schema::parse(&files.iter().map(|(_, text)| text.as_str()).collect::<Vec<_>>()).map(Schema::Avro)
+            Some("PROTOBUF") => {
+                protobuf::Schema::parse(files.into_iter().collect()).map(Schema::Protobuf)
             }
+            _ => avro::Schema::parse(
+                &files
+                    .iter()
+                    .map(|(_, text)| text.as_str())
+                    .collect::<Vec<_>>(),
+            )
+            .map(Schema::Avro),
         };
         Ok(schema.map_err(|why| format!("cannot be read: {why}")))
     }
 
     /// `None` if the registry says that it has no such thing.
     async fn get(&self, path: &[&str]) -> Result<Option<Registered>, Pause> {
-        let pause = |reason, cause: String| Pause::new(reason, format!("the schema registry: {cause}"));
-        let (unavailable, refusing) = (
-            |error| pause(PauseReason::RegistryUnavailable, cause(error)),
-            |why| pause(PauseReason::RegistryAccess, why),
-        );
+        let pause =
+            |reason, cause: String| Pause::new(reason, format!("the schema registry: {cause}"));
+        let unavailable = |error| pause(PauseReason::RegistryUnavailable, cause(error));
+        let refusing = |why| pause(PauseReason::RegistryAccess, why);
         let mut url = self.settings.url.clone();
-        let _ = url.path_segments_mut().map(|mut segments| _ = segments.pop_if_empty().extend(path));
+        let _ = url
+            .path_segments_mut()
+            .map(|mut segments| _ = segments.pop_if_empty().extend(path));
         // A version that has been deleted still serves the schemas that refer to it.
         if path[0] == "subjects" {
             url.query_pairs_mut().append_pair("deleted", "true");
@@ -213,17 +303,26 @@ impl Registry {
         } else if let Some(token) = &self.settings.token {
             request = request.bearer_auth(token.reveal().map_err(refusing)?);
         }
-        let (mut response, mut body) = (request.send().await.map_err(unavailable)?, Vec::new());
-        read_up_to(&mut response, MAX_SCHEMA_BYTES, &mut body).await.map_err(unavailable)?;
-        let code = || serde_json::from_slice::<serde_json::Value>(&body).ok()?["error_code"].as_i64();
+        let mut response = request.send().await.map_err(unavailable)?;
+        let mut body = Vec::new();
+        read_up_to(&mut response, MAX_SCHEMA_BYTES, &mut body)
+            .await
+            .map_err(unavailable)?;
+        let code =
+            || serde_json::from_slice::<serde_json::Value>(&body).ok()?["error_code"].as_i64();
         match response.status() {
-            StatusCode::OK => {
-                serde_json::from_slice(&body).map(Some).map_err(|_| refusing("its answer is no schema".into()))
-            }
+            StatusCode::OK => serde_json::from_slice(&body)
+                .map(Some)
+                .map_err(|_| refusing("its answer is no schema".into())),
             // A wrong address also gives a 404, and must not park every event.
-            StatusCode::NOT_FOUND if code().is_some_and(|code| (40400..40500).contains(&code)) => Ok(None),
+            StatusCode::NOT_FOUND if code().is_some_and(|code| (40400..40500).contains(&code)) => {
+                Ok(None)
+            }
             status if status.is_server_error() || matches!(status.as_u16(), 408 | 429) => {
-                Err(pause(PauseReason::RegistryUnavailable, format!("it answers {status}")))
+                Err(pause(
+                    PauseReason::RegistryUnavailable,
+                    format!("it answers {status}"),
+                ))
             }
             status => Err(refusing(format!("it answers {status}"))),
         }

@@ -82,17 +82,31 @@ impl Writes {
             Deed::Upsert(columns) | Deed::Update(columns) => columns,
         };
         // The upsert that made the row is what an update has waited for, and no rival.
-        let is_awaited =
-            arrival.waits_for_row && matches!(deed, Deed::Update(_)) && upsert_before <= Some(arrival.number);
+        let is_awaited = arrival.waits_for_row
+            && matches!(deed, Deed::Update(_))
+            && upsert_before <= Some(arrival.number);
         let awaited = last_upsert.filter(|_| is_awaited);
-        let later = || self.columns.iter().filter(|(number, _)| *number > arrival.number && Some(*number) != awaited);
-        let is_overwritten = |column: &&str| later().any(|(_, written)| written.iter().any(|name| name == column));
-        columns.iter().map(is_overwritten).map(Overtaken::all_if).reduce(Overtaken::and).unwrap_or(Overtaken::Nothing)
+        let later = || {
+            self.columns
+                .iter()
+                .filter(|(number, _)| *number > arrival.number && Some(*number) != awaited)
+        };
+        let is_overwritten =
+            |column: &&str| later().any(|(_, written)| written.iter().any(|name| name == column));
+        columns
+            .iter()
+            .map(is_overwritten)
+            .map(Overtaken::all_if)
+            .reduce(Overtaken::and)
+            .unwrap_or(Overtaken::Nothing)
     }
 
     fn note(&mut self, deed: &Deed, number: i64) {
         let (Deed::Upsert(columns) | Deed::Update(columns)) = deed else {
-            *self = Self { cleared: self.cleared.max(Some(number)), ..Self::default() };
+            *self = Self {
+                cleared: self.cleared.max(Some(number)),
+                ..Self::default()
+            };
             return;
         };
         if matches!(deed, Deed::Upsert(_)) && !self.upserts.contains(&Some(number)) {
@@ -102,7 +116,10 @@ impl Writes {
         for (_, earlier) in &mut self.columns {
             earlier.retain(|name| !columns.contains(&name.as_str()));
         }
-        self.columns.push((number, columns.iter().map(|&name| name.to_owned()).collect()));
+        self.columns.push((
+            number,
+            columns.iter().map(|&name| name.to_owned()).collect(),
+        ));
         self.columns.retain(|(_, names)| !names.is_empty());
     }
 }
@@ -115,25 +132,38 @@ pub async fn judge(context: Context<'_>, tasks: &mut [Task<'_>]) -> Result<(), F
     if touches.is_empty() {
         return Ok(());
     }
-    let keys = touches.iter().flat_map(|touch| std::iter::once(touch.key).chain(touch.parent));
+    let keys = touches
+        .iter()
+        .flat_map(|touch| std::iter::once(touch.key).chain(touch.parent));
     let stored = guards::lock(context.db, keys.collect::<Vec<_>>().into_iter()).await?;
-    let read = |(key, texts): (Key, Vec<String>)| Some((key, serde_json::from_str(texts.first()?).ok()?));
+    let read =
+        |(key, texts): (Key, Vec<String>)| Some((key, serde_json::from_str(texts.first()?).ok()?));
     let mut rows: HashMap<Key, Writes> = stored.into_iter().filter_map(read).collect();
 
     for of_task in touches.chunk_by(|a, b| a.task == b.task) {
         let task = &mut tasks[of_task[0].task];
-        let Some(arrival) = task.arrival else { continue };
+        let Some(arrival) = task.arrival else {
+            continue;
+        };
         match arrival.is_retry.then(|| overtaken(&rows, of_task, arrival)) {
             Some(Overtaken::All) => task.effect = Effect::Stale,
             Some(Overtaken::Part) if !arrival.is_forced => return Err(partly_overtaken(task)),
-            _ => of_task.iter().for_each(|touch| note(&mut rows, touch, arrival.number)),
+            _ => of_task
+                .iter()
+                .for_each(|touch| note(&mut rows, touch, arrival.number)),
         }
     }
 
-    let texts: Vec<(Key, String)> =
-        rows.iter().map(|(key, writes)| (*key, serde_json::to_string(writes).unwrap_or_default())).collect();
+    let texts: Vec<(Key, String)> = rows
+        .iter()
+        .map(|(key, writes)| (*key, serde_json::to_string(writes).unwrap_or_default()))
+        .collect();
     let ranks: Vec<[&str; 1]> = texts.iter().map(|(_, text)| [text.as_str()]).collect();
-    let raised = texts.iter().zip(&ranks).map(|((key, _), rank)| (*key, &rank[..])).collect();
+    let raised = texts
+        .iter()
+        .zip(&ranks)
+        .map(|((key, _), rank)| (*key, &rank[..]))
+        .collect();
     let chosen: Vec<usize> = touches.iter().map(|touch| touch.task).collect();
     Ok(guards::raise(context.db, as_of(context, tasks, &chosen), 1, raised).await?)
 }
@@ -147,47 +177,85 @@ fn overtaken(rows: &HashMap<Key, Writes>, touches: &[Touch], arrival: Arrival) -
             None => Overtaken::Nothing,
         }
     };
-    touches.iter().map(of_touch).reduce(Overtaken::and).unwrap_or(Overtaken::Nothing)
+    touches
+        .iter()
+        .map(of_touch)
+        .reduce(Overtaken::and)
+        .unwrap_or(Overtaken::Nothing)
 }
 
 fn note(rows: &mut HashMap<Key, Writes>, touch: &Touch, number: i64) {
     rows.entry(touch.key).or_default().note(&touch.deed, number);
     if let Some(parent) = touch.parent {
-        rows.entry(parent).or_default().note(&Deed::Upsert(Vec::new()), number);
+        rows.entry(parent)
+            .or_default()
+            .note(&Deed::Upsert(Vec::new()), number);
     }
 }
 
 fn partly_overtaken(task: &Task) -> Fault {
     let message = "later events have written some of this event's values, and not the others; look at its rows, then \
                    retry it by its id to write them all, or discard it. `newest_by` would settle this by itself";
-    let failure = Failure::new(FailureReason::Conflict, message).about("later events").in_handler(task.step.handler);
-    Fault::Event { culprit: Some(task.event), failure: Box::new(failure) }
+    let failure = Failure::new(FailureReason::Conflict, message)
+        .about("later events")
+        .in_handler(task.step.handler);
+    Fault::Event {
+        culprit: Some(task.event),
+        failure: Box::new(failure),
+    }
 }
 
 /// In the order of their tasks.
 async fn touches<'a>(context: Context<'a>, tasks: &[Task<'_>]) -> Result<Vec<Touch<'a>>, Fault> {
     let mut touches = Vec::new();
     for (handler, planned) in context.plan.handlers.iter().enumerate() {
-        let Some(write) = planned.work.write().filter(|_| context.plan.writes_unranked(handler)) else { continue };
+        let Some(write) = planned
+            .work
+            .write()
+            .filter(|_| context.plan.writes_unranked(handler))
+        else {
+            continue;
+        };
         let config = &context.pipeline.handlers[handler];
         let chosen = due(tasks, |step| step.handler == handler);
-        let is_by_item = config.for_each.is_some() && config.action.mode() != Some(WriteMode::Replace);
+        let is_by_item =
+            config.for_each.is_some() && config.action.mode() != Some(WriteMode::Replace);
 
         let space = row_keys::space(context, handler, &planned.key);
         let event_keys = row_keys::of_events(context, handler, tasks, &chosen).await?;
-        let event_keys: HashMap<usize, Key> =
-            chosen.iter().copied().zip(event_keys.into_iter().map(|key| key.within(space))).collect();
-        for (&task, &key) in event_keys.iter().filter(|(task, _)| !is_by_item || tasks[**task].step.deletes) {
-            touches.push(Touch { task, key, deed: deed(context, tasks[task].step, None), parent: None });
+        let event_keys: HashMap<usize, Key> = chosen
+            .iter()
+            .copied()
+            .zip(event_keys.into_iter().map(|key| key.within(space)))
+            .collect();
+        for (&task, &key) in event_keys
+            .iter()
+            .filter(|(task, _)| !is_by_item || tasks[**task].step.deletes)
+        {
+            touches.push(Touch {
+                task,
+                key,
+                deed: deed(context, tasks[task].step, None),
+                parent: None,
+            });
         }
         if !is_by_item {
             continue;
         }
         let space = row_keys::space(context, handler, &write.row_key);
         for item in row_keys::of_items(context, handler, &write.row_key, tasks, &chosen).await? {
-            let (step, key) = (tasks[item.task].step, item.key.within(space));
-            let parent = event_keys.get(&item.task).copied().filter(|parent| *parent != key);
-            touches.push(Touch { task: item.task, key, deed: deed(context, step, step.items.get(item.place)), parent });
+            let step = tasks[item.task].step;
+            let key = item.key.within(space);
+            let parent = event_keys
+                .get(&item.task)
+                .copied()
+                .filter(|parent| *parent != key);
+            touches.push(Touch {
+                task: item.task,
+                key,
+                deed: deed(context, step, step.items.get(item.place)),
+                parent,
+            });
         }
     }
     touches.sort_by_key(|touch| touch.task);
@@ -200,7 +268,11 @@ fn deed<'a>(context: Context<'a>, step: &Step, item: Option<&Row>) -> Deed<'a> {
         let is_kept = step.cell(item, Row::kept_flag(value)).is_some();
         handler.values[value].store && !handler.key.values.contains(&value) && !is_kept
     };
-    let columns = || (0..handler.values.len()).filter(is_written).map(|value| handler.values[value].name.as_str());
+    let columns = || {
+        (0..handler.values.len())
+            .filter(is_written)
+            .map(|value| handler.values[value].name.as_str())
+    };
     match handler.action.mode() {
         Some(WriteMode::Upsert) if !step.deletes => Deed::Upsert(columns().collect()),
         Some(WriteMode::Update) if !step.deletes => Deed::Update(columns().collect()),
@@ -235,15 +307,33 @@ mod tests {
             (vec![(6, upsert("a"))], Deed::Clear, All),
             (vec![(6, update("a"))], Deed::Clear, Nothing),
             (vec![(6, upsert("a b"))], update("a"), Nothing),
-            (vec![(6, upsert("a b")), (7, upsert("a b"))], update("a"), All),
+            (
+                vec![(6, upsert("a b")), (7, upsert("a b"))],
+                update("a"),
+                All,
+            ),
             (vec![(7, upsert("a b")), (6, update("a"))], update("a"), All),
-            (vec![(7, upsert("a b")), (4, update("a"))], update("a"), Nothing),
+            (
+                vec![(7, upsert("a b")), (4, update("a"))],
+                update("a"),
+                Nothing,
+            ),
         ];
         for (place, (done, retried, expected)) in cases.into_iter().enumerate() {
             let mut writes = Writes::default();
-            done.iter().for_each(|(number, deed)| writes.note(deed, *number));
-            let arrival = Arrival { number: 5, is_retry: true, waits_for_row: true, is_forced: false };
-            assert_eq!(writes.overtaking(&retried, arrival), expected, "case {place}");
+            done.iter()
+                .for_each(|(number, deed)| writes.note(deed, *number));
+            let arrival = Arrival {
+                number: 5,
+                is_retry: true,
+                waits_for_row: true,
+                is_forced: false,
+            };
+            assert_eq!(
+                writes.overtaking(&retried, arrival),
+                expected,
+                "case {place}"
+            );
         }
     }
 }

@@ -53,7 +53,10 @@ fn keep_panics_out_of_logs() {
     DONE.call_once(|| {
         let usual = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| match IN_HANDLER.try_with(|()| ()) {
-            Ok(()) => tracing::warn!(at = panic.location().map(ToString::to_string), "a handler panicked"),
+            Ok(()) => tracing::warn!(
+                at = panic.location().map(ToString::to_string),
+                "a handler panicked"
+            ),
             Err(_) => usual(panic),
         }));
     });
@@ -61,14 +64,26 @@ fn keep_panics_out_of_logs() {
 
 impl<'a> Caller<'a> {
     pub fn new(context: Context<'a>) -> Self {
-        Self { context, statements: Mutex::default() }
+        Self {
+            context,
+            statements: Mutex::default(),
+        }
     }
 
     /// `event` is the step's place in the transaction.
-    pub async fn call(&self, event: usize, step: &Step, item: Option<&value::Row>) -> Result<(), Fault> {
+    pub async fn call(
+        &self,
+        event: usize,
+        step: &Step,
+        item: Option<&value::Row>,
+    ) -> Result<(), Fault> {
         let pipeline = self.context.pipeline;
-        let Action::Rust(call) = &pipeline.handlers[step.handler].action else { return Ok(()) };
-        let Some(function) = pipeline.functions.get(&call.name) else { return Ok(()) };
+        let Action::Rust(call) = &pipeline.handlers[step.handler].action else {
+            return Ok(());
+        };
+        let Some(function) = pipeline.functions.get(&call.name) else {
+            return Ok(());
+        };
         keep_panics_out_of_logs();
         let lent = Lent {
             caller: self,
@@ -81,7 +96,10 @@ impl<'a> Caller<'a> {
         };
         let text = |value| step.cell(item, value).map(str::to_owned);
         let given = Event {
-            id: lent.carried(Carried::EventId).unwrap_or_default().to_owned(),
+            id: lent
+                .carried(Carried::EventId)
+                .unwrap_or_default()
+                .to_owned(),
             kind: text(call.kind),
             time: lent
                 .carried(Carried::Time)
@@ -92,30 +110,53 @@ impl<'a> Caller<'a> {
             causation: text(call.causation),
             body: step.cell(item, call.body).unwrap_or("null"),
         };
-        let result =
-            IN_HANDLER.scope((), AssertUnwindSafe(async { function(given, &lent).await }).catch_unwind()).await;
+        let result = IN_HANDLER
+            .scope(
+                (),
+                AssertUnwindSafe(async { function(given, &lent).await }).catch_unwind(),
+            )
+            .await;
         if let Some(fault) = lock(&lent.fault).take() {
             return Err(fault);
         }
         let failure = match result {
             Ok(Ok(())) if lent.unfinished.into_inner() == 0 => return Ok(()),
-            Ok(Ok(())) => Failure::new(FailureReason::Rejected, "the handler returned without waiting for a statement"),
+            Ok(Ok(())) => Failure::new(
+                FailureReason::Rejected,
+                "the handler returned without waiting for a statement",
+            ),
             Ok(Err(error)) if error.is_mismatch => {
-                return Err(
-                    Pause::new(PauseReason::SchemaMismatch, format!("the handler {}: {error}", call.name)).into()
-                );
+                return Err(Pause::new(
+                    PauseReason::SchemaMismatch,
+                    format!("the handler {}: {error}", call.name),
+                )
+                .into());
             }
             Ok(Err(error)) => error.into_failure(),
             Err(panic) => {
-                let said = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-                Failure::new(FailureReason::Panicked, format!("the handler panicked: {}", said.unwrap_or("no message")))
+                let said = panic
+                    .downcast_ref::<String>()
+                    .map(String::as_str)
+                    .or(panic.downcast_ref::<&str>().copied());
+                Failure::new(
+                    FailureReason::Panicked,
+                    format!("the handler panicked: {}", said.unwrap_or("no message")),
+                )
             }
         };
-        Err(Fault::Event { culprit: Some(event), failure: Box::new(failure.in_handler(step.handler)) })
+        Err(Fault::Event {
+            culprit: Some(event),
+            failure: Box::new(failure.in_handler(step.handler)),
+        })
     }
 
-    async fn run(&self, sql: &str, params: &[&(dyn ToSql + Sync)]) -> Result<(Vec<Row>, u64), tokio_postgres::Error> {
-        let (client, known) = (self.context.db.client, lock(&self.statements).get(sql).cloned());
+    async fn run(
+        &self,
+        sql: &str,
+        params: &[&(dyn ToSql + Sync)],
+    ) -> Result<(Vec<Row>, u64), tokio_postgres::Error> {
+        let client = self.context.db.client;
+        let known = lock(&self.statements).get(sql).cloned();
         let statement = match known {
             Some(statement) => statement,
             None => {
@@ -124,7 +165,8 @@ impl<'a> Caller<'a> {
                 statement
             }
         };
-        let (mut stream, mut rows) = (std::pin::pin!(client.query_raw(&statement, params.to_vec()).await?), Vec::new());
+        let mut stream = std::pin::pin!(client.query_raw(&statement, params.to_vec()).await?);
+        let mut rows = Vec::new();
         while let Some(row) = stream.try_next().await? {
             rows.push(row);
         }
@@ -134,7 +176,10 @@ impl<'a> Caller<'a> {
 
 impl Lent<'_> {
     fn carried(&self, carried: Carried) -> Option<&str> {
-        self.step.cell(self.item, self.caller.context.pipeline.handlers[self.step.handler].carried(carried)?)
+        self.step.cell(
+            self.item,
+            self.caller.context.pipeline.handlers[self.step.handler].carried(carried)?,
+        )
     }
 }
 
@@ -156,7 +201,10 @@ impl Session for Lent<'_> {
             self.unfinished.fetch_sub(1, Ordering::Relaxed);
             result.map_err(|error| {
                 // Other errors are about the Rust types of parameters, and Postgres has seen nothing.
-                let is_lost = error.is_closed() || error.source().is_some_and(|source| source.is::<std::io::Error>());
+                let is_lost = error.is_closed()
+                    || error
+                        .source()
+                        .is_some_and(|source| source.is::<std::io::Error>());
                 let shown = Error::of_driver(&error);
                 if is_lost || error.as_db_error().is_some() {
                     // One that does not even prepare is wrong for every event.
@@ -164,7 +212,11 @@ impl Session for Lent<'_> {
                         && !lock(&self.caller.statements).contains_key(sql);
                     lock(&self.fault).get_or_insert(match is_unprepared {
                         true => error::pause_without_values(error).into(),
-                        false => self.caller.context.fault(error, Some(self.step.handler), Some(self.event)),
+                        false => self.caller.context.fault(
+                            error,
+                            Some(self.step.handler),
+                            Some(self.event),
+                        ),
                     });
                 }
                 shown
@@ -175,16 +227,31 @@ impl Session for Lent<'_> {
     fn emit(&self, message: Message) -> BoxFuture<'_, Result<String, Error>> {
         Box::pin(async move {
             let Context { db, pipeline, .. } = self.caller.context;
-            let known = || pipeline.destinations.iter().map(|destination| destination.name.as_str());
+            let known = || {
+                pipeline
+                    .destinations
+                    .iter()
+                    .map(|destination| destination.name.as_str())
+            };
             if known().all(|name| name != message.destination) {
                 let fix = suggest(&message.destination, known());
-                return Err(Error::reject(format!("there is no destination named `{}`; {fix}", message.destination)));
+                return Err(Error::reject(format!(
+                    "there is no destination named `{}`; {fix}",
+                    message.destination
+                )));
             }
             let seed = self.carried(Carried::MessageId).unwrap_or_default();
-            let id = outbox::message_id(seed.as_bytes(), self.emitted.fetch_add(1, Ordering::Relaxed));
-            let trace = [("traceparent", Carried::Traceparent), ("tracestate", Carried::Tracestate)];
-            let trace =
-                trace.into_iter().filter_map(|(name, part)| Some((name.to_owned(), self.carried(part)?.to_owned())));
+            let id = outbox::message_id(
+                seed.as_bytes(),
+                self.emitted.fetch_add(1, Ordering::Relaxed),
+            );
+            let trace = [
+                ("traceparent", Carried::Traceparent),
+                ("tracestate", Carried::Tracestate),
+            ];
+            let trace = trace
+                .into_iter()
+                .filter_map(|(name, part)| Some((name.to_owned(), self.carried(part)?.to_owned())));
             let headers = serde_json::Value::from_iter(trace.chain(message.headers)).to_string();
             let time = "coalesce($3::text::timestamptz, now())";
             let sql = outbox::insert(

@@ -14,8 +14,13 @@ use crate::plan::statements::relation;
 pub fn expire(context: Context, tasks: &mut [Task]) {
     for task in tasks {
         let limit = context.pipeline.handlers[task.step.handler].max_age;
-        let age_micros = task.time_micros.map(|time| i128::from(context.now.as_microsecond()) - i128::from(time));
-        if age_micros.zip(limit).is_some_and(|(age, limit)| age > limit.as_micros() as i128) {
+        let age_micros = task
+            .time_micros
+            .map(|time| i128::from(context.now.as_microsecond()) - i128::from(time));
+        if age_micros
+            .zip(limit)
+            .is_some_and(|(age, limit)| age > limit.as_micros() as i128)
+        {
             task.effect = Effect::Expired;
         }
     }
@@ -26,7 +31,9 @@ pub fn expire(context: Context, tasks: &mut [Task]) {
 pub async fn check_foreign_values(context: Context<'_>, tasks: &[Task<'_>]) -> Result<(), Fault> {
     for (handler, planned) in context.plan.handlers.iter().enumerate() {
         for (value, of_type) in planned.types.iter().enumerate() {
-            let Some(of_type) = of_type.as_ref().filter(|of_type| of_type.is_foreign()) else { continue };
+            let Some(of_type) = of_type.as_ref().filter(|of_type| of_type.is_foreign()) else {
+                continue;
+            };
             let cells = match context.pipeline.handlers[handler].reads_item(value) {
                 true => item_columns(context, tasks, handler, &[value]),
                 false => columns(tasks, &due(tasks, |step| step.handler == handler), &[value]),
@@ -35,7 +42,11 @@ pub async fn check_foreign_values(context: Context<'_>, tasks: &[Task<'_>]) -> R
             check_casts(context, handler, name, of_type, &cells).await?;
         }
         if let Work::Mirror(mirror) = &planned.work {
-            let steps: Vec<_> = tasks.iter().filter(|task| task.is_due_for(handler)).map(|task| task.step).collect();
+            let steps: Vec<_> = tasks
+                .iter()
+                .filter(|task| task.is_due_for(handler))
+                .map(|task| task.step)
+                .collect();
             for (column, cells) in mirror.foreign_cells(&steps) {
                 check_casts(context, handler, &column.name, &column.of_type, &[cells]).await?;
             }
@@ -54,27 +65,57 @@ async fn check_casts(
     if cells.iter().flatten().all(Option::is_none) {
         return Ok(());
     }
-    let sql = format!("SELECT count(e.v0::{}) FROM {}", of_type.cast, relation(&[0], true));
-    let Err(error) = context.db.query_columns(&sql, cells).await else { return Ok(()) };
-    let Some(reported) = error.as_db_error().filter(|_| error::is_about_statement(&error)) else {
+    let sql = format!(
+        "SELECT count(e.v0::{}) FROM {}",
+        of_type.cast,
+        relation(&[0], true)
+    );
+    let Err(error) = context.db.query_columns(&sql, cells).await else {
+        return Ok(());
+    };
+    let Some(reported) = error
+        .as_db_error()
+        .filter(|_| error::is_about_statement(&error))
+    else {
         return Err(error.into());
     };
-    let failure = error::describe(reported, FailureReason::BadValue).about(name).in_handler(handler);
-    Err(Fault::Event { culprit: None, failure: Box::new(failure) })
+    let failure = error::describe(reported, FailureReason::BadValue)
+        .about(name)
+        .in_handler(handler);
+    Err(Fault::Event {
+        culprit: None,
+        failure: Box::new(failure),
+    })
 }
 
 /// Skips tasks whose `once_per` values have been acted on, by an earlier task or transaction.
-pub async fn claim_business_keys(context: Context<'_>, tasks: &mut [Task<'_>]) -> Result<(), Fault> {
-    for (handler, planned) in
-        context.plan.handlers.iter().enumerate().filter(|(_, planned)| !planned.once_per.is_empty())
+pub async fn claim_business_keys(
+    context: Context<'_>,
+    tasks: &mut [Task<'_>],
+) -> Result<(), Fault> {
+    for (handler, planned) in context
+        .plan
+        .handlers
+        .iter()
+        .enumerate()
+        .filter(|(_, planned)| !planned.once_per.is_empty())
     {
         let chosen = due(tasks, |step| step.handler == handler && !step.deletes);
         if chosen.is_empty() {
             continue;
         }
         let name = &context.pipeline.handlers[handler].name;
-        let space = Key::digest("business key", &[context.pipeline.name.as_bytes(), name.as_bytes()]);
-        let keys = digests(context.db, handler, &planned.once_per, &cells(tasks, &chosen, &planned.once_per)).await?;
+        let space = Key::digest(
+            "business key",
+            &[context.pipeline.name.as_bytes(), name.as_bytes()],
+        );
+        let keys = digests(
+            context.db,
+            handler,
+            &planned.once_per,
+            &cells(tasks, &chosen, &planned.once_per),
+        )
+        .await?;
         let keys: Vec<Key> = keys.into_iter().map(|key| key.within(space)).collect();
         let mut free = guards::claim(context.db, as_of(context, tasks, &chosen), &keys).await?;
         for (task, key) in chosen.into_iter().zip(keys) {

@@ -50,7 +50,10 @@ impl Request<'_> {
     fn goes_with(&self, next: &Self) -> bool {
         match (self, next) {
             (Self::Mirror(a), Self::Mirror(b)) => a.handler == b.handler,
-            (Self::Run { .. } | Self::CheckDeferred(_), Self::Run { .. } | Self::CheckDeferred(_)) => true,
+            (
+                Self::Run { .. } | Self::CheckDeferred(_),
+                Self::Run { .. } | Self::CheckDeferred(_),
+            ) => true,
             _ => false,
         }
     }
@@ -63,7 +66,11 @@ enum Refused {
 }
 
 /// `chosen` rises.
-pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], chosen: &[usize]) -> Result<(), Fault> {
+pub async fn run(
+    context: Context<'_>,
+    tasks: &mut [Task<'_>],
+    chosen: &[usize],
+) -> Result<(), Fault> {
     // Prepared for this transaction only, so no statement outlives a change to its table.
     let mut statements = HashMap::new();
     let variant = |task: usize| {
@@ -74,12 +81,21 @@ pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], chosen: &[usize])
         )
     };
     for (handler, deletes, loses_ties) in chosen.iter().map(|&task| variant(task)) {
-        let Entry::Vacant(vacant) = statements.entry((handler, deletes, loses_ties)) else { continue };
+        let Entry::Vacant(vacant) = statements.entry((handler, deletes, loses_ties)) else {
+            continue;
+        };
         let list = vacant.insert(Vec::new());
-        for planned in context.plan.handlers[handler].work.for_one(deletes, loses_ties) {
+        for planned in context.plan.handlers[handler]
+            .work
+            .for_one(deletes, loses_ties)
+        {
             list.push((
                 planned,
-                context.db.client.prepare_typed(&planned.sql, &vec![Type::TEXT; planned.values.len()]).await?,
+                context
+                    .db
+                    .client
+                    .prepare_typed(&planned.sql, &vec![Type::TEXT; planned.values.len()])
+                    .await?,
             ));
         }
     }
@@ -91,33 +107,58 @@ pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], chosen: &[usize])
             if let Work::Mirror(_) = context.plan.handlers[step.handler].work {
                 requests.push((task, Request::Mirror(step)));
             } else if context.plan.handlers[step.handler].work == Work::Rust {
-                let once = context.pipeline.handlers[step.handler].for_each.is_none().then_some(None);
+                let once = context.pipeline.handlers[step.handler]
+                    .for_each
+                    .is_none()
+                    .then_some(None);
                 requests.extend(
                     once.into_iter()
                         .chain(step.items.iter().map(Some))
                         .map(|item| (task, Request::Call { step, item })),
                 );
             }
-            let list = statements.get(&variant(task)).map_or(&[][..], Vec::as_slice);
+            let list = statements
+                .get(&variant(task))
+                .map_or(&[][..], Vec::as_slice);
             // Statements for the event come first, and each item then runs all of its own.
             for item in std::iter::once(None).chain(tasks[task].current_items().map(Some)) {
-                let own = list.iter().filter(|(planned, _)| planned.per_item == item.is_some());
-                requests.extend(own.map(|(planned, prepared)| (task, Request::Run { planned, prepared, step, item })));
+                let own = list
+                    .iter()
+                    .filter(|(planned, _)| planned.per_item == item.is_some());
+                requests.extend(own.map(|(planned, prepared)| {
+                    (
+                        task,
+                        Request::Run {
+                            planned,
+                            prepared,
+                            step,
+                            item,
+                        },
+                    )
+                }));
             }
         }
         if let Some(sql) = &context.plan.check_deferred {
-            requests.extend(of_event.last().map(|&task| (task, Request::CheckDeferred(sql))));
+            requests.extend(
+                of_event
+                    .last()
+                    .map(|&task| (task, Request::CheckDeferred(sql))),
+            );
         }
     }
 
-    let (mut answers, caller) = (Vec::with_capacity(requests.len()), Caller::new(context));
+    let mut answers = Vec::with_capacity(requests.len());
+    let caller = Caller::new(context);
     let runs: Vec<_> = requests.chunk_by(|(_, a), (_, b)| a.goes_with(b)).collect();
     for run in runs {
         if let [(task, Request::Call { step, item })] = *run {
             caller.call(tasks[task].event, step, item).await?;
             answers.push(Met::default());
         } else if let [(_, Request::Mirror(first)), ..] = run {
-            let steps: Vec<_> = run.iter().map(|&(task, _)| (tasks[task].event, tasks[task].step)).collect();
+            let steps: Vec<_> = run
+                .iter()
+                .map(|&(task, _)| (tasks[task].event, tasks[task].step))
+                .collect();
             mirror_rows::run(context, first.handler, &steps).await?;
             answers.resize(answers.len() + run.len(), Met::default());
         } else {
@@ -143,21 +184,30 @@ async fn send_all(
     tasks: &[Task<'_>],
     requests: &[(usize, Request<'_>)],
 ) -> Result<Vec<Met>, Fault> {
-    in_order(requests.iter().map(sender(context.db))).await.map_err(|(index, refused)| {
-        let (task, request) = requests[index];
-        let (handler, culprit) =
-            (matches!(request, Request::Run { .. }).then_some(tasks[task].step.handler), Some(tasks[task].event));
-        match refused {
-            Refused::ByPostgres(error) => context.fault(error, handler, culprit),
-            Refused::ByAnswer(failure) => Fault::Event { culprit, failure: Box::new(Failure { handler, ..failure }) },
-            Refused::Lost(loss) => lost(context, &tasks[task], loss),
-        }
-    })
+    in_order(requests.iter().map(sender(context.db)))
+        .await
+        .map_err(|(index, refused)| {
+            let (task, request) = requests[index];
+            let handler =
+                matches!(request, Request::Run { .. }).then_some(tasks[task].step.handler);
+            let culprit = Some(tasks[task].event);
+            match refused {
+                Refused::ByPostgres(error) => context.fault(error, handler, culprit),
+                Refused::ByAnswer(failure) => Fault::Event {
+                    culprit,
+                    failure: Box::new(Failure { handler, ..failure }),
+                },
+                Refused::Lost(loss) => lost(context, &tasks[task], loss),
+            }
+        })
 }
 
 fn lost(context: Context, task: &Task, loss: Loss) -> Fault {
     let handler = task.step.handler;
-    let table = context.plan.handlers[handler].work.write().map_or("", |write| &write.table.name);
+    let table = context.plan.handlers[handler]
+        .work
+        .write()
+        .map_or("", |write| &write.table.name);
     loss.fault(context, handler, table, Some(task.event))
 }
 
@@ -165,48 +215,110 @@ fn lost(context: Context, task: &Task, loss: Loss) -> Fault {
 /// ties with its own event, and must not lose to it.
 fn follows_own_rank(context: Context, tasks: &[Task], task: usize) -> bool {
     let place = |task: &Task| {
-        let (handler, planned) =
-            (&context.pipeline.handlers[task.step.handler], &context.plan.handlers[task.step.handler]);
-        let table = planned.work.write().filter(|write| write.ranks_in_row)?.table.root;
-        Some((table, planned.rank.iter().map(|operand| &handler.values[operand.value].name).collect::<Vec<_>>()))
+        let handler = &context.pipeline.handlers[task.step.handler];
+        let planned = &context.plan.handlers[task.step.handler];
+        let table = planned
+            .work
+            .write()
+            .filter(|write| write.ranks_in_row)?
+            .table
+            .root;
+        Some((
+            table,
+            planned
+                .rank
+                .iter()
+                .map(|operand| &handler.values[operand.value].name)
+                .collect::<Vec<_>>(),
+        ))
     };
-    let mut earlier = tasks[..task].iter().rev().take_while(|earlier| earlier.event == tasks[task].event);
+    let mut earlier = tasks[..task]
+        .iter()
+        .rev()
+        .take_while(|earlier| earlier.event == tasks[task].event);
     earlier.any(|earlier| {
-        earlier.effect == Effect::Applied && place(earlier).is_some() && place(earlier) == place(&tasks[task])
+        earlier.effect == Effect::Applied
+            && place(earlier).is_some()
+            && place(earlier) == place(&tasks[task])
     })
 }
 
-fn sender<'a>(db: Db<'a>) -> impl Fn(&'a (usize, Request<'a>)) -> BoxFuture<'a, Result<Met, Refused>> {
+fn sender<'a>(
+    db: Db<'a>,
+) -> impl Fn(&'a (usize, Request<'a>)) -> BoxFuture<'a, Result<Met, Refused>> {
     move |&(_, request)| Box::pin(send(db, request))
 }
 
 async fn send(db: Db<'_>, request: Request<'_>) -> Result<Met, Refused> {
     let (planned, prepared, step, item) = match request {
-        Request::Run { planned, prepared, step, item } => (planned, prepared, step, item),
+        Request::Run {
+            planned,
+            prepared,
+            step,
+            item,
+        } => (planned, prepared, step, item),
         Request::Call { .. } | Request::Mirror(_) => return Ok(Met::default()),
-        Request::CheckDeferred(sql) => return Ok(db.client.batch_execute(sql).await.map(|()| Met::default())?),
+        Request::CheckDeferred(sql) => {
+            return Ok(db
+                .client
+                .batch_execute(sql)
+                .await
+                .map(|()| Met::default())?);
+        }
     };
-    let cells: Vec<Option<&str>> = planned.values.iter().map(|&value| step.cell(item, value)).collect();
-    let (mut rows, mut last) = (std::pin::pin!(db.client.query_raw(prepared, cells).await?), None);
+    let cells: Vec<Option<&str>> = planned
+        .values
+        .iter()
+        .map(|&value| step.cell(item, value))
+        .collect();
+    let mut rows = std::pin::pin!(db.client.query_raw(prepared, cells).await?);
+    let mut last = None;
     // Every row is read, because an error can follow any of them.
     while let Some(row) = rows.try_next().await? {
         last = Some(row);
     }
     let affected = rows.rows_affected().unwrap_or(0);
-    let against = |tied: bool, wins_ties: bool| Met { tied, stale: !(tied && wins_ties), ..Met::default() };
+    let against = |tied: bool, wins_ties: bool| Met {
+        tied,
+        stale: !(tied && wins_ties),
+        ..Met::default()
+    };
     Ok(match (&planned.answer, last) {
-        (Answer::Nothing, _) => Met { wrote: affected > 0, ..Met::default() },
-        (Answer::Written, None) => Met { stale: true, ..Met::default() },
-        (Answer::Written, Some(row)) => Met { tied: row.try_get(0)?, wrote: true, ..Met::default() },
-        (Answer::Obstacle { .. }, None) => Met { wrote: true, ..Met::default() },
+        (Answer::Nothing, _) => Met {
+            wrote: affected > 0,
+            ..Met::default()
+        },
+        (Answer::Written, None) => Met {
+            stale: true,
+            ..Met::default()
+        },
+        (Answer::Written, Some(row)) => Met {
+            tied: row.try_get(0)?,
+            wrote: true,
+            ..Met::default()
+        },
+        (Answer::Obstacle { .. }, None) => Met {
+            wrote: true,
+            ..Met::default()
+        },
         (Answer::Obstacle { wins_ties }, Some(row)) => against(row.try_get(1)?, *wins_ties),
         (Answer::Updated { wins_ties }, Some(row)) => {
-            let met = if row.try_get(0)? { Met::default() } else { against(row.try_get(1)?, *wins_ties) };
-            Met { wrote: row.try_get(2)?, ..met }
+            let met = if row.try_get(0)? {
+                Met::default()
+            } else {
+                against(row.try_get(1)?, *wins_ties)
+            };
+            Met {
+                wrote: row.try_get(2)?,
+                ..met
+            }
         }
         (Answer::Inserted(loss), _) if affected == 0 => return Err(Refused::Lost(*loss)),
         (Answer::Survivor(loss), Some(_)) => return Err(Refused::Lost(*loss)),
-        (Answer::Unmet(loss), Some(_)) => Met { unmet: Some(*loss), ..Met::default() },
+        (Answer::Unmet(loss), Some(_)) => Met {
+            unmet: Some(*loss),
+            ..Met::default()
+        },
         (Answer::Updated { .. }, None) => {
             return Err(Refused::ByAnswer(Failure::new(
                 FailureReason::MissingParent,
@@ -214,7 +326,11 @@ async fn send(db: Db<'_>, request: Request<'_>) -> Result<Met, Refused> {
             )));
         }
         (Answer::Rows { expected, error }, _) if affected != *expected => {
-            return Err(Refused::ByAnswer(unexpected_rows(affected, *expected, error.as_deref())));
+            return Err(Refused::ByAnswer(unexpected_rows(
+                affected,
+                *expected,
+                error.as_deref(),
+            )));
         }
         _ => Met::default(),
     })
@@ -225,7 +341,10 @@ fn unexpected_rows(found: u64, expected: u64, error: Option<&str>) -> Failure {
     let counts = format!("a statement touched {found} rows, and `expect_rows` is {expected}");
     let message = error.map_or_else(|| counts.clone(), |error| format!("{error}: {counts}"));
     let sqlstate = Some(if found < expected { "P0002" } else { "P0003" }.to_owned());
-    Failure { sqlstate, ..Failure::new(FailureReason::Rejected, message).about(error.unwrap_or("expect_rows")) }
+    Failure {
+        sqlstate,
+        ..Failure::new(FailureReason::Rejected, message).about(error.unwrap_or("expect_rows"))
+    }
 }
 
 impl From<Error> for Refused {

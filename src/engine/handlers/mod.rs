@@ -76,7 +76,11 @@ pub struct Context<'a> {
 
 /// Runs the tasks, which are in arrival order and, within an event, in file order. The rows end as
 /// if they had run one at a time; `one_at_a_time` makes it so, to learn which event fails.
-pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], one_at_a_time: bool) -> Result<(), Fault> {
+pub async fn run(
+    context: Context<'_>,
+    tasks: &mut [Task<'_>],
+    one_at_a_time: bool,
+) -> Result<(), Fault> {
     gates::expire(context, tasks);
     gates::check_foreign_values(context, tasks).await?;
     let computed = compute::steps(context, tasks).await?;
@@ -84,15 +88,30 @@ pub async fn run(context: Context<'_>, tasks: &mut [Task<'_>], one_at_a_time: bo
         return source_rows::run(context, tasks, one_at_a_time).await;
     }
     let mut complete = tasks.to_vec();
-    computed.iter().for_each(|(task, step)| complete[*task].step = step);
+    computed
+        .iter()
+        .for_each(|(task, step)| complete[*task].step = step);
     source_rows::run(context, &mut complete, one_at_a_time).await?;
-    for (task, Task { effect, tied, beaten_by, .. }) in tasks.iter_mut().zip(complete) {
+    for (
+        task,
+        Task {
+            effect,
+            tied,
+            beaten_by,
+            ..
+        },
+    ) in tasks.iter_mut().zip(complete)
+    {
         (task.effect, task.tied, task.beaten_by) = (effect, tied, beaten_by);
     }
     Ok(())
 }
 
-async fn judge_and_act(context: Context<'_>, tasks: &mut [Task<'_>], one_at_a_time: bool) -> Result<(), Fault> {
+async fn judge_and_act(
+    context: Context<'_>,
+    tasks: &mut [Task<'_>],
+    one_at_a_time: bool,
+) -> Result<(), Fault> {
     gates::claim_business_keys(context, tasks).await?;
     ranks::judge(context, tasks).await?;
     row_keys::lock_replaced(context, tasks).await?;
@@ -108,7 +127,8 @@ async fn judge_and_act(context: Context<'_>, tasks: &mut [Task<'_>], one_at_a_ti
 
 async fn run_batched(context: Context<'_>, tasks: &mut [Task<'_>]) -> Result<(), Fault> {
     let work = |handler: usize| &context.plan.handlers[handler].work;
-    let busy = (0..context.plan.handlers.len()).filter(|&handler| tasks.iter().any(|task| task.is_due_for(handler)));
+    let busy = (0..context.plan.handlers.len())
+        .filter(|&handler| tasks.iter().any(|task| task.is_due_for(handler)));
     let (unordered, ordered): (Vec<usize>, Vec<usize>) =
         busy.partition(|&handler| matches!(work(handler), Work::BatchSql { .. }));
     let is_set_based = context.plan.can_run_set_based(&ordered);
@@ -121,16 +141,25 @@ async fn run_batched(context: Context<'_>, tasks: &mut [Task<'_>]) -> Result<(),
         });
     }
     remaining.sort_unstable();
-    in_order::run(context, tasks, &remaining).await.map_err(|fault| match fault {
-        // A deferred check also judges rows that were written set-based, and any statement may
-        // have missed what a `batch_sql` has yet to write.
-        Fault::Event { failure, .. } if is_set_based && failure.handler.is_none() || !unordered.is_empty() => {
-            Fault::Event { culprit: None, failure }
-        }
-        other => other,
-    })?;
+    in_order::run(context, tasks, &remaining)
+        .await
+        .map_err(|fault| match fault {
+            // A deferred check also judges rows that were written set-based, and any statement may
+            // have missed what a `batch_sql` has yet to write.
+            Fault::Event { failure, .. }
+                if is_set_based && failure.handler.is_none() || !unordered.is_empty() =>
+            {
+                Fault::Event {
+                    culprit: None,
+                    failure,
+                }
+            }
+            other => other,
+        })?;
     for handler in unordered {
-        let Work::BatchSql { many, one, .. } = work(handler) else { continue };
+        let Work::BatchSql { many, one, .. } = work(handler) else {
+            continue;
+        };
         let columns = item_columns(context, tasks, handler, &one.values);
         let result = context.db.query_columns(many, &columns).await;
         result.map_err(|error| context.fault(error, Some(handler), None))?;
@@ -140,28 +169,51 @@ async fn run_batched(context: Context<'_>, tasks: &mut [Task<'_>]) -> Result<(),
 
 impl Context<'_> {
     /// Sorts the error of a handler's statement. A pause withholds Postgres's message, so it names the handler.
-    pub fn fault(self, error: tokio_postgres::Error, handler: Option<usize>, culprit: Option<usize>) -> Fault {
+    pub fn fault(
+        self,
+        error: tokio_postgres::Error,
+        handler: Option<usize>,
+        culprit: Option<usize>,
+    ) -> Fault {
         let is_its_own = error::is_about_statement(&error);
-        match (Fault::from_statement(error, &self.pipeline.retry.errors, handler, culprit), handler) {
+        match (
+            Fault::from_statement(error, &self.pipeline.retry.errors, handler, culprit),
+            handler,
+        ) {
             (Fault::Pause(pause), Some(handler)) if is_its_own => {
-                let cause = format!("{}, in the handler {}", pause.cause, self.pipeline.handlers[handler].name);
+                let cause = format!(
+                    "{}, in the handler {}",
+                    pause.cause, self.pipeline.handlers[handler].name
+                );
                 Pause { cause, ..pause }.into()
             }
-            (Fault::Event { culprit, failure }, Some(handler)) => {
-                Fault::Event { culprit, failure: Box::new(self.naming_enum(*failure, handler)) }
-            }
+            (Fault::Event { culprit, failure }, Some(handler)) => Fault::Event {
+                culprit,
+                failure: Box::new(self.naming_enum(*failure, handler)),
+            },
             (fault, _) => fault,
         }
     }
 
     /// Of a label that an enum lacks, Postgres names the type and not the value that fed it.
     fn naming_enum(self, failure: Failure, handler: usize) -> Failure {
-        let types = self.pipeline.handlers[handler].values.iter().zip(&self.plan.handlers[handler].types);
+        let types = self.pipeline.handlers[handler]
+            .values
+            .iter()
+            .zip(&self.plan.handlers[handler].types);
         let mut enums = types.filter_map(|(value, of_type)| {
-            Some((value, of_type.as_ref().filter(|of_type| of_type.kind == Kind::Enum)?))
+            Some((
+                value,
+                of_type
+                    .as_ref()
+                    .filter(|of_type| of_type.kind == Kind::Enum)?,
+            ))
         });
-        let is_bad_text = failure.sqlstate.as_deref() == Some(SqlState::INVALID_TEXT_REPRESENTATION.code());
-        match enums.find(|(_, of_type)| is_bad_text && failure.message.contains(&format!(" {}: ", of_type.shown))) {
+        let is_bad_text =
+            failure.sqlstate.as_deref() == Some(SqlState::INVALID_TEXT_REPRESENTATION.code());
+        match enums.find(|(_, of_type)| {
+            is_bad_text && failure.message.contains(&format!(" {}: ", of_type.shown))
+        }) {
             Some((value, of_type)) => {
                 let message = format!(
                     "{}: {}; correct the producer, or run ALTER TYPE {} ADD VALUE",
@@ -191,7 +243,9 @@ impl<'a> Task<'a> {
     /// The items that are to be written.
     fn current_items(&self) -> impl Iterator<Item = &'a Row> {
         let items = self.step.items.iter().enumerate();
-        items.filter(|(place, _)| self.stale_items.binary_search(place).is_err()).map(|(_, item)| item)
+        items
+            .filter(|(place, _)| self.stale_items.binary_search(place).is_err())
+            .map(|(_, item)| item)
     }
 
     fn is_due_for(&self, handler: usize) -> bool {
@@ -202,31 +256,48 @@ impl<'a> Task<'a> {
 /// The indexes of the tasks that `wanted` picks among those that nothing has skipped.
 fn due(tasks: &[Task], wanted: impl Fn(&Step) -> bool) -> Vec<usize> {
     let mut due = Vec::with_capacity(tasks.len());
-    due.extend((0..tasks.len()).filter(|&index| tasks[index].effect == Effect::Applied && wanted(tasks[index].step)));
+    due.extend(
+        (0..tasks.len())
+            .filter(|&index| tasks[index].effect == Effect::Applied && wanted(tasks[index].step)),
+    );
     due
 }
 
 /// The task whose place in the statement's arrays, from 1, is the row's first column.
 fn task_of(row: &tokio_postgres::Row, chosen: &[usize]) -> Result<Option<usize>, Fault> {
-    Ok(chosen.get((row.try_get::<_, i64>(0)? - 1) as usize).copied())
+    Ok(chosen
+        .get((row.try_get::<_, i64>(0)? - 1) as usize)
+        .copied())
 }
 
 /// The time from which retention counts for what these tasks store. It is never before any of their
 /// events, so that an event which is forgotten is also known to be too old.
 fn as_of(context: Context, tasks: &[Task], chosen: &[usize]) -> Timestamp {
-    let newest = chosen.iter().filter_map(|&task| tasks[task].time_micros).max();
-    newest.map_or(context.now, |micros| clamped_instant(micros).max(context.now))
+    let newest = chosen
+        .iter()
+        .filter_map(|&task| tasks[task].time_micros)
+        .max();
+    newest.map_or(context.now, |micros| {
+        clamped_instant(micros).max(context.now)
+    })
 }
 
 /// One array for each of `values`, holding that value of every chosen task.
-fn columns<'a>(tasks: &[Task<'a>], chosen: &[usize], values: &[usize]) -> Vec<Vec<Option<&'a str>>> {
+fn columns<'a>(
+    tasks: &[Task<'a>],
+    chosen: &[usize],
+    values: &[usize],
+) -> Vec<Vec<Option<&'a str>>> {
     // In the order of memory, since any other misses the cache at each row.
     let mut order: Vec<(usize, usize)> = chosen.iter().copied().zip(0..).collect();
     order.sort_unstable_by_key(|&(task, _)| task);
     let mut columns = vec![vec![None; chosen.len()]; values.len()];
     for (task, place) in order {
         let row = &tasks[task].step.row;
-        columns.iter_mut().zip(values).for_each(|(column, &value)| column[place] = row.cell(value));
+        columns
+            .iter_mut()
+            .zip(values)
+            .for_each(|(column, &value)| column[place] = row.cell(value));
     }
     columns
 }
@@ -242,9 +313,20 @@ fn item_columns<'a>(
     if context.pipeline.handlers[handler].for_each.is_none() {
         return columns(tasks, &chosen, values);
     }
-    let rows =
-        || chosen.iter().map(|&task| tasks[task].step).flat_map(|step| step.items.iter().map(move |item| (step, item)));
-    values.iter().map(|&value| rows().map(|(step, item)| step.cell(Some(item), value)).collect()).collect()
+    let rows = || {
+        chosen
+            .iter()
+            .map(|&task| tasks[task].step)
+            .flat_map(|step| step.items.iter().map(move |item| (step, item)))
+    };
+    values
+        .iter()
+        .map(|&value| {
+            rows()
+                .map(|(step, item)| step.cell(Some(item), value))
+                .collect()
+        })
+        .collect()
 }
 
 impl Fault {
@@ -257,7 +339,10 @@ impl Fault {
         culprit: Option<usize>,
     ) -> Self {
         match error::failure(&error, curable) {
-            Some(failure) => Self::Event { culprit, failure: Box::new(Failure { handler, ..failure }) },
+            Some(failure) => Self::Event {
+                culprit,
+                failure: Box::new(Failure { handler, ..failure }),
+            },
             None => Self::Pause(error::pause_without_values(error)),
         }
     }

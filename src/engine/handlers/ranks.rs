@@ -50,66 +50,125 @@ async fn judge_group(
 ) -> Result<(), Fault> {
     let chosen: &[usize] = &claims.iter().map(|claim| claim.task).collect::<Vec<_>>();
     let steps: Vec<&Step> = chosen.iter().map(|&task| tasks[task].step).collect();
-    let wanted = steps
-        .iter()
-        .zip(claims)
-        .flat_map(|(step, claim)| group.spaces_heeded(step).map(|space| claim.key.within(space)));
+    let wanted = steps.iter().zip(claims).flat_map(|(step, claim)| {
+        group
+            .spaces_heeded(step)
+            .map(|space| claim.key.within(space))
+    });
     let stored = guards::lock(context.db, wanted.collect::<Vec<_>>().into_iter()).await?;
 
     // The tasks' ranks and the stored ones are numbered together.
     let width = group.rank.len();
-    let stored: Vec<_> = stored.iter().filter(|(_, rank)| rank.len() == width).collect();
+    let stored: Vec<_> = stored
+        .iter()
+        .filter(|(_, rank)| rank.len() == width)
+        .collect();
     let mut ranks = Vec::new();
     for (&task, step) in chosen.iter().zip(&steps) {
-        ranks.extend(cells(tasks, &[task], &context.plan.handlers[step.handler].rank));
+        ranks.extend(cells(
+            tasks,
+            &[task],
+            &context.plan.handlers[step.handler].rank,
+        ));
     }
-    ranks.extend(stored.iter().flat_map(|(_, rank)| rank.iter().map(String::as_str)));
-    let classes = classes(context.db, group.members[0].handler, &group.rank, &ranks, Question::Order).await?;
+    ranks.extend(
+        stored
+            .iter()
+            .flat_map(|(_, rank)| rank.iter().map(String::as_str)),
+    );
+    let classes = classes(
+        context.db,
+        group.members[0].handler,
+        &group.rank,
+        &ranks,
+        Question::Order,
+    )
+    .await?;
     let stored_classes = stored.iter().zip(chosen.len()..);
     let mut held: HashMap<Key, Held> = stored_classes
-        .map(|((key, _), place)| (**key, Held { class: classes[place], place, raised_by: None }))
+        .map(|((key, _), place)| {
+            (
+                **key,
+                Held {
+                    class: classes[place],
+                    place,
+                    raised_by: None,
+                },
+            )
+        })
         .collect();
 
     for (place, (&task, step)) in chosen.iter().zip(&steps).enumerate() {
-        let (key, class) = (claims[place].key, classes[place]);
+        let key = claims[place].key;
+        let class = classes[place];
         // What another handler has just done for this very event is no rival.
         let is_rival = |held: &&Held| {
-            held.raised_by.is_none_or(|by| tasks[chosen[by]].event != tasks[task].event || held.class > class)
+            held.raised_by
+                .is_none_or(|by| tasks[chosen[by]].event != tasks[task].event || held.class > class)
         };
-        let rivals = group.spaces_heeded(step).filter_map(|space| held.get(&key.within(space))).filter(is_rival);
-        let (is_positioned, event) = (context.pipeline.handlers[step.handler].is_positioned(), tasks[task].event);
+        let rivals = group
+            .spaces_heeded(step)
+            .filter_map(|space| held.get(&key.within(space)))
+            .filter(is_rival);
+        let is_positioned = context.pipeline.handlers[step.handler].is_positioned();
+        let event = tasks[task].event;
         let against = |held: &Held| -> Result<Ordering, Fault> {
-            let by_position =
-                is_positioned.then(|| changes::standing(context, event, step, ranks[place], ranks[held.place]));
-            Ok(by_position.transpose()?.flatten().unwrap_or(class.cmp(&held.class)))
+            let by_position = is_positioned
+                .then(|| changes::standing(context, event, step, ranks[place], ranks[held.place]));
+            Ok(by_position
+                .transpose()?
+                .flatten()
+                .unwrap_or(class.cmp(&held.class)))
         };
-        let rivals = rivals.map(|held| Ok((against(held)?, held))).collect::<Result<SmallVec<[_; 2]>, Fault>>()?;
-        let rival = rivals.into_iter().min_by_key(|&(standing, held)| (standing, Reverse(held.class)));
-        let (standing, rival) =
-            (rival.map_or(Ordering::Greater, |(standing, _)| standing), rival.map(|(_, held)| held));
+        let rivals = rivals
+            .map(|held| Ok((against(held)?, held)))
+            .collect::<Result<SmallVec<[_; 2]>, Fault>>()?;
+        let rival = rivals
+            .into_iter()
+            .min_by_key(|&(standing, held)| (standing, Reverse(held.class)));
+        let standing = rival.map_or(Ordering::Greater, |(standing, _)| standing);
+        let rival = rival.map(|(_, held)| held);
         tasks[task].tied |= standing == Ordering::Equal;
         if standing == Ordering::Less || standing == Ordering::Equal && context.is_retry {
             let winner = rival.and_then(|held| ranks.chunks(width).nth(held.place));
             lose(context, &mut tasks[task], claims[place].item, winner);
         }
         for space in group.spaces_raised(step, standing == Ordering::Less) {
-            let raised = Held { class, place, raised_by: Some(place) };
+            let raised = Held {
+                class,
+                place,
+                raised_by: Some(place),
+            };
             let held = held.entry(key.within(space)).or_insert(raised);
-            if against(held)?.is_gt() && (!is_positioned || wire::replaces(ranks[place], ranks[held.place])) {
+            if against(held)?.is_gt()
+                && (!is_positioned || wire::replaces(ranks[place], ranks[held.place]))
+            {
                 *held = raised;
             }
         }
     }
-    let raised = held.iter().filter_map(|(key, held)| Some((*key, ranks.chunks(width).nth(held.raised_by?)?)));
-    Ok(guards::raise(context.db, as_of(context, tasks, chosen), width, raised.collect()).await?)
+    let raised = held
+        .iter()
+        .filter_map(|(key, held)| Some((*key, ranks.chunks(width).nth(held.raised_by?)?)));
+    Ok(guards::raise(
+        context.db,
+        as_of(context, tasks, chosen),
+        width,
+        raised.collect(),
+    )
+    .await?)
 }
 
 /// A task whose items lose is stale once all have. A `replace` must still delete its parent's other rows.
 fn lose(context: Context, task: &mut Task, item: Option<usize>, winner: Option<&[&str]>) {
     if let Some(item) = item {
-        task.stale_items.insert(task.stale_items.partition_point(|&other| other < item), item);
+        task.stale_items.insert(
+            task.stale_items.partition_point(|&other| other < item),
+            item,
+        );
     }
-    let replaces = context.pipeline.handlers[task.step.handler].action.mode() == Some(WriteMode::Replace);
+    let replaces =
+        context.pipeline.handlers[task.step.handler].action.mode() == Some(WriteMode::Replace);
     if item.is_none() || task.stale_items.len() == task.step.items.len() && !replaces {
         task.effect = Effect::Stale;
         task.beaten_by = winner.map(winners::shown);
@@ -117,18 +176,34 @@ fn lose(context: Context, task: &mut Task, item: Option<usize>, winner: Option<&
 }
 
 /// Those of the group's tasks that are due, in arrival order.
-async fn claims(context: Context<'_>, group: &GuardGroup, tasks: &[Task<'_>]) -> Result<Vec<Claim>, Fault> {
+async fn claims(
+    context: Context<'_>,
+    group: &GuardGroup,
+    tasks: &[Task<'_>],
+) -> Result<Vec<Claim>, Fault> {
     let mut claims = Vec::new();
     for member in &group.members {
         let own = due(tasks, |step| step.handler == member.handler);
         if let Some(key) = &member.item_key {
             let items = row_keys::of_items(context, member.handler, key, tasks, &own).await?;
-            let unbeaten =
-                items.into_iter().filter(|item| tasks[item.task].stale_items.binary_search(&item.place).is_err());
-            claims.extend(unbeaten.map(|item| Claim { task: item.task, item: Some(item.place), key: item.key }));
+            let unbeaten = items.into_iter().filter(|item| {
+                tasks[item.task]
+                    .stale_items
+                    .binary_search(&item.place)
+                    .is_err()
+            });
+            claims.extend(unbeaten.map(|item| Claim {
+                task: item.task,
+                item: Some(item.place),
+                key: item.key,
+            }));
         } else {
             let keys = row_keys::of_events(context, member.handler, tasks, &own).await?;
-            claims.extend(own.into_iter().zip(keys).map(|(task, key)| Claim { task, item: None, key }));
+            claims.extend(own.into_iter().zip(keys).map(|(task, key)| Claim {
+                task,
+                item: None,
+                key,
+            }));
         }
     }
     claims.sort_unstable_by_key(|claim| (claim.task, claim.item));

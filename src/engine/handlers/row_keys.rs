@@ -14,9 +14,21 @@ pub struct ItemKey {
 
 /// Keeps apart the keys of different tables, and different keys of one.
 pub fn space(context: Context, handler: usize, key: &[Operand]) -> Key {
-    let table = context.plan.handlers[handler].work.write().map_or("", |write| &write.table.name);
-    let names = key.iter().map(|operand| context.pipeline.handlers[handler].values[operand.value].name.as_bytes());
-    Key::digest("rows", &std::iter::once(table.as_bytes()).chain(names).collect::<Vec<_>>())
+    let table = context.plan.handlers[handler]
+        .work
+        .write()
+        .map_or("", |write| &write.table.name);
+    let names = key.iter().map(|operand| {
+        context.pipeline.handlers[handler].values[operand.value]
+            .name
+            .as_bytes()
+    });
+    Key::digest(
+        "rows",
+        &std::iter::once(table.as_bytes())
+            .chain(names)
+            .collect::<Vec<_>>(),
+    )
 }
 
 /// For each chosen task of the handler, the digest of the key that all its items share.
@@ -41,11 +53,15 @@ pub async fn of_items(
     tasks: &[Task<'_>],
     chosen: &[usize],
 ) -> Result<Vec<ItemKey>, Fault> {
-    let (mut items, mut texts) = (Vec::new(), Vec::new());
+    let mut items = Vec::new();
+    let mut texts = Vec::new();
     for &task in chosen {
         let step = tasks[task].step;
         for (place, item) in step.items.iter().enumerate() {
-            let parts: Option<Vec<&str>> = key.iter().map(|operand| step.cell(Some(item), operand.value)).collect();
+            let parts: Option<Vec<&str>> = key
+                .iter()
+                .map(|operand| step.cell(Some(item), operand.value))
+                .collect();
             items.extend(parts.is_some().then_some((task, place)));
             texts.extend(parts.into_iter().flatten());
         }
@@ -54,7 +70,11 @@ pub async fn of_items(
         return Ok(Vec::new());
     }
     let keys = digests(context.db, handler, key, &texts).await?;
-    Ok(items.into_iter().zip(keys).map(|((task, place), key)| ItemKey { task, place, key }).collect())
+    Ok(items
+        .into_iter()
+        .zip(keys)
+        .map(|((task, place), key)| ItemKey { task, place, key })
+        .collect())
 }
 
 /// A `replace` deletes the rows that it sees, and does not see those of another that is under way.
@@ -64,7 +84,12 @@ pub async fn lock_replaced(context: Context<'_>, tasks: &[Task<'_>]) -> Result<(
     for &handler in &context.plan.unguarded_replaces {
         let space = space(context, handler, &context.plan.handlers[handler].key);
         let chosen = due(tasks, |step| step.handler == handler);
-        keys.extend(of_events(context, handler, tasks, &chosen).await?.into_iter().map(|key| key.within(space)));
+        keys.extend(
+            of_events(context, handler, tasks, &chosen)
+                .await?
+                .into_iter()
+                .map(|key| key.within(space)),
+        );
     }
     if !keys.is_empty() {
         guards::lock(context.db, keys.into_iter()).await?;

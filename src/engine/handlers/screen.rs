@@ -32,30 +32,60 @@ pub async fn refused(
     for (index, handler) in pipeline.handlers.iter().enumerate() {
         let fed = fed_columns(handler, plan, index);
         let rules = rules(plan, index, &fed);
-        let steps: Vec<_> = steps.iter().filter(|(_, step)| step.handler == index && !step.deletes).collect();
-        let is_read = |(value, _): &&(usize, &Column)| rules.iter().any(|rule| rule.values.contains(value));
+        let steps: Vec<_> = steps
+            .iter()
+            .filter(|(_, step)| step.handler == index && !step.deletes)
+            .collect();
+        let is_read =
+            |(value, _): &&(usize, &Column)| rules.iter().any(|rule| rule.values.contains(value));
         let read: Vec<_> = fed.iter().filter(is_read).collect();
         if read.is_empty() || steps.is_empty() {
             continue;
         }
         let values: Vec<usize> = read.iter().map(|(value, _)| *value).collect();
-        let row = list(read, |(value, Column { name, of_type, collation, .. })| {
-            let collate = collation.as_ref().map(|collation| format!(" COLLATE {}", collation.name));
-            format!("e.v{value}::{}{} AS {}", of_type.cast, collate.unwrap_or_default(), quote(name))
-        });
-        let cases: String =
-            (0..).zip(&rules).map(|(place, rule)| format!(" WHEN {} THEN {place}", rule.broken_if)).collect();
+        let row = list(
+            read,
+            |(
+                value,
+                Column {
+                    name,
+                    of_type,
+                    collation,
+                    ..
+                },
+            )| {
+                let collate = collation
+                    .as_ref()
+                    .map(|collation| format!(" COLLATE {}", collation.name));
+                format!(
+                    "e.v{value}::{}{} AS {}",
+                    of_type.cast,
+                    collate.unwrap_or_default(),
+                    quote(name)
+                )
+            },
+        );
+        let cases: String = (0..)
+            .zip(&rules)
+            .map(|(place, rule)| format!(" WHEN {} THEN {place}", rule.broken_if))
+            .collect();
         // No column can be called `ctid`.
         let sql = format!(
             "SELECT * FROM (SELECT ctid, CASE{cases} END AS rule FROM (SELECT e.n AS ctid, {row} FROM {}) AS t) AS judged
              WHERE rule IS NOT NULL",
             relation(&values, true)
         );
-        let columns: Vec<_> =
-            values.iter().map(|&value| steps.iter().map(|(_, step)| step.row.cell(value)).collect()).collect();
+        let columns: Vec<_> = values
+            .iter()
+            .map(|&value| steps.iter().map(|(_, step)| step.row.cell(value)).collect())
+            .collect();
         for row in db.query_columns(&sql, &columns).await? {
-            let (place, rule) = (row.try_get::<_, i64>(0)? as usize - 1, row.try_get::<_, i32>(1)? as usize);
-            refused.push((steps[place].0, rules[rule].failure.clone().in_handler(index)));
+            let place = row.try_get::<_, i64>(0)? as usize - 1;
+            let rule = row.try_get::<_, i32>(1)? as usize;
+            refused.push((
+                steps[place].0,
+                rules[rule].failure.clone().in_handler(index),
+            ));
         }
     }
     Ok(refused)
@@ -69,8 +99,13 @@ fn fed_columns<'a>(handler: &Handler, plan: &'a Plan, index: usize) -> Vec<(usiz
         || handler.max_age.is_some()
         || plan.has_business_key(index)
         || plan.uses_guard_table(index);
-    let write = planned.work.write().filter(|write| write.can_fold && !write.table.has_triggers);
-    let Some(write) = write.filter(|_| !may_skip && planned.computed.is_none()) else { return Vec::new() };
+    let write = planned
+        .work
+        .write()
+        .filter(|write| write.can_fold && !write.table.has_triggers);
+    let Some(write) = write.filter(|_| !may_skip && planned.computed.is_none()) else {
+        return Vec::new();
+    };
     let fed = |(value, of_type): (usize, &Option<_>)| {
         let column = write.column(&handler.values[value])?;
         let is_exact = !column.of_type.constrained || column.of_type.cast == column.of_type.shown;
@@ -81,27 +116,50 @@ fn fed_columns<'a>(handler: &Handler, plan: &'a Plan, index: usize) -> Vec<(usiz
 
 /// In the order in which Postgres checks them.
 fn rules(plan: &Plan, index: usize, fed: &[(usize, &Column)]) -> Vec<Rule> {
-    let Some(table) = plan.handlers[index].work.write().map(|write| &write.table) else { return Vec::new() };
+    let Some(table) = plan.handlers[index].work.write().map(|write| &write.table) else {
+        return Vec::new();
+    };
     let failure = |code: &str, subject: &str, message: String| Failure {
         sqlstate: Some(code.to_owned()),
         ..Failure::new(FailureReason::Constraint, message).about(subject)
     };
-    let not_null = fed.iter().filter(|(_, column)| column.not_null).map(|(value, Column { name, .. })| Rule {
-        broken_if: format!("num_nulls({}) > 0", quote(name)),
-        values: vec![*value],
-        failure: failure(
-            "23502",
-            name,
-            format!("null value in column \"{name}\" of {} violates not-null constraint", table.name),
-        ),
-    });
-    let value_of = |name: &String| fed.iter().find(|(_, column)| column.name == *name).map(|(value, _)| *value);
+    let not_null =
+        fed.iter()
+            .filter(|(_, column)| column.not_null)
+            .map(|(value, Column { name, .. })| Rule {
+                broken_if: format!("num_nulls({}) > 0", quote(name)),
+                values: vec![*value],
+                failure: failure(
+                    "23502",
+                    name,
+                    format!(
+                        "null value in column \"{name}\" of {} violates not-null constraint",
+                        table.name
+                    ),
+                ),
+            });
+    let value_of = |name: &String| {
+        fed.iter()
+            .find(|(_, column)| column.name == *name)
+            .map(|(value, _)| *value)
+    };
     let checks = table.constraints.iter().filter_map(|constraint| {
         let (name, expression) = constraint.check.as_ref()?;
         Some(Rule {
             broken_if: format!("({expression}) IS FALSE"),
-            values: constraint.columns.iter().map(value_of).collect::<Option<_>>()?,
-            failure: failure("23514", name, format!("new row for {} violates check constraint \"{name}\"", table.name)),
+            values: constraint
+                .columns
+                .iter()
+                .map(value_of)
+                .collect::<Option<_>>()?,
+            failure: failure(
+                "23514",
+                name,
+                format!(
+                    "new row for {} violates check constraint \"{name}\"",
+                    table.name
+                ),
+            ),
         })
     });
     not_null.chain(checks).collect()

@@ -18,15 +18,23 @@ pub enum Seed {
 
 impl Seed {
     /// Makes Postgres write values as `Context::seed` reads them.
-    pub const SPELLING: &str =
-        "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = iso_8601; SET LOCAL bytea_output = hex";
+    pub const SPELLING: &str = "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = iso_8601; SET LOCAL bytea_output = hex";
 }
 
 impl Context<'_> {
     /// The handler's values that each row must give. The error is the cause and the fix.
-    pub fn values_to_seed(self, handler: usize, seed: Seed) -> Result<Vec<usize>, (&'static str, &'static str)> {
-        let (config, planned) = (&self.pipeline.handlers[handler], &self.plan.handlers[handler]);
-        let member = self.plan.guards.iter().find_map(|group| group.member(handler));
+    pub fn values_to_seed(
+        self,
+        handler: usize,
+        seed: Seed,
+    ) -> Result<Vec<usize>, (&'static str, &'static str)> {
+        let config = &self.pipeline.handlers[handler];
+        let planned = &self.plan.handlers[handler];
+        let member = self
+            .plan
+            .guards
+            .iter()
+            .find_map(|group| group.member(handler));
         match seed {
             Seed::BusinessKeys if planned.once_per.is_empty() => Err((
                 "has no business key",
@@ -38,45 +46,102 @@ impl Context<'_> {
                 "ranks by a position in the source's log",
                 "leave it out: the first change of each row sets its rank",
             )),
-            Seed::Ranks if member.is_none_or(|member| member.space.is_none()) => {
-                Err(("compares ranks in its rows", "leave it out: rows that are there are protected already"))
-            }
+            Seed::Ranks if member.is_none_or(|member| member.space.is_none()) => Err((
+                "compares ranks in its rows",
+                "leave it out: rows that are there are protected already",
+            )),
             Seed::Deletes if config.delete_when.is_none() => {
                 Err(("deletes nothing", "name a handler with `delete_when`"))
             }
-            _ => Ok(planned.key.iter().chain(&planned.rank).map(|operand| operand.value).collect()),
+            _ => Ok(planned
+                .key
+                .iter()
+                .chain(&planned.rank)
+                .map(|operand| operand.value)
+                .collect()),
         }
     }
 
     /// Each row has the text of each of `values`, as Postgres writes it. Returns how many were news.
-    pub async fn seed(self, handler: usize, seed: Seed, values: &[usize], rows: &[Vec<&str>]) -> Result<usize, Fault> {
-        let step = |row: &Vec<&str>| Ok(Step { deletes: seed == Seed::Deletes, ..self.step(handler, values, row)? });
+    pub async fn seed(
+        self,
+        handler: usize,
+        seed: Seed,
+        values: &[usize],
+        rows: &[Vec<&str>],
+    ) -> Result<usize, Fault> {
+        let step = |row: &Vec<&str>| {
+            Ok(Step {
+                deletes: seed == Seed::Deletes,
+                ..self.step(handler, values, row)?
+            })
+        };
         let steps = rows.iter().map(step).collect::<Result<Vec<_>, Fault>>()?;
-        let mut tasks: Vec<Task> = steps.iter().enumerate().map(|(event, step)| Task::new(event, step, None)).collect();
+        let mut tasks: Vec<Task> = steps
+            .iter()
+            .enumerate()
+            .map(|(event, step)| Task::new(event, step, None))
+            .collect();
         match seed {
             Seed::BusinessKeys => gates::claim_business_keys(self, &mut tasks).await?,
             Seed::Ranks | Seed::Deletes => ranks::judge(self, &mut tasks).await?,
         }
-        Ok(tasks.iter().filter(|task| task.effect == Effect::Applied && !task.tied).count())
+        Ok(tasks
+            .iter()
+            .filter(|task| task.effect == Effect::Applied && !task.tied)
+            .count())
     }
 
     /// Whether the handler keeps its ranks in the ledger, which has none for the first rows of its table.
     /// An error leaves the transaction aborted.
     pub async fn lacks_seeds(self, handler: usize) -> Result<bool, Fault> {
-        let (config, planned) = (&self.pipeline.handlers[handler], &self.plan.handlers[handler]);
-        let space = self.plan.guards.iter().find_map(|group| group.member(handler)?.space);
-        let write = planned.work.write().filter(|write| !write.ranks_in_row && !config.is_positioned());
-        let Some((space, write)) = space.zip(write) else { return Ok(false) };
+        let config = &self.pipeline.handlers[handler];
+        let planned = &self.plan.handlers[handler];
+        let space = self
+            .plan
+            .guards
+            .iter()
+            .find_map(|group| group.member(handler)?.space);
+        let write = planned
+            .work
+            .write()
+            .filter(|write| !write.ranks_in_row && !config.is_positioned());
+        let Some((space, write)) = space.zip(write) else {
+            return Ok(false);
+        };
         let key: Vec<usize> = planned.key.iter().map(|operand| operand.value).collect();
-        let columns = list(&key, |&value| format!("{}::text", quote(&config.values[value].name)));
+        let columns = list(&key, |&value| {
+            format!("{}::text", quote(&config.values[value].name))
+        });
         self.db.client.batch_execute(Seed::SPELLING).await?;
-        let rows = self.db.query(&format!("SELECT ARRAY[{columns}] FROM {} LIMIT 100", write.table.name), &[]).await?;
-        let texts = rows.iter().filter_map(|row| row.try_get::<_, Vec<&str>>(0).ok());
-        let steps = texts.map(|texts| self.step(handler, &key, &texts)).collect::<Result<Vec<_>, _>>()?;
+        let rows = self
+            .db
+            .query(
+                &format!(
+                    "SELECT ARRAY[{columns}] FROM {} LIMIT 100",
+                    write.table.name
+                ),
+                &[],
+            )
+            .await?;
+        let texts = rows
+            .iter()
+            .filter_map(|row| row.try_get::<_, Vec<&str>>(0).ok());
+        let steps = texts
+            .map(|texts| self.step(handler, &key, &texts))
+            .collect::<Result<Vec<_>, _>>()?;
         let tasks: Vec<Task> = steps.iter().map(|step| Task::new(0, step, None)).collect();
-        let keys =
-            digests(self.db, handler, &planned.key, &cells(&tasks, &due(&tasks, |_| true), &planned.key)).await?;
-        Ok(!keys.is_empty() && guards::ranks(self.db, keys.iter().map(|key| key.within(space))).await?.is_empty())
+        let keys = digests(
+            self.db,
+            handler,
+            &planned.key,
+            &cells(&tasks, &due(&tasks, |_| true), &planned.key),
+        )
+        .await?;
+        Ok(!keys.is_empty()
+            && guards::ranks(self.db, keys.iter().map(|key| key.within(space)))
+                .await?
+                .is_empty())
     }
 
     fn step(self, handler: usize, values: &[usize], texts: &[&str]) -> Result<Step, Fault> {
@@ -90,14 +155,32 @@ impl Context<'_> {
             let config = &self.pipeline.handlers[handler].values[value];
             // `zone` is the producer's, which says nothing of an instant that a table holds without one.
             let is_instant = matches!(of_type.kind, Kind::Timestamp { zoned: true, .. });
-            let reading =
-                Reading { zone: config.field.reading.zone.clone().filter(|_| !is_instant), ..Reading::default() };
-            row.push_with(|out| convert_stored(text, of_type, &reading, out)).map_err(|why| {
-                let (name, why) = (&config.name, if why == NEEDS_ZONE { "needs AT TIME ZONE" } else { &why });
-                let message = format!("a value of `{name}` cannot be {}: it {why}", of_type.shown);
-                Fault::Event { culprit: None, failure: Box::new(Failure::new(FailureReason::BadValue, message)) }
-            })?;
+            let reading = Reading {
+                zone: config.field.reading.zone.clone().filter(|_| !is_instant),
+                ..Reading::default()
+            };
+            row.push_with(|out| convert_stored(text, of_type, &reading, out))
+                .map_err(|why| {
+                    let name = &config.name;
+                    let why = if why == NEEDS_ZONE {
+                        "needs AT TIME ZONE"
+                    } else {
+                        &why
+                    };
+                    let message =
+                        format!("a value of `{name}` cannot be {}: it {why}", of_type.shown);
+                    Fault::Event {
+                        culprit: None,
+                        failure: Box::new(Failure::new(FailureReason::BadValue, message)),
+                    }
+                })?;
         }
-        Ok(Step { handler, deletes: false, row, items: Box::default(), feed: None })
+        Ok(Step {
+            handler,
+            deletes: false,
+            row,
+            items: Box::default(),
+            feed: None,
+        })
     }
 }

@@ -9,9 +9,21 @@ use crate::plan::{Plan, hazards};
 
 /// Needs the ledger to be there.
 pub async fn warnings(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<Vec<Problem>, Pause> {
-    let mut warnings = unknown_ranks(Context { db, pipeline, plan, now: db.now().await?, is_retry: false }).await?;
+    let mut warnings = unknown_ranks(Context {
+        db,
+        pipeline,
+        plan,
+        now: db.now().await?,
+        is_retry: false,
+    })
+    .await?;
     warnings.extend(outliving_children(pipeline, plan));
-    warnings.extend(pipeline.handlers.iter().flat_map(|handler| near_misses(handler, pipeline)));
+    warnings.extend(
+        pipeline
+            .handlers
+            .iter()
+            .flat_map(|handler| near_misses(handler, pipeline)),
+    );
     warnings.extend(hazards::all(db, pipeline, plan).await?);
     warnings.extend(crate::plan::feed_warnings::unsent_arrays(pipeline, plan));
     warnings.sort();
@@ -20,13 +32,32 @@ pub async fn warnings(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<Ve
 
 async fn unknown_ranks(context: Context<'_>) -> Result<Vec<Problem>, Pause> {
     // Then old rows have lost their ranks by design, and old events are parked.
-    let is_pruned = context.pipeline.retention.0.iter().any(|&(kept, _)| kept == Kept::Guards);
+    let is_pruned = context
+        .pipeline
+        .retention
+        .0
+        .iter()
+        .any(|&(kept, _)| kept == Kept::Guards);
     let mut warnings = Vec::new();
-    for (index, Handler { name, line, .. }) in context.pipeline.handlers.iter().enumerate().filter(|_| !is_pruned) {
+    for (index, Handler { name, line, .. }) in context
+        .pipeline
+        .handlers
+        .iter()
+        .enumerate()
+        .filter(|_| !is_pruned)
+    {
         // Rows that cannot be judged are no reason to fail, or to wait.
-        context.db.client.batch_execute("SAVEPOINT seeds; SET LOCAL statement_timeout = '2s'").await?;
+        context
+            .db
+            .client
+            .batch_execute("SAVEPOINT seeds; SET LOCAL statement_timeout = '2s'")
+            .await?;
         let lacks_seeds = context.lacks_seeds(index).await.unwrap_or(false);
-        context.db.client.batch_execute("ROLLBACK TO seeds; RELEASE seeds").await?;
+        context
+            .db
+            .client
+            .batch_execute("ROLLBACK TO seeds; RELEASE seeds")
+            .await?;
         warnings.extend(lacks_seeds.then(|| {
             Problem::new(
                 *line,
@@ -42,9 +73,14 @@ async fn unknown_ranks(context: Context<'_>) -> Result<Vec<Problem>, Pause> {
 /// that never deletes, which then waits for the parent in vain.
 fn outliving_children(pipeline: &Pipeline, plan: &Plan) -> Vec<Problem> {
     let planned = pipeline.handlers.iter().zip(&plan.handlers);
-    let writers: Vec<_> =
-        planned.filter_map(|(handler, planned)| Some((handler, &planned.work.write()?.table))).collect();
-    let deleters = || writers.iter().filter(|(handler, _)| handler.delete_when.is_some());
+    let writers: Vec<_> = planned
+        .filter_map(|(handler, planned)| Some((handler, &planned.work.write()?.table)))
+        .collect();
+    let deleters = || {
+        writers
+            .iter()
+            .filter(|(handler, _)| handler.delete_when.is_some())
+    };
     let warning = |(child, table): &(&Handler, &Table)| {
         let (parent, parent_table) = deleters().find(|(parent, parent_table)| {
             table.referenced.contains(&parent_table.root) && share_events(parent, child)
@@ -53,28 +89,60 @@ fn outliving_children(pipeline: &Pipeline, plan: &Plan) -> Vec<Problem> {
             "`{}` deletes from {}, and `{}` never deletes its children, so an older event that follows a delete waits for its parent in vain",
             parent.name, parent_table.name, child.name
         );
-        Some(Problem::new(child.line, cause, "give this handler the same `delete_when`, and the types that it names"))
+        Some(Problem::new(
+            child.line,
+            cause,
+            "give this handler the same `delete_when`, and the types that it names",
+        ))
     };
-    let ranked = writers.iter().filter(|(handler, _)| !handler.newest_by.values.is_empty());
-    ranked.filter(|(_, table)| deleters().all(|(_, other)| other.root != table.root)).filter_map(warning).collect()
+    let ranked = writers
+        .iter()
+        .filter(|(handler, _)| !handler.newest_by.values.is_empty());
+    ranked
+        .filter(|(_, table)| deleters().all(|(_, other)| other.root != table.root))
+        .filter_map(warning)
+        .collect()
 }
 
 fn share_events(one: &Handler, other: &Handler) -> bool {
-    one.sources.iter().any(|source| other.sources.contains(source))
-        && (one.types.is_empty() || other.types.is_empty() || one.types.iter().any(|kind| other.types.contains(kind)))
+    one.sources
+        .iter()
+        .any(|source| other.sources.contains(source))
+        && (one.types.is_empty()
+            || other.types.is_empty()
+            || one.types.iter().any(|kind| other.types.contains(kind)))
 }
 
 /// An event that another handler applies gets its receipt, so no rewind could make up for this slip.
-fn near_misses<'a>(handler: &'a Handler, pipeline: &'a Pipeline) -> impl Iterator<Item = Problem> + 'a {
+fn near_misses<'a>(
+    handler: &'a Handler,
+    pipeline: &'a Pipeline,
+) -> impl Iterator<Item = Problem> + 'a {
     let listed = || pipeline.handlers.iter().flat_map(|handler| &handler.types);
     // Versions of a type differ by a digit, and short codes by a letter.
-    let letters = |kind: &str| kind.to_lowercase().replace(|letter: char| letter.is_ascii_digit(), "");
-    let is_near = move |own: &str, other: &str| {
-        own.eq_ignore_ascii_case(other) || own.len() > 4 && strsim::osa_distance(&letters(own), &letters(other)) == 1
+    let letters = |kind: &str| {
+        kind.to_lowercase()
+            .replace(|letter: char| letter.is_ascii_digit(), "")
     };
-    handler.types.iter().filter(move |own| listed().filter(|kind| kind == own).count() == 1).filter_map(move |own| {
-        let other = listed().find(|other| !handler.types.contains(other) && is_near(own, other))?;
-        let cause = format!("only `{}` lists the type `{own}`, and another handler lists `{other}`", handler.name);
-        Some(Problem::new(handler.line, cause, "correct the one that is misspelt"))
-    })
+    let is_near = move |own: &str, other: &str| {
+        own.eq_ignore_ascii_case(other)
+            || own.len() > 4 && strsim::osa_distance(&letters(own), &letters(other)) == 1
+    };
+    handler
+        .types
+        .iter()
+        .filter(move |own| listed().filter(|kind| kind == own).count() == 1)
+        .filter_map(move |own| {
+            let other =
+                listed().find(|other| !handler.types.contains(other) && is_near(own, other))?;
+            let cause = format!(
+                "only `{}` lists the type `{own}`, and another handler lists `{other}`",
+                handler.name
+            );
+            Some(Problem::new(
+                handler.line,
+                cause,
+                "correct the one that is misspelt",
+            ))
+        })
 }

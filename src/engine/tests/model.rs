@@ -65,7 +65,10 @@ pub struct Model {
 impl Model {
     /// Returns the event's outcome.
     pub fn apply(&mut self, shape: Shape, event: &Event) -> &'static str {
-        match (event.kind, self.receipts.get(&(event.tenant, event.id)).cloned()) {
+        match (
+            event.kind,
+            self.receipts.get(&(event.tenant, event.id)).cloned(),
+        ) {
             (Kind::Undecodable, _) => return "failed",
             (Kind::Unwanted, _) => return "ignored",
             (Kind::Delete, _) if !shape.deletes => return "ignored",
@@ -75,7 +78,8 @@ impl Model {
             (Kind::Put, None) if self.put(shape, event) => self.run_other_handlers(shape, event),
             (Kind::Put, None) => return "failed",
         }
-        self.receipts.insert((event.tenant, event.id), event.clone());
+        self.receipts
+            .insert((event.tenant, event.id), event.clone());
         "applied"
     }
 
@@ -86,7 +90,10 @@ impl Model {
 
     fn is_behind_row(&self, shape: Shape, event: &Event) -> bool {
         shape.rank == Rank::Stored
-            && self.rows.get(&(event.tenant, event.key)).is_some_and(|row| Some(event.rank) < row.rank)
+            && self
+                .rows
+                .get(&(event.tenant, event.key))
+                .is_some_and(|row| Some(event.rank) < row.rank)
     }
 
     /// False if the CHECK refuses it, which happens before the row's rank is compared.
@@ -102,9 +109,17 @@ impl Model {
             self.newest.insert(key, event.rank);
         }
         if !self.is_behind_row(shape, event) {
-            let row = self.rows.entry(key).or_insert(Row { rank: None, amount: 0, was_there_before: false });
+            let row = self.rows.entry(key).or_insert(Row {
+                rank: None,
+                amount: 0,
+                was_there_before: false,
+            });
             row.amount = event.amount;
-            row.rank = if shape.rank == Rank::Unstored { row.rank } else { Some(event.rank) };
+            row.rank = if shape.rank == Rank::Unstored {
+                row.rank
+            } else {
+                Some(event.rank)
+            };
         }
         true
     }
@@ -123,12 +138,19 @@ impl Model {
     fn run_other_handlers(&mut self, shape: Shape, event: &Event) {
         let key = (event.tenant, event.key);
         if shape.logs_requests {
-            self.requests.entry((event.tenant, event.request)).or_insert(event.amount);
+            self.requests
+                .entry((event.tenant, event.request))
+                .or_insert(event.amount);
         }
         if shape.runs_sql && self.summed.insert((event.tenant, event.request)) {
             *self.sums.entry(key).or_default() += i64::from(event.amount);
         }
-        if shape.runs_sql && self.copies.get(&key).is_none_or(|&(rank, _)| rank <= event.rank) {
+        if shape.runs_sql
+            && self
+                .copies
+                .get(&key)
+                .is_none_or(|&(rank, _)| rank <= event.rank)
+        {
             self.copies.insert(key, (event.rank, event.amount));
         }
     }

@@ -74,13 +74,27 @@ struct Model {
 impl Model {
     /// The model after the event; `None` if the event fails.
     fn after(mut self, event: &Event) -> Option<Self> {
-        let Event { id, version, kind, .. } = *event;
+        let Event {
+            id, version, kind, ..
+        } = *event;
         if self.applied.contains(&event.event) {
             return Some(self);
         }
-        if kind != "Shipped" && self.lines.get(&id).is_none_or(|(newest, _)| *newest <= version) {
-            let lines = if kind == "Placed" { event.lines.clone() } else { Vec::new() };
-            lines.iter().all(|(_, quantity)| *quantity > 0).then_some(())?;
+        if kind != "Shipped"
+            && self
+                .lines
+                .get(&id)
+                .is_none_or(|(newest, _)| *newest <= version)
+        {
+            let lines = if kind == "Placed" {
+                event.lines.clone()
+            } else {
+                Vec::new()
+            };
+            lines
+                .iter()
+                .all(|(_, quantity)| *quantity > 0)
+                .then_some(())?;
             self.lines.insert(id, (version, lines));
         }
         if kind == "Placed" {
@@ -94,7 +108,11 @@ impl Model {
             self.taken += event.n;
             (self.taken <= 60).then_some(())?;
         }
-        if self.latest.get(&id).is_none_or(|(newest, _)| *newest <= version) {
+        if self
+            .latest
+            .get(&id)
+            .is_none_or(|(newest, _)| *newest <= version)
+        {
             self.latest.insert(id, (version, kind));
         }
         self.applied.push(event.event);
@@ -122,7 +140,9 @@ impl Model {
     }
 
     fn tables(&self) -> [Vec<String>; 6] {
-        let or = |value: Option<u32>, otherwise: &str| value.map_or(otherwise.to_owned(), |value| value.to_string());
+        let or = |value: Option<u32>, otherwise: &str| {
+            value.map_or(otherwise.to_owned(), |value| value.to_string())
+        };
         let order = |(id, order): (&u8, &Order)| {
             let (state, version) = order.state.unzip();
             format!(
@@ -139,19 +159,33 @@ impl Model {
             self.lines
                 .iter()
                 .flat_map(|(id, (_, lines))| {
-                    lines.iter().map(move |(line, quantity)| format!("{id}|{line}|{quantity}"))
+                    lines
+                        .iter()
+                        .map(move |(line, quantity)| format!("{id}|{line}|{quantity}"))
                 })
                 .collect(),
-            self.seen.iter().map(|((id, line), quantity)| format!("{id}|{line}|{quantity}")).collect(),
-            self.sold.iter().map(|(line, quantity)| format!("{line}|{quantity}")).collect(),
+            self.seen
+                .iter()
+                .map(|((id, line), quantity)| format!("{id}|{line}|{quantity}"))
+                .collect(),
+            self.sold
+                .iter()
+                .map(|(line, quantity)| format!("{line}|{quantity}"))
+                .collect(),
             vec![(60 - self.taken).to_string()],
-            self.latest.iter().map(|(id, (_, kind))| format!("{id}|{kind}")).collect(),
+            self.latest
+                .iter()
+                .map(|(id, (_, kind))| format!("{id}|{kind}"))
+                .collect(),
         ]
     }
 }
 
 fn random_event(event: u32, random: &mut Rng) -> Event {
-    let lines = (0..4).map(|line| (line, random.i64(-40..40))).filter(|(_, quantity)| *quantity >= 0).collect();
+    let lines = (0..4)
+        .map(|line| (line, random.i64(-40..40)))
+        .filter(|(_, quantity)| *quantity >= 0)
+        .collect();
     let kind = ["Placed", "Placed", "Shipped", "Emptied"][random.usize(..4)];
     Event {
         event,
@@ -165,7 +199,15 @@ fn random_event(event: u32, random: &mut Rng) -> Event {
 }
 
 fn body(event: &Event) -> String {
-    let Event { event, kind, id, version, note, lines, n } = event;
+    let Event {
+        event,
+        kind,
+        id,
+        version,
+        note,
+        lines,
+        n,
+    } = event;
     let mut body = json!({ "event": event, "type": kind, "id": id, "version": version, "word": format!("w{event}"), "lines": lines, "n": n });
     note.iter().for_each(|note| body["note"] = json!(note));
     body.to_string()
@@ -175,14 +217,20 @@ fn body(event: &Event) -> String {
 fn every_action_ends_in_the_models_rows() {
     let database = Database::new();
     for seed in 0..15 {
-        let (mut random, name) = (Rng::with_seed(seed), format!("orders{seed}"));
-        database.run(&format!("CREATE SCHEMA {name}; SET search_path = {name}; {TABLES}"));
+        let mut random = Rng::with_seed(seed);
+        let name = format!("orders{seed}");
+        database.run(&format!(
+            "CREATE SCHEMA {name}; SET search_path = {name}; {TABLES}"
+        ));
         let mut rig = Rig::new(&database, &name, &FILE.replace("SCHEMA", &name));
-        let mut stream: Vec<Event> = (0..random.u32(20..150)).map(|event| random_event(event, &mut random)).collect();
+        let mut stream: Vec<Event> = (0..random.u32(20..150))
+            .map(|event| random_event(event, &mut random))
+            .collect();
         stream.extend_from_within(..stream.len() / 4);
         random.shuffle(&mut stream);
 
-        let (mut model, mut failed) = (Model::default(), Vec::new());
+        let mut model = Model::default();
+        let mut failed = Vec::new();
         for (offset, event) in stream.iter().enumerate() {
             match model.clone().after(event) {
                 Some(after) => model = after,
@@ -196,7 +244,9 @@ fn every_action_ends_in_the_models_rows() {
             .map(|table| database.rows(&format!("SELECT * FROM {table} t ORDER BY t")));
         assert_eq!(tables, model.tables(), "seed {seed}");
         assert_eq!(
-            database.rows(&format!("SELECT \"offset\" FROM counterfoil.inbox WHERE pipeline = '{name}' ORDER BY 1")),
+            database.rows(&format!(
+                "SELECT \"offset\" FROM counterfoil.inbox WHERE pipeline = '{name}' ORDER BY 1"
+            )),
             failed,
             "seed {seed}"
         );

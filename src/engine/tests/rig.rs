@@ -22,24 +22,53 @@ pub struct Rig {
 impl Rig {
     /// `rest` is the file from its sources on.
     pub fn new(database: &Database, name: &str, rest: &str) -> Self {
-        let text =
-            format!("name: {name}\ndatabase: {{ url: '{}' }}\nkafka: {{ brokers: unused }}\n{rest}", database.url);
-        let pipeline = Pipeline::parse("test.yaml", &text, &|_| None).unwrap_or_else(|problems| panic!("{problems}"));
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let engine = runtime
-            .block_on(Engine::open(&pipeline, Metrics::new().unwrap().for_pipeline(&pipeline), Role::Replica))
+        let text = format!(
+            "name: {name}\ndatabase: {{ url: '{}' }}\nkafka: {{ brokers: unused }}\n{rest}",
+            database.url
+        );
+        let pipeline = Pipeline::parse("test.yaml", &text, &|_| None)
+            .unwrap_or_else(|problems| panic!("{problems}"));
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
             .unwrap();
-        let stored =
-            runtime.block_on(engine.store.transact(async |db| streams::start(db, "t", 0, None, 0).await)).unwrap();
-        let stream = Arc::new(Stream { id: stored.id, topic: stored.topic, partition: 0 });
-        Self { writer: Writer::new(&engine), engine, stream, next_offset: stored.next_offset, runtime }
+        let engine = runtime
+            .block_on(Engine::open(
+                &pipeline,
+                Metrics::new().unwrap().for_pipeline(&pipeline),
+                Role::Replica,
+            ))
+            .unwrap();
+        let stored = runtime
+            .block_on(
+                engine
+                    .store
+                    .transact(async |db| streams::start(db, "t", 0, None, 0).await),
+            )
+            .unwrap();
+        let stream = Arc::new(Stream {
+            id: stored.id,
+            topic: stored.topic,
+            partition: 0,
+        });
+        Self {
+            writer: Writer::new(&engine),
+            engine,
+            stream,
+            next_offset: stored.next_offset,
+            runtime,
+        }
     }
 
     /// Applies the bodies as one batch.
     pub fn apply(&mut self, bodies: impl IntoIterator<Item = String>) -> Result<(), Stop> {
         let mut decoder = Decoder::new(&self.engine);
         let entry = |(body, offset): (String, i64)| {
-            let origin = Origin { stream: self.stream.clone(), offset, epoch: None };
+            let origin = Origin {
+                stream: self.stream.clone(),
+                offset,
+                epoch: None,
+            };
             decoder.decode(Record {
                 source: 0,
                 origin,
@@ -49,7 +78,11 @@ impl Rig {
                 body: Some(body.into_bytes()),
             })
         };
-        let entries: Vec<_> = bodies.into_iter().zip(self.next_offset..).map(entry).collect();
+        let entries: Vec<_> = bodies
+            .into_iter()
+            .zip(self.next_offset..)
+            .map(entry)
+            .collect();
         let advance = Advance {
             stream: self.stream.id,
             from: self.next_offset,
@@ -57,7 +90,10 @@ impl Rig {
             last_record: None,
             record_micros: None,
         };
-        self.runtime.block_on(self.writer.apply(&mut decoder.batch(entries, vec![advance])))?;
+        self.runtime.block_on(
+            self.writer
+                .apply(&mut decoder.batch(entries, vec![advance])),
+        )?;
         self.next_offset = advance.to;
         Ok(())
     }

@@ -72,11 +72,17 @@ fn values_convert_by_the_type_that_they_feed() {
         database.name
     ));
     for (case, (of_type, settings, samples)) in CASES.iter().enumerate() {
-        for (way, action) in
-            ["upsert: TABLE, key: [id]", "sql: 'INSERT INTO TABLE (id, v) VALUES (:id, :v)'"].into_iter().enumerate()
+        for (way, action) in [
+            "upsert: TABLE, key: [id]",
+            "sql: 'INSERT INTO TABLE (id, v) VALUES (:id, :v)'",
+        ]
+        .into_iter()
+        .enumerate()
         {
             let name = format!("values_{case}_{way}");
-            database.run(&format!("CREATE TABLE {name} (id int PRIMARY KEY, v {of_type})"));
+            database.run(&format!(
+                "CREATE TABLE {name} (id int PRIMARY KEY, v {of_type})"
+            ));
             let file = format!(
                 "sources: [{{ name: s, kafka: {{ topics: [t] }}, event: {{ id: position }} }}]
 handlers: [{{ name: h, values: {{ id: kafka.offset, v: {{ from: $.v, {settings} }} }}, {} }}]",
@@ -86,7 +92,8 @@ handlers: [{{ name: h, values: {{ id: kafka.offset, v: {{ from: $.v, {settings} 
                 .apply(samples.iter().map(|(json, _)| format!("{{\"v\":{json}}}")))
                 .unwrap();
             for (offset, (json, expected)) in samples.iter().enumerate() {
-                let stored = database.rows(&format!("SELECT v::text FROM {name} WHERE id = {offset}"));
+                let stored =
+                    database.rows(&format!("SELECT v::text FROM {name} WHERE id = {offset}"));
                 let refused = database.rows(&format!(
                     "SELECT message FROM counterfoil.inbox WHERE pipeline = '{name}' AND \"offset\" = {offset}"
                 ));

@@ -92,7 +92,10 @@ fn storable(text: &str) -> String {
 
 fn pack_headers(headers: &[Header]) -> Vec<u8> {
     let mut packed = Vec::new();
-    for part in headers.iter().flat_map(|header| [Some(&header.name), header.value.as_ref()]) {
+    for part in headers
+        .iter()
+        .flat_map(|header| [Some(&header.name), header.value.as_ref()])
+    {
         packed.put_i32(part.map_or(-1, |bytes| bytes.len() as i32));
         packed.extend(part.into_iter().flatten());
     }
@@ -101,10 +104,18 @@ fn pack_headers(headers: &[Header]) -> Vec<u8> {
 
 fn unpack_headers(mut packed: &[u8]) -> Vec<Header> {
     let mut part = || {
-        let Ok(length) = usize::try_from(packed.try_get_i32().ok()?) else { return Some(None) };
+        let Ok(length) = usize::try_from(packed.try_get_i32().ok()?) else {
+            return Some(None);
+        };
         Some(Some(packed.split_off(..length)?.to_vec()))
     };
-    std::iter::from_fn(|| Some(Header { name: part()??, value: part()? })).collect()
+    std::iter::from_fn(|| {
+        Some(Header {
+            name: part()??,
+            value: part()?,
+        })
+    })
+    .collect()
 }
 
 /// A retry updates its row. A record that is only being replayed leaves its row as it is.
@@ -135,17 +146,39 @@ async fn park_some(db: Db<'_>, events: &[Parked<'_>]) -> Result<(), Pause> {
         db.schema
     );
     let text = |part: for<'p> fn(&'p Parked) -> Option<&'p str>| {
-        events.iter().map(|event| part(event).map(storable)).collect::<Vec<_>>()
+        events
+            .iter()
+            .map(|event| part(event).map(storable))
+            .collect::<Vec<_>>()
     };
-    let number = |part: fn(&Record) -> Option<i64>| events.iter().map(|event| part(event.record)).collect::<Vec<_>>();
-    let bytes = |part: fn(&Record) -> Option<&[u8]>| events.iter().map(|event| part(event.record)).collect::<Vec<_>>();
+    let number = |part: fn(&Record) -> Option<i64>| {
+        events
+            .iter()
+            .map(|event| part(event.record))
+            .collect::<Vec<_>>()
+    };
+    let bytes = |part: fn(&Record) -> Option<&[u8]>| {
+        events
+            .iter()
+            .map(|event| part(event.record))
+            .collect::<Vec<_>>()
+    };
     db.execute(
         &sql,
         &[
             &db.pipeline,
             &text(|event| Some(event.source)),
             &text(|event| Some(&event.record.origin.stream.topic)),
-            &text(|event| Some(if event.retry_in.is_some() { InboxState::Waiting } else { InboxState::Dead }.name())),
+            &text(|event| {
+                Some(
+                    if event.retry_in.is_some() {
+                        InboxState::Waiting
+                    } else {
+                        InboxState::Dead
+                    }
+                    .name(),
+                )
+            }),
             &text(|event| Some(event.failure.reason.name())),
             &text(|event| Some(&event.failure.message)),
             &text(|event| event.handler),
@@ -158,16 +191,31 @@ async fn park_some(db: Db<'_>, events: &[Parked<'_>]) -> Result<(), Pause> {
             &number(|record| Some(record.origin.stream.partition.into())),
             &number(|record| Some(record.origin.offset)),
             &number(|record| record.time_micros),
-            &events.iter().map(|event| event.receipt_key.map(Uuid::from)).collect::<Vec<_>>(),
+            &events
+                .iter()
+                .map(|event| event.receipt_key.map(Uuid::from))
+                .collect::<Vec<_>>(),
             &bytes(|record| record.key.as_deref()),
-            &events.iter().map(|event| pack_headers(&event.record.headers)).collect::<Vec<_>>(),
+            &events
+                .iter()
+                .map(|event| pack_headers(&event.record.headers))
+                .collect::<Vec<_>>(),
             &bytes(|record| record.body.as_deref()),
-            &events.iter().map(|event| Some(event.retry_in?.as_millis() as i64)).collect::<Vec<_>>(),
+            &events
+                .iter()
+                .map(|event| Some(event.retry_in?.as_millis() as i64))
+                .collect::<Vec<_>>(),
             &events.iter().any(|event| event.claim.is_some()),
-            &events.iter().map(|event| event.claim.map_or(0, |claim| claim.detached)).collect::<Vec<_>>(),
+            &events
+                .iter()
+                .map(|event| event.claim.map_or(0, |claim| claim.detached))
+                .collect::<Vec<_>>(),
             &events.iter().map(|event| event.arrival).collect::<Vec<_>>(),
             // No name holds a space.
-            &events.iter().map(|event| event.labels.handlers.join(" ")).collect::<Vec<_>>(),
+            &events
+                .iter()
+                .map(|event| event.labels.handlers.join(" "))
+                .collect::<Vec<_>>(),
         ],
     )
     .await?;
@@ -184,12 +232,30 @@ pub async fn accept(db: Db<'_>, records: &[&Record]) -> Result<(), Pause> {
            FROM (SELECT nextval($2::regclass) AS id, * FROM unnest($3, $4, $5, $6) AS r (source, stream, headers, payload)) AS r"#,
         db.schema
     );
-    let (sources, streams): (Vec<&str>, Vec<i64>) =
-        records.iter().map(|record| (&*record.origin.stream.topic, record.origin.stream.id)).unzip();
-    let bodies: Vec<_> = records.iter().map(|record| record.body.as_deref()).collect();
-    let headers: Vec<_> = records.iter().map(|record| pack_headers(&record.headers)).collect();
-    db.execute(&sql, &[&db.pipeline, &format!("{}.inbox_id_seq", db.schema), &sources, &streams, &headers, &bodies])
-        .await?;
+    let (sources, streams): (Vec<&str>, Vec<i64>) = records
+        .iter()
+        .map(|record| (&*record.origin.stream.topic, record.origin.stream.id))
+        .unzip();
+    let bodies: Vec<_> = records
+        .iter()
+        .map(|record| record.body.as_deref())
+        .collect();
+    let headers: Vec<_> = records
+        .iter()
+        .map(|record| pack_headers(&record.headers))
+        .collect();
+    db.execute(
+        &sql,
+        &[
+            &db.pipeline,
+            &format!("{}.inbox_id_seq", db.schema),
+            &sources,
+            &streams,
+            &headers,
+            &bodies,
+        ],
+    )
+    .await?;
     Ok(())
 }
 
@@ -211,32 +277,56 @@ pub async fn accepted(db: Db<'_>, most: usize) -> Result<usize, Pause> {
         "SELECT count(*) FROM (SELECT FROM {}.inbox WHERE pipeline = $1 AND state = 'accepted' LIMIT {most}) AS some_rows",
         db.schema
     );
-    Ok(db.query_one(&sql, &[&db.pipeline]).await?.try_get::<_, i64>(0)? as usize)
+    Ok(db
+        .query_one(&sql, &[&db.pipeline])
+        .await?
+        .try_get::<_, i64>(0)? as usize)
 }
 
 /// For each stream and key that has an event which failed, its place in `keys` and the first such
 /// offset. The rows `apart_from` do not count.
-pub async fn first_parked(db: Db<'_>, keys: &[(i64, &[u8])], apart_from: Vec<i64>) -> Result<Vec<(usize, i64)>, Pause> {
+pub async fn first_parked(
+    db: Db<'_>,
+    keys: &[(i64, &[u8])],
+    apart_from: Vec<i64>,
+) -> Result<Vec<(usize, i64)>, Pause> {
     let (streams, keys): (Vec<i64>, Vec<&[u8]>) = keys.iter().copied().unzip();
     let sql = format!(
         r#"SELECT place - 1, min("offset") FROM unnest($2, $3) WITH ORDINALITY AS k (stream, key, place) JOIN {}.inbox USING (stream, key)
            WHERE pipeline = $1 AND state IN ('waiting', 'dead') AND reason <> 'conflict' AND id <> ALL ($4) GROUP BY place"#,
         db.schema
     );
-    let rows = db.query(&sql, &[&db.pipeline, &streams, &keys, &apart_from]).await?;
-    rows.iter().map(|row| Ok((row.try_get::<_, i64>(0)? as usize, row.try_get(1)?))).collect()
+    let rows = db
+        .query(&sql, &[&db.pipeline, &streams, &keys, &apart_from])
+        .await?;
+    rows.iter()
+        .map(|row| Ok((row.try_get::<_, i64>(0)? as usize, row.try_get(1)?)))
+        .collect()
 }
 
 /// Locks those rows that are as they were read, and that no one else has locked. Returns them by id.
 pub async fn claim(db: Db<'_>, claims: &[Claim]) -> Result<HashMap<i64, Past>, Pause> {
-    let (ids, revisions): (Vec<i64>, Vec<i32>) = claims.iter().map(|claim| (claim.id, claim.revision)).unzip();
+    let (ids, revisions): (Vec<i64>, Vec<i32>) = claims
+        .iter()
+        .map(|claim| (claim.id, claim.revision))
+        .unzip();
     let sql = format!(
         "SELECT id, coalesce(handlers, array_remove(ARRAY[handler], NULL)), {ARRIVAL} FROM {}.inbox
          WHERE id = ANY ($1) AND (id, revision) IN (SELECT * FROM unnest($1, $2)) FOR UPDATE SKIP LOCKED",
         db.schema
     );
     let rows = db.query(&sql, &[&ids, &revisions]).await?;
-    rows.iter().map(|row| Ok((row.try_get(0)?, Past { handlers: row.try_get(1)?, arrival: row.try_get(2)? }))).collect()
+    rows.iter()
+        .map(|row| {
+            Ok((
+                row.try_get(0)?,
+                Past {
+                    handlers: row.try_get(1)?,
+                    arrival: row.try_get(2)?,
+                },
+            ))
+        })
+        .collect()
 }
 
 /// When each of these events first came, if it is waiting or dead.
@@ -246,8 +336,15 @@ pub async fn arrivals(db: Db<'_>, keys: Vec<Key>) -> Result<HashMap<Key, i64>, P
          WHERE receipt_key = ANY ($1) AND state IN ('waiting', 'dead') AND reason <> 'conflict' GROUP BY 1",
         db.schema
     );
-    let rows = db.query(&sql, &[&keys.into_iter().map(Uuid::from).collect::<Vec<_>>()]).await?;
-    rows.iter().map(|row| Ok((row.try_get::<_, Uuid>(0)?.into(), row.try_get(1)?))).collect()
+    let rows = db
+        .query(
+            &sql,
+            &[&keys.into_iter().map(Uuid::from).collect::<Vec<_>>()],
+        )
+        .await?;
+    rows.iter()
+        .map(|row| Ok((row.try_get::<_, Uuid>(0)?.into(), row.try_get(1)?)))
+        .collect()
 }
 
 /// Whether any event of the pipeline is waiting or dead, and so may yet be retried.
@@ -279,7 +376,8 @@ pub async fn correct(db: Db<'_>, id: i64, payload: &[u8]) -> Result<(), Pause> {
          WHERE id = $1 AND state IN ('waiting', 'dead')",
         db.schema
     );
-    db.execute(&sql, &[&id, &payload, &decisions::login()]).await?;
+    db.execute(&sql, &[&id, &payload, &decisions::login()])
+        .await?;
     Ok(())
 }
 
@@ -315,7 +413,10 @@ pub async fn discard(db: Db<'_>, filter: &Filter) -> Result<usize, Pause> {
 /// Frees the offsets that a stream's rows hold, because a truncated log gives them to new records.
 /// The rows stay, and can be retried.
 pub async fn detach(db: Db<'_>, stream: i64) -> Result<(), Pause> {
-    let sql = format!("UPDATE {}.inbox SET detached = id, revision = revision + 1 WHERE stream = $1", db.schema);
+    let sql = format!(
+        "UPDATE {}.inbox SET detached = id, revision = revision + 1 WHERE stream = $1",
+        db.schema
+    );
     db.execute(&sql, &[&stream]).await?;
     Ok(())
 }

@@ -98,20 +98,37 @@ pub struct Depth {
 
 impl Listed {
     pub fn origin(&self) -> String {
-        let stream =
-            Stream { id: 0, topic: self.topic.clone(), partition: self.partition.unwrap_or(Stream::UNPARTITIONED) };
-        Origin { stream: Arc::new(stream), offset: self.offset, epoch: None }.to_string()
+        let stream = Stream {
+            id: 0,
+            topic: self.topic.clone(),
+            partition: self.partition.unwrap_or(Stream::UNPARTITIONED),
+        };
+        Origin {
+            stream: Arc::new(stream),
+            offset: self.offset,
+            epoch: None,
+        }
+        .to_string()
     }
 }
 
 impl Filter {
     /// Webhooks that are yet to be tried.
     pub fn accepted() -> Self {
-        Self { with_closed: true, state: Some(InboxState::Accepted.name()), ..Self::default() }
+        Self {
+            with_closed: true,
+            state: Some(InboxState::Accepted.name()),
+            ..Self::default()
+        }
     }
 
     /// Runs `sql`, in which `MATCHES` stands for this filter and `$15` is `extra`.
-    pub(in crate::ledger) async fn query(&self, db: Db<'_>, sql: &str, extra: &dyn Param) -> Result<Vec<Row>, Pause> {
+    pub(in crate::ledger) async fn query(
+        &self,
+        db: Db<'_>,
+        sql: &str,
+        extra: &dyn Param,
+    ) -> Result<Vec<Row>, Pause> {
         let params: [&dyn Param; 17] = [
             &db.pipeline,
             &self.with_closed,
@@ -132,22 +149,43 @@ impl Filter {
             &self.with_unerased,
         ];
         // Without fresh statistics Postgres would sort the whole inbox for each page.
-        if sql.contains("ORDER BY id LIMIT") && self.ids.is_empty() && self.receipt_keys.is_empty() && !self.due {
-            db.client.batch_execute("SET LOCAL enable_sort = off").await?;
+        if sql.contains("ORDER BY id LIMIT")
+            && self.ids.is_empty()
+            && self.receipt_keys.is_empty()
+            && !self.due
+        {
+            db.client
+                .batch_execute("SET LOCAL enable_sort = off")
+                .await?;
         }
         // The schema goes in last, since its name may hold one of these words.
-        let sql = sql.replace("MATCHES", MATCHES).replace("INBOX", "SCHEMA.inbox").replace("SCHEMA", db.schema);
+        let sql = sql
+            .replace("MATCHES", MATCHES)
+            .replace("INBOX", "SCHEMA.inbox")
+            .replace("SCHEMA", db.schema);
         Ok(db.query(&sql, &params).await?)
     }
 
     /// This filter, kept to the rows that it chooses now, and their number.
     pub async fn as_of_now(&self, db: Db<'_>) -> Result<(Self, i64), Pause> {
-        let Some(row) =
-            self.query(db, "SELECT count(*), coalesce(max(id), 0) FROM INBOX WHERE MATCHES", &0).await?.pop()
+        let Some(row) = self
+            .query(
+                db,
+                "SELECT count(*), coalesce(max(id), 0) FROM INBOX WHERE MATCHES",
+                &0,
+            )
+            .await?
+            .pop()
         else {
             return Ok((self.clone(), 0));
         };
-        Ok((Self { last_id: Some(row.try_get(1)?), ..self.clone() }, row.try_get(0)?))
+        Ok((
+            Self {
+                last_id: Some(row.try_get(1)?),
+                ..self.clone()
+            },
+            row.try_get(0)?,
+        ))
     }
 
     /// The next page of rows whose ids follow `after`, oldest first.
@@ -157,7 +195,11 @@ impl Filter {
                       received_at, attempts, next_attempt_at, changed_by, changed_at
                FROM INBOX WHERE MATCHES AND id > $15 ORDER BY id LIMIT {PAGE_ROWS}"#
         );
-        self.query(db, &sql, &after).await?.iter().map(listed).collect()
+        self.query(db, &sql, &after)
+            .await?
+            .iter()
+            .map(listed)
+            .collect()
     }
 
     /// The same, with their records. `None` for a row whose topic the pipeline no longer reads.
@@ -226,31 +268,48 @@ fn listed(row: &Row) -> Result<Listed, Pause> {
 }
 
 fn retained(row: &Row, pipeline: &Pipeline) -> Result<Option<Retained>, Pause> {
-    let stream =
-        Stream { id: row.try_get("stream")?, topic: row.try_get("topic")?, partition: row.try_get("partition")? };
-    let (reason, name): (_, &str) = (FailureReason::named(row.try_get("reason")?), row.try_get("source")?);
+    let stream = Stream {
+        id: row.try_get("stream")?,
+        topic: row.try_get("topic")?,
+        partition: row.try_get("partition")?,
+    };
+    let reason = FailureReason::named(row.try_get("reason")?);
+    let name: &str = row.try_get("source")?;
     let source = match stream.partition {
-        Stream::UNPARTITIONED => pipeline.sources.iter().position(|source| source.name == name),
+        Stream::UNPARTITIONED => pipeline
+            .sources
+            .iter()
+            .position(|source| source.name == name),
         _ => pipeline.source_of(&stream.topic),
     };
-    let Some(source) = source.filter(|_| !reason.is_some_and(FailureReason::is_of_message)) else { return Ok(None) };
+    let Some(source) = source.filter(|_| !reason.is_some_and(FailureReason::is_of_message)) else {
+        return Ok(None);
+    };
     Ok(Some(Retained {
         claim: Claim {
             id: row.try_get("id")?,
             revision: row.try_get("revision")?,
             detached: row.try_get("detached")?,
             attempts: row.try_get("attempts")?,
-            is_conflict: reason == Some(FailureReason::Conflict) || row.try_get("conflict_accepted")?,
-            is_age_accepted: reason == Some(FailureReason::TooOld) || row.try_get("age_accepted")?,
+            is_conflict: reason == Some(FailureReason::Conflict)
+                || row.try_get("conflict_accepted")?,
+            is_age_accepted: reason == Some(FailureReason::TooOld)
+                || row.try_get("age_accepted")?,
             waits_for_row: reason == Some(FailureReason::MissingParent)
                 && row.try_get::<_, Option<&str>>("sqlstate")?.is_none(),
             may_lack_handlers: false,
             is_extra: false,
         },
-        receipt_key: row.try_get::<_, Option<Uuid>>("receipt_key")?.map(Into::into),
+        receipt_key: row
+            .try_get::<_, Option<Uuid>>("receipt_key")?
+            .map(Into::into),
         record: Record {
             source,
-            origin: Origin { stream: Arc::new(stream), offset: row.try_get("offset")?, epoch: None },
+            origin: Origin {
+                stream: Arc::new(stream),
+                offset: row.try_get("offset")?,
+                epoch: None,
+            },
             time_micros: row.try_get("record_time")?,
             key: row.try_get("key")?,
             headers: unpack_headers(row.try_get("headers")?),
@@ -270,7 +329,10 @@ pub struct Contents {
 pub async fn contents(db: Db<'_>, id: i64) -> Result<Contents, Pause> {
     let row = db
         .query_one(
-            &format!("SELECT key, headers, payload, original_payload FROM {}.inbox WHERE id = $1", db.schema),
+            &format!(
+                "SELECT key, headers, payload, original_payload FROM {}.inbox WHERE id = $1",
+                db.schema
+            ),
             &[&id],
         )
         .await?;
@@ -284,19 +346,29 @@ pub async fn contents(db: Db<'_>, id: i64) -> Result<Contents, Pause> {
 
 /// Whether a stream's first row waits, and its message.
 pub async fn first_of(db: Db<'_>, stream: i64) -> Result<(bool, String), Pause> {
-    let sql =
-        format!("SELECT state = 'waiting', message FROM {}.inbox WHERE stream = $1 ORDER BY id LIMIT 1", db.schema);
+    let sql = format!(
+        "SELECT state = 'waiting', message FROM {}.inbox WHERE stream = $1 ORDER BY id LIMIT 1",
+        db.schema
+    );
     let row = db.query_one(&sql, &[&stream]).await?;
     Ok((row.try_get(0)?, row.try_get(1)?))
 }
 
 /// Those of the offsets that have a row, each with whether it was discarded.
-pub async fn holding(db: Db<'_>, stream: i64, offsets: Vec<i64>) -> Result<BTreeMap<i64, bool>, Pause> {
+pub async fn holding(
+    db: Db<'_>,
+    stream: i64,
+    offsets: Vec<i64>,
+) -> Result<BTreeMap<i64, bool>, Pause> {
     let sql = format!(
         r#"SELECT "offset", state = 'discarded' FROM {}.inbox WHERE stream = $1 AND detached = 0 AND "offset" = ANY ($2)"#,
         db.schema
     );
-    db.query(&sql, &[&stream, &offsets]).await?.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
+    db.query(&sql, &[&stream, &offsets])
+        .await?
+        .iter()
+        .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
+        .collect()
 }
 
 /// For each state that is open, even when there are none.
@@ -307,9 +379,14 @@ pub async fn depths(db: Db<'_>) -> Result<Vec<Depth>, Pause> {
         db.schema
     );
     let mut depths = Vec::new();
-    for state in [InboxState::Waiting, InboxState::Dead, InboxState::Accepted].map(InboxState::name) {
+    for state in [InboxState::Waiting, InboxState::Dead, InboxState::Accepted].map(InboxState::name)
+    {
         let row = db.query_one(&sql, &[&db.pipeline, &state]).await?;
-        depths.push(Depth { state, events: row.try_get(0)?, oldest_seconds: row.try_get(1)? });
+        depths.push(Depth {
+            state,
+            events: row.try_get(0)?,
+            oldest_seconds: row.try_get(1)?,
+        });
     }
     Ok(depths)
 }

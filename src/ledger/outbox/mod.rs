@@ -27,15 +27,23 @@ pub fn message_id(seed: &[u8], place: usize) -> Uuid {
 
 /// Lets applications emit to these, and with `retire_others` to no other of the pipeline's.
 pub async fn register(db: Db<'_>, pipeline: &Pipeline, retire_others: bool) -> Result<(), Pause> {
-    let names: Vec<&str> = pipeline.destinations.iter().map(|destination| destination.name.as_str()).collect();
-    let ids: Vec<i64> = names.iter().map(|name| destination_id(db.pipeline, name)).collect();
+    let names: Vec<&str> = pipeline
+        .destinations
+        .iter()
+        .map(|destination| destination.name.as_str())
+        .collect();
+    let ids: Vec<i64> = names
+        .iter()
+        .map(|name| destination_id(db.pipeline, name))
+        .collect();
     let sql = format!(
         "WITH retired AS (UPDATE {0}.destination SET is_retired = true WHERE $4 AND pipeline = $1 AND id <> ALL ($2))
          INSERT INTO {0}.destination AS d (pipeline, id, name) SELECT $1, * FROM unnest($2, $3)
          ON CONFLICT (id) DO UPDATE SET is_retired = false WHERE d.is_retired",
         db.schema
     );
-    db.execute(&sql, &[&db.pipeline, &ids, &names, &retire_others]).await?;
+    db.execute(&sql, &[&db.pipeline, &ids, &names, &retire_others])
+        .await?;
     Ok(())
 }
 
@@ -52,7 +60,11 @@ pub fn insert(schema: &str, select: &str) -> String {
 
 /// Deletes some of the pipeline's messages that are done with and were added before `cutoff`, from
 /// the number `after` on. Returns how many, and where to go on.
-pub async fn prune(db: Db<'_>, cutoff: jiff::Timestamp, after: i64) -> Result<(u64, Option<i64>), Pause> {
+pub async fn prune(
+    db: Db<'_>,
+    cutoff: jiff::Timestamp,
+    after: i64,
+) -> Result<(u64, Option<i64>), Pause> {
     let sql = format!(
         r#"WITH page AS (SELECT number, destination, created_at, outcome FROM {0}.message WHERE number > $3 ORDER BY number LIMIT 5000),
            deleted AS (

@@ -12,8 +12,7 @@ use crate::model::pause::Pause;
 use crate::pg::Db;
 
 const MAX_LEASED_BYTES: usize = 4 << 20;
-const PARTS: &str =
-    "m.number, m.id, m.occurred_at, m.type, m.key, m.tenant, m.correlation, m.causation, m.headers::text";
+const PARTS: &str = "m.number, m.id, m.occurred_at, m.type, m.key, m.tenant, m.correlation, m.causation, m.headers::text";
 
 pub struct Message {
     pub number: i64,
@@ -53,8 +52,10 @@ pub enum Fate {
 }
 
 fn message(row: &Row) -> Result<Message, Pause> {
-    let headers: serde_json::Map<_, _> =
-        row.try_get::<_, Option<&str>>(8)?.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+    let headers: serde_json::Map<_, _> = row
+        .try_get::<_, Option<&str>>(8)?
+        .and_then(|json| serde_json::from_str(json).ok())
+        .unwrap_or_default();
     let header = |(name, value)| match value {
         serde_json::Value::Null => None,
         serde_json::Value::String(text) => Some((name, text)),
@@ -75,9 +76,16 @@ fn message(row: &Row) -> Result<Message, Pause> {
 }
 
 /// Takes the oldest messages that are due, and that no one else is sending.
-pub async fn lease(db: Db<'_>, destination: i64, most: usize, lasting: Duration) -> Result<Vec<Leased>, Pause> {
+pub async fn lease(
+    db: Db<'_>,
+    destination: i64,
+    most: usize,
+    lasting: Duration,
+) -> Result<Vec<Leased>, Pause> {
     // The table swings between empty and huge, so its statistics must not choose the plan.
-    db.client.batch_execute("SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off").await?;
+    db.client
+        .batch_execute("SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off")
+        .await?;
     let sql = format!(
         "WITH due AS (
              SELECT ctid, number, turn, bytes, leased_until FROM {0}.unsent
@@ -103,15 +111,23 @@ pub async fn lease(db: Db<'_>, destination: i64, most: usize, lasting: Duration)
             until: row.try_get(13)?,
         })
     };
-    db.query(&sql, &[&destination, &(lasting.as_millis() as i64)]).await?.into_iter().map(leased).collect()
+    db.query(&sql, &[&destination, &(lasting.as_millis() as i64)])
+        .await?
+        .into_iter()
+        .map(leased)
+        .collect()
 }
 
 /// Records each message's fate, unless another relay has leased it since. It may be called again
 /// after an error.
 pub async fn settle(db: Db<'_>, lease: Timestamp, fates: &[(i64, Fate)]) -> Result<(), Pause> {
     let schema = db.schema;
-    let (mut sent, mut back, mut waits) = (Vec::new(), Vec::new(), Vec::new());
-    let (mut closed, mut outcomes, mut causes) = (Vec::new(), Vec::new(), Vec::new());
+    let mut sent = Vec::new();
+    let mut back = Vec::new();
+    let mut waits = Vec::new();
+    let mut closed = Vec::new();
+    let mut outcomes = Vec::new();
+    let mut causes = Vec::new();
     for (number, fate) in fates {
         match fate {
             Fate::Sent => sent.push(*number),
@@ -124,15 +140,25 @@ pub async fn settle(db: Db<'_>, lease: Timestamp, fates: &[(i64, Fate)]) -> Resu
                 });
             }
             Fate::Expired | Fate::Dead(_) => {
-                let failure = if let Fate::Dead(failure) = fate { Some(failure) } else { None };
+                let failure = if let Fate::Dead(failure) = fate {
+                    Some(failure)
+                } else {
+                    None
+                };
                 closed.push(*number);
                 outcomes.push(failure.map_or("expired", |failure| failure.reason.name()));
                 causes.push(failure.map(|failure| failure.message.as_str()));
             }
         }
     }
-    db.client.batch_execute("SET LOCAL enable_seqscan = off").await?;
-    db.execute(&format!("DELETE FROM {schema}.unsent WHERE number = ANY ($1)"), &[&sent]).await?;
+    db.client
+        .batch_execute("SET LOCAL enable_seqscan = off")
+        .await?;
+    db.execute(
+        &format!("DELETE FROM {schema}.unsent WHERE number = ANY ($1)"),
+        &[&sent],
+    )
+    .await?;
     if !back.is_empty() {
         let sql = format!(
             "UPDATE {schema}.unsent u SET leased_until = NULL, attempts = attempts + ((wait > 0) IS TRUE)::int,
@@ -154,16 +180,20 @@ pub async fn settle(db: Db<'_>, lease: Timestamp, fates: &[(i64, Fate)]) -> Resu
                       left(tenant, 2000), convert_to(key, 'UTF8'), '', convert_to(body, 'UTF8'), attempts + 1
                FROM marked m JOIN {schema}.destination d ON d.id = m.destination WHERE cause IS NOT NULL ORDER BY number"#
         );
-        db.execute(&sql, &[&closed, &outcomes, &causes, &lease, &db.pipeline]).await?;
+        db.execute(&sql, &[&closed, &outcomes, &causes, &lease, &db.pipeline])
+            .await?;
     }
     Ok(())
 }
 
 /// Keeps every replica from the destination for a while.
 pub async fn rest(db: Db<'_>, destination: i64, wait: Duration) -> Result<(), Pause> {
-    let sql =
-        format!("UPDATE {}.destination SET resume_at = now() + $2 * interval '1 millisecond' WHERE id = $1", db.schema);
-    db.execute(&sql, &[&destination, &(wait.as_millis() as i64)]).await?;
+    let sql = format!(
+        "UPDATE {}.destination SET resume_at = now() + $2 * interval '1 millisecond' WHERE id = $1",
+        db.schema
+    );
+    db.execute(&sql, &[&destination, &(wait.as_millis() as i64)])
+        .await?;
     Ok(())
 }
 
@@ -177,7 +207,13 @@ pub async fn has_due(db: Db<'_>, destinations: Vec<i64>, last: i64) -> Result<bo
 }
 
 pub async fn last_number(db: Db<'_>) -> Result<i64, Pause> {
-    Ok(db.query_one(&format!("SELECT coalesce(max(number), 0) FROM {}.message", db.schema), &[]).await?.try_get(0)?)
+    Ok(db
+        .query_one(
+            &format!("SELECT coalesce(max(number), 0) FROM {}.message", db.schema),
+            &[],
+        )
+        .await?
+        .try_get(0)?)
 }
 
 /// Locks the next chosen failures of a destination. Returns each one's id, and its message with the
@@ -196,17 +232,29 @@ pub async fn failed(
                  ORDER BY id LIMIT {most} FOR UPDATE SKIP LOCKED) AS i JOIN SCHEMA.message m ON m.number = i."offset"
            ORDER BY i.id"#
     );
-    filter.query(db, &sql, &after).await?.iter().map(|row| Ok((row.try_get(10)?, message(row)?))).collect()
+    filter
+        .query(db, &sql, &after)
+        .await?
+        .iter()
+        .map(|row| Ok((row.try_get(10)?, message(row)?)))
+        .collect()
 }
 
 /// Records a person's retry of a failure: with no `failure`, that its message was sent.
-pub async fn retried(db: Db<'_>, id: i64, number: i64, failure: Option<&Failure>) -> Result<(), Pause> {
+pub async fn retried(
+    db: Db<'_>,
+    id: i64,
+    number: i64,
+    failure: Option<&Failure>,
+) -> Result<(), Pause> {
     let sql = format!(
         "WITH marked AS (UPDATE {0}.message SET outcome = $3 WHERE number = $2)
          UPDATE {0}.inbox SET reason = $3, message = $4, attempts = attempts + 1, revision = revision + 1 WHERE id = $1 AND $3 IS NOT NULL",
         db.schema
     );
-    let (reason, cause) = failure.map(|failure| (failure.reason.name(), failure.message.as_str())).unzip();
+    let (reason, cause) = failure
+        .map(|failure| (failure.reason.name(), failure.message.as_str()))
+        .unzip();
     db.execute(&sql, &[&id, &number, &reason, &cause]).await?;
     Ok(())
 }

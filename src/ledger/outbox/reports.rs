@@ -34,7 +34,10 @@ pub struct Listed {
 pub enum Wanted<'a> {
     WithId(Uuid),
     EmittedFor(Vec<Uuid>),
-    CausedBy { id: &'a str, tenant: Option<&'a str> },
+    CausedBy {
+        id: &'a str,
+        tenant: Option<&'a str>,
+    },
 }
 
 /// For each destination's waiting and dead messages, even when there are none.
@@ -54,7 +57,11 @@ pub async fn depths(db: Db<'_>) -> Result<Vec<Depth>, Pause> {
             oldest_seconds: row.try_get(3)?,
         })
     };
-    db.query(&sql, &[&db.pipeline]).await?.iter().map(depth).collect()
+    db.query(&sql, &[&db.pipeline])
+        .await?
+        .iter()
+        .map(depth)
+        .collect()
 }
 
 /// The first hundred.
@@ -69,7 +76,11 @@ pub async fn list(db: Db<'_>, wanted: Wanted<'_>) -> Result<Vec<Listed>, Pause> 
         Wanted::WithId(id) => db.query(&sql("id = $1"), &[&id]).await,
         Wanted::EmittedFor(keys) => db.query(&sql("receipt_key = ANY ($1)"), &[&keys]).await,
         Wanted::CausedBy { id, tenant } => {
-            db.query(&sql("causation = $1 AND coalesce(tenant = $2, true)"), &[&id, &tenant]).await
+            db.query(
+                &sql("causation = $1 AND coalesce(tenant = $2, true)"),
+                &[&id, &tenant],
+            )
+            .await
         }
     };
     let listed = |row: &tokio_postgres::Row| {

@@ -15,17 +15,26 @@ use crate::model::json::{Json, Shape, write_string};
 const HOLDS_NUL: &str = "holds a NUL character, which Postgres cannot store in text";
 
 /// Appends `datum`, which is neither null nor absent, to `out`.
-pub fn convert(datum: Datum, to: &PgType, reading: &Reading, out: &mut String) -> Result<(), Mismatch> {
+pub fn convert(
+    datum: Datum,
+    to: &PgType,
+    reading: &Reading,
+    out: &mut String,
+) -> Result<(), Mismatch> {
     match &to.kind {
         Kind::Integer { bits } => integer(datum, *bits, out),
         Kind::Numeric => numeric(datum, out),
         Kind::Float { bits } => float(datum, *bits, out),
         Kind::Bool => boolean(datum, out),
-        Kind::Text | Kind::PaddedText | Kind::CaselessText | Kind::Enum | Kind::Other => text(datum, out),
+        Kind::Text | Kind::PaddedText | Kind::CaselessText | Kind::Enum | Kind::Other => {
+            text(datum, out)
+        }
         Kind::Uuid => uuid(datum, out),
         Kind::Date => time::date(datum, reading, out),
         Kind::Time => time::time_of_day(datum, reading, out),
-        Kind::Timestamp { zoned, precision } => time::timestamp(datum, reading, *zoned, *precision, out),
+        Kind::Timestamp { zoned, precision } => {
+            time::timestamp(datum, reading, *zoned, *precision, out)
+        }
         Kind::Interval => time::interval(datum, reading, out),
         Kind::Json { binary } => json(datum, *binary, out),
         Kind::Bytea => bytea(datum, reading, out),
@@ -46,13 +55,23 @@ pub fn identifier(datum: Datum<'_>) -> Result<Cow<'_, str>, Mismatch> {
         (_, Ok(_)) => return Err(HOLDS_NUL.into()),
         (_, Err(mismatch)) => return Err(mismatch),
     };
-    let is_shouted_uuid =
-        text.len() == 36 && text.bytes().any(|byte| byte.is_ascii_uppercase()) && parse_uuid(&text).is_some();
-    Ok(if is_shouted_uuid { text.to_ascii_lowercase().into() } else { text })
+    let is_shouted_uuid = text.len() == 36
+        && text.bytes().any(|byte| byte.is_ascii_uppercase())
+        && parse_uuid(&text).is_some();
+    Ok(if is_shouted_uuid {
+        text.to_ascii_lowercase().into()
+    } else {
+        text
+    })
 }
 
 /// As `convert`, for text that Postgres wrote.
-pub fn convert_stored(text: &str, to: &PgType, reading: &Reading, out: &mut String) -> Result<(), Mismatch> {
+pub fn convert_stored(
+    text: &str,
+    to: &PgType,
+    reading: &Reading,
+    out: &mut String,
+) -> Result<(), Mismatch> {
     match (&to.kind, text) {
         (Kind::Json { .. } | Kind::Array { .. }, _) => {
             out.push_str(text);
@@ -93,18 +112,25 @@ fn integer(datum: Datum, bits: u32, out: &mut String) -> Result<(), Mismatch> {
             }
             match text.parse::<i64>() {
                 Ok(value) => Some(value.into()),
-                Err(_) => Decimal::parse(&text).filter(Decimal::is_whole).ok_or("is not a whole number")?.scaled(0),
+                Err(_) => Decimal::parse(&text)
+                    .filter(Decimal::is_whole)
+                    .ok_or("is not a whole number")?
+                    .scaled(0),
             }
         }
     };
     let limit = 1i128 << (bits - 1);
-    let value = value.filter(|value| (-limit..limit).contains(value)).ok_or("is out of range")?;
+    let value = value
+        .filter(|value| (-limit..limit).contains(value))
+        .ok_or("is out of range")?;
     out.push_str(itoa::Buffer::new().format(value as i64));
     Ok(())
 }
 
 fn is_special_number(text: &str) -> bool {
-    ["NaN", "Infinity", "-Infinity"].iter().any(|word| word.eq_ignore_ascii_case(text))
+    ["NaN", "Infinity", "-Infinity"]
+        .iter()
+        .any(|word| word.eq_ignore_ascii_case(text))
 }
 
 fn numeric(datum: Datum, out: &mut String) -> Result<(), Mismatch> {
@@ -124,7 +150,11 @@ fn numeric(datum: Datum, out: &mut String) -> Result<(), Mismatch> {
 fn float(datum: Datum, bits: u32, out: &mut String) -> Result<(), Mismatch> {
     let text = datum.text()?;
     // Parsed only to check the range; Postgres gets the digits as they were written.
-    let nearest = if bits == 32 { text.parse::<f32>().map(f64::from) } else { text.parse::<f64>() };
+    let nearest = if bits == 32 {
+        text.parse::<f32>().map(f64::from)
+    } else {
+        text.parse::<f64>()
+    };
     let nearest = nearest.map_err(|_| "is not a number")?;
     let underflows = nearest == 0.0 && Decimal::parse(&text).is_none_or(|number| !number.is_zero());
     if underflows || !nearest.is_finite() && !is_special_number(&text) {
@@ -137,7 +167,9 @@ fn float(datum: Datum, bits: u32, out: &mut String) -> Result<(), Mismatch> {
 fn boolean(datum: Datum, out: &mut String) -> Result<(), Mismatch> {
     let text = datum.text()?;
     let spellings = [("true", "1"), ("false", "0")];
-    let found = spellings.iter().find(|(word, digit)| word.eq_ignore_ascii_case(&text) || *digit == text);
+    let found = spellings
+        .iter()
+        .find(|(word, digit)| word.eq_ignore_ascii_case(&text) || *digit == text);
     out.push_str(found.ok_or("is not true or false")?.0);
     Ok(())
 }
@@ -147,13 +179,19 @@ fn uuid(datum: Datum, out: &mut String) -> Result<(), Mismatch> {
         Datum::Bytes(bytes) if bytes.len() == 16 => Uuid::from_slice(bytes).ok(),
         _ => parse_uuid(&datum.text()?),
     };
-    out.push_str(uuid.ok_or("is not a UUID")?.hyphenated().encode_lower(&mut Uuid::encode_buffer()));
+    out.push_str(
+        uuid.ok_or("is not a UUID")?
+            .hyphenated()
+            .encode_lower(&mut Uuid::encode_buffer()),
+    );
     Ok(())
 }
 
 fn json(datum: Datum, binary: bool, out: &mut String) -> Result<(), Mismatch> {
     match datum {
-        Datum::Array(json) | Datum::Object(json) if binary && json.holds_nul() => return Err(HOLDS_NUL.into()),
+        Datum::Array(json) | Datum::Object(json) if binary && json.holds_nul() => {
+            return Err(HOLDS_NUL.into());
+        }
         Datum::Array(json) | Datum::Object(json) => {
             if let Shape::Array(text) | Shape::Object(text) = json.shape() {
                 out.push_str(text);
@@ -183,8 +221,11 @@ fn bytea(datum: Datum, reading: &Reading, out: &mut String) -> Result<(), Mismat
                 }
                 _ => {
                     let unpadded = text.trim_end_matches('=');
-                    let decoded = STANDARD_NO_PAD.decode(unpadded).or_else(|_| URL_SAFE_NO_PAD.decode(unpadded));
-                    decoded.map_err(|_| "is not base64; for other text add `as: hex` or `as: utf8`")?
+                    let decoded = STANDARD_NO_PAD
+                        .decode(unpadded)
+                        .or_else(|_| URL_SAFE_NO_PAD.decode(unpadded));
+                    decoded
+                        .map_err(|_| "is not base64; for other text add `as: hex` or `as: utf8`")?
                 }
             }
         }
@@ -195,7 +236,13 @@ fn bytea(datum: Datum, reading: &Reading, out: &mut String) -> Result<(), Mismat
     Ok(())
 }
 
-fn array(elements: Json, of: &PgType, delimiter: char, reading: &Reading, out: &mut String) -> Result<(), Mismatch> {
+fn array(
+    elements: Json,
+    of: &PgType,
+    delimiter: char,
+    reading: &Reading,
+    out: &mut String,
+) -> Result<(), Mismatch> {
     let mut text = String::new();
     out.push('{');
     for (index, element) in elements.elements().enumerate() {
@@ -209,7 +256,8 @@ fn array(elements: Json, of: &PgType, delimiter: char, reading: &Reading, out: &
             }
             datum => {
                 text.clear();
-                convert(datum, of, reading, &mut text).map_err(|mismatch| format!("has an element that {mismatch}"))?;
+                convert(datum, of, reading, &mut text)
+                    .map_err(|mismatch| format!("has an element that {mismatch}"))?;
                 out.push_str(&array_element(&text));
             }
         }

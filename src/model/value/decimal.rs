@@ -24,13 +24,24 @@ impl Decimal {
             return None;
         }
         let leading_zeros = written().take_while(|&digit| digit == b'0').count();
-        let mut digits: Vec<u8> = written().skip(leading_zeros).map(|digit| digit - b'0').collect();
+        let mut digits: Vec<u8> = written()
+            .skip(leading_zeros)
+            .map(|digit| digit - b'0')
+            .collect();
         while digits.pop_if(|digit| *digit == 0).is_some() {}
         if digits.is_empty() {
-            return Some(Self { negative: false, digits, magnitude: 0 });
+            return Some(Self {
+                negative: false,
+                digits,
+                magnitude: 0,
+            });
         }
         let magnitude = whole.len() as i64 - leading_zeros as i64 + i64::from(exponent);
-        Some(Self { negative, digits, magnitude })
+        Some(Self {
+            negative,
+            digits,
+            magnitude,
+        })
     }
 
     pub fn is_zero(&self) -> bool {
@@ -44,8 +55,15 @@ impl Decimal {
     /// The whole part of this number times `10^power`, unless it overflows.
     pub fn scaled(&self, power: i64) -> Option<i128> {
         let whole_digits = usize::try_from(self.magnitude + power).unwrap_or(0);
-        let mut digits = self.digits.iter().copied().chain(std::iter::repeat(0)).take(whole_digits);
-        let value = digits.try_fold(0i128, |value, digit| value.checked_mul(10)?.checked_add(digit.into()))?;
+        let mut digits = self
+            .digits
+            .iter()
+            .copied()
+            .chain(std::iter::repeat(0))
+            .take(whole_digits);
+        let value = digits.try_fold(0i128, |value, digit| {
+            value.checked_mul(10)?.checked_add(digit.into())
+        })?;
         Some(if self.negative { -value } else { value })
     }
 
@@ -53,16 +71,29 @@ impl Decimal {
     /// 16383 after, trailing zeros included.
     pub fn fits_numeric(&self, written: &str) -> bool {
         let (mantissa, exponent) = written.split_once(['e', 'E']).unwrap_or((written, "0"));
-        let decimals = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.len() as i64);
-        self.magnitude <= 131_072 && exponent.parse::<i64>().is_ok_and(|exponent| decimals - exponent <= 16_383)
+        let decimals = mantissa
+            .split_once('.')
+            .map_or(0, |(_, fraction)| fraction.len() as i64);
+        self.magnitude <= 131_072
+            && exponent
+                .parse::<i64>()
+                .is_ok_and(|exponent| decimals - exponent <= 16_383)
     }
 }
 
 impl Ord for Decimal {
     fn cmp(&self, other: &Self) -> Ordering {
-        let sign = |number: &Self| if number.negative { -1 } else { i8::from(!number.is_zero()) };
+        let sign = |number: &Self| {
+            if number.negative {
+                -1
+            } else {
+                i8::from(!number.is_zero())
+            }
+        };
         let size = (self.magnitude, &self.digits).cmp(&(other.magnitude, &other.digits));
-        sign(self).cmp(&sign(other)).then(if self.negative { size.reverse() } else { size })
+        sign(self)
+            .cmp(&sign(other))
+            .then(if self.negative { size.reverse() } else { size })
     }
 }
 
@@ -82,7 +113,17 @@ mod tests {
 
     #[test]
     fn orders_by_value() {
-        let rising = ["-1e3", "-9.5", "-0.001", "0", "1e-9", "0.1", "9007199254740992", "9007199254740993", "1e40"];
+        let rising = [
+            "-1e3",
+            "-9.5",
+            "-0.001",
+            "0",
+            "1e-9",
+            "0.1",
+            "9007199254740992",
+            "9007199254740993",
+            "1e40",
+        ];
         for pair in rising.windows(2) {
             assert!(decimal(pair[0]) < decimal(pair[1]), "{pair:?}");
         }

@@ -90,7 +90,9 @@ impl<'a> Datum<'a> {
         Ok(match self {
             Self::Text(text) | Self::Number(text) => text.into(),
             Self::Bool(value) => if value { "true" } else { "false" }.into(),
-            Self::Bytes(bytes) => str::from_utf8(bytes).map_err(|_| "is not UTF-8 text")?.into(),
+            Self::Bytes(bytes) => str::from_utf8(bytes)
+                .map_err(|_| "is not UTF-8 text")?
+                .into(),
             Self::Integer(value) => value.to_string().into(),
             Self::Instant(micros) => rfc3339(micros).into(),
             Self::Array(_) => return Err("is an array where a single value is needed".into()),

@@ -39,31 +39,46 @@ impl Row {
     }
 
     pub fn push_null(&mut self) {
-        self.cells.push(Cell { end: self.text.len() as u32, state: State::Null });
+        self.cells.push(Cell {
+            end: self.text.len() as u32,
+            state: State::Null,
+        });
     }
 
     /// Adds a NULL that stands for "leave the column as it is".
     pub fn push_kept(&mut self) {
-        self.cells.push(Cell { end: self.text.len() as u32, state: State::Kept });
+        self.cells.push(Cell {
+            end: self.text.len() as u32,
+            state: State::Kept,
+        });
     }
 
     /// Adds a NULL that stands for "leave the column as it is, if its value is large".
     pub fn push_kept_if_large(&mut self) {
-        self.cells.push(Cell { end: self.text.len() as u32, state: State::KeptIfLarge });
+        self.cells.push(Cell {
+            end: self.text.len() as u32,
+            state: State::KeptIfLarge,
+        });
     }
 
     pub fn has_kept(&self) -> bool {
-        self.cells.iter().any(|cell| matches!(cell.state, State::Kept | State::KeptIfLarge))
+        self.cells
+            .iter()
+            .any(|cell| matches!(cell.state, State::Kept | State::KeptIfLarge))
     }
 
     /// The indexes of the cells that are kept only if they are large.
     pub fn kept_if_large(&self) -> Vec<usize> {
-        (0..self.cells.len()).filter(|&index| self.cells[index].state == State::KeptIfLarge).collect()
+        (0..self.cells.len())
+            .filter(|&index| self.cells[index].state == State::KeptIfLarge)
+            .collect()
     }
 
     /// The indexes of the cells that are to be written.
     pub fn not_kept(&self) -> Vec<usize> {
-        (0..self.cells.len()).filter(|&index| matches!(self.cells[index].state, State::Text | State::Null)).collect()
+        (0..self.cells.len())
+            .filter(|&index| matches!(self.cells[index].state, State::Text | State::Null))
+            .collect()
     }
 
     /// The index of a made-up cell that is NULL unless the value is to be kept.
@@ -72,9 +87,15 @@ impl Row {
     }
 
     /// Adds the cell that `write` appends to the string.
-    pub fn push_with<E>(&mut self, write: impl FnOnce(&mut String) -> Result<(), E>) -> Result<(), E> {
+    pub fn push_with<E>(
+        &mut self,
+        write: impl FnOnce(&mut String) -> Result<(), E>,
+    ) -> Result<(), E> {
         write(&mut self.text)?;
-        self.cells.push(Cell { end: self.text.len() as u32, state: State::Text });
+        self.cells.push(Cell {
+            end: self.text.len() as u32,
+            state: State::Text,
+        });
         Ok(())
     }
 
@@ -82,12 +103,16 @@ impl Row {
     pub fn fill(&mut self, index: usize, text: &str) {
         self.text.insert_str(self.cells[index].end as usize, text);
         self.cells[index].state = State::Text;
-        self.cells[index..].iter_mut().for_each(|cell| cell.end += text.len() as u32);
+        self.cells[index..]
+            .iter_mut()
+            .for_each(|cell| cell.end += text.len() as u32);
     }
 
     /// Whether the cell has no text. It does not touch the string.
     pub fn is_null(&self, index: usize) -> bool {
-        self.cells.get(index).is_none_or(|cell| cell.state != State::Text)
+        self.cells
+            .get(index)
+            .is_none_or(|cell| cell.state != State::Text)
     }
 
     /// `None` is NULL.
@@ -100,18 +125,31 @@ impl Row {
                 State::Text | State::Null => None,
             };
         }
-        let cell = self.cells.get(index).filter(|cell| cell.state == State::Text)?;
-        let start = index.checked_sub(1).map_or(0, |previous| self.cells[previous].end);
+        let cell = self
+            .cells
+            .get(index)
+            .filter(|cell| cell.state == State::Text)?;
+        let start = index
+            .checked_sub(1)
+            .map_or(0, |previous| self.cells[previous].end);
         self.text.get(start as usize..cell.end as usize)
     }
 
     /// A copy with no room to spare. Faster than `clone`, which takes the cells one by one.
     pub fn snug(&self) -> Self {
-        Self { text: self.text.clone(), cells: SmallVec::from_slice(&self.cells) }
+        Self {
+            text: self.text.clone(),
+            cells: SmallVec::from_slice(&self.cells),
+        }
     }
 
     /// The memory that it holds beyond its own.
     pub fn size(&self) -> usize {
-        self.text.capacity() + if self.cells.spilled() { self.cells.capacity() * size_of::<Cell>() } else { 0 }
+        self.text.capacity()
+            + if self.cells.spilled() {
+                self.cells.capacity() * size_of::<Cell>()
+            } else {
+                0
+            }
     }
 }

@@ -36,7 +36,11 @@ enum Moment {
 /// The value as microseconds since the Unix epoch. The infinities are the ends of `i64`.
 pub fn instant_micros(datum: Datum, reading: &Reading) -> Result<i64, Mismatch> {
     match read(datum, reading, nearest_micros)? {
-        Moment::Infinite(word) => Ok(if word.starts_with('-') { i64::MIN } else { i64::MAX }),
+        Moment::Infinite(word) => Ok(if word.starts_with('-') {
+            i64::MIN
+        } else {
+            i64::MAX
+        }),
         Moment::Clock { micros, offset } => to_utc(micros, offset, reading),
     }
 }
@@ -77,7 +81,11 @@ pub(super) fn timestamp(
             }
         },
     };
-    write_clock(round(micros, precision), Some(if zoned { "+00" } else { "" }), out);
+    write_clock(
+        round(micros, precision),
+        Some(if zoned { "+00" } else { "" }),
+        out,
+    );
     Ok(())
 }
 
@@ -98,18 +106,36 @@ pub(super) fn date(datum: Datum, reading: &Reading, out: &mut String) -> Result<
     Ok(())
 }
 
-pub(super) fn time_of_day(datum: Datum, reading: &Reading, out: &mut String) -> Result<(), Mismatch> {
+pub(super) fn time_of_day(
+    datum: Datum,
+    reading: &Reading,
+    out: &mut String,
+) -> Result<(), Mismatch> {
     let not_a_time = "is not a time of day such as 13:45:00; for a number since midnight add `as: millis`, or its unit";
     let text = datum.text()?;
     if let Some(micros) = duration_micros(&text, reading)? {
         let duration = SignedDuration::from_micros(micros);
-        let _ = write!(out, "{}", civil::Time::midnight().checked_add(duration).map_err(|_| not_a_time)?);
+        let _ = write!(
+            out,
+            "{}",
+            civil::Time::midnight()
+                .checked_add(duration)
+                .map_err(|_| not_a_time)?
+        );
     } else if let Some(pattern) = &reading.pattern {
-        let _ = write!(out, "{}", civil::Time::strptime(pattern, &*text).map_err(|_| unlike(pattern))?);
+        let _ = write!(
+            out,
+            "{}",
+            civil::Time::strptime(pattern, &*text).map_err(|_| unlike(pattern))?
+        );
     } else if text == "24:00:00" {
         out.push_str(&text);
     } else if text.contains(':') && !text.contains(['+', '-', '[']) {
-        let _ = write!(out, "{}", text.parse::<civil::Time>().map_err(|_| not_a_time)?);
+        let _ = write!(
+            out,
+            "{}",
+            text.parse::<civil::Time>().map_err(|_| not_a_time)?
+        );
     } else {
         return Err(not_a_time.into());
     }
@@ -121,17 +147,34 @@ pub(super) fn interval(datum: Datum, reading: &Reading, out: &mut String) -> Res
     if let Some(micros) = duration_micros(&text, reading)? {
         let _ = write!(out, "{micros} microseconds");
     } else if Decimal::parse(&text).is_some() {
-        return Err("is a number without a unit; add `as: seconds`, `as: millis` or `as: micros`".into());
+        return Err(
+            "is a number without a unit; add `as: seconds`, `as: millis` or `as: micros`".into(),
+        );
     } else if text.starts_with("-P") {
         // ISO 8601 puts the sign in front; Postgres wants it on each part.
         let span: jiff::Span = text.parse().map_err(|_| "is not an ISO 8601 duration")?;
         let micros = span.get_milliseconds() * 1000 + span.get_microseconds();
-        let (years, months, weeks, days) = (span.get_years(), span.get_months(), span.get_weeks(), span.get_days());
-        let (hours, minutes, seconds) = (span.get_hours(), span.get_minutes(), span.get_seconds());
-        let _ = write!(out, "{years} years {months} months {weeks} weeks {days} days ");
-        let _ = write!(out, "{hours} hours {minutes} minutes {seconds} seconds {micros} microseconds");
+        let years = span.get_years();
+        let months = span.get_months();
+        let weeks = span.get_weeks();
+        let days = span.get_days();
+        let hours = span.get_hours();
+        let minutes = span.get_minutes();
+        let seconds = span.get_seconds();
+        let _ = write!(
+            out,
+            "{years} years {months} months {weeks} weeks {days} days "
+        );
+        let _ = write!(
+            out,
+            "{hours} hours {minutes} minutes {seconds} seconds {micros} microseconds"
+        );
     } else if let Some((days, clock)) = dotnet_span(&text) {
-        let _ = write!(out, "{days} days {}{clock}", if days.starts_with('-') { "-" } else { "" });
+        let _ = write!(
+            out,
+            "{days} days {}{clock}",
+            if days.starts_with('-') { "-" } else { "" }
+        );
     } else {
         return super::convert::text(datum, out);
     }
@@ -158,13 +201,16 @@ fn duration_micros(text: &str, reading: &Reading) -> Result<Option<i64>, Mismatc
         _ => return Ok(None),
     };
     let number = Decimal::parse(text).ok_or("is not a number, which its `as` setting needs")?;
-    let micros = number.scaled(power).and_then(|micros| i64::try_from(micros).ok());
+    let micros = number
+        .scaled(power)
+        .and_then(|micros| i64::try_from(micros).ok());
     Ok(Some(micros.ok_or("is out of range")?))
 }
 
 /// Half to even, as Postgres rounds a seventh digit.
 fn nearest_micros(nanos: i128) -> i128 {
-    let (micros, rest) = (nanos.div_euclid(1000), nanos.rem_euclid(1000));
+    let micros = nanos.div_euclid(1000);
+    let rest = nanos.rem_euclid(1000);
     micros + i128::from(rest > 500 || rest == 500 && micros % 2 != 0)
 }
 
@@ -173,12 +219,18 @@ fn read(datum: Datum, reading: &Reading, to_micros: fn(i128) -> i128) -> Result<
         Datum::Instant(i64::MAX) => return Ok(Moment::Infinite("infinity")),
         Datum::Instant(i64::MIN) => return Ok(Moment::Infinite("-infinity")),
         Datum::Instant(micros) if (RANGE.start() - DAY..RANGE.end() + DAY).contains(&micros) => {
-            return Ok(Moment::Clock { micros, offset: Some(0) });
+            return Ok(Moment::Clock {
+                micros,
+                offset: Some(0),
+            });
         }
         Datum::Instant(_) => return Err(OUT_OF_RANGE.into()),
         _ => datum.text()?,
     };
-    if let Some(word) = ["infinity", "-infinity"].into_iter().find(|word| word.eq_ignore_ascii_case(&text)) {
+    if let Some(word) = ["infinity", "-infinity"]
+        .into_iter()
+        .find(|word| word.eq_ignore_ascii_case(&text))
+    {
         return Ok(Moment::Infinite(word));
     }
     let (nanos, offset) = match (reading.notation, &reading.pattern) {
@@ -186,8 +238,14 @@ fn read(datum: Datum, reading: &Reading, to_micros: fn(i128) -> i128) -> Result<
         (None, Some(pattern)) => read_pattern(&text, pattern).ok_or_else(|| unlike(pattern))?,
         (None, None) => read_iso(&text)?,
     };
-    let micros = i64::try_from(to_micros(nanos)).ok().filter(|micros| RANGE.contains(micros)).ok_or(OUT_OF_RANGE)?;
-    Ok(Moment::Clock { micros, offset: offset.map(offset_micros) })
+    let micros = i64::try_from(to_micros(nanos))
+        .ok()
+        .filter(|micros| RANGE.contains(micros))
+        .ok_or(OUT_OF_RANGE)?;
+    Ok(Moment::Clock {
+        micros,
+        offset: offset.map(offset_micros),
+    })
 }
 
 fn read_iso(text: &str) -> Result<(i128, Option<Offset>), Mismatch> {
@@ -204,12 +262,18 @@ fn read_iso(text: &str) -> Result<(i128, Option<Offset>), Mismatch> {
         return Err("names its zone in brackets, and needs its offset as well".into());
     }
     let clock = pieces.date().to_datetime(pieces.time().unwrap_or_default());
-    Ok((clock.duration_since(EPOCH).as_nanos(), pieces.to_numeric_offset()))
+    Ok((
+        clock.duration_since(EPOCH).as_nanos(),
+        pieces.to_numeric_offset(),
+    ))
 }
 
 fn read_pattern(text: &str, pattern: &str) -> Option<(i128, Option<Offset>)> {
     let parts = BrokenDownTime::parse(pattern, text).ok()?;
-    Some((parts.to_datetime().ok()?.duration_since(EPOCH).as_nanos(), parts.offset()))
+    Some((
+        parts.to_datetime().ok()?.duration_since(EPOCH).as_nanos(),
+        parts.offset(),
+    ))
 }
 
 fn read_epoch(text: &str, notation: Notation) -> Result<(i128, Option<Offset>), Mismatch> {
@@ -222,7 +286,13 @@ fn read_epoch(text: &str, notation: Notation) -> Result<(i128, Option<Offset>), 
         other => return Err(format!("cannot be a date or time `as: {}`", other.name()).into()),
     };
     let number = Decimal::parse(text).ok_or("is not a number, which its `as` setting needs")?;
-    Ok((number.scaled(power).and_then(|nanos| nanos.checked_mul(factor)).ok_or(OUT_OF_RANGE)?, offset))
+    Ok((
+        number
+            .scaled(power)
+            .and_then(|nanos| nanos.checked_mul(factor))
+            .ok_or(OUT_OF_RANGE)?,
+        offset,
+    ))
 }
 
 fn unlike(pattern: &str) -> Mismatch {
@@ -260,8 +330,15 @@ fn round(micros: i64, precision: u32) -> i64 {
 
 /// The calendar's fields, and the years to add to them: jiff stops short of the year 10000.
 fn clock(micros: i64) -> (DateTime, i32) {
-    let (micros, years) = if micros >= *RANGE.end() { (micros - CYCLE, 400) } else { (micros, 0) };
-    (EPOCH.saturating_add(SignedDuration::from_micros(micros)), years)
+    let (micros, years) = if micros >= *RANGE.end() {
+        (micros - CYCLE, 400)
+    } else {
+        (micros, 0)
+    };
+    (
+        EPOCH.saturating_add(SignedDuration::from_micros(micros)),
+        years,
+    )
 }
 
 /// Writes the date and, given a suffix for it, the time. Every field has a fixed width, so one
@@ -269,10 +346,22 @@ fn clock(micros: i64) -> (DateTime, i32) {
 fn write_clock(micros: i64, time_suffix: Option<&str>, out: &mut String) {
     let (at, extra_years) = clock(micros);
     let year = i32::from(at.year()) + extra_years;
-    let _ = write!(out, "{:04}-{:02}-{:02}", if year < 1 { 1 - year } else { year }, at.month(), at.day());
+    let _ = write!(
+        out,
+        "{:04}-{:02}-{:02}",
+        if year < 1 { 1 - year } else { year },
+        at.month(),
+        at.day()
+    );
     if let Some(suffix) = time_suffix {
         let fraction = at.subsec_nanosecond() / 1000;
-        let _ = write!(out, " {:02}:{:02}:{:02}.{fraction:06}{suffix}", at.hour(), at.minute(), at.second());
+        let _ = write!(
+            out,
+            " {:02}:{:02}:{:02}.{fraction:06}{suffix}",
+            at.hour(),
+            at.minute(),
+            at.second()
+        );
     }
     if year < 1 {
         out.push_str(" BC");

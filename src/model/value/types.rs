@@ -53,7 +53,12 @@ pub enum Kind {
 
 impl PgType {
     pub fn identifier() -> Self {
-        Self { kind: Kind::Identifier, cast: "pg_catalog.text".into(), shown: "a key".into(), constrained: false }
+        Self {
+            kind: Kind::Identifier,
+            cast: "pg_catalog.text".into(),
+            shown: "a key".into(),
+            constrained: false,
+        }
     }
 
     /// Whether Postgres takes every value that converts.
@@ -61,7 +66,11 @@ impl PgType {
         !self.constrained
             && !matches!(
                 self.kind,
-                Kind::Array { .. } | Kind::Enum | Kind::Interval | Kind::Other | Kind::Json { binary: true }
+                Kind::Array { .. }
+                    | Kind::Enum
+                    | Kind::Interval
+                    | Kind::Other
+                    | Kind::Json { binary: true }
             )
     }
 

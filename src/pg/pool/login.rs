@@ -30,12 +30,22 @@ impl Login {
 
     /// Tries each server in turn.
     pub async fn open(&self) -> Result<Session, Pause> {
-        let mut target = self.database.target().map_err(|(cause, _)| refused(cause))?;
+        let mut target = self
+            .database
+            .target()
+            .map_err(|(cause, _)| refused(cause))?;
         if target.login.get_load_balance_hosts() == LoadBalanceHosts::Random {
             fastrand::shuffle(&mut target.servers);
         }
-        let silent = Pause::new(PauseReason::DatabaseUnavailable, "Postgres did not answer within connect_timeout");
-        let patience = target.login.get_connect_timeout().copied().unwrap_or(Duration::MAX);
+        let silent = Pause::new(
+            PauseReason::DatabaseUnavailable,
+            "Postgres did not answer within connect_timeout",
+        );
+        let patience = target
+            .login
+            .get_connect_timeout()
+            .copied()
+            .unwrap_or(Duration::MAX);
         let mut fault = silent.clone();
         for server in &target.servers {
             match tokio::time::timeout(patience, self.open_at(&target, server)).await {
@@ -43,9 +53,16 @@ impl Login {
                 // A refused login says more than another server's silence.
                 _ if fault.reason.needs_person() => {}
                 // A path, or a name that does not resolve, may hold a password from a URL that lacks its escapes.
-                Ok(Err(pause)) if server.is_socket() || !pause.cause.contains("Connection refused") => fault = pause,
+                Ok(Err(pause))
+                    if server.is_socket() || !pause.cause.contains("Connection refused") =>
+                {
+                    fault = pause
+                }
                 Ok(Err(pause)) => {
-                    fault = Pause { cause: format!("{}, at {}:{}", pause.cause, server.host, server.port), ..pause }
+                    fault = Pause {
+                        cause: format!("{}, at {}:{}", pause.cause, server.host, server.port),
+                        ..pause
+                    }
                 }
                 Err(_) => fault = silent.clone(),
             }
@@ -60,20 +77,32 @@ impl Login {
             SslMode::Disable => (Encryption::Disable, None),
             SslMode::Allow => (Encryption::Disable, Some(Encryption::Prefer)),
             SslMode::Prefer => (Encryption::Prefer, Some(Encryption::Disable)),
-            SslMode::Require | SslMode::VerifyCa | SslMode::VerifyFull => (Encryption::Require, None),
+            SslMode::Require | SslMode::VerifyCa | SslMode::VerifyFull => {
+                (Encryption::Require, None)
+            }
         };
         // A file that cannot be used is an error, and no reason to go on without TLS.
         let may_encrypt = first != Encryption::Disable || second.is_some();
-        let tls = may_encrypt.then(|| self.connectors.get(target)).transpose().map_err(refused)?;
+        let tls = may_encrypt
+            .then(|| self.connectors.get(target))
+            .transpose()
+            .map_err(refused)?;
         let fault = match attempt(config.ssl_mode(first), tls.clone()).await {
             Ok(session) => return Ok(session),
             Err(fault) => fault,
         };
         match second.filter(|_| fault.reason == PauseReason::DatabaseAccess) {
-            Some(second) => attempt(config.ssl_mode(second), tls).await.map_err(|other| match other {
-                other if other.cause == fault.cause => other,
-                other => Pause { cause: format!("{}; then {}", fault.cause, other.cause), ..other },
-            }),
+            Some(second) => {
+                attempt(config.ssl_mode(second), tls)
+                    .await
+                    .map_err(|other| match other {
+                        other if other.cause == fault.cause => other,
+                        other => Pause {
+                            cause: format!("{}; then {}", fault.cause, other.cause),
+                            ..other
+                        },
+                    })
+            }
             None => Err(fault),
         }
     }
@@ -99,7 +128,8 @@ impl Login {
             config.tcp_user_timeout(Duration::from_secs(30));
         }
         // Of several hosts, only the primary is of any use.
-        if target.servers.len() > 1 && config.get_target_session_attrs() == TargetSessionAttrs::Any {
+        if target.servers.len() > 1 && config.get_target_session_attrs() == TargetSessionAttrs::Any
+        {
             config.target_session_attrs(TargetSessionAttrs::ReadWrite);
         }
         config.keepalives_idle(config.get_keepalives_idle().min(Duration::from_secs(15)));
@@ -119,7 +149,10 @@ where
     T: TlsStream + Unpin + Send + 'static,
 {
     // Its error reaches the statements that were waiting.
-    Session { client, driver: tokio::spawn(connection).abort_handle() }
+    Session {
+        client,
+        driver: tokio::spawn(connection).abort_handle(),
+    }
 }
 
 fn refused(cause: String) -> Pause {
@@ -129,9 +162,19 @@ fn refused(cause: String) -> Pause {
 /// Tells a refusal by either side, which waiting will not cure, from a server that is away. The
 /// driver has no codes for its own errors or for OpenSSL's, so their wording has to serve.
 fn explain(error: Error) -> Pause {
-    const REFUSALS: &[&str] =
-        &["certificate", " alert ", "unsupported protocol", "not support TLS", "password missing", "channel binding"];
-    let own_cause = error.source().filter(|_| error.code().is_none()).map(ToString::to_string).unwrap_or_default();
+    const REFUSALS: &[&str] = &[
+        "certificate",
+        " alert ",
+        "unsupported protocol",
+        "not support TLS",
+        "password missing",
+        "channel binding",
+    ];
+    let own_cause = error
+        .source()
+        .filter(|_| error.code().is_none())
+        .map(ToString::to_string)
+        .unwrap_or_default();
     match Pause::from(error) {
         pause if REFUSALS.iter().any(|words| own_cause.contains(words)) => refused(pause.cause),
         pause => pause,

@@ -30,14 +30,21 @@ impl Connections {
         // other sources, the relay and upkeep. None is opened before it is needed.
         let size = 2 * pipeline.lanes.unwrap_or(2) + 14;
         let pool = Pool::builder(Login::new(pipeline)).max_size(size).build();
-        pool.map(Self)
-            .map_err(|error| Pause::new(PauseReason::DatabaseError, format!("cannot set up connections: {error}")))
+        pool.map(Self).map_err(|error| {
+            Pause::new(
+                PauseReason::DatabaseError,
+                format!("cannot set up connections: {error}"),
+            )
+        })
     }
 
     pub async fn get(&self) -> Result<Client, Pause> {
         self.0.get().await.map_err(|error| match error {
             PoolError::Backend(pause) => pause,
-            other => Pause::new(PauseReason::DatabaseUnavailable, format!("Postgres: {other}")),
+            other => Pause::new(
+                PauseReason::DatabaseUnavailable,
+                format!("Postgres: {other}"),
+            ),
         })
     }
 
@@ -65,7 +72,11 @@ impl Manager for Login {
     }
 
     async fn recycle(&self, session: &mut Session, _: &Metrics) -> RecycleResult<Pause> {
-        if session.is_closed() { Err(RecycleError::message("closed")) } else { Ok(()) }
+        if session.is_closed() {
+            Err(RecycleError::message("closed"))
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -19,21 +19,38 @@ pub async fn all(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<Vec<Pro
 }
 
 /// The first release noted nothing of what was written after it had parked an event.
-async fn unplaced_failures(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<Option<Problem>, Pause> {
-    let unranked = pipeline.handlers.iter().enumerate().find(|&(index, _)| plan.writes_unranked(index));
-    let Some((_, handler)) = unranked else { return Ok(None) };
+async fn unplaced_failures(
+    db: Db<'_>,
+    pipeline: &Pipeline,
+    plan: &Plan,
+) -> Result<Option<Problem>, Pause> {
+    let unranked = pipeline
+        .handlers
+        .iter()
+        .enumerate()
+        .find(|&(index, _)| plan.writes_unranked(index));
+    let Some((_, handler)) = unranked else {
+        return Ok(None);
+    };
     let cause = format!(
         "`{}` has no rank, so a retry of an event that the first release parked can overwrite what that release wrote later",
         handler.name
     );
-    let hazard = Problem::new(handler.line, cause, "look at the rows of those events before you retry or discard them");
-    Ok(pipelines::has_unplaced_failures(db).await?.then_some(hazard))
+    let hazard = Problem::new(
+        handler.line,
+        cause,
+        "look at the rows of those events before you retry or discard them",
+    );
+    Ok(pipelines::has_unplaced_failures(db)
+        .await?
+        .then_some(hazard))
 }
 
 /// A receipt of the first release does not say whose it is, so only its content can show a forgery.
 async fn forged_receipts(db: Db<'_>, pipeline: &Pipeline) -> Result<Vec<Problem>, Pause> {
     let overlooks_content = |source: &&Source| {
-        let has_tenants = source.event.part(EventPart::Tenant).is_some() && source.event.id.len() == 1;
+        let has_tenants =
+            source.event.part(EventPart::Tenant).is_some() && source.event.id.len() == 1;
         has_tenants && (!source.event.compare.is_empty() || source.conflicts == Conflicts::Count)
     };
     let exposed: Vec<&Source> = pipeline.sources.iter().filter(overlooks_content).collect();
@@ -46,7 +63,11 @@ async fn forged_receipts(db: Db<'_>, pipeline: &Pipeline) -> Result<Vec<Problem>
              another tenant's event can pass for its repeat",
             source.name
         );
-        Problem::new(source.line, cause, "set `retention.receipts`, which prunes them; receipts written since are safe")
+        Problem::new(
+            source.line,
+            cause,
+            "set `retention.receipts`, which prunes them; receipts written since are safe",
+        )
     };
     Ok(exposed.into_iter().map(hazard).collect())
 }

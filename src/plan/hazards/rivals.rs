@@ -14,7 +14,12 @@ pub fn hazards(pipeline: &Pipeline, plan: &Plan) -> Vec<Problem> {
     let planned = pipeline.handlers.iter().zip(&plan.handlers).enumerate();
     let writers: Vec<Writer> = planned
         .filter_map(|(index, (handler, planned))| {
-            Some(Writer { index, handler, planned, write: planned.work.write()? })
+            Some(Writer {
+                index,
+                handler,
+                planned,
+                write: planned.work.write()?,
+            })
         })
         .collect();
     let mut hazards = Vec::new();
@@ -26,11 +31,17 @@ pub fn hazards(pipeline: &Pipeline, plan: &Plan) -> Vec<Problem> {
         }
         let ranked = || rivals().filter(|rival| rival.is_ranked());
         hazards.extend(ranked().find_map(|rival| writer.loses_columns_to(rival)));
+        hazards.extend(ranked().find_map(|rival| {
+            writer
+                .deletes_unseen_by(rival, plan)
+                .or_else(|| writer.overwrites(rival))
+        }));
+        let deleter = writers
+            .iter()
+            .find(|other| other.deletes() && other.write.table.root == writer.write.table.root);
         hazards.extend(
-            ranked().find_map(|rival| writer.deletes_unseen_by(rival, plan).or_else(|| writer.overwrites(rival))),
+            deleter.and_then(|deleter| ranked().find_map(|rival| writer.outlives(deleter, rival))),
         );
-        let deleter = writers.iter().find(|other| other.deletes() && other.write.table.root == writer.write.table.root);
-        hazards.extend(deleter.and_then(|deleter| ranked().find_map(|rival| writer.outlives(deleter, rival))));
     }
     hazards
 }
@@ -39,8 +50,17 @@ impl Writer<'_> {
     /// Handlers that take the very same events stand and fall together.
     fn competes_with(&self, other: &Self) -> bool {
         let filters = |writer: &Self| {
-            let Handler { types, sources, when, .. } = writer.handler;
-            (types.clone(), sources.clone(), when.as_ref().map(ToString::to_string))
+            let Handler {
+                types,
+                sources,
+                when,
+                ..
+            } = writer.handler;
+            (
+                types.clone(),
+                sources.clone(),
+                when.as_ref().map(ToString::to_string),
+            )
         };
         self.write.table.root == other.write.table.root && filters(self) != filters(other)
     }
@@ -50,16 +70,28 @@ impl Writer<'_> {
     }
 
     fn columns(&self) -> Vec<&str> {
-        let stored = self.handler.values.iter().filter(|value| value.store && !only_deletes(self.handler));
+        let stored = self
+            .handler
+            .values
+            .iter()
+            .filter(|value| value.store && !only_deletes(self.handler));
         stored.map(|value| value.name.as_str()).collect()
     }
 
     fn event_key(&self) -> Vec<&str> {
-        self.planned.key.iter().map(|operand| self.name_of(operand.value)).collect()
+        self.planned
+            .key
+            .iter()
+            .map(|operand| self.name_of(operand.value))
+            .collect()
     }
 
     fn rank_column(&self) -> Option<&str> {
-        self.planned.rank.first().filter(|_| self.write.ranks_in_row).map(|operand| self.name_of(operand.value))
+        self.planned
+            .rank
+            .first()
+            .filter(|_| self.write.ranks_in_row)
+            .map(|operand| self.name_of(operand.value))
     }
 
     fn is_ranked(&self) -> bool {
@@ -77,8 +109,12 @@ impl Writer<'_> {
     /// What its rank is compared with the rival's in, if anything.
     fn shared_rank(&self, rival: &Self) -> Option<String> {
         match (self.rank_column(), &self.handler.guard) {
-            (Some(column), _) if rival.columns().contains(&column) => Some(format!("the version column `{column}`")),
-            (_, Some(guard)) if rival.handler.guard.as_ref() == Some(guard) => Some(format!("the guard `{guard}`")),
+            (Some(column), _) if rival.columns().contains(&column) => {
+                Some(format!("the version column `{column}`"))
+            }
+            (_, Some(guard)) if rival.handler.guard.as_ref() == Some(guard) => {
+                Some(format!("the guard `{guard}`"))
+            }
             _ => None,
         }
     }
@@ -86,19 +122,27 @@ impl Writer<'_> {
     /// A column that both write, and that is in neither's key.
     fn shared_column(&self, rival: &Self) -> Option<&str> {
         let is_key = |writer: &Self, column: &str| {
-            writer.handler.key.values.iter().any(|&value| writer.name_of(value) == column)
+            writer
+                .handler
+                .key
+                .values
+                .iter()
+                .any(|&value| writer.name_of(value) == column)
         };
         let theirs = rival.columns();
-        self.columns()
-            .into_iter()
-            .find(|column| theirs.contains(column) && !is_key(self, column) && !is_key(rival, column))
+        self.columns().into_iter().find(|column| {
+            theirs.contains(column) && !is_key(self, column) && !is_key(rival, column)
+        })
     }
 
     /// With a rank each, both think that they are the newest.
     fn overwrites(&self, rival: &Self) -> Option<Problem> {
         let is_apart = self.shared_rank(rival).is_none() && !self.replaces() && !rival.replaces();
-        let column = self.shared_column(rival).filter(|_| is_apart && self.index > rival.index)?;
-        let (name, rival) = (&self.handler.name, &rival.handler.name);
+        let column = self
+            .shared_column(rival)
+            .filter(|_| is_apart && self.index > rival.index)?;
+        let name = &self.handler.name;
+        let rival = &rival.handler.name;
         let cause = format!(
             "`{name}` and `{rival}` both write `{column}`, each by a rank of its own, so their order of arrival decides it"
         );
@@ -111,11 +155,17 @@ impl Writer<'_> {
 
     /// A delete is stale once any handler has written a newer rank, and then takes no column away.
     fn outlives(&self, deleter: &Self, rival: &Self) -> Option<Problem> {
-        let theirs =
-            Some(rival.columns()).filter(|columns| !columns.is_empty() && self.shared_rank(rival).is_none())?;
-        let has_one_key = [rival, deleter].iter().all(|other| other.event_key() == self.event_key());
-        let column = self.columns().into_iter().find(|column| has_one_key && !theirs.contains(column))?;
-        let (name, rival) = (&self.handler.name, &rival.handler.name);
+        let theirs = Some(rival.columns())
+            .filter(|columns| !columns.is_empty() && self.shared_rank(rival).is_none())?;
+        let has_one_key = [rival, deleter]
+            .iter()
+            .all(|other| other.event_key() == self.event_key());
+        let column = self
+            .columns()
+            .into_iter()
+            .find(|column| has_one_key && !theirs.contains(column))?;
+        let name = &self.handler.name;
+        let rival = &rival.handler.name;
         let cause = format!(
             "if `{rival}` writes a row again before its delete has arrived, the delete is stale, and the row keeps the `{column}` that `{name}` wrote before"
         );
@@ -134,9 +184,11 @@ impl Writer<'_> {
         if is_noted || !self.deletes() && !rival.deletes() && self.shared_column(rival).is_none() {
             return None;
         }
-        let (name, rival) = (&self.handler.name, &rival.handler.name);
-        let cause =
-            format!("`{name}` has no rank, so its retry can undo what `{rival}` has done to the same rows meanwhile");
+        let name = &self.handler.name;
+        let rival = &rival.handler.name;
+        let cause = format!(
+            "`{name}` has no rank, so its retry can undo what `{rival}` has done to the same rows meanwhile"
+        );
         Some(Problem::new(
             self.handler.line,
             cause,
@@ -148,8 +200,12 @@ impl Writer<'_> {
     fn loses_columns_to(&self, rival: &Self) -> Option<Problem> {
         let shared = self.shared_rank(rival)?;
         let theirs = Some(rival.columns()).filter(|columns| !columns.is_empty())?;
-        let lost = self.columns().into_iter().find(|column| !theirs.contains(column))?;
-        let (name, rival) = (&self.handler.name, &rival.handler.name);
+        let lost = self
+            .columns()
+            .into_iter()
+            .find(|column| !theirs.contains(column))?;
+        let name = &self.handler.name;
+        let rival = &rival.handler.name;
         let cause = format!(
             "`{name}` and `{rival}` share {shared}, so an event of `{name}` that comes after a newer one of `{rival}` is stale, and its `{lost}` is lost"
         );
@@ -160,13 +216,21 @@ impl Writer<'_> {
     /// Ranks are compared key by key, so a delete by one key does not meet a write by another.
     fn deletes_unseen_by(&self, rival: &Self, plan: &Plan) -> Option<Problem> {
         let meet = plan.guards.iter().any(|group| {
-            group.member(rival.index).is_some() && group.member(self.index).is_some_and(|own| own.item_key.is_none())
+            group.member(rival.index).is_some()
+                && group
+                    .member(self.index)
+                    .is_some_and(|own| own.item_key.is_none())
         });
-        let shares_guard = self.handler.guard.is_some() && self.handler.guard == rival.handler.guard;
-        if !self.deletes() || meet && (!self.replaces() || shares_guard) || only_deletes(rival.handler) {
+        let shares_guard =
+            self.handler.guard.is_some() && self.handler.guard == rival.handler.guard;
+        if !self.deletes()
+            || meet && (!self.replaces() || shares_guard)
+            || only_deletes(rival.handler)
+        {
             return None;
         }
-        let (name, key) = (&self.handler.name, self.event_key().join(", "));
+        let name = &self.handler.name;
+        let key = self.event_key().join(", ");
         let cause = format!(
             "`{name}` deletes rows of {} by [{key}] without comparing ranks with `{}`, so their order of arrival decides",
             self.write.table.name, rival.handler.name

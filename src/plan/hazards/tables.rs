@@ -11,13 +11,21 @@ pub async fn hazards(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<Vec
     for (handler, planned) in pipeline.handlers.iter().zip(&plan.handlers) {
         match &planned.work {
             Work::Write(write) => {
-                let seeks_rows = handler.delete_when.is_some() || handler.action.mode() != Some(WriteMode::Upsert);
+                let seeks_rows = handler.delete_when.is_some()
+                    || handler.action.mode() != Some(WriteMode::Upsert);
                 hazards.extend(of_table(handler, &write.table, seeks_rows));
             }
-            Work::Mirror(mirror) => {
-                hazards.extend(mirror.tables.values().flat_map(|table| of_table(handler, table, true)))
-            }
-            Work::Sql(_) | Work::BatchSql { only_appends: false, .. } => {
+            Work::Mirror(mirror) => hazards.extend(
+                mirror
+                    .tables
+                    .values()
+                    .flat_map(|table| of_table(handler, table, true)),
+            ),
+            Work::Sql(_)
+            | Work::BatchSql {
+                only_appends: false,
+                ..
+            } => {
                 for statement in planned.work.for_one(false, false) {
                     for target in targets::of(db, &statement.sql, statement.values.len()).await? {
                         hazards.extend(of_table(handler, &target.table, false));
@@ -35,9 +43,11 @@ pub async fn hazards(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<Vec
 
 /// `seeks_rows` is whether the handler updates or deletes rows that it must find first.
 fn of_table(handler: &Handler, table: &Table, seeks_rows: bool) -> Vec<Problem> {
-    let (name, interference) = (&table.name, &table.interference);
+    let name = &table.name;
+    let interference = &table.interference;
     let mut hazards = Vec::new();
-    let mut warn = |cause: String, fix: String| hazards.push(Problem::new(handler.action_line, cause, fix));
+    let mut warn =
+        |cause: String, fix: String| hazards.push(Problem::new(handler.action_line, cause, fix));
     if interference.is_unlogged {
         warn(
             format!(
@@ -70,8 +80,10 @@ fn of_table(handler: &Handler, table: &Table, seeks_rows: bool) -> Vec<Problem> 
 fn of_own_statement(handler: &Handler, target: &targets::Target) -> Option<Problem> {
     let name = &target.table.name;
     (target.seeks_rows && target.table.interference.has_policies).then(|| {
-        let cause =
-            format!("row security on {name} can keep rows from a statement of `{}`, with no error", handler.name);
+        let cause = format!(
+            "row security on {name} can keep rows from a statement of `{}`, with no error",
+            handler.name
+        );
         Problem::new(
             handler.action_line,
             cause,

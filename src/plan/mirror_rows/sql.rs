@@ -39,31 +39,55 @@ impl Writer<'_> {
 
     /// Whether the row called `alias` has the event's key.
     fn is_same(&self, alias: &str) -> String {
-        let key = self.form.written.iter().copied().filter(|&place| self.is_key(place));
-        let columns = list(key.clone(), |place| format!("{alias}.{}", self.column(place)));
+        let key = self
+            .form
+            .written
+            .iter()
+            .copied()
+            .filter(|&place| self.is_key(place));
+        let columns = list(key.clone(), |place| {
+            format!("{alias}.{}", self.column(place))
+        });
         format!("({columns}) = ({})", list(key, |place| self.value(place)))
     }
 
     /// If a policy or a trigger could void the statement: a query for the rows that show it has.
     pub fn check(&self) -> Option<(String, Loss)> {
-        let Interference { on_insert, on_update, on_delete, has_policies, .. } = self.table.interference;
+        let Interference {
+            on_insert,
+            on_update,
+            on_delete,
+            has_policies,
+            ..
+        } = self.table.interference;
         let (loss, sign) = match self.form.deletes {
             true => (Loss::possible("DELETE", on_delete, has_policies)?, "EXISTS"),
             // A policy refuses an upsert with an error.
-            false => (Loss::possible("INSERT or UPDATE", on_insert.max(on_update), false)?, "NOT EXISTS"),
+            false => (
+                Loss::possible("INSERT or UPDATE", on_insert.max(on_update), false)?,
+                "NOT EXISTS",
+            ),
         };
-        let (events, target) = (relation(&self.form.written, true), &self.table.name);
+        let events = relation(&self.form.written, true);
+        let target = &self.table.name;
         Some((
-            format!("SELECT FROM {events} WHERE {sign} (SELECT FROM {target} AS t WHERE {})", self.is_same("t")),
+            format!(
+                "SELECT FROM {events} WHERE {sign} (SELECT FROM {target} AS t WHERE {})",
+                self.is_same("t")
+            ),
             loss,
         ))
     }
 
     pub fn statement(&self) -> String {
         let Self { table, form } = *self;
-        let (target, events) = (&table.name, relation(&form.written, true));
+        let target = &table.name;
+        let events = relation(&form.written, true);
         if form.deletes {
-            return format!("DELETE FROM {target} AS t USING {events} WHERE {}", self.is_same("t"));
+            return format!(
+                "DELETE FROM {target} AS t USING {events} WHERE {}",
+                self.is_same("t")
+            );
         }
         let column = |&place: &usize| self.column(place);
         let stored_row = format!("FROM {target} AS was WHERE {}", self.is_same("was"));
@@ -72,19 +96,30 @@ impl Writer<'_> {
             match &table.columns[*place].default {
                 _ if form.written.contains(place) => self.value(*place),
                 _ if form.kept_if_large.contains(place) => {
-                    format!("({stored} AND pg_column_size(was.{}) > {})", column(place), Row::LARGE_BYTES)
+                    format!(
+                        "({stored} AND pg_column_size(was.{}) > {})",
+                        column(place),
+                        Row::LARGE_BYTES
+                    )
                 }
-                Some(default) => format!("CASE WHEN EXISTS ({stored}) THEN ({stored}) ELSE {default} END"),
+                Some(default) => {
+                    format!("CASE WHEN EXISTS ({stored}) THEN ({stored}) ELSE {default} END")
+                }
                 None => format!("({stored})"),
             }
         };
-        let is_fed = |place: &usize| form.written.contains(place) || form.kept_if_large.contains(place);
+        let is_fed =
+            |place: &usize| form.written.contains(place) || form.kept_if_large.contains(place);
         let inserted: Vec<usize> = (0..table.columns.len())
-            .filter(|place| !table.columns[*place].is_generated && (is_fed(place) || is_checked(table, *place)))
+            .filter(|place| {
+                !table.columns[*place].is_generated && (is_fed(place) || is_checked(table, *place))
+            })
             .collect();
         // A key with several spellings takes the newest.
         let is_set = |place: &&usize| {
-            is_fed(place) && (!self.is_key(**place) || table.columns[**place].of_type.kind == Kind::CaselessText)
+            is_fed(place)
+                && (!self.is_key(**place)
+                    || table.columns[**place].of_type.kind == Kind::CaselessText)
         };
         let assignment = |place: &usize| Assignment {
             column: column(place),
@@ -97,7 +132,11 @@ impl Writer<'_> {
             list(&inserted, column),
             list(&inserted, proposed),
             list(primary_key(table), |name| quote(name)),
-            if assignments.is_empty() { "NOTHING".into() } else { format!("UPDATE SET {assignments}") }
+            if assignments.is_empty() {
+                "NOTHING".into()
+            } else {
+                format!("UPDATE SET {assignments}")
+            }
         )
     }
 }
@@ -106,8 +145,12 @@ impl Writer<'_> {
 /// value of each such column, although the change leaves it alone.
 fn is_checked(table: &Table, place: usize) -> bool {
     let column = &table.columns[place];
-    let is_in_check =
-        || table.constraints.iter().any(|each| !each.is_foreign_key && each.columns.contains(&column.name));
+    let is_in_check = || {
+        table
+            .constraints
+            .iter()
+            .any(|each| !each.is_foreign_key && each.columns.contains(&column.name))
+    };
     match column.has_default {
         false => column.not_null || is_in_check(),
         true => column.default.is_some() && is_in_check(),

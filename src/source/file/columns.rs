@@ -6,16 +6,26 @@ use crate::engine::Engine;
 use crate::model::value::{Datum, Kind};
 
 pub fn wanted(engine: &Engine, source: usize) -> Vec<Wanted> {
-    let (mut columns, time) = (Vec::<Wanted>::new(), engine.pipeline.sources[source].event.part(EventPart::Time));
+    let mut columns = Vec::<Wanted>::new();
+    let time = engine.pipeline.sources[source].event.part(EventPart::Time);
     for read in engine.pipeline.reads(source) {
-        let Selector::Body(path) = read.selector else { continue };
-        let Some(Segment::Member(name)) = path.first() else { continue };
+        let Selector::Body(path) = read.selector else {
+            continue;
+        };
+        let Some(Segment::Member(name)) = path.first() else {
+            continue;
+        };
         let (field, content) = match read.user {
-            User::Envelope(field) if time.is_some_and(|time| std::ptr::eq(time, field)) => (Some(field), Content::Date),
-            User::Envelope(field) => (Some(field), Content::Text),
-            User::Value(field, handler, value) => {
-                (Some(field), engine.kind_of(handler, value).map_or(Content::Text, of_kind))
+            User::Envelope(field) if time.is_some_and(|time| std::ptr::eq(time, field)) => {
+                (Some(field), Content::Date)
             }
+            User::Envelope(field) => (Some(field), Content::Text),
+            User::Value(field, handler, value) => (
+                Some(field),
+                engine
+                    .kind_of(handler, value)
+                    .map_or(Content::Text, of_kind),
+            ),
             User::Condition(operand) => match operand.map(|literal| literal.datum()) {
                 Some(Datum::Bool(_)) => (None, Content::Boolean),
                 Some(Datum::Number(_)) => (None, Content::Number),
@@ -23,12 +33,19 @@ pub fn wanted(engine: &Engine, source: usize) -> Vec<Wanted> {
             },
             User::Other => (None, Content::Text),
         };
-        let is_literal = content == Content::Text && matches!(read.user, User::Envelope(_) | User::Condition(Some(_)));
-        let has_own_reading =
-            field.is_some_and(|field| field.reading.pattern.is_some() || field.reading.notation.is_some());
-        let content = if has_own_reading { content.min(Content::Other) } else { content };
-        let omits_null =
-            field.is_some_and(|field| matches!(field.when_absent, WhenAbsent::Default(_) | WhenAbsent::Keep));
+        let is_literal = content == Content::Text
+            && matches!(read.user, User::Envelope(_) | User::Condition(Some(_)));
+        let has_own_reading = field.is_some_and(|field| {
+            field.reading.pattern.is_some() || field.reading.notation.is_some()
+        });
+        let content = if has_own_reading {
+            content.min(Content::Other)
+        } else {
+            content
+        };
+        let omits_null = field.is_some_and(|field| {
+            matches!(field.when_absent, WhenAbsent::Default(_) | WhenAbsent::Keep)
+        });
         match columns.iter_mut().find(|column| column.name == *name) {
             Some(known) => {
                 known.is_required |= !read.is_optional;

@@ -71,7 +71,11 @@ struct State {
 
 impl State {
     fn of(metadata: &Metadata) -> Self {
-        Self { inode: metadata.ino(), bytes: metadata.len(), modified: metadata.modified().ok() }
+        Self {
+            inode: metadata.ino(),
+            bytes: metadata.len(),
+            modified: metadata.modified().ok(),
+        }
     }
 }
 
@@ -85,34 +89,63 @@ async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Unreadable> + Send + 'static,
 ) -> Result<T, Stopped> {
     let crashed = |_| Unreadable::new("reading it was interrupted", "load it again");
-    tokio::task::spawn_blocking(work).await.map_err(crashed).flatten().map_err(Stopped::Refused)
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(crashed)
+        .flatten()
+        .map_err(Stopped::Refused)
 }
 
 impl Opened {
-    pub async fn new(engine: &Arc<Engine>, source: usize, name: String, handle: File) -> Result<Self, Stopped> {
+    pub async fn new(
+        engine: &Arc<Engine>,
+        source: usize,
+        name: String,
+        handle: File,
+    ) -> Result<Self, Stopped> {
         let engine = engine.clone();
         blocking(move || {
             let state = State::of(&handle.metadata()?);
-            let text = Text::survey(handle.try_clone()?, engine.pipeline.sources[source].csv.encoding)?;
-            Ok(Self { engine, source, name, text, handle, state })
+            let text = Text::survey(
+                handle.try_clone()?,
+                engine.pipeline.sources[source].csv.encoding,
+            )?;
+            Ok(Self {
+                engine,
+                source,
+                name,
+                text,
+                handle,
+                state,
+            })
         })
         .await
     }
 
     pub fn version(&self) -> Version<'_> {
-        Version { source: &self.engine.pipeline.sources[self.source].name, name: &self.name, hash: &self.text.hash }
+        Version {
+            source: &self.engine.pipeline.sources[self.source].name,
+            name: &self.name,
+            hash: &self.text.hash,
+        }
     }
 
     pub async fn survey(self) -> Result<Arc<Surveyed>, Stopped> {
         blocking(move || {
-            let (source, limit) = (&self.engine.pipeline.sources[self.source], self.engine.pipeline.limits.event_bytes);
+            let source = &self.engine.pipeline.sources[self.source];
+            let limit = self.engine.pipeline.limits.event_bytes;
             let (splitter, records) = if source.format == Format::Csv {
-                let dialect =
-                    Dialect::survey(&self.text, &source.csv, &columns::wanted(&self.engine, self.source), limit)?;
+                let dialect = Dialect::survey(
+                    &self.text,
+                    &source.csv,
+                    &columns::wanted(&self.engine, self.source),
+                    limit,
+                )?;
                 let records = dialect.records;
                 (Splitter::Csv(Box::new(dialect)), records)
             } else {
-                let (layout, mut records) = (Layout::of(&self.text, source.format == Format::JsonLines, limit)?, 0);
+                let layout = Layout::of(&self.text, source.format == Format::JsonLines, limit)?;
+                let mut records = 0;
                 layout.read(&self.text, limit, &mut |_| {
                     records += 1;
                     ControlFlow::Continue(())
@@ -120,7 +153,11 @@ impl Opened {
                 (Splitter::Json(layout), records)
             };
             self.require_unchanged()?;
-            Ok(Arc::new(Surveyed { file: self, splitter, records }))
+            Ok(Arc::new(Surveyed {
+                file: self,
+                splitter,
+                records,
+            }))
         })
         .await
     }
@@ -128,9 +165,10 @@ impl Opened {
     fn require_unchanged(&self) -> Result<(), Unreadable> {
         match State::of(&self.handle.metadata()?) == self.state {
             true => Ok(()),
-            false => {
-                Err(Unreadable::new("it was written to while it was being read", "load it again once it is whole"))
-            }
+            false => Err(Unreadable::new(
+                "it was written to while it was being read",
+                "load it again once it is whole",
+            )),
         }
     }
 }
@@ -151,15 +189,28 @@ impl Surveyed {
     }
 
     /// Applies every record, in the file's order. `report` gets the counts so far.
-    pub async fn load(self: &Arc<Self>, dry_run: bool, report: impl Fn(&Tally)) -> Result<Tally, Stopped> {
+    pub async fn load(
+        self: &Arc<Self>,
+        dry_run: bool,
+        report: impl Fn(&Tally),
+    ) -> Result<Tally, Stopped> {
         let engine = &self.file.engine;
-        let (mut writer, mut sheds) = (Writer::patient(engine), engine.folds());
+        let mut writer = Writer::patient(engine);
+        let mut sheds = engine.folds();
         loop {
-            let ((sender, mut batches), this) = (mpsc::channel(1), self.clone());
-            let pass = Pass { done: writer.tally().all_events(), sheds, dry_run };
+            let (sender, mut batches) = mpsc::channel(1);
+            let this = self.clone();
+            let pass = Pass {
+                done: writer.tally().all_events(),
+                sheds,
+                dry_run,
+            };
             let writing = async {
                 while let Some(mut batch) = batches.recv().await {
-                    writer.apply(&mut batch).await.inspect_err(|_| batches.close())?;
+                    writer
+                        .apply(&mut batch)
+                        .await
+                        .inspect_err(|_| batches.close())?;
                     report(writer.tally());
                 }
                 Ok(())
@@ -172,29 +223,58 @@ impl Surveyed {
             }
         }
         if !dry_run {
-            engine.store.transact(async |db| self.file.version().mark_loaded(db, self.records).await).await?;
+            engine
+                .store
+                .transact(async |db| self.file.version().mark_loaded(db, self.records).await)
+                .await?;
         }
         Ok(writer.tally().clone())
     }
 
-    fn decode(&self, Pass { done, sheds, dry_run }: Pass, batches: &mpsc::Sender<Batch>) -> Result<(), Unreadable> {
-        let Opened { engine, source, name, text, .. } = &self.file;
-        let (pipeline, mut decoder) = (&engine.pipeline, Decoder::new(engine));
+    fn decode(
+        &self,
+        Pass {
+            done,
+            sheds,
+            dry_run,
+        }: Pass,
+        batches: &mpsc::Sender<Batch>,
+    ) -> Result<(), Unreadable> {
+        let Opened {
+            engine,
+            source,
+            name,
+            text,
+            ..
+        } = &self.file;
+        let pipeline = &engine.pipeline;
+        let mut decoder = Decoder::new(engine);
         let stream = Arc::new(Stream {
             id: self.file.version().id(&pipeline.name),
             topic: name.clone(),
             partition: Stream::UNPARTITIONED,
         });
-        let reads_hash = pipeline.reads(*source).iter().any(|read| *read.selector == Selector::File(FilePart::Hash));
-        let hash = reads_hash
-            .then(|| Header { name: FilePart::Hash.name().into(), value: Some(text.hash.clone().into_bytes()) });
-        let (mut entries, mut bytes, mut offset) = (Vec::new(), 0, 0);
+        let reads_hash = pipeline
+            .reads(*source)
+            .iter()
+            .any(|read| *read.selector == Selector::File(FilePart::Hash));
+        let hash = reads_hash.then(|| Header {
+            name: FilePart::Hash.name().into(),
+            value: Some(text.hash.clone().into_bytes()),
+        });
+        let mut entries = Vec::new();
+        let mut bytes = 0;
+        let mut offset = 0;
         let sink: Sink = &mut |Piece { body, fault }| {
             offset += 1;
             if offset as u64 <= done {
                 return ControlFlow::Continue(());
             }
-            let origin = Origin { stream: stream.clone(), offset, epoch: None };
+            let origin = Origin {
+                stream: stream.clone(),
+                offset,
+                epoch: None,
+            };
             let record = Record {
                 source: *source,
                 origin,
@@ -204,9 +284,10 @@ impl Surveyed {
                 body: Some(body),
             };
             let entry = match fault {
-                Some(message) => {
-                    decoder.failed(record, Failure::new(FailureReason::Undecodable, message).about("record"))
-                }
+                Some(message) => decoder.failed(
+                    record,
+                    Failure::new(FailureReason::Undecodable, message).about("record"),
+                ),
                 None => decoder.decode_and_shed(record, sheds),
             };
             bytes += entry.size();

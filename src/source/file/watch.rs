@@ -49,28 +49,49 @@ struct Listing {
 
 impl Watcher {
     pub fn new(engine: &Arc<Engine>) -> Self {
-        Self { engine: engine.clone(), is_caught_up: watch::Sender::new(false) }
+        Self {
+            engine: engine.clone(),
+            is_caught_up: watch::Sender::new(false),
+        }
     }
 
     /// Waits until the files that were there at first are loaded.
     pub async fn caught_up(&self) {
-        let _ = self.is_caught_up.subscribe().wait_for(|&is_caught_up| is_caught_up).await;
+        let _ = self
+            .is_caught_up
+            .subscribe()
+            .wait_for(|&is_caught_up| is_caught_up)
+            .await;
     }
 
     pub async fn run<Never>(&self, pauses: &Pauses) -> Never {
-        let (mut seen, mut is_early) = (HashMap::<(usize, PathBuf), Seen>::new(), true);
-        let (mut is_first_look, mut logged) = (true, HashSet::new());
+        let mut seen = HashMap::<(usize, PathBuf), Seen>::new();
+        let mut is_early = true;
+        let mut is_first_look = true;
+        let mut logged = HashSet::new();
         let part = |(source, path): &(usize, PathBuf)| format!("{source} {}", path.display());
         loop {
-            let (mut before, mut has_seen_all) = (std::mem::take(&mut seen), true);
+            let mut before = std::mem::take(&mut seen);
+            let mut has_seen_all = true;
             let sources = self.engine.pipeline.sources.iter().enumerate();
-            for (source, files) in sources.filter_map(|(index, source)| Some((index, source.files.as_ref()?))) {
+            for (source, files) in
+                sources.filter_map(|(index, source)| Some((index, source.files.as_ref()?)))
+            {
                 let settings = files.clone();
-                let listing = tokio::task::spawn_blocking(move || list(&settings)).await.unwrap_or_default();
+                let listing = tokio::task::spawn_blocking(move || list(&settings))
+                    .await
+                    .unwrap_or_default();
                 let folders = format!("the folders of {source}");
                 has_seen_all &= listing.pause.is_none();
-                listing.pause.map_or_else(|| pauses.clear(&folders), |pause| pauses.set(&folders, pause));
-                for error in listing.passed_over.iter().filter(|error| logged.insert(error.path().to_owned())) {
+                listing.pause.map_or_else(
+                    || pauses.clear(&folders),
+                    |pause| pauses.set(&folders, pause),
+                );
+                for error in listing
+                    .passed_over
+                    .iter()
+                    .filter(|error| logged.insert(error.path().to_owned()))
+                {
                     tracing::warn!(cause = unreadable(error), "a folder is passed over");
                 }
                 for (path, state, rested) in listing.files {
@@ -79,7 +100,11 @@ impl Watcher {
                         Some(known) if known.state == state => known,
                         // Another machine's clock may have dated it, so it must also hold still while we look.
                         known => {
-                            let rested = if is_first_look { rested } else { Duration::ZERO };
+                            let rested = if is_first_look {
+                                rested
+                            } else {
+                                Duration::ZERO
+                            };
                             let wait = if files.settle.is_zero() {
                                 Duration::ZERO
                             } else {
@@ -97,11 +122,17 @@ impl Watcher {
                             Ok(is_done) => (None, (!is_done).then_some(AGAIN_AFTER)),
                             Err(Stopped::Paused(pause)) => (Some(pause), Some(AGAIN_AFTER)),
                             Err(Stopped::Refused(why)) => (
-                                Some(Pause::new(PauseReason::FileRefused, format!("{}: {why}", key.1.display()))),
+                                Some(Pause::new(
+                                    PauseReason::FileRefused,
+                                    format!("{}: {why}", key.1.display()),
+                                )),
                                 Some(REFUSED_FOR),
                             ),
                         };
-                        pause.map_or_else(|| pauses.clear(&part(&key)), |pause| pauses.set(&part(&key), pause));
+                        pause.map_or_else(
+                            || pauses.clear(&part(&key)),
+                            |pause| pauses.set(&part(&key), pause),
+                        );
                         file.due = wait.map(|wait| Instant::now() + wait);
                     }
                     seen.insert(key, file);
@@ -110,7 +141,11 @@ impl Watcher {
             before.keys().for_each(|gone| pauses.clear(&part(gone)));
             is_first_look = false;
             is_early &= !has_seen_all;
-            if !is_early && seen.values().all(|file| !file.is_early || file.due.is_none()) {
+            if !is_early
+                && seen
+                    .values()
+                    .all(|file| !file.is_early || file.due.is_none())
+            {
                 self.is_caught_up.send_replace(true);
             }
             tokio::time::sleep(LOOK_EVERY).await;
@@ -118,17 +153,29 @@ impl Watcher {
     }
 
     /// Returns whether it is done with: not if another replica has it, or it has changed since `state`.
-    async fn load(&self, source: usize, files: &Files, path: &Path, state: State) -> Result<bool, Stopped> {
+    async fn load(
+        &self,
+        source: usize,
+        files: &Files,
+        path: &Path,
+        state: State,
+    ) -> Result<bool, Stopped> {
         let handle = match File::open(path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(false),
             other => other?,
         };
-        let (store, file) = (&self.engine.store, Opened::new(&self.engine, source, name_of(path), handle).await?);
+        let store = &self.engine.store;
+        let file = Opened::new(&self.engine, source, name_of(path), handle).await?;
         if file.state != state {
             return Ok(false);
         }
-        let (name, hash) = (file.name.clone(), file.text.hash.clone());
-        let version = Version { source: &self.engine.pipeline.sources[source].name, name: &name, hash: &hash };
+        let name = file.name.clone();
+        let hash = file.text.hash.clone();
+        let version = Version {
+            source: &self.engine.pipeline.sources[source].name,
+            name: &name,
+            hash: &hash,
+        };
         match store.transact(async |db| version.lease(db).await).await? {
             Standing::Taken => return Ok(false),
             Standing::Loaded => {}
@@ -139,7 +186,8 @@ impl Watcher {
                         let _ = store.transact(async |db| version.renew(db).await).await;
                     }
                 };
-                let loaded = tokio::select! { loaded = apply(file) => loaded, never = renewing => never };
+                let loaded =
+                    tokio::select! { loaded = apply(file) => loaded, never = renewing => never };
                 if loaded.is_err() {
                     let _ = store.transact(async |db| version.release(db).await).await;
                     let _ = self.engine.refit().await;
@@ -148,12 +196,18 @@ impl Watcher {
             }
         }
         match &files.move_to {
-            Some(folder) => {
-                tokio::task::block_in_place(|| move_away(path, folder, state, &hash)).map(|()| true).map_err(|error| {
-                    let cause = format!("it is loaded, and cannot be moved to {}: {error}", folder.display());
-                    Stopped::Refused(Unreadable::new(cause, "let this user write to both folders"))
-                })
-            }
+            Some(folder) => tokio::task::block_in_place(|| move_away(path, folder, state, &hash))
+                .map(|()| true)
+                .map_err(|error| {
+                    let cause = format!(
+                        "it is loaded, and cannot be moved to {}: {error}",
+                        folder.display()
+                    );
+                    Stopped::Refused(Unreadable::new(
+                        cause,
+                        "let this user write to both folders",
+                    ))
+                }),
             None => Ok(true),
         }
     }
@@ -162,23 +216,39 @@ impl Watcher {
 async fn apply(file: Opened) -> Result<(), Stopped> {
     let surveyed = file.survey().await?;
     let tally = surveyed.load(false, |_| {}).await?;
-    let (file, detected) = (&surveyed.file.name, surveyed.detected().join(", "));
-    tracing::info!(file, detected, records = surveyed.records, outcomes = tally.summary(), "loaded");
+    let file = &surveyed.file.name;
+    let detected = surveyed.detected().join(", ");
+    tracing::info!(
+        file,
+        detected,
+        records = surveyed.records,
+        outcomes = tally.summary(),
+        "loaded"
+    );
     Ok(())
 }
 
 fn unreadable(error: &glob::GlobError) -> String {
-    format!("the folder {} cannot be read: {}; let this user read it", error.path().display(), error.error())
+    format!(
+        "the folder {} cannot be read: {}; let this user read it",
+        error.path().display(),
+        error.error()
+    )
 }
 
 /// Whether the pattern leads to the folder without a wildcard.
 fn spells_out(pattern: &str, folder: &Path) -> bool {
-    let plain = |path: &Path| path.components().filter(|step| *step != Component::CurDir).collect::<PathBuf>();
+    let plain = |path: &Path| {
+        path.components()
+            .filter(|step| *step != Component::CurDir)
+            .collect::<PathBuf>()
+    };
     plain(Path::new(pattern)).starts_with(plain(folder))
 }
 
 fn list(files: &Files) -> Listing {
-    let (mut paths, mut listing) = (Vec::new(), Listing::default());
+    let mut paths = Vec::new();
+    let mut listing = Listing::default();
     for pattern in &files.paths {
         for found in glob::glob(pattern).into_iter().flatten() {
             match found {
@@ -192,7 +262,11 @@ fn list(files: &Files) -> Listing {
     }
     paths.sort();
     paths.dedup();
-    if let Some(done) = files.move_to.as_ref().and_then(|folder| folder.canonicalize().ok()) {
+    if let Some(done) = files
+        .move_to
+        .as_ref()
+        .and_then(|folder| folder.canonicalize().ok())
+    {
         paths.retain(|path| {
             !path
                 .parent()
@@ -202,21 +276,38 @@ fn list(files: &Files) -> Listing {
     }
     let described = |path: PathBuf| {
         let name = name_of(&path);
-        let is_unfinished = name.starts_with(['.', '~']) || UNFINISHED.iter().any(|ending| name.ends_with(ending));
+        let is_unfinished =
+            name.starts_with(['.', '~']) || UNFINISHED.iter().any(|ending| name.ends_with(ending));
         // A file is empty for a moment after it is created.
-        let metadata =
-            path.metadata().ok().filter(|metadata| metadata.is_file() && metadata.len() > 0 && !is_unfinished)?;
-        let changed =
-            std::time::UNIX_EPOCH.checked_add(Duration::new(metadata.ctime() as u64, metadata.ctime_nsec() as u32));
-        Some((path, State::of(&metadata), changed.and_then(|changed| changed.elapsed().ok()).unwrap_or_default()))
+        let metadata = path
+            .metadata()
+            .ok()
+            .filter(|metadata| metadata.is_file() && metadata.len() > 0 && !is_unfinished)?;
+        let changed = std::time::UNIX_EPOCH.checked_add(Duration::new(
+            metadata.ctime() as u64,
+            metadata.ctime_nsec() as u32,
+        ));
+        Some((
+            path,
+            State::of(&metadata),
+            changed
+                .and_then(|changed| changed.elapsed().ok())
+                .unwrap_or_default(),
+        ))
     };
-    Listing { files: paths.into_iter().filter_map(described).collect(), ..listing }
+    Listing {
+        files: paths.into_iter().filter_map(described).collect(),
+        ..listing
+    }
 }
 
 /// Leaves a file that has been replaced since it was loaded, and overwrites none with other content.
 fn move_away(path: &Path, folder: &Path, loaded: State, hash: &str) -> std::io::Result<()> {
     std::fs::create_dir_all(folder)?;
-    let is_unchanged = || path.metadata().is_ok_and(|metadata| State::of(&metadata) == loaded);
+    let is_unchanged = || {
+        path.metadata()
+            .is_ok_and(|metadata| State::of(&metadata) == loaded)
+    };
     if !is_unchanged() {
         return Ok(());
     }

@@ -90,14 +90,23 @@ impl Brokers {
     }
 
     fn prefer(&mut self, id: i32) {
-        let place = self.known.iter().position(|&known| known == id).unwrap_or_default();
+        let place = self
+            .known
+            .iter()
+            .position(|&known| known == id)
+            .unwrap_or_default();
         self.known.rotate_left(place);
     }
 
     fn standing(&mut self, id: i32) -> Standing {
-        self.silent.retain(|_, silence| silence.asked_at.elapsed() < FORGET_AFTER);
-        let Some(silence) = self.silent.get_mut(&id) else { return Standing::Answering };
-        let Some(probe) = &silence.probe else { return Standing::Silent };
+        self.silent
+            .retain(|_, silence| silence.asked_at.elapsed() < FORGET_AFTER);
+        let Some(silence) = self.silent.get_mut(&id) else {
+            return Standing::Answering;
+        };
+        let Some(probe) = &silence.probe else {
+            return Standing::Silent;
+        };
         match probe.next(Instant::now()) {
             None => Standing::Probed,
             Some((_, Ok(listed))) if is_answer(&listed) => {
@@ -162,24 +171,41 @@ impl Member {
         let asked_at = Instant::now();
         let send = |(leader, led): (&Broker, &Vec<Partition>)| {
             let standing = self.brokers().standing(leader.id);
-            let request = (standing != Standing::Probed).then(|| self.request_offsets(leader, led, wanted, asked_at));
+            let request = (standing != Standing::Probed)
+                .then(|| self.request_offsets(leader, led, wanted, asked_at));
             (standing, request.flatten())
         };
         let requests: Vec<_> = by_leader.iter().map(send).collect();
 
         let mut offsets = HashMap::new();
         for ((leader, led), (standing, request)) in by_leader.into_iter().zip(requests) {
-            let until = asked_at + if standing == Standing::Answering { TIMEOUT } else { GRACE };
-            let mut listed =
-                request.and_then(|request| self.await_offsets(&leader, request, until)).unwrap_or_default();
+            let until = asked_at
+                + if standing == Standing::Answering {
+                    TIMEOUT
+                } else {
+                    GRACE
+                };
+            let mut listed = request
+                .and_then(|request| self.await_offsets(&leader, request, until))
+                .unwrap_or_default();
             listed.retain(|listed| listed.error.is_some() || listed.offset >= -1);
             self.forget_outdated_epochs(&listed);
             if listed.len() < led.len() {
-                let pause = self.unreachable(format!("{leader} does not answer, and leads {}", some_of(&led)));
+                let pause = self.unreachable(format!(
+                    "{leader} does not answer, and leads {}",
+                    some_of(&led)
+                ));
                 let pause = with_fix(pause, &leader);
-                offsets.extend(led.into_iter().map(|partition| (partition, Err(pause.clone()))));
+                offsets.extend(
+                    led.into_iter()
+                        .map(|partition| (partition, Err(pause.clone()))),
+                );
             }
-            offsets.extend(listed.into_iter().map(|listed| (listed.partition.clone(), self.found(&leader, listed))));
+            offsets.extend(
+                listed
+                    .into_iter()
+                    .map(|listed| (listed.partition.clone(), self.found(&leader, listed))),
+            );
         }
         offsets
     }
@@ -187,8 +213,13 @@ impl Member {
     fn broker_ids(&self, topic: &str) -> Result<Vec<i32>, RDKafkaErrorCode> {
         if self.brokers().known.is_empty() {
             let metadata = self.client().fetch_metadata(Some(topic), TIMEOUT);
-            let metadata = metadata.map_err(|error| error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail))?;
-            let mut ids: Vec<i32> = metadata.brokers().iter().map(|broker| broker.id()).collect();
+            let metadata = metadata
+                .map_err(|error| error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail))?;
+            let mut ids: Vec<i32> = metadata
+                .brokers()
+                .iter()
+                .map(|broker| broker.id())
+                .collect();
             // Or every replica would ask the same one.
             fastrand::shuffle(&mut ids);
             self.brokers().learn(ids);
@@ -212,11 +243,18 @@ impl Member {
         let mut list = list_of(led);
         list.set_all_offsets(offset).ok()?;
         let request = Replies::new(self.client()).ok()?;
-        request.list_offsets(leader.id, &list, isolation, now + TIMEOUT).ok()?;
+        request
+            .list_offsets(leader.id, &list, isolation, now + TIMEOUT)
+            .ok()?;
         Some(request)
     }
 
-    fn await_offsets(&self, leader: &Broker, request: Replies<Listed>, until: Instant) -> Option<Vec<Listed>> {
+    fn await_offsets(
+        &self,
+        leader: &Broker,
+        request: Replies<Listed>,
+        until: Instant,
+    ) -> Option<Vec<Listed>> {
         let probe = match request.next(until) {
             Some((_, Ok(listed))) if is_answer(&listed) => {
                 self.brokers().silent.remove(&leader.id);
@@ -225,30 +263,51 @@ impl Member {
             Some(_) => None,
             None => Some(request),
         };
-        self.brokers().silent.insert(leader.id, Silence { asked_at: Instant::now(), probe });
+        self.brokers().silent.insert(
+            leader.id,
+            Silence {
+                asked_at: Instant::now(),
+                probe,
+            },
+        );
         None
     }
 
     /// librdkafka keeps the highest leader epochs that it has seen for a topic without an id, even once
     /// that was created again. Only the failure of its older call for offsets makes it forget them.
     fn forget_outdated_epochs(&self, listed: &[Listed]) {
-        let ahead = listed.iter().filter(|listed| listed.error == Some(RDKafkaErrorCode::UnknownLeaderEpoch));
-        let mut list = list_of(&ahead.map(|listed| listed.partition.clone()).collect::<Vec<_>>());
+        let ahead = listed
+            .iter()
+            .filter(|listed| listed.error == Some(RDKafkaErrorCode::UnknownLeaderEpoch));
+        let mut list = list_of(
+            &ahead
+                .map(|listed| listed.partition.clone())
+                .collect::<Vec<_>>(),
+        );
         if list.count() > 0 && list.set_all_offsets(Offset::End).is_ok() {
             let _ = self.client().offsets_for_times(list, TIMEOUT);
         }
     }
 
     fn found(&self, leader: &Broker, listed: Listed) -> Result<Option<Found>, Pause> {
-        let Listed { partition, error, offset, time_millis } = listed;
+        let Listed {
+            partition,
+            error,
+            offset,
+            time_millis,
+        } = listed;
         match error {
-            None => Ok((offset >= 0).then_some(Found { offset, time_millis })),
+            None => Ok((offset >= 0).then_some(Found {
+                offset,
+                time_millis,
+            })),
             Some(code @ RDKafkaErrorCode::TopicAuthorizationFailed) => {
                 Err(self.refusal(&format!("the topic {}", partition.topic), code))
             }
-            Some(code) => {
-                Err(Pause::new(PauseReason::KafkaUnavailable, format!("{leader} does not serve {partition}: {code}")))
-            }
+            Some(code) => Err(Pause::new(
+                PauseReason::KafkaUnavailable,
+                format!("{leader} does not serve {partition}: {code}"),
+            )),
         }
     }
 }
@@ -261,7 +320,9 @@ impl std::fmt::Display for Broker {
 
 /// librdkafka reports a request that failed as partitions with neither an offset nor an error.
 fn is_answer(listed: &[Listed]) -> bool {
-    listed.iter().any(|listed| listed.error.is_some() || listed.offset >= -1)
+    listed
+        .iter()
+        .any(|listed| listed.error.is_some() || listed.offset >= -1)
 }
 
 fn with_fix(pause: Pause, leader: &Broker) -> Pause {
@@ -272,13 +333,21 @@ fn with_fix(pause: Pause, leader: &Broker) -> Pause {
         "check that broker {} is up, and that {}, the address that it advertises, can be reached from here; other partitions go on",
         leader.id, leader.address
     );
-    Pause { fix: Some(fix), ..pause }
+    Pause {
+        fix: Some(fix),
+        ..pause
+    }
 }
 
 /// The first few, in words.
 pub fn some_of(all: &[impl ToString]) -> String {
     const NAMED: usize = 3;
-    let named = all.iter().take(NAMED).map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let named = all
+        .iter()
+        .take(NAMED)
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(", ");
     match all.len().saturating_sub(NAMED) {
         0 => named,
         others => format!("{named} and {others} more"),

@@ -65,45 +65,70 @@ impl Deletes {
         let index = pipeline.source_of(topic)?;
         let source = &pipeline.sources[index];
         let ignores_tombstones = source.format == Format::Debezium && !source.debezium.is_flattened;
-        let handlers = pipeline.handlers.iter().filter(|handler| handler.sources.contains(&index));
-        let deletes = handlers.filter_map(|handler| match (&handler.delete_when, &handler.action) {
-            (Some(_), _) if ignores_tombstones => Some(Self::BeforeTombstones),
-            (Some(_), _) => Some(Self::AsTombstones),
-            (None, Action::Write { .. }) => None,
-            (None, _) => Some(Self::Possibly),
-        });
+        let handlers = pipeline
+            .handlers
+            .iter()
+            .filter(|handler| handler.sources.contains(&index));
+        let deletes =
+            handlers.filter_map(|handler| match (&handler.delete_when, &handler.action) {
+                (Some(_), _) if ignores_tombstones => Some(Self::BeforeTombstones),
+                (Some(_), _) => Some(Self::AsTombstones),
+                (None, Action::Write { .. }) => None,
+                (None, _) => Some(Self::Possibly),
+            });
         deletes.max()
     }
 }
 
 impl Compaction {
     /// Kafka's defaults, which stand in for settings that cannot be read.
-    const DEFAULT: Self = Self { delete_retention: Duration::from_secs(24 * 60 * 60), min_lag: Duration::ZERO };
+    const DEFAULT: Self = Self {
+        delete_retention: Duration::from_secs(24 * 60 * 60),
+        min_lag: Duration::ZERO,
+    };
 
     fn read(settings: &BTreeMap<String, String>) -> Option<Self> {
         let millis = |name: &str| settings.get(name)?.parse().ok().map(Duration::from_millis);
-        settings.get("cleanup.policy")?.contains("compact").then(|| Self {
-            delete_retention: millis("delete.retention.ms").unwrap_or(Self::DEFAULT.delete_retention),
-            min_lag: millis("min.compaction.lag.ms").unwrap_or(Self::DEFAULT.min_lag),
-        })
+        settings
+            .get("cleanup.policy")?
+            .contains("compact")
+            .then(|| Self {
+                delete_retention: millis("delete.retention.ms")
+                    .unwrap_or(Self::DEFAULT.delete_retention),
+                min_lag: millis("min.compaction.lag.ms").unwrap_or(Self::DEFAULT.min_lag),
+            })
     }
 
     /// The setting that says how long a delete is sure to stay, and its value.
     pub fn grace(self, deletes: Deletes) -> (&'static str, Duration) {
         match deletes {
             Deletes::BeforeTombstones => ("min.compaction.lag.ms", self.min_lag),
-            Deletes::Possibly | Deletes::AsTombstones => ("delete.retention.ms", self.delete_retention),
+            Deletes::Possibly | Deletes::AsTombstones => {
+                ("delete.retention.ms", self.delete_retention)
+            }
         }
     }
 
     /// Whether the holes can have held the delete of a row that was written at `first_applied_micros` or later.
     /// The cleaner removes a key's earlier records no later than it starts the tombstone's clock.
-    fn may_hide_delete(self, deletes: Deletes, holes: Holes, first_applied_micros: i64, now_micros: i64) -> bool {
-        let has_passed =
-            |span: Duration, since: i64| i128::from(now_micros) - i128::from(since) > span.as_micros() as i128;
-        let has_lost_tombstone = has_passed(self.delete_retention, holes.since_micros.max(first_applied_micros));
+    fn may_hide_delete(
+        self,
+        deletes: Deletes,
+        holes: Holes,
+        first_applied_micros: i64,
+        now_micros: i64,
+    ) -> bool {
+        let has_passed = |span: Duration, since: i64| {
+            i128::from(now_micros) - i128::from(since) > span.as_micros() as i128
+        };
+        let has_lost_tombstone = has_passed(
+            self.delete_retention,
+            holes.since_micros.max(first_applied_micros),
+        );
         let has_lost_change = deletes == Deletes::BeforeTombstones
-            && holes.tombstone_micros.is_some_and(|written| written > first_applied_micros);
+            && holes
+                .tombstone_micros
+                .is_some_and(|written| written > first_applied_micros);
         has_passed(self.min_lag, holes.since_micros) && (has_lost_tombstone || has_lost_change)
     }
 }
@@ -112,15 +137,26 @@ impl Member {
     /// One result for each topic, from one request. Blocks.
     pub fn compaction(&self, topics: &BTreeSet<&str>) -> BTreeMap<String, Settings> {
         let names: Vec<&str> = topics.iter().copied().collect();
-        let Some(first) = names.first() else { return BTreeMap::new() };
-        let send =
-            |replies: &Replies<TopicConfig>, broker, deadline| replies.describe_configs(broker, &names, deadline);
+        let Some(first) = names.first() else {
+            return BTreeMap::new();
+        };
+        let send = |replies: &Replies<TopicConfig>, broker, deadline| {
+            replies.describe_configs(broker, &names, deadline)
+        };
         let configs = self.ask_any(first, send).unwrap_or_else(|code| {
-            names.iter().map(|&name| TopicConfig { name: name.to_owned(), settings: Err(code) }).collect()
+            names
+                .iter()
+                .map(|&name| TopicConfig {
+                    name: name.to_owned(),
+                    settings: Err(code),
+                })
+                .collect()
         });
         let read = |TopicConfig { name, settings }| {
             let refused = |code| self.refusal(&format!("the settings of {name}"), code);
-            let compaction = settings.map(|settings| Compaction::read(&settings)).map_err(refused);
+            let compaction = settings
+                .map(|settings| Compaction::read(&settings))
+                .map_err(refused);
             (name, compaction)
         };
         configs.into_iter().map(read).collect()
@@ -128,22 +164,39 @@ impl Member {
 }
 
 /// Comes before the batch that passes the holes, so that no crash can lose the record of them.
-pub async fn record_missed_deletes(shared: &Shared, mut all: Vec<(Arc<Stream>, Holes)>) -> Result<(), Pause> {
-    let (pipeline, store) = (&shared.engine.pipeline, &shared.engine.store);
+pub async fn record_missed_deletes(
+    shared: &Shared,
+    mut all: Vec<(Arc<Stream>, Holes)>,
+) -> Result<(), Pause> {
+    let pipeline = &shared.engine.pipeline;
+    let store = &shared.engine.store;
     all.retain(|(stream, _)| Deletes::of(pipeline, &stream.topic).is_some());
     refresh_settings(shared, all.iter().map(|(stream, _)| stream.topic.as_str())).await;
     for (stream, holes) in all {
-        let Some((deletes, compaction)) = exposure(shared, &stream.topic) else { continue };
+        let Some((deletes, compaction)) = exposure(shared, &stream.topic) else {
+            continue;
+        };
         let now = jiff::Timestamp::now().as_microsecond();
         if !compaction.may_hide_delete(deletes, holes, i64::MIN, now) {
             continue;
         }
         let first_applied = first_applied_micros(shared, stream.id).await?;
         if first_applied.is_some_and(|first| compaction.may_hide_delete(deletes, holes, first, now))
-            && store.transact(async |db| streams::record_compaction(db, &stream, holes.first_offset).await).await?
+            && store
+                .transact(async |db| {
+                    streams::record_compaction(db, &stream, holes.first_offset).await
+                })
+                .await?
         {
-            let cause = missed_deletes(&Partition::new(&stream.topic, stream.partition), holes.first_offset);
-            tracing::warn!(cause, fix = FIX_FOR_MISSED_DELETES, "deletes may have been missed");
+            let cause = missed_deletes(
+                &Partition::new(&stream.topic, stream.partition),
+                holes.first_offset,
+            );
+            tracing::warn!(
+                cause,
+                fix = FIX_FOR_MISSED_DELETES,
+                "deletes may have been missed"
+            );
         }
     }
     Ok(())
@@ -157,7 +210,12 @@ pub fn missed_deletes(partition: &Partition, from_offset: i64) -> String {
 
 pub async fn keep_counting_gaps<Never>(shared: &Shared) -> Never {
     loop {
-        if let Ok(gaps) = shared.engine.store.transact(async |db| streams::open_compactions(db).await).await {
+        if let Ok(gaps) = shared
+            .engine
+            .store
+            .transact(async |db| streams::open_compactions(db).await)
+            .await
+        {
             shared.engine.metrics.set_compaction_gaps(gaps.len());
         }
         tokio::time::sleep(COUNT_GAPS_EVERY).await;
@@ -175,14 +233,21 @@ fn exposure(shared: &Shared, topic: &str) -> Option<(Deletes, Compaction)> {
 
 async fn refresh_settings(shared: &Shared, topics: impl Iterator<Item = &str>) {
     let cache = &shared.compaction.settings;
-    let is_fresh =
-        |topic: &str| lock(cache).get(topic).is_some_and(|(read_at, _)| read_at.elapsed() < SETTINGS_KEPT_FOR);
-    let stale: Vec<String> = topics.filter(|topic| !is_fresh(topic)).map(String::from).collect();
+    let is_fresh = |topic: &str| {
+        lock(cache)
+            .get(topic)
+            .is_some_and(|(read_at, _)| read_at.elapsed() < SETTINGS_KEPT_FOR)
+    };
+    let stale: Vec<String> = topics
+        .filter(|topic| !is_fresh(topic))
+        .map(String::from)
+        .collect();
     if stale.is_empty() {
         return;
     }
     let member = shared.member.clone();
-    let answers = blocking(move || member.compaction(&stale.iter().map(String::as_str).collect())).await;
+    let answers =
+        blocking(move || member.compaction(&stale.iter().map(String::as_str).collect())).await;
     let mut cache = lock(cache);
     for (topic, answer) in answers {
         let earlier = cache.remove(&topic).map(|(_, settings)| settings);
@@ -196,7 +261,11 @@ async fn first_applied_micros(shared: &Shared, stream: i64) -> Result<Option<i64
     if let Some(&known) = lock(cache).get(&stream) {
         return Ok(Some(known));
     }
-    let first = shared.engine.store.transact(async |db| streams::first_applied_at(db, stream).await).await?;
+    let first = shared
+        .engine
+        .store
+        .transact(async |db| streams::first_applied_at(db, stream).await)
+        .await?;
     let micros = first.map(|first| first.as_microsecond());
     lock(cache).extend(micros.map(|micros| (stream, micros)));
     Ok(micros)
@@ -217,14 +286,26 @@ mod tests {
         first_applied: i64,
     ) -> bool {
         let tombstone_micros = tombstone.map(|hours| -hours * HOUR);
-        let holes = Holes { first_offset: 0, since_micros: -since * HOUR, tombstone_micros };
+        let holes = Holes {
+            first_offset: 0,
+            since_micros: -since * HOUR,
+            tombstone_micros,
+        };
         compaction.may_hide_delete(deletes, holes, -first_applied * HOUR, 0)
     }
 
     #[test]
-    fn a_hole_hides_a_tombstone_only_after_its_retention_and_from_a_pipeline_that_had_rows_by_then() {
-        let hides =
-            |since, first_applied| may_hide(Compaction::DEFAULT, Deletes::AsTombstones, since, Some(1), first_applied);
+    fn a_hole_hides_a_tombstone_only_after_its_retention_and_from_a_pipeline_that_had_rows_by_then()
+    {
+        let hides = |since, first_applied| {
+            may_hide(
+                Compaction::DEFAULT,
+                Deletes::AsTombstones,
+                since,
+                Some(1),
+                first_applied,
+            )
+        };
         assert!(hides(25, 100));
         assert!(!hides(23, 100));
         assert!(!hides(100, 23), "the first reading of an old topic");
@@ -232,13 +313,34 @@ mod tests {
 
     #[test]
     fn a_change_is_lost_as_soon_as_its_tombstone_is_compacted() {
-        assert!(may_hide(Compaction::DEFAULT, Deletes::BeforeTombstones, 2, Some(1), 3));
-        assert!(!may_hide(Compaction::DEFAULT, Deletes::BeforeTombstones, 2, None, 3));
+        assert!(may_hide(
+            Compaction::DEFAULT,
+            Deletes::BeforeTombstones,
+            2,
+            Some(1),
+            3
+        ));
+        assert!(!may_hide(
+            Compaction::DEFAULT,
+            Deletes::BeforeTombstones,
+            2,
+            None,
+            3
+        ));
         assert!(
-            !may_hide(Compaction::DEFAULT, Deletes::BeforeTombstones, 9, Some(4), 3),
+            !may_hide(
+                Compaction::DEFAULT,
+                Deletes::BeforeTombstones,
+                9,
+                Some(4),
+                3
+            ),
             "deleted before the first row"
         );
-        let lagging = Compaction { min_lag: Duration::from_secs(3 * 3600), ..Compaction::DEFAULT };
+        let lagging = Compaction {
+            min_lag: Duration::from_secs(3 * 3600),
+            ..Compaction::DEFAULT
+        };
         assert!(!may_hide(lagging, Deletes::BeforeTombstones, 2, Some(1), 3));
     }
 }

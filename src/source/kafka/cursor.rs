@@ -42,10 +42,22 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    pub fn new(source: usize, Placement { stored, last_record, first_record, .. }: Placement) -> Self {
+    pub fn new(
+        source: usize,
+        Placement {
+            stored,
+            last_record,
+            first_record,
+            ..
+        }: Placement,
+    ) -> Self {
         let moved_micros = stored.updated_at.as_microsecond();
         Self {
-            stream: Arc::new(Stream { id: stored.id, topic: stored.topic, partition: stored.partition }),
+            stream: Arc::new(Stream {
+                id: stored.id,
+                topic: stored.topic,
+                partition: stored.partition,
+            }),
             topic_id: stored.topic_id,
             first_record,
             start_offset: stored.start_offset,
@@ -54,7 +66,9 @@ impl Cursor {
             source,
             last_record,
             last_micros: None,
-            unread_since_micros: stored.record_micros.map_or(moved_micros, |micros| micros.min(moved_micros)),
+            unread_since_micros: stored
+                .record_micros
+                .map_or(moved_micros, |micros| micros.min(moved_micros)),
             holes: None,
             oldest_micros: [None; 2],
             is_fetching: true,
@@ -68,7 +82,10 @@ impl Cursor {
         let record = message.into_record(self.source, &self.stream);
         let origin = &record.origin;
         if origin.offset < self.read {
-            if self.last_record.is_some_and(|last| last.is_contradicted_by(&record)) {
+            if self
+                .last_record
+                .is_some_and(|last| last.is_contradicted_by(&record))
+            {
                 let partition = Partition::new(&self.stream.topic, self.stream.partition);
                 return Err(start::rewritten(&partition, origin.offset, self.topic_id));
             }
@@ -81,7 +98,11 @@ impl Cursor {
         (self.read, self.is_at_end) = (origin.offset + 1, false);
         self.last_micros = record.time_micros;
         let time_micros = record.time_micros.filter(|_| self.topic_id.is_none());
-        self.last_record = Some(LastRecord { offset: origin.offset, epoch: origin.epoch, time_micros });
+        self.last_record = Some(LastRecord {
+            offset: origin.offset,
+            epoch: origin.epoch,
+            time_micros,
+        });
         Ok(Some(record))
     }
 
@@ -127,7 +148,10 @@ impl Cursor {
     }
 
     pub fn finish_batch(&mut self, advances: &[Advance]) {
-        if let Some(advance) = advances.iter().find(|advance| advance.stream == self.stream.id) {
+        if let Some(advance) = advances
+            .iter()
+            .find(|advance| advance.stream == self.stream.id)
+        {
             (self.stored, self.oldest_micros[0]) = (advance.to, None);
         }
     }
@@ -142,8 +166,14 @@ impl Cursor {
         let now = jiff::Timestamp::now().as_microsecond();
         // A producer whose clock is ahead says nothing of when the hole was written.
         let last_micros = self.last_micros.filter(|&micros| micros <= now);
-        let since_micros = self.unread_since_micros.max(last_micros.unwrap_or(i64::MIN));
-        let holes = self.holes.get_or_insert(Holes { first_offset: self.read, since_micros, tombstone_micros });
+        let since_micros = self
+            .unread_since_micros
+            .max(last_micros.unwrap_or(i64::MIN));
+        let holes = self.holes.get_or_insert(Holes {
+            first_offset: self.read,
+            since_micros,
+            tombstone_micros,
+        });
         holes.since_micros = holes.since_micros.min(since_micros);
         holes.tombstone_micros = holes.tombstone_micros.max(tombstone_micros);
     }

@@ -31,7 +31,8 @@ pub struct Fetcher {
 
 impl Fetcher {
     pub fn new(kafka: &Kafka) -> KafkaResult<Self> {
-        let (renewal, has_records) = (Renewal::new(kafka), Arc::new(Notify::new()));
+        let renewal = Renewal::new(kafka);
+        let has_records = Arc::new(Notify::new());
         let consumer = create(kafka, &has_records)?;
         Ok(Self {
             consumer,
@@ -48,7 +49,12 @@ impl Fetcher {
         let mut list = TopicPartitionList::new();
         list.add_partition_offset(&partition.topic, partition.number, Offset::Offset(offset))
             .and_then(|()| self.consumer.client.incremental_assign(&list))
-            .map_err(|error| Pause::new(PauseReason::KafkaUnavailable, format!("cannot fetch {partition}: {error}")))?;
+            .map_err(|error| {
+                Pause::new(
+                    PauseReason::KafkaUnavailable,
+                    format!("cannot fetch {partition}: {error}"),
+                )
+            })?;
         self.started.insert(partition.clone());
         Ok(())
     }
@@ -66,7 +72,10 @@ impl Fetcher {
     pub fn stop(&mut self, partition: &Partition) {
         self.interrupted.retain(|other| other != partition);
         if self.started.remove(partition)
-            && let Err(error) = self.consumer.client.incremental_unassign(&list_of(std::slice::from_ref(partition)))
+            && let Err(error) = self
+                .consumer
+                .client
+                .incremental_unassign(&list_of(std::slice::from_ref(partition)))
         {
             tracing::debug!(%partition, %error, "could not stop fetching");
         }
@@ -76,20 +85,34 @@ impl Fetcher {
     pub fn poll<T>(&mut self, read: impl FnOnce(Fetched) -> T) -> Option<T> {
         let Some(Partition { topic, number }) = &self.interrupted.pop() else {
             return self.consumer.poll(|fetched| match fetched {
-                Fetched::Signal { code: RDKafkaErrorCode::BadCompression, text, .. } if inflate::was_put_off(text) => {
+                Fetched::Signal {
+                    code: RDKafkaErrorCode::BadCompression,
+                    text,
+                    ..
+                } if inflate::was_put_off(text) => {
                     read(Fetched::Note("a compressed batch waits for the next fetch"))
                 }
                 _ => read(fetched),
             });
         };
         // This is how librdkafka says that it has lost its place, and must be told where to go on.
-        let (code, text) = (RDKafkaErrorCode::AutoOffsetReset, "the client was replaced");
-        Some(read(Fetched::Signal { topic, partition: *number, offset: -1, code, text }))
+        let code = RDKafkaErrorCode::AutoOffsetReset;
+        let text = "the client was replaced";
+        Some(read(Fetched::Signal {
+            topic,
+            partition: *number,
+            offset: -1,
+            code,
+            text,
+        }))
     }
 
     /// Takes a new client if the credentials were rotated. Each partition must then be started again.
     pub fn renew(&mut self) {
-        if let Some(new) = self.renewal.replacement(|kafka| create(kafka, &self.has_records)) {
+        if let Some(new) = self
+            .renewal
+            .replacement(|kafka| create(kafka, &self.has_records))
+        {
             self.replace(new);
         }
     }
@@ -111,10 +134,13 @@ impl Fetcher {
 }
 
 fn create(kafka: &Kafka, has_records: &Arc<Notify>) -> KafkaResult<RawConsumer<Callbacks>> {
-    let largest = kafka.property("receive.message.max.bytes").and_then(|property| property.value.parse().ok());
+    let largest = kafka
+        .property("receive.message.max.bytes")
+        .and_then(|property| property.value.parse().ok());
     inflate::allow_batches_of(largest.unwrap_or(inflate::DEFAULT_BATCH_BYTES));
     let client = member::create(kafka, &settings::for_fetcher(kafka), has_records)?;
-    RawConsumer::new(client).ok_or_else(|| KafkaError::ClientCreation("the client has no group".into()))
+    RawConsumer::new(client)
+        .ok_or_else(|| KafkaError::ClientCreation("the client has no group".into()))
 }
 
 /// The pause for an error that a fetch of one partition met.
@@ -131,7 +157,11 @@ impl Message<'_> {
     pub fn into_record(self, source: usize, stream: &Arc<Stream>) -> Record {
         Record {
             source,
-            origin: Origin { stream: stream.clone(), offset: self.offset, epoch: self.epoch },
+            origin: Origin {
+                stream: stream.clone(),
+                offset: self.offset,
+                epoch: self.epoch,
+            },
             time_micros: self.time_millis.map(|millis| millis.saturating_mul(1000)),
             key: self.key.map(Vec::from),
             headers: self.headers,

@@ -69,27 +69,47 @@ impl Group {
 
     /// The stored offsets of the partitions that are ours, with their commit metadata.
     pub fn offsets(&self) -> Vec<(Partition, i64, String)> {
-        let (all, name) = (self.shared.progress(), &self.shared.engine.pipeline.name);
+        let all = self.shared.progress();
+        let name = &self.shared.engine.pipeline.name;
         let offset = |partition: &Partition| {
             all.get(partition).map(|progress| {
-                (partition.clone(), progress.stored, start::commit_metadata(name, progress.start_offset))
+                (
+                    partition.clone(),
+                    progress.stored,
+                    start::commit_metadata(name, progress.start_offset),
+                )
             })
         };
         self.owned.keys().filter_map(offset).collect()
     }
 
     fn follow(&mut self, change: Change) {
-        let names =
-            |partitions: &[Partition]| partitions.iter().map(Partition::to_string).collect::<Vec<_>>().join(" ");
+        let names = |partitions: &[Partition]| {
+            partitions
+                .iter()
+                .map(Partition::to_string)
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
         match change {
             Change::Assigned(mut partitions) => {
                 // A subscription to a pattern can take in a registry's topic.
-                partitions.retain(|partition| self.shared.engine.pipeline.source_of(&partition.topic).is_some());
+                partitions.retain(|partition| {
+                    self.shared
+                        .engine
+                        .pipeline
+                        .source_of(&partition.topic)
+                        .is_some()
+                });
                 tracing::info!(partitions = names(&partitions), "assigned");
                 self.shared.pauses.clear(GROUP);
                 for partition in partitions {
-                    let load =
-                        |lane: &usize| self.owned.keys().filter(|owned| self.lane_of.get(owned) == Some(lane)).count();
+                    let load = |lane: &usize| {
+                        self.owned
+                            .keys()
+                            .filter(|owned| self.lane_of.get(owned) == Some(lane))
+                            .count()
+                    };
                     let lightest = (0..self.lanes.len()).min_by_key(load).unwrap_or_default();
                     self.lane_of.entry(partition.clone()).or_insert(lightest);
                     self.owned.insert(partition.clone(), Followed::default());
@@ -100,16 +120,25 @@ impl Group {
                 tracing::info!(partitions = names(&partitions), "revoked");
                 for partition in partitions {
                     self.owned.remove(&partition);
-                    self.shared.engine.metrics.forget_lag(&partition.topic, partition.number);
+                    self.shared
+                        .engine
+                        .metrics
+                        .forget_lag(&partition.topic, partition.number);
                     self.tell(&partition, Command::Release);
                 }
             }
         }
-        self.shared.assignment.send_replace(Some(self.owned.keys().cloned().collect()));
+        self.shared
+            .assignment
+            .send_replace(Some(self.owned.keys().cloned().collect()));
     }
 
     fn tell(&self, partition: &Partition, command: fn(Partition) -> Command) {
-        if let Some(lane) = self.lane_of.get(partition).and_then(|&lane| self.lanes.get(lane)) {
+        if let Some(lane) = self
+            .lane_of
+            .get(partition)
+            .and_then(|&lane| self.lanes.get(lane))
+        {
             // A lane that has ended takes the whole consumer with it.
             let _ = lane.send(command(partition.clone()));
         }
@@ -119,26 +148,45 @@ impl Group {
         let resend = self.shared.member.take_commit_failure();
         let mut offsets = self.offsets();
         offsets.retain(|(partition, offset, _)| {
-            resend || self.owned.get(partition).is_some_and(|followed| followed.committed != Some(*offset))
+            resend
+                || self
+                    .owned
+                    .get(partition)
+                    .is_some_and(|followed| followed.committed != Some(*offset))
         });
-        let is_sent = self.shared.member.commit(&offsets, CommitMode::Async).is_ok();
+        let is_sent = self
+            .shared
+            .member
+            .commit(&offsets, CommitMode::Async)
+            .is_ok();
         for (partition, offset, _) in offsets {
             self.owned.entry(partition).or_default().committed = is_sent.then_some(offset);
         }
     }
 
     fn report_lag(&mut self) {
-        let Some(survey) = self.shared.surveys.borrow().clone() else { return };
-        let (all, now_micros) = (self.shared.progress(), jiff::Timestamp::now().as_microsecond());
+        let Some(survey) = self.shared.surveys.borrow().clone() else {
+            return;
+        };
+        let all = self.shared.progress();
+        let now_micros = jiff::Timestamp::now().as_microsecond();
         for (partition, followed) in &mut self.owned {
-            let Some((progress, end)) = all.get(partition).zip(survey.end(partition)) else { continue };
+            let Some((progress, end)) = all.get(partition).zip(survey.end(partition)) else {
+                continue;
+            };
             let records = (end - progress.stored).max(0);
-            followed.behind_since.take_if(|(_, stored)| records == 0 || *stored != progress.stored);
-            let (since, _) = followed.behind_since.get_or_insert((Instant::now(), progress.stored));
+            followed
+                .behind_since
+                .take_if(|(_, stored)| records == 0 || *stored != progress.stored);
+            let (since, _) = followed
+                .behind_since
+                .get_or_insert((Instant::now(), progress.stored));
             // A paused lane reads nothing, so it cannot know the record's own time.
             let seconds = progress
                 .oldest_micros
-                .map_or(since.elapsed().as_secs_f64(), |oldest| now_micros.saturating_sub(oldest) as f64 / 1e6);
+                .map_or(since.elapsed().as_secs_f64(), |oldest| {
+                    now_micros.saturating_sub(oldest) as f64 / 1e6
+                });
             self.shared.engine.metrics.set_lag(
                 &partition.topic,
                 partition.number,

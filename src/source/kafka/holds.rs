@@ -47,7 +47,10 @@ pub enum Status {
 
 impl Unit {
     pub fn of(pipeline: &Pipeline, partition: &Partition) -> Self {
-        match pipeline.source_of(&partition.topic).map(|source| &pipeline.sources[source]) {
+        match pipeline
+            .source_of(&partition.topic)
+            .map(|source| &pipeline.sources[source])
+        {
             Some(source) if source.format != Format::Debezium => Self::Source(source.name.clone()),
             _ => Self::Topic(partition.topic.clone()),
         }
@@ -77,7 +80,9 @@ impl Holds {
     }
 
     pub fn has_trial(&self) -> bool {
-        self.held.values().any(|hold| Some(hold.group) == self.on_trial)
+        self.held
+            .values()
+            .any(|hold| Some(hold.group) == self.on_trial)
     }
 
     /// Holds the units of a batch that met a lock. Returns the one that is to blame, if it was alone.
@@ -86,7 +91,12 @@ impl Holds {
         let culprit = batch.keys().next().filter(|_| count == 1).cloned();
         for (place, (unit, goals)) in batch.into_iter().enumerate() {
             let group = self.last_group + if place < count / 2 { 1 } else { 2 };
-            let hold = self.held.entry(unit).or_insert(Hold { goals: Goals::new(), group, blocks: 0, retry_at: now });
+            let hold = self.held.entry(unit).or_insert(Hold {
+                goals: Goals::new(),
+                group,
+                blocks: 0,
+                retry_at: now,
+            });
             hold.goals.extend(goals);
             hold.group = group;
             if count == 1 {
@@ -104,14 +114,20 @@ impl Holds {
             return false;
         }
         let due = self.held.values().filter(|hold| hold.retry_at <= now);
-        self.on_trial = due.min_by_key(|hold| (hold.blocks > 0, hold.retry_at)).map(|hold| hold.group);
+        self.on_trial = due
+            .min_by_key(|hold| (hold.blocks > 0, hold.retry_at))
+            .map(|hold| hold.group);
         self.on_trial.is_some()
     }
 
     /// Ends a trial that gets nowhere, so that the others have theirs.
     pub fn postpone_trial(&mut self, now: Instant) {
         let group = self.on_trial.take();
-        for hold in self.held.values_mut().filter(|hold| Some(hold.group) == group) {
+        for hold in self
+            .held
+            .values_mut()
+            .filter(|hold| Some(hold.group) == group)
+        {
             hold.retry_at = now + backoff(hold.blocks);
             hold.blocks = hold.blocks.saturating_add(1);
         }
@@ -120,7 +136,9 @@ impl Holds {
     /// Frees the units on trial for which `is_done` holds, and returns them.
     pub fn acquit(&mut self, is_done: impl Fn(&Goals) -> bool) -> Vec<Unit> {
         let group = self.on_trial;
-        let done = self.held.extract_if(.., |_, hold| Some(hold.group) == group && is_done(&hold.goals));
+        let done = self.held.extract_if(.., |_, hold| {
+            Some(hold.group) == group && is_done(&hold.goals)
+        });
         done.map(|(unit, _)| unit).collect()
     }
 
@@ -137,12 +155,17 @@ mod tests {
     use super::*;
 
     fn batch<'a>(units: impl IntoIterator<Item = &'a Unit>) -> BTreeMap<Unit, Goals> {
-        units.into_iter().map(|unit| (unit.clone(), Goals::new())).collect()
+        units
+            .into_iter()
+            .map(|unit| (unit.clone(), Goals::new()))
+            .collect()
     }
 
     #[test]
     fn the_locked_ones_among_many_are_found_in_few_trials_and_the_rest_are_freed() {
-        let units: Vec<Unit> = (0..200).map(|number| Unit::Topic(format!("t{number:03}"))).collect();
+        let units: Vec<Unit> = (0..200)
+            .map(|number| Unit::Topic(format!("t{number:03}")))
+            .collect();
         let locked = [units[17].clone(), units[140].clone()];
         let now = Instant::now();
         let mut holds = Holds::default();
@@ -152,7 +175,10 @@ mod tests {
         let mut trials = 0;
         while holds.start_trial(now) {
             trials += 1;
-            let tried: Vec<&Unit> = units.iter().filter(|unit| holds.status(unit) == Status::OnTrial).collect();
+            let tried: Vec<&Unit> = units
+                .iter()
+                .filter(|unit| holds.status(unit) == Status::OnTrial)
+                .collect();
             if tried.iter().any(|unit| locked.contains(unit)) {
                 blamed.extend(holds.block(batch(tried), now));
             } else {
@@ -161,9 +187,16 @@ mod tests {
         }
         blamed.sort();
         assert_eq!(blamed, locked);
-        assert!(units.iter().all(|unit| (holds.status(unit) == Status::Free) != locked.contains(unit)));
+        assert!(
+            units
+                .iter()
+                .all(|unit| (holds.status(unit) == Status::Free) != locked.contains(unit))
+        );
         assert!(trials <= 32, "{trials}");
-        assert!(holds.start_trial(now + Duration::from_secs(5)), "a blocked one is tried again");
+        assert!(
+            holds.start_trial(now + Duration::from_secs(5)),
+            "a blocked one is tried again"
+        );
     }
 
     #[test]
@@ -173,9 +206,15 @@ mod tests {
         let mut holds = Holds::default();
         holds.block(batch(&units), now);
         assert!(holds.start_trial(now));
-        assert_eq!(units.each_ref().map(|unit| holds.status(unit)), [Status::OnTrial, Status::Waiting]);
+        assert_eq!(
+            units.each_ref().map(|unit| holds.status(unit)),
+            [Status::OnTrial, Status::Waiting]
+        );
         holds.postpone_trial(now);
         assert!(holds.start_trial(now + Duration::from_secs(5)));
-        assert_eq!(units.each_ref().map(|unit| holds.status(unit)), [Status::Waiting, Status::OnTrial]);
+        assert_eq!(
+            units.each_ref().map(|unit| holds.status(unit)),
+            [Status::Waiting, Status::OnTrial]
+        );
     }
 }

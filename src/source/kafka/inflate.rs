@@ -41,9 +41,14 @@ pub fn allow_batches_of(bytes: usize) {
 
 /// `None` if the batch is corrupt or too large, or must wait.
 pub fn batch(codec: Codec, compressed: &[u8]) -> Option<Vec<u8>> {
-    let (place, (last_end, so_far)) = (compressed.as_ptr_range(), FETCH.get());
+    let place = compressed.as_ptr_range();
+    let (last_end, so_far) = FETCH.get();
     // A fetch is one buffer, which is read from its front.
-    let so_far = if place.start.addr() >= last_end { so_far } else { 0 };
+    let so_far = if place.start.addr() >= last_end {
+        so_far
+    } else {
+        0
+    };
     let inflated = if so_far >= FETCH_BYTES {
         lock(&PUT_OFF).insert((codec as u8, compressed.len()));
         None
@@ -53,16 +58,25 @@ pub fn batch(codec: Codec, compressed: &[u8]) -> Option<Vec<u8>> {
             None
         })
     };
-    FETCH.set((place.end.addr(), so_far + inflated.as_ref().map_or(0, Vec::len)));
+    FETCH.set((
+        place.end.addr(),
+        so_far + inflated.as_ref().map_or(0, Vec::len),
+    ));
     inflated
 }
 
 /// Whether librdkafka's error is about a batch that only has to wait. It reads
 /// "Decompression (codec 0x1) of message at 7 of 1234 bytes failed".
 pub fn was_put_off(error: &str) -> bool {
-    let codec = error.split_once("(codec 0x").and_then(|(_, rest)| rest.split_once(')')?.0.parse().ok());
-    let length = error.split_once(" bytes failed").and_then(|(start, _)| start.rsplit(' ').next()?.parse().ok());
-    codec.zip(length).is_some_and(|batch| lock(&PUT_OFF).contains(&batch))
+    let codec = error
+        .split_once("(codec 0x")
+        .and_then(|(_, rest)| rest.split_once(')')?.0.parse().ok());
+    let length = error
+        .split_once(" bytes failed")
+        .and_then(|(start, _)| start.rsplit(' ').next()?.parse().ok());
+    codec
+        .zip(length)
+        .is_some_and(|batch| lock(&PUT_OFF).contains(&batch))
 }
 
 fn decompress(codec: Codec, compressed: &[u8], most: usize) -> Option<Vec<u8>> {
@@ -73,8 +87,13 @@ fn decompress(codec: Codec, compressed: &[u8], most: usize) -> Option<Vec<u8>> {
             Codec::Zstd => Box::new(zstd::Decoder::with_buffer(compressed).ok()?),
         })
     };
-    let (mut reader, mut inflated) = (open()?, Vec::with_capacity(4 * compressed.len()));
-    reader.by_ref().take(FETCH_BYTES as u64).read_to_end(&mut inflated).ok()?;
+    let mut reader = open()?;
+    let mut inflated = Vec::with_capacity(4 * compressed.len());
+    reader
+        .by_ref()
+        .take(FETCH_BYTES as u64)
+        .read_to_end(&mut inflated)
+        .ok()?;
     // The rest of a large one is counted first, so that one which is refused is never held.
     let rest = std::io::copy(&mut reader.take(most as u64), &mut std::io::sink()).ok()?;
     let length = Some(inflated.len() + rest as usize).filter(|&length| length <= most)?;
@@ -94,9 +113,18 @@ mod tests {
         for length in [0, 1000, FETCH_BYTES + 1000] {
             let plain = vec![7; length];
             let packed = zstd::encode_all(&plain[..], 1).unwrap();
-            assert!(decompress(Codec::Zstd, &packed, length) == Some(plain), "{length}");
-            assert!(decompress(Codec::Zstd, &packed[..packed.len() - 1], length).is_none(), "{length}");
-            assert!(length == 0 || decompress(Codec::Zstd, &packed, length - 1).is_none(), "{length}");
+            assert!(
+                decompress(Codec::Zstd, &packed, length) == Some(plain),
+                "{length}"
+            );
+            assert!(
+                decompress(Codec::Zstd, &packed[..packed.len() - 1], length).is_none(),
+                "{length}"
+            );
+            assert!(
+                length == 0 || decompress(Codec::Zstd, &packed, length - 1).is_none(),
+                "{length}"
+            );
         }
     }
 }

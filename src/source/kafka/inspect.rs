@@ -53,29 +53,51 @@ pub struct Views {
 
 impl<'a> Inspector<'a> {
     pub fn new(pipeline: &'a Pipeline) -> Result<Self, Problems> {
-        let Prepared(member) = Prepared::new(pipeline).map_err(|problems| pipeline.problems(problems))?;
+        let Prepared(member) =
+            Prepared::new(pipeline).map_err(|problems| pipeline.problems(problems))?;
         let fetcher = Fetcher::new(&pipeline.kafka)
             .map_err(|error| pipeline.problems(vec![settings::refused(&pipeline.kafka, error)]))?;
-        Ok(Self { pipeline, member, fetcher, last_survey: Mutex::default() })
+        Ok(Self {
+            pipeline,
+            member,
+            fetcher,
+            last_survey: Mutex::default(),
+        })
     }
 
     /// Every partition of the pipeline's topics. Fails unless each has answered.
     pub async fn views(&self, store: &Store) -> Result<Vec<View>, Pause> {
-        let Views { answering, unreachable } = self.partial_views(store).await?;
-        unreachable.into_iter().next().map_or(Ok(answering), |(_, pause)| Err(pause))
+        let Views {
+            answering,
+            unreachable,
+        } = self.partial_views(store).await?;
+        unreachable
+            .into_iter()
+            .next()
+            .map_or(Ok(answering), |(_, pause)| Err(pause))
     }
 
     /// The same, for work that can leave out the partitions of a broker that is away.
     pub async fn partial_views(&self, store: &Store) -> Result<Views, Pause> {
         // Before Kafka is asked, or a running replica's progress could look like a truncated log.
         let mut stored = by_partition(store.transact(async |db| streams::all(db).await).await?);
-        let mut views = Views { answering: Vec::new(), unreachable: Vec::new() };
+        let mut views = Views {
+            answering: Vec::new(),
+            unreachable: Vec::new(),
+        };
         for (partition, log) in self.logs().await? {
             match log {
                 Ok(log) => {
                     let stored = stored.remove(&partition);
-                    let fault = stored.as_ref().and_then(|stored| start::resume(&partition, stored, log).err());
-                    views.answering.push(View { partition, log, stored, fault });
+                    let fault = stored
+                        .as_ref()
+                        .and_then(|stored| start::resume(&partition, stored, log).err());
+                    views.answering.push(View {
+                        partition,
+                        log,
+                        stored,
+                        fault,
+                    });
                 }
                 Err(pause) => views.unreachable.push((partition, pause)),
             }
@@ -87,13 +109,23 @@ impl<'a> Inspector<'a> {
     pub async fn warnings(&self, store: &Store) -> Result<Vec<Problem>, Pause> {
         let read = async |db: Db<'_>| match migrate::current_version(db).await? {
             0 => Ok(Default::default()),
-            _ => Ok((streams::all(db).await?, streams::open_compactions(db).await?)),
+            _ => Ok((
+                streams::all(db).await?,
+                streams::open_compactions(db).await?,
+            )),
         };
         let (stored, gaps) = store.transact(read).await?;
         let survey = self.last_survey().await;
-        let (member, topics) = (self.member.clone(), warnings::deleting_topics(self.pipeline, &survey));
-        let settings = blocking(move || member.compaction(&topics.iter().map(String::as_str).collect())).await;
-        let facts = Facts { pipeline: self.pipeline, survey: &survey, settings, stored };
+        let member = self.member.clone();
+        let topics = warnings::deleting_topics(self.pipeline, &survey);
+        let settings =
+            blocking(move || member.compaction(&topics.iter().map(String::as_str).collect())).await;
+        let facts = Facts {
+            pipeline: self.pipeline,
+            survey: &survey,
+            settings,
+            stored,
+        };
         Ok([warnings::of_gaps(self.pipeline, &gaps), facts.warnings()].concat())
     }
 
@@ -109,23 +141,37 @@ impl<'a> Inspector<'a> {
     /// Each topic that cannot be read, and why.
     pub async fn unreadable_topics(&self) -> Vec<(String, Pause)> {
         let survey = self.survey().await;
-        survey.topics.iter().filter_map(|(name, topic)| Some((name.clone(), topic.as_ref().err()?.clone()))).collect()
+        survey
+            .topics
+            .iter()
+            .filter_map(|(name, topic)| Some((name.clone(), topic.as_ref().err()?.clone())))
+            .collect()
     }
 
     /// Whether another consumer has committed an offset of the group.
     pub async fn has_foreign_offsets(&self) -> Result<bool, Pause> {
-        let (member, partitions) = (self.member.clone(), self.survey().await.partitions()?);
+        let member = self.member.clone();
+        let partitions = self.survey().await.partitions()?;
         let found = blocking(move || member.group_offsets(&partitions)).await?;
-        Ok(found.values().any(|committed| start::own_start(&self.pipeline.name, committed).is_none()))
+        Ok(found
+            .values()
+            .any(|committed| start::own_start(&self.pipeline.name, committed).is_none()))
     }
 
     /// The bodies of up to about `wanted` of the earliest records.
     pub async fn first_bodies(&mut self, wanted: usize) -> Result<Vec<Vec<u8>>, Pause> {
         let mut bodies = Vec::new();
         for (partition, log) in self.logs().await? {
-            let (log, stream) =
-                (log?, StoredStream { topic: partition.topic, partition: partition.number, ..StoredStream::default() });
-            let offsets = log.earliest..log.end.min(log.earliest + wanted.saturating_sub(bodies.len()) as i64);
+            let log = log?;
+            let stream = StoredStream {
+                topic: partition.topic,
+                partition: partition.number,
+                ..StoredStream::default()
+            };
+            let offsets = log.earliest
+                ..log
+                    .end
+                    .min(log.earliest + wanted.saturating_sub(bodies.len()) as i64);
             let keep = async |records: Vec<Record>| {
                 bodies.extend(records.into_iter().filter_map(|record| record.body));
                 Ok::<_, Pause>(())
@@ -144,22 +190,40 @@ impl<'a> Inspector<'a> {
     ) -> Result<(), Pause> {
         let mut seen = std::collections::HashSet::new();
         for (partition, log) in self.logs().await? {
-            let Some(log) = log.ok().filter(|log| log.earliest < log.end) else { continue };
-            if self.pipeline.source_of(&partition.topic).is_some_and(&wanted) && seen.insert(partition.topic.clone()) {
-                let stream =
-                    StoredStream { topic: partition.topic, partition: partition.number, ..StoredStream::default() };
-                self.scan(&stream, log.earliest.max(log.end - count)..log.end, &mut take).await?;
+            let Some(log) = log.ok().filter(|log| log.earliest < log.end) else {
+                continue;
+            };
+            if self
+                .pipeline
+                .source_of(&partition.topic)
+                .is_some_and(&wanted)
+                && seen.insert(partition.topic.clone())
+            {
+                let stream = StoredStream {
+                    topic: partition.topic,
+                    partition: partition.number,
+                    ..StoredStream::default()
+                };
+                self.scan(
+                    &stream,
+                    log.earliest.max(log.end - count)..log.end,
+                    &mut take,
+                )
+                .await?;
             }
         }
         Ok(())
     }
 
     async fn survey(&self) -> Arc<Survey> {
-        let (member, topics) = (self.member.clone(), self.pipeline.topics().map(String::from).collect::<Vec<_>>());
+        let member = self.member.clone();
+        let topics = self.pipeline.topics().map(String::from).collect::<Vec<_>>();
         let survey = blocking(move || {
             let started = Instant::now();
             let mut survey = member.survey(topics.iter().map(String::as_str));
-            while survey.known_partitions().any(|(_, led)| led.is_err()) && started.elapsed() < ELECTION {
+            while survey.known_partitions().any(|(_, led)| led.is_err())
+                && started.elapsed() < ELECTION
+            {
                 std::thread::sleep(ELECTION / 10);
                 survey = member.survey(topics.iter().map(String::as_str));
             }
@@ -180,17 +244,32 @@ impl<'a> Inspector<'a> {
     }
 
     async fn logs(&self) -> Result<Vec<(Partition, Result<Log, Pause>)>, Pause> {
-        let (member, survey) = (self.member.clone(), self.survey().await);
+        let member = self.member.clone();
+        let survey = self.survey().await;
         let partitions = survey.partitions()?;
         Ok(blocking(move || member.logs(&survey, &partitions)).await)
     }
 
     /// For each view, the first offset at or after the time; the end if there is none.
-    pub async fn offsets_at(&self, views: &[&View], time: jiff::Timestamp) -> Result<Vec<i64>, Pause> {
-        let (member, partitions, survey) = (self.member.clone(), partitions_of(views), self.last_survey().await);
-        let mut found = blocking(move || member.offsets(&survey, &partitions, Wanted::At(time.as_millisecond()))).await;
+    pub async fn offsets_at(
+        &self,
+        views: &[&View],
+        time: jiff::Timestamp,
+    ) -> Result<Vec<i64>, Pause> {
+        let member = self.member.clone();
+        let partitions = partitions_of(views);
+        let survey = self.last_survey().await;
+        let mut found = blocking(move || {
+            member.offsets(&survey, &partitions, Wanted::At(time.as_millisecond()))
+        })
+        .await;
         let offset = |view: &&View| {
-            let unanswered = || Pause::new(PauseReason::KafkaUnavailable, format!("{} has no leader", view.partition));
+            let unanswered = || {
+                Pause::new(
+                    PauseReason::KafkaUnavailable,
+                    format!("{} has no leader", view.partition),
+                )
+            };
             let first = found.remove(&view.partition).ok_or_else(unanswered)??;
             Ok(first.map_or(view.log.end, |first| first.offset))
         };
@@ -199,21 +278,30 @@ impl<'a> Inspector<'a> {
 
     /// For each view, the offset that the group has in Kafka.
     pub async fn group_offsets(&self, views: &[&View]) -> Result<Vec<Option<i64>>, Pause> {
-        let (member, partitions) = (self.member.clone(), partitions_of(views));
+        let member = self.member.clone();
+        let partitions = partitions_of(views);
         let found = blocking(move || member.group_offsets(&partitions)).await?;
-        Ok(views.iter().map(|view| found.get(&view.partition).map(|committed| committed.offset)).collect())
+        Ok(views
+            .iter()
+            .map(|view| found.get(&view.partition).map(|committed| committed.offset))
+            .collect())
     }
 
     /// The fault, if the last applied offset now holds another record.
     pub async fn rewritten(&mut self, view: &View) -> Result<Option<Pause>, Pause> {
-        let Some(stored) = &view.stored else { return Ok(None) };
-        let Some(last) = LastRecord::of(stored, view.log) else { return Ok(None) };
+        let Some(stored) = &view.stored else {
+            return Ok(None);
+        };
+        let Some(last) = LastRecord::of(stored, view.log) else {
+            return Ok(None);
+        };
         let mut is_rewritten = false;
         let compare = async |records: Vec<Record>| {
             is_rewritten |= records.iter().any(|record| last.is_contradicted_by(record));
             Ok::<_, Pause>(())
         };
-        self.scan(stored, last.offset..last.offset + 1, compare).await?;
+        self.scan(stored, last.offset..last.offset + 1, compare)
+            .await?;
         Ok(is_rewritten.then(|| start::rewritten(&view.partition, last.offset, view.log.topic_id)))
     }
 
@@ -224,13 +312,23 @@ impl<'a> Inspector<'a> {
         offsets: Range<i64>,
         mut take: impl AsyncFnMut(Vec<Record>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let Some(source) = self.pipeline.source_of(&stored.topic).filter(|_| !offsets.is_empty()) else {
+        let Some(source) = self
+            .pipeline
+            .source_of(&stored.topic)
+            .filter(|_| !offsets.is_empty())
+        else {
             return Ok(());
         };
         let partition = Partition::new(&stored.topic, stored.partition);
-        let stream = Arc::new(Stream { id: stored.id, topic: stored.topic.clone(), partition: stored.partition });
+        let stream = Arc::new(Stream {
+            id: stored.id,
+            topic: stored.topic.clone(),
+            partition: stored.partition,
+        });
         self.fetcher.start(&partition, offsets.start)?;
-        let (mut records, mut bytes, mut next) = (Vec::new(), 0, offsets.start);
+        let mut records = Vec::new();
+        let mut bytes = 0;
+        let mut next = offsets.start;
         while next < offsets.end {
             let polled = self.fetcher.poll(|fetched| match fetched {
                 Fetched::Record(message) if message.offset >= offsets.end => Ok(offsets.end),
@@ -241,17 +339,29 @@ impl<'a> Inspector<'a> {
                     records.push(record);
                     Ok(after)
                 }
-                Fetched::Signal { code: RDKafkaErrorCode::PartitionEOF, .. } => Ok(offsets.end),
-                Fetched::Signal { topic, partition, code, text, .. } => Err(unreadable(topic, partition, code, text)),
+                Fetched::Signal {
+                    code: RDKafkaErrorCode::PartitionEOF,
+                    ..
+                } => Ok(offsets.end),
+                Fetched::Signal {
+                    topic,
+                    partition,
+                    code,
+                    text,
+                    ..
+                } => Err(unreadable(topic, partition, code, text)),
                 Fetched::Note(_) => Ok(next),
             });
             match polled {
                 Some(reached) => next = reached?,
-                None => {
-                    tokio::time::timeout(SCAN_PATIENCE, self.fetcher.has_records.notified()).await.map_err(|_| {
-                        Pause::new(PauseReason::KafkaUnavailable, format!("Kafka has stopped sending {partition}"))
-                    })?
-                }
+                None => tokio::time::timeout(SCAN_PATIENCE, self.fetcher.has_records.notified())
+                    .await
+                    .map_err(|_| {
+                        Pause::new(
+                            PauseReason::KafkaUnavailable,
+                            format!("Kafka has stopped sending {partition}"),
+                        )
+                    })?,
             }
             if next >= offsets.end || records.len() >= SCAN_RECORDS || bytes >= SCAN_BYTES {
                 bytes = 0;

@@ -72,7 +72,8 @@ impl Intake {
     }
 
     pub fn find(&mut self, topic: &str, number: i32) -> Option<usize> {
-        let matches = |owned: &Owned| owned.partition.number == number && owned.partition.topic == topic;
+        let matches =
+            |owned: &Owned| owned.partition.number == number && owned.partition.topic == topic;
         if !self.owned.get(self.last_used).is_some_and(matches) {
             self.last_used = self.owned.iter().position(matches)?;
         }
@@ -80,19 +81,38 @@ impl Intake {
     }
 
     pub fn cursors(&mut self) -> impl Iterator<Item = &mut Cursor> {
-        self.owned.iter_mut().filter_map(|owned| owned.cursor.as_mut())
+        self.owned
+            .iter_mut()
+            .filter_map(|owned| owned.cursor.as_mut())
     }
 
     /// For the batch that has just been begun.
     pub fn take_preflight(&mut self) -> Preflight {
         let has_positions = std::mem::take(&mut self.has_positions);
         let mut preflight = Preflight::default();
-        for Owned { partition, cursor, .. } in &mut self.owned {
-            let Some(cursor) = cursor.as_mut().filter(|cursor| !cursor.is_caught_up()) else { continue };
+        for Owned {
+            partition, cursor, ..
+        } in &mut self.owned
+        {
+            let Some(cursor) = cursor.as_mut().filter(|cursor| !cursor.is_caught_up()) else {
+                continue;
+            };
             let topic_id = cursor.topic_id.filter(|_| has_positions);
-            preflight.topic_ids.extend(topic_id.map(|id| (partition.topic.clone(), id)));
-            preflight.first_records.extend(cursor.first_record.clone().map(|first| (partition.clone(), first)));
-            preflight.holes.extend(cursor.holes.take().map(|holes| (cursor.stream.clone(), holes)));
+            preflight
+                .topic_ids
+                .extend(topic_id.map(|id| (partition.topic.clone(), id)));
+            preflight.first_records.extend(
+                cursor
+                    .first_record
+                    .clone()
+                    .map(|first| (partition.clone(), first)),
+            );
+            preflight.holes.extend(
+                cursor
+                    .holes
+                    .take()
+                    .map(|holes| (cursor.stream.clone(), holes)),
+            );
         }
         preflight
     }
@@ -101,14 +121,19 @@ impl Intake {
     pub fn take(&mut self, fetched: Fetched) -> Option<usize> {
         let (topic, number) = match &fetched {
             Fetched::Record(message) => (message.topic, message.partition),
-            Fetched::Signal { topic, partition, .. } => (*topic, *partition),
+            Fetched::Signal {
+                topic, partition, ..
+            } => (*topic, *partition),
             Fetched::Note(line) => {
                 tracing::debug!("librdkafka: {line}");
                 return None;
             }
         };
         let index = self.find(topic, number)?;
-        let cursor = self.owned[index].cursor.as_mut().filter(|cursor| cursor.is_fetching)?;
+        let cursor = self.owned[index]
+            .cursor
+            .as_mut()
+            .filter(|cursor| cursor.is_fetching)?;
         let fault = match fetched {
             Fetched::Record(message) => match (message.has_lost_headers, cursor.take(message)) {
                 (_, Ok(None)) => return None,
@@ -121,12 +146,20 @@ impl Intake {
                     Some(Some(pause))
                 }
             },
-            Fetched::Signal { code: RDKafkaErrorCode::PartitionEOF, offset, .. } => {
+            Fetched::Signal {
+                code: RDKafkaErrorCode::PartitionEOF,
+                offset,
+                ..
+            } => {
                 cursor.reach_end(offset);
                 None
             }
             // The offset is out of range, and placing the partition again will say why.
-            Fetched::Signal { code: RDKafkaErrorCode::AutoOffsetReset, .. } | Fetched::Note(_) => Some(None),
+            Fetched::Signal {
+                code: RDKafkaErrorCode::AutoOffsetReset,
+                ..
+            }
+            | Fetched::Note(_) => Some(None),
             // librdkafka would skip a batch that it cannot read, so any error stops the partition.
             Fetched::Signal { code, text, .. } => Some(Some(unreadable(topic, number, code, text))),
         };
@@ -147,17 +180,19 @@ impl Intake {
             self.sheds = self.keeps_until <= Instant::now() && self.shared.engine.folds();
         }
         let entry = if has_lost_headers {
-            let cause =
-                "the record has over 100,000 headers, or malformed ones; none was kept, so a retry goes without them";
-            self.decoder.failed(record, Failure::new(FailureReason::TooLarge, cause))
+            let cause = "the record has over 100,000 headers, or malformed ones; none was kept, so a retry goes without them";
+            self.decoder
+                .failed(record, Failure::new(FailureReason::TooLarge, cause))
         } else {
-            self.decoder.decode_and_shed(record, self.sheds && self.pending_bytes >= SHED_FROM_BYTES)
+            self.decoder
+                .decode_and_shed(record, self.sheds && self.pending_bytes >= SHED_FROM_BYTES)
         };
         self.has_positions |= entry.may_be_named_by_position();
         self.pending_bytes += entry.size();
         // Doubling would copy, and overshoot, the largest allocation that a lane makes.
         if self.pending.len() == SMALL_BATCH {
-            self.pending.reserve_exact(self.max_events.saturating_sub(SMALL_BATCH));
+            self.pending
+                .reserve_exact(self.max_events.saturating_sub(SMALL_BATCH));
         }
         self.pending.push(entry);
     }
@@ -173,13 +208,18 @@ impl Intake {
 
     fn resume(&mut self, index: usize) {
         if std::mem::take(&mut self.owned[index].is_paused) {
-            self.shared.pauses.clear(&self.owned[index].partition.to_string());
+            self.shared
+                .pauses
+                .clear(&self.owned[index].partition.to_string());
         }
     }
 
     pub fn publish(&self) {
         let mut all = self.shared.progress();
-        for Owned { partition, cursor, .. } in &self.owned {
+        for Owned {
+            partition, cursor, ..
+        } in &self.owned
+        {
             let Some(cursor) = cursor else { continue };
             // After a reset the same records are still waiting, though none has been read again yet.
             let before = all
@@ -189,7 +229,11 @@ impl Intake {
             let oldest_micros = cursor.oldest_unapplied_micros().or(before);
             all.insert(
                 partition.clone(),
-                Progress { stored: cursor.stored, start_offset: cursor.start_offset, oldest_micros },
+                Progress {
+                    stored: cursor.stored,
+                    start_offset: cursor.start_offset,
+                    oldest_micros,
+                },
             );
         }
     }

@@ -63,9 +63,13 @@ impl Lane {
             {
                 self.tracks().for_each(|track| track.reader.heed(survey));
             }
-            let is_trusted =
-                surveys.borrow().as_ref().is_some_and(|survey| survey.described_at.elapsed() < SURVEY_TRUSTED_FOR);
-            let has_more = self.tracks().fold(false, |has_more, track| track.step(is_trusted) | has_more);
+            let is_trusted = surveys
+                .borrow()
+                .as_ref()
+                .is_some_and(|survey| survey.described_at.elapsed() < SURVEY_TRUSTED_FOR);
+            let has_more = self
+                .tracks()
+                .fold(false, |has_more, track| track.step(is_trusted) | has_more);
             tokio::select! {
                 biased;
                 command = commands.recv() => match command {
@@ -113,7 +117,8 @@ impl Lane {
     }
 
     fn release(&mut self, partition: &Partition) {
-        self.tracks().for_each(|track| track.reader.release(partition));
+        self.tracks()
+            .for_each(|track| track.reader.release(partition));
         self.shared.progress().remove(partition);
         if let Some(unit) = self.partitions.remove(partition)
             && self.holds.status(&unit) != Status::Free
@@ -128,7 +133,9 @@ impl Lane {
         match self.main.handle(event) {
             Ok(()) => {}
             Err(Setback::Locked(pause, goals)) if !goals.is_empty() && self.opens_side() => {
-                self.side.iter_mut().for_each(|side| side.inherits_lock = true);
+                self.side
+                    .iter_mut()
+                    .for_each(|side| side.inherits_lock = true);
                 self.hold(pause, goals);
             }
             Err(setback) => self.main.recover(setback),
@@ -159,7 +166,9 @@ impl Lane {
             let name = format!("{}, side track", self.name);
             match Reader::for_trials(&self.shared) {
                 Ok(reader) => self.side = Some(Track::new(name, &self.shared, reader)),
-                Err(_) => tracing::warn!("no further client of Kafka can be made, so a lock pauses the whole lane"),
+                Err(_) => tracing::warn!(
+                    "no further client of Kafka can be made, so a lock pauses the whole lane"
+                ),
             }
         }
         self.side.is_some()
@@ -169,28 +178,46 @@ impl Lane {
         let mut batch = BTreeMap::<Unit, Goals>::new();
         for (partition, offset) in goals {
             if let Some(unit) = self.partitions.get(&partition) {
-                batch.entry(unit.clone()).or_default().insert(partition, offset);
+                batch
+                    .entry(unit.clone())
+                    .or_default()
+                    .insert(partition, offset);
             }
         }
         if let Some(unit) = self.holds.block(batch, Instant::now()) {
             let cause = format!("{unit} waits for a lock: {}", pause.cause);
-            self.shared.pauses.set(&self.pause_name(&unit), Pause { cause, ..pause });
+            self.shared
+                .pauses
+                .set(&self.pause_name(&unit), Pause { cause, ..pause });
         }
         self.route();
     }
 
     /// Frees what has got past its lock, and starts the next trial.
     fn judge_trial(&mut self) {
-        let Some(side) = self.side.as_ref().filter(|side| !self.holds.is_empty() && !side.is_writing()) else { return };
+        let Some(side) = self
+            .side
+            .as_ref()
+            .filter(|side| !self.holds.is_empty() && !side.is_writing())
+        else {
+            return;
+        };
         let now = Instant::now();
         // A goal is out of reach after a rewind, or while its partition has a pause of its own.
         let is_idle = side.reader.is_idle();
-        let is_stuck = now > side.committed_at.max(self.trial_started_at) + TRIAL_PATIENCE && self.holds.has_trial();
+        let is_stuck = now > side.committed_at.max(self.trial_started_at) + TRIAL_PATIENCE
+            && self.holds.has_trial();
         let is_reached = |(partition, &goal): (&Partition, &i64)| {
             !self.partitions.contains_key(partition)
-                || self.shared.progress().get(partition).is_some_and(|progress| progress.stored >= goal)
+                || self
+                    .shared
+                    .progress()
+                    .get(partition)
+                    .is_some_and(|progress| progress.stored >= goal)
         };
-        let freed = self.holds.acquit(|goals| is_idle || goals.iter().all(is_reached));
+        let freed = self
+            .holds
+            .acquit(|goals| is_idle || goals.iter().all(is_reached));
         if is_stuck {
             self.holds.postpone_trial(now);
         }
@@ -204,7 +231,9 @@ impl Lane {
     }
 
     fn free(&mut self, units: &[Unit]) {
-        units.iter().for_each(|unit| self.shared.pauses.clear(&self.pause_name(unit)));
+        units
+            .iter()
+            .for_each(|unit| self.shared.pauses.clear(&self.pause_name(unit)));
         self.route();
     }
 
@@ -212,7 +241,9 @@ impl Lane {
     fn route(&mut self) {
         for (partition, unit) in &self.partitions {
             let status = self.holds.status(unit);
-            self.main.reader.set_owned(partition, status == Status::Free);
+            self.main
+                .reader
+                .set_owned(partition, status == Status::Free);
             if let Some(side) = &mut self.side {
                 side.reader.set_owned(partition, status == Status::OnTrial);
             }

@@ -79,7 +79,8 @@ impl ClientContext for Callbacks {
 
 impl ConsumerContext for Callbacks {
     fn post_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance) {
-        let partitions = |list: &TopicPartitionList| list.elements().iter().map(Partition::of).collect();
+        let partitions =
+            |list: &TopicPartitionList| list.elements().iter().map(Partition::of).collect();
         let change = match rebalance {
             Rebalance::Assign(list) => {
                 // Whatever slips through is dropped by `poll`.
@@ -91,13 +92,20 @@ impl ConsumerContext for Callbacks {
         };
         match &change {
             Change::Assigned(partitions) => lock(&self.owned).extend(partitions.iter().cloned()),
-            Change::Revoked(partitions) => lock(&self.owned).retain(|owned| !partitions.contains(owned)),
+            Change::Revoked(partitions) => {
+                lock(&self.owned).retain(|owned| !partitions.contains(owned))
+            }
         }
         lock(&self.changes).push(change);
     }
 
     fn commit_callback(&self, result: KafkaResult<()>, offsets: &TopicPartitionList) {
-        if let Err(error) = result.and_then(|()| offsets.elements().iter().try_for_each(|element| element.error())) {
+        if let Err(error) = result.and_then(|()| {
+            offsets
+                .elements()
+                .iter()
+                .try_for_each(|element| element.error())
+        }) {
             tracing::debug!(%error, "Kafka did not take a commit; it will be sent again");
             self.commit_failed.store(true, Ordering::Relaxed);
         }
@@ -105,7 +113,11 @@ impl ConsumerContext for Callbacks {
 }
 
 /// A client that logs in as `kafka` says, and wakes `has_events`.
-pub fn create(kafka: &Kafka, settings: &ClientConfig, has_events: &Arc<Notify>) -> KafkaResult<Client> {
+pub fn create(
+    kafka: &Kafka,
+    settings: &ClientConfig,
+    has_events: &Arc<Notify>,
+) -> KafkaResult<Client> {
     let mut client: BaseConsumer<_> = settings.create_with_context(Callbacks::default())?;
     let waker = has_events.clone();
     client.set_nonempty_callback(move || waker.notify_one());
@@ -129,15 +141,20 @@ fn serve(client: &Client) {
 
 impl Seat {
     fn subscribe(&self) -> KafkaResult<()> {
-        self.client.subscribe(&self.topics.iter().map(String::as_str).collect::<Vec<_>>())
+        self.client
+            .subscribe(&self.topics.iter().map(String::as_str).collect::<Vec<_>>())
     }
 
     /// Returns what the client that leaves has to say, which ends with giving up all that it had.
     fn renew(&mut self, has_events: &Arc<Notify>) -> KafkaResult<Vec<Change>> {
         let Some((old, since)) = &self.leaving else {
-            if let Some(new) = self.renewal.replacement(|kafka| create(kafka, &settings::for_member(kafka), has_events))
+            if let Some(new) = self
+                .renewal
+                .replacement(|kafka| create(kafka, &settings::for_member(kafka), has_events))
             {
-                tracing::info!("Kafka's credentials have changed; joining the group again with the new ones");
+                tracing::info!(
+                    "Kafka's credentials have changed; joining the group again with the new ones"
+                );
                 let old = std::mem::replace(&mut self.client, new);
                 // If it cannot say so, the group notices when its session ends.
                 let _ = old.close_queue();
@@ -147,10 +164,13 @@ impl Seat {
         };
         serve(old);
         let mut changes = std::mem::take(&mut *lock(&old.context().changes));
-        if let Some((old, _)) =
-            (old.closed() || since.elapsed() > LEAVE_DEADLINE).then(|| self.leaving.take()).flatten()
+        if let Some((old, _)) = (old.closed() || since.elapsed() > LEAVE_DEADLINE)
+            .then(|| self.leaving.take())
+            .flatten()
         {
-            changes.push(Change::Revoked(lock(&old.context().owned).drain().collect()));
+            changes.push(Change::Revoked(
+                lock(&old.context().owned).drain().collect(),
+            ));
             tokio::task::spawn_blocking(move || drop(old));
             self.subscribe()?;
         }
@@ -161,11 +181,21 @@ impl Seat {
 impl Member {
     /// Does not join the group yet.
     pub fn new(pipeline: &Pipeline) -> KafkaResult<Self> {
-        let (kafka, has_events) = (&pipeline.kafka, Arc::new(Notify::new()));
+        let kafka = &pipeline.kafka;
+        let has_events = Arc::new(Notify::new());
         let renewal = Renewal::new(kafka);
         let client = create(kafka, &settings::for_member(kafka), &has_events)?;
-        let seat = Seat { client, renewal, topics: Vec::new(), leaving: None };
-        Ok(Self { seat: Arc::new(Mutex::new(seat)), has_events, brokers: Arc::default() })
+        let seat = Seat {
+            client,
+            renewal,
+            topics: Vec::new(),
+            leaving: None,
+        };
+        Ok(Self {
+            seat: Arc::new(Mutex::new(seat)),
+            has_events,
+            brokers: Arc::default(),
+        })
     }
 
     pub(super) fn client(&self) -> Client {
@@ -188,41 +218,64 @@ impl Member {
 
     /// Serves the client. The error is one after which it cannot go on.
     pub fn poll(&self) -> Result<Vec<Change>, String> {
-        let mut changes = lock(&self.seat).renew(&self.has_events).map_err(|error| error.to_string())?;
+        let mut changes = lock(&self.seat)
+            .renew(&self.has_events)
+            .map_err(|error| error.to_string())?;
         let client = self.client();
         serve(&client);
         changes.append(&mut lock(&client.context().changes));
-        client.client().fatal_error().map_or(Ok(changes), |(_, reason)| Err(reason))
+        client
+            .client()
+            .fatal_error()
+            .map_or(Ok(changes), |(_, reason)| Err(reason))
     }
 
     /// Why the group has not let us in, if it has said so since the last call.
     pub fn take_refusal(&self) -> Option<Pause> {
         use RDKafkaErrorCode::{
-            GroupAuthorizationFailed, InconsistentGroupProtocol, InvalidGroupId, InvalidSessionTimeout,
+            GroupAuthorizationFailed, InconsistentGroupProtocol, InvalidGroupId,
+            InvalidSessionTimeout,
         };
         let (_, reason) = lock(&self.client().context().last_error).take_if(|(code, _)| {
             matches!(
                 code,
-                GroupAuthorizationFailed | InconsistentGroupProtocol | InvalidGroupId | InvalidSessionTimeout
+                GroupAuthorizationFailed
+                    | InconsistentGroupProtocol
+                    | InvalidGroupId
+                    | InvalidSessionTimeout
             )
         })?;
-        Some(Pause::new(PauseReason::KafkaAccess, format!("Kafka refuses this member of the group: {reason}")))
+        Some(Pause::new(
+            PauseReason::KafkaAccess,
+            format!("Kafka refuses this member of the group: {reason}"),
+        ))
     }
 
     /// Commits each offset with its metadata.
-    pub fn commit(&self, offsets: &[(Partition, i64, String)], mode: CommitMode) -> KafkaResult<()> {
+    pub fn commit(
+        &self,
+        offsets: &[(Partition, i64, String)],
+        mode: CommitMode,
+    ) -> KafkaResult<()> {
         let mut list = TopicPartitionList::new();
         for (partition, offset, metadata) in offsets {
             let mut element = list.add_partition(&partition.topic, partition.number);
             element.set_offset(Offset::Offset(*offset))?;
             element.set_metadata(metadata);
         }
-        if offsets.is_empty() { Ok(()) } else { self.client().commit(&list, mode) }
+        if offsets.is_empty() {
+            Ok(())
+        } else {
+            self.client().commit(&list, mode)
+        }
     }
 
     /// Whether a commit has failed since the last call.
     pub fn take_commit_failure(&self) -> bool {
-        self.client().context().commit_failed.swap(false, Ordering::Relaxed)
+        self.client()
+            .context()
+            .commit_failed
+            .swap(false, Ordering::Relaxed)
     }
 
     /// The pause for a request that got no answer.
@@ -236,9 +289,10 @@ impl Member {
             Some((code, reason)) if is_refused_login(code, &reason) => {
                 Pause::new(PauseReason::KafkaAccess, format!("Kafka: {reason}"))
             }
-            Some((_, reason)) => {
-                Pause::new(PauseReason::KafkaUnavailable, format!("Kafka: {what}; the last error was: {reason}"))
-            }
+            Some((_, reason)) => Pause::new(
+                PauseReason::KafkaUnavailable,
+                format!("Kafka: {what}; the last error was: {reason}"),
+            ),
             None => Pause::new(PauseReason::KafkaUnavailable, format!("Kafka: {what}")),
         }
     }
@@ -260,5 +314,7 @@ impl Member {
 /// Whether a connection's error is one that waiting will not cure. TLS also fails when a broker
 /// goes away during a handshake, and only the wording tells that from a refused certificate.
 pub fn is_refused_login(code: RDKafkaErrorCode, reason: &str) -> bool {
-    code == RDKafkaErrorCode::Authentication || reason.contains("certificate") || reason.contains("alert unknown ca")
+    code == RDKafkaErrorCode::Authentication
+        || reason.contains("certificate")
+        || reason.contains("alert unknown ca")
 }

@@ -99,9 +99,9 @@ pub struct Consumer(Arc<Shared>);
 impl Prepared {
     pub fn new(pipeline: &Pipeline) -> Result<Self, Vec<Problem>> {
         match settings::problems(&pipeline.kafka) {
-            problems if problems.is_empty() => {
-                Member::new(pipeline).map(Self).map_err(|error| vec![settings::refused(&pipeline.kafka, error)])
-            }
+            problems if problems.is_empty() => Member::new(pipeline)
+                .map(Self)
+                .map_err(|error| vec![settings::refused(&pipeline.kafka, error)]),
             problems => Err(problems),
         }
     }
@@ -123,13 +123,22 @@ impl Consumer {
     /// Consumes until `stop`, then finishes the open transactions, commits and leaves the group.
     pub async fn run<T>(&self, stop: impl Future<Output = T>) -> Result<T, String> {
         let shared = &self.0;
-        let (mut lanes, mut senders) = (JoinSet::new(), Vec::new());
+        let mut lanes = JoinSet::new();
+        let mut senders = Vec::new();
         for number in 0..shared.engine.lanes() {
             let (sender, commands) = mpsc::unbounded_channel();
-            lanes.spawn(Lane::new(number, shared).map_err(|error| error.to_string())?.run(commands).in_current_span());
+            lanes.spawn(
+                Lane::new(number, shared)
+                    .map_err(|error| error.to_string())?
+                    .run(commands)
+                    .in_current_span(),
+            );
             senders.push(sender);
         }
-        shared.member.join(&shared.engine.pipeline).map_err(|error| error.to_string())?;
+        shared
+            .member
+            .join(&shared.engine.pipeline)
+            .map_err(|error| error.to_string())?;
         let mut group = Group::new(shared, senders);
         let result = tokio::select! {
             reason = stop => Ok(reason),
@@ -148,12 +157,21 @@ impl Consumer {
             },
             _ = group.serve(), if result.is_ok() => {}
         }
-        let (member, offsets) = (shared.member.clone(), group.offsets());
-        if tokio::time::timeout(LEAVE_DEADLINE, blocking(move || member.leave(&offsets))).await.is_err() {
-            tracing::warn!("Kafka did not answer in time; the group will notice that this consumer has gone");
+        let member = shared.member.clone();
+        let offsets = group.offsets();
+        if tokio::time::timeout(LEAVE_DEADLINE, blocking(move || member.leave(&offsets)))
+            .await
+            .is_err()
+        {
+            tracing::warn!(
+                "Kafka did not answer in time; the group will notice that this consumer has gone"
+            );
         }
         for partition in shared.assignment.borrow().iter().flatten() {
-            shared.engine.metrics.forget_lag(&partition.topic, partition.number);
+            shared
+                .engine
+                .metrics
+                .forget_lag(&partition.topic, partition.number);
         }
         result
     }
@@ -166,16 +184,31 @@ impl Consumer {
             .wait_for(|survey| survey.as_ref().is_some_and(|survey| survey.is_complete()))
             .await
             .map(|survey| survey.clone());
-        let Ok(Some(first)) = first else { return std::future::pending().await };
-        let (started, is_classic) = (Instant::now(), settings::is_classic(&shared.engine.pipeline.kafka));
+        let Ok(Some(first)) = first else {
+            return std::future::pending().await;
+        };
+        let started = Instant::now();
+        let is_classic = settings::is_classic(&shared.engine.pipeline.kafka);
         loop {
             let is_left_out = !is_classic && started.elapsed() > SILENT_ASSIGNMENT;
             // Our own partitions first: that needs no query, and shows that each has been checked.
             let is_done = |partition: &Partition| {
-                shared.progress().get(partition).is_some_and(|progress| Some(progress.stored) >= first.end(partition))
+                shared
+                    .progress()
+                    .get(partition)
+                    .is_some_and(|progress| Some(progress.stored) >= first.end(partition))
             };
-            if shared.assignment.borrow().as_ref().map_or(is_left_out, |owned| owned.iter().all(is_done)) {
-                let stored = shared.engine.store.transact(async |db| streams::all(db).await).await;
+            if shared
+                .assignment
+                .borrow()
+                .as_ref()
+                .map_or(is_left_out, |owned| owned.iter().all(is_done))
+            {
+                let stored = shared
+                    .engine
+                    .store
+                    .transact(async |db| streams::all(db).await)
+                    .await;
                 if stored.is_ok_and(|stored| has_reached(&first, stored)) {
                     return;
                 }
@@ -209,7 +242,10 @@ impl Shared {
 
 impl Partition {
     pub fn new(topic: &str, number: i32) -> Self {
-        Self { topic: topic.to_owned(), number }
+        Self {
+            topic: topic.to_owned(),
+            number,
+        }
     }
 
     fn of(element: &TopicPartitionListElem) -> Self {

@@ -25,8 +25,16 @@ pub async fn keep_surveying<Never>(shared: &Arc<Shared>) -> Never {
         let survey = blocking(move || asking.member.survey(asking.engine.pipeline.topics())).await;
         let found = faults(shared.surveys.borrow().as_deref(), &survey);
         report(&shared.pauses, &mut reported, found);
-        let wait = if survey.is_complete() { SURVEY_EVERY } else { again };
-        again = if survey.is_complete() { SURVEY_AGAIN } else { SURVEY_EVERY.min(again * 2) };
+        let wait = if survey.is_complete() {
+            SURVEY_EVERY
+        } else {
+            again
+        };
+        again = if survey.is_complete() {
+            SURVEY_AGAIN
+        } else {
+            SURVEY_EVERY.min(again * 2)
+        };
         shared.surveys.send_replace(Some(Arc::new(survey)));
         tokio::time::sleep(wait).await;
     }
@@ -37,17 +45,31 @@ pub async fn keep_watching_coordinator<Never>(shared: &Arc<Shared>) -> Never {
     let mut was_silent = false;
     loop {
         tokio::time::sleep(SURVEY_EVERY).await;
-        let owns_nothing = || shared.assignment.borrow().as_ref().is_none_or(Vec::is_empty);
-        let partition = shared.surveys.borrow().as_ref().and_then(|survey| Some(survey.known_partitions().next()?.0));
+        let owns_nothing = || {
+            shared
+                .assignment
+                .borrow()
+                .as_ref()
+                .is_none_or(Vec::is_empty)
+        };
+        let partition = shared
+            .surveys
+            .borrow()
+            .as_ref()
+            .and_then(|survey| Some(survey.known_partitions().next()?.0));
         let mut is_silent = false;
         if let Some(partition) = partition.filter(|_| owns_nothing()) {
             let member = shared.member.clone();
             let answer = blocking(move || member.group_offsets(&[partition])).await;
-            is_silent = answer.is_err_and(|pause| pause.reason == PauseReason::KafkaUnavailable) && owns_nothing();
+            is_silent = answer.is_err_and(|pause| pause.reason == PauseReason::KafkaUnavailable)
+                && owns_nothing();
         }
         // A request waits behind the one to join, so a rebalance can delay one answer.
         if is_silent && was_silent {
-            shared.pauses.set(COORDINATOR, without_coordinator(&shared.engine.pipeline.kafka.group));
+            shared.pauses.set(
+                COORDINATOR,
+                without_coordinator(&shared.engine.pipeline.kafka.group),
+            );
         } else {
             shared.pauses.clear(COORDINATOR);
         }
@@ -56,17 +78,29 @@ pub async fn keep_watching_coordinator<Never>(shared: &Arc<Shared>) -> Never {
 }
 
 fn without_coordinator(group: &str) -> Pause {
-    let cause = format!("this replica has no partition, and the coordinator of the group {group} does not answer");
+    let cause = format!(
+        "this replica has no partition, and the coordinator of the group {group} does not answer"
+    );
     let fix = "check that every broker is up, and that the address that each advertises can be reached from here";
-    Pause { fix: Some(fix.to_owned()), ..Pause::new(PauseReason::KafkaUnavailable, cause) }
+    Pause {
+        fix: Some(fix.to_owned()),
+        ..Pause::new(PauseReason::KafkaUnavailable, cause)
+    }
 }
 
 fn faults(last: Option<&Survey>, survey: &Survey) -> Faults {
-    let topics = survey.topics.iter().filter_map(|(name, topic)| Some((name.clone(), topic.as_ref().err()?.clone())));
+    let topics = survey
+        .topics
+        .iter()
+        .filter_map(|(name, topic)| Some((name.clone(), topic.as_ref().err()?.clone())));
     let mut faults: Faults = topics.collect();
     for (partition, led) in survey.known_partitions() {
         // A partition does not answer for a moment whenever its leader changes.
-        if let Some(pause) = led.as_ref().err().filter(|_| last.is_some_and(|last| last.end(&partition).is_none())) {
+        if let Some(pause) = led
+            .as_ref()
+            .err()
+            .filter(|_| last.is_some_and(|last| last.end(&partition).is_none()))
+        {
             faults.insert(format!("the leader of {partition}"), pause.clone());
         }
     }
@@ -74,8 +108,13 @@ fn faults(last: Option<&Survey>, survey: &Survey) -> Faults {
 }
 
 fn report(pauses: &Pauses, reported: &mut Faults, found: Faults) {
-    found.iter().for_each(|(part, pause)| pauses.set(part, pause.clone()));
-    reported.keys().filter(|part| !found.contains_key(*part)).for_each(|part| pauses.clear(part));
+    found
+        .iter()
+        .for_each(|(part, pause)| pauses.set(part, pause.clone()));
+    reported
+        .keys()
+        .filter(|part| !found.contains_key(*part))
+        .for_each(|part| pauses.clear(part));
     *reported = found;
 }
 
@@ -90,8 +129,15 @@ mod tests {
     use crate::telemetry::Metrics;
 
     fn survey(topics: impl IntoIterator<Item = (&'static str, Result<Topic, Pause>)>) -> Survey {
-        let topics = topics.into_iter().map(|(name, topic)| (name.to_owned(), topic)).collect();
-        Survey { topics, taken_at: Instant::now(), described_at: Instant::now() }
+        let topics = topics
+            .into_iter()
+            .map(|(name, topic)| (name.to_owned(), topic))
+            .collect();
+        Survey {
+            topics,
+            taken_at: Instant::now(),
+            described_at: Instant::now(),
+        }
     }
 
     #[test]
@@ -99,20 +145,46 @@ mod tests {
         let text =
             "{ name: a, database: { url: 'postgres://h' }, kafka: { brokers: b }, handlers: [{ name: h, sql: SELECT }],
             sources: [{ name: s, kafka: { topics: ['t*'] }, event: { id: $.id } }] }";
-        let pipeline = Pipeline::parse("", text, &|_| None).unwrap_or_else(|problems| panic!("{problems}"));
+        let pipeline =
+            Pipeline::parse("", text, &|_| None).unwrap_or_else(|problems| panic!("{problems}"));
         let pauses = Pauses::new(Metrics::new().unwrap().for_pipeline(&pipeline));
         let denied = |name: &str| Pause::new(PauseReason::KafkaAccess, name);
         let mut reported = Faults::new();
-        report(&pauses, &mut reported, faults(None, &survey([("t1", Err(denied("t1"))), ("t2", Err(denied("t2")))])));
+        report(
+            &pauses,
+            &mut reported,
+            faults(
+                None,
+                &survey([("t1", Err(denied("t1"))), ("t2", Err(denied("t2")))]),
+            ),
+        );
         assert_eq!(pauses.all(), [denied("t1"), denied("t2")]);
-        report(&pauses, &mut reported, faults(None, &survey([("t2", Err(denied("t2")))])));
+        report(
+            &pauses,
+            &mut reported,
+            faults(None, &survey([("t2", Err(denied("t2")))])),
+        );
         assert_eq!(pauses.all(), [denied("t2")]);
     }
 
     #[test]
     fn a_partition_is_reported_once_it_has_missed_two_surveys() {
-        let with = |led| survey([("t", Ok(Topic { id: None, partitions: [(0, led)].into() }))]);
-        let answering = with(Ok(Led { leader: Broker { id: 1, address: String::new() }, end: 0 }));
+        let with = |led| {
+            survey([(
+                "t",
+                Ok(Topic {
+                    id: None,
+                    partitions: [(0, led)].into(),
+                }),
+            )])
+        };
+        let answering = with(Ok(Led {
+            leader: Broker {
+                id: 1,
+                address: String::new(),
+            },
+            end: 0,
+        }));
         let silent = with(Err(Pause::new(PauseReason::KafkaUnavailable, "")));
         assert_eq!(faults(Some(&answering), &silent).len(), 0);
         assert_eq!(faults(Some(&silent), &silent).len(), 1);

@@ -42,24 +42,51 @@ pub async fn place(
     unplaced: Vec<Unplaced>,
 ) -> Result<Vec<(Partition, Result<Placement, Pause>)>, Pause> {
     let store = &shared.engine.store;
-    let partitions: Vec<Partition> = unplaced.iter().map(|unplaced| unplaced.partition.clone()).collect();
-    let names: Vec<(&str, i32)> =
-        partitions.iter().map(|partition| (partition.topic.as_str(), partition.number)).collect();
+    let partitions: Vec<Partition> = unplaced
+        .iter()
+        .map(|unplaced| unplaced.partition.clone())
+        .collect();
+    let names: Vec<(&str, i32)> = partitions
+        .iter()
+        .map(|partition| (partition.topic.as_str(), partition.number))
+        .collect();
     // Before Kafka is asked, or another owner's progress could look like a truncated log.
-    let mut stored = by_partition(store.transact(async |db| streams::settled(db, &names).await).await?);
-    let (member, known) = (shared.member.clone(), stored.clone());
+    let mut stored = by_partition(
+        store
+            .transact(async |db| streams::settled(db, &names).await)
+            .await?,
+    );
+    let member = shared.member.clone();
+    let known = stored.clone();
     let mut asked = blocking(move || ask(&member, &partitions, &known)).await;
 
     let new = new_streams(&shared.engine.pipeline.name, &asked, &stored);
     if !new.is_empty() {
-        stored.extend(by_partition(store.transact(async |db| streams::start_all(db, &new).await).await?));
+        stored.extend(by_partition(
+            store
+                .transact(async |db| streams::start_all(db, &new).await)
+                .await?,
+        ));
     }
     let mut placements = Vec::new();
-    for ((partition, log), Unplaced { rewritten_before, .. }) in asked.logs.into_iter().zip(unplaced) {
+    for (
+        (partition, log),
+        Unplaced {
+            rewritten_before, ..
+        },
+    ) in asked.logs.into_iter().zip(unplaced)
+    {
         let placement = match (log, stored.remove(&partition), &asked.committed) {
             (Ok(log), Some(mut stored), _) => {
-                if start::must_mark_truncated(&stored, log, asked.short.contains(&partition), rewritten_before) {
-                    stored = store.transact(async |db| streams::mark_truncated(db, &stored).await).await?;
+                if start::must_mark_truncated(
+                    &stored,
+                    log,
+                    asked.short.contains(&partition),
+                    rewritten_before,
+                ) {
+                    stored = store
+                        .transact(async |db| streams::mark_truncated(db, &stored).await)
+                        .await?;
                 }
                 start::resume(&partition, &stored, log).map(|fetch_from| Placement {
                     fetch_from,
@@ -79,7 +106,10 @@ pub async fn place(
 }
 
 pub fn by_partition(streams: Vec<StoredStream>) -> Streams {
-    streams.into_iter().map(|stream| (Partition::new(&stream.topic, stream.partition), stream)).collect()
+    streams
+        .into_iter()
+        .map(|stream| (Partition::new(&stream.topic, stream.partition), stream))
+        .collect()
 }
 
 /// The rows to write: for partitions that the pipeline sees for the first time, or with an id for the first time.
@@ -87,7 +117,11 @@ fn new_streams<'a>(pipeline: &str, asked: &'a Asked, stored: &Streams) -> Vec<Ne
     let mut new = Vec::new();
     for (partition, log) in &asked.logs {
         let Ok(log) = log else { continue };
-        let committed = asked.committed.as_ref().ok().and_then(|offsets| offsets.get(partition));
+        let committed = asked
+            .committed
+            .as_ref()
+            .ok()
+            .and_then(|offsets| offsets.get(partition));
         let offset = start::first_offset(pipeline, committed, *log);
         match stored.get(partition) {
             Some(known) if known.topic_id.is_some() || log.topic_id.is_none() => {
@@ -111,11 +145,17 @@ fn new_streams<'a>(pipeline: &str, asked: &'a Asked, stored: &Streams) -> Vec<Ne
     new
 }
 
-fn warn_of_reset(pipeline: &str, partition: &Partition, known: &StoredStream, committed: Option<&GroupOffset>) {
-    if let Some(reset) = committed
-        .filter(|committed| committed.offset != known.next_offset && start::own_start(pipeline, committed).is_none())
-    {
-        let (kafka, postgres) = (reset.offset, known.next_offset);
+fn warn_of_reset(
+    pipeline: &str,
+    partition: &Partition,
+    known: &StoredStream,
+    committed: Option<&GroupOffset>,
+) {
+    if let Some(reset) = committed.filter(|committed| {
+        committed.offset != known.next_offset && start::own_start(pipeline, committed).is_none()
+    }) {
+        let kafka = reset.offset;
+        let postgres = known.next_offset;
         tracing::warn!(%partition, kafka, postgres, "the group's offset was moved in Kafka, which has no effect: to take it, stop the pipeline, move it again and run `counterfoil rewind FILE --to group`");
     }
 }
@@ -124,14 +164,28 @@ fn ask(member: &Member, partitions: &[Partition], stored: &Streams) -> Asked {
     let survey = member.survey(partitions.iter().map(|partition| partition.topic.as_str()));
     let logs = member.logs(&survey, partitions);
     let answering = |holds: &dyn Fn(&Partition, &Log) -> bool| -> Vec<Partition> {
-        let found = logs.iter().filter(|(partition, log)| log.as_ref().is_ok_and(|log| holds(partition, log)));
+        let found = logs
+            .iter()
+            .filter(|(partition, log)| log.as_ref().is_ok_and(|log| holds(partition, log)));
         found.map(|(partition, _)| partition.clone()).collect()
     };
-    let is_short = |partition: &Partition, end| stored.get(partition).is_some_and(|stored| end < stored.next_offset);
+    let is_short = |partition: &Partition, end| {
+        stored
+            .get(partition)
+            .is_some_and(|stored| end < stored.next_offset)
+    };
 
     let all = answering(&|_, _| true);
-    let committed = if all.is_empty() { Ok(HashMap::new()) } else { member.group_offsets(&all) };
-    let first_records = FirstRecord::ask(member, &survey, &answering(&|_, log| log.topic_id.is_none()));
+    let committed = if all.is_empty() {
+        Ok(HashMap::new())
+    } else {
+        member.group_offsets(&all)
+    };
+    let first_records = FirstRecord::ask(
+        member,
+        &survey,
+        &answering(&|_, log| log.topic_id.is_none()),
+    );
     let suspects = answering(&|partition, log| is_short(partition, log.end));
     let short = member
         .offsets(&survey, &suspects, Wanted::HighWatermark)
@@ -139,5 +193,10 @@ fn ask(member: &Member, partitions: &[Partition], stored: &Streams) -> Asked {
         .filter(|(partition, found)| matches!(found, Ok(Some(found)) if is_short(partition, found.offset)))
         .map(|(partition, _)| partition)
         .collect();
-    Asked { logs, committed, first_records, short }
+    Asked {
+        logs,
+        committed,
+        first_records,
+        short,
+    }
 }

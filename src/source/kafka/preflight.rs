@@ -46,11 +46,21 @@ enum Answer {
 
 impl FirstRecord {
     /// Blocks.
-    pub fn ask(member: &Member, survey: &Survey, partitions: &[Partition]) -> HashMap<Partition, Self> {
+    pub fn ask(
+        member: &Member,
+        survey: &Survey,
+        partitions: &[Partition],
+    ) -> HashMap<Partition, Self> {
         let offsets = member.offsets(survey, partitions, OF_ANY_TIME);
         let first = |partition: &Partition| {
             let leader = survey.led(partition).ok()?.leader.clone();
-            Some((partition.clone(), Self { leader, answer: answer(&offsets, partition) }))
+            Some((
+                partition.clone(),
+                Self {
+                    leader,
+                    answer: answer(&offsets, partition),
+                },
+            ))
         };
         partitions.iter().filter_map(first).collect()
     }
@@ -67,10 +77,16 @@ fn answer(offsets: &Offsets, partition: &Partition) -> Answer {
 impl Preflight {
     /// False if the batch must be dropped, and its partitions placed again.
     pub async fn run(self, shared: &Shared) -> Result<bool, Pause> {
-        let Self { topic_ids, first_records, holes } = self;
+        let Self {
+            topic_ids,
+            first_records,
+            holes,
+        } = self;
         if !topic_ids.is_empty() || !first_records.is_empty() {
             let member = shared.member.clone();
-            let confirm = move || confirm_ids(&member, &topic_ids).map(|()| starts_as_before(&member, &first_records));
+            let confirm = move || {
+                confirm_ids(&member, &topic_ids).map(|()| starts_as_before(&member, &first_records))
+            };
             if !blocking(confirm).await? {
                 return Ok(false);
             }
@@ -91,7 +107,11 @@ fn confirm_ids(member: &Member, ids: &BTreeMap<String, Uuid>) -> Result<(), Paus
 }
 
 fn starts_as_before(member: &Member, before: &[(Partition, FirstRecord)]) -> bool {
-    let leaders = before.iter().map(|(partition, first)| (partition.clone(), first.leader.clone()));
+    let leaders = before
+        .iter()
+        .map(|(partition, first)| (partition.clone(), first.leader.clone()));
     let offsets = member.ask_leaders(leaders, OF_ANY_TIME);
-    before.iter().all(|(partition, first)| answer(&offsets, partition) == first.answer)
+    before
+        .iter()
+        .all(|(partition, first)| answer(&offsets, partition) == first.answer)
 }

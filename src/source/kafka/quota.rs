@@ -37,7 +37,9 @@ impl Fetch {
             self.records = 0;
         }
         self.partitions.insert(partition);
-        RECORDS_A_FETCH.saturating_sub(self.records).max(MIN_RECORDS_A_PARTITION)
+        RECORDS_A_FETCH
+            .saturating_sub(self.records)
+            .max(MIN_RECORDS_A_PARTITION)
     }
 }
 
@@ -64,7 +66,12 @@ mod tests {
     use super::*;
 
     fn yielded(request: usize, partition: usize, records: usize) -> usize {
-        within(request, partition, || (0..records).take_while(|_| !is_spent()).inspect(|_| count_record()).count())
+        within(request, partition, || {
+            (0..records)
+                .take_while(|_| !is_spent())
+                .inspect(|_| count_record())
+                .count()
+        })
     }
 
     #[test]

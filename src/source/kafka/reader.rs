@@ -49,12 +49,21 @@ impl Reader {
     pub fn new(shared: &Arc<Shared>) -> KafkaResult<Self> {
         let fetcher = Fetcher::new(&shared.engine.pipeline.kafka)?;
         let intake = Intake::new(shared);
-        Ok(Self { fetcher, intake, turns: Turns::default(), fairness: Fairness::default(), rotates: true })
+        Ok(Self {
+            fetcher,
+            intake,
+            turns: Turns::default(),
+            fairness: Fairness::default(),
+            rotates: true,
+        })
     }
 
     /// For sources that are tried after they have met a lock.
     pub fn for_trials(shared: &Arc<Shared>) -> KafkaResult<Self> {
-        let mut reader = Self { rotates: false, ..Self::new(shared)? };
+        let mut reader = Self {
+            rotates: false,
+            ..Self::new(shared)?
+        };
         reader.intake.max_events = reader.intake.max_events.min(TRIAL_EVENTS);
         Ok(reader)
     }
@@ -66,7 +75,11 @@ impl Reader {
     pub fn set_owned(&mut self, partition: &Partition, is_owned: bool) {
         if !is_owned {
             self.release(partition);
-        } else if self.intake.find(&partition.topic, partition.number).is_none() {
+        } else if self
+            .intake
+            .find(&partition.topic, partition.number)
+            .is_none()
+        {
             self.intake.owned.push(Owned {
                 partition: partition.clone(),
                 cursor: None,
@@ -104,9 +117,14 @@ impl Reader {
 
     /// Leaves out the partitions that have been released since.
     pub fn goals(&self, advances: &[Advance]) -> Goals {
-        let goal = |Owned { partition, cursor, .. }: &Owned| {
+        let goal = |Owned {
+                        partition, cursor, ..
+                    }: &Owned| {
             let stream = cursor.as_ref()?.stream.id;
-            Some((partition.clone(), advances.iter().find(|advance| advance.stream == stream)?.to))
+            Some((
+                partition.clone(),
+                advances.iter().find(|advance| advance.stream == stream)?.to,
+            ))
         };
         self.intake.owned.iter().filter_map(goal).collect()
     }
@@ -129,7 +147,9 @@ impl Reader {
     /// the new one is taken for the old.
     pub fn heed(&mut self, survey: &Survey) {
         for index in 0..self.intake.owned.len() {
-            let Owned { partition, cursor, .. } = &self.intake.owned[index];
+            let Owned {
+                partition, cursor, ..
+            } = &self.intake.owned[index];
             let ids = cursor
                 .as_ref()
                 .and_then(|cursor| cursor.topic_id)
@@ -144,20 +164,47 @@ impl Reader {
     /// The partitions that are due to be placed.
     pub fn unplaced(&mut self) -> Vec<Unplaced> {
         for owned in &mut self.intake.owned {
-            owned.cursor.take_if(|cursor| !cursor.is_fetching && cursor.is_caught_up());
+            owned
+                .cursor
+                .take_if(|cursor| !cursor.is_fetching && cursor.is_caught_up());
         }
-        let due = self.intake.owned.iter().filter(|owned| owned.cursor.is_none() && owned.retry_at <= Instant::now());
-        due.map(|owned| Unplaced { partition: owned.partition.clone(), rewritten_before: owned.rewritten_before })
-            .collect()
+        let due = self
+            .intake
+            .owned
+            .iter()
+            .filter(|owned| owned.cursor.is_none() && owned.retry_at <= Instant::now());
+        due.map(|owned| Unplaced {
+            partition: owned.partition.clone(),
+            rewritten_before: owned.rewritten_before,
+        })
+        .collect()
     }
 
     pub fn start(&mut self, partition: &Partition, placement: Result<Placement, Pause>) {
-        let Some(index) = self.intake.find(&partition.topic, partition.number) else { return };
-        let Some(source) = self.intake.shared.engine.pipeline.source_of(&partition.topic) else { return };
-        if let Some(id) = placement.as_ref().ok().and_then(|placement| placement.stored.topic_id) {
+        let Some(index) = self.intake.find(&partition.topic, partition.number) else {
+            return;
+        };
+        let Some(source) = self
+            .intake
+            .shared
+            .engine
+            .pipeline
+            .source_of(&partition.topic)
+        else {
+            return;
+        };
+        if let Some(id) = placement
+            .as_ref()
+            .ok()
+            .and_then(|placement| placement.stored.topic_id)
+        {
             self.fetcher.expect(&partition.topic, id);
         }
-        match placement.and_then(|placement| self.fetcher.start(partition, placement.fetch_from).map(|()| placement)) {
+        match placement.and_then(|placement| {
+            self.fetcher
+                .start(partition, placement.fetch_from)
+                .map(|()| placement)
+        }) {
             Ok(placement) => {
                 let owned = &mut self.intake.owned[index];
                 owned.cursor = Some(Cursor::new(source, placement));
@@ -186,40 +233,78 @@ impl Reader {
     /// While it is full nothing is polled, so librdkafka stops fetching once its own queue is too.
     pub fn is_full(&self) -> bool {
         let max_bytes = self.intake.shared.engine.pipeline.batch.max_bytes;
-        self.intake.pending.len() >= self.intake.max_events || self.intake.pending_bytes >= max_bytes
+        self.intake.pending.len() >= self.intake.max_events
+            || self.intake.pending_bytes >= max_bytes
     }
 
     pub fn take_batch(&mut self) -> Option<Taken> {
-        let advances: Vec<Advance> = self.intake.cursors().filter_map(Cursor::begin_batch).collect();
+        let advances: Vec<Advance> = self
+            .intake
+            .cursors()
+            .filter_map(Cursor::begin_batch)
+            .collect();
         if advances.is_empty() {
             return None;
         }
         self.intake.pending_bytes = 0;
-        let entries = std::mem::replace(&mut self.intake.pending, std::mem::take(&mut self.intake.spare));
+        let entries = std::mem::replace(
+            &mut self.intake.pending,
+            std::mem::take(&mut self.intake.spare),
+        );
         let preflight = self.intake.take_preflight();
-        Some(Taken { batch: self.intake.decoder.batch(entries, advances.clone()), advances, preflight })
+        Some(Taken {
+            batch: self.intake.decoder.batch(entries, advances.clone()),
+            advances,
+            preflight,
+        })
     }
 
     /// Lets one partition with a deep backlog fetch, beside all those that have none; or the topics
     /// that have been starved.
     pub fn take_turns(&mut self) {
-        let (shared, is_between_batches) = (&self.intake.shared, self.intake.pending.is_empty());
-        let Some(survey) = shared.surveys.borrow().clone() else { return };
-        let unread =
-            |partition: &Partition, cursor: &Cursor| survey.end(partition).map_or(0, |end| cursor.unread_before(end));
-        let depth = if self.rotates && shared.engine.folds() { self.intake.max_events as i64 / 4 } else { i64::MAX };
-        let (mut deep, mut topics) = (Vec::new(), BTreeMap::<&str, (i64, bool)>::new());
-        for Owned { partition, cursor, .. } in &self.intake.owned {
-            let Some(cursor) = cursor.as_ref().filter(|cursor| cursor.is_fetching) else { continue };
+        let shared = &self.intake.shared;
+        let is_between_batches = self.intake.pending.is_empty();
+        let Some(survey) = shared.surveys.borrow().clone() else {
+            return;
+        };
+        let unread = |partition: &Partition, cursor: &Cursor| {
+            survey
+                .end(partition)
+                .map_or(0, |end| cursor.unread_before(end))
+        };
+        let depth = if self.rotates && shared.engine.folds() {
+            self.intake.max_events as i64 / 4
+        } else {
+            i64::MAX
+        };
+        let mut deep = Vec::new();
+        let mut topics = BTreeMap::<&str, (i64, bool)>::new();
+        for Owned {
+            partition, cursor, ..
+        } in &self.intake.owned
+        {
+            let Some(cursor) = cursor.as_ref().filter(|cursor| cursor.is_fetching) else {
+                continue;
+            };
             deep.extend((unread(partition, cursor) > depth).then_some(cursor.stream.id));
             let topic = topics.entry(&partition.topic).or_default();
-            *topic = (topic.0.wrapping_add(cursor.read), topic.1 || unread(partition, cursor) > 0);
+            *topic = (
+                topic.0.wrapping_add(cursor.read),
+                topic.1 || unread(partition, cursor) > 0,
+            );
         }
-        let chosen = self.turns.current(&deep, is_between_batches, Instant::now());
+        let chosen = self
+            .turns
+            .current(&deep, is_between_batches, Instant::now());
         let favoured = self.fairness.favoured(&topics, Instant::now());
         let favours_some = !favoured.is_empty() && topics.len() > 1;
-        for Owned { partition, cursor, .. } in &mut self.intake.owned {
-            let Some(cursor) = cursor.as_mut().filter(|cursor| cursor.is_fetching) else { continue };
+        for Owned {
+            partition, cursor, ..
+        } in &mut self.intake.owned
+        {
+            let Some(cursor) = cursor.as_mut().filter(|cursor| cursor.is_fetching) else {
+                continue;
+            };
             let rests = if favours_some {
                 !favoured.contains(&partition.topic) && unread(partition, cursor) > 0
             } else {
@@ -228,7 +313,9 @@ impl Reader {
             match (std::mem::replace(&mut cursor.is_resting, rests), rests) {
                 (false, true) => self.fetcher.stop(partition),
                 // If this fails, the partition is placed anew.
-                (true, false) => cursor.is_fetching = self.fetcher.start(partition, cursor.fetch_from()).is_ok(),
+                (true, false) => {
+                    cursor.is_fetching = self.fetcher.start(partition, cursor.fetch_from()).is_ok()
+                }
                 _ => {}
             }
         }
@@ -236,9 +323,15 @@ impl Reader {
 
     /// Notes which partitions have been read to the ends that were last seen.
     pub fn note_ends(&mut self) {
-        let Some(survey) = self.intake.shared.surveys.borrow().clone() else { return };
-        let seen_micros = jiff::Timestamp::now().as_microsecond() - survey.taken_at.elapsed().as_micros() as i64;
-        for Owned { partition, cursor, .. } in &mut self.intake.owned {
+        let Some(survey) = self.intake.shared.surveys.borrow().clone() else {
+            return;
+        };
+        let seen_micros =
+            jiff::Timestamp::now().as_microsecond() - survey.taken_at.elapsed().as_micros() as i64;
+        for Owned {
+            partition, cursor, ..
+        } in &mut self.intake.owned
+        {
             if let Some((cursor, end)) = cursor.as_mut().zip(survey.end(partition)) {
                 cursor.note_end(end, seen_micros);
             }
@@ -247,12 +340,24 @@ impl Reader {
 
     /// Reports partitions that should have moved long ago, and fetches them with a new client.
     pub fn look_for_stalls(&mut self, is_reading: bool) {
-        let Some(survey) = self.intake.shared.surveys.borrow().clone() else { return };
-        let patience = STALL_AFTER.max(2 * settings::socket_timeout(&self.intake.shared.engine.pipeline.kafka));
+        let Some(survey) = self.intake.shared.surveys.borrow().clone() else {
+            return;
+        };
+        let patience = STALL_AFTER
+            .max(2 * settings::socket_timeout(&self.intake.shared.engine.pipeline.kafka));
         let has_room = is_reading && !self.is_full();
         let now = Instant::now();
         let mut stalled = Vec::new();
-        for (index, Owned { partition, cursor, stall, .. }) in self.intake.owned.iter_mut().enumerate() {
+        for (
+            index,
+            Owned {
+                partition,
+                cursor,
+                stall,
+                ..
+            },
+        ) in self.intake.owned.iter_mut().enumerate()
+        {
             let Some((cursor, end)) = cursor.as_ref().zip(survey.end(partition)) else {
                 stall.excuse(now);
                 continue;
@@ -260,7 +365,11 @@ impl Reader {
             // A log that ends before the cursor should have brought an error.
             let expects_more = !cursor.is_at_end || cursor.unread_before(end) != 0;
             let is_due = has_room && cursor.is_fetching && !cursor.is_resting && expects_more;
-            stalled.extend(stall.is_overdue(cursor.read, is_due, patience, now).then_some(index));
+            stalled.extend(
+                stall
+                    .is_overdue(cursor.read, is_due, patience, now)
+                    .then_some(index),
+            );
         }
         for &index in &stalled {
             let cause = format!(
@@ -270,7 +379,10 @@ impl Reader {
             let fix = "it is fetched with a new client; if this lasts, look for a quota, and in that broker's log";
             self.intake.pause(
                 index,
-                Some(Pause { fix: Some(fix.to_owned()), ..Pause::new(PauseReason::KafkaUnavailable, cause) }),
+                Some(Pause {
+                    fix: Some(fix.to_owned()),
+                    ..Pause::new(PauseReason::KafkaUnavailable, cause)
+                }),
             );
         }
         if !stalled.is_empty() {
@@ -279,18 +391,25 @@ impl Reader {
     }
 
     pub fn committed(&mut self, advances: &[Advance]) {
-        self.intake.cursors().for_each(|cursor| cursor.finish_batch(advances));
+        self.intake
+            .cursors()
+            .for_each(|cursor| cursor.finish_batch(advances));
     }
 
     /// Each placed stream with its stored offset.
     pub fn stored_offsets(&mut self) -> Vec<(i64, i64)> {
-        self.intake.cursors().map(|cursor| (cursor.stream.id, cursor.stored)).collect()
+        self.intake
+            .cursors()
+            .map(|cursor| (cursor.stream.id, cursor.stored))
+            .collect()
     }
 
     /// Whether every partition has been applied to its end, or has a pause of its own.
     pub fn is_idle(&self) -> bool {
         self.intake.owned.iter().all(|owned| {
-            owned.cursor.as_ref().map_or(owned.is_paused, |cursor| cursor.is_at_end && cursor.is_caught_up())
+            owned.cursor.as_ref().map_or(owned.is_paused, |cursor| {
+                cursor.is_at_end && cursor.is_caught_up()
+            })
         })
     }
 
@@ -299,7 +418,9 @@ impl Reader {
     }
 
     fn stop_fetching(&mut self, index: usize) {
-        let Owned { partition, cursor, .. } = &mut self.intake.owned[index];
+        let Owned {
+            partition, cursor, ..
+        } = &mut self.intake.owned[index];
         if let Some(cursor) = cursor.as_mut().filter(|cursor| cursor.is_fetching) {
             cursor.is_fetching = false;
             if !cursor.is_resting {
@@ -311,7 +432,9 @@ impl Reader {
     fn abandon(&mut self, index: usize) {
         self.stop_fetching(index);
         if let Some(cursor) = self.intake.owned[index].cursor.take() {
-            self.intake.pending.retain(|entry| entry.origin.stream.id != cursor.stream.id);
+            self.intake
+                .pending
+                .retain(|entry| entry.origin.stream.id != cursor.stream.id);
             self.intake.pending_bytes = self.intake.pending.iter().map(Entry::size).sum();
         }
     }

@@ -10,21 +10,44 @@ use crate::config::{Kafka, Problem, Property};
 
 /// A name, its only value, and why.
 const FIXED: &[(&str, &str, &str)] = &[
-    ("enable.auto.commit", "false", "offsets are committed only after Postgres has"),
-    ("auto.commit.enable", "false", "offsets are committed only after Postgres has"),
-    ("enable.auto.offset.store", "false", "offsets are committed only after Postgres has"),
+    (
+        "enable.auto.commit",
+        "false",
+        "offsets are committed only after Postgres has",
+    ),
+    (
+        "auto.commit.enable",
+        "false",
+        "offsets are committed only after Postgres has",
+    ),
+    (
+        "enable.auto.offset.store",
+        "false",
+        "offsets are committed only after Postgres has",
+    ),
     (
         "auto.offset.reset",
         "error",
         "a new pipeline starts at the group's offset or else the earliest, and a gap is never skipped in silence",
     ),
-    ("isolation.level", "read_committed", "aborted records must never be applied"),
-    ("enable.partition.eof", "true", "the end of a partition is how transaction markers are passed"),
+    (
+        "isolation.level",
+        "read_committed",
+        "aborted records must never be applied",
+    ),
+    (
+        "enable.partition.eof",
+        "true",
+        "the end of a partition is how transaction markers are passed",
+    ),
 ];
 
 /// Names that have a key of their own in the pipeline file.
-const ELSEWHERE: &[(&str, &str)] =
-    &[("bootstrap.servers", "kafka.brokers"), ("metadata.broker.list", "kafka.brokers"), ("group.id", "kafka.group")];
+const ELSEWHERE: &[(&str, &str)] = &[
+    ("bootstrap.servers", "kafka.brokers"),
+    ("metadata.broker.list", "kafka.brokers"),
+    ("group.id", "kafka.group"),
+];
 
 const DEFAULTS: &[(&str, &str)] = &[
     ("client.id", "counterfoil"),
@@ -59,12 +82,16 @@ const CLASSIC_GROUP_DEFAULTS: &[(&str, &str)] = &[
 
 /// Whether the user has left the group on the protocol from before Kafka 4.
 pub fn is_classic(kafka: &Kafka) -> bool {
-    !kafka.property("group.protocol").is_some_and(|protocol| protocol.value.eq_ignore_ascii_case("consumer"))
+    !kafka
+        .property("group.protocol")
+        .is_some_and(|protocol| protocol.value.eq_ignore_ascii_case("consumer"))
 }
 
 /// How long librdkafka waits for a consumer's request before it connects again.
 pub fn socket_timeout(kafka: &Kafka) -> Duration {
-    let millis = kafka.property("socket.timeout.ms").map_or(SOCKET_TIMEOUT_MS, |property| &property.value);
+    let millis = kafka
+        .property("socket.timeout.ms")
+        .map_or(SOCKET_TIMEOUT_MS, |property| &property.value);
     Duration::from_millis(millis.parse().unwrap_or(60_000))
 }
 
@@ -79,23 +106,31 @@ pub fn for_member(kafka: &Kafka) -> ClientConfig {
             config.set(*name, value);
         }
     }
-    config.set("auto.offset.reset", "latest").set("enable.partition.eof", "false");
+    config
+        .set("auto.offset.reset", "latest")
+        .set("enable.partition.eof", "false");
     config
 }
 
 /// For a lane's client, which fetches what it is told to and never joins the group.
 pub fn for_fetcher(kafka: &Kafka) -> ClientConfig {
     let mut config = for_consumer(kafka);
-    config.remove("group.instance.id").remove("group.remote.assignor").set("group.protocol", "classic");
+    config
+        .remove("group.instance.id")
+        .remove("group.remote.assignor")
+        .set("group.protocol", "classic");
     // Only the member's relation to the session timeout matters.
-    config.remove("max.poll.interval.ms").remove("session.timeout.ms");
+    config
+        .remove("max.poll.interval.ms")
+        .remove("session.timeout.ms");
     config
 }
 
 /// A producer ignores those of the user's properties that are a consumer's.
 pub fn for_producer(kafka: &Kafka) -> ClientConfig {
     let mut config = ClientConfig::new();
-    let user = for_librdkafka(kafka).map(|property| (property.name.as_str(), property.value.as_str()));
+    let user =
+        for_librdkafka(kafka).map(|property| (property.name.as_str(), property.value.as_str()));
     for (name, value) in DEFAULTS.iter().copied().chain(user) {
         config.set(name, value);
     }
@@ -105,14 +140,22 @@ pub fn for_producer(kafka: &Kafka) -> ClientConfig {
 
 fn for_consumer(kafka: &Kafka) -> ClientConfig {
     let mut config = for_producer(kafka);
-    let defaults = CONSUMER_DEFAULTS.iter().copied().filter(|(name, _)| kafka.property(name).is_none());
-    let fixed = FIXED.iter().map(|&(name, value, _)| (name, value)).filter(|(name, _)| *name != "auto.commit.enable");
+    let defaults = CONSUMER_DEFAULTS
+        .iter()
+        .copied()
+        .filter(|(name, _)| kafka.property(name).is_none());
+    let fixed = FIXED
+        .iter()
+        .map(|&(name, value, _)| (name, value))
+        .filter(|(name, _)| *name != "auto.commit.enable");
     for (name, value) in defaults.chain(fixed) {
         config.set(name, value);
     }
     // librdkafka refuses a fetch that is smaller than the largest message it may send.
     if kafka.property("fetch.max.bytes").is_none()
-        && let Some(largest) = config.get("message.max.bytes").and_then(|bytes| bytes.parse::<u32>().ok())
+        && let Some(largest) = config
+            .get("message.max.bytes")
+            .and_then(|bytes| bytes.parse::<u32>().ok())
     {
         config.set("fetch.max.bytes", largest.max(1 << 20).to_string());
     }
@@ -123,7 +166,8 @@ fn for_consumer(kafka: &Kafka) -> ClientConfig {
 /// The properties that librdkafka does not take, or that would break a promise.
 pub fn problems(kafka: &Kafka) -> Vec<Problem> {
     let problem = |property: &Property| {
-        let (name, line) = (property.name.as_str(), property.line);
+        let name = property.name.as_str();
+        let line = property.line;
         if let Some((_, key)) = ELSEWHERE.iter().find(|(known, _)| *known == name) {
             return Some(Problem::new(
                 line,
@@ -132,29 +176,60 @@ pub fn problems(kafka: &Kafka) -> Vec<Problem> {
             ));
         }
         let bare = name.strip_prefix("topic.").unwrap_or(name);
-        if let Some((.., why)) = FIXED.iter().find(|(known, value, _)| *known == bare && *value != property.value) {
-            return Some(Problem::new(line, format!("`{name}` cannot be changed: {why}"), "remove it"));
+        if let Some((.., why)) = FIXED
+            .iter()
+            .find(|(known, value, _)| *known == bare && *value != property.value)
+        {
+            return Some(Problem::new(
+                line,
+                format!("`{name}` cannot be changed: {why}"),
+                "remove it",
+            ));
         }
-        let error = ClientConfig::new().set(name, &property.value).create_native_config().err()?;
+        let error = ClientConfig::new()
+            .set(name, &property.value)
+            .create_native_config()
+            .err()?;
         let cause = match error {
             // Only this complaint is sure not to quote the value, which may be a secret.
-            KafkaError::ClientConfig(rdkafka::types::RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, complaint, ..) => complaint,
+            KafkaError::ClientConfig(
+                rdkafka::types::RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN,
+                complaint,
+                ..,
+            ) => complaint,
             _ => format!("librdkafka does not take this value for `{name}`"),
         };
-        Some(Problem::new(line, cause, "see CONFIGURATION.md of librdkafka for the names and their values"))
+        Some(Problem::new(
+            line,
+            cause,
+            "see CONFIGURATION.md of librdkafka for the names and their values",
+        ))
     };
-    for_librdkafka(kafka).filter_map(problem).chain(oauth::problem(kafka)).collect()
+    for_librdkafka(kafka)
+        .filter_map(problem)
+        .chain(oauth::problem(kafka))
+        .collect()
 }
 
 fn for_librdkafka(kafka: &Kafka) -> impl Iterator<Item = &Property> {
-    kafka.properties.iter().filter(|property| !oauth::takes(property))
+    kafka
+        .properties
+        .iter()
+        .filter(|property| !oauth::takes(property))
 }
 
 /// For settings that are each valid, and do not work together.
 pub fn refused(kafka: &Kafka, error: KafkaError) -> Problem {
     let complaint = match error {
         KafkaError::ClientCreation(complaint) => complaint,
-        other => other.rdkafka_error_code().map(|code| code.to_string()).unwrap_or_default(),
+        other => other
+            .rdkafka_error_code()
+            .map(|code| code.to_string())
+            .unwrap_or_default(),
     };
-    Problem::new(kafka.line, format!("librdkafka refuses these settings: {complaint}"), "correct kafka.properties")
+    Problem::new(
+        kafka.line,
+        format!("librdkafka refuses these settings: {complaint}"),
+        "correct kafka.properties",
+    )
 }

@@ -13,21 +13,35 @@ pub fn of<'a>(topics: impl Iterator<Item = &'a str>) -> Vec<String> {
     let mut subscription = BTreeSet::new();
     for topic in topics {
         if topic.contains('*') {
-            subscription.extend(expressions(topic, false).into_iter().map(|expression| format!("^{expression}$")));
+            subscription.extend(
+                expressions(topic, false)
+                    .into_iter()
+                    .map(|expression| format!("^{expression}$")),
+            );
         } else {
             subscription.insert(topic.to_owned());
         }
     }
     // librdkafka refuses an empty subscription.
-    if subscription.is_empty() { vec![NOTHING.to_owned()] } else { subscription.into_iter().collect() }
+    if subscription.is_empty() {
+        vec![NOTHING.to_owned()]
+    } else {
+        subscription.into_iter().collect()
+    }
 }
 
 /// For what is left of the pattern, at the start of a name or after its first underscore.
 fn expressions(pattern: &str, is_after_underscore: bool) -> Vec<String> {
     let whole = pattern.replace('.', "\\.").replace('*', ".*");
     let after_underscore = |rest: &str| {
-        let ways = if is_after_underscore { Vec::new() } else { expressions(rest, true) };
-        ways.into_iter().map(|way| format!("_{way}")).collect::<Vec<_>>()
+        let ways = if is_after_underscore {
+            Vec::new()
+        } else {
+            expressions(rest, true)
+        };
+        ways.into_iter()
+            .map(|way| format!("_{way}"))
+            .collect::<Vec<_>>()
     };
     if let Some(rest) = pattern.strip_prefix('_') {
         after_underscore(rest)

@@ -52,11 +52,23 @@ impl Survey {
     }
 
     pub fn end(&self, partition: &Partition) -> Option<i64> {
-        Some(self.topic(&partition.topic)?.partitions.get(&partition.number)?.as_ref().ok()?.end)
+        Some(
+            self.topic(&partition.topic)?
+                .partitions
+                .get(&partition.number)?
+                .as_ref()
+                .ok()?
+                .end,
+        )
     }
 
     pub fn led(&self, partition: &Partition) -> Result<&Led, Pause> {
-        let topic = self.topics.get(&partition.topic).map(Result::as_ref).transpose().map_err(Pause::clone)?;
+        let topic = self
+            .topics
+            .get(&partition.topic)
+            .map(Result::as_ref)
+            .transpose()
+            .map_err(Pause::clone)?;
         match topic.and_then(|topic| topic.partitions.get(&partition.number)) {
             Some(led) => led.as_ref().map_err(Pause::clone),
             None => Err(leaderless(partition)),
@@ -75,7 +87,10 @@ impl Survey {
     pub fn partitions(&self) -> Result<Vec<Partition>, Pause> {
         match self.topics.values().find_map(|topic| topic.as_ref().err()) {
             Some(pause) => Err(pause.clone()),
-            None => Ok(self.known_partitions().map(|(partition, _)| partition).collect()),
+            None => Ok(self
+                .known_partitions()
+                .map(|(partition, _)| partition)
+                .collect()),
         }
     }
 
@@ -86,11 +101,18 @@ impl Survey {
             let end = self.led(&partition)?.end;
             offsets.insert((partition.topic, partition.number), end);
         }
-        Ok(Ends { offsets, seen_at: self.taken_at })
+        Ok(Ends {
+            offsets,
+            seen_at: self.taken_at,
+        })
     }
 
     pub fn is_complete(&self) -> bool {
-        self.topics.values().all(|topic| topic.as_ref().is_ok_and(|topic| topic.partitions.values().all(Result::is_ok)))
+        self.topics.values().all(|topic| {
+            topic
+                .as_ref()
+                .is_ok_and(|topic| topic.partitions.values().all(Result::is_ok))
+        })
     }
 }
 
@@ -101,23 +123,41 @@ impl Member {
         let (patterns, named): (BTreeSet<&str>, BTreeSet<&str>) =
             topics.into_iter().partition(|name| name.contains('*'));
         let (matched, outage) = self.matching(&patterns);
-        let names = named.iter().copied().chain(matched.iter().map(String::as_str)).collect();
+        let names = named
+            .iter()
+            .copied()
+            .chain(matched.iter().map(String::as_str))
+            .collect();
         let mut described = self.describe(&names);
         // A topic that was deleted since it was listed is simply no longer matched.
         described.retain(|name, topic| {
             named.contains(name.as_str())
-                || !topic.as_ref().is_err_and(|pause| pause.reason == PauseReason::TopicMissing)
+                || !topic
+                    .as_ref()
+                    .is_err_and(|pause| pause.reason == PauseReason::TopicMissing)
         });
         let described_at = Instant::now();
 
-        let ends = self.ask_leaders(described.values().flatten().flat_map(leaders_of), Wanted::End);
-        let mut topics: BTreeMap<_, _> =
-            described.into_iter().map(|(name, topic)| (name, topic.map(|topic| with_ends(topic, &ends)))).collect();
+        let ends = self.ask_leaders(
+            described.values().flatten().flat_map(leaders_of),
+            Wanted::End,
+        );
+        let mut topics: BTreeMap<_, _> = described
+            .into_iter()
+            .map(|(name, topic)| (name, topic.map(|topic| with_ends(topic, &ends))))
+            .collect();
         // A pattern has no partition of its own, and can be paused.
         for pattern in patterns {
-            topics.insert(pattern.to_owned(), outage.clone().map_or(Ok(Topic::default()), Err));
+            topics.insert(
+                pattern.to_owned(),
+                outage.clone().map_or(Ok(Topic::default()), Err),
+            );
         }
-        let survey = Survey { topics, taken_at, described_at };
+        let survey = Survey {
+            topics,
+            taken_at,
+            described_at,
+        };
         if !survey.is_complete() {
             self.brokers().rotate();
         }
@@ -129,17 +169,30 @@ impl Member {
         let mut all = None;
         let own: Vec<String> = survey.topics.keys().cloned().collect();
         for (name, topic) in &mut survey.topics {
-            let Some(pause) = topic.as_mut().err().filter(|pause| pause.reason == PauseReason::TopicMissing) else {
+            let Some(pause) = topic
+                .as_mut()
+                .err()
+                .filter(|pause| pause.reason == PauseReason::TopicMissing)
+            else {
                 continue;
             };
             let all = all.get_or_insert_with(|| self.all_topics().unwrap_or_default());
-            let near = nearest(name, all.iter().filter(|other| !own.contains(other)).map(String::as_str));
+            let near = nearest(
+                name,
+                all.iter()
+                    .filter(|other| !own.contains(other))
+                    .map(String::as_str),
+            );
             pause.fix = near.map(|near| format!("did you mean `{near}`? If not, create the topic"));
         }
     }
 
     /// One result for each partition.
-    pub fn logs(&self, survey: &Survey, partitions: &[Partition]) -> Vec<(Partition, Result<Log, Pause>)> {
+    pub fn logs(
+        &self,
+        survey: &Survey,
+        partitions: &[Partition],
+    ) -> Vec<(Partition, Result<Log, Pause>)> {
         let earliest = self.offsets(survey, partitions, Wanted::Earliest);
         let log = |partition: &Partition| {
             Ok(Log {
@@ -148,25 +201,44 @@ impl Member {
                 earliest: required(&earliest, partition)?.offset,
             })
         };
-        partitions.iter().map(|partition| (partition.clone(), log(partition))).collect()
+        partitions
+            .iter()
+            .map(|partition| (partition.clone(), log(partition)))
+            .collect()
     }
 
     /// Leaves out the partitions that did not answer the survey.
     pub fn offsets(&self, survey: &Survey, partitions: &[Partition], wanted: Wanted) -> Offsets {
-        let with_leader = |partition: &Partition| Some((partition.clone(), survey.led(partition).ok()?.leader.clone()));
+        let with_leader = |partition: &Partition| {
+            Some((
+                partition.clone(),
+                survey.led(partition).ok()?.leader.clone(),
+            ))
+        };
         self.ask_leaders(partitions.iter().filter_map(with_leader), wanted)
     }
 
-    pub fn group_offsets(&self, partitions: &[Partition]) -> Result<HashMap<Partition, GroupOffset>, Pause> {
+    pub fn group_offsets(
+        &self,
+        partitions: &[Partition],
+    ) -> Result<HashMap<Partition, GroupOffset>, Pause> {
         let refused = |error: rdkafka::error::KafkaError| {
-            self.refusal("the group's offsets", error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail))
+            self.refusal(
+                "the group's offsets",
+                error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail),
+            )
         };
-        let answer = self.client().committed_offsets(list_of(partitions), TIMEOUT).map_err(refused)?;
+        let answer = self
+            .client()
+            .committed_offsets(list_of(partitions), TIMEOUT)
+            .map_err(refused)?;
         let mut offsets = HashMap::new();
         for (element, metadata) in answer.elements().iter().zip(ffi::commit_metadata(&answer)) {
             element.error().map_err(refused)?;
             let offset = element.offset().to_raw().filter(|offset| *offset >= 0);
-            offsets.extend(offset.map(|offset| (Partition::of(element), GroupOffset { offset, metadata })));
+            offsets.extend(
+                offset.map(|offset| (Partition::of(element), GroupOffset { offset, metadata })),
+            );
         }
         Ok(offsets)
     }
@@ -174,22 +246,39 @@ impl Member {
     /// One result for each name, from one request.
     pub fn describe(&self, names: &BTreeSet<&str>) -> BTreeMap<String, Result<Description, Pause>> {
         let names: Vec<&str> = names.iter().copied().collect();
-        let Some(first) = names.first() else { return BTreeMap::new() };
-        let send = |replies: &Replies<Description>, broker, deadline| replies.describe_topics(broker, &names, deadline);
+        let Some(first) = names.first() else {
+            return BTreeMap::new();
+        };
+        let send = |replies: &Replies<Description>, broker, deadline| {
+            replies.describe_topics(broker, &names, deadline)
+        };
         let descriptions = match self.ask_any(first, send) {
             Ok(descriptions) => descriptions,
             Err(code) => {
                 let outage = self.unreachable(format!("no answer about the topic {first}: {code}"));
-                return names.iter().map(|&name| (name.to_owned(), Err(outage.clone()))).collect();
+                return names
+                    .iter()
+                    .map(|&name| (name.to_owned(), Err(outage.clone())))
+                    .collect();
             }
         };
-        self.brokers()
-            .learn(descriptions.iter().flat_map(|topic| topic.leaders.values().flatten()).map(|leader| leader.id));
-        let mut by_name: HashMap<_, _> = descriptions.into_iter().map(|topic| (topic.name.clone(), topic)).collect();
+        self.brokers().learn(
+            descriptions
+                .iter()
+                .flat_map(|topic| topic.leaders.values().flatten())
+                .map(|leader| leader.id),
+        );
+        let mut by_name: HashMap<_, _> = descriptions
+            .into_iter()
+            .map(|topic| (topic.name.clone(), topic))
+            .collect();
         let result = |&name: &&str| {
             let topic = by_name.remove(name).ok_or(RDKafkaErrorCode::UnknownTopic);
             let topic = topic.and_then(|topic| topic.error.map_or(Ok(topic), Err));
-            (name.to_owned(), topic.map_err(|code| self.refusal(&format!("the topic {name}"), code)))
+            (
+                name.to_owned(),
+                topic.map_err(|code| self.refusal(&format!("the topic {name}"), code)),
+            )
         };
         names.iter().map(result).collect()
     }
@@ -199,50 +288,96 @@ impl Member {
         if patterns.is_empty() {
             return (Vec::new(), None);
         }
-        let outage = self.all_topics().map(|all| self.brokers().topics = all).err();
-        let is_matched = |name: &&String| patterns.iter().any(|pattern| matches_topic(pattern, name));
-        (self.brokers().topics.iter().filter(is_matched).cloned().collect(), outage)
+        let outage = self
+            .all_topics()
+            .map(|all| self.brokers().topics = all)
+            .err();
+        let is_matched =
+            |name: &&String| patterns.iter().any(|pattern| matches_topic(pattern, name));
+        (
+            self.brokers()
+                .topics
+                .iter()
+                .filter(is_matched)
+                .cloned()
+                .collect(),
+            outage,
+        )
     }
 
     fn all_topics(&self) -> Result<Vec<String>, Pause> {
-        let metadata = self.client().fetch_metadata(None, TIMEOUT).map_err(|error| self.unreachable(error))?;
-        Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
+        let metadata = self
+            .client()
+            .fetch_metadata(None, TIMEOUT)
+            .map_err(|error| self.unreachable(error))?;
+        Ok(metadata
+            .topics()
+            .iter()
+            .map(|topic| topic.name().to_owned())
+            .collect())
     }
 
     pub(super) fn refusal(&self, what: &str, code: RDKafkaErrorCode) -> Pause {
         match code {
             RDKafkaErrorCode::UnknownTopicOrPartition
             | RDKafkaErrorCode::UnknownTopic
-            | RDKafkaErrorCode::InvalidTopic => Pause::new(PauseReason::TopicMissing, format!("{what} does not exist")),
-            RDKafkaErrorCode::TopicAuthorizationFailed | RDKafkaErrorCode::GroupAuthorizationFailed => {
-                Pause::new(PauseReason::KafkaAccess, format!("Kafka does not let this client read {what}"))
+            | RDKafkaErrorCode::InvalidTopic => {
+                Pause::new(PauseReason::TopicMissing, format!("{what} does not exist"))
             }
+            RDKafkaErrorCode::TopicAuthorizationFailed
+            | RDKafkaErrorCode::GroupAuthorizationFailed => Pause::new(
+                PauseReason::KafkaAccess,
+                format!("Kafka does not let this client read {what}"),
+            ),
             _ => self.unreachable(format!("no answer about {what}: {code}")),
         }
     }
 }
 
 fn leaders_of(topic: &Description) -> impl Iterator<Item = (Partition, Broker)> {
-    topic.leaders.iter().filter_map(|(&number, leader)| Some((Partition::new(&topic.name, number), leader.clone()?)))
+    topic.leaders.iter().filter_map(|(&number, leader)| {
+        Some((Partition::new(&topic.name, number), leader.clone()?))
+    })
 }
 
-fn with_ends(Description { name, id, leaders, .. }: Description, ends: &Offsets) -> Topic {
+fn with_ends(
+    Description {
+        name, id, leaders, ..
+    }: Description,
+    ends: &Offsets,
+) -> Topic {
     let led = |number, leader: Option<Broker>| {
         let partition = Partition::new(&name, number);
         let leader = leader.ok_or_else(|| leaderless(&partition))?;
-        Ok(Led { leader, end: required(ends, &partition)?.offset })
+        Ok(Led {
+            leader,
+            end: required(ends, &partition)?.offset,
+        })
     };
-    Topic { id, partitions: leaders.into_iter().map(|(number, leader)| (number, led(number, leader))).collect() }
+    Topic {
+        id,
+        partitions: leaders
+            .into_iter()
+            .map(|(number, leader)| (number, led(number, leader)))
+            .collect(),
+    }
 }
 
 /// For an offset that every partition has.
 fn required(offsets: &Offsets, partition: &Partition) -> Result<Found, Pause> {
-    offsets.get(partition).cloned().unwrap_or(Ok(None))?.ok_or_else(|| leaderless(partition))
+    offsets
+        .get(partition)
+        .cloned()
+        .unwrap_or(Ok(None))?
+        .ok_or_else(|| leaderless(partition))
 }
 
 fn leaderless(partition: &Partition) -> Pause {
     Pause {
         fix: Some("start a broker that has a replica of it; other partitions go on".to_owned()),
-        ..Pause::new(PauseReason::KafkaUnavailable, format!("{partition} has no leader"))
+        ..Pause::new(
+            PauseReason::KafkaUnavailable,
+            format!("{partition} has no leader"),
+        )
     }
 }

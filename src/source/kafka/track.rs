@@ -111,7 +111,8 @@ impl Track {
 
     /// May be cancelled.
     pub async fn next_event(&mut self) -> Event {
-        let (has_records, has_room) = (self.reader.has_records().clone(), !self.reader.is_full());
+        let has_records = self.reader.has_records().clone();
+        let has_room = !self.reader.is_full();
         tokio::select! {
             biased;
             written = finished(&mut self.writing) => Event::Written(Box::new(written)),
@@ -141,7 +142,9 @@ impl Track {
         }
         self.needs_refit = !matches!(setback, Setback::Locked(..));
         match setback {
-            Setback::Locked(pause, _) | Setback::Placing(pause) | Setback::Writing(Stop::Paused(pause)) => {
+            Setback::Locked(pause, _)
+            | Setback::Placing(pause)
+            | Setback::Writing(Stop::Paused(pause)) => {
                 self.shared.pauses.set(&self.name, pause);
             }
             Setback::Writing(Stop::Moved) => tracing::info!(
@@ -175,13 +178,16 @@ impl Track {
     /// Placing starts only between transactions, so that it never races one of ours for the same partition.
     fn launch(&mut self) {
         let now = Instant::now();
-        let Some(mut writer) = self.writer.take_if(|_| now >= self.retry_at) else { return };
+        let Some(mut writer) = self.writer.take_if(|_| now >= self.retry_at) else {
+            return;
+        };
         if std::mem::take(&mut self.inherits_lock) {
             writer.expect_outsider();
         }
         let unplaced = self.reader.unplaced();
         if self.placing.is_none() && !unplaced.is_empty() {
-            let (shared, needs_refit) = (self.shared.clone(), self.needs_refit);
+            let shared = self.shared.clone();
+            let needs_refit = self.needs_refit;
             self.placing = Some(spawn(async move {
                 if needs_refit {
                     shared.engine.refit().await?;
@@ -193,8 +199,16 @@ impl Track {
             self.verify_at = now + VERIFY_EVERY;
             let offsets = self.reader.stored_offsets();
             self.writing = Some(spawn(async move {
-                let outcome = writer.verify(&offsets).await.map_or_else(Outcome::Stopped, |()| Outcome::Done);
-                Written { writer, advances: Vec::new(), outcome, room: Vec::new() }
+                let outcome = writer
+                    .verify(&offsets)
+                    .await
+                    .map_or_else(Outcome::Stopped, |()| Outcome::Done);
+                Written {
+                    writer,
+                    advances: Vec::new(),
+                    outcome,
+                    room: Vec::new(),
+                }
             }));
         } else if let Some(taken) = self.reader.take_batch() {
             self.reader.take_turns();
@@ -205,7 +219,15 @@ impl Track {
         }
     }
 
-    fn written(&mut self, Written { writer, advances, outcome, room }: Written) -> Result<(), Setback> {
+    fn written(
+        &mut self,
+        Written {
+            writer,
+            advances,
+            outcome,
+            room,
+        }: Written,
+    ) -> Result<(), Setback> {
         self.reader.reuse(room);
         self.writer = Some(writer);
         match outcome {
@@ -234,13 +256,29 @@ impl Track {
     }
 }
 
-async fn write(shared: Arc<Shared>, mut writer: Writer, Taken { mut batch, advances, preflight }: Taken) -> Written {
+async fn write(
+    shared: Arc<Shared>,
+    mut writer: Writer,
+    Taken {
+        mut batch,
+        advances,
+        preflight,
+    }: Taken,
+) -> Written {
     let outcome = match preflight.run(&shared).await {
-        Ok(true) => writer.apply(&mut batch).await.map_or_else(Outcome::Stopped, |()| Outcome::Done),
+        Ok(true) => writer
+            .apply(&mut batch)
+            .await
+            .map_or_else(Outcome::Stopped, |()| Outcome::Done),
         Ok(false) => Outcome::Unconfirmed,
         Err(pause) => Outcome::Stopped(pause.into()),
     };
-    Written { writer, advances, outcome, room: batch.into_room() }
+    Written {
+        writer,
+        advances,
+        outcome,
+        room: batch.into_room(),
+    }
 }
 
 fn is_lock(pause: &Pause) -> bool {
@@ -249,7 +287,10 @@ fn is_lock(pause: &Pause) -> bool {
 
 /// The wait after so many earlier faults.
 pub fn backoff(faults: u32) -> Duration {
-    FIRST_BACKOFF.saturating_mul(1 << faults.min(16)).min(MAX_BACKOFF).mul_f64(0.5 + fastrand::f64() / 2.0)
+    FIRST_BACKOFF
+        .saturating_mul(1 << faults.min(16))
+        .min(MAX_BACKOFF)
+        .mul_f64(0.5 + fastrand::f64() / 2.0)
 }
 
 fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
@@ -258,7 +299,9 @@ fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> J
 
 /// Waits for the task and empties its slot; for ever if there is none.
 async fn finished<T>(slot: &mut Option<JoinHandle<T>>) -> T {
-    let Some(task) = slot else { return std::future::pending().await };
+    let Some(task) = slot else {
+        return std::future::pending().await;
+    };
     let output = joined(task.await).await;
     *slot = None;
     output

@@ -35,30 +35,50 @@ pub struct Facts<'a> {
 
 /// The topics whose settings matter.
 pub fn deleting_topics(pipeline: &Pipeline, survey: &Survey) -> Vec<String> {
-    let deletes = |name: &&str| Deletes::of(pipeline, name).is_some_and(|deletes| deletes != Deletes::Possibly);
-    existing_topics(survey).filter(deletes).map(String::from).collect()
+    let deletes = |name: &&str| {
+        Deletes::of(pipeline, name).is_some_and(|deletes| deletes != Deletes::Possibly)
+    };
+    existing_topics(survey)
+        .filter(deletes)
+        .map(String::from)
+        .collect()
 }
 
 /// Deletes that may have been missed already.
 pub fn of_gaps(pipeline: &Pipeline, gaps: &[OpenCompaction]) -> Vec<Problem> {
     let warning = |gap: &OpenCompaction| {
-        let cause = compaction::missed_deletes(&Partition::new(&gap.topic, gap.partition), gap.from_offset);
-        Problem::new(line_of(pipeline, &gap.topic), cause, compaction::FIX_FOR_MISSED_DELETES)
+        let cause =
+            compaction::missed_deletes(&Partition::new(&gap.topic, gap.partition), gap.from_offset);
+        Problem::new(
+            line_of(pipeline, &gap.topic),
+            cause,
+            compaction::FIX_FOR_MISSED_DELETES,
+        )
     };
     gaps.iter().map(warning).collect()
 }
 
 /// Partitions that do not answer. A replica reports these as pauses.
 pub fn of_leaders(pipeline: &Pipeline, survey: &Survey) -> Vec<Problem> {
-    let pauses = survey.known_partitions().filter_map(|(_, led)| led.as_ref().err());
-    let warnings: BTreeSet<Problem> =
-        pauses.map(|pause| Problem::of_pause(pipeline.kafka.line, pause.clone())).collect();
+    let pauses = survey
+        .known_partitions()
+        .filter_map(|(_, led)| led.as_ref().err());
+    let warnings: BTreeSet<Problem> = pauses
+        .map(|pause| Problem::of_pause(pipeline.kafka.line, pause.clone()))
+        .collect();
     warnings.into_iter().collect()
 }
 
 impl Facts<'_> {
     pub fn warnings(&self) -> Vec<Problem> {
-        [self.overdue(), self.short_grace(), self.unknown_settings(), self.without_ids(), self.tool_topics()].concat()
+        [
+            self.overdue(),
+            self.short_grace(),
+            self.unknown_settings(),
+            self.without_ids(),
+            self.tool_topics(),
+        ]
+        .concat()
     }
 
     /// Partitions that have stood still for longer than their deletes are kept.
@@ -66,11 +86,17 @@ impl Facts<'_> {
         let now = jiff::Timestamp::now();
         let overdue = self.stored.iter().filter_map(|stream| {
             let partition = Partition::new(&stream.topic, stream.partition);
-            let retention = self.settings.get(&stream.topic)?.as_ref().ok()?.as_ref()?.delete_retention;
-            let is_behind =
-                self.survey.end(&partition)? > stream.next_offset && stream.next_offset > stream.start_offset;
-            let has_waited =
-                Duration::try_from(now.duration_since(stream.updated_at)).is_ok_and(|waited| waited > retention);
+            let retention = self
+                .settings
+                .get(&stream.topic)?
+                .as_ref()
+                .ok()?
+                .as_ref()?
+                .delete_retention;
+            let is_behind = self.survey.end(&partition)? > stream.next_offset
+                && stream.next_offset > stream.start_offset;
+            let has_waited = Duration::try_from(now.duration_since(stream.updated_at))
+                .is_ok_and(|waited| waited > retention);
             (is_behind && has_waited).then(|| (line_of(self.pipeline, &stream.topic), partition))
         });
         let warning = |(line, partitions): (usize, Vec<Partition>)| {
@@ -78,23 +104,37 @@ impl Facts<'_> {
                 "{} has unread records and has not moved for longer than delete.retention.ms, so compaction may remove deletes before they are read",
                 some_of(&partitions)
             );
-            Problem::new(line, cause, "raise the topic's delete.retention.ms now, and let the pipeline catch up")
+            Problem::new(
+                line,
+                cause,
+                "raise the topic's delete.retention.ms now, and let the pipeline catch up",
+            )
         };
         grouped(overdue).map(warning).collect()
     }
 
     fn short_grace(&self) -> Vec<Problem> {
         let short = self.settings.iter().filter_map(|(topic, settings)| {
-            let (setting, grace) = settings.as_ref().ok()?.as_ref()?.grace(Deletes::of(self.pipeline, topic)?);
+            let (setting, grace) = settings
+                .as_ref()
+                .ok()?
+                .as_ref()?
+                .grace(Deletes::of(self.pipeline, topic)?);
             (grace < AMPLE_GRACE).then(|| ((line_of(self.pipeline, topic), setting, grace), topic))
         });
-        let warning = |((line, setting, grace), topics): ((usize, &str, Duration), Vec<&String>)| {
+        let warning = |((line, setting, grace), topics): (
+            (usize, &str, Duration),
+            Vec<&String>,
+        )| {
             let cause = format!(
                 "{} is compacted, so a delete can be missed if the pipeline is stopped or behind for longer than {setting} ({})",
                 some_of(&topics),
                 humantime::format_duration(grace)
             );
-            let fix = format!("set the topic's {setting} to {} (7 days) or more", AMPLE_GRACE.as_millis());
+            let fix = format!(
+                "set the topic's {setting} to {} (7 days) or more",
+                AMPLE_GRACE.as_millis()
+            );
             Problem::new(line, cause, fix)
         };
         grouped(short).map(warning).collect()
@@ -112,7 +152,9 @@ impl Facts<'_> {
             );
             let fix = match is_denied {
                 true => "grant this client DescribeConfigs on the topic",
-                false => "if its cleanup.policy has `compact`, keep delete.retention.ms above the longest outage",
+                false => {
+                    "if its cleanup.policy has `compact`, keep delete.retention.ms above the longest outage"
+                }
             };
             Problem::new(line, cause, fix)
         };
@@ -120,7 +162,11 @@ impl Facts<'_> {
     }
 
     fn without_ids(&self) -> Vec<Problem> {
-        let lacks_id = |name: &&str| self.survey.topic(name).is_some_and(|topic| topic.id.is_none());
+        let lacks_id = |name: &&str| {
+            self.survey
+                .topic(name)
+                .is_some_and(|topic| topic.id.is_none())
+        };
         let topics: Vec<&str> = existing_topics(self.survey).filter(lacks_id).collect();
         if topics.is_empty() {
             return Vec::new();
@@ -135,22 +181,39 @@ impl Facts<'_> {
 
     fn tool_topics(&self) -> Vec<Problem> {
         let is_named = |name: &str| self.pipeline.topics().any(|topic| topic == name);
-        let is_a_tools = |name: &&str| !is_named(name) && TOOL_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
-        let taken = existing_topics(self.survey).filter(is_a_tools).map(|name| (line_of(self.pipeline, name), name));
+        let is_a_tools = |name: &&str| {
+            !is_named(name) && TOOL_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
+        };
+        let taken = existing_topics(self.survey)
+            .filter(is_a_tools)
+            .map(|name| (line_of(self.pipeline, name), name));
         let warning = |(line, topics): (usize, Vec<&str>)| {
-            let cause = format!("a pattern takes {}, which by its name holds a tool's own state", some_of(&topics));
-            Problem::new(line, cause, "narrow the pattern, or name the topic too if it is meant")
+            let cause = format!(
+                "a pattern takes {}, which by its name holds a tool's own state",
+                some_of(&topics)
+            );
+            Problem::new(
+                line,
+                cause,
+                "narrow the pattern, or name the topic too if it is meant",
+            )
         };
         grouped(taken).map(warning).collect()
     }
 }
 
 fn existing_topics(survey: &Survey) -> impl Iterator<Item = &str> {
-    survey.topics.iter().filter(|(name, topic)| topic.is_ok() && !name.contains('*')).map(|(name, _)| name.as_str())
+    survey
+        .topics
+        .iter()
+        .filter(|(name, topic)| topic.is_ok() && !name.contains('*'))
+        .map(|(name, _)| name.as_str())
 }
 
 fn line_of(pipeline: &Pipeline, topic: &str) -> usize {
-    pipeline.source_of(topic).map_or(pipeline.kafka.line, |source| pipeline.sources[source].line)
+    pipeline
+        .source_of(topic)
+        .map_or(pipeline.kafka.line, |source| pipeline.sources[source].line)
 }
 
 /// So that a source of many topics gets one warning.

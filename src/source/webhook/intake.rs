@@ -63,8 +63,14 @@ impl Intake {
             return Err(NotStored::InboxFull);
         }
         let (committed, commit) = oneshot::channel();
-        self.queue.send((record, committed)).map_err(|_| NotStored::Uncertain)?;
-        tokio::time::timeout(ANSWER_DEADLINE, commit).await.ok().and_then(Result::ok).ok_or(NotStored::Uncertain)
+        self.queue
+            .send((record, committed))
+            .map_err(|_| NotStored::Uncertain)?;
+        tokio::time::timeout(ANSWER_DEADLINE, commit)
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .ok_or(NotStored::Uncertain)
     }
 
     /// Whether the last attempt to store has failed.
@@ -80,7 +86,9 @@ impl Intake {
             let records: Vec<&Record> = waiting.iter().map(|(record, _)| record).collect();
             // A pooled connection may have broken while idle. A repeat in the inbox applies once.
             if self.commit(&records).await || self.commit(&records).await {
-                waiting.drain(..).for_each(|(_, committed)| _ = committed.send(()));
+                waiting
+                    .drain(..)
+                    .for_each(|(_, committed)| _ = committed.send(()));
                 self.has_accepted.notify_one();
             }
             waiting.clear();
@@ -88,14 +96,21 @@ impl Intake {
     }
 
     async fn commit(&self, records: &[&Record]) -> bool {
-        let stored = self.store.transact(async |db| self.insert(db, records).await);
+        let stored = self
+            .store
+            .transact(async |db| self.insert(db, records).await);
         let cause = match tokio::time::timeout(COMMIT_DEADLINE, stored).await {
             Ok(Ok(())) => None,
             Ok(Err(Pause { cause, .. })) => Some(cause),
             Err(_) => Some("Postgres did not answer in time".to_owned()),
         };
-        match (self.is_failing.swap(cause.is_some(), Ordering::Relaxed), &cause) {
-            (false, Some(cause)) => tracing::warn!(cause, "cannot store webhooks, and answers them with 503"),
+        match (
+            self.is_failing.swap(cause.is_some(), Ordering::Relaxed),
+            &cause,
+        ) {
+            (false, Some(cause)) => {
+                tracing::warn!(cause, "cannot store webhooks, and answers them with 503")
+            }
             (true, None) => tracing::info!("stores webhooks again"),
             _ => {}
         }
@@ -107,7 +122,9 @@ impl Intake {
         let (unkept, ()) = tokio::try_join!(biased; pipelines::unkept(db, &self.kept), inbox::accept(db, records))?;
         match unkept {
             Some(part) => {
-                let cause = format!("the pipeline's current file needs what this one would not store: {part}");
+                let cause = format!(
+                    "the pipeline's current file needs what this one would not store: {part}"
+                );
                 Err(Pause::new(PauseReason::Superseded, cause))
             }
             None => Ok(()),
@@ -118,11 +135,20 @@ impl Intake {
         loop {
             // A process that is not ready gets no request that could show it has recovered. And one
             // that would have to refuse requests should stop getting them before it does.
-            let unkept = self.store.transact(async |db| pipelines::unkept(db, &self.kept).await);
-            if self.is_failing() || matches!(tokio::time::timeout(COMMIT_DEADLINE, unkept).await, Ok(Ok(Some(_)))) {
+            let unkept = self
+                .store
+                .transact(async |db| pipelines::unkept(db, &self.kept).await);
+            if self.is_failing()
+                || matches!(
+                    tokio::time::timeout(COMMIT_DEADLINE, unkept).await,
+                    Ok(Ok(Some(_)))
+                )
+            {
                 self.commit(&[]).await;
             }
-            let measured = self.store.transact(async |db| inbox::accepted(db, self.max_depth).await);
+            let measured = self
+                .store
+                .transact(async |db| inbox::accepted(db, self.max_depth).await);
             if let Ok(Ok(depth)) = tokio::time::timeout(COMMIT_DEADLINE, measured).await {
                 self.depth.store(depth, Ordering::Relaxed);
             }

@@ -47,15 +47,30 @@ struct Hook {
 type Refusal = (StatusCode, String);
 
 /// Adds a route for each of the pipeline's webhook sources.
-pub fn route(mut routes: Router, pipeline: &Pipeline, intake: &Arc<Intake>, metrics: &Arc<PipelineMetrics>) -> Router {
+pub fn route(
+    mut routes: Router,
+    pipeline: &Pipeline,
+    intake: &Arc<Intake>,
+    metrics: &Arc<PipelineMetrics>,
+) -> Router {
     for (index, source) in pipeline.sources.iter().enumerate() {
-        let Some(webhook) = &source.webhook else { continue };
-        let id = Key::digest("webhook", &[pipeline.name.as_bytes(), source.name.as_bytes()]).short();
+        let Some(webhook) = &source.webhook else {
+            continue;
+        };
+        let id = Key::digest(
+            "webhook",
+            &[pipeline.name.as_bytes(), source.name.as_bytes()],
+        )
+        .short();
         let hook = Arc::new(Hook {
             index,
             source: source.clone(),
             webhook: webhook.clone(),
-            stream: Arc::new(Stream { id, topic: source.name.clone(), partition: Stream::UNPARTITIONED }),
+            stream: Arc::new(Stream {
+                id,
+                topic: source.name.clone(),
+                partition: Stream::UNPARTITIONED,
+            }),
             keeper: Keeper::new(pipeline, index),
             translator: Translator::new(pipeline, index),
             identifier: Identifier::new(&pipeline.name, source, None),
@@ -70,28 +85,59 @@ pub fn route(mut routes: Router, pipeline: &Pipeline, intake: &Arc<Intake>, metr
 
 impl Hook {
     async fn answer(self: Arc<Self>, request: Request) -> Response {
-        let (status, text) = self.take(request).await.err().unwrap_or((StatusCode::OK, "stored".into()));
-        self.metrics.count_request(&self.source.name, status.as_str());
+        let (status, text) = self
+            .take(request)
+            .await
+            .err()
+            .unwrap_or((StatusCode::OK, "stored".into()));
+        self.metrics
+            .count_request(&self.source.name, status.as_str());
         let wait = matches!(status.as_u16(), 429 | 503).then_some([(header::RETRY_AFTER, "5")]);
         (status, wait, text + "\n").into_response()
     }
 
     async fn take(&self, request: Request) -> Result<(), Refusal> {
         let (parts, body) = request.into_parts();
-        let slow = |_| (StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time".into());
-        let (body, _room) = tokio::time::timeout(self.limits.request_time, self.read(body)).await.map_err(slow)??;
+        let slow = |_| {
+            (
+                StatusCode::REQUEST_TIMEOUT,
+                "the body did not arrive in time".into(),
+            )
+        };
+        let (body, _room) = tokio::time::timeout(self.limits.request_time, self.read(body))
+            .await
+            .map_err(slow)??;
         let now = jiff::Timestamp::now();
         // A file is read each time, so that a rotation needs no restart.
-        let secrets: Vec<String> = self.webhook.secrets.iter().map(Secret::reveal).filter_map(Result::ok).collect();
+        let secrets: Vec<String> = self
+            .webhook
+            .secrets
+            .iter()
+            .map(Secret::reveal)
+            .filter_map(Result::ok)
+            .collect();
         if secrets.is_empty() && self.webhook.verify != Verify::None {
-            return Err((StatusCode::SERVICE_UNAVAILABLE, "the secrets cannot be read".into()));
+            return Err((
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the secrets cannot be read".into(),
+            ));
         }
-        verify::verify(&self.webhook, &secrets, &parts.headers, &body, now.as_second())
-            .map_err(|why| (StatusCode::UNAUTHORIZED, why.into()))?;
+        verify::verify(
+            &self.webhook,
+            &secrets,
+            &parts.headers,
+            &body,
+            now.as_second(),
+        )
+        .map_err(|why| (StatusCode::UNAUTHORIZED, why.into()))?;
 
         let mut record = Record {
             source: self.index,
-            origin: Origin { stream: self.stream.clone(), offset: 0, epoch: None },
+            origin: Origin {
+                stream: self.stream.clone(),
+                offset: 0,
+                epoch: None,
+            },
             // It gets its time when it is stored.
             time_micros: None,
             key: None,
@@ -109,42 +155,68 @@ impl Hook {
         });
         decoded.map_err(|failure| (StatusCode::BAD_REQUEST, failure.message))?;
         self.intake.accept(record).await.map_err(|why| match why {
-            NotStored::InboxFull => {
-                (StatusCode::TOO_MANY_REQUESTS, "too many webhooks are waiting to be applied".into())
-            }
-            NotStored::Uncertain => {
-                (StatusCode::SERVICE_UNAVAILABLE, "it may not have been stored; send it again".into())
-            }
+            NotStored::InboxFull => (
+                StatusCode::TOO_MANY_REQUESTS,
+                "too many webhooks are waiting to be applied".into(),
+            ),
+            NotStored::Uncertain => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "it may not have been stored; send it again".into(),
+            ),
         })
     }
 
     async fn read(&self, mut body: Body) -> Result<(Vec<u8>, SemaphorePermit<'static>), Refusal> {
-        let (limit, mut bytes) = (self.limits.event_bytes, Vec::new());
-        let busy = |_| (StatusCode::SERVICE_UNAVAILABLE, "too many large requests at once".into());
+        let limit = self.limits.event_bytes;
+        let mut bytes = Vec::new();
+        let busy = |_| {
+            (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "too many large requests at once".into(),
+            )
+        };
         let mut room = BODY_BYTES.try_acquire_many(0).map_err(busy)?;
         while bytes.len() as u64 + body.size_hint().lower() <= limit as u64 {
-            let Some(frame) = body.frame().await else { return Ok((bytes, room)) };
-            let frame = frame.map_err(|_| (StatusCode::BAD_REQUEST, "the body was cut short".into()))?;
-            let Some(data) = frame.data_ref() else { continue };
-            let counted = data.len().min((BODY_BUDGET / 2).saturating_sub(bytes.len()));
+            let Some(frame) = body.frame().await else {
+                return Ok((bytes, room));
+            };
+            let frame =
+                frame.map_err(|_| (StatusCode::BAD_REQUEST, "the body was cut short".into()))?;
+            let Some(data) = frame.data_ref() else {
+                continue;
+            };
+            let counted = data
+                .len()
+                .min((BODY_BUDGET / 2).saturating_sub(bytes.len()));
             room.merge(BODY_BYTES.try_acquire_many(counted as u32).map_err(busy)?);
             bytes.extend_from_slice(data);
         }
-        Err((StatusCode::PAYLOAD_TOO_LARGE, format!("the body has more than {limit} bytes")))
+        Err((
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body has more than {limit} bytes"),
+        ))
     }
 
     /// Others may hold credentials, and are never stored.
     fn selected(&self, headers: &HeaderMap) -> Vec<Header> {
         let header = |name: &String| {
             // Over HTTP, an attribute of a CloudEvent has a dash in its name and is percent-encoded.
-            if let Some(value) = name.strip_prefix("ce_").and_then(|attribute| headers.get(format!("ce-{attribute}"))) {
+            if let Some(value) = name
+                .strip_prefix("ce_")
+                .and_then(|attribute| headers.get(format!("ce-{attribute}")))
+            {
                 return Some(Header {
                     name: name.clone().into_bytes(),
                     value: Some(percent_encoding::percent_decode(value.as_bytes()).collect()),
                 });
             }
-            let value = headers.get(name).or_else(|| headers.get(name.replace("webhook-", "svix-")))?;
-            Some(Header { name: name.clone().into_bytes(), value: Some(value.as_bytes().to_vec()) })
+            let value = headers
+                .get(name)
+                .or_else(|| headers.get(name.replace("webhook-", "svix-")))?;
+            Some(Header {
+                name: name.clone().into_bytes(),
+                value: Some(value.as_bytes().to_vec()),
+            })
         };
         self.keeper.headers.iter().filter_map(header).collect()
     }

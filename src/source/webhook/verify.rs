@@ -27,10 +27,15 @@ pub fn verify(
     if webhook.verify == Verify::None {
         return Ok(());
     }
-    let claim = claim(&webhook.verify, headers).ok_or("the signature's headers are missing or malformed")?;
+    let claim = claim(&webhook.verify, headers)
+        .ok_or("the signature's headers are missing or malformed")?;
     let digest = match webhook.verify {
-        Verify::Hmac(Hmac { hash: Hash::Sha1, .. }) => MessageDigest::sha1(),
-        Verify::Hmac(Hmac { hash: Hash::Sha512, .. }) => MessageDigest::sha512(),
+        Verify::Hmac(Hmac {
+            hash: Hash::Sha1, ..
+        }) => MessageDigest::sha1(),
+        Verify::Hmac(Hmac {
+            hash: Hash::Sha512, ..
+        }) => MessageDigest::sha512(),
         _ => MessageDigest::sha256(),
     };
     let expected = |secret: &String| {
@@ -42,7 +47,10 @@ pub fn verify(
         signature::hmac(digest, &key, &[claim.preamble.as_bytes(), body])
     };
     let is_among = |own: Vec<u8>| {
-        claim.signatures.iter().any(|given| given.len() == own.len() && openssl::memcmp::eq(given, &own))
+        claim
+            .signatures
+            .iter()
+            .any(|given| given.len() == own.len() && openssl::memcmp::eq(given, &own))
     };
     if !secrets.iter().filter_map(expected).any(is_among) {
         return Err("the signature matches no secret");
@@ -61,30 +69,69 @@ fn claim(verify: &Verify, headers: &HeaderMap) -> Option<Claim> {
         Verify::None => return None,
         Verify::Standard => {
             // Svix, from which the standard came, still uses its own names.
-            let part = |name| header(&format!("webhook-{name}")).or_else(|| header(&format!("svix-{name}")));
-            let (id, time, listed) = (part("id")?, part("timestamp")?, part("signature")?);
-            let signatures =
-                listed.split(' ').filter_map(|each| STANDARD.decode(each.strip_prefix("v1,")?).ok()).collect();
-            Claim { preamble: format!("{id}.{time}."), signatures, seconds: Some(time.parse().ok()?) }
+            let part = |name| {
+                header(&format!("webhook-{name}")).or_else(|| header(&format!("svix-{name}")))
+            };
+            let id = part("id")?;
+            let time = part("timestamp")?;
+            let listed = part("signature")?;
+            let signatures = listed
+                .split(' ')
+                .filter_map(|each| STANDARD.decode(each.strip_prefix("v1,")?).ok())
+                .collect();
+            Claim {
+                preamble: format!("{id}.{time}."),
+                signatures,
+                seconds: Some(time.parse().ok()?),
+            }
         }
         Verify::Stripe => {
             let parts = header("stripe-signature")?.split(',').map(str::trim);
             let time = parts.clone().find_map(|part| part.strip_prefix("t="))?;
-            let signatures = parts.filter_map(|part| hex::decode(part.strip_prefix("v1=")?).ok()).collect();
-            Claim { preamble: format!("{time}."), signatures, seconds: Some(time.parse().ok()?) }
+            let signatures = parts
+                .filter_map(|part| hex::decode(part.strip_prefix("v1=")?).ok())
+                .collect();
+            Claim {
+                preamble: format!("{time}."),
+                signatures,
+                seconds: Some(time.parse().ok()?),
+            }
         }
         Verify::Github => {
-            let signature = hex::decode(header("x-hub-signature-256")?.strip_prefix("sha256=")?).ok()?;
-            Claim { preamble: String::new(), signatures: vec![signature], seconds: None }
+            let signature =
+                hex::decode(header("x-hub-signature-256")?.strip_prefix("sha256=")?).ok()?;
+            Claim {
+                preamble: String::new(),
+                signatures: vec![signature],
+                seconds: None,
+            }
         }
-        Verify::Hmac(Hmac { header: name, prefix, is_base64, timed, .. }) => {
+        Verify::Hmac(Hmac {
+            header: name,
+            prefix,
+            is_base64,
+            timed,
+            ..
+        }) => {
             let text = header(name)?.strip_prefix(prefix)?;
-            let signatures = vec![if *is_base64 { STANDARD.decode(text).ok()? } else { hex::decode(text).ok()? }];
+            let signatures = vec![if *is_base64 {
+                STANDARD.decode(text).ok()?
+            } else {
+                hex::decode(text).ok()?
+            }];
             let Some((time_header, preamble)) = timed else {
-                return Some(Claim { preamble: String::new(), signatures, seconds: None });
+                return Some(Claim {
+                    preamble: String::new(),
+                    signatures,
+                    seconds: None,
+                });
             };
             let time = header(time_header)?;
-            Claim { preamble: preamble.replace("{timestamp}", time), signatures, seconds: Some(read_time(time)?) }
+            Claim {
+                preamble: preamble.replace("{timestamp}", time),
+                signatures,
+                seconds: Some(read_time(time)?),
+            }
         }
     })
 }

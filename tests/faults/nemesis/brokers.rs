@@ -22,7 +22,11 @@ fn go_on_without(scene: &mut Scene, broker: i32) {
     scene.writer_from(0);
     scene.kafka.cluster().control("stop", &[broker]);
     let killed = Instant::now();
-    scene.kafka.wait_for(&scene.kafka.topic, "other brokers lead", |partition| partition.leader != broker);
+    scene
+        .kafka
+        .wait_for(&scene.kafka.topic, "other brokers lead", |partition| {
+            partition.leader != broker
+        });
     scene.make_progress();
     scene.recovered_in = Some(killed.elapsed());
     scene.kafka.cluster().control("start", &[broker]);

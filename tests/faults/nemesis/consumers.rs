@@ -31,10 +31,14 @@ pub fn freeze_in_copy(scene: &mut Scene) {
 
 fn freeze_at(scene: &mut Scene, table: &str) {
     let mut gate = scene.postgres.session();
-    gate.batch_execute(&format!("BEGIN; LOCK {table} IN SHARE MODE")).unwrap();
+    gate.batch_execute(&format!("BEGIN; LOCK {table} IN SHARE MODE"))
+        .unwrap();
     let victim = scene.wait_for("a replica waits at the gate", |scene| {
         let waiting = scene.postgres.writers_of(table, false);
-        scene.replicas.iter().position(|replica| waiting.contains(&replica.name))
+        scene
+            .replicas
+            .iter()
+            .position(|replica| waiting.contains(&replica.name))
     });
     scene.replicas[victim].signal("STOP");
     drop(gate);
@@ -81,24 +85,43 @@ pub fn switch_group_protocol(scene: &mut Scene) {
 pub fn wrong_clock(scene: &mut Scene) {
     let library = scene.folder.join("wrong_clock.so");
     if !library.exists() {
-        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/faults/nemesis/wrong_clock.c");
-        let built =
-            Command::new("cc").args(["-shared", "-fPIC", "-Wall", "-Werror", source, "-o"]).arg(&library).status();
+        let source = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/faults/nemesis/wrong_clock.c"
+        );
+        let built = Command::new("cc")
+            .args(["-shared", "-fPIC", "-Wall", "-Werror", source, "-o"])
+            .arg(&library)
+            .status();
         assert!(built.unwrap().success());
     }
-    let skew = jiff::SignedDuration::from_hours(if scene.rng.bool() { 24 * 400 } else { -24 * 400 });
+    let skew = jiff::SignedDuration::from_hours(if scene.rng.bool() {
+        24 * 400
+    } else {
+        -24 * 400
+    });
     scene.stop_replica(1);
     scene.add_replica_with(|command| {
-        command.env("LD_PRELOAD", &library).env("CLOCK_SKEW_SECONDS", skew.as_secs().to_string());
+        command
+            .env("LD_PRELOAD", &library)
+            .env("CLOCK_SKEW_SECONDS", skew.as_secs().to_string());
     });
     wait_for_the_newest(scene);
-    let month = (jiff::Timestamp::now() + skew).strftime("\"%Y-%m").to_string();
-    assert!(scene.replicas[REPLICAS - 1].log().contains(&month), "its log shows no wrong clock");
+    let month = (jiff::Timestamp::now() + skew)
+        .strftime("\"%Y-%m")
+        .to_string();
+    assert!(
+        scene.replicas[REPLICAS - 1].log().contains(&month),
+        "its log shows no wrong clock"
+    );
     scene.writer_from(REPLICAS - 1);
 }
 
 fn wait_for_the_newest(scene: &mut Scene) {
     scene.wait_until("the new replica has partitions", |scene| {
-        scene.replicas.last().is_some_and(|newest| newest.partitions() > 0)
+        scene
+            .replicas
+            .last()
+            .is_some_and(|newest| newest.partitions() > 0)
     });
 }

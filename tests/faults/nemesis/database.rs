@@ -22,21 +22,34 @@ fn outage(scene: &mut Scene, action: &str) {
 
 pub fn ended_backends(scene: &mut Scene) {
     // Just after another fault there may be none yet.
-    scene.wait_until("a replica's session is ended", |scene| scene.postgres.end_sessions() > 0);
+    scene.wait_until("a replica's session is ended", |scene| {
+        scene.postgres.end_sessions() > 0
+    });
 }
 
 /// A rival takes the last lock of a replica's transaction, and then asks for its first.
 pub fn deadlock(scene: &mut Scene) {
-    let deadlocks = |scene: &Scene| scene.replicas.iter().flat_map(|it| it.series("deadlocks_total", "")).sum::<f64>();
+    let deadlocks = |scene: &Scene| {
+        scene
+            .replicas
+            .iter()
+            .flat_map(|it| it.series("deadlocks_total", ""))
+            .sum::<f64>()
+    };
     let before = deadlocks(scene);
     scene.wait_until("a replica is a deadlock's victim", |scene| {
         let mut rival = scene.postgres.session();
         if rival
-            .batch_execute("BEGIN; SET LOCAL deadlock_timeout = '500ms'; LOCK counterfoil.batch IN SHARE MODE")
+            .batch_execute(
+                "BEGIN; SET LOCAL deadlock_timeout = '500ms'; LOCK counterfoil.batch IN SHARE MODE",
+            )
             .is_ok()
         {
             scene.wait_until("a replica waits", |scene| {
-                !scene.postgres.writers_of("counterfoil.batch", false).is_empty()
+                !scene
+                    .postgres
+                    .writers_of("counterfoil.batch", false)
+                    .is_empty()
             });
             // Postgres may choose the rival instead.
             let _ = rival.batch_execute("LOCK counterfoil.stream IN SHARE MODE");
@@ -47,8 +60,12 @@ pub fn deadlock(scene: &mut Scene) {
 
 pub fn long_lock(scene: &mut Scene) {
     let mut holder = scene.postgres.session();
-    holder.batch_execute("BEGIN; LOCK account IN SHARE MODE").unwrap();
-    scene.wait_until("a replica waits", |scene| !scene.postgres.writers_of("account", false).is_empty());
+    holder
+        .batch_execute("BEGIN; LOCK account IN SHARE MODE")
+        .unwrap();
+    scene.wait_until("a replica waits", |scene| {
+        !scene.postgres.writers_of("account", false).is_empty()
+    });
     if scene.rng.u8(..4) == 0 {
         scene.wait_for_pause("database_busy");
     } else {
@@ -57,11 +74,17 @@ pub fn long_lock(scene: &mut Scene) {
 }
 
 pub fn too_many_connections(scene: &mut Scene) {
-    refuse_sessions(scene, "CONNECTION LIMIT 0", "database_resources", "CONNECTION LIMIT -1");
+    refuse_sessions(
+        scene,
+        "CONNECTION LIMIT 0",
+        "database_resources",
+        "CONNECTION LIMIT -1",
+    );
 }
 
 pub fn read_only(scene: &mut Scene) {
-    let (set, reset) = ("SET default_transaction_read_only = on", "RESET default_transaction_read_only");
+    let set = "SET default_transaction_read_only = on";
+    let reset = "RESET default_transaction_read_only";
     refuse_sessions(scene, set, "database_read_only", reset);
 }
 
@@ -71,21 +94,36 @@ fn refuse_sessions(scene: &mut Scene, fault: &str, reason: &str, repair: &str) {
     scene.postgres.end_sessions();
     scene.wait_for_pause(reason);
     scene.linger(200);
-    scene.postgres.db.run(&format!("ALTER ROLE {role} {repair}"));
+    scene
+        .postgres
+        .db
+        .run(&format!("ALTER ROLE {role} {repair}"));
 }
 
 pub fn revoked_privilege(scene: &mut Scene) {
-    let (role, table) = (scene.postgres.role().to_owned(), scene.rng.choice(["entry", "state", "counterfoil.receipt"]));
+    let role = scene.postgres.role().to_owned();
+    let table = scene.rng.choice(["entry", "state", "counterfoil.receipt"]);
     let table = table.unwrap();
     // One that is still starting would refuse to, as it does for any file that does not fit.
-    scene.wait_until("every replica has started", |scene| scene.replicas.iter().all(Replica::has_started));
-    scene.postgres.db.run(&format!("REVOKE INSERT ON {table} FROM {role}"));
+    scene.wait_until("every replica has started", |scene| {
+        scene.replicas.iter().all(Replica::has_started)
+    });
+    scene
+        .postgres
+        .db
+        .run(&format!("REVOKE INSERT ON {table} FROM {role}"));
     // A table that is looked over at that moment is reported as one that does not fit.
     scene.wait_until("a replica is paused for it", |scene| {
-        scene.replicas.iter().any(|it| it.is_paused("database_access") || it.is_paused("schema_mismatch"))
+        scene
+            .replicas
+            .iter()
+            .any(|it| it.is_paused("database_access") || it.is_paused("schema_mismatch"))
     });
     scene.linger(200);
-    scene.postgres.db.run(&format!("GRANT INSERT ON {table} TO {role}"));
+    scene
+        .postgres
+        .db
+        .run(&format!("GRANT INSERT ON {table} TO {role}"));
 }
 
 /// Puts `/dev/full` in place of an empty table's file, so that the kernel refuses its next page
@@ -105,5 +143,7 @@ pub fn full_disk(scene: &mut Scene) {
     session.batch_execute("BEGIN; LOCK ONLY entry").unwrap();
     std::fs::rename(&aside, &path).unwrap();
     // A new file, since sessions keep the old one open.
-    session.batch_execute("TRUNCATE ONLY entry; COMMIT").unwrap();
+    session
+        .batch_execute("TRUNCATE ONLY entry; COMMIT")
+        .unwrap();
 }

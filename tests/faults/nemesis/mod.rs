@@ -85,6 +85,13 @@ faults! {
 }
 
 pub fn named(name: &str) -> Result<&'static Fault, String> {
-    let names = || ALL.iter().map(|fault| fault.name).collect::<Vec<_>>().join(", ");
-    ALL.iter().find(|fault| fault.name == name).ok_or_else(|| format!("the faults are {}", names()))
+    let names = || {
+        ALL.iter()
+            .map(|fault| fault.name)
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    ALL.iter()
+        .find(|fault| fault.name == name)
+        .ok_or_else(|| format!("the faults are {}", names()))
 }

@@ -29,7 +29,9 @@ pub fn failed_rollout(scene: &mut Scene) {
     scene.has_idle_handler = false;
     scene.write_pipeline();
     scene.wait_until("the old replicas stand by", |scene| {
-        scene.replicas[..REPLICAS].iter().all(|replica| replica.is_paused("superseded"))
+        scene.replicas[..REPLICAS]
+            .iter()
+            .all(|replica| replica.is_paused("superseded"))
     });
     scene.writer_from(REPLICAS);
     drop(scene.replicas.pop());
@@ -38,6 +40,9 @@ pub fn failed_rollout(scene: &mut Scene) {
 fn start_replica(scene: &mut Scene) {
     scene.add_replica();
     scene.wait_until("the new replica has started", |scene| {
-        scene.replicas.last().is_some_and(|newest| newest.has_started())
+        scene
+            .replicas
+            .last()
+            .is_some_and(|newest| newest.has_started())
     });
 }

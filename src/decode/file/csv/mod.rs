@@ -17,8 +17,24 @@ use super::{Piece, Sink, Unreadable};
 use crate::config::{Csv, Segment, Selector};
 use crate::model::json::write_string;
 
-const TRUE: &[&str] = &["true", "t", "yes", "y", "on", "1", "ja", "wahr", "oui", "vrai", "si", "sí", "verdadero"];
-const FALSE: &[&str] = &["false", "f", "no", "n", "off", "0", "nein", "falsch", "non", "faux", "falso"];
+const TRUE: &[&str] = &[
+    "true",
+    "t",
+    "yes",
+    "y",
+    "on",
+    "1",
+    "ja",
+    "wahr",
+    "oui",
+    "vrai",
+    "si",
+    "sí",
+    "verdadero",
+];
+const FALSE: &[&str] = &[
+    "false", "f", "no", "n", "off", "0", "nein", "falsch", "non", "faux", "falso",
+];
 
 /// A column that the pipeline reads.
 #[derive(Clone, Debug)]
@@ -83,9 +99,18 @@ impl Evidence {
 
 impl Dialect {
     /// Reads the whole file.
-    pub fn survey(text: &Text, settings: &Csv, wanted: &[Wanted], limit: usize) -> Result<Self, Unreadable> {
+    pub fn survey(
+        text: &Text,
+        settings: &Csv,
+        wanted: &[Wanted],
+        limit: usize,
+    ) -> Result<Self, Unreadable> {
         let header = Header::find(text, settings.delimiter, wanted)?;
-        let named = header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        let named = header
+            .names
+            .iter()
+            .rposition(|name| !name.is_empty())
+            .map_or(0, |last| last + 1);
         let column = |(name, index): (&String, Option<usize>)| {
             let unread = || Wanted {
                 name: name.clone(),
@@ -94,36 +119,63 @@ impl Dialect {
                 omits_null: false,
                 is_literal: false,
             };
-            let (wanted, mut member) = (index.map_or_else(unread, |index| wanted[index].clone()), String::new());
+            let wanted = index.map_or_else(unread, |index| wanted[index].clone());
+            let mut member = String::new();
             write_string(&wanted.name, &mut member);
-            Column { wanted, member: member + ":", is_month_first: false }
+            Column {
+                wanted,
+                member: member + ":",
+                is_month_first: false,
+            }
         };
-        let columns: Vec<_> = header.names.iter().zip(header.match_up(wanted)?).take(named).map(column).collect();
-        let mut dialect =
-            Self { settings: settings.clone(), header, columns, width: named, decimal: '.', limit, records: 0 };
+        let columns: Vec<_> = header
+            .names
+            .iter()
+            .zip(header.match_up(wanted)?)
+            .take(named)
+            .map(column)
+            .collect();
+        let mut dialect = Self {
+            settings: settings.clone(),
+            header,
+            columns,
+            width: named,
+            decimal: '.',
+            limit,
+            records: 0,
+        };
 
-        let (mut marks, mut orders, mut widths) =
-            (Evidence::default(), vec![Evidence::default(); named], BTreeMap::new());
+        let mut marks = Evidence::default();
+        let mut orders = vec![Evidence::default(); named];
+        let mut widths = BTreeMap::new();
         let mut has_comma = false;
         dialect.records = dialect.each_record(text, |_, row| {
             if row.width() >= named && row.cells().skip(named).all(|cell| cell.trim().is_empty()) {
                 *widths.entry(row.width()).or_insert(0u64) += 1;
-                for ((column, cell), order) in dialect.columns.iter().zip(row.cells()).zip(&mut orders) {
+                for ((column, cell), order) in
+                    dialect.columns.iter().zip(row.cells()).zip(&mut orders)
+                {
                     match column.wanted.content {
                         // Once a point is known, only a comma can say anything new.
-                        Content::Number if cell.contains(',') || marks.0[0].is_none() && cell.contains('.') => {
+                        Content::Number
+                            if cell.contains(',') || marks.0[0].is_none() && cell.contains('.') =>
+                        {
                             let readings = numbers::readings(cell.trim(), settings.thousands);
                             has_comma |= cell.contains(',') && readings[0].is_some();
                             marks.note(readings, row.line);
                         }
-                        Content::Date if !dates::is_iso(cell) => order.note(dates::readings(cell.trim()), row.line),
+                        Content::Date if !dates::is_iso(cell) => {
+                            order.note(dates::readings(cell.trim()), row.line)
+                        }
                         _ => {}
                     }
                 }
             }
             ControlFlow::Continue(())
         })?;
-        let commonest = widths.into_iter().max_by_key(|&(width, rows)| (rows, width == dialect.header.names.len()));
+        let commonest = widths
+            .into_iter()
+            .max_by_key(|&(width, rows)| (rows, width == dialect.header.names.len()));
         dialect.width = commonest.map_or(named, |(width, _)| width);
         let decimal_fix = r#"say which with `csv: { decimal: "," }` or `"."`"#;
         dialect.decimal = match (settings.decimal, marks.0) {
@@ -138,7 +190,9 @@ impl Dialect {
             // Where the point marks thousands, no file has commas between its fields. There 1.250 is as plain as it looks.
             (_, [None, None, Some(line)]) if has_comma || dialect.header.delimiter != b',' => {
                 return Err(Unreadable::new(
-                    format!("a number on line {line} may have decimals, or have its thousands marked"),
+                    format!(
+                        "a number on line {line} may have decimals, or have its thousands marked"
+                    ),
                     decimal_fix,
                 ));
             }
@@ -148,16 +202,22 @@ impl Dialect {
             let name = &column.wanted.name;
             let cause = match order.0 {
                 [Some(day), Some(month), _] => {
-                    format!("{name} has the day first on line {day}, and the month first on line {month}")
+                    format!(
+                        "{name} has the day first on line {day}, and the month first on line {month}"
+                    )
                 }
-                [None, None, Some(line)] => format!("{name} on line {line} may have the day or the month first"),
+                [None, None, Some(line)] => {
+                    format!("{name} on line {line} may have the day or the month first")
+                }
                 [_, month_first, _] => {
                     column.is_month_first = month_first.is_some();
                     continue;
                 }
             };
             // In quotes, since YAML would take a selector's brackets for its own.
-            let from = serde_json::Value::from(Selector::Body(vec![Segment::Member(name.clone())]).to_string());
+            let from = serde_json::Value::from(
+                Selector::Body(vec![Segment::Member(name.clone())]).to_string(),
+            );
             return Err(Unreadable::new(
                 cause,
                 format!(r#"say which with `{{ from: {from}, as: "%d/%m/%Y" }}` or `"%m/%d/%Y"`"#),
@@ -174,23 +234,37 @@ impl Dialect {
             b'\t' => "tabs".to_owned(),
             other => format!("`{}`", char::from(other)),
         };
-        let title = self.header.has_title.then(|| format!("the header on line {}", self.header.line));
+        let title = self
+            .header
+            .has_title
+            .then(|| format!("the header on line {}", self.header.line));
         let month_first = self
             .columns
             .iter()
             .filter(|column| column.is_month_first)
             .map(|column| format!("the month first in {}", column.wanted.name));
         let decimal = (self.decimal == ',').then(|| "decimal commas".to_owned());
-        [format!("CSV with {delimiter}")].into_iter().chain(title).chain(decimal).chain(month_first).collect()
+        [format!("CSV with {delimiter}")]
+            .into_iter()
+            .chain(title)
+            .chain(decimal)
+            .chain(month_first)
+            .collect()
     }
 
     pub fn read(&self, text: &Text, sink: Sink) -> Result<(), Unreadable> {
         let mut json = String::new();
         let each = |record, row: &Row| {
-            let (line, found, named) = (row.line, row.width(), self.columns.len());
-            let fits = found == self.width && row.cells().skip(named).all(|cell| cell.trim().is_empty());
+            let line = row.line;
+            let found = row.width();
+            let named = self.columns.len();
+            let fits =
+                found == self.width && row.cells().skip(named).all(|cell| cell.trim().is_empty());
             let fault = match row.flaw {
-                Some(_) => "has text after a closing quote; double each quote within a quoted field".to_owned(),
+                Some(_) => {
+                    "has text after a closing quote; double each quote within a quoted field"
+                        .to_owned()
+                }
                 None if !fits => {
                     format!(
                         "has {found} fields, where {} are expected; quote any field that holds the delimiter",
@@ -198,7 +272,12 @@ impl Dialect {
                     )
                 }
                 None => match self.write(row, &mut json) {
-                    Ok(()) => return sink(Piece { body: json.as_bytes().to_vec(), fault: None }),
+                    Ok(()) => {
+                        return sink(Piece {
+                            body: json.as_bytes().to_vec(),
+                            fault: None,
+                        });
+                    }
                     Err(name) => format!(
                         "would have its {name} respelt, which is also an id or compared as text; write it as a clean file would"
                     ),
@@ -207,16 +286,26 @@ impl Dialect {
             // Not JSON, so that a retry cannot take it for an event.
             let body = format!(
                 "line {line}: {}",
-                row.cells().collect::<Vec<_>>().join(&char::from(self.header.delimiter).to_string())
+                row.cells()
+                    .collect::<Vec<_>>()
+                    .join(&char::from(self.header.delimiter).to_string())
             );
-            sink(Piece { body: body.into_bytes(), fault: Some(format!("record {record}, on line {line}, {fault}")) })
+            sink(Piece {
+                body: body.into_bytes(),
+                fault: Some(format!("record {record}, on line {line}, {fault}")),
+            })
         };
         self.each_record(text, each).map(drop)
     }
 
     /// Hands over the rows below the header, but for blank ones and the header again. Returns how many.
-    fn each_record(&self, text: &Text, mut take: impl FnMut(u64, &Row) -> ControlFlow<()>) -> Result<u64, Unreadable> {
-        let (mut rows, mut records) = (Rows::new(text.reader()?, self.header.delimiter, self.limit), 0);
+    fn each_record(
+        &self,
+        text: &Text,
+        mut take: impl FnMut(u64, &Row) -> ControlFlow<()>,
+    ) -> Result<u64, Unreadable> {
+        let mut rows = Rows::new(text.reader()?, self.header.delimiter, self.limit);
+        let mut records = 0;
         while let Some(row) = rows.next()? {
             let place = || format!("record {}, on line {},", records + 1, row.line);
             match row.flaw {
@@ -234,7 +323,10 @@ impl Dialect {
                     ));
                 }
                 _ if row.is_blank()
-                    || row.cells().map(|cell| cell.trim().trim_start_matches('\u{feff}')).eq(&self.header.names) =>
+                    || row
+                        .cells()
+                        .map(|cell| cell.trim().trim_start_matches('\u{feff}'))
+                        .eq(&self.header.names) =>
                 {
                     continue;
                 }
@@ -250,14 +342,25 @@ impl Dialect {
     fn write(&self, row: &Row, json: &mut String) -> Result<(), &str> {
         json.clear();
         json.push('{');
-        for (column, cell) in self.columns.iter().zip(row.cells()).filter(|(column, _)| !column.wanted.name.is_empty())
+        for (column, cell) in self
+            .columns
+            .iter()
+            .zip(row.cells())
+            .filter(|(column, _)| !column.wanted.name.is_empty())
         {
             let cell = match cell.strip_prefix(' ').filter(|_| self.header.is_spaced) {
                 // The parser takes a quote behind a space for text.
-                Some(rest) => rest.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')).unwrap_or(rest),
+                Some(rest) => rest
+                    .strip_prefix('"')
+                    .and_then(|inner| inner.strip_suffix('"'))
+                    .unwrap_or(rest),
                 None => cell,
             };
-            let cell = if column.wanted.content == Content::Text { cell } else { cell.trim() };
+            let cell = if column.wanted.content == Content::Text {
+                cell
+            } else {
+                cell.trim()
+            };
             let is_null = self.settings.nulls.iter().any(|null| null == cell);
             if is_null && column.wanted.omits_null {
                 continue;
@@ -265,7 +368,9 @@ impl Dialect {
             json.extend([if json.len() > 1 { "," } else { "" }, &column.member]);
             match self.respelt(column, cell) {
                 _ if is_null => json.push_str("null"),
-                respelt if column.wanted.is_literal && respelt != cell => return Err(&column.wanted.name),
+                respelt if column.wanted.is_literal && respelt != cell => {
+                    return Err(&column.wanted.name);
+                }
                 respelt => write_string(&respelt, json),
             }
         }
@@ -280,16 +385,22 @@ impl Dialect {
             Content::Number if cell.eq_ignore_ascii_case("nan") => Some("no number".to_owned()),
             Content::Number if !cell.bytes().all(|byte| byte.is_ascii_digit()) => {
                 // Under a decimal comma, 1.5 is no number, and must not be read as one further on.
-                let misfit =
-                    || (self.decimal == ',' && cell.contains('.')).then(|| format!("{cell} (with a decimal point)"));
+                let misfit = || {
+                    (self.decimal == ',' && cell.contains('.'))
+                        .then(|| format!("{cell} (with a decimal point)"))
+                };
                 numbers::plain(cell, self.decimal, self.settings.thousands).or_else(misfit)
             }
-            Content::Date if !dates::is_iso(cell) => {
-                dates::readings(cell).into_iter().nth(column.is_month_first.into()).flatten()
-            }
+            Content::Date if !dates::is_iso(cell) => dates::readings(cell)
+                .into_iter()
+                .nth(column.is_month_first.into())
+                .flatten(),
             Content::Boolean => {
                 let word = cell.to_lowercase();
-                [TRUE, FALSE].iter().find(|words| words.contains(&&*word)).map(|words| words[0].to_owned())
+                [TRUE, FALSE]
+                    .iter()
+                    .find(|words| words.contains(&&*word))
+                    .map(|words| words[0].to_owned())
             }
             _ => None,
         };

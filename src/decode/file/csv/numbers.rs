@@ -7,9 +7,13 @@ pub fn readings(text: &str, thousands: Option<char>) -> [Option<String>; 2] {
 
 /// The number with a point and no other mark. `thousands` is the only mark allowed for those, if given.
 pub fn plain(text: &str, decimal: char, thousands: Option<char>) -> Option<String> {
-    let (sign, unsigned) =
-        text.strip_prefix(['-', '\u{2212}']).map_or(("", text.strip_prefix('+').unwrap_or(text)), |rest| ("-", rest));
-    let (mantissa, exponent) = unsigned.split_at(unsigned.find(['e', 'E']).unwrap_or(unsigned.len()));
+    let (sign, unsigned) = text
+        .strip_prefix(['-', '\u{2212}'])
+        .map_or(("", text.strip_prefix('+').unwrap_or(text)), |rest| {
+            ("-", rest)
+        });
+    let (mantissa, exponent) =
+        unsigned.split_at(unsigned.find(['e', 'E']).unwrap_or(unsigned.len()));
     let (whole, fraction) = mantissa.split_once(decimal).unwrap_or((mantissa, ""));
     let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
     let mut digits = whole.to_owned();
@@ -20,13 +24,17 @@ pub fn plain(text: &str, decimal: char, thousands: Option<char>) -> Option<Strin
             None => matches!(mark, '.' | ',' | '\'' | '\u{2019}') || is_space(mark),
         };
         let (first, rest) = whole.split_once(mark)?;
-        let is_grouped =
-            (1..=3).contains(&first.len()) && !first.starts_with('0') && rest.split(mark).all(|group| group.len() == 3);
+        let is_grouped = (1..=3).contains(&first.len())
+            && !first.starts_with('0')
+            && rest.split(mark).all(|group| group.len() == 3);
         digits = (is_allowed && is_grouped).then(|| whole.replace(mark, ""))?;
     }
     let has_exponent_right = exponent.is_empty() || exponent[1..].parse::<i32>().is_ok();
     let point = if fraction.is_empty() { "" } else { "." };
-    (is_digits(&digits) && is_digits(fraction) && digits.len() + fraction.len() > 0 && has_exponent_right)
+    (is_digits(&digits)
+        && is_digits(fraction)
+        && digits.len() + fraction.len() > 0
+        && has_exponent_right)
         .then(|| [sign, &digits, point, fraction, exponent].concat())
 }
 
@@ -49,7 +57,11 @@ mod tests {
             ("€5", "", ""),
             ("-", "", ""),
         ] {
-            assert_eq!(readings(text, None).map(Option::unwrap_or_default), [point, comma], "{text}");
+            assert_eq!(
+                readings(text, None).map(Option::unwrap_or_default),
+                [point, comma],
+                "{text}"
+            );
         }
     }
 }

@@ -39,7 +39,9 @@ impl Before<'_> {
     fn of_column(&self, name: &str, spelt: Json) -> Trust {
         let sent = self.row.member(name);
         // A transform may have made the key a single value, or another converter may have written it.
-        let names_columns = self.key.is_some_and(|key| matches!(key.shape(), Shape::Object(_)));
+        let names_columns = self
+            .key
+            .is_some_and(|key| matches!(key.shape(), Shape::Object(_)));
         let is_key = self.key.is_some_and(|key| match names_columns {
             true => key.member(name).is_some(),
             false => scalar(key).is_some() && scalar(key) == sent.and_then(scalar),
@@ -65,7 +67,10 @@ fn is_blank(value: Json) -> bool {
         Shape::Text(text) => {
             // Such as 0.00, 00:00:00Z, P0Y0M0DT0H0M0S, an empty document or the nil UUID.
             let is_zero = text.contains('0')
-                && text.trim_end_matches(" microseconds").chars().all(|letter| "0.:-+PYMDTHSZ".contains(letter));
+                && text
+                    .trim_end_matches(" microseconds")
+                    .chars()
+                    .all(|letter| "0.:-+PYMDTHSZ".contains(letter));
             is_zero || ["", "{}", "AA=="].contains(&text) || text.starts_with("1970-01-01")
         }
         Shape::Array(_) => value.elements().next().is_none(),

@@ -17,7 +17,11 @@ pub struct Facts<'a> {
 }
 
 /// Looks under each name that the flattening transform may give a field or a header.
-fn first_of<'a>(prefixes: [&str; 2], name: &str, find: impl Fn(&str) -> Option<&'a str>) -> Option<&'a str> {
+fn first_of<'a>(
+    prefixes: [&str; 2],
+    name: &str,
+    find: impl Fn(&str) -> Option<&'a str>,
+) -> Option<&'a str> {
     prefixes.into_iter().find_map(|prefix| {
         let mut added = SmallVec::<[u8; 32]>::from_slice(prefix.as_bytes());
         added.extend_from_slice(name.as_bytes());
@@ -28,7 +32,12 @@ fn first_of<'a>(prefixes: [&str; 2], name: &str, find: impl Fn(&str) -> Option<&
 impl<'a> Facts<'a> {
     pub fn new(record: &'a Record, payload: Option<Json<'a>>, deletes_by_tombstone: bool) -> Self {
         let envelope = payload.filter(|payload| payload.member("op").is_some());
-        Self { record, payload, source: envelope.and_then(|envelope| envelope.member("source")), deletes_by_tombstone }
+        Self {
+            record,
+            payload,
+            source: envelope.and_then(|envelope| envelope.member("source")),
+            deletes_by_tombstone,
+        }
     }
 
     pub fn get(self, name: &str) -> Option<&'a str> {
@@ -55,19 +64,27 @@ impl<'a> Facts<'a> {
 
     /// The source's clock. A flattened `__ts_ms` is the connector's, which moves on at a restart.
     pub fn source_millis(self) -> Option<&'a str> {
-        if self.source.is_some() { self.get("ts_ms") } else { self.field_or_header("__source_ts_ms") }
+        if self.source.is_some() {
+            self.get("ts_ms")
+        } else {
+            self.field_or_header("__source_ts_ms")
+        }
     }
 
     /// The change's number in its transaction, which `provide.transaction.metadata` adds.
     pub fn total_order(self) -> Option<&'a str> {
         match self.source {
             Some(_) => scalar(self.payload?.member("transaction")?.member("total_order")?),
-            None => self.added("transaction_total_order").or_else(|| self.added("total_order")),
+            None => self
+                .added("transaction_total_order")
+                .or_else(|| self.added("total_order")),
         }
     }
 
     fn field_or_header(self, name: &str) -> Option<&'a str> {
-        self.payload.and_then(|row| scalar(row.member(name)?)).or_else(|| self.header(name))
+        self.payload
+            .and_then(|row| scalar(row.member(name)?))
+            .or_else(|| self.header(name))
     }
 
     fn header(self, name: &str) -> Option<&'a str> {

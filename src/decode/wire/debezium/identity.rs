@@ -41,7 +41,10 @@ pub struct Occurrence {
 
 impl Occurrence {
     fn new(pass: &str, place: &str) -> Self {
-        Self { pass: digest(&[pass]) as u64, place: digest(&[pass, place]) as u64 }
+        Self {
+            pass: digest(&[pass]) as u64,
+            place: digest(&[pass, place]) as u64,
+        }
     }
 
     /// Its `event.id`, which is its own.
@@ -51,7 +54,9 @@ impl Occurrence {
 
     /// The part of such a name that its receipt is found by.
     pub fn shared_id(name: &str) -> &str {
-        name.rsplit_once('#').filter(|(_, own)| own.len() == 16).map_or(name, |(shared, _)| shared)
+        name.rsplit_once('#')
+            .filter(|(_, own)| own.len() == 16)
+            .map_or(name, |(shared, _)| shared)
     }
 }
 
@@ -68,11 +73,17 @@ impl Subject<'_> {
     pub fn identify(&self, ranks_by_arrival: bool) -> Identity {
         // An incremental snapshot's row has the place of whatever was streamed last.
         let is_incremental = self.facts.get("snapshot") == Some("incremental");
-        let place = self.connector.place(self.facts, self.op == Op::Snapshot).filter(|_| !is_incremental);
+        let place = self
+            .connector
+            .place(self.facts, self.op == Op::Snapshot)
+            .filter(|_| !is_incremental);
         let has_lsn = matches!(self.connector, Connector::Postgres | Connector::Unknown);
         let (id, former_id) = match &place {
             Some(place) if has_lsn => (self.id_at(place, self.content()), None),
-            Some(place) => (self.id_at(place, self.content_at(place)), Some(self.id_without_place())),
+            Some(place) => (
+                self.id_at(place, self.content_at(place)),
+                Some(self.id_without_place()),
+            ),
             None => (self.id_without_place(), None),
         };
         let is_keyless = self.is_keyless;
@@ -91,7 +102,11 @@ impl Subject<'_> {
         let position = match place.filter(|_| !ranks_by_arrival) {
             Some(place) => self.position_at(&place),
             None => self.arrived(Position {
-                kind: if ranks_by_arrival { Kind::Arrival } else { Kind::Unplaced },
+                kind: if ranks_by_arrival {
+                    Kind::Arrival
+                } else {
+                    Kind::Unplaced
+                },
                 ..Position::default()
             }),
         };
@@ -100,15 +115,33 @@ impl Subject<'_> {
             Kind::Streamed if has_lsn => {
                 // The delete of the old key has the same LSN, and may arrive later from another partition.
                 let has_moved = self.facts.record.header("__debezium.oldkey").is_some();
-                format!("{}.{:020}{}", position.transaction, position.steps[0], if has_moved { "1" } else { "" })
+                format!(
+                    "{}.{:020}{}",
+                    position.transaction,
+                    position.steps[0],
+                    if has_moved { "1" } else { "" }
+                )
             }
             _ => position.to_string(),
         };
-        Identity { id, occurrence, former_id, is_named_by_position, position, rank, blind_spot }
+        Identity {
+            id,
+            occurrence,
+            former_id,
+            is_named_by_position,
+            position,
+            rank,
+            blind_spot,
+        }
     }
 
     fn id_at(&self, place: &Place, content: u128) -> String {
-        format!("{}:{}:{}:{content:032x}", self.facts.record.origin.stream.topic, place.id, self.op.code())
+        format!(
+            "{}:{}:{}:{content:032x}",
+            self.facts.record.origin.stream.topic,
+            place.id,
+            self.op.code()
+        )
     }
 
     fn id_without_place(&self) -> String {
@@ -123,8 +156,16 @@ impl Subject<'_> {
     fn content(&self) -> u128 {
         let mut content = xxhash_rust::xxh3::Xxh3::new();
         // Tables can share a topic, and a delete can come both as a row and as a tombstone.
-        let form = if self.facts.payload.is_none() { "tombstone" } else { "" };
-        for part in [self.facts.get("schema").unwrap_or_default(), self.table, form] {
+        let form = if self.facts.payload.is_none() {
+            "tombstone"
+        } else {
+            ""
+        };
+        for part in [
+            self.facts.get("schema").unwrap_or_default(),
+            self.table,
+            form,
+        ] {
             content.update(part.as_bytes());
             content.update(&[0]);
         }
@@ -137,15 +178,28 @@ impl Subject<'_> {
 
     /// Several databases and servers can be routed to one topic, each with a log of its own.
     fn content_at(&self, place: &Place) -> u128 {
-        let [server, database] = ["name", "db"].map(|name| self.facts.get(name).unwrap_or_default());
-        let [before, after] = if place.is_shared { [self.image("before"), self.row] } else { [""; 2] };
+        let [server, database] =
+            ["name", "db"].map(|name| self.facts.get(name).unwrap_or_default());
+        let [before, after] = if place.is_shared {
+            [self.image("before"), self.row]
+        } else {
+            [""; 2]
+        };
         digest(&[server, database, before, after]) ^ self.content()
     }
 
     /// The JSON of one side of the envelope. Empty if there is none.
     fn image(&self, side: &str) -> &str {
-        let image = self.facts.source.and(self.facts.payload).and_then(|envelope| envelope.member(side));
-        if let Some(Shape::Object(text)) = image.map(Json::shape) { text } else { "" }
+        let image = self
+            .facts
+            .source
+            .and(self.facts.payload)
+            .and_then(|envelope| envelope.member(side));
+        if let Some(Shape::Object(text)) = image.map(Json::shape) {
+            text
+        } else {
+            ""
+        }
     }
 
     fn occurrence(&self, place: Option<&Place>) -> Option<Occurrence> {
@@ -155,9 +209,10 @@ impl Subject<'_> {
             (Some((file, pos)), _) => Some(Occurrence::new(file, pos)),
             _ if !self.is_keyless => None,
             // A snapshot never sends a row twice. It starts again, at another time.
-            (None, Op::Snapshot) => {
-                Some(Occurrence::new(self.facts.source_millis().unwrap_or_default(), &origin.to_string()))
-            }
+            (None, Op::Snapshot) => Some(Occurrence::new(
+                self.facts.source_millis().unwrap_or_default(),
+                &origin.to_string(),
+            )),
             // Only Postgres gives the rows of a COPY one place.
             (None, _) if place.is_some() && self.connector == Connector::Postgres => {
                 Some(Occurrence::new("", self.facts.total_order()?))
@@ -173,9 +228,17 @@ impl Subject<'_> {
             _ => 0,
         };
         self.arrived(Position {
-            kind: if self.op == Op::Snapshot { Kind::Snapshot } else { Kind::Streamed },
+            kind: if self.op == Op::Snapshot {
+                Kind::Snapshot
+            } else {
+                Kind::Streamed
+            },
             follows_delete: self.op != Op::Delete && place.is_exact,
-            time: self.facts.source_millis().and_then(|millis| millis.parse().ok()).unwrap_or(0),
+            time: self
+                .facts
+                .source_millis()
+                .and_then(|millis| millis.parse().ok())
+                .unwrap_or(0),
             before: state("before", self.op == Op::Create),
             after: state("after", self.op == Op::Delete),
             ..place.position
@@ -184,6 +247,10 @@ impl Subject<'_> {
 
     fn arrived(&self, position: Position) -> Position {
         let origin = &self.facts.record.origin;
-        Position { offset: origin.offset as u64, stream: 1 + origin.stream.id as u64 % 99_999_999, ..position }
+        Position {
+            offset: origin.offset as u64,
+            stream: 1 + origin.stream.id as u64 % 99_999_999,
+            ..position
+        }
     }
 }

@@ -71,10 +71,13 @@ pub enum Standing {
 
 /// How the position `own` stands against the one that its row holds.
 pub fn standing(own: &str, held: &str, turn: Turn) -> Standing {
-    let (wins, loses) = (Standing::Is(Ordering::Greater), Standing::Is(Ordering::Less));
+    let wins = Standing::Is(Ordering::Greater);
+    let loses = Standing::Is(Ordering::Less);
     let is_fresh = turn == Turn::Fresh;
     let standing = match (Position::parse(own), Position::parse(held)) {
-        (Some(own), Some(held)) => own.against(&held, is_fresh).map_or(Standing::Unknown, Standing::Is),
+        (Some(own), Some(held)) => own
+            .against(&held, is_fresh)
+            .map_or(Standing::Unknown, Standing::Is),
         (Some(_), None) | (None, Some(_)) if is_fresh => wins,
         (Some(_), None) if held == UNRANKED && turn == Turn::RetriedSinceRanks => wins,
         (Some(own), None) if held != UNRANKED && own.kind == Kind::Unplaced => loses,
@@ -88,13 +91,19 @@ pub fn standing(own: &str, held: &str, turn: Turn) -> Standing {
             _ => Standing::Numeric,
         },
     };
-    if standing == Standing::Unknown && turn == Turn::Forced { wins } else { standing }
+    if standing == Standing::Unknown && turn == Turn::Forced {
+        wins
+    } else {
+        standing
+    }
 }
 
 /// Whether a position that has won is the one to hold from now on. One that says nothing of the log
 /// must not make its row forget one that does.
 pub fn replaces(own: &str, held: &str) -> bool {
-    let is_unplaced = |text| text == UNRANKED || Position::parse(text).is_some_and(|at| at.kind == Kind::Unplaced);
+    let is_unplaced = |text| {
+        text == UNRANKED || Position::parse(text).is_some_and(|at| at.kind == Kind::Unplaced)
+    };
     !is_unplaced(own) || is_unplaced(held)
 }
 
@@ -103,7 +112,11 @@ impl Position {
     fn against(&self, held: &Self, is_fresh: bool) -> Option<Ordering> {
         // A connector sends a row's changes in their order, and receipts stop what it sends again.
         let by_offset = (self.stream == held.stream).then(|| self.offset.cmp(&held.offset));
-        let by_arrival = if is_fresh { Some(Ordering::Greater) } else { by_offset };
+        let by_arrival = if is_fresh {
+            Some(Ordering::Greater)
+        } else {
+            by_offset
+        };
         let is_comparable = matches!(self.kind, Kind::Snapshot | Kind::Streamed)
             && (held.kind == Kind::Streamed || held.kind == self.kind)
             && self.log == held.log;
@@ -112,7 +125,8 @@ impl Position {
         }
         let by_log = self.place().cmp(&held.place());
         // A log that was reset, restored or taken over by a lagging replica counts from lower down.
-        let has_started_over = self.time != 0 && held.time != 0 && self.time.cmp(&held.time) == by_log.reverse();
+        let has_started_over =
+            self.time != 0 && held.time != 0 && self.time.cmp(&held.time) == by_log.reverse();
         if by_log.is_eq() || has_started_over {
             return by_arrival;
         }
@@ -133,8 +147,8 @@ impl Position {
         // The statements of a compressed MySQL transaction share a position, and each counts its
         // rows from 0. Only a change that led to the held one is then known to be older.
         let shares_event = self.copy != 0 && self.steps[0] == held.steps[0];
-        let may_have_led_to_it =
-            held.follows_delete && (self.before == 0 || held.before == 0 || self.after == held.before);
+        let may_have_led_to_it = held.follows_delete
+            && (self.before == 0 || held.before == 0 || self.after == held.before);
         continues || self.copy != held.copy || shares_event && !may_have_led_to_it
     }
 
@@ -144,12 +158,18 @@ impl Position {
 
     /// `None` for Postgres's form.
     fn parse(text: &str) -> Option<Self> {
-        let (whole, mut rest) = text.split_once('.').filter(|(_, fraction)| fraction.len() > SHORT_FRACTION)?;
+        let (whole, mut rest) = text
+            .split_once('.')
+            .filter(|(_, fraction)| fraction.len() > SHORT_FRACTION)?;
         let mut next = || {
             let (length, tail) = rest.split_at_checked(2)?;
             let (digits, tail) = tail.split_at_checked(length.parse().ok()?)?;
             rest = tail;
-            if digits.is_empty() { Some(0) } else { digits.parse::<u128>().ok() }
+            if digits.is_empty() {
+                Some(0)
+            } else {
+                digits.parse::<u128>().ok()
+            }
         };
         Some(Self {
             transaction: whole.parse().ok()?,
@@ -157,7 +177,13 @@ impl Position {
             follows_delete: next()? != 0,
             offset: next()? as u64,
             stream: next()? as u64,
-            kind: *[Kind::Unplaced, Kind::Snapshot, Kind::Streamed, Kind::Arrival].get(next()? as usize)?,
+            kind: *[
+                Kind::Unplaced,
+                Kind::Snapshot,
+                Kind::Streamed,
+                Kind::Arrival,
+            ]
+            .get(next()? as usize)?,
             log: next()? as u64,
             copy: next()? as u64,
             time: next()? as u64,
@@ -204,23 +230,45 @@ mod tests {
 
     fn streamed(transaction: u128, step: u128, offset: u64) -> Position {
         let kind = Kind::Streamed;
-        Position { transaction, steps: [step, 0, 0], offset, stream: 1, kind, log: 1, time: 50, ..Position::default() }
+        Position {
+            transaction,
+            steps: [step, 0, 0],
+            offset,
+            stream: 1,
+            kind,
+            log: 1,
+            time: 50,
+            ..Position::default()
+        }
     }
 
     #[track_caller]
     fn assert_stands(own: impl ToString, held: impl ToString, fresh: Standing, retried: Standing) {
-        let (own, held) = (own.to_string(), held.to_string());
-        assert_eq!([Turn::Fresh, Turn::Retried].map(|turn| standing(&own, &held, turn)), [fresh, retried]);
+        let own = own.to_string();
+        let held = held.to_string();
+        assert_eq!(
+            [Turn::Fresh, Turn::Retried].map(|turn| standing(&own, &held, turn)),
+            [fresh, retried]
+        );
     }
 
     /// Ledgers hold these. If this fails, change the code back and not the values.
     #[test]
     fn the_encoding_is_pinned() {
-        let position = Position { follows_delete: true, copy: 7, before: 8, after: 9, ..streamed(12, 900, 41) };
+        let position = Position {
+            follows_delete: true,
+            copy: 7,
+            before: 8,
+            after: 9,
+            ..streamed(12, 900, 41)
+        };
         let text = "12.03900000001102410110120110170250018019";
         assert_eq!(position.to_string(), text);
         assert_eq!(Position::parse(text), Some(position));
-        assert_eq!(Position::parse(&Position::default().to_string()), Some(Position::default()));
+        assert_eq!(
+            Position::parse(&Position::default().to_string()),
+            Some(Position::default())
+        );
         assert_eq!(name(&["binlog", "7"]), 72_718_065);
     }
 
@@ -246,29 +294,119 @@ mod tests {
         assert_stands(streamed(11, 0, 3), held, WINS, WINS);
         assert_stands(streamed(10, 4, 30), held, LOSES, WINS);
         for other in [Position { log: 2, ..held }, Position { time: 51, ..held }] {
-            assert_stands(Position { transaction: 1, offset: 21, ..other }, held, WINS, WINS);
-            assert_stands(held, Position { transaction: 1, offset: 21, ..other }, WINS, LOSES);
+            assert_stands(
+                Position {
+                    transaction: 1,
+                    offset: 21,
+                    ..other
+                },
+                held,
+                WINS,
+                WINS,
+            );
+            assert_stands(
+                held,
+                Position {
+                    transaction: 1,
+                    offset: 21,
+                    ..other
+                },
+                WINS,
+                LOSES,
+            );
         }
-        assert_stands(Position { log: 2, stream: 2, ..held }, held, WINS, Standing::Unknown);
+        assert_stands(
+            Position {
+                log: 2,
+                stream: 2,
+                ..held
+            },
+            held,
+            WINS,
+            Standing::Unknown,
+        );
     }
 
     #[test]
     fn within_a_transaction_a_change_follows_the_one_whose_row_it_starts_from() {
-        let held = Position { after: 7, ..streamed(10, 5, 20) };
-        assert_stands(Position { before: 7, ..streamed(10, 0, 21) }, held, WINS, WINS);
-        assert_stands(Position { before: 7, ..streamed(10, 0, 19) }, held, WINS, LOSES);
-        assert_stands(Position { before: 7, ..streamed(9, 0, 21) }, held, LOSES, LOSES);
-        let row =
-            |row, before, after| Position { steps: [5, row, 0], follows_delete: true, copy: 3, before, after, ..held };
-        assert_eq!(standing(&row(0, 3, 4).to_string(), &row(1, 1, 2).to_string(), Turn::Fresh), WINS);
-        assert_eq!(standing(&row(0, 3, 1).to_string(), &row(1, 1, 2).to_string(), Turn::Fresh), LOSES);
-        assert_stands(Position { copy: 3, ..streamed(10, 0, 21) }, held, WINS, WINS);
+        let held = Position {
+            after: 7,
+            ..streamed(10, 5, 20)
+        };
+        assert_stands(
+            Position {
+                before: 7,
+                ..streamed(10, 0, 21)
+            },
+            held,
+            WINS,
+            WINS,
+        );
+        assert_stands(
+            Position {
+                before: 7,
+                ..streamed(10, 0, 19)
+            },
+            held,
+            WINS,
+            LOSES,
+        );
+        assert_stands(
+            Position {
+                before: 7,
+                ..streamed(9, 0, 21)
+            },
+            held,
+            LOSES,
+            LOSES,
+        );
+        let row = |row, before, after| Position {
+            steps: [5, row, 0],
+            follows_delete: true,
+            copy: 3,
+            before,
+            after,
+            ..held
+        };
+        assert_eq!(
+            standing(
+                &row(0, 3, 4).to_string(),
+                &row(1, 1, 2).to_string(),
+                Turn::Fresh
+            ),
+            WINS
+        );
+        assert_eq!(
+            standing(
+                &row(0, 3, 1).to_string(),
+                &row(1, 1, 2).to_string(),
+                Turn::Fresh
+            ),
+            LOSES
+        );
+        assert_stands(
+            Position {
+                copy: 3,
+                ..streamed(10, 0, 21)
+            },
+            held,
+            WINS,
+            WINS,
+        );
     }
 
     #[test]
     fn a_retry_asks_a_person_where_its_row_was_written_without_a_rank() {
         let own = streamed(10, 5, 20).to_string();
-        let turns = [Turn::Fresh, Turn::Retried, Turn::RetriedSinceRanks, Turn::Forced];
-        assert_eq!(turns.map(|turn| standing(&own, UNRANKED, turn)), [WINS, Standing::Unknown, WINS, WINS]);
+        let turns = [
+            Turn::Fresh,
+            Turn::Retried,
+            Turn::RetriedSinceRanks,
+            Turn::Forced,
+        ];
+        assert_eq!(
+            turns.map(|turn| standing(&own, UNRANKED, turn)),
+            [WINS, Standing::Unknown, WINS, WINS]
+        );
     }
 }

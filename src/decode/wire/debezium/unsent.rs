@@ -15,20 +15,25 @@ pub fn is_placeholder(value: Json, placeholder: &str) -> bool {
         Shape::Text(text) if text.len() < placeholder.len() => false,
         Shape::Text(text) => {
             text == placeholder
-                || text.len() == placeholder.len().div_ceil(3) * 4 && text == STANDARD.encode(placeholder)
+                || text.len() == placeholder.len().div_ceil(3) * 4
+                    && text == STANDARD.encode(placeholder)
                 || text.len() == 2 * placeholder.len() && text == hex::encode(placeholder)
-                || text.len() == 2 * placeholder.len() + 7 && text == format!(r#"{{"{placeholder}":"{placeholder}"}}"#)
+                || text.len() == 2 * placeholder.len() + 7
+                    && text == format!(r#"{{"{placeholder}":"{placeholder}"}}"#)
         }
         Shape::Object(_) => value.member(placeholder).is_some(),
         Shape::Array(_) => match (value.elements().next(), value.elements().nth(1)) {
             (Some(only), None) => {
                 is_placeholder(only, placeholder)
-                    || scalar(only)
-                        .is_some_and(|text| text.len() == 36 && Some(text) == as_uuid(placeholder).as_deref())
+                    || scalar(only).is_some_and(|text| {
+                        text.len() == 36 && Some(text) == as_uuid(placeholder).as_deref()
+                    })
             }
             _ => {
                 let mut elements = value.elements();
-                placeholder.bytes().all(|byte| elements.next().is_some_and(|element| spells(element, byte)))
+                placeholder
+                    .bytes()
+                    .all(|byte| elements.next().is_some_and(|element| spells(element, byte)))
                     && elements.next().is_none()
             }
         },
@@ -37,13 +42,19 @@ pub fn is_placeholder(value: Json, placeholder: &str) -> bool {
 }
 
 fn as_uuid(placeholder: &str) -> Option<String> {
-    let digest = openssl::hash::hash(openssl::hash::MessageDigest::md5(), placeholder.as_bytes()).ok()?;
-    Some(uuid::Builder::from_md5_bytes(digest[..].try_into().ok()?).into_uuid().to_string())
+    let digest =
+        openssl::hash::hash(openssl::hash::MessageDigest::md5(), placeholder.as_bytes()).ok()?;
+    Some(
+        uuid::Builder::from_md5_bytes(digest[..].try_into().ok()?)
+            .into_uuid()
+            .to_string(),
+    )
 }
 
 /// Java's bytes have a sign. In a `date[]` each is a day, which Avro has made a date by now.
 fn spells(element: Json, byte: u8) -> bool {
-    let (number, text) = (i64::from(byte as i8), scalar(element).unwrap_or_default());
+    let number = i64::from(byte as i8);
+    let text = scalar(element).unwrap_or_default();
     let is_that_day = || {
         let mut date = String::new();
         Logical::Date.write_number(number, &mut date);
@@ -76,7 +87,8 @@ pub fn lacks_placeholder_in_source(of_type: &Type) -> bool {
     match of_type {
         Type::Array(items) => !matches!(
             **items,
-            Type::Plain("text" | "jsonb" | "bytea" | "integer" | "bigint" | "uuid") | Type::Logical(Logical::Date)
+            Type::Plain("text" | "jsonb" | "bytea" | "integer" | "bigint" | "uuid")
+                | Type::Logical(Logical::Date)
         ),
         Type::Struct(_) => true,
         _ => false,

@@ -76,7 +76,11 @@ impl<T: Reply> Replies<T> {
         // SAFETY: the client is alive, and outlives the queue.
         let queue = unsafe { rd::rd_kafka_queue_new(client.client().native_ptr()) };
         let queue = Owned::new(queue, rd::rd_kafka_queue_destroy).ok_or(RDKafkaErrorCode::Fail)?;
-        Ok(Self { queue, client, kind: PhantomData })
+        Ok(Self {
+            queue,
+            client,
+            kind: PhantomData,
+        })
     }
 
     /// The next reply, and the broker that its request was meant for. Blocks.
@@ -102,7 +106,8 @@ impl<T: Reply> Replies<T> {
         // SAFETY: the options are ours, and librdkafka never follows the opaque pointer.
         unsafe {
             let options = rd::rd_kafka_AdminOptions_new(self.native(), T::OPERATION);
-            let options = Owned::new(options, rd::rd_kafka_AdminOptions_destroy).ok_or(RDKafkaErrorCode::Fail)?;
+            let options = Owned::new(options, rd::rd_kafka_AdminOptions_destroy)
+                .ok_or(RDKafkaErrorCode::Fail)?;
             let mut complaint = [0; 256];
             let millis = millis_until(deadline);
             rd::rd_kafka_AdminOptions_set_request_timeout(
@@ -111,8 +116,16 @@ impl<T: Reply> Replies<T> {
                 complaint.as_mut_ptr(),
                 complaint.len(),
             );
-            rd::rd_kafka_AdminOptions_set_broker(options.get(), broker, complaint.as_mut_ptr(), complaint.len());
-            rd::rd_kafka_AdminOptions_set_opaque(options.get(), ptr::without_provenance_mut(broker as usize));
+            rd::rd_kafka_AdminOptions_set_broker(
+                options.get(),
+                broker,
+                complaint.as_mut_ptr(),
+                complaint.len(),
+            );
+            rd::rd_kafka_AdminOptions_set_opaque(
+                options.get(),
+                ptr::without_provenance_mut(broker as usize),
+            );
             Ok(options)
         }
     }
@@ -120,22 +133,35 @@ impl<T: Reply> Replies<T> {
 
 impl Replies<Description> {
     /// No name may come twice.
-    pub fn describe_topics(&self, broker: i32, names: &[&str], deadline: Instant) -> Result<(), RDKafkaErrorCode> {
+    pub fn describe_topics(
+        &self,
+        broker: i32,
+        names: &[&str],
+        deadline: Instant,
+    ) -> Result<(), RDKafkaErrorCode> {
         let options = self.options(broker, deadline)?;
         let names = c_strings(names)?;
         let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
         // SAFETY: the collection and the request copy their arguments.
         unsafe {
-            let topics = rd::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
-            let topics = Owned::new(topics, rd::rd_kafka_TopicCollection_destroy).ok_or(RDKafkaErrorCode::Fail)?;
-            rd::rd_kafka_DescribeTopics(self.native(), topics.get(), options.get(), self.queue.get());
+            let topics =
+                rd::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
+            let topics = Owned::new(topics, rd::rd_kafka_TopicCollection_destroy)
+                .ok_or(RDKafkaErrorCode::Fail)?;
+            rd::rd_kafka_DescribeTopics(
+                self.native(),
+                topics.get(),
+                options.get(),
+                self.queue.get(),
+            );
         }
         Ok(())
     }
 }
 
 impl Reply for Description {
-    const OPERATION: rd::rd_kafka_admin_op_t = rd::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS;
+    const OPERATION: rd::rd_kafka_admin_op_t =
+        rd::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS;
 
     unsafe fn read_all(event: *mut rd::rd_kafka_event_t) -> Vec<Self> {
         // SAFETY: every pointer belongs to `event`.
@@ -146,23 +172,36 @@ impl Reply for Description {
                 let id = rd::rd_kafka_TopicDescription_topic_id(topic);
                 let high = rd::rd_kafka_Uuid_most_significant_bits(id) as u64;
                 let low = rd::rd_kafka_Uuid_least_significant_bits(id) as u64;
-                let partitions = elements(|count| rd::rd_kafka_TopicDescription_partitions(topic, count));
+                let partitions =
+                    elements(|count| rd::rd_kafka_TopicDescription_partitions(topic, count));
                 Self {
                     name: text(rd::rd_kafka_TopicDescription_name(topic)).to_owned(),
                     error: (!error.is_null()).then(|| rd::rd_kafka_error_code(error).into()),
                     id: Some(Uuid::from_u64_pair(high, low)).filter(|id| !id.is_nil()),
                     leaders: partitions
-                        .map(|info| (rd::rd_kafka_TopicPartitionInfo_partition(info), leader(info)))
+                        .map(|info| {
+                            (
+                                rd::rd_kafka_TopicPartitionInfo_partition(info),
+                                leader(info),
+                            )
+                        })
                         .collect(),
                 }
             };
-            elements(|count| rd::rd_kafka_DescribeTopics_result_topics(result, count)).map(describe).collect()
+            elements(|count| rd::rd_kafka_DescribeTopics_result_topics(result, count))
+                .map(describe)
+                .collect()
         }
     }
 }
 
 impl Replies<TopicConfig> {
-    pub fn describe_configs(&self, broker: i32, names: &[&str], deadline: Instant) -> Result<(), RDKafkaErrorCode> {
+    pub fn describe_configs(
+        &self,
+        broker: i32,
+        names: &[&str],
+        deadline: Instant,
+    ) -> Result<(), RDKafkaErrorCode> {
         let options = self.options(broker, deadline)?;
         // SAFETY: a resource copies its name, and the request copies the resources.
         unsafe {
@@ -175,14 +214,21 @@ impl Replies<TopicConfig> {
             }
             let mut pointers: Vec<_> = resources.iter().map(Owned::get).collect();
             let count = pointers.len();
-            rd::rd_kafka_DescribeConfigs(self.native(), pointers.as_mut_ptr(), count, options.get(), self.queue.get());
+            rd::rd_kafka_DescribeConfigs(
+                self.native(),
+                pointers.as_mut_ptr(),
+                count,
+                options.get(),
+                self.queue.get(),
+            );
         }
         Ok(())
     }
 }
 
 impl Reply for TopicConfig {
-    const OPERATION: rd::rd_kafka_admin_op_t = rd::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS;
+    const OPERATION: rd::rd_kafka_admin_op_t =
+        rd::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS;
 
     unsafe fn read_all(event: *mut rd::rd_kafka_event_t) -> Vec<Self> {
         // SAFETY: every pointer belongs to `event`.
@@ -190,18 +236,25 @@ impl Reply for TopicConfig {
             let result = rd::rd_kafka_event_DescribeConfigs_result(event);
             let setting = |entry| {
                 let name = text(rd::rd_kafka_ConfigEntry_name(entry));
-                (name.to_owned(), text(rd::rd_kafka_ConfigEntry_value(entry)).to_owned())
+                (
+                    name.to_owned(),
+                    text(rd::rd_kafka_ConfigEntry_value(entry)).to_owned(),
+                )
             };
             let config = |topic| Self {
                 name: text(rd::rd_kafka_ConfigResource_name(topic)).to_owned(),
                 settings: match code(rd::rd_kafka_ConfigResource_error(topic)) {
                     Some(error) => Err(error),
-                    None => {
-                        Ok(elements(|count| rd::rd_kafka_ConfigResource_configs(topic, count)).map(setting).collect())
-                    }
+                    None => Ok(
+                        elements(|count| rd::rd_kafka_ConfigResource_configs(topic, count))
+                            .map(setting)
+                            .collect(),
+                    ),
                 },
             };
-            elements(|count| rd::rd_kafka_DescribeConfigs_result_resources(result, count)).map(config).collect()
+            elements(|count| rd::rd_kafka_DescribeConfigs_result_resources(result, count))
+                .map(config)
+                .collect()
         }
     }
 }
@@ -217,8 +270,12 @@ impl Replies<Listed> {
     ) -> Result<(), RDKafkaErrorCode> {
         let options = self.options(leader, deadline)?;
         let level = match isolation {
-            Isolation::Committed => rd::rd_kafka_IsolationLevel_t::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED,
-            Isolation::Uncommitted => rd::rd_kafka_IsolationLevel_t::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED,
+            Isolation::Committed => {
+                rd::rd_kafka_IsolationLevel_t::RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED
+            }
+            Isolation::Uncommitted => {
+                rd::rd_kafka_IsolationLevel_t::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED
+            }
         };
         // SAFETY: the request copies the list, and does not change it.
         unsafe {
@@ -226,14 +283,20 @@ impl Replies<Listed> {
             if Owned::new(error, rd::rd_kafka_error_destroy).is_some() {
                 return Err(RDKafkaErrorCode::InvalidArgument);
             }
-            rd::rd_kafka_ListOffsets(self.native(), partitions.ptr(), options.get(), self.queue.get());
+            rd::rd_kafka_ListOffsets(
+                self.native(),
+                partitions.ptr(),
+                options.get(),
+                self.queue.get(),
+            );
         }
         Ok(())
     }
 }
 
 impl Reply for Listed {
-    const OPERATION: rd::rd_kafka_admin_op_t = rd::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_LISTOFFSETS;
+    const OPERATION: rd::rd_kafka_admin_op_t =
+        rd::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_LISTOFFSETS;
 
     unsafe fn read_all(event: *mut rd::rd_kafka_event_t) -> Vec<Self> {
         // SAFETY: every pointer belongs to `event`.
@@ -248,7 +311,9 @@ impl Reply for Listed {
                     time_millis: rd::rd_kafka_ListOffsetsResultInfo_timestamp(info),
                 })
             };
-            elements(|count| rd::rd_kafka_ListOffsets_result_infos(result, count)).filter_map(listed).collect()
+            elements(|count| rd::rd_kafka_ListOffsets_result_infos(result, count))
+                .filter_map(listed)
+                .collect()
         }
     }
 }
@@ -260,17 +325,25 @@ unsafe fn leader(info: *const rd::rd_kafka_TopicPartitionInfo_t) -> Option<Broke
         let node = rd::rd_kafka_TopicPartitionInfo_leader(info);
         (!node.is_null()).then(|| Broker {
             id: rd::rd_kafka_Node_id(node),
-            address: format!("{}:{}", text(rd::rd_kafka_Node_host(node)), rd::rd_kafka_Node_port(node)),
+            address: format!(
+                "{}:{}",
+                text(rd::rd_kafka_Node_host(node)),
+                rd::rd_kafka_Node_port(node)
+            ),
         })
     }
 }
 
 /// # Safety
 /// `list` returns null, or an array whose length it has stored.
-unsafe fn elements<T>(list: impl FnOnce(*mut usize) -> *mut *const T) -> impl Iterator<Item = *const T> {
+unsafe fn elements<T>(
+    list: impl FnOnce(*mut usize) -> *mut *const T,
+) -> impl Iterator<Item = *const T> {
     let mut count = 0;
     let first = list(&mut count);
-    let pointers = unsafe { slice(first, count) }.map(Vec::from).unwrap_or_default();
+    let pointers = unsafe { slice(first, count) }
+        .map(Vec::from)
+        .unwrap_or_default();
     pointers.into_iter().filter(|pointer| !pointer.is_null())
 }
 
@@ -279,10 +352,15 @@ fn code(error: rd::rd_kafka_resp_err_t) -> Option<RDKafkaErrorCode> {
 }
 
 fn c_strings(names: &[&str]) -> Result<Vec<CString>, RDKafkaErrorCode> {
-    names.iter().map(|&name| CString::new(name).map_err(|_| RDKafkaErrorCode::InvalidTopic)).collect()
+    names
+        .iter()
+        .map(|&name| CString::new(name).map_err(|_| RDKafkaErrorCode::InvalidTopic))
+        .collect()
 }
 
 fn millis_until(instant: Instant) -> c_int {
-    let micros = instant.saturating_duration_since(Instant::now()).as_micros();
+    let micros = instant
+        .saturating_duration_since(Instant::now())
+        .as_micros();
     c_int::try_from(micros.div_ceil(1000)).unwrap_or(c_int::MAX)
 }

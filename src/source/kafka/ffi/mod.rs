@@ -81,7 +81,13 @@ pub struct Message<'a> {
 /// # Safety
 /// `pointer` is null or a C string that lives for `'a`.
 unsafe fn text<'a>(pointer: *const c_char) -> &'a str {
-    if pointer.is_null() { "" } else { unsafe { CStr::from_ptr(pointer) }.to_str().unwrap_or_default() }
+    if pointer.is_null() {
+        ""
+    } else {
+        unsafe { CStr::from_ptr(pointer) }
+            .to_str()
+            .unwrap_or_default()
+    }
 }
 
 /// # Safety
@@ -95,38 +101,56 @@ impl<C: ConsumerContext> RawConsumer<C> {
     pub fn new(client: Arc<BaseConsumer<C>>) -> Option<Self> {
         // SAFETY: the client is alive, and outlives the queue.
         let queue = unsafe { rd::rd_kafka_queue_get_consumer(client.client().native_ptr()) };
-        Some(Self { queue: Owned::new(queue, rd::rd_kafka_queue_destroy)?, client })
+        Some(Self {
+            queue: Owned::new(queue, rd::rd_kafka_queue_destroy)?,
+            client,
+        })
     }
 
     /// Lends the next event to `read`, without waiting for one.
     pub fn poll<T>(&mut self, read: impl FnOnce(Fetched) -> T) -> Option<T> {
         // SAFETY: all that is lent belongs to `event` or `about`, which outlive the call to `read`.
         unsafe {
-            let event = Owned::new(rd::rd_kafka_queue_poll(self.queue.get(), 0), rd::rd_kafka_event_destroy)?;
+            let event = Owned::new(
+                rd::rd_kafka_queue_poll(self.queue.get(), 0),
+                rd::rd_kafka_event_destroy,
+            )?;
             Some(match rd::rd_kafka_event_type(event.get()) {
                 rd::RD_KAFKA_EVENT_FETCH
-                    if let Some(message) = rd::rd_kafka_event_message_next(event.get()).as_ref() =>
+                    if let Some(message) =
+                        rd::rd_kafka_event_message_next(event.get()).as_ref() =>
                 {
                     read(Fetched::Record(borrow_message(message)))
                 }
                 rd::RD_KAFKA_EVENT_ERROR => {
-                    let (code, message) = (
-                        rd::rd_kafka_event_error(event.get()).into(),
-                        text(rd::rd_kafka_event_error_string(event.get())),
-                    );
+                    let code = rd::rd_kafka_event_error(event.get()).into();
+                    let message = text(rd::rd_kafka_event_error_string(event.get()));
                     match Owned::new(
                         rd::rd_kafka_event_topic_partition(event.get()),
                         rd::rd_kafka_topic_partition_destroy,
                     ) {
                         Some(about) => {
-                            let &rd::rd_kafka_topic_partition_t { topic, partition, offset, .. } = about.0.as_ref();
-                            read(Fetched::Signal { topic: text(topic), partition, offset, code, text: message })
+                            let &rd::rd_kafka_topic_partition_t {
+                                topic,
+                                partition,
+                                offset,
+                                ..
+                            } = about.0.as_ref();
+                            read(Fetched::Signal {
+                                topic: text(topic),
+                                partition,
+                                offset,
+                                code,
+                                text: message,
+                            })
                         }
                         None => read(Fetched::Note(message)),
                     }
                 }
                 _ => {
-                    let (mut facility, mut line, mut level) = (ptr::null(), ptr::null(), 0);
+                    let mut facility = ptr::null();
+                    let mut line = ptr::null();
+                    let mut level = 0;
                     rd::rd_kafka_event_log(event.get(), &mut facility, &mut line, &mut level);
                     read(Fetched::Note(text(line)))
                 }
@@ -139,11 +163,22 @@ impl<C: ConsumerContext> RawConsumer<C> {
 /// `message` is a fetched message of a live event.
 unsafe fn borrow_message(message: &rd::rd_kafka_message_t) -> Message<'_> {
     unsafe {
-        let (mut list, mut headers) = (ptr::null_mut(), Vec::new());
-        let (mut name, mut value, mut length) = (ptr::null(), ptr::null::<c_void>(), 0);
+        let mut list = ptr::null_mut();
+        let mut headers = Vec::new();
+        let mut name = ptr::null();
+        let mut value = ptr::null::<c_void>();
+        let mut length = 0;
         let parsed = rd::rd_kafka_message_headers(message, &mut list);
         if !parsed.is_error() {
-            while !rd::rd_kafka_header_get_all(list, headers.len(), &mut name, &mut value, &mut length).is_error() {
+            while !rd::rd_kafka_header_get_all(
+                list,
+                headers.len(),
+                &mut name,
+                &mut value,
+                &mut length,
+            )
+            .is_error()
+            {
                 headers.push(Header {
                     name: CStr::from_ptr(name).to_bytes().to_vec(),
                     value: slice(value.cast::<u8>(), length).map(Vec::from),
@@ -155,11 +190,13 @@ unsafe fn borrow_message(message: &rd::rd_kafka_message_t) -> Message<'_> {
             partition: message.partition,
             offset: message.offset,
             epoch: Some(rd::rd_kafka_message_leader_epoch(message)).filter(|epoch| *epoch >= 0),
-            time_millis: Some(rd::rd_kafka_message_timestamp(message, ptr::null_mut())).filter(|millis| *millis >= 0),
+            time_millis: Some(rd::rd_kafka_message_timestamp(message, ptr::null_mut()))
+                .filter(|millis| *millis >= 0),
             key: slice(message.key.cast::<u8>(), message.key_len),
             body: slice(message.payload.cast::<u8>(), message.len),
             headers,
-            has_lost_headers: parsed.is_error() && parsed != rd::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__NOENT,
+            has_lost_headers: parsed.is_error()
+                && parsed != rd::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__NOENT,
         }
     }
 }
@@ -171,7 +208,11 @@ pub fn commit_metadata(list: &TopicPartitionList) -> Vec<Vec<u8>> {
         let elements = slice((*list.ptr()).elems, list.count()).unwrap_or_default();
         elements
             .iter()
-            .map(|element| slice(element.metadata.cast::<u8>(), element.metadata_size).unwrap_or_default().to_vec())
+            .map(|element| {
+                slice(element.metadata.cast::<u8>(), element.metadata_size)
+                    .unwrap_or_default()
+                    .to_vec()
+            })
             .collect()
     }
 }
@@ -185,9 +226,16 @@ pub fn set_token<C: ClientContext>(
     extensions: &[String],
 ) -> Result<(), RDKafkaErrorCode> {
     let c_string = |text: &str| CString::new(text).map_err(|_| RDKafkaErrorCode::InvalidArgument);
-    let (token, extensions) =
-        (c_string(token)?, extensions.iter().map(|text| c_string(text)).collect::<Result<Vec<_>, _>>()?);
-    let (mut pointers, mut complaint) = (extensions.iter().map(|text| text.as_ptr()).collect::<Vec<_>>(), [0; 256]);
+    let token = c_string(token)?;
+    let extensions = extensions
+        .iter()
+        .map(|text| c_string(text))
+        .collect::<Result<Vec<_>, _>>()?;
+    let mut pointers = extensions
+        .iter()
+        .map(|text| text.as_ptr())
+        .collect::<Vec<_>>();
+    let mut complaint = [0; 256];
     // SAFETY: every string and both arrays outlive the call, which copies what it keeps.
     let error = unsafe {
         rd::rd_kafka_oauthbearer_set_token(
@@ -201,7 +249,11 @@ pub fn set_token<C: ClientContext>(
             complaint.len(),
         )
     };
-    if error.is_error() { Err(error.into()) } else { Ok(()) }
+    if error.is_error() {
+        Err(error.into())
+    } else {
+        Ok(())
+    }
 }
 
 /// Raises an authentication error in the client, with this cause.

@@ -16,9 +16,18 @@ use crate::source::kafka::quota;
 ///
 /// # Safety
 /// `batch` points at `length` bytes, and `out` and `out_length` can be written.
-unsafe fn decompress(codec: Codec, batch: *const u8, length: usize, out: *mut *mut u8, out_length: *mut usize) -> bool {
+unsafe fn decompress(
+    codec: Codec,
+    batch: *const u8,
+    length: usize,
+    out: *mut *mut u8,
+    out_length: *mut usize,
+) -> bool {
     unsafe {
-        let Some(inflated) = slice(batch, length).and_then(|batch| inflate::batch(codec, batch)) else { return false };
+        let Some(inflated) = slice(batch, length).and_then(|batch| inflate::batch(codec, batch))
+        else {
+            return false;
+        };
         let copy = rd::rd_kafka_mem_malloc(ptr::null_mut(), inflated.len().max(1)).cast::<u8>();
         copy.copy_from_nonoverlapping(inflated.as_ptr(), inflated.len());
         (*out, *out_length) = (copy, inflated.len());
@@ -28,15 +37,24 @@ unsafe fn decompress(codec: Codec, batch: *const u8, length: usize, out: *mut *m
 
 fn decompression_error(has_worked: bool) -> rd::rd_kafka_resp_err_t {
     use rd::rd_kafka_resp_err_t::{RD_KAFKA_RESP_ERR__BAD_COMPRESSION, RD_KAFKA_RESP_ERR_NO_ERROR};
-    if has_worked { RD_KAFKA_RESP_ERR_NO_ERROR } else { RD_KAFKA_RESP_ERR__BAD_COMPRESSION }
+    if has_worked {
+        RD_KAFKA_RESP_ERR_NO_ERROR
+    } else {
+        RD_KAFKA_RESP_ERR__BAD_COMPRESSION
+    }
 }
 
 // SAFETY: these three have the signatures of rdgz.h, rdkafka_lz4.h and rdkafka_zstd.h, and only
 // librdkafka calls them. The tests in `limits` show that it does.
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn __wrap_rd_gz_decompress(batch: *const u8, length: c_int, out_length: *mut u64) -> *mut u8 {
-    let (mut out, mut inflated) = (ptr::null_mut(), 0);
+unsafe extern "C" fn __wrap_rd_gz_decompress(
+    batch: *const u8,
+    length: c_int,
+    out_length: *mut u64,
+) -> *mut u8 {
+    let mut out = ptr::null_mut();
+    let mut inflated = 0;
     unsafe {
         decompress(Codec::Gzip, batch, length as usize, &mut out, &mut inflated);
         *out_length = inflated as u64;
@@ -148,5 +166,9 @@ unsafe extern "C" fn __wrap_rd_kafka_op_new_fetch_msg(
 /// A record starts with a varint. Reading no bytes of it means that the response ends here.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __wrap_rd_slice_read_uvarint(slice: *mut c_void, number: *mut u64) -> usize {
-    if quota::is_spent() { 0 } else { unsafe { __real_rd_slice_read_uvarint(slice, number) } }
+    if quota::is_spent() {
+        0
+    } else {
+        unsafe { __real_rd_slice_read_uvarint(slice, number) }
+    }
 }

@@ -30,7 +30,17 @@ const ENDPOINT_CA: &str = "https.ca.location";
 
 /// Whether the property is acted on here, and kept from librdkafka.
 pub fn takes(property: &Property) -> bool {
-    [TOKEN, ENDPOINT, CLIENT_ID, CLIENT_SECRET, SCOPE, METHOD, EXTENSIONS, ENDPOINT_CA].contains(&&*property.name)
+    [
+        TOKEN,
+        ENDPOINT,
+        CLIENT_ID,
+        CLIENT_SECRET,
+        SCOPE,
+        METHOD,
+        EXTENSIONS,
+        ENDPOINT_CA,
+    ]
+    .contains(&&*property.name)
 }
 
 struct Login {
@@ -49,16 +59,28 @@ where
     T: Send + Sync + 'static,
     C: ClientContext + 'static,
 {
-    let (Ok(Some(login)), holder) = (Login::read(kafka), Arc::downgrade(holder)) else { return };
+    let (Ok(Some(login)), holder) = (Login::read(kafka), Arc::downgrade(holder)) else {
+        return;
+    };
     tokio::spawn(async move {
-        let (mut current, mut last_fault) = (None::<Token>, None);
+        let mut current = None::<Token>;
+        let mut last_fault = None;
         while holder.strong_count() > 0 {
             let handed = match login.issuer.successor(current.as_ref()).await {
                 Ok(None) => Ok(()),
                 Ok(Some(token)) => holder.upgrade().map_or(Ok(()), |holder| {
-                    ffi::set_token(client(&holder), &token.value, token.expires_millis, &login.extensions)
-                        .map(|()| current = Some(token))
-                        .map_err(|_| format!("the token, or {EXTENSIONS}, has a character that SASL does not allow"))
+                    ffi::set_token(
+                        client(&holder),
+                        &token.value,
+                        token.expires_millis,
+                        &login.extensions,
+                    )
+                    .map(|()| current = Some(token))
+                    .map_err(|_| {
+                        format!(
+                            "the token, or {EXTENSIONS}, has a character that SASL does not allow"
+                        )
+                    })
                 }),
                 Err(cause) => Err(cause),
             };
@@ -71,34 +93,65 @@ where
                 }
             }
             last_fault = fault;
-            tokio::time::sleep(if last_fault.is_some() { RETRY_AFTER } else { CHECK_EVERY }).await;
+            tokio::time::sleep(if last_fault.is_some() {
+                RETRY_AFTER
+            } else {
+                CHECK_EVERY
+            })
+            .await;
         }
     });
 }
 
 impl Login {
     fn read(kafka: &Kafka) -> Result<Option<Self>, Problem> {
-        let is = |name, value: &str| kafka.property(name).is_some_and(|found| found.value.eq_ignore_ascii_case(value));
+        let is = |name, value: &str| {
+            kafka
+                .property(name)
+                .is_some_and(|found| found.value.eq_ignore_ascii_case(value))
+        };
         let is_wanted = is("sasl.mechanism", "OAUTHBEARER") || is("sasl.mechanisms", "OAUTHBEARER");
         let issuer = match (kafka.property(TOKEN), kafka.property(ENDPOINT)) {
-            (None, None) if !is_wanted || is("enable.sasl.oauthbearer.unsecure.jwt", "true") => return Ok(None),
+            (None, None) if !is_wanted || is("enable.sasl.oauthbearer.unsecure.jwt", "true") => {
+                return Ok(None);
+            }
             (Some(given), _) | (_, Some(given))
                 if !is_wanted
-                    || !(is("security.protocol", "sasl_ssl") || is("security.protocol", "sasl_plaintext")) =>
+                    || !(is("security.protocol", "sasl_ssl")
+                        || is("security.protocol", "sasl_plaintext")) =>
             {
                 let fix = "set `security.protocol: sasl_ssl` and `sasl.mechanism: OAUTHBEARER`";
-                return Err(Problem::new(given.line, format!("`{}` would not be used", given.name), fix));
+                return Err(Problem::new(
+                    given.line,
+                    format!("`{}` would not be used", given.name),
+                    fix,
+                ));
             }
             (Some(token), None) => Issuer::Given(token.clone()),
             (None, Some(url)) => {
                 let needed = |name| {
-                    let lacking = || Problem::new(url.line, format!("a token endpoint needs `{name}`"), "add it");
+                    let lacking = || {
+                        Problem::new(
+                            url.line,
+                            format!("a token endpoint needs `{name}`"),
+                            "add it",
+                        )
+                    };
                     kafka.property(name).cloned().ok_or_else(lacking)
                 };
                 let value = |name| kafka.property(name).map(|property| property.value.clone());
-                let address = url.value.parse::<reqwest::Url>().ok().filter(|url| url.scheme().starts_with("http"));
-                let malformed =
-                    || Problem::new(url.line, format!("`{ENDPOINT}` is not a URL"), "write https://host/path");
+                let address = url
+                    .value
+                    .parse::<reqwest::Url>()
+                    .ok()
+                    .filter(|url| url.scheme().starts_with("http"));
+                let malformed = || {
+                    Problem::new(
+                        url.line,
+                        format!("`{ENDPOINT}` is not a URL"),
+                        "write https://host/path",
+                    )
+                };
                 Issuer::Endpoint(Box::new(token::Endpoint {
                     url: address.ok_or_else(malformed)?,
                     client_id: needed(CLIENT_ID)?,
@@ -109,16 +162,26 @@ impl Login {
             }
             _ => {
                 let fix = format!("set either `{TOKEN}: {{ file: PATH }}` or `{ENDPOINT}`");
-                return Err(Problem::new(kafka.line, "OAUTHBEARER needs one source of tokens", fix));
+                return Err(Problem::new(
+                    kafka.line,
+                    "OAUTHBEARER needs one source of tokens",
+                    fix,
+                ));
             }
         };
         let mut extensions = Vec::new();
         if let Some(Property { value, line, .. }) = kafka.property(EXTENSIONS) {
             for pair in value.split(',') {
-                let malformed =
-                    || Problem::new(*line, format!("`{EXTENSIONS}` cannot be read"), "write name=value,name=value");
+                let malformed = || {
+                    Problem::new(
+                        *line,
+                        format!("`{EXTENSIONS}` cannot be read"),
+                        "write name=value,name=value",
+                    )
+                };
                 extensions.extend(
-                    <[&str; 2]>::from(pair.split_once('=').ok_or_else(malformed)?).map(|part| part.trim().to_owned()),
+                    <[&str; 2]>::from(pair.split_once('=').ok_or_else(malformed)?)
+                        .map(|part| part.trim().to_owned()),
                 );
             }
         }

@@ -58,14 +58,28 @@ impl Issuer {
 
 impl Token {
     fn new(value: String, lasts_seconds: Option<f64>, now_millis: i64) -> Result<Self, String> {
-        let claims = value.split('.').nth(1).and_then(|claims| URL_SAFE_NO_PAD.decode(claims).ok());
-        let expiry = claims.and_then(|claims| serde_json::from_slice::<Value>(&claims).ok()?.get("exp")?.as_f64());
+        let claims = value
+            .split('.')
+            .nth(1)
+            .and_then(|claims| URL_SAFE_NO_PAD.decode(claims).ok());
+        let expiry = claims.and_then(|claims| {
+            serde_json::from_slice::<Value>(&claims)
+                .ok()?
+                .get("exp")?
+                .as_f64()
+        });
         // The broker goes by the token's own expiry.
-        let left = expiry.map(|expiry| expiry * 1e3 - now_millis as f64).or(lasts_seconds.map(|seconds| seconds * 1e3));
+        let left = expiry
+            .map(|expiry| expiry * 1e3 - now_millis as f64)
+            .or(lasts_seconds.map(|seconds| seconds * 1e3));
         match left.map_or(ASSUMED_MILLIS, |left| (left as i64).min(LONGEST_MILLIS)) {
             ..=0 => Err("the token has expired".to_owned()),
             // Half its life is left to ride out an outage of the issuer.
-            left => Ok(Self { value, expires_millis: now_millis + left, renew_millis: now_millis + left / 2 }),
+            left => Ok(Self {
+                value,
+                expires_millis: now_millis + left,
+                renew_millis: now_millis + left / 2,
+            }),
         }
     }
 }
@@ -73,29 +87,48 @@ impl Token {
 impl Endpoint {
     /// The token, and how many seconds it is said to last.
     async fn ask(&self) -> Result<(String, Option<f64>), String> {
-        let scope = self.scope.iter().map(|scope| format!("&scope={}", utf8_percent_encode(scope, NON_ALPHANUMERIC)));
+        let scope = self
+            .scope
+            .iter()
+            .map(|scope| format!("&scope={}", utf8_percent_encode(scope, NON_ALPHANUMERIC)));
         let request = (self.client()?.post(self.url.clone()))
-            .basic_auth(self.client_id.current()?, Some(self.client_secret.current()?))
+            .basic_auth(
+                self.client_id.current()?,
+                Some(self.client_secret.current()?),
+            )
             .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
             .header(ACCEPT, "application/json")
-            .body(format!("grant_type=client_credentials{}", scope.collect::<String>()));
-        let (mut response, mut body) = (request.send().await.map_err(unanswered)?, Vec::new());
+            .body(format!(
+                "grant_type=client_credentials{}",
+                scope.collect::<String>()
+            ));
+        let mut response = request.send().await.map_err(unanswered)?;
+        let mut body = Vec::new();
         if !response.status().is_success() {
             return Err(format!("the token endpoint answered {}", response.status()));
         }
-        http::read_up_to(&mut response, MAX_ANSWER_BYTES, &mut body).await.map_err(unanswered)?;
+        http::read_up_to(&mut response, MAX_ANSWER_BYTES, &mut body)
+            .await
+            .map_err(unanswered)?;
         let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
-        let token = answer["access_token"].as_str().ok_or("the token endpoint's answer has no access_token")?;
+        let token = answer["access_token"]
+            .as_str()
+            .ok_or("the token endpoint's answer has no access_token")?;
         Ok((token.to_owned(), answer["expires_in"].as_f64()))
     }
 
     /// Made for each request, so that a rotated CA is used.
     fn client(&self) -> Result<reqwest::Client, String> {
         // A redirect would take the client's secret somewhere that the user has not named.
-        let mut client = reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
+        let mut client = reqwest::Client::builder()
+            .timeout(TIMEOUT)
+            .redirect(reqwest::redirect::Policy::none());
         if let Some(path) = &self.ca_file {
-            let bundle = std::fs::read(path).map_err(|error| format!("cannot read {path}: {error}"))?;
-            client = client.tls_certs_only(http::roots(&bundle).ok_or_else(|| format!("{path} holds no certificate"))?);
+            let bundle =
+                std::fs::read(path).map_err(|error| format!("cannot read {path}: {error}"))?;
+            client = client.tls_certs_only(
+                http::roots(&bundle).ok_or_else(|| format!("{path} holds no certificate"))?,
+            );
         }
         client.build().map_err(unanswered)
     }
@@ -114,14 +147,21 @@ mod tests {
         let jwt = |claims: &str| format!("e30.{}.x", URL_SAFE_NO_PAD.encode(claims));
         for (value, lasts, expected) in [
             (jwt(r#"{"exp":110}"#), Some(60.0), Some((110_000, 105_000))),
-            (jwt(r#"{"exp":1e300}"#), None, Some((86_500_000, 43_300_000))),
+            (
+                jwt(r#"{"exp":1e300}"#),
+                None,
+                Some((86_500_000, 43_300_000)),
+            ),
             (jwt(r#"{"exp":100}"#), None, None),
             (jwt(r#"{"exp":-1e300}"#), None, None),
             (jwt("[]"), Some(60.0), Some((160_000, 130_000))),
             ("opaque".to_owned(), None, Some((700_000, 400_000))),
         ] {
             let token = Token::new(value, lasts, 100_000).ok();
-            assert_eq!(token.map(|token| (token.expires_millis, token.renew_millis)), expected);
+            assert_eq!(
+                token.map(|token| (token.expires_millis, token.renew_millis)),
+                expected
+            );
         }
     }
 }
