@@ -1,5 +1,7 @@
 //! What a handler does: its one action.
 
+use strum::{IntoStaticStr, VariantArray, VariantNames};
+
 use super::reader::{Section, Setting};
 use super::yaml::Content;
 use super::{Call, Emit, Sql, Value};
@@ -29,13 +31,14 @@ pub enum Action {
     Rust(Call),
 }
 
-named! {
-    WriteMode {
-        Upsert = "upsert",
-        Update = "update",
-        Replace = "replace",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum WriteMode {
+    Upsert,
+    Update,
+    Replace,
 }
+named!(WriteMode);
 
 #[derive(Clone, Debug)]
 pub struct SqlStatement {

@@ -3,6 +3,8 @@
 use std::cmp::Ordering;
 use std::fmt;
 
+use strum::{IntoStaticStr, VariantArray, VariantNames};
+
 use super::reader::{Setting, all};
 use super::yaml::Content;
 use super::{Literal, Selector};
@@ -33,14 +35,19 @@ pub enum Test {
     Bound(Bound, Literal),
 }
 
-named! {
-    Bound {
-        Above = "gt",
-        AtLeast = "gte",
-        Below = "lt",
-        AtMost = "lte",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Bound {
+    #[strum(serialize = "gt")]
+    Above,
+    #[strum(serialize = "gte")]
+    AtLeast,
+    #[strum(serialize = "lt")]
+    Below,
+    #[strum(serialize = "lte")]
+    AtMost,
 }
+named!(Bound);
 
 impl Bound {
     pub fn admits(self, ordering: Ordering) -> bool {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use reqwest::Url;
 use reqwest::header::HeaderName;
+use strum::{IntoStaticStr, VariantArray, VariantNames};
 
 use super::Secret;
 use super::reader::{Setting, all};
@@ -38,12 +39,13 @@ pub struct Endpoint {
     pub secrets: Vec<Secret>,
 }
 
-named! {
-    Delivery {
-        AtLeastOnce = "at_least_once",
-        AtMostOnce = "at_most_once",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Delivery {
+    AtLeastOnce,
+    AtMostOnce,
 }
+named!(Delivery);
 
 impl Destination {
     pub(super) fn read(setting: Setting) -> Option<Self> {

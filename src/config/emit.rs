@@ -1,6 +1,8 @@
 //! `emit` and `rust`. What they need of an event is added to their handler's values, under names
 //! that no file can refer to, and so is selected and converted as any value is.
 
+use strum::{IntoStaticStr, VariantArray, VariantNames};
+
 use super::destination::read_header_name;
 use super::reader::{Setting, all};
 use super::yaml::Content;
@@ -23,19 +25,22 @@ pub enum Body {
     Members(Vec<(String, usize)>),
 }
 
-named! {
-    /// What an event passes on to the messages that it causes. These are a handler's last values.
-    Carried {
-        MessageId = "message.id",
-        Receipt = "message.receipt",
-        Time = "message.time",
-        EventId = "message.causation",
-        Tenant = "message.tenant",
-        Correlation = "message.correlation",
-        Traceparent = "message.traceparent",
-        Tracestate = "message.tracestate",
-    }
+/// What an event passes on to the messages that it causes. These are a handler's last values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case", prefix = "message.")]
+pub enum Carried {
+    #[strum(serialize = "id")]
+    MessageId,
+    Receipt,
+    Time,
+    #[strum(serialize = "causation")]
+    EventId,
+    Tenant,
+    Correlation,
+    Traceparent,
+    Tracestate,
 }
+named!(Carried);
 
 /// Returns its index.
 fn add(values: &mut Vec<Value>, name: &str, value: Value) -> usize {

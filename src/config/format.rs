@@ -1,6 +1,7 @@
 //! A source's `format`, the parts of an event that it defines, and the schema registry.
 
 use reqwest::Url;
+use strum::{IntoStaticStr, VariantArray, VariantNames};
 
 use super::destination::read_url;
 use super::reader::Setting;
@@ -10,21 +11,24 @@ use crate::model::value::{Notation, Reading};
 
 pub const UNAVAILABLE: &str = "__debezium_unavailable_value";
 
-named! {
-    Format {
-        Json = "json",
-        JsonLines = "jsonl",
-        Csv = "csv",
-        CloudEvents = "cloudevents",
-        Debezium = "debezium",
-        DebeziumOutbox = "debezium_outbox",
-        Avro = "avro",
-        Protobuf = "protobuf",
-        JsonSchema = "json_schema",
-        Text = "text",
-        Bytes = "bytes",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Format {
+    Json,
+    #[strum(serialize = "jsonl")]
+    JsonLines,
+    Csv,
+    #[strum(serialize = "cloudevents")]
+    CloudEvents,
+    Debezium,
+    DebeziumOutbox,
+    Avro,
+    Protobuf,
+    JsonSchema,
+    Text,
+    Bytes,
 }
+named!(Format);
 
 /// A key of `event` that the file need not set.
 #[derive(Clone, Copy)]

@@ -2,19 +2,22 @@
 
 use std::time::Duration;
 
+use strum::{IntoStaticStr, VariantArray, VariantNames};
+
 use super::reader::{Setting, all};
 use crate::model::named::named;
 
-named! {
-    /// What the ledger keeps for a time that the user chooses.
-    Kept {
-        Receipts = "receipts",
-        BusinessKeys = "business_keys",
-        Guards = "guards",
-        Failures = "failures",
-        Outbox = "outbox",
-    }
+/// What the ledger keeps for a time that the user chooses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Kept {
+    Receipts,
+    BusinessKeys,
+    Guards,
+    Failures,
+    Outbox,
 }
+named!(Kept);
 
 /// What is not listed is kept for ever.
 #[derive(Clone, Debug)]

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use super::reader::Setting;
+use super::reader::{Setting, all};
 use super::yaml::Content;
+use crate::model::backoff::Backoff;
 
 #[derive(Clone, Debug)]
 pub struct Retry {
     /// In all, the first one included.
     pub attempts: usize,
-    pub first_backoff: Duration,
-    pub max_backoff: Duration,
+    pub backoff: Backoff,
     /// Further SQLSTATEs that time can cure.
     pub errors: Vec<String>,
 }
@@ -24,18 +24,20 @@ pub struct Breaker {
 impl Retry {
     pub const DEFAULT: Self = Self {
         attempts: 20,
-        first_backoff: Duration::from_secs(1),
-        max_backoff: Duration::from_secs(3600),
+        backoff: Backoff {
+            first: Duration::from_secs(1),
+            max: Duration::from_secs(3600),
+        },
         errors: Vec::new(),
     };
 
     /// The wait after `attempts` have failed; `None` if that is all of them. `jitter` is from 0 to 1.
     pub fn wait_after(&self, attempts: usize, jitter: f64) -> Option<Duration> {
-        let longest = self
-            .first_backoff
-            .saturating_mul(1 << attempts.saturating_sub(1).min(31))
-            .min(self.max_backoff);
-        (attempts < self.attempts).then(|| longest.mul_f64(0.5 + jitter / 2.0))
+        if attempts >= self.attempts {
+            return None;
+        }
+        let earlier_failures = u32::try_from(attempts.saturating_sub(1)).unwrap_or(u32::MAX);
+        Some(self.backoff.jittered(earlier_failures, jitter))
     }
 
     pub(super) fn read(setting: Setting) -> Option<Self> {
@@ -43,39 +45,38 @@ impl Retry {
         let attempts = section.or("attempts", Self::DEFAULT.attempts, |count| {
             count.count(1..=1_000_000)
         });
-        let is_code =
-            |text: &str| text.len() == 5 && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
         let errors = section.or("errors", Vec::new(), |errors| {
-            let code = |code: Setting| {
-                code.parsed("a SQLSTATE of five characters, such as P0001", |text| {
-                    is_code(text).then(|| text.to_uppercase())
-                })
-            };
-            super::reader::all(errors.items().into_iter().map(code))
+            all(errors.items().into_iter().map(read_sqlstate))
         });
-        let defaults = (Self::DEFAULT.first_backoff, Self::DEFAULT.max_backoff);
-        let (first_backoff, max_backoff) = section.or("backoff", defaults, |backoff| {
-            let section = backoff.section(&["first", "max"])?;
-            match (
-                section.optional("first", Setting::duration)?,
-                section.optional("max", Setting::duration)?,
-            ) {
-                (Some(first), Some(max)) if first > max => {
-                    backoff.refuse("`first` is longer than `max`", "shorten it")
-                }
-                (first, max) => Some((
-                    first.unwrap_or(defaults.0),
-                    max.unwrap_or(defaults.1.max(first.unwrap_or_default())),
-                )),
-            }
-        })?;
+        let backoff = section.or("backoff", Self::DEFAULT.backoff, read_backoff);
         Some(Self {
             attempts: attempts?,
-            first_backoff,
-            max_backoff,
+            backoff: backoff?,
             errors: errors?,
         })
     }
+}
+
+fn read_sqlstate(setting: Setting) -> Option<String> {
+    setting.parsed("a SQLSTATE of five characters, such as P0001", |text| {
+        let is_code = text.len() == 5 && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        is_code.then(|| text.to_uppercase())
+    })
+}
+
+fn read_backoff(setting: Setting) -> Option<Backoff> {
+    let section = setting.section(&["first", "max"])?;
+    let first = section.optional("first", Setting::duration)?;
+    let max = section.optional("max", Setting::duration)?;
+    if let (Some(first), Some(max)) = (first, max)
+        && first > max
+    {
+        return setting.refuse("`first` is longer than `max`", "shorten it");
+    }
+    let default = Retry::DEFAULT.backoff;
+    let first = first.unwrap_or(default.first);
+    let max = max.unwrap_or(default.max.max(first));
+    Some(Backoff { first, max })
 }
 
 impl Breaker {

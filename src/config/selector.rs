@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use strum::{IntoStaticStr, VariantArray, VariantNames};
+
 use super::reader::Setting;
 use super::suggest;
 use crate::model::named::named;
@@ -25,35 +27,38 @@ pub enum Segment {
     Index(usize),
 }
 
-named! {
-    OriginPart {
-        Topic = "kafka.topic",
-        Partition = "kafka.partition",
-        Offset = "kafka.offset",
-        Timestamp = "kafka.timestamp",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case", prefix = "kafka.")]
+pub enum OriginPart {
+    Topic,
+    Partition,
+    Offset,
+    Timestamp,
 }
+named!(OriginPart);
 
-named! {
-    FilePart {
-        Name = "file.name",
-        Stem = "file.stem",
-        Record = "file.record",
-        Hash = "file.hash",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case", prefix = "file.")]
+pub enum FilePart {
+    Name,
+    Stem,
+    Record,
+    Hash,
 }
+named!(FilePart);
 
-named! {
-    EventPart {
-        Id = "event.id",
-        Type = "event.type",
-        Time = "event.time",
-        Tenant = "event.tenant",
-        Correlation = "event.correlation",
-        Causation = "event.causation",
-        Position = "event.position",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case", prefix = "event.")]
+pub enum EventPart {
+    Id,
+    Type,
+    Time,
+    Tenant,
+    Correlation,
+    Causation,
+    Position,
 }
+named!(EventPart);
 
 impl Selector {
     /// The error is the fix.

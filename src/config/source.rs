@@ -1,5 +1,7 @@
 //! The `sources` of a pipeline file.
 
+use strum::{IntoStaticStr, VariantArray, VariantNames};
+
 use super::format::Given;
 use super::reader::{Section, Setting};
 use super::{
@@ -62,14 +64,15 @@ pub struct Envelope {
     parts: Vec<(EventPart, Field)>,
 }
 
-named! {
-    /// What to do when a known id comes with other content.
-    Conflicts {
-        Park = "park",
-        Count = "count",
-        Apply = "apply",
-    }
+/// What to do when a known id comes with other content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Conflicts {
+    Park,
+    Count,
+    Apply,
 }
+named!(Conflicts);
 
 impl Conflicts {
     pub(super) fn read(setting: Setting) -> Option<Self> {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use strum::{IntoStaticStr, VariantArray, VariantNames};
+
 use super::Secret;
 use super::format::{Given, given};
 use super::reader::Setting;
@@ -40,13 +42,14 @@ pub struct Hmac {
     pub timed: Option<(String, String)>,
 }
 
-named! {
-    Hash {
-        Sha256 = "sha256",
-        Sha512 = "sha512",
-        Sha1 = "sha1",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Hash {
+    Sha256,
+    Sha512,
+    Sha1,
 }
+named!(Hash);
 
 impl Webhook {
     pub(super) fn read(setting: Setting) -> Option<Self> {

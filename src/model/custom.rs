@@ -51,7 +51,8 @@ pub struct Message {
 }
 
 /// Why a handler did not apply its event. What it wrote is rolled back.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct Error {
     reason: FailureReason,
     message: String,
@@ -233,11 +234,3 @@ impl From<tokio_postgres::Error> for Error {
         Self::of_driver(&error)
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Error {}

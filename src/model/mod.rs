@@ -1,5 +1,6 @@
 //! Plain data that every other folder shares. It does no I/O.
 
+pub mod backoff;
 pub mod custom;
 #[cfg(test)]
 pub mod fuzzing;

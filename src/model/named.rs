@@ -1,27 +1,24 @@
-//! Enums whose variants are spelt in files, metrics and stored rows.
+//! Enums whose variants are spelt in files, metrics and stored rows. `strum` derives each name from
+//! its variant, so before renaming a variant, keep its old name with `#[strum(serialize = "…")]`.
 
-/// Declares an enum whose variants each have one stable name.
+/// Gives an enum that derives `IntoStaticStr`, `VariantArray` and `VariantNames` short accessors.
+/// They need no trait in scope, and tell apart the two constants that `strum` calls `VARIANTS`.
 macro_rules! named {
-    ($(#[$doc:meta])* $enum:ident { $($(#[$variant_doc:meta])* $variant:ident = $name:literal,)+ }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-        pub enum $enum {
-            $($(#[$variant_doc])* $variant,)+
-        }
-
+    ($enum:ident) => {
         #[allow(dead_code, reason = "not every enum needs every accessor")]
         impl $enum {
-            pub const ALL: &[Self] = &[$(Self::$variant,)+];
-            pub const NAMES: &[&str] = &[$($name,)+];
+            pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
+            pub const NAMES: &[&str] = <Self as strum::VariantNames>::VARIANTS;
 
             pub fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $name,)+
-                }
+                self.into()
             }
 
             pub fn named(name: &str) -> Option<Self> {
-                Self::ALL.iter().copied().find(|variant| variant.name() == name)
+                Self::ALL
+                    .iter()
+                    .copied()
+                    .find(|variant| variant.name() == name)
             }
         }
     };

@@ -1,57 +1,62 @@
 //! The words for what became of an event. They appear in metrics, reports and stored rows.
 
+use strum::{IntoStaticStr, VariantArray, VariantNames};
+
 use super::named::named;
 
-named! {
-    /// What became of an event.
-    Outcome {
-        Applied = "applied",
-        Duplicate = "duplicate",
-        Conflict = "conflict",
-        Ignored = "ignored",
-        Failed = "failed",
-    }
+/// What became of an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Outcome {
+    Applied,
+    Duplicate,
+    Conflict,
+    Ignored,
+    Failed,
 }
+named!(Outcome);
 
-named! {
-    /// What one handler did with an applied event. The ledger stores each by its place in this
-    /// list, so new ones go last.
-    Effect {
-        Unmatched = "unmatched",
-        Applied = "applied",
-        Stale = "stale",
-        Repeat = "repeat",
-        Expired = "expired",
-        Superseded = "superseded",
-    }
+/// What one handler did with an applied event. The ledger stores each by its place in this
+/// list, so new ones go last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Effect {
+    Unmatched,
+    Applied,
+    Stale,
+    Repeat,
+    Expired,
+    Superseded,
 }
+named!(Effect);
 
 impl Effect {
     pub const SKIPS: [Self; 4] = [Self::Stale, Self::Repeat, Self::Expired, Self::Superseded];
 }
 
-named! {
-    /// The kind of fault that sent an event to the inbox.
-    FailureReason {
-        Undecodable = "undecodable",
-        TooLarge = "too_large",
-        TooDeep = "too_deep",
-        MissingValue = "missing_value",
-        BadValue = "bad_value",
-        Constraint = "constraint",
-        MissingParent = "missing_parent",
-        Rejected = "rejected",
-        Conflict = "conflict",
-        Unwanted = "unwanted",
-        TooOld = "too_old",
-        UnknownSchema = "unknown_schema",
-        NotYet = "not_yet",
-        Panicked = "panicked",
-        Refused = "refused",
-        Unknown = "unknown",
-        MissingPartition = "missing_partition",
-    }
+/// The kind of fault that sent an event to the inbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum FailureReason {
+    Undecodable,
+    TooLarge,
+    TooDeep,
+    MissingValue,
+    BadValue,
+    Constraint,
+    MissingParent,
+    Rejected,
+    Conflict,
+    Unwanted,
+    TooOld,
+    UnknownSchema,
+    NotYet,
+    Panicked,
+    Refused,
+    Unknown,
+    MissingPartition,
 }
+named!(FailureReason);
 
 impl FailureReason {
     /// Whether it is why a message was not sent, and not why an event was not applied.
@@ -60,17 +65,18 @@ impl FailureReason {
     }
 }
 
-named! {
-    /// Where an event in the inbox stands. The last two are closed, and kept as a record.
-    InboxState {
-        /// A webhook that has not been tried yet.
-        Accepted = "accepted",
-        Waiting = "waiting",
-        Dead = "dead",
-        Discarded = "discarded",
-        Resolved = "resolved",
-    }
+/// Where an event in the inbox stands. The last two are closed, and kept as a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum InboxState {
+    /// A webhook that has not been tried yet.
+    Accepted,
+    Waiting,
+    Dead,
+    Discarded,
+    Resolved,
 }
+named!(InboxState);
 
 /// A fault of one event.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -127,5 +133,33 @@ impl Failure {
             handler: Some(handler),
             ..self
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Ledgers and alerts hold these names, and renaming a variant would change them.
+    #[test]
+    fn released_names_stay() {
+        assert_eq!(
+            Outcome::NAMES.join(" "),
+            "applied duplicate conflict ignored failed"
+        );
+        assert_eq!(
+            Effect::NAMES.join(" "),
+            "unmatched applied stale repeat expired superseded"
+        );
+        assert_eq!(
+            FailureReason::NAMES.join(" "),
+            "undecodable too_large too_deep missing_value bad_value constraint missing_parent \
+             rejected conflict unwanted too_old unknown_schema not_yet panicked refused unknown \
+             missing_partition"
+        );
+        assert_eq!(
+            InboxState::NAMES.join(" "),
+            "accepted waiting dead discarded resolved"
+        );
     }
 }

@@ -1,42 +1,55 @@
 //! Faults that are no event's own. They stop the pipeline until they heal, and park nothing.
 
-use std::fmt;
+use strum::{IntoStaticStr, VariantArray, VariantNames};
 
 use super::named::named;
 use super::outcome::Hold;
 
 const PRIVILEGES: &str = "grant it to the role of database.url: USAGE on a sequence, EXECUTE on a function; for a table or a schema, `counterfoil check FILE` gives the GRANT";
 
-named! {
-    PauseReason {
-        DatabaseUnavailable = "database_unavailable",
-        DatabaseReadOnly = "database_read_only",
-        DatabaseResources = "database_resources",
-        DatabaseBusy = "database_busy",
-        DatabaseAccess = "database_access",
-        DatabaseError = "database_error",
-        SchemaMismatch = "schema_mismatch",
-        KafkaUnavailable = "kafka_unavailable",
-        KafkaAccess = "kafka_access",
-        TopicMissing = "topic_missing",
-        TopicRecreated = "topic_recreated",
-        LogTruncated = "log_truncated",
-        Gap = "gap",
-        UnreadableBatch = "unreadable_batch",
-        Breaker = "breaker",
-        DefinitionChanged = "definition_changed",
-        LedgerTooNew = "ledger_too_new",
-        DestinationUnavailable = "destination_unavailable",
-        DestinationAccess = "destination_access",
-        FileRefused = "file_refused",
-        RegistryUnavailable = "registry_unavailable",
-        RegistryAccess = "registry_access",
-        SourceTruncated = "source_truncated",
-        UnknownConnector = "unknown_connector",
-        Superseded = "superseded",
-        TablePartitionMissing = "table_partition_missing",
-    }
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    IntoStaticStr,
+    VariantArray,
+    VariantNames,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum PauseReason {
+    DatabaseUnavailable,
+    DatabaseReadOnly,
+    DatabaseResources,
+    DatabaseBusy,
+    DatabaseAccess,
+    DatabaseError,
+    SchemaMismatch,
+    KafkaUnavailable,
+    KafkaAccess,
+    TopicMissing,
+    TopicRecreated,
+    LogTruncated,
+    Gap,
+    UnreadableBatch,
+    Breaker,
+    DefinitionChanged,
+    LedgerTooNew,
+    DestinationUnavailable,
+    DestinationAccess,
+    FileRefused,
+    RegistryUnavailable,
+    RegistryAccess,
+    SourceTruncated,
+    UnknownConnector,
+    Superseded,
+    TablePartitionMissing,
 }
+named!(PauseReason);
 
 impl PauseReason {
     /// Whether waiting alone cannot end the pause.
@@ -124,7 +137,9 @@ impl PauseReason {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A fault that is no event's own. Work waits until it has passed, or a person has mended it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}\n  fix: {}", self.advice())]
 pub struct Pause {
     pub reason: PauseReason,
     /// Logged, so it holds no secret and nothing of a payload.
@@ -165,8 +180,21 @@ impl Pause {
     }
 }
 
-impl fmt::Display for Pause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}\n  fix: {}", self.cause, self.advice())
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Ledgers and alerts hold these names, and renaming a variant would change them.
+    #[test]
+    fn released_names_stay() {
+        assert_eq!(
+            PauseReason::NAMES.join(" "),
+            "database_unavailable database_read_only database_resources database_busy \
+             database_access database_error schema_mismatch kafka_unavailable kafka_access \
+             topic_missing topic_recreated log_truncated gap unreadable_batch breaker \
+             definition_changed ledger_too_new destination_unavailable destination_access \
+             file_refused registry_unavailable registry_access source_truncated \
+             unknown_connector superseded table_partition_missing"
+        );
     }
 }

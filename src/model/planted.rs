@@ -1,21 +1,24 @@
 //! Faults that the fault harness plants, to show that its checker can fail. A release build has none.
 
+use strum::{IntoStaticStr, VariantArray, VariantNames};
+
 use super::named::named;
 
-named! {
-    Planted {
-        /// The offset commits before the effects.
-        OffsetFirst = "offset_first",
-        /// Receipts commit in a transaction of their own.
-        ReceiptApart = "receipt_apart",
-        /// Every event counts as the newest of its key.
-        NoGuard = "no_guard",
-        /// An offset is set without being compared.
-        NoFence = "no_fence",
-        /// No one asks which file is current, or which handlers wanted a parked event.
-        NoFileCheck = "no_file_check",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Planted {
+    /// The offset commits before the effects.
+    OffsetFirst,
+    /// Receipts commit in a transaction of their own.
+    ReceiptApart,
+    /// Every event counts as the newest of its key.
+    NoGuard,
+    /// An offset is set without being compared.
+    NoFence,
+    /// No one asks which file is current, or which handlers wanted a parked event.
+    NoFileCheck,
 }
+named!(Planted);
 
 impl Planted {
     #[cfg(debug_assertions)]

@@ -70,7 +70,7 @@ pub fn judge(answers: Vec<(Answer, usize)>, delivery: Delivery, retry: &Retry) -
             Answer::Busy(pause, wait) => {
                 judged.rest = judged
                     .rest
-                    .max(wait.map(|wait| wait.min(retry.max_backoff)));
+                    .max(wait.map(|wait| wait.min(retry.backoff.max)));
                 (
                     if may_repeat {
                         Fate::Untried

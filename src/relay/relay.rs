@@ -14,6 +14,7 @@ use crate::config::{Delivery, Destination, Retry};
 use crate::engine::Engine;
 use crate::ledger::inbox::{self, Filter};
 use crate::ledger::outbox::{self, Fate, Leased};
+use crate::model::backoff::Backoff;
 use crate::model::outcome::{Failure, FailureReason};
 use crate::model::pause::Pause;
 use crate::pg::Db;
@@ -23,8 +24,10 @@ use crate::telemetry::Pauses;
 const POLL_EVERY: Duration = Duration::from_millis(50);
 /// How much longer than the destination's timeout a lease lasts.
 const LEASE_MARGIN: Duration = Duration::from_secs(5);
-const FIRST_BACKOFF: Duration = Duration::from_millis(200);
-const MAX_BACKOFF: Duration = Duration::from_secs(5);
+const BACKOFF: Backoff = Backoff {
+    first: Duration::from_millis(200),
+    max: Duration::from_secs(5),
+};
 
 /// A retry's rows stay locked while it sends, and a destination's timeout is at most five minutes.
 const PATIENT: &str = "SET LOCAL idle_in_transaction_session_timeout = '6min'";
@@ -68,13 +71,13 @@ impl Relay {
     pub async fn run(&self, pauses: &Pauses, stop: &CancellationToken) {
         let part = format!("the destination {}", self.destination.name);
         let lead = async {
-            let mut backoff = FIRST_BACKOFF;
+            let mut failures = 0;
             while !stop.is_cancelled() {
                 let wait = match self.round().await {
                     Ok(Round::Waiting) => POLL_EVERY,
                     Ok(round) => {
                         pauses.clear(&part);
-                        backoff = FIRST_BACKOFF;
+                        failures = 0;
                         if let Round::Sent { was_full } = round {
                             if was_full {
                                 self.has_backlog.notify_waiters();
@@ -91,8 +94,9 @@ impl Relay {
                                 ..pause
                             },
                         );
-                        let longer = (backoff * 2).min(MAX_BACKOFF);
-                        std::mem::replace(&mut backoff, longer)
+                        let wait = BACKOFF.wait(failures);
+                        failures = failures.saturating_add(1);
+                        wait
                     }
                 };
                 stop.run_until_cancelled(tokio::time::sleep(wait)).await;

@@ -9,10 +9,9 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use uuid::Uuid;
 
+use super::text::{HOLDS_NUL, text};
 use super::{Datum, Decimal, Kind, Mismatch, Notation, PgType, Reading, time};
 use crate::model::json::{Json, Shape, write_string};
-
-const HOLDS_NUL: &str = "holds a NUL character, which Postgres cannot store in text";
 
 /// Appends `datum`, which is neither null nor absent, to `out`.
 pub fn convert(
@@ -85,15 +84,6 @@ pub fn convert_stored(
 /// Reads the hyphenated, plain, braced and URN forms, in any case.
 pub fn parse_uuid(text: &str) -> Option<Uuid> {
     Uuid::try_parse(text).ok()
-}
-
-pub(super) fn text(datum: Datum, out: &mut String) -> Result<(), Mismatch> {
-    let text = datum.text()?;
-    if text.contains('\0') {
-        return Err(HOLDS_NUL.into());
-    }
-    out.push_str(&text);
-    Ok(())
 }
 
 fn integer(datum: Datum, bits: u32, out: &mut String) -> Result<(), Mismatch> {

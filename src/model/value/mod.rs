@@ -5,10 +5,13 @@ mod decimal;
 #[cfg(test)]
 mod fuzz;
 mod row;
+mod text;
 mod time;
 mod types;
 
 use std::borrow::Cow;
+
+use strum::{IntoStaticStr, VariantArray, VariantNames};
 
 pub use convert::{array_element, convert, convert_stored, identifier, parse_uuid};
 pub use decimal::Decimal;
@@ -49,21 +52,22 @@ pub struct Reading {
     pub zone: Option<jiff::tz::TimeZone>,
 }
 
-named! {
-    Notation {
-        EpochDays = "epoch_days",
-        EpochSeconds = "epoch_seconds",
-        EpochMillis = "epoch_millis",
-        EpochMicros = "epoch_micros",
-        EpochNanos = "epoch_nanos",
-        Seconds = "seconds",
-        Millis = "millis",
-        Micros = "micros",
-        Base64 = "base64",
-        Hex = "hex",
-        Utf8 = "utf8",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Notation {
+    EpochDays,
+    EpochSeconds,
+    EpochMillis,
+    EpochMicros,
+    EpochNanos,
+    Seconds,
+    Millis,
+    Micros,
+    Base64,
+    Hex,
+    Utf8,
 }
+named!(Notation);
 
 impl<'a> From<Json<'a>> for Datum<'a> {
     #[inline(always)]

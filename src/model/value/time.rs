@@ -176,7 +176,7 @@ pub(super) fn interval(datum: Datum, reading: &Reading, out: &mut String) -> Res
             if days.starts_with('-') { "-" } else { "" }
         );
     } else {
-        return super::convert::text(datum, out);
+        return super::text::text(datum, out);
     }
     Ok(())
 }

@@ -6,12 +6,16 @@ use std::time::Duration;
 
 use super::survey::Survey;
 use super::{Shared, blocking};
+use crate::model::backoff::Backoff;
 use crate::model::pause::{Pause, PauseReason};
 use crate::telemetry::Pauses;
 
 const SURVEY_EVERY: Duration = Duration::from_secs(2);
-/// The first wait after a survey that found a fault. It doubles while the fault lasts.
-const SURVEY_AGAIN: Duration = Duration::from_millis(250);
+/// The wait after a survey that found a fault.
+const SURVEY_AGAIN: Backoff = Backoff {
+    first: Duration::from_millis(250),
+    max: SURVEY_EVERY,
+};
 const COORDINATOR: &str = "the group's coordinator";
 
 /// By the part that is paused.
@@ -19,22 +23,19 @@ type Faults = BTreeMap<String, Pause>;
 
 pub async fn keep_surveying<Never>(shared: &Arc<Shared>) -> Never {
     let mut reported = Faults::new();
-    let mut again = SURVEY_AGAIN;
+    let mut faulty_surveys = 0;
     loop {
         let asking = shared.clone();
         let survey = blocking(move || asking.member.survey(asking.engine.pipeline.topics())).await;
         let found = faults(shared.surveys.borrow().as_deref(), &survey);
         report(&shared.pauses, &mut reported, found);
-        let wait = if survey.is_complete() {
-            SURVEY_EVERY
+        let mut wait = SURVEY_EVERY;
+        if survey.is_complete() {
+            faulty_surveys = 0;
         } else {
-            again
-        };
-        again = if survey.is_complete() {
-            SURVEY_AGAIN
-        } else {
-            SURVEY_EVERY.min(again * 2)
-        };
+            wait = SURVEY_AGAIN.wait(faulty_surveys);
+            faulty_surveys = faulty_surveys.saturating_add(1);
+        }
         shared.surveys.send_replace(Some(Arc::new(survey)));
         tokio::time::sleep(wait).await;
     }

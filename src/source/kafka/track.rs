@@ -16,14 +16,17 @@ use super::reader::{Reader, Taken};
 use super::{Partition, Shared, blocking, joined};
 use crate::engine::{Entry, Stop, Writer};
 use crate::ledger::streams::Advance;
+use crate::model::backoff::Backoff;
 use crate::model::pause::Pause;
 
 /// Records decoded between two looks at the transaction in flight.
 const READ_AT_ONCE: usize = 256;
 /// How often offsets that are not moving are compared with the stored ones.
 const VERIFY_EVERY: Duration = Duration::from_secs(2);
-const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const MAX_BACKOFF: Duration = Duration::from_secs(5);
+const BACKOFF: Backoff = Backoff {
+    first: Duration::from_millis(100),
+    max: Duration::from_secs(5),
+};
 
 type Placed = Result<Vec<(Partition, Result<Placement, Pause>)>, Pause>;
 
@@ -287,10 +290,7 @@ fn is_lock(pause: &Pause) -> bool {
 
 /// The wait after so many earlier faults.
 pub fn backoff(faults: u32) -> Duration {
-    FIRST_BACKOFF
-        .saturating_mul(1 << faults.min(16))
-        .min(MAX_BACKOFF)
-        .mul_f64(0.5 + fastrand::f64() / 2.0)
+    BACKOFF.jittered(faults, fastrand::f64())
 }
 
 fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
