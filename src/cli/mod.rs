@@ -151,7 +151,11 @@ fn execute(Arguments { command, json, .. }: Arguments) -> Result<(), Error> {
             Command::Run(arguments) => run::run(arguments, json).await,
             Command::Init(arguments) => init::run(arguments, json).await,
             Command::Check(arguments) => check::run(arguments, json).await,
-            Command::Schema => Ok(output::document("schema", crate::config::SCHEMA, false)?),
+            Command::Schema => Ok(output::document(
+                "schema",
+                &crate::config::json_schema(),
+                false,
+            )?),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(

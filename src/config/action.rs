@@ -2,6 +2,7 @@
 
 use strum::{IntoStaticStr, VariantArray, VariantNames};
 
+use super::keys;
 use super::reader::{Section, Setting};
 use super::yaml::Content;
 use super::{Call, Emit, Sql, Value};
@@ -111,7 +112,7 @@ impl SqlStatement {
                 line: setting.text_line(),
             });
         };
-        let section = setting.section(&["run", "expect_rows", "error"])?;
+        let section = setting.section::<keys::LongStatement>()?;
         let expect_rows = section.optional("expect_rows", |rows| rows.count(0..=1_000_000_000));
         let error = section.optional("error", Setting::text);
         if let (Some(None), Some(error)) = (expect_rows, section.get("error")) {

@@ -94,7 +94,7 @@ fn read_clause(entry: Setting) -> Option<Clause> {
             entry.refuse(format!("`{}` has no test", entry.key), "give it a value")
         }
         Content::Map(_) => {
-            let section = entry.section(TEST_KEYS)?;
+            let section = entry.section_with(TEST_KEYS)?;
             all(TEST_KEYS
                 .iter()
                 .filter_map(|key| section.get(key))

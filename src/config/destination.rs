@@ -4,14 +4,12 @@ use std::time::Duration;
 
 use reqwest::Url;
 use reqwest::header::HeaderName;
-use strum::{IntoStaticStr, VariantArray, VariantNames};
 
-use super::Secret;
+use super::http::{read_header_name, read_url};
 use super::reader::{Setting, all};
-use super::source::read_topic;
-use crate::model::named::named;
+use super::topic::read_topic;
+use super::{Delivery, Secret, keys};
 
-const DESTINATION_KEYS: &[&str] = &["name", "kafka", "http", "delivery", "timeout"];
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
@@ -39,21 +37,11 @@ pub struct Endpoint {
     pub secrets: Vec<Secret>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
-#[strum(serialize_all = "snake_case")]
-pub enum Delivery {
-    AtLeastOnce,
-    AtMostOnce,
-}
-named!(Delivery);
-
 impl Destination {
     pub(super) fn read(setting: Setting) -> Option<Self> {
-        let section = setting.section(DESTINATION_KEYS)?;
+        let section = setting.section::<keys::Destination>()?;
         let name = section.require("name", "mailer").and_then(Setting::name);
-        let delivery = section.or("delivery", Delivery::AtLeastOnce, |word| {
-            word.choice(Delivery::NAMES, Delivery::named)
-        });
+        let delivery = section.or("delivery", Delivery::AtLeastOnce, |word| word.word());
         let timeout = section.or("timeout", DEFAULT_TIMEOUT, |timeout| {
             match timeout.duration()? {
                 long if long > Duration::from_secs(300) => {
@@ -64,7 +52,7 @@ impl Destination {
         });
         let target = match (section.get("kafka"), section.get("http")) {
             (Some(kafka), None) => Target::Kafka {
-                topic: read_topic(kafka.section(&["topic"])?.require("topic", "notices")?)?,
+                topic: read_topic(kafka)?,
             },
             (None, _) => Target::Http(Endpoint::read(
                 section.require("http", "{ url: … }`, or `kafka: { topic: … }")?,
@@ -88,7 +76,7 @@ impl Destination {
 
 impl Endpoint {
     fn read(setting: Setting) -> Option<Self> {
-        let section = setting.section(&["url", "headers", "secret"])?;
+        let section = setting.section::<keys::HttpDestination>()?;
         let url = section.require("url", "https://…").and_then(read_url);
         let headers = section.or("headers", Vec::new(), |headers| {
             all(headers
@@ -103,26 +91,4 @@ impl Endpoint {
             secrets: secrets?,
         })
     }
-}
-
-pub(super) fn read_url(setting: Setting) -> Option<Url> {
-    let url = Url::parse(&setting.text()?)
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.or_else(|| {
-        setting.refuse(
-            format!("`{}` is not an HTTP address", setting.key),
-            "write https://host/path",
-        )
-    })
-}
-
-/// The key under which the setting stands.
-pub(super) fn read_header_name(header: Setting) -> Option<HeaderName> {
-    let cause = format!("`{}` cannot be the name of a header", header.key);
-    header
-        .key
-        .parse()
-        .ok()
-        .or_else(|| header.refuse(cause, "use letters, digits, dashes and underscores"))
 }

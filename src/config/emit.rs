@@ -3,7 +3,8 @@
 
 use strum::{IntoStaticStr, VariantArray, VariantNames};
 
-use super::destination::read_header_name;
+use super::http::read_header_name;
+use super::keys;
 use super::reader::{Setting, all};
 use super::yaml::Content;
 use super::{EventPart, Input, Literal, Selector, Value, WhenAbsent};
@@ -80,7 +81,7 @@ fn add_carried(values: &mut Vec<Value>, line: usize) {
 
 impl Emit {
     pub(super) fn read(setting: Setting, values: &mut Vec<Value>) -> Option<Self> {
-        let section = setting.section(&["to", "type", "key", "headers", "body"])?;
+        let section = setting.section::<keys::Emit>()?;
         let own = values.clone();
         let names: Vec<&str> = own.iter().map(|value| value.name.as_str()).collect();
         // The name of one of the handler's values, or a value of its own.

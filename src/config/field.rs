@@ -4,16 +4,12 @@ use std::fmt;
 
 use jiff::tz::TimeZone;
 
+use super::keys;
 use super::reader::{Section, Setting, all};
 use super::yaml::Content;
 use super::{EventPart, FilePart, OriginPart, Selector, Sql};
 use crate::model::json::Tape;
 use crate::model::value::{Datum, Notation, Reading};
-
-const FIELD_KEYS: &[&str] = &["from", "const", "optional", "default", "as", "zone"];
-const VALUE_KEYS: &[&str] = &[
-    "from", "const", "optional", "default", "as", "zone", "type", "store", "absent", "sql",
-];
 
 #[derive(Clone, Debug)]
 pub struct Field {
@@ -89,7 +85,7 @@ impl Field {
 
     pub(super) fn read(setting: Setting) -> Option<Self> {
         match setting.content() {
-            Content::Map(_) => Self::read_long(setting.section(FIELD_KEYS)?, None),
+            Content::Map(_) => Self::read_long(setting.section::<keys::LongField>()?, None),
             _ => {
                 let input = Input::Selected(Selector::read(setting)?);
                 Some(Self {
@@ -167,10 +163,7 @@ fn read_reading(section: Section) -> Option<Reading> {
     });
     let (notation, pattern) = match section.get("as") {
         Some(pattern) if pattern.written().contains('%') => (None, Some(pattern.text()?)),
-        Some(notation) => (
-            Some(notation.choice(Notation::NAMES, Notation::named)?),
-            None,
-        ),
+        Some(notation) => (Some(notation.word()?), None),
         None => (None, None),
     };
     Some(Reading {
@@ -207,7 +200,7 @@ impl Value {
                 store: true,
             });
         };
-        let section = setting.section(VALUE_KEYS)?;
+        let section = setting.section::<keys::LongValue>()?;
         let field = Field::read_long(section, Some(names));
         let type_name = section.optional("type", Setting::text);
         Some(Self {

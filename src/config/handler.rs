@@ -2,35 +2,13 @@
 
 use std::time::Duration;
 
+use super::keys;
 use super::reader::{Setting, all};
 use super::yaml::Content;
 use super::{
     Action, Carried, Condition, Field, Format, Problem, Selector, Source, Sql, Value,
     handler_rules, suggest,
 };
-
-const HANDLER_KEYS: &[&str] = &[
-    "name",
-    "types",
-    "sources",
-    "when",
-    "for_each",
-    "values",
-    "columns",
-    "key",
-    "newest_by",
-    "guard",
-    "once_per",
-    "max_age",
-    "upsert",
-    "update",
-    "replace",
-    "delete_when",
-    "sql",
-    "batch_sql",
-    "emit",
-    "rust",
-];
 
 #[derive(Clone, Debug)]
 pub struct Handler {
@@ -121,7 +99,7 @@ impl Handler {
 
     /// `sources` is `None` when they could not be read, and nothing can be checked against them.
     pub(super) fn read(setting: Setting, sources: Option<&[Source]>) -> Option<Self> {
-        let section = setting.section(HANDLER_KEYS)?;
+        let section = setting.section::<keys::Handler>()?;
         let entries = section.or("values", Vec::new(), Setting::entries)?;
         let value_names: Vec<&str> = entries.iter().map(|entry| entry.key).collect();
         let names = |key| {

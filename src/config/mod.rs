@@ -1,60 +1,83 @@
 //! The pipeline file: read, and checked as far as it can be without a database.
+//!
+//! `yaml` turns the text into a tree with line numbers, and `reader` gives typed access to it.
+//! `keys` lists each section's keys. Each section has a file with its type and its `read` function;
+//! start at `pipeline`.
 
 mod action;
 mod changes;
 mod condition;
-mod connection;
+mod csv;
+mod database;
+mod debezium;
 mod destination;
 mod digest;
+mod disk;
 mod emit;
 mod env;
+mod envelope;
 mod field;
-mod file;
 mod files;
 mod format;
 #[cfg(test)]
 mod fuzz;
+mod given;
 mod handler;
 mod handler_rules;
+mod http;
+mod kafka;
+mod keys;
 pub mod libpq;
+mod limits;
 #[cfg(test)]
 mod mistakes;
 mod pipeline;
 mod problem;
 mod reader;
 mod reads;
+mod registry;
 mod retention;
 mod retry;
+mod schema;
 mod secret;
 mod selector;
+mod shapes;
 mod source;
 mod sql;
 #[cfg(test)]
 mod tests;
+mod topic;
 mod webhook;
+mod words;
 mod yaml;
 
 pub use action::{Action, SqlStatement, WriteMode};
 pub use changes::{MIRROR_ONLY_TABLE, MIRROR_ROW};
 pub use condition::{Clause, Condition, Test};
-pub use connection::{Database, Kafka, Property};
-pub use destination::{Delivery, Destination, Endpoint, Target};
+pub use csv::Csv;
+pub use database::Database;
+pub use debezium::{Debezium, UNAVAILABLE};
+pub use destination::{Destination, Endpoint, Target};
+pub use disk::read_saved;
 pub use emit::{Body, Call, Carried, Emit};
+pub use envelope::Envelope;
 pub use field::{Field, Input, Literal, Value, WhenAbsent};
-pub use file::read_saved;
-pub use files::{Csv, Files};
-pub use format::{Debezium, Format, Registry, UNAVAILABLE};
+pub use files::Files;
+pub use format::Format;
 pub use handler::{DeleteWhen, Handler, Names};
-pub use pipeline::{BatchLimits, Limits, Pipeline};
+pub use kafka::{Kafka, Property};
+pub use limits::{BatchLimits, Limits};
+pub use pipeline::Pipeline;
 pub use problem::{Problem, Problems, nearest, suggest};
 pub use reads::{Read, User};
+pub use registry::Registry;
 pub use retention::{Kept, Retention};
 pub use retry::{Breaker, Retry};
+pub use schema::json_schema;
 pub use secret::Secret;
 pub use selector::{EventPart, FilePart, OriginPart, Segment, Selector};
-pub use source::{Conflicts, Envelope, Source, matches_topic};
+pub use source::Source;
 pub use sql::{Sql, refused_opening};
+pub use topic::matches_topic;
 pub use webhook::{Hash, Hmac, Verify, Webhook};
-
-/// The JSON Schema of a pipeline file, for editors. A test keeps its keys equal to the reader's.
-pub const SCHEMA: &str = include_str!("schema.json");
+pub use words::{Conflicts, Delivery};

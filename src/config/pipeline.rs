@@ -2,33 +2,16 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::time::Duration;
 
 use super::env::Lookup;
+use super::keys;
 use super::reader::{Reader, Setting};
 use super::{
-    Action, Breaker, Conflicts, Database, Destination, Format, Handler, Kafka, Problem, Problems,
-    Registry, Retention, Retry, Source, Target, digest, file, matches_topic, suggest, yaml,
+    Action, BatchLimits, Breaker, Database, Destination, Format, Handler, Kafka, Limits, Problem,
+    Problems, Registry, Retention, Retry, Source, Target, digest, disk, matches_topic, suggest,
+    yaml,
 };
 use crate::model::custom::Functions;
-
-const PIPELINE_KEYS: &[&str] = &[
-    "version",
-    "name",
-    "database",
-    "kafka",
-    "registry",
-    "sources",
-    "handlers",
-    "destinations",
-    "batch",
-    "lanes",
-    "conflicts",
-    "limits",
-    "retry",
-    "breaker",
-    "retention",
-];
 
 #[derive(Clone)]
 pub struct Pipeline {
@@ -55,26 +38,6 @@ pub struct Pipeline {
     pub retention: Retention,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct BatchLimits {
-    pub max_events: usize,
-    pub max_bytes: usize,
-    /// How long a transaction should hold its locks.
-    pub max_time: Duration,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    pub event_bytes: usize,
-    pub depth: usize,
-    /// Open at once, to a listener.
-    pub connections: usize,
-    /// For a request's headers, and again for its body.
-    pub request_time: Duration,
-    /// Webhooks that have been accepted and not yet tried.
-    pub inbox_depth: usize,
-}
-
 impl Pipeline {
     pub fn load(path: &Path) -> Result<Self, Problems> {
         Self::load_with(path, &|name| std::env::var(name).ok())
@@ -82,7 +45,7 @@ impl Pipeline {
 
     pub fn load_with(path: &Path, variables: Lookup) -> Result<Self, Problems> {
         let name = path.display().to_string();
-        let text = file::read_text(path).map_err(|problem| Problems::new(&name, vec![problem]))?;
+        let text = disk::read_text(path).map_err(|problem| Problems::new(&name, vec![problem]))?;
         Self::parse(&name, &text, variables)
     }
 
@@ -125,7 +88,7 @@ impl Pipeline {
     }
 
     fn read(file: &str, root: Setting) -> Option<Self> {
-        let section = root.section(PIPELINE_KEYS)?;
+        let section = root.section::<keys::Pipeline>()?;
         section.or("version", (), |version| {
             version.parsed("1, the only version that this release reads", |text| {
                 (text == "1").then_some(())
@@ -149,7 +112,7 @@ impl Pipeline {
         });
         let is_relay = section.get("destinations").is_some()
             && section.get("sources").or(section.get("handlers")).is_none();
-        let conflicts = section.optional("conflicts", Conflicts::read).flatten();
+        let conflicts = section.optional("conflicts", Setting::word).flatten();
         let sources = if is_relay {
             Some(Vec::new())
         } else {
@@ -169,16 +132,7 @@ impl Pipeline {
         let retry = section.or("retry", Retry::DEFAULT, Retry::read);
         let breaker = section.or("breaker", Some(Breaker::DEFAULT), Breaker::read);
         let retention = section.or("retention", Retention::default(), Retention::read);
-        let lanes = section.or("lanes", None, |lanes| {
-            lanes.parsed("auto, or a whole number from 1 to 64", |text| match text {
-                "auto" => Some(None),
-                _ => text
-                    .parse()
-                    .ok()
-                    .filter(|count| (1..=64).contains(count))
-                    .map(Some),
-            })
-        });
+        let lanes = section.or("lanes", None, read_lanes);
 
         let sources = sources?;
         refuse_repeats(
@@ -252,6 +206,17 @@ impl Pipeline {
     }
 }
 
+/// `Some(None)` is `auto`.
+fn read_lanes(setting: Setting) -> Option<Option<usize>> {
+    setting.parsed("auto, or a whole number from 1 to 64", |text| {
+        if text == "auto" {
+            return Some(None);
+        }
+        let count = text.parse().ok()?;
+        (1..=64).contains(&count).then_some(Some(count))
+    })
+}
+
 fn refuse_unknown_destinations(root: Setting, handlers: &[Handler], destinations: &[Destination]) {
     let known = || {
         destinations
@@ -284,67 +249,5 @@ fn refuse_repeats<'a>(root: Setting, what: &str, names: impl Iterator<Item = (&'
                 format!("name each {what} once"),
             );
         }
-    }
-}
-
-impl BatchLimits {
-    const DEFAULT: Self = Self {
-        max_events: 40_000,
-        max_bytes: 9 << 20,
-        max_time: Duration::from_secs(2),
-    };
-
-    fn read(setting: Setting) -> Option<Self> {
-        let section = setting.section(&["max_events", "max_bytes", "max_time"])?;
-        let max_events = section.or("max_events", Self::DEFAULT.max_events, |count| {
-            count.count(1..=1_000_000)
-        });
-        let max_time = section.or("max_time", Self::DEFAULT.max_time, Setting::duration);
-        Some(Self {
-            max_bytes: section.or("max_bytes", Self::DEFAULT.max_bytes, Setting::bytes)?,
-            max_events: max_events?,
-            max_time: max_time?,
-        })
-    }
-}
-
-impl Limits {
-    pub const DEFAULT: Self = Self {
-        event_bytes: 16 << 20,
-        depth: 128,
-        connections: 512,
-        request_time: Duration::from_secs(10),
-        inbox_depth: 1_000_000,
-    };
-
-    fn read(setting: Setting) -> Option<Self> {
-        let section = setting.section(&[
-            "event_bytes",
-            "depth",
-            "connections",
-            "request_time",
-            "inbox_depth",
-        ])?;
-        // Parsing recurses, so the depth is bounded by the stack.
-        let depth = section.or("depth", Self::DEFAULT.depth, |depth| depth.count(1..=512));
-        let connections = section.or("connections", Self::DEFAULT.connections, |count| {
-            count.count(1..=100_000)
-        });
-        let request_time = section.or(
-            "request_time",
-            Self::DEFAULT.request_time,
-            Setting::duration,
-        );
-        let inbox_depth = section.or("inbox_depth", Self::DEFAULT.inbox_depth, |count| {
-            count.count(1..=100_000_000)
-        });
-        let event_bytes = section.or("event_bytes", Self::DEFAULT.event_bytes, Setting::bytes)?;
-        Some(Self {
-            event_bytes,
-            depth: depth?,
-            connections: connections?,
-            request_time: request_time?,
-            inbox_depth: inbox_depth?,
-        })
     }
 }

@@ -1,13 +1,20 @@
 //! Typed access to the YAML tree. A method that returns `None` has noted a problem, so one pass
 //! finds everything that is wrong with a file.
 
+use std::any::TypeId;
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::sync::Mutex;
 use std::time::Duration;
+
+use schemars::{JsonSchema, SchemaGenerator};
+use strum::{VariantArray, VariantNames};
 
 use super::env::{self, Lookup};
 use super::yaml::{Content, Member, Node};
 use super::{Problem, nearest, suggest};
+use crate::model::sync::lock;
 
 pub struct Reader<'a> {
     lookup: Lookup<'a>,
@@ -34,6 +41,20 @@ pub struct Section<'a> {
 /// Evaluates every item, so that each notes its problems, and fails if any did.
 pub fn all<T>(items: impl IntoIterator<Item = Option<T>>) -> Option<Vec<T>> {
     items.into_iter().collect::<Vec<_>>().into_iter().collect()
+}
+
+/// The fields of one of the structs in `keys.rs`, in their order.
+fn keys_of<Keys: JsonSchema + 'static>() -> &'static [&'static str] {
+    // Each list is made once and lives as long as the process, so that `Section` can be `Copy`.
+    static LISTS: Mutex<BTreeMap<TypeId, &[&str]>> = Mutex::new(BTreeMap::new());
+    lock(&LISTS).entry(TypeId::of::<Keys>()).or_insert_with(|| {
+        let schema = Keys::json_schema(&mut SchemaGenerator::default());
+        let properties = schema.get("properties").and_then(|map| map.as_object());
+        let keys = properties.into_iter().flat_map(|map| map.keys());
+        keys.map(|key| &*key.clone().leak())
+            .collect::<Vec<_>>()
+            .leak()
+    })
 }
 
 impl<'a> Reader<'a> {
@@ -186,6 +207,15 @@ impl<'a> Setting<'a> {
             .or_else(|| self.refuse(cause, suggest(self.written(), names.iter().copied())))
     }
 
+    /// The variant of an enum that the word names.
+    pub fn word<T: VariantArray + VariantNames + Copy>(self) -> Option<T> {
+        let names = <T as VariantNames>::VARIANTS;
+        self.choice(names, |word| {
+            let index = names.iter().position(|name| *name == word)?;
+            <T as VariantArray>::VARIANTS.get(index).copied()
+        })
+    }
+
     /// The items of a list. A single value counts as a list of one.
     pub fn items(self) -> Vec<Self> {
         match self.content() {
@@ -222,8 +252,13 @@ impl<'a> Setting<'a> {
         )
     }
 
+    /// A map that may hold only the keys of `Keys`, a struct in `keys.rs`.
+    pub fn section<Keys: JsonSchema + 'static>(self) -> Option<Section<'a>> {
+        self.section_with(keys_of::<Keys>())
+    }
+
     /// A map that may hold only the `known` keys.
-    pub fn section(self, known: &'a [&'a str]) -> Option<Section<'a>> {
+    pub fn section_with(self, known: &'a [&'a str]) -> Option<Section<'a>> {
         let members = self.members()?;
         for member in members
             .iter()

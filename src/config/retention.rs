@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use strum::{IntoStaticStr, VariantArray, VariantNames};
 
+use super::keys;
 use super::reader::{Setting, all};
 use crate::model::named::named;
 
@@ -47,7 +48,7 @@ impl Default for Retention {
 
 impl Retention {
     pub(super) fn read(setting: Setting) -> Option<Self> {
-        let section = setting.section(Kept::NAMES)?;
+        let section = setting.section::<keys::Retention>()?;
         let span = |span: Setting| match span.text()?.as_str() {
             "forever" => Some(None),
             _ => span.duration_or("forever, or ").map(Some),

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::keys;
 use super::reader::{Setting, all};
 use super::yaml::Content;
 use crate::model::backoff::Backoff;
@@ -41,7 +42,7 @@ impl Retry {
     }
 
     pub(super) fn read(setting: Setting) -> Option<Self> {
-        let section = setting.section(&["attempts", "backoff", "errors"])?;
+        let section = setting.section::<keys::Retry>()?;
         let attempts = section.or("attempts", Self::DEFAULT.attempts, |count| {
             count.count(1..=1_000_000)
         });
@@ -65,7 +66,7 @@ fn read_sqlstate(setting: Setting) -> Option<String> {
 }
 
 fn read_backoff(setting: Setting) -> Option<Backoff> {
-    let section = setting.section(&["first", "max"])?;
+    let section = setting.section::<keys::Backoff>()?;
     let first = section.optional("first", Setting::duration)?;
     let max = section.optional("max", Setting::duration)?;
     if let (Some(first), Some(max)) = (first, max)
@@ -90,7 +91,7 @@ impl Breaker {
         if let Content::Scalar { .. } = setting.content() {
             return setting.flag().map(|is_on| is_on.then_some(Self::DEFAULT));
         }
-        let section = setting.section(&["failed_percent", "of_last"])?;
+        let section = setting.section::<keys::Breaker>()?;
         let failed_percent =
             section.or("failed_percent", Self::DEFAULT.failed_percent, |percent| {
                 percent.count(1..=100)

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::file::read_saved;
+use super::disk::read_saved;
+use super::keys;
 use super::reader::Setting;
 use super::yaml::Content;
 
@@ -25,7 +26,7 @@ impl Secret {
             return setting.text().map(|text| Self(Kept::Inline(text)));
         }
         let path = setting
-            .section(&["file"])?
+            .section::<keys::SecretFile>()?
             .require("file", "/run/secrets/password")?;
         let secret = Self(Kept::File(path.text()?.into()));
         match secret.reveal() {

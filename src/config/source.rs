@@ -1,37 +1,9 @@
 //! The `sources` of a pipeline file.
 
-use strum::{IntoStaticStr, VariantArray, VariantNames};
-
-use super::format::Given;
 use super::reader::{Section, Setting};
-use super::{
-    Csv, Debezium, EventPart, Field, Files, Format, Segment, Selector, Webhook, WhenAbsent,
-};
-use crate::model::named::named;
-
-const SOURCE_KEYS: &[&str] = &[
-    "name",
-    "kafka",
-    "webhook",
-    "files",
-    "format",
-    "key_format",
-    "csv",
-    "debezium",
-    "keep",
-    "event",
-    "conflicts",
-];
-const EVENT_KEYS: &[&str] = &[
-    "id",
-    "type",
-    "time",
-    "tenant",
-    "correlation",
-    "causation",
-    "scope",
-    "compare",
-];
+use super::topic::read_topics;
+use super::words::KeyFormat;
+use super::{Conflicts, Csv, Debezium, Envelope, Files, Format, Segment, Selector, Webhook, keys};
 
 #[derive(Clone)]
 pub struct Source {
@@ -52,38 +24,10 @@ pub struct Source {
     pub line: usize,
 }
 
-/// Where a source's events keep their identity and their other common parts.
-#[derive(Clone, Debug)]
-pub struct Envelope {
-    /// The parts of the id. With none, the record's position is its id.
-    pub id: Vec<Field>,
-    /// Sources with one scope share their ids.
-    pub scope: String,
-    /// What tells a duplicate from a conflict. With none, the whole body does.
-    pub compare: Vec<Selector>,
-    parts: Vec<(EventPart, Field)>,
-}
-
-/// What to do when a known id comes with other content.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
-#[strum(serialize_all = "snake_case")]
-pub enum Conflicts {
-    Park,
-    Count,
-    Apply,
-}
-named!(Conflicts);
-
-impl Conflicts {
-    pub(super) fn read(setting: Setting) -> Option<Self> {
-        setting.choice(Self::NAMES, Self::named)
-    }
-}
-
 impl Source {
     /// `conflicts` is the pipeline's setting.
     pub(super) fn read(setting: Setting, conflicts: Option<Conflicts>) -> Option<Self> {
-        let section = setting.section(SOURCE_KEYS)?;
+        let section = setting.section::<keys::Source>()?;
         let name = section.require("name", "orders").and_then(Setting::name);
         if let Some(second) = ["kafka", "webhook", "files"]
             .iter()
@@ -106,10 +50,7 @@ impl Source {
         let format = read_format(section);
         let debezium = section.or("debezium", Debezium::default(), Debezium::read);
         let key_format = section.optional("key_format", |setting| {
-            let names = ["json", "avro", "protobuf", "json_schema"];
-            setting.choice(&names, |name| {
-                Format::named(name).filter(|_| names.contains(&name))
-            })
+            setting.word::<KeyFormat>().map(Format::from)
         });
         let csv = section.or("csv", Csv::default(), Csv::read);
         // Providers change a counter or two when they send an event again.
@@ -118,7 +59,7 @@ impl Source {
         } else {
             Conflicts::Park
         });
-        let conflicts = section.or("conflicts", usual, Conflicts::read);
+        let conflicts = section.or("conflicts", usual, Setting::word);
         let keep = section.optional("keep", |keep| keep.list(read_kept));
         let webhook = webhook?;
         let format = format?;
@@ -163,7 +104,7 @@ fn read_format(source: Section) -> Option<Format> {
         .into_iter()
         .find_map(|(key, format)| Some((source.get(key)?, format)));
     let (place, format) = match source.get("format") {
-        Some(written) => (written, written.choice(Format::NAMES, Format::named)?),
+        Some(written) => (written, written.word()?),
         None => implied.unwrap_or((source.setting, Format::Json)),
     };
     let is_foreign = |key: &&str| source.get(key).is_some() && !format.feeds().contains(key);
@@ -247,153 +188,5 @@ fn read_kept(setting: Setting) -> Option<Vec<Segment>> {
             "`keep` names fields of the body",
             "write $.field; a key or a header is kept only if something selects it",
         ),
-    }
-}
-
-fn read_topics(kafka: Setting) -> Option<Vec<String>> {
-    kafka.section(&["topics"])?.require("topics", "[orders]")?.list(|topic| {
-        topic.parsed("a topic's name: letters, digits, dots, dashes and underscores, with * for any of them", |name| {
-            is_legal(&name.replace('*', "-")).then(|| name.to_owned())
-        })
-    })
-}
-
-fn is_legal(topic: &str) -> bool {
-    topic.len() <= 249
-        && topic
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
-}
-
-/// `*` in the pattern stands for anything, but never makes it one of Kafka's own topics. Nor does
-/// a pattern that starts with it take those of Confluent's servers.
-pub fn matches_topic(pattern: &str, topic: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('*') else {
-        return pattern == topic;
-    };
-    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let is_confluents = topic == "_schemas" || topic.starts_with("_confluent");
-    let is_internal = topic.starts_with("__") || is_confluents && start.is_empty();
-    let between = topic
-        .strip_prefix(start)
-        .and_then(|topic| topic.strip_suffix(end))
-        .filter(|_| !is_internal);
-    between
-        .and_then(|between| {
-            middle
-                .split('*')
-                .try_fold(between, |left, part| Some(left.split_once(part)?.1))
-        })
-        .is_some()
-}
-
-pub(super) fn read_topic(topic: Setting) -> Option<String> {
-    topic.parsed(
-        "a topic's name: letters, digits, dots, dashes and underscores",
-        |name| is_legal(name).then(|| name.to_owned()),
-    )
-}
-
-impl Envelope {
-    /// The field for any part but the id.
-    pub fn part(&self, part: EventPart) -> Option<&Field> {
-        self.parts
-            .iter()
-            .find(|(known, _)| *known == part)
-            .map(|(_, field)| field)
-    }
-
-    pub fn fields(&self) -> impl Iterator<Item = &Field> {
-        self.id
-            .iter()
-            .chain(self.parts.iter().map(|(_, field)| field))
-    }
-
-    /// `given` has the selectors for keys that the file need not set.
-    fn read(source: Section, source_name: &str, given: &[Given]) -> Option<Self> {
-        let given = |key: &str| -> Vec<Field> {
-            given
-                .iter()
-                .filter(|given| given.key == key)
-                .filter_map(|given| given.field(source.setting.line))
-                .collect()
-        };
-        let section = match source.get("event") {
-            None if !given("id").is_empty() => source.emptied(),
-            _ => source
-                .require("event", "{ id: $.id }")?
-                .section(EVENT_KEYS)?,
-        };
-        let id = match (section.get("id"), given("id")) {
-            (None, given) if !given.is_empty() => Some(given),
-            _ => section
-                .require("id", "$.id")
-                .and_then(|id| match id.written() {
-                    "position" => Some(Vec::new()),
-                    _ => id.list(read_identity_field),
-                }),
-        };
-        let parts = EventPart::ALL
-            .iter()
-            .filter(|&&part| part != EventPart::Id)
-            .filter_map(|&part| {
-                let key = part.name().trim_start_matches("event.");
-                let Some(setting) = section.get(key) else {
-                    return given(key).pop().map(|field| Some((part, field)));
-                };
-                let field = if part == EventPart::Tenant {
-                    read_identity_field(setting)
-                } else {
-                    read_field(setting)
-                };
-                Some(field.map(|field| (part, field)))
-            });
-        let parts = super::reader::all(parts);
-        let scope = section.or("scope", source_name.to_owned(), Setting::name);
-        let compare = section.or("compare", Vec::new(), |compare| compare.list(read_compared));
-        Some(Self {
-            id: id?,
-            scope: scope?,
-            compare: compare?,
-            parts: parts?,
-        })
-    }
-}
-
-/// An item is absent outside `for_each`, so every conflict would pass for a duplicate.
-fn read_compared(setting: Setting) -> Option<Selector> {
-    match Selector::read(setting)? {
-        selector @ Selector::Item(_) => setting.refuse(
-            format!("`compare` cannot be read from {selector}"),
-            "select it from the body, the key or a header",
-        ),
-        selector => Some(selector),
-    }
-}
-
-fn read_field(setting: Setting) -> Option<Field> {
-    let field = Field::read(setting)?;
-    match field.selector() {
-        Some(selector @ (Selector::Event(_) | Selector::Item(_))) => setting.refuse(
-            format!("`{}` cannot be read from {selector}", setting.key),
-            "select it from the body, the key or a header",
-        ),
-        _ => Some(field),
-    }
-}
-
-fn read_identity_field(setting: Setting) -> Option<Field> {
-    match read_field(setting)? {
-        Field {
-            when_absent: WhenAbsent::Null,
-            ..
-        } => setting.refuse(
-            format!(
-                "`{}` is part of the event's identity and cannot be optional",
-                setting.key
-            ),
-            "remove `optional`",
-        ),
-        field => Some(field),
     }
 }

@@ -368,10 +368,10 @@ fn a_file_reads_alike_however_it_was_saved() {
         utf16(&crlf),
     ] {
         std::fs::write(&file, bytes).unwrap();
-        assert_eq!(super::file::read_text(file.path()).unwrap(), FILE);
+        assert_eq!(super::disk::read_text(file.path()).unwrap(), FILE);
     }
     std::fs::write(&file, b"name: a\n# caf\xe9\n").unwrap();
-    assert_eq!(super::file::read_text(file.path()).unwrap_err().line, 2);
+    assert_eq!(super::disk::read_text(file.path()).unwrap_err().line, 2);
 }
 
 #[test]
@@ -403,7 +403,7 @@ fn no_damaged_file_causes_a_panic() {
 
 #[test]
 fn the_schema_has_the_readers_keys() {
-    let schema: serde_json::Value = serde_json::from_str(super::SCHEMA).unwrap();
+    let schema: serde_json::Value = serde_json::from_str(&super::json_schema()).unwrap();
     // Each change plants an unknown key, whose fix lists the known ones.
     for (pointer, right, wrong) in [
         ("", "kafka:\n", "ODD\nkafka:\n"),
@@ -426,32 +426,44 @@ fn the_schema_has_the_readers_keys() {
             "kafka:\n",
             "retention: { ODD }\nkafka:\n",
         ),
-        ("/$defs/source", "    event", "    ODD\n    event"),
-        ("/$defs/source/properties/event", "{ id", "{ ODD, id"),
-        ("/$defs/field/anyOf/1", "$.EventType", "{ from: $.T, ODD }"),
-        ("/$defs/handler", "    key", "    ODD\n    key"),
         (
-            "/$defs/handler/properties/emit",
+            "/properties/sources/items",
+            "    event",
+            "    ODD\n    event",
+        ),
+        (
+            "/properties/sources/items/properties/event",
+            "{ id",
+            "{ ODD, id",
+        ),
+        (
+            "/properties/handlers/items/properties/for_each/anyOf/1",
+            "$.EventType",
+            "{ from: $.T, ODD }",
+        ),
+        ("/properties/handlers/items", "    key", "    ODD\n    key"),
+        (
+            "/properties/handlers/items/properties/emit",
             "upsert: balance",
             "emit: { to: x, ODD }",
         ),
         (
-            "/$defs/destination",
+            "/properties/destinations/items",
             "kafka:\n",
             "destinations: [{ name: x, kafka: { topic: t }, ODD }]\nkafka:\n",
         ),
         (
-            "/$defs/source/properties/webhook",
+            "/properties/sources/items/properties/webhook",
             "kafka: { topics: [leave.events] }",
             "webhook: { path: /x, verify: none, ODD }",
         ),
         (
-            "/$defs/source/properties/files",
+            "/properties/sources/items/properties/files",
             "kafka: { topics: [leave.events] }",
             "files: { ODD }",
         ),
         (
-            "/$defs/source/properties/csv",
+            "/properties/sources/items/properties/csv",
             "kafka: { topics: [leave.events] }",
             "files: {}\n    csv: { ODD }",
         ),
@@ -461,13 +473,17 @@ fn the_schema_has_the_readers_keys() {
             "registry: { url: 'http://r', ODD }\nkafka:\n",
         ),
         (
-            "/$defs/source/properties/debezium",
+            "/properties/sources/items/properties/debezium",
             "    event",
             "    debezium: { ODD }\n    event",
         ),
-        ("/$defs/value/anyOf/1", "$.Version", "{ from: $.V, ODD }"),
         (
-            "/$defs/statement/anyOf/1",
+            "/properties/handlers/items/properties/values/additionalProperties/anyOf/1",
+            "$.Version",
+            "{ from: $.V, ODD }",
+        ),
+        (
+            "/properties/handlers/items/properties/sql/anyOf/0/anyOf/1",
             "upsert: balance",
             "sql: { run: SELECT, ODD }",
         ),
@@ -487,6 +503,21 @@ fn the_schema_has_the_readers_keys() {
             "{pointer}"
         );
     }
+}
+
+#[test]
+fn the_schema_refuses_unknown_keys_and_keys_without_a_value() {
+    let text = super::json_schema();
+    let schema: serde_json::Value = serde_json::from_str(&text).unwrap();
+    assert_eq!(schema["required"], serde_json::json!(["name", "database"]));
+    assert_eq!(
+        text.matches(r#""additionalProperties": false"#).count(),
+        text.matches(r#""properties": {"#).count() - 1, // `kafka` has a key of that name.
+    );
+    let files = &schema["properties"]["sources"]["items"]["properties"]["files"];
+    assert_eq!(files["type"], serde_json::json!(["null", "object"]));
+    assert_eq!(text.matches(r#""null""#).count(), 1);
+    assert!(!text.contains(" null"));
 }
 
 #[test]

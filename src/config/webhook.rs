@@ -5,7 +5,8 @@ use std::time::Duration;
 use strum::{IntoStaticStr, VariantArray, VariantNames};
 
 use super::Secret;
-use super::format::{Given, given};
+use super::given::{Given, given};
+use super::keys;
 use super::reader::Setting;
 use super::yaml::Content;
 use crate::model::named::named;
@@ -53,7 +54,7 @@ named!(Hash);
 
 impl Webhook {
     pub(super) fn read(setting: Setting) -> Option<Self> {
-        let section = setting.section(&["path", "verify", "secrets", "tolerance"])?;
+        let section = setting.section::<keys::Webhook>()?;
         let is_path = |path: &str| {
             let is_plain = path
                 .bytes()
@@ -145,7 +146,7 @@ impl Verify {
                     .map(|(_, verify)| verify)
             });
         }
-        let section = setting.section(&[
+        let section = setting.section_with(&[
             "hmac",
             "header",
             "prefix",
@@ -153,9 +154,7 @@ impl Verify {
             "timestamp_header",
             "signed",
         ])?;
-        let hash = section.or("hmac", Hash::Sha256, |hash| {
-            hash.choice(Hash::NAMES, Hash::named)
-        });
+        let hash = section.or("hmac", Hash::Sha256, |hash| hash.word());
         let header = section
             .require("header", "X-Signature")
             .and_then(Setting::text);

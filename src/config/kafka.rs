@@ -1,18 +1,8 @@
-//! The `database` and `kafka` sections of a pipeline file.
+//! The `kafka` section: the cluster, and librdkafka's settings.
 
-use super::Secret;
-use super::libpq::{Refusal, Target};
 use super::reader::{Setting, all};
 use super::yaml::Content;
-
-#[derive(Clone)]
-pub struct Database {
-    url: Secret,
-    password: Option<Secret>,
-    /// Where the ledger lives.
-    pub schema: String,
-    pub line: usize,
-}
+use super::{Secret, keys};
 
 #[derive(Clone, Default)]
 pub struct Kafka {
@@ -33,46 +23,9 @@ pub struct Property {
     pub line: usize,
 }
 
-impl Database {
-    pub(super) fn read(setting: Setting) -> Option<Self> {
-        let section = setting.section(&["url", "password", "schema"])?;
-        let schema = section.or("schema", "counterfoil".to_owned(), |schema| {
-            schema.parsed("a name of up to 63 bytes", |name| {
-                (name.len() <= 63).then(|| name.to_owned())
-            })
-        });
-        let password = section.optional("password", Secret::read);
-        let url = section.require("url", "${DATABASE_URL}")?;
-        let database = Self {
-            url: Secret::read(url)?,
-            password: password?,
-            schema: schema?,
-            line: url.line,
-        };
-        match database.target() {
-            Ok(_) => Some(database),
-            Err((cause, fix)) => url.refuse(cause, fix),
-        }
-    }
-
-    /// Where and as whom to connect, by the files as they are now.
-    pub fn target(&self) -> Result<Target, Refusal> {
-        let reveal = |secret: &Secret| {
-            secret
-                .reveal()
-                .map_err(|cause| (cause, "restore the file".to_owned()))
-        };
-        let mut target = Target::parse(&reveal(&self.url)?, &|name| std::env::var(name).ok())?;
-        if let Some(password) = &self.password {
-            target.login.password(reveal(password)?);
-        }
-        Ok(target)
-    }
-}
-
 impl Kafka {
     pub(super) fn read(setting: Setting, pipeline_name: &str) -> Option<Self> {
-        let section = setting.section(&["brokers", "group", "properties"])?;
+        let section = setting.section::<keys::Kafka>()?;
         let brokers = section
             .require("brokers", "localhost:9092")
             .and_then(|brokers| brokers.list(Setting::text));

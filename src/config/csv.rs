@@ -1,0 +1,95 @@
+//! A source's `csv` section.
+
+use encoding_rs::Encoding;
+
+use super::keys;
+use super::reader::{Setting, all};
+use super::yaml::Content;
+
+/// What is `None` is detected in each file.
+#[derive(Clone, Debug)]
+pub struct Csv {
+    pub delimiter: Option<u8>,
+    pub encoding: Option<&'static Encoding>,
+    pub nulls: Vec<String>,
+    pub decimal: Option<char>,
+    pub thousands: Option<char>,
+}
+
+impl Default for Csv {
+    fn default() -> Self {
+        Self {
+            delimiter: None,
+            encoding: None,
+            nulls: vec![String::new()],
+            decimal: None,
+            thousands: None,
+        }
+    }
+}
+
+impl Csv {
+    pub(super) fn read(setting: Setting) -> Option<Self> {
+        let section = setting.section::<keys::Csv>()?;
+        let one_of = |setting: Setting, choices: &str| {
+            let expected = format!(
+                "one of {}, in quotes",
+                choices
+                    .chars()
+                    .map(|choice| format!("{choice:?}"))
+                    .collect::<Vec<_>>()
+                    .join(" ")
+            );
+            setting.parsed(&expected, |text| {
+                text.parse::<char>()
+                    .ok()
+                    .filter(|choice| choices.contains(*choice))
+            })
+        };
+        let delimiter = section.optional("delimiter", |delimiter| {
+            delimiter.parsed(
+                "one ASCII character in quotes, or the word tab",
+                |text| match text.as_bytes() {
+                    b"tab" | b"\\t" => Some(b'\t'),
+                    &[byte] => Some(byte).filter(|byte| !b"\"\r\n".contains(byte)),
+                    _ => None,
+                },
+            )
+        });
+        let encoding = section.optional("encoding", |encoding| {
+            encoding.parsed(
+                "an encoding such as utf-8, utf-16le, windows-1252 or shift_jis",
+                |label| Encoding::for_label_no_replacement(label.as_bytes()),
+            )
+        });
+        let null = |item: Setting| match item.content() {
+            Content::Null => item.refuse(
+                "YAML reads a bare NULL as no value",
+                r#"quote it, as in ["", "NULL"]"#,
+            ),
+            _ => item.expanded(),
+        };
+        let nulls = section.or("nulls", Self::default().nulls, |nulls| {
+            all(nulls.items().into_iter().map(null))
+        });
+        let decimal = section.optional("decimal", |decimal| one_of(decimal, ".,"));
+        let thousands = section.optional("thousands", |thousands| one_of(thousands, ".,' "));
+        let decimal = decimal?;
+        let thousands = thousands?;
+        if decimal.is_some() && decimal == thousands {
+            return setting.refuse("`decimal` and `thousands` are the same", "change one");
+        }
+        let implied = thousands.and_then(|mark| {
+            [('.', ','), (',', '.')]
+                .into_iter()
+                .find(|(known, _)| *known == mark)
+        });
+        Some(Self {
+            delimiter: delimiter?,
+            encoding: encoding?,
+            nulls: nulls?,
+            decimal: decimal.or(implied.map(|(_, mark)| mark)),
+            thousands,
+        })
+    }
+}

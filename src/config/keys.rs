@@ -1,0 +1,326 @@
+//! Every section of a pipeline file, with its keys. The reader accepts these keys and no others, and
+//! the JSON Schema is derived from them, so a doc comment here is what an editor shows.
+//!
+//! To add a key, add its field here and read it in its section's `read`. No file is deserialized
+//! into these types: serde stops at the first problem, and the reader reports them all.
+
+#![expect(dead_code, reason = "these types only describe the file")]
+
+use schemars::JsonSchema;
+
+use super::format::Format;
+use super::shapes::{Any, AnyMap, Either, Flag, MapOf, OneOrMany, TextOrNumber, Texts, Word};
+use super::words::{Conflicts, Decimals, Delivery, KeyFormat, Order, ReplicaIdentity, Truncate};
+use crate::model::value::Notation;
+
+type Secret = Either<String, SecretFile>;
+type Field = Either<String, LongField>;
+type Value = Either<String, LongValue>;
+type Statement = Either<String, LongStatement>;
+
+#[derive(JsonSchema)]
+#[schemars(title = "Counterfoil pipeline")]
+pub struct Pipeline {
+    #[schemars(extend("const" = 1))]
+    version: Option<Any>,
+    /// Scopes receipts and offsets
+    name: String,
+    database: Database,
+    kafka: Option<Kafka>,
+    /// A schema registry with Confluent's API
+    registry: Option<Registry>,
+    sources: Option<Vec<Source>>,
+    handlers: Option<Vec<Handler>>,
+    destinations: Option<Vec<Destination>>,
+    batch: Option<Batch>,
+    /// Transactions at once, or auto
+    lanes: Option<TextOrNumber>,
+    /// What to do when a known id comes with other content
+    conflicts: Option<Word<Conflicts>>,
+    limits: Option<Limits>,
+    retry: Option<Retry>,
+    breaker: Option<Either<Flag, Breaker>>,
+    /// How long each is kept: a duration such as 30d, or forever
+    retention: Option<Retention>,
+}
+
+#[derive(JsonSchema)]
+pub struct Database {
+    /// A Postgres URL
+    url: Secret,
+    /// Replaces the password of the URL
+    password: Option<Secret>,
+    /// Where the ledger lives
+    schema: Option<String>,
+}
+
+#[derive(JsonSchema)]
+pub struct SecretFile {
+    /// Read again when it is rotated
+    file: String,
+}
+
+#[derive(JsonSchema)]
+pub struct Kafka {
+    brokers: Texts,
+    /// Default: the pipeline's name
+    group: Option<String>,
+    /// librdkafka settings
+    properties: Option<AnyMap>,
+}
+
+#[derive(JsonSchema)]
+pub struct Registry {
+    url: String,
+    username: Option<String>,
+    password: Option<Any>,
+    token: Option<Any>,
+    ca: Option<Any>,
+}
+
+#[derive(JsonSchema)]
+pub struct Batch {
+    max_events: Option<TextOrNumber>,
+    max_bytes: Option<TextOrNumber>,
+    /// How long a transaction should hold its locks
+    max_time: Option<String>,
+}
+
+#[derive(JsonSchema)]
+pub struct Limits {
+    event_bytes: Option<TextOrNumber>,
+    depth: Option<TextOrNumber>,
+    connections: Option<TextOrNumber>,
+    request_time: Option<String>,
+    inbox_depth: Option<TextOrNumber>,
+}
+
+#[derive(JsonSchema)]
+pub struct Retry {
+    attempts: Option<TextOrNumber>,
+    backoff: Option<Backoff>,
+    /// Further SQLSTATEs that time can cure
+    errors: Option<Texts>,
+}
+
+#[derive(JsonSchema)]
+pub struct Backoff {
+    first: Option<String>,
+    max: Option<String>,
+}
+
+#[derive(JsonSchema)]
+pub struct Breaker {
+    failed_percent: Option<TextOrNumber>,
+    of_last: Option<TextOrNumber>,
+}
+
+#[derive(JsonSchema)]
+pub struct Retention {
+    receipts: Option<String>,
+    business_keys: Option<String>,
+    guards: Option<String>,
+    failures: Option<String>,
+    outbox: Option<String>,
+}
+
+#[derive(JsonSchema)]
+pub struct Source {
+    name: String,
+    kafka: Option<KafkaSource>,
+    webhook: Option<Webhook>,
+    // It may stand alone, as `files:`.
+    #[schemars(extend("type" = ["null", "object"]))]
+    files: Option<Files>,
+    format: Option<Word<Format>>,
+    key_format: Option<Word<KeyFormat>>,
+    csv: Option<Csv>,
+    debezium: Option<Debezium>,
+    /// The only fields that may be stored
+    keep: Option<Texts>,
+    event: Option<Event>,
+    /// What to do when a known id comes with other content
+    conflicts: Option<Word<Conflicts>>,
+}
+
+#[derive(JsonSchema)]
+pub struct KafkaSource {
+    topics: Texts,
+}
+
+#[derive(JsonSchema)]
+pub struct Webhook {
+    path: String,
+    verify: Either<Provider, AnyMap>,
+    /// A signature by any of them will do
+    secrets: Option<Any>,
+    /// How far a signed time may be from now
+    tolerance: Option<String>,
+}
+
+#[derive(JsonSchema)]
+pub struct Files {
+    /// Patterns to watch
+    paths: Option<Texts>,
+    /// How long a file must have been left alone
+    settle: Option<TextOrNumber>,
+    /// A folder for files that have been loaded
+    move_to: Option<String>,
+}
+
+#[derive(JsonSchema)]
+pub struct Csv {
+    delimiter: Option<String>,
+    encoding: Option<String>,
+    nulls: Option<Texts>,
+    #[schemars(extend("enum" = [".", ","]))]
+    decimal: Option<Any>,
+    #[schemars(extend("enum" = [".", ",", "'", " "]))]
+    thousands: Option<Any>,
+}
+
+#[derive(JsonSchema)]
+pub struct Debezium {
+    flattened: Option<Flag>,
+    truncate: Option<Word<Truncate>>,
+    decimals: Option<Word<Decimals>>,
+    order: Option<Word<Order>>,
+    replica_identity: Option<Word<ReplicaIdentity>>,
+    unavailable: Option<String>,
+}
+
+#[derive(JsonSchema)]
+pub struct Event {
+    /// A selector, a list of them, or position
+    id: Option<OneOrMany<Field>>,
+    r#type: Option<Field>,
+    time: Option<Field>,
+    tenant: Option<Field>,
+    correlation: Option<Field>,
+    causation: Option<Field>,
+    /// Sources with one scope share their ids
+    scope: Option<String>,
+    /// What tells a duplicate from a conflict
+    compare: Option<Texts>,
+}
+
+#[derive(JsonSchema)]
+pub struct LongField {
+    /// A selector, such as $.a.b, key, header.NAME or event.time
+    from: Option<String>,
+    /// A constant
+    r#const: Option<Any>,
+    /// An absent value is NULL
+    optional: Option<Flag>,
+    /// What an absent value is
+    default: Option<Any>,
+    /// How to read a number or a text, or a pattern such as %d/%m/%Y
+    #[schemars(extend("examples" = Notation::NAMES))]
+    r#as: Option<String>,
+    /// The time zone, such as UTC or Europe/Berlin
+    zone: Option<String>,
+}
+
+#[derive(JsonSchema)]
+pub struct LongValue {
+    #[schemars(flatten)]
+    field: LongField,
+    /// A Postgres type
+    r#type: Option<String>,
+    /// False for a value that feeds no column
+    store: Option<Flag>,
+    #[schemars(extend("const" = "keep"))]
+    absent: Option<Any>,
+    /// An expression over the other values
+    sql: Option<String>,
+}
+
+#[derive(JsonSchema)]
+pub struct Handler {
+    name: String,
+    types: Option<Texts>,
+    sources: Option<Texts>,
+    when: Option<Condition>,
+    /// An array, whose elements are selected as item
+    for_each: Option<Field>,
+    values: Option<MapOf<Value>>,
+    /// Mirrors the rows of a change feed
+    #[schemars(extend("const" = "all"))]
+    columns: Option<Any>,
+    /// The values that identify a row
+    key: Option<Texts>,
+    /// The values that rank a key's events
+    newest_by: Option<Texts>,
+    /// A name under which handlers share a rank
+    guard: Option<String>,
+    /// A business key
+    once_per: Option<Texts>,
+    /// Older events are skipped, such as 24h
+    max_age: Option<String>,
+    /// A table
+    upsert: Option<String>,
+    /// A table whose row must be there
+    update: Option<String>,
+    /// A table of child rows
+    replace: Option<String>,
+    delete_when: Option<Either<Tombstone, Condition>>,
+    /// Run for each event, with :name parameters
+    sql: Option<OneOrMany<Statement>>,
+    /// One statement over the relation events
+    batch_sql: Option<String>,
+    emit: Option<Emit>,
+    /// The name under which the program registered a function
+    rust: Option<String>,
+}
+
+#[derive(JsonSchema)]
+pub struct LongStatement {
+    run: String,
+    expect_rows: Option<TextOrNumber>,
+    error: Option<String>,
+}
+
+#[derive(JsonSchema)]
+pub struct Emit {
+    /// A destination
+    to: String,
+    r#type: Option<Value>,
+    /// A value's name or a selector, or a list of them
+    key: Option<Any>,
+    headers: Option<MapOf<Value>>,
+    body: Option<Value>,
+}
+
+#[derive(JsonSchema)]
+pub struct Destination {
+    name: String,
+    kafka: Option<KafkaDestination>,
+    http: Option<HttpDestination>,
+    delivery: Option<Word<Delivery>>,
+    timeout: Option<String>,
+}
+
+#[derive(JsonSchema)]
+pub struct KafkaDestination {
+    topic: String,
+}
+
+#[derive(JsonSchema)]
+pub struct HttpDestination {
+    url: String,
+    headers: Option<AnyMap>,
+    /// Signs each request
+    secret: Option<Any>,
+}
+
+#[derive(JsonSchema)]
+#[schemars(extend("enum" = ["standard", "stripe", "github", "none"]))]
+struct Provider(Any);
+
+#[derive(JsonSchema)]
+#[schemars(extend("const" = "tombstone"))]
+struct Tombstone(Any);
+
+/// Selectors with their tests, all of which must hold
+#[derive(JsonSchema)]
+struct Condition(AnyMap);

@@ -1,0 +1,82 @@
+//! The `batch` and `limits` sections.
+
+use std::time::Duration;
+
+use super::keys;
+use super::reader::Setting;
+
+#[derive(Clone, Copy, Debug)]
+pub struct BatchLimits {
+    pub max_events: usize,
+    pub max_bytes: usize,
+    /// How long a transaction should hold its locks.
+    pub max_time: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub event_bytes: usize,
+    pub depth: usize,
+    /// Open at once, to a listener.
+    pub connections: usize,
+    /// For a request's headers, and again for its body.
+    pub request_time: Duration,
+    /// Webhooks that have been accepted and not yet tried.
+    pub inbox_depth: usize,
+}
+
+impl BatchLimits {
+    pub(super) const DEFAULT: Self = Self {
+        max_events: 40_000,
+        max_bytes: 9 << 20,
+        max_time: Duration::from_secs(2),
+    };
+
+    pub(super) fn read(setting: Setting) -> Option<Self> {
+        let section = setting.section::<keys::Batch>()?;
+        let max_events = section.or("max_events", Self::DEFAULT.max_events, |count| {
+            count.count(1..=1_000_000)
+        });
+        let max_time = section.or("max_time", Self::DEFAULT.max_time, Setting::duration);
+        Some(Self {
+            max_bytes: section.or("max_bytes", Self::DEFAULT.max_bytes, Setting::bytes)?,
+            max_events: max_events?,
+            max_time: max_time?,
+        })
+    }
+}
+
+impl Limits {
+    pub const DEFAULT: Self = Self {
+        event_bytes: 16 << 20,
+        depth: 128,
+        connections: 512,
+        request_time: Duration::from_secs(10),
+        inbox_depth: 1_000_000,
+    };
+
+    pub(super) fn read(setting: Setting) -> Option<Self> {
+        let section = setting.section::<keys::Limits>()?;
+        // Parsing recurses, so the depth is bounded by the stack.
+        let depth = section.or("depth", Self::DEFAULT.depth, |depth| depth.count(1..=512));
+        let connections = section.or("connections", Self::DEFAULT.connections, |count| {
+            count.count(1..=100_000)
+        });
+        let request_time = section.or(
+            "request_time",
+            Self::DEFAULT.request_time,
+            Setting::duration,
+        );
+        let inbox_depth = section.or("inbox_depth", Self::DEFAULT.inbox_depth, |count| {
+            count.count(1..=100_000_000)
+        });
+        let event_bytes = section.or("event_bytes", Self::DEFAULT.event_bytes, Setting::bytes)?;
+        Some(Self {
+            event_bytes,
+            depth: depth?,
+            connections: connections?,
+            request_time: request_time?,
+            inbox_depth: inbox_depth?,
+        })
+    }
+}

@@ -1,0 +1,66 @@
+//! The fixed words from which a setting chooses.
+
+use strum::{IntoStaticStr, VariantArray, VariantNames};
+
+use crate::model::named::named;
+
+/// What to do when a known id comes with other content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Conflicts {
+    Park,
+    Count,
+    Apply,
+}
+named!(Conflicts);
+
+/// A destination's `delivery`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Delivery {
+    AtLeastOnce,
+    AtMostOnce,
+}
+named!(Delivery);
+
+/// A source's `key_format`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum KeyFormat {
+    Json,
+    Avro,
+    Protobuf,
+    JsonSchema,
+}
+
+/// `debezium.truncate`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Truncate {
+    Pause,
+    Ignore,
+}
+
+/// `debezium.decimals`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Decimals {
+    Precise,
+    String,
+}
+
+/// `debezium.order`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Order {
+    Log,
+    Arrival,
+}
+
+/// `debezium.replica_identity`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum ReplicaIdentity {
+    Default,
+    Full,
+}
