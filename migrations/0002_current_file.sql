@@ -53,6 +53,21 @@ ALTER TABLE inbox
     -- When it first came, numbered as a receipt's entry is.
     ADD arrival bigint;
 
+-- `part` and `meaning` stay, as the text that the first release reads and writes. In its rows these
+-- columns are NULL, until a later release starts with a file that means the same.
+ALTER TABLE definition
+    -- `topic_identity`, `source_identity`, `key_and_rank` or `business_key`.
+    ADD kind text,
+    -- Of the topic, the source or the handler.
+    ADD name text,
+    -- Once the file no longer has it. Its keys stay, so it must come back unchanged.
+    ADD is_retired boolean,
+    -- The selectors and types that it is made of.
+    ADD terms jsonb;
+
+-- `what` stays, as a note for people. NULL in the rows of the first release.
+ALTER TABLE decision ADD kind text, ADD details jsonb;
+
 -- The rest holds the first release to what it cannot know of. Later releases set `counterfoil.format`
 -- in each transaction, so that none of these triggers runs for them.
 
@@ -84,7 +99,7 @@ BEGIN
     RETURN coalesce(NEW, OLD);
 END $$;
 
--- Its own `accept change` lets it in again, and leaves no file current.
+-- Its own `accept change` lets it in again, and leaves no file current. The text is that release's own.
 CREATE FUNCTION heed_accepted_change() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
     IF NEW.what ~ '^accepted that the (identity|key and rank|business key) of ' THEN

@@ -7,7 +7,8 @@ use serde_json::json;
 
 use super::ledger::{Consent, Ledger};
 use super::{Error, output};
-use crate::engine::changed_definitions;
+use crate::engine::{accept_definitions, changed_definitions};
+use crate::ledger::decisions::Decision;
 use crate::ledger::streams::{self, NewStream, StoredStream};
 use crate::ledger::{decisions, inbox, receipts};
 use crate::model::pause::{Pause, PauseReason};
@@ -76,14 +77,17 @@ async fn changes(
     ledger: &Ledger,
     ask: impl Fn(&[String], &str) -> Result<(), Error>,
 ) -> Result<Vec<String>, Error> {
-    let causes =
-        async |accept| match changed_definitions(&ledger.store, &ledger.pipeline, accept).await {
-            Ok(changes) => Ok(changes
-                .into_iter()
-                .map(|change| change.cause)
-                .collect::<Vec<_>>()),
-            Err(error) => Err(ledger.unfit(error)),
-        };
+    let causes = async |accept| match if accept {
+        accept_definitions(&ledger.store, &ledger.pipeline).await
+    } else {
+        changed_definitions(&ledger.store, &ledger.pipeline).await
+    } {
+        Ok(changes) => Ok(changes
+            .into_iter()
+            .map(|change| change.cause)
+            .collect::<Vec<_>>()),
+        Err(error) => Err(ledger.unfit(error)),
+    };
     ask(
         &causes(false).await?,
         "let earlier events apply again if they come back, because",
@@ -125,9 +129,17 @@ async fn failures(
     ask(&findings, "park")?;
     let record = async |db: Db<'_>| {
         receipts::open(db, true).await?;
-        for ((view, stored), finding) in behind.iter().zip(&findings) {
+        for (view, stored) in &behind {
             streams::accept_failures(db, stored.id, view.log.end).await?;
-            decisions::record(db, &format!("accepted {finding}")).await?;
+            decisions::record(
+                db,
+                Decision::AcceptFailures {
+                    topic: &stored.topic,
+                    partition: stored.partition,
+                    before: view.log.end,
+                },
+            )
+            .await?;
         }
         Ok(())
     };
@@ -186,12 +198,25 @@ async fn gaps(
                 ));
             }
             go_on(db, view, stored, fault.reason).await?;
+            let decision = Decision::AcceptGap {
+                topic: &stored.topic,
+                partition: stored.partition,
+                from: stored.next_offset,
+                reason: fault.reason.name(),
+                shown: &fault.cause,
+            };
+            decisions::record(db, decision).await?;
         }
-        for gap in &compacted {
+        for (gap, shown) in compacted.iter().zip(&findings[broken.len()..]) {
             streams::accept_compaction(db, gap).await?;
-        }
-        for finding in &findings {
-            decisions::record(db, &format!("accepted that {finding}")).await?;
+            let decision = Decision::AcceptGap {
+                topic: &gap.topic,
+                partition: gap.partition,
+                from: gap.from_offset,
+                reason: "compacted",
+                shown,
+            };
+            decisions::record(db, decision).await?;
         }
         Ok(())
     };

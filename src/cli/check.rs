@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio_postgres::error::SqlState;
 
 use super::ledger::Ledger;
-use super::{Error, import, output, samples};
+use super::{Error, output, samples};
 use crate::config::{Action, Handler, Pipeline, Problem, Problems, nearest};
 use crate::engine::{Rehearsal, plan, rehearse};
 use crate::ledger::{decisions, migrate, streams};
@@ -174,8 +174,7 @@ async fn takeover_warning(
     })?;
     let is_new = store.transact(async |db| {
         Ok(migrate::current_version(db).await? == 0
-            || streams::all(db).await?.is_empty()
-                && !decisions::has_import_of(db, import::EVENT_IDS).await?)
+            || streams::all(db).await?.is_empty() && !decisions::has_imported_event_ids(db).await?)
     });
     (is_new.await.ok()? && inspector.has_foreign_offsets().await.ok()?).then(|| {
         Problem::new(

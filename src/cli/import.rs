@@ -17,7 +17,6 @@ use crate::model::pause::Pause;
 use crate::model::value::{Datum, identifier};
 use crate::pg::{Db, error, with_deadline};
 
-pub const EVENT_IDS: &str = "event ids";
 const FETCH: &str = "FETCH 10000 FROM imported";
 
 #[derive(clap::Args)]
@@ -161,12 +160,13 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         };
     }
     if !arguments.dry_run {
-        let unit = if matches!(target, Target::Ids(_)) {
-            EVENT_IDS
-        } else {
-            "rows"
+        let decision = decisions::Decision::Import {
+            of_event_ids: matches!(target, Target::Ids(_)),
+            read,
+            imported,
+            query: &arguments.sql,
         };
-        decisions::record_import(db, imported, read, unit, &arguments.sql).await?;
+        decisions::record(db, decision).await?;
         transaction.commit().await.map_err(Pause::from)?;
     }
     let known = read - imported;

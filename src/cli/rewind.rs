@@ -247,7 +247,12 @@ async fn carry_out(db: Db<'_>, moves: &[Move<'_>], force: bool) -> Result<(), Er
             streams::reposition(db, stream, *to).await?;
             decisions::record(
                 db,
-                &format!("moved {topic}/{partition} from offset {from} to {to}"),
+                decisions::Decision::Rewind {
+                    topic,
+                    partition: *partition,
+                    from,
+                    to: *to,
+                },
             )
             .await?;
         }

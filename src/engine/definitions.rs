@@ -1,159 +1,216 @@
-//! What the ledger's keys and ranks mean. Were that to change unnoticed, every earlier event would
-//! look new, so a change is refused until a person accepts it.
+//! What a file's identities, keys and ranks mean, and how that differs from the ledger. Were it to
+//! change unnoticed, every earlier event would look new, so a change is refused until a person
+//! accepts it.
 
-use std::collections::BTreeMap;
-
-use crate::config::{EventPart, Field, Handler, Names, Pipeline, Problem, Selector, Source};
-use crate::ledger::definitions::RETIRED;
+use crate::config::{DeleteWhen, EventPart, Field, Handler, Pipeline, Problem, Selector, Source};
+use crate::ledger::definitions::{Definitions, StoredMeaning};
+use crate::ledger::first_release;
+use crate::ledger::meaning::{Meaning, Part, PartKind, Term};
 use crate::model::key::Key;
 use crate::plan::Plan;
 
-/// Meanings by the part of the file that they define.
-pub type Stored = BTreeMap<String, String>;
-
 pub struct Definition {
-    pub part: String,
-    pub meaning: String,
+    pub part: Part,
+    pub meaning: Meaning,
     line: usize,
-    /// For a part whose state is kept under its handler's or its source's name, what every such part starts with.
-    renamed_from: Option<&'static str>,
+    /// Whether its keys are made from its name, so that renaming it would lose them.
+    depends_on_name: bool,
 }
 
-fn identity(source: &Source) -> String {
-    let id: Vec<String> = source.event.id.iter().map(Field::to_string).collect();
-    let tenant = source
-        .event
-        .part(EventPart::Tenant)
-        .map(|tenant| format!(", tenant {tenant}"))
-        .unwrap_or_default();
-    format!(
-        "scope {}, id {}{tenant}",
-        source.event.scope,
-        if id.is_empty() {
-            "position".into()
-        } else {
-            id.join(" + ")
-        }
-    )
+/// A part of the file that does not mean what the ledger has stored.
+pub struct Change {
+    pub part: Part,
+    pub problem: Problem,
 }
 
-/// Follows `event.time` and its like to what the handler's sources select.
-fn selected(pipeline: &Pipeline, handler: &Handler, value: usize) -> String {
+pub fn of(pipeline: &Pipeline, plan: &Plan) -> Vec<Definition> {
+    let of_sources = pipeline.sources.iter().flat_map(of_source);
+    let of_handlers =
+        (0..pipeline.handlers.len()).flat_map(|index| of_handler(pipeline, plan, index));
+    of_sources.chain(of_handlers).collect()
+}
+
+fn of_source(source: &Source) -> Vec<Definition> {
+    let define = |kind, name: &String| Definition {
+        part: Part {
+            kind,
+            name: name.clone(),
+        },
+        meaning: identity(source),
+        line: source.line,
+        // A source's name is its scope unless it has another, so a new name may reopen every duplicate.
+        depends_on_name: kind == PartKind::SourceIdentity,
+    };
+    if source.topics.is_empty() {
+        return vec![define(PartKind::SourceIdentity, &source.name)];
+    }
+    let of_topic = |topic| define(PartKind::TopicIdentity, topic);
+    source.topics.iter().map(of_topic).collect()
+}
+
+fn identity(source: &Source) -> Meaning {
+    Meaning::Identity {
+        scope: source.event.scope.clone(),
+        id: source.event.id.iter().map(Field::to_string).collect(),
+        tenant: source.event.part(EventPart::Tenant).map(Field::to_string),
+    }
+}
+
+fn of_handler(pipeline: &Pipeline, plan: &Plan, index: usize) -> Vec<Definition> {
+    let handler = &pipeline.handlers[index];
+    let planned = plan.meaning(index);
+    let part = |kind| Part {
+        kind,
+        name: handler.name.clone(),
+    };
+    let terms = |operands: Vec<(String, usize)>| {
+        let term = |(family, value)| Term {
+            family,
+            from: origin_of(pipeline, handler, value),
+        };
+        operands.into_iter().map(term).collect()
+    };
+
+    let mut definitions = Vec::new();
+    if !handler.key.values.is_empty() {
+        definitions.push(Definition {
+            part: part(PartKind::KeyAndRank),
+            meaning: Meaning::KeyAndRank {
+                key: terms(planned.key),
+                table: planned.table,
+                rank: terms(planned.rank),
+                in_ledger: planned.has_own_guard,
+                guard: handler.guard.clone(),
+            },
+            line: handler.key.line,
+            depends_on_name: planned.has_own_guard && handler.guard.is_none(),
+        });
+    }
+    if !handler.once_per.values.is_empty() {
+        definitions.push(Definition {
+            part: part(PartKind::BusinessKey),
+            meaning: Meaning::BusinessKey(terms(planned.once_per)),
+            line: handler.once_per.line,
+            depends_on_name: true,
+        });
+    }
+    definitions
+}
+
+/// Where a handler's value comes from. Follows `event.time` and its like to what the sources select.
+fn origin_of(pipeline: &Pipeline, handler: &Handler, value: usize) -> String {
     let field = &handler.values[value].field;
     if let Some(sql) = field.sql() {
-        return sql.render(|input| selected(pipeline, handler, input));
+        return sql.render(|input| origin_of(pipeline, handler, input));
     }
     let Some(&Selector::Event(part)) = field.selector() else {
         return field.to_string();
     };
-    let mut fields: Vec<String> = handler
+    let mut selected: Vec<String> = handler
         .sources
         .iter()
         .filter_map(|&source| pipeline.sources[source].event.part(part))
         .map(Field::to_string)
         .collect();
-    fields.sort();
-    fields.dedup();
-    fields.iter().fold(field.to_string(), |text, field| {
-        format!("{text} from {field}")
-    })
+    selected.sort();
+    selected.dedup();
+    first_release::encode_origin(field.to_string(), &selected)
 }
 
-pub fn of(pipeline: &Pipeline, plan: &Plan) -> Vec<Definition> {
-    let mut definitions = Vec::new();
-    for source in &pipeline.sources {
-        let of_topic = |topic: &String| Definition {
-            part: format!("the identity of events in {topic}"),
-            meaning: identity(source),
-            line: source.line,
-            renamed_from: None,
-        };
-        definitions.extend(source.topics.iter().map(of_topic));
-        if source.topics.is_empty() {
-            // Its name is its scope unless it has another, so renaming it may reopen every duplicate.
-            let prefix = "the identity of events from";
-            let part = format!("{prefix} {}", source.name);
-            definitions.push(Definition {
-                part,
-                meaning: identity(source),
-                line: source.line,
-                renamed_from: Some(prefix),
-            });
-        }
-    }
-    for (index, handler) in pipeline.handlers.iter().enumerate() {
-        let meaning = plan.meaning(index, |value| selected(pipeline, handler, value));
-        let mut define =
-            |prefix: &'static str, names: &Names, meaning: String, is_kept_by_name: bool| {
-                if !names.values.is_empty() {
-                    let part = format!("{prefix} {}", handler.name);
-                    definitions.push(Definition {
-                        part,
-                        meaning,
-                        line: names.line,
-                        renamed_from: is_kept_by_name.then_some(prefix),
-                    });
-                }
-            };
-        let shared = handler
-            .guard
-            .as_ref()
-            .map(|name| format!(" as {name}"))
-            .unwrap_or_default();
-        define(
-            "the key and rank of",
-            &handler.key,
-            meaning.key_and_rank + &shared,
-            meaning.has_own_guard && handler.guard.is_none(),
-        );
-        define(
-            "the business key of",
-            &handler.once_per,
-            meaning.business_key,
-            true,
-        );
-    }
-    definitions
-}
-
-/// Each change to what is stored. A handler that is gone while another appears, or comes back, may
-/// have been renamed.
-pub fn changes(definitions: &[Definition], stored: &Stored) -> Vec<Problem> {
-    let is_gone = |part: &&String| {
-        definitions
-            .iter()
-            .all(|definition| definition.part != **part)
-    };
-    let change = |Definition {
-                      part,
-                      meaning,
-                      line,
-                      renamed_from,
-                  }: &Definition| {
-        let cause = match stored
-            .get(part)
-            .or_else(|| stored.get(&format!("{RETIRED}{part}")))
-        {
-            Some(was) if was != meaning => {
-                format!("{part} has changed from ({was}) to ({meaning})")
-            }
-            _ if stored.contains_key(part) => return None,
-            _ => {
-                let prefix = (*renamed_from)?;
-                let gone = stored
-                    .keys()
-                    .filter(is_gone)
-                    .find(|old| old.starts_with(prefix))?;
-                format!("{part} is new and {gone} is gone")
-            }
-        };
-        let fix = "put it back, or run `counterfoil accept FILE change`: what the ledger holds will then not stop earlier events";
-        Some(Problem::new(*line, cause, fix))
+pub fn changes(definitions: &[Definition], stored: &Definitions) -> Vec<Change> {
+    let fix = "put it back, or run `counterfoil accept FILE change`: what the ledger holds will then not stop earlier events";
+    let change = |definition: &Definition| {
+        let cause = changed_meaning(definition, stored)
+            .or_else(|| possible_rename(definition, definitions, stored))?;
+        Some(Change {
+            part: definition.part.clone(),
+            problem: Problem::new(definition.line, cause, fix),
+        })
     };
     definitions.iter().filter_map(change).collect()
 }
 
-/// Changes whenever the same record could get another receipt, or none.
+fn changed_meaning(definition: &Definition, stored: &Definitions) -> Option<String> {
+    let Definition { part, meaning, .. } = definition;
+    let was = stored.active.get(part).or(stored.retired.get(part))?;
+    if was.is(meaning) {
+        return None;
+    }
+    let was = match was {
+        StoredMeaning::Data(was) => describe_meaning(was),
+        StoredMeaning::Text(was) => was.clone(),
+    };
+    Some(format!(
+        "{} has changed from ({was}) to ({})",
+        describe_part(part),
+        describe_meaning(meaning)
+    ))
+}
+
+/// A part that appears, or comes back, while another of its kind goes may be that one renamed.
+fn possible_rename(new: &Definition, all: &[Definition], stored: &Definitions) -> Option<String> {
+    if !new.depends_on_name || stored.active.contains_key(&new.part) {
+        return None;
+    }
+    let is_in_file = |part: &Part| all.iter().any(|definition| definition.part == *part);
+    let gone = stored
+        .active
+        .keys()
+        .find(|old| old.kind == new.part.kind && !is_in_file(old))?;
+    Some(format!(
+        "{} is new and {} is gone",
+        describe_part(&new.part),
+        describe_part(gone)
+    ))
+}
+
+// The words below are only shown, so they are free to change.
+
+fn describe_part(Part { kind, name }: &Part) -> String {
+    match kind {
+        PartKind::TopicIdentity => format!("the identity of events in {name}"),
+        PartKind::SourceIdentity => format!("the identity of events from {name}"),
+        PartKind::KeyAndRank => format!("the key and rank of {name}"),
+        PartKind::BusinessKey => format!("the business key of {name}"),
+    }
+}
+
+fn describe_meaning(meaning: &Meaning) -> String {
+    let list = |terms: &[Term]| {
+        let describe = |Term { family, from }: &Term| format!("{family} {from}");
+        terms.iter().map(describe).collect::<Vec<_>>().join(", ")
+    };
+    let mut words = Vec::new();
+    match meaning {
+        Meaning::Identity { scope, id, tenant } => {
+            words.push(format!("scope {scope}"));
+            if id.is_empty() {
+                words.push(", id position".to_owned());
+            } else {
+                words.push(format!(", id {}", id.join(" + ")));
+            }
+            words.extend(tenant.iter().map(|tenant| format!(", tenant {tenant}")));
+        }
+        Meaning::KeyAndRank {
+            key,
+            table,
+            rank,
+            in_ledger,
+            guard,
+        } => {
+            words.push(format!("key [{}]", list(key)));
+            words.extend(table.iter().map(|table| format!(" in {table}")));
+            words.push(format!(", rank [{}]", list(rank)));
+            words.extend(in_ledger.then(|| " in the ledger".to_owned()));
+            words.extend(guard.iter().map(|guard| format!(" as {guard}")));
+        }
+        Meaning::BusinessKey(terms) => words.push(list(terms)),
+    }
+    words.concat()
+}
+
+/// A hash that changes whenever the same record could get another receipt, or none. It is stored
+/// with the offsets, so what goes into it is frozen.
 pub fn filters(pipeline: &Pipeline) -> i64 {
     let of_handler = |handler: &Handler| {
         let sources: Vec<&str> = handler
@@ -161,40 +218,19 @@ pub fn filters(pipeline: &Pipeline) -> i64 {
             .iter()
             .map(|&source| pipeline.sources[source].name.as_str())
             .collect();
-        let takes_tombstones = matches!(
-            handler.delete_when,
-            Some(crate::config::DeleteWhen::Tombstone)
-        );
-        serde_json::json!([
-            handler.types,
-            sources,
-            handler.when.as_ref().map(ToString::to_string),
-            takes_tombstones
-        ])
-        .to_string()
+        let condition = handler.when.as_ref().map(ToString::to_string);
+        let takes_tombstones = matches!(handler.delete_when, Some(DeleteWhen::Tombstone));
+        serde_json::json!([handler.types, sources, condition, takes_tombstones]).to_string()
     };
     let of_source = |source: &Source| {
-        format!(
-            "{} {}",
-            identity(source),
-            source
-                .event
-                .part(EventPart::Type)
-                .map(Field::to_string)
-                .unwrap_or_default()
-        )
+        let identity = first_release::encode_meaning(&identity(source));
+        let event_type = source.event.part(EventPart::Type).map(Field::to_string);
+        format!("{identity} {}", event_type.unwrap_or_default())
     };
-    let mut parts: Vec<String> = pipeline
-        .handlers
-        .iter()
-        .map(of_handler)
-        .chain(pipeline.sources.iter().map(of_source))
-        .collect();
+    let mut parts: Vec<String> = pipeline.handlers.iter().map(of_handler).collect();
+    parts.extend(pipeline.sources.iter().map(of_source));
     parts.sort();
     parts.dedup();
-    Key::digest(
-        "filters",
-        &parts.iter().map(String::as_bytes).collect::<Vec<_>>(),
-    )
-    .short()
+    let parts: Vec<&[u8]> = parts.iter().map(String::as_bytes).collect();
+    Key::digest("filters", &parts).short()
 }

@@ -27,7 +27,7 @@ use uuid::Uuid;
 pub use batch::Batch;
 pub use decode::{Decoder, Entry};
 pub use definitions::filters;
-pub use registration::{Role, changed_definitions};
+pub use registration::{Role, accept_definitions, changed_definitions};
 pub use rehearse::{Rehearsal, rehearse};
 pub use transaction::Retried;
 pub use writer::{Stop, Writer};

@@ -5,8 +5,10 @@
 
 use uuid::Uuid;
 
-use super::{definitions, load_plan};
+use super::definitions::{self, Change, Definition};
+use super::load_plan;
 use crate::config::{Pipeline, Problem};
+use crate::ledger::decisions::Decision;
 use crate::ledger::locks::{self, Mode};
 use crate::ledger::pipelines::{self, Standing};
 use crate::ledger::{self, batches, decisions, guards, migrate, outbox, pruning};
@@ -113,10 +115,11 @@ async fn enter(
     {
         locks::markers(db, Mode::Exclusive).await?;
     }
-    let glimpse = pipelines::standing(db, pipeline).await?;
+    // A first look, without the lock, only tells which kind of lock is needed.
+    let unlocked = pipelines::standing(db, pipeline).await?;
     locks::pipeline(
         db,
-        Mode::exclusive_if(takes_over(&glimpse) && !glimpse.is_current),
+        Mode::exclusive_if(takes_over(&unlocked) && !unlocked.is_current),
     )
     .await?;
     let found = pipelines::standing(db, pipeline).await?;
@@ -126,9 +129,10 @@ async fn enter(
     if role == Role::Replica && !is_current && !Planted::NoFileCheck.is_on() {
         return Err(superseded().into());
     }
-    match is_current && !found.is_current {
-        true => pipelines::make_current(db, pipeline).await?,
-        false => pipelines::add(db).await?,
+    if is_current && !found.is_current {
+        pipelines::make_current(db, pipeline).await?;
+    } else {
+        pipelines::add(db).await?;
     }
     if role == Role::Replica {
         pipelines::note_run(db).await?;
@@ -159,15 +163,17 @@ async fn require_same_definitions(
     pipeline: &Pipeline,
     plan: &Plan,
 ) -> Result<(), PlanError> {
-    let changes = definitions::changes(
-        &definitions::of(pipeline, plan),
-        &ledger::definitions::all(db).await?,
-    );
+    let stored = ledger::definitions::all(db).await?;
+    let changes = definitions::changes(&definitions::of(pipeline, plan), &stored);
     if changes.is_empty() {
         Ok(())
     } else {
-        Err(PlanError::Problems(changes))
+        Err(PlanError::Problems(problems(changes)))
     }
+}
+
+fn problems(changes: Vec<Change>) -> Vec<Problem> {
+    changes.into_iter().map(|change| change.problem).collect()
 }
 
 /// Stores the file's definitions and destinations.
@@ -179,18 +185,19 @@ async fn define(
 ) -> Result<(), Pause> {
     let defined = definitions::of(pipeline, plan);
     if retire_others {
-        ledger::definitions::retire_all_but(db, defined.iter().map(|kept| &*kept.part).collect())
-            .await?;
+        let kept: Vec<_> = defined.iter().map(|definition| &definition.part).collect();
+        ledger::definitions::retire_all_but(db, &kept).await?;
     }
-    ledger::definitions::add(
-        db,
-        defined
-            .iter()
-            .map(|new| (&*new.part, &*new.meaning))
-            .collect(),
-    )
-    .await?;
+    add_definitions(db, &defined).await?;
     outbox::register(db, pipeline, retire_others).await
+}
+
+async fn add_definitions(db: Db<'_>, definitions: &[Definition]) -> Result<(), Pause> {
+    let pairs: Vec<_> = definitions
+        .iter()
+        .map(|definition| (&definition.part, &definition.meaning))
+        .collect();
+    ledger::definitions::add(db, &pairs).await
 }
 
 async fn heed_markers(db: Db<'_>, plan: &Plan) -> Result<(), Pause> {
@@ -208,41 +215,46 @@ async fn heed_markers(db: Db<'_>, plan: &Plan) -> Result<(), Pause> {
     }
 }
 
-/// The changes of identity, key or rank that keep the pipeline from starting. With `accept`, they
-/// become what the ledger means from now on, and the file becomes the current one.
+/// The changes of identity, key or rank that keep the pipeline from starting. Writes nothing.
 pub async fn changed_definitions(
     store: &Store,
     pipeline: &Pipeline,
-    accept: bool,
 ) -> Result<Vec<Problem>, PlanError> {
-    if accept {
-        migrate::migrate(store).await?;
-    }
-    let work = async |db: Db<'_>| {
+    let look = async |db: Db<'_>| {
         let defined = definitions::of(pipeline, &load_plan(db, pipeline).await?);
-        if accept {
-            locks::pipeline(db, Mode::Exclusive).await?;
-        }
+        let stored = ledger::definitions::all(db).await?;
+        Ok(problems(definitions::changes(&defined, &stored)))
+    };
+    store.transact_or(look).await
+}
+
+/// Makes the file's definitions those of the ledger, and the file the current one. Returns the changes.
+pub async fn accept_definitions(
+    store: &Store,
+    pipeline: &Pipeline,
+) -> Result<Vec<Problem>, PlanError> {
+    migrate::migrate(store).await?;
+    let accept = async |db: Db<'_>| {
+        let defined = definitions::of(pipeline, &load_plan(db, pipeline).await?);
+        locks::pipeline(db, Mode::Exclusive).await?;
         let changes = definitions::changes(&defined, &ledger::definitions::all(db).await?);
-        if !accept || changes.is_empty() {
-            return Ok(changes);
+        if changes.is_empty() {
+            return Ok(Vec::new());
         }
         pipelines::make_current(db, pipeline).await?;
-        ledger::definitions::retire_all_but(db, Vec::new()).await?;
-        ledger::definitions::add(
-            db,
-            defined
-                .iter()
-                .map(|new| (&*new.part, &*new.meaning))
-                .collect(),
-        )
-        .await?;
+        ledger::definitions::retire_all_but(db, &[]).await?;
+        add_definitions(db, &defined).await?;
         // It would go on under the old meanings: for ten seconds, or after a rename for good.
         pipelines::shut_out_first_release(db).await?;
-        for change in &changes {
-            decisions::record(db, &format!("accepted that {}", change.cause)).await?;
+        for Change { part, problem } in &changes {
+            let decision = Decision::AcceptChange {
+                part: part.kind.name(),
+                name: &part.name,
+                shown: &problem.cause,
+            };
+            decisions::record(db, decision).await?;
         }
-        Ok(changes)
+        Ok(problems(changes))
     };
-    store.transact_or(work).await
+    store.transact_or(accept).await
 }

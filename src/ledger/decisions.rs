@@ -1,7 +1,77 @@
 //! The record of what people have decided.
 
+use serde::Serialize;
+
+use super::{first_release, migrate};
 use crate::model::pause::Pause;
 use crate::pg::Db;
+
+/// Stored as the columns `kind` and `details`, under these names. Do not rename them.
+#[derive(Serialize)]
+#[serde(tag = "kind", content = "details", rename_all = "snake_case")]
+pub enum Decision<'a> {
+    Import {
+        /// Otherwise it was of a handler's business keys, ranks or deletes.
+        of_event_ids: bool,
+        read: usize,
+        imported: usize,
+        query: &'a str,
+    },
+    Rewind {
+        topic: &'a str,
+        partition: i32,
+        from: i64,
+        to: i64,
+    },
+    AcceptFailures {
+        topic: &'a str,
+        partition: i32,
+        before: i64,
+    },
+    AcceptGap {
+        topic: &'a str,
+        partition: i32,
+        from: i64,
+        reason: &'a str,
+        #[serde(skip)]
+        shown: &'a str,
+    },
+    AcceptChange {
+        part: &'a str,
+        name: &'a str,
+        #[serde(skip)]
+        shown: &'a str,
+    },
+}
+
+impl Decision<'_> {
+    /// For people who read the view `decisions`. It keeps what the operator was shown at the time.
+    fn note(&self) -> String {
+        match *self {
+            // The first release looks for its imports in this column.
+            Self::Import {
+                of_event_ids,
+                read,
+                imported,
+                query,
+            } => first_release::encode_import(imported, read, of_event_ids, query),
+            Self::Rewind {
+                topic,
+                partition,
+                from,
+                to,
+            } => format!("moved {topic}/{partition} from offset {from} to {to}"),
+            Self::AcceptFailures {
+                topic,
+                partition,
+                before,
+            } => format!("accepted any failures in {topic}/{partition} before offset {before}"),
+            Self::AcceptGap { shown, .. } | Self::AcceptChange { shown, .. } => {
+                format!("accepted that {shown}")
+            }
+        }
+    }
+}
 
 /// The operator's login on their own machine. Postgres adds its own name for them.
 pub(super) fn login() -> String {
@@ -11,40 +81,46 @@ pub(super) fn login() -> String {
         .unwrap_or_else(|| "someone".to_owned())
 }
 
-pub async fn record(db: Db<'_>, what: &str) -> Result<(), Pause> {
+pub async fn record(db: Db<'_>, decision: Decision<'_>) -> Result<(), Pause> {
+    let schema = db.schema;
+    let who = "$2 || ' as ' || session_user";
+    let note = decision.note();
+    // `rewind` and `accept gap` do not upgrade the ledger, and format 1 has room only for the note.
+    if migrate::current_version(db).await? < 2 {
+        let sql =
+            format!("INSERT INTO {schema}.decision (pipeline, who, what) VALUES ($1, {who}, $3)");
+        db.execute(&sql, &[&db.pipeline, &login(), &note]).await?;
+        return Ok(());
+    }
+    let data = serde_json::json!(decision).to_string();
     let sql = format!(
-        "INSERT INTO {}.decision (pipeline, who, what) VALUES ($1, $2 || ' as ' || session_user, $3)",
-        db.schema
+        "INSERT INTO {schema}.decision (pipeline, who, what, kind, details)
+         VALUES ($1, {who}, $3, $4::jsonb ->> 'kind', $4::jsonb -> 'details')"
     );
-    db.execute(&sql, &[&db.pipeline, &login(), &what]).await?;
+    db.execute(&sql, &[&db.pipeline, &login(), &note, &data])
+        .await?;
     Ok(())
 }
 
-/// `unit` is what the query's rows are.
-pub async fn record_import(
-    db: Db<'_>,
-    imported: usize,
-    read: usize,
-    unit: &str,
-    query: &str,
-) -> Result<(), Pause> {
-    record(
-        db,
-        &format!("imported {imported} of {read} {unit} of {query}"),
-    )
-    .await
-}
-
-pub async fn has_import_of(db: Db<'_>, unit: &str) -> Result<bool, Pause> {
+/// Whether some import has read an event id. Reads a ledger of any format.
+pub async fn has_imported_event_ids(db: Db<'_>) -> Result<bool, Pause> {
+    // Through JSON, a column that format 1 lacks reads as NULL.
     let sql = format!(
-        "SELECT FROM {}.decision WHERE pipeline = $1 AND what ~ $2 LIMIT 1",
+        "SELECT what, j ->> 'kind' IS NULL AS has_only_text, (j #>> '{{details,read}}')::bigint AS read
+         FROM {}.decision d, to_jsonb(d) j
+         WHERE pipeline = $1
+           AND (j ->> 'kind' IS NULL OR j ->> 'kind' = 'import' AND j #> '{{details,of_event_ids}}' = 'true')",
         db.schema
     );
-    Ok(!db
-        .query(
-            &sql,
-            &[&db.pipeline, &format!(r"^imported \d+ of [1-9]\d* {unit} ")],
-        )
-        .await?
-        .is_empty())
+    for row in db.query(&sql, &[&db.pipeline]).await? {
+        let has_read_any = if row.try_get("has_only_text")? {
+            first_release::decode_event_ids_read(row.try_get("what")?) > Some(0)
+        } else {
+            row.try_get::<_, Option<i64>>("read")? > Some(0)
+        };
+        if has_read_any {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

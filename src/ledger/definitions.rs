@@ -1,35 +1,115 @@
 //! The stored meanings of a pipeline's identities, keys and ranks.
+//!
+//! A row says the same twice: as data, and in the columns `part` and `meaning` as the text that the
+//! first release reads. Rows that the first release writes have only the text.
 
 use std::collections::BTreeMap;
 
+use tokio_postgres::Row;
+
+use super::first_release::{self, RETIRED, SHUT_OUT};
+use super::meaning::{Meaning, Part, PartKind};
 use crate::model::pause::Pause;
 use crate::pg::Db;
 
-/// In front of a part that the file no longer has.
-pub const RETIRED: &str = "retired: ";
-/// After a meaning, while the first release is shut out. It reads that as a change, so it refuses to
-/// start, and its `accept change` has something to accept.
-const SHUT_OUT: &str = "; closed to this release by a later one";
-
-pub async fn all(db: Db<'_>) -> Result<BTreeMap<String, String>, Pause> {
-    let sql = format!(
-        "SELECT part, replace(meaning, $2, '') FROM {}.definition WHERE pipeline = $1",
-        db.schema
-    );
-    let rows = db.query(&sql, &[&db.pipeline, &SHUT_OUT]).await?;
-    rows.iter()
-        .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
-        .collect()
+#[derive(Default)]
+pub struct Definitions {
+    pub active: BTreeMap<Part, StoredMeaning>,
+    /// Parts that the current file no longer has. The ledger still holds their keys.
+    pub retired: BTreeMap<Part, StoredMeaning>,
 }
 
-/// Adds the parts that are not there, each with its meaning.
-pub async fn add(db: Db<'_>, parts: Vec<(&str, &str)>) -> Result<(), Pause> {
-    let (parts, meanings): (Vec<&str>, Vec<&str>) = parts.into_iter().unzip();
+pub enum StoredMeaning {
+    Data(Meaning),
+    /// As the first release wrote it. It can be compared, but not taken apart.
+    Text(String),
+}
+
+impl StoredMeaning {
+    pub fn is(&self, meaning: &Meaning) -> bool {
+        match self {
+            Self::Data(stored) => stored == meaning,
+            Self::Text(stored) => *stored == first_release::encode_meaning(meaning),
+        }
+    }
+}
+
+/// Reads a ledger of any format.
+pub async fn all(db: Db<'_>) -> Result<Definitions, Pause> {
+    // Through JSON, a column that format 1 lacks reads as NULL.
     let sql = format!(
-        "INSERT INTO {}.definition SELECT $1, * FROM unnest($2, $3) ON CONFLICT DO NOTHING",
+        "SELECT part, replace(meaning, $2, '') AS meaning, j ->> 'kind' AS kind, j ->> 'name' AS name,
+                (j ->> 'is_retired')::boolean AS is_retired, j ->> 'terms' AS terms
+         FROM {}.definition d, to_jsonb(d) j WHERE pipeline = $1",
         db.schema
     );
-    if db.execute(&sql, &[&db.pipeline, &parts, &meanings]).await? > 0 {
+    let mut definitions = Definitions::default();
+    for row in db.query(&sql, &[&db.pipeline, &SHUT_OUT]).await? {
+        let Some((part, is_retired)) = read_part(&row)? else {
+            continue;
+        };
+        let meaning = read_meaning(&row)?;
+        if is_retired {
+            definitions.retired.insert(part, meaning);
+        } else {
+            definitions.active.insert(part, meaning);
+        }
+    }
+    Ok(definitions)
+}
+
+/// Also returns whether it is retired. `None` for a kind that only a later release knows.
+fn read_part(row: &Row) -> Result<Option<(Part, bool)>, Pause> {
+    let Some(kind) = row.try_get::<_, Option<&str>>("kind")? else {
+        return Ok(first_release::decode_part(row.try_get("part")?));
+    };
+    let name = row.try_get("name")?;
+    let is_retired = row.try_get("is_retired")?;
+    let kind = PartKind::ALL.into_iter().find(|known| known.name() == kind);
+    Ok(kind.map(|kind| (Part { kind, name }, is_retired)))
+}
+
+fn read_meaning(row: &Row) -> Result<StoredMeaning, Pause> {
+    let text: String = row.try_get("meaning")?;
+    let terms: Option<&str> = row.try_get("terms")?;
+    let data = terms.and_then(|json| serde_json::from_str(json).ok());
+    // When the first release retires a part again, it overwrites the text and leaves the data.
+    // So where the two differ, the text is the newer.
+    Ok(match data {
+        Some(data) if first_release::encode_meaning(&data) == text => StoredMeaning::Data(data),
+        _ => StoredMeaning::Text(text),
+    })
+}
+
+/// Adds the parts that are not there, and fills in the data of those that have only their text.
+pub async fn add(db: Db<'_>, definitions: &[(&Part, &Meaning)]) -> Result<(), Pause> {
+    let row = |(part, meaning): &(&Part, &Meaning)| {
+        serde_json::json!({
+            "part": first_release::encode_part(part),
+            "meaning": first_release::encode_meaning(meaning),
+            "kind": part.kind.name(),
+            "name": part.name,
+            "terms": meaning,
+        })
+    };
+    let rows = serde_json::Value::from_iter(definitions.iter().map(row)).to_string();
+    let given = "jsonb_to_recordset($2::jsonb) AS given (part text, meaning text, kind text, name text, terms jsonb)";
+
+    let fill_in = format!(
+        "UPDATE {}.definition d SET kind = given.kind, name = given.name, is_retired = false, terms = given.terms
+         FROM {given}
+         WHERE d.pipeline = $1 AND d.kind IS NULL AND d.part = given.part AND replace(d.meaning, $3, '') = given.meaning",
+        db.schema
+    );
+    db.execute(&fill_in, &[&db.pipeline, &rows, &SHUT_OUT])
+        .await?;
+
+    let insert = format!(
+        "INSERT INTO {}.definition (pipeline, part, meaning, kind, name, is_retired, terms)
+         SELECT $1, part, meaning, kind, name, false, terms FROM {given} ON CONFLICT DO NOTHING",
+        db.schema
+    );
+    if db.execute(&insert, &[&db.pipeline, &rows]).await? > 0 {
         mark_for_first_release(db).await?;
     }
     Ok(())
@@ -49,13 +129,21 @@ pub(super) async fn mark_for_first_release(db: Db<'_>) -> Result<(), Pause> {
 }
 
 /// Sets the other parts aside. The ledger still holds their keys, so they must come back unchanged.
-pub async fn retire_all_but(db: Db<'_>, parts: Vec<&str>) -> Result<(), Pause> {
+pub async fn retire_all_but(db: Db<'_>, kept: &[&Part]) -> Result<(), Pause> {
+    // Rows are found by their text, which is the primary key and which every row has.
+    let kept: Vec<String> = kept
+        .iter()
+        .map(|part| first_release::encode_part(part))
+        .collect();
+    let kept: Vec<&str> = kept.iter().map(String::as_str).collect();
     let sql = format!(
         "WITH gone AS (DELETE FROM {0}.definition WHERE pipeline = $1 AND part <> ALL ($2) AND NOT starts_with(part, $3) RETURNING *)
-         INSERT INTO {0}.definition SELECT pipeline, $3 || part, meaning FROM gone
-         ON CONFLICT (pipeline, part) DO UPDATE SET meaning = excluded.meaning",
+         INSERT INTO {0}.definition (pipeline, part, meaning, kind, name, is_retired, terms)
+         SELECT pipeline, $3 || part, meaning, kind, name, true, terms FROM gone
+         ON CONFLICT (pipeline, part) DO UPDATE
+         SET (meaning, kind, name, is_retired, terms) = (excluded.meaning, excluded.kind, excluded.name, true, excluded.terms)",
         db.schema
     );
-    db.execute(&sql, &[&db.pipeline, &parts, &RETIRED]).await?;
+    db.execute(&sql, &[&db.pipeline, &kept, &RETIRED]).await?;
     Ok(())
 }

@@ -28,7 +28,7 @@ use foldhash::HashSet;
 use tokio_postgres::error::DbError;
 
 use self::compare::Operand;
-use self::statements::{Statement, list, relation};
+use self::statements::{Statement, relation};
 use crate::config::{Action, Handler, Names, Pipeline, Problem, Sql, WriteMode, suggest};
 use crate::model::key::Key;
 use crate::model::pause::Pause;
@@ -76,8 +76,11 @@ pub enum Work {
 /// What a handler's guards compare, in words that change only when stored keys or ranks would no
 /// longer apply.
 pub struct Meaning {
-    pub key_and_rank: String,
-    pub business_key: String,
+    /// Each value's family of types, and its place among the handler's values.
+    pub key: Vec<(String, usize)>,
+    pub rank: Vec<(String, usize)>,
+    pub once_per: Vec<(String, usize)>,
+    pub table: Option<String>,
     pub has_own_guard: bool,
 }
 
@@ -169,32 +172,22 @@ impl Plan {
         (0..self.handlers.len()).any(|handler| self.writes_unranked(handler))
     }
 
-    /// `selected` says where one of the handler's values comes from.
-    pub fn meaning(&self, handler: usize, selected: impl Fn(usize) -> String) -> Meaning {
+    pub fn meaning(&self, handler: usize) -> Meaning {
         let planned = &self.handlers[handler];
-        let words = |operands: &[Operand]| {
-            list(operands, |operand| {
-                format!("{} {}", operand.family(), selected(operand.value))
-            })
+        let terms = |operands: &[Operand]| {
+            let term = |operand: &Operand| (operand.family().to_string(), operand.value);
+            operands.iter().map(term).collect()
         };
         let has_own_guard = self
             .guards
             .iter()
             .flat_map(|group| &group.members)
             .any(|member| member.handler == handler && member.space.is_some() && !member.is_backup);
-        let table = planned
-            .work
-            .write()
-            .map(|write| format!(" in {}", write.table.name))
-            .unwrap_or_default();
-        let kept = if has_own_guard { " in the ledger" } else { "" };
         Meaning {
-            key_and_rank: format!(
-                "key [{}]{table}, rank [{}]{kept}",
-                words(&planned.key),
-                words(&planned.rank)
-            ),
-            business_key: words(&planned.once_per),
+            key: terms(&planned.key),
+            rank: terms(&planned.rank),
+            once_per: terms(&planned.once_per),
+            table: planned.work.write().map(|write| write.table.name.clone()),
             has_own_guard,
         }
     }

@@ -176,19 +176,19 @@ fn its_whole_ledger_is_kept_through_an_upgrade_and_a_rollback() {
 
     let kept = || {
         [
-            "definition",
-            "decision",
-            "gap",
-            "file",
-            "guard",
-            "marked_table",
-            "message",
-            "unsent",
+            "(SELECT pipeline, part, meaning FROM counterfoil.definition)",
+            "(SELECT id, pipeline, decided_at, who, what FROM counterfoil.decision)",
+            "counterfoil.gap",
+            "counterfoil.file",
+            "counterfoil.guard",
+            "counterfoil.marked_table",
+            "counterfoil.message",
+            "counterfoil.unsent",
         ]
         .map(|table| {
-            world.db.rows(&format!(
-                "SELECT t::text FROM counterfoil.{table} t ORDER BY 1"
-            ))
+            world
+                .db
+                .rows(&format!("SELECT t::text FROM {table} t ORDER BY 1"))
         })
     };
     let failures = old(&["failures", "list", &file]).json();

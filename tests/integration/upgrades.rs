@@ -221,6 +221,42 @@ fn goes_on_from(format: u64) {
 }
 
 #[test]
+fn definitions_become_data_and_the_first_releases_text_still_counts() {
+    let world = World::new(1);
+    let pipeline = pipeline(&world);
+    world.db.run("DROP TABLE total, state");
+    let ledger = std::fs::read_to_string(fixture(1)).unwrap();
+    world.db.run(&ledger.replace(TOPIC, &world.topic.name));
+    world.topic.send(history());
+    world.drain(&pipeline);
+    let described = "SELECT kind, name, terms #>> '{business_key,0,from}' FROM counterfoil.definition
+                     WHERE NOT is_retired AND kind <> 'topic_identity' AND terms IS NOT NULL ORDER BY 1, 2";
+    let rows = world.db.rows(described);
+    assert_eq!(rows.len(), 3, "{rows:?}");
+    assert_eq!(rows[0], "business_key|add|$.request");
+
+    // As the first release does when it retires a part for the second time: the data stays behind.
+    world.db.run(
+        "UPDATE counterfoil.definition SET part = 'retired: ' || part, is_retired = true, meaning = 'text $.other'
+         WHERE name = 'add'",
+    );
+    world.command(&["check"], &pipeline, &[]).assert_fails(
+        2,
+        &["the business key of add has changed from (text $.other)"],
+    );
+    world
+        .command(&["accept"], &pipeline, &["change", "--yes"])
+        .json();
+    assert_eq!(
+        world
+            .db
+            .rows("SELECT kind, details ->> 'part', details ->> 'name' FROM counterfoil.decision"),
+        ["accept_change|business_key|add"]
+    );
+    world.command(&["check"], &pipeline, &[]).json();
+}
+
+#[test]
 fn a_later_format_is_used_unless_it_shuts_this_release_out() {
     let world = World::new(1);
     let pipeline = world.pipeline(ADD);
