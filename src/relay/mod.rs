@@ -3,11 +3,11 @@
 mod fates;
 mod http;
 mod kafka;
-mod relay;
+mod rounds;
 
 use std::borrow::Cow;
 
-pub use relay::Relay;
+pub use rounds::Relay;
 
 use self::fates::Answer;
 use crate::config::{Delivery, Destination, Pipeline, Problem, Problems, Target};
