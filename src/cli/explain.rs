@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::causes::Causes;
 use super::ledger::Ledger;
 use super::{Error, output};
-use crate::config::{EventPart, Format, Source};
+use crate::config::{EventPart, Source};
 use crate::decode::event::identity::{Identifier, position_key};
-use crate::decode::wire::Occurrence;
+use crate::decode::feed;
 use crate::ledger::batches::{self, Story};
 use crate::ledger::inbox::Filter;
 use crate::ledger::pipelines;
@@ -134,17 +134,10 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
 fn id_key(receipts: &Identifier, source: &Source, arguments: &Arguments) -> Option<Key> {
     let has_form = source.event.id.len() == arguments.id.len()
         && source.event.part(EventPart::Tenant).is_some() == arguments.tenant.is_some();
-    let shared = |id| {
-        if source.format == Format::Debezium {
-            Occurrence::shared_id(id)
-        } else {
-            id
-        }
-    };
     let parts: Vec<Cow<str>> = arguments
         .id
         .iter()
-        .map(|part| identifier(Datum::Text(shared(part))).ok())
+        .map(|part| identifier(Datum::Text(feed::receipt_id(source, part))).ok())
         .collect::<Option<_>>()?;
     let tenant = arguments
         .tenant

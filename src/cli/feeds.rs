@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use crate::config::{Format, Pipeline, Problem};
+use crate::config::{Pipeline, Problem};
 use crate::decode::event::{Event, Scratch};
+use crate::decode::feed;
 use crate::decode::wire::Translator;
 use crate::model::outcome::Hold;
 use crate::model::pause::Pause;
@@ -18,11 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 pub async fn warnings(pipeline: &Pipeline) -> Vec<Problem> {
     let mut warnings = Vec::new();
-    if pipeline
-        .sources
-        .iter()
-        .any(|source| source.format == Format::Debezium)
-    {
+    if pipeline.sources.iter().any(feed::is_feed) {
         let _ = tokio::time::timeout(PATIENCE, look(pipeline, &mut warnings)).await;
     }
     warnings.sort();
@@ -59,7 +56,7 @@ async fn look(pipeline: &Pipeline, warnings: &mut Vec<Problem>) -> Option<()> {
         }
         Ok(())
     };
-    let is_feed = |source: usize| pipeline.sources[source].format == Format::Debezium;
+    let is_feed = |source: usize| feed::is_feed(&pipeline.sources[source]);
     Inspector::new(pipeline)
         .ok()?
         .scan_latest(is_feed, RECORDS_PER_TOPIC, take)

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::{Engine, Fitted};
 use crate::config::{EventPart, Pipeline};
-use crate::decode::event::identity::{Fingerprint, Identifier, Receipt};
+use crate::decode::change::Turn;
+use crate::decode::event::identity::{Identifier, Receipt};
 use crate::decode::event::keep::Keeper;
 use crate::decode::event::{Event, Scratch};
-use crate::decode::wire::{Occurrence, Translator, Turn};
+use crate::decode::wire::Translator;
 use crate::ledger::inbox::{Labels, Parked, Retained};
 use crate::model::key::Key;
 use crate::model::outcome::{Failure, FailureReason};
@@ -118,11 +119,10 @@ impl Entry {
             entry.is_named_by_position =
                 envelope.id.is_empty() || event.is_tombstone() || event.view.is_named_by_position;
             // An event whose values do not fit may still be known, and is then no failure.
-            let receipt = *entry.receipt.insert(receipt_of(identifier, event)?);
-            entry.has_occurrences = event.view.occurrence.is_some();
-            if let Some(id) = &event.view.former_id {
-                entry.history.get_or_insert_default().former_key =
-                    Some(key_of(identifier, event, id)?);
+            let receipt = *entry.receipt.insert(identifier.receipt(event)?);
+            entry.has_occurrences = event.may_share_id();
+            if let Some(key) = identifier.former_key(event)? {
+                entry.history.get_or_insert_default().former_key = Some(key);
             }
             entry.time_micros = event.time_micros()?;
             stamp(
@@ -225,30 +225,6 @@ impl Entry {
     pub fn is_unwanted(&self) -> bool {
         self.receipt.is_none() && self.steps.is_ok()
     }
-}
-
-fn key_of(identifier: &Identifier, event: &Event, id: &str) -> Result<Key, Failure> {
-    let tenant = identifier_of(event.part(EventPart::Tenant)?).ok();
-    Ok(identifier.key(tenant.as_deref(), &[id.into()]))
-}
-
-fn receipt_of(identifier: &Identifier, event: &Event) -> Result<Receipt, Failure> {
-    let receipt = identifier.receipt(event)?;
-    let Some((occurrence, id)) = event
-        .view
-        .occurrence
-        .zip(event.view.attribute("debezium.id"))
-    else {
-        return Ok(receipt);
-    };
-    let key = key_of(identifier, event, Occurrence::shared_id(id))?;
-    let fingerprint = Fingerprint::within(occurrence.pass, occurrence.place);
-    Ok(Receipt {
-        key,
-        fingerprint,
-        trimmed: fingerprint,
-        ..receipt
-    })
 }
 
 /// The id, type, tenant and handlers, as far as they can be read.

@@ -9,9 +9,9 @@ use super::{HandlerPlan, Plan, Work};
 use crate::config::{
     Carried, DeleteWhen, EventPart, Field, Handler, Pipeline, Selector, WhenAbsent,
 };
+use crate::decode::change::{Op, Trust, Turn};
 use crate::decode::event::identity::Receipt;
 use crate::decode::event::{Event, Holds, unfit};
-use crate::decode::wire::{Trust, Turn};
 use crate::ledger::outbox;
 use crate::model::json::Json;
 use crate::model::key::Key;
@@ -111,7 +111,7 @@ pub fn bind(
             {
                 return Err(not_logged(column));
             }
-            let feed = match &event.view.change {
+            let feed = match event.change() {
                 Some(change) => doubts::notes(pipeline, handler, event, change, deletes)?,
                 None => None,
             };
@@ -284,7 +284,7 @@ impl<'a> Reader<'a, '_> {
             handler.reads_item(index) == item.is_some()
                 && (!self.deletes || handler.feeds_key_or_rank(index) || is_matched(index))
         };
-        let is_delete_of_feed = self.event.is_delete_of_feed();
+        let is_delete_of_feed = self.event.op() == Some(Op::Delete);
         row.clear();
         for (index, of_type) in self.planned.types.iter().enumerate() {
             let Some(of_type) = of_type.as_ref().filter(|_| is_read(index)) else {
@@ -317,7 +317,7 @@ impl<'a> Reader<'a, '_> {
             selector,
             Some(Selector::Body(_) | Selector::Key(_) | Selector::Item(_))
         );
-        let change = event.view.change.as_ref().filter(|_| is_of_row);
+        let change = event.change().filter(|_| is_of_row);
         let may_be_hidden = || {
             let column =
                 selector.and_then(|own| event.column(own).filter(|column| own.is_member(column)));

@@ -1,8 +1,9 @@
 //! Keeps what a change feed has made up for a deleted row out of keys, ranks and conditions.
 
 use crate::config::{Action, Condition, Handler, OriginPart, Pipeline, Selector, Sql};
+use crate::decode::change::{Change, Op, Trust, Turn};
 use crate::decode::event::Event;
-use crate::decode::wire::{Change, Op, Trust, Turn};
+use crate::decode::feed::{self, advice};
 use crate::model::key::Key;
 use crate::model::outcome::{Failure, FailureReason};
 
@@ -36,12 +37,7 @@ pub struct Matching {
 
 /// For a value or a condition that needs the `column` of a deleted row.
 pub fn not_logged(column: &str) -> Failure {
-    let message = format!(
-        "the delete may hold a made-up {column}, since the source logs only a row's key by default; use the source's key, \
-         or leave deletes out with `types`, or set REPLICA IDENTITY FULL on the source table and here \
-         `debezium: {{ replica_identity: full }}`"
-    );
-    Failure::new(FailureReason::MissingValue, message).about(column)
+    Failure::new(FailureReason::MissingValue, advice::made_up(column)).about(column)
 }
 
 /// The selectors that a value is made from.
@@ -74,9 +70,8 @@ pub fn reads_one_table(pipeline: &Pipeline, handler: &Handler) -> bool {
         .flat_map(|&source| &pipeline.sources[source].topics);
     let has_one_topic =
         topics.next().is_some_and(|topic| !topic.contains('*')) && topics.next().is_none();
-    let names_table = |(selector, _): (&Selector, usize)| match selector {
-        Selector::Header(name) => name == "debezium.table",
-        other => *other == Selector::Origin(OriginPart::Topic),
+    let names_table = |(selector, _): (&Selector, usize)| {
+        feed::is_table_name(selector) || *selector == Selector::Origin(OriginPart::Topic)
     };
     has_one_topic
         || matches!(&handler.action, Action::Mirror(table) if table.ends_with(".*"))
@@ -114,19 +109,11 @@ pub fn notes(
     if !is_at_risk && matching.is_none() {
         return Ok(None);
     }
-    let record = event.record;
-    let row = event
-        .view
-        .key
-        .as_deref()
-        .map(str::as_bytes)
-        .or(record.key.as_deref())
-        .unwrap_or_default();
     let parts = [
         pipeline.name.as_bytes(),
         table.as_bytes(),
-        record.origin.stream.topic.as_bytes(),
-        row,
+        event.record.origin.stream.topic.as_bytes(),
+        event.key_bytes().unwrap_or_default(),
     ];
     let source_row = SourceRow {
         key: Key::digest("source row", &parts),

@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use super::doubts::witnesses;
 use super::{HandlerPlan, Plan, Work};
 use crate::config::{
-    Condition, EventPart, Field, Format, Handler, OriginPart, Pipeline, Problem, Selector,
+    Condition, EventPart, Field, Handler, OriginPart, Pipeline, Problem, Selector,
 };
+use crate::decode::change::{BlindSpot, Change};
 use crate::decode::event::{Event, Holds};
-use crate::decode::wire::{BlindSpot, Change, lacks_placeholder};
+use crate::decode::feed::advice::{self, LOG_WHOLE_ROWS};
+use crate::decode::feed::{self, lacks_placeholder};
 
-const LOG_WHOLE_ROWS: &str = "set REPLICA IDENTITY FULL on the source table, and here `debezium: { replica_identity: full }`";
 const MAX_NAMED: usize = 8;
 
 fn named(columns: BTreeSet<String>) -> String {
@@ -29,10 +30,7 @@ fn named(columns: BTreeSet<String>) -> String {
 
 /// Columns whose untouched values come as null.
 pub fn unsent_arrays(pipeline: &Pipeline, plan: &Plan) -> Vec<Problem> {
-    let may_omit = |&source: &usize| {
-        let source = &pipeline.sources[source];
-        source.format == Format::Debezium && !source.debezium.has_whole_rows
-    };
+    let may_omit = |&source: &usize| feed::may_omit_values(&pipeline.sources[source]);
     let warning = |(handler, planned): (&Handler, &HandlerPlan)| {
         let columns = columns_without_placeholder(handler, planned);
         let effect = match handler.action.mode().is_some()
@@ -45,10 +43,9 @@ pub fn unsent_arrays(pipeline: &Pipeline, plan: &Plan) -> Vec<Problem> {
         };
         (!columns.is_empty() && handler.sources.iter().any(may_omit)).then(|| {
             let name = &handler.name;
-            let columns = named(columns);
             let cause = format!(
-                "Debezium sends null for a large value of {columns} that an update did not touch, \
-                 so in `{name}` {effect}"
+                "{}, so in `{name}` {effect}",
+                advice::sent_as_null(&named(columns))
             );
             Problem::new(handler.line, cause, LOG_WHOLE_ROWS)
         })
@@ -83,7 +80,7 @@ fn columns_without_placeholder(handler: &Handler, planned: &HandlerPlan) -> BTre
 
 /// What one change shows about all those of its topic.
 pub fn of_change(pipeline: &Pipeline, event: &Event) -> Vec<Problem> {
-    let Some(change) = &event.view.change else {
+    let Some(change) = event.change() else {
         return Vec::new();
     };
     let line = pipeline.sources[event.record.source].line;
@@ -92,13 +89,12 @@ pub fn of_change(pipeline: &Pipeline, event: &Event) -> Vec<Problem> {
         BlindSpot::Repeats => Problem::new(
             line,
             format!("the changes in {topic} have no known position, so those that a restart sends again apply again"),
-            "if they are flattened, add the position with `add.fields`, or with `add.headers` where tombstones \
-             delete; otherwise give the source an `event.id`",
+            advice::ADD_POSITIONS,
         ),
         BlindSpot::EqualRows => Problem::new(
             line,
             format!("the table of {topic} has no key, so equal rows from one COPY are taken for repeats of one"),
-            "give the table a primary key, or set the connector's provide.transaction.metadata=true",
+            advice::TELL_ROWS_APART,
         ),
     });
     let mut warnings: Vec<Problem> = blind_spot.into_iter().collect();
@@ -184,11 +180,8 @@ fn made_up_values(pipeline: &Pipeline, event: &Event, change: &Change) -> Vec<Pr
 
 /// Whether it may want a delete from the table that the event is from.
 fn may_take_deletes(handler: &Handler, event: &Event) -> bool {
-    let varies_within_table = |selector: &Selector| match selector {
-        Selector::Header(name) => {
-            !["debezium.table", "debezium.schema", "debezium.db"].contains(&name.as_str())
-        }
-        other => *other != Selector::Origin(OriginPart::Topic),
+    let varies_within_table = |selector: &Selector| {
+        !feed::is_fixed_for_table(selector) && *selector != Selector::Origin(OriginPart::Topic)
     };
     handler.sources.contains(&event.record.source)
         && (handler.types.is_empty() || handler.types.iter().any(|kind| kind == "delete"))

@@ -85,9 +85,7 @@ impl Draft {
             ));
         }
         if fields.at_top("op").is_some() && fields.has_payload() {
-            draft
-                .notes
-                .push("If these are Debezium's changes, `format: debezium` knows their ids, ranks and deletes.".into());
+            draft.notes.push(crate::decode::wire::IF_CHANGE_FEED.into());
         }
         draft.write_source(name, brokers, topic, id, types.as_ref());
         for matched in &matches {

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use super::Event;
 use crate::config::{Clause, Condition, Literal, Selector, Test};
+use crate::decode::change::Op;
 use crate::model::outcome::{Failure, FailureReason};
 use crate::model::value::{Datum, Decimal, Reading, instant_micros, parse_uuid};
 
@@ -33,7 +34,7 @@ impl Event<'_> {
         if !assuming(true)? {
             return Ok(Holds::No);
         }
-        let selectors = if self.is_delete_of_feed() {
+        let selectors = if self.op() == Some(Op::Delete) {
             condition.selectors()
         } else {
             Vec::new()

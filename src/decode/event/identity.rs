@@ -127,6 +127,15 @@ impl Identifier {
             ),
             tenant => self.key_and_space(tenant.ok().as_deref(), &id),
         };
+        if let Some((occurrence, shared_id)) = &event.view.occurrence {
+            let fingerprint = Fingerprint::within(occurrence.pass, occurrence.place);
+            return Ok(Receipt {
+                key: self.key_with_id(event, shared_id)?,
+                fingerprint,
+                trimmed: fingerprint,
+                space,
+            });
+        }
         let fingerprint =
             |hash: u64| Fingerprint((self.source_bits | hash & ((1 << CONTENT_BITS) - 1)) as i64);
         let (as_written, trimmed) = event.content_hashes()?;
@@ -136,6 +145,17 @@ impl Identifier {
             trimmed: fingerprint(trimmed),
             space,
         })
+    }
+
+    /// The key that an earlier release gave the event's receipt, if that was another.
+    pub fn former_key(&self, event: &Event) -> Result<Option<Key>, Failure> {
+        let id = event.view.former_id.as_deref();
+        id.map(|id| self.key_with_id(event, id)).transpose()
+    }
+
+    fn key_with_id(&self, event: &Event, id: &str) -> Result<Key, Failure> {
+        let tenant = identifier(event.part(EventPart::Tenant)?).ok();
+        Ok(self.key(tenant.as_deref(), &[id.into()]))
     }
 
     pub fn key(&self, tenant: Option<&str>, id: &[Cow<str>]) -> Key {

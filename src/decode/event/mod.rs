@@ -10,9 +10,13 @@ use elsa::FrozenMap;
 
 pub use self::condition::Holds;
 
-use super::wire::{self, Op, Translator, Trust, View};
+use super::change::{Change, Op, Trust};
+use super::cloudevents;
+use super::view::View;
+use super::wire::{self, Translator};
 use crate::config::{
-    Envelope, EventPart, Field, FilePart, Input, Limits, OriginPart, Segment, Selector, WhenAbsent,
+    Envelope, EventPart, Field, FilePart, Input, Limits, OriginPart, Segment, Selector,
+    UNAVAILABLE, WhenAbsent,
 };
 use crate::model::json::{Json, Shape, Tape};
 use crate::model::outcome::{Failure, FailureReason};
@@ -80,11 +84,29 @@ impl<'a> Event<'a> {
         self.body.is_none()
     }
 
-    pub fn is_delete_of_feed(&self) -> bool {
-        self.view
-            .change
-            .as_ref()
-            .is_some_and(|change| change.op == Op::Delete)
+    /// Set if the event is from a change feed.
+    pub fn change(&self) -> Option<&'a Change> {
+        self.view.change.as_ref()
+    }
+
+    pub fn op(&self) -> Option<Op> {
+        self.change().map(|change| change.op)
+    }
+
+    /// Whether the source left this value out, because it is large and has not changed.
+    pub fn is_unknown(&self, datum: Datum) -> bool {
+        self.change().is_some() && matches!(datum, Datum::Text(UNAVAILABLE))
+    }
+
+    /// Whether another event can have the key of this one's receipt, with another fingerprint.
+    pub fn may_share_id(&self) -> bool {
+        self.view.occurrence.is_some()
+    }
+
+    /// The record's key, as JSON if its format has translated it.
+    pub fn key_bytes(&self) -> Option<&'a [u8]> {
+        let translated = self.view.key.as_deref().map(str::as_bytes);
+        translated.or(self.record.key.as_deref())
     }
 
     /// The column of a change's row that the selector reads.
@@ -94,11 +116,7 @@ impl<'a> Event<'a> {
 
     /// The selector's column, if this is a delete and the source may have made its value up.
     pub fn doubt<'s>(&'s self, selector: &'s Selector) -> Option<(Trust, &'s str)> {
-        let change = self
-            .view
-            .change
-            .as_ref()
-            .filter(|change| change.op == Op::Delete)?;
+        let change = self.change().filter(|change| change.op == Op::Delete)?;
         let column = self.column(selector)?;
         Some((change.trust(column), column)).filter(|&(trust, _)| trust != Trust::Logged)
     }
@@ -259,7 +277,7 @@ impl<'a> Event<'a> {
         }
         // A CloudEvent's source is part of its identity, and no part of what others call its id.
         if let [_, own] = &self.envelope.id[..]
-            && matches!(own.selector(), Some(Selector::Header(name)) if name == "ce_id")
+            && own.selector().is_some_and(cloudevents::is_id)
             && parts.len() == 2
         {
             return self.read(own);
@@ -313,14 +331,9 @@ impl<'a> Event<'a> {
 
     fn key_document(&self) -> Result<Option<Json<'a>>, Failure> {
         let parse = || {
-            (self
-                .view
-                .key
-                .as_deref()
-                .map(str::as_bytes)
-                .or(self.record.key.as_deref()))
-            .zip(self.key_tape.take())
-            .map(|(key, tape)| tape.read(key, self.max_depth, "key"))
+            self.key_bytes()
+                .zip(self.key_tape.take())
+                .map(|(key, tape)| tape.read(key, self.max_depth, "key"))
         };
         self.key.get_or_init(|| parse().transpose()).clone()
     }

@@ -7,8 +7,8 @@ use std::ops::ControlFlow;
 use serde::de::{Deserializer, IgnoredAny, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::piece::{Piece, Sink, Unreadable};
 use super::text::Text;
-use super::{Piece, Sink, Unreadable};
 
 const BUFFER: usize = 8 << 10;
 

@@ -1,49 +1,88 @@
-//! Turns a file into records.
+//! Turns a file into records. It is read through once to learn how it is laid out, and again for them.
 
-pub mod csv;
-pub mod json_file;
-pub mod text;
+mod csv;
+mod json_file;
+mod piece;
+mod text;
 
-use std::fmt;
+use std::fs::File;
 use std::ops::ControlFlow;
 
-/// Why none of a file can be loaded. It is logged, so it quotes no cell.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Unreadable {
-    pub cause: String,
-    pub fix: String,
+pub use self::piece::{Piece, Sink, Unreadable};
+pub use self::text::Text;
+
+use self::csv::Dialect;
+use self::json_file::Layout;
+use crate::config::{Format, Pipeline, Source};
+use crate::model::value::Kind;
+
+/// Cuts one file into records.
+pub struct Splitter {
+    syntax: Syntax,
+    /// Of one record.
+    max_bytes: usize,
+    pub records: u64,
 }
 
-/// One record of a file.
-pub struct Piece {
-    pub body: Vec<u8>,
-    /// Why it is no event, if its file's format says so already.
-    pub fault: Option<String>,
+enum Syntax {
+    Csv(Box<Dialect>),
+    Json(Layout),
 }
 
-/// Takes each record in turn, until it breaks off.
-pub type Sink<'a> = &'a mut dyn FnMut(Piece) -> ControlFlow<()>;
+/// Reads the file through for its hash, its compression and its encoding.
+pub fn open(file: File, source: &Source) -> Result<Text, Unreadable> {
+    Text::survey(file, source.csv.encoding)
+}
 
-impl Unreadable {
-    pub fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self {
-            cause: cause.into(),
-            fix: fix.into(),
+impl Splitter {
+    /// `kind_of` gives the type that a handler's value is converted to, by their places.
+    pub fn survey(
+        text: &Text,
+        pipeline: &Pipeline,
+        index: usize,
+        kind_of: impl Fn(usize, usize) -> Option<Kind>,
+    ) -> Result<Self, Unreadable> {
+        let source = &pipeline.sources[index];
+        let max_bytes = pipeline.limits.event_bytes;
+        let mut records = 0;
+        let syntax = if source.format == Format::Csv {
+            let wanted = csv::wanted(pipeline, index, kind_of);
+            let dialect = Dialect::survey(text, &source.csv, &wanted, max_bytes)?;
+            records = dialect.records;
+            Syntax::Csv(Box::new(dialect))
+        } else {
+            let layout = Layout::of(text, source.format == Format::JsonLines, max_bytes)?;
+            layout.read(text, max_bytes, &mut |_| {
+                records += 1;
+                ControlFlow::Continue(())
+            })?;
+            Syntax::Json(layout)
+        };
+        Ok(Self {
+            syntax,
+            max_bytes,
+            records,
+        })
+    }
+
+    /// What was found out about the file, in words for a person.
+    pub fn detected(&self, text: &Text) -> Vec<String> {
+        let mut found = Vec::new();
+        if text.is_gzip {
+            found.push("gzip".to_owned());
         }
+        found.push(text.encoding.name().to_owned());
+        match &self.syntax {
+            Syntax::Csv(dialect) => found.extend(dialect.detected()),
+            Syntax::Json(layout) => found.push(layout.name().to_owned()),
+        }
+        found
     }
-}
 
-impl From<std::io::Error> for Unreadable {
-    fn from(error: std::io::Error) -> Self {
-        Self::new(
-            format!("it cannot be read: {error}"),
-            "check its path and its permissions, and that it is whole",
-        )
-    }
-}
-
-impl fmt::Display for Unreadable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}; {}", self.cause, self.fix)
+    pub fn read(&self, text: &Text, sink: Sink) -> Result<(), Unreadable> {
+        match &self.syntax {
+            Syntax::Csv(dialect) => dialect.read(text, sink),
+            Syntax::Json(layout) => layout.read(text, self.max_bytes, sink),
+        }
     }
 }

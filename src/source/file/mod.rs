@@ -1,7 +1,6 @@
 //! Files as a source. A file is read through, and refused or counted, before any of it is applied.
 //! It has no offset: after an interruption it is loaded again, and receipts stop the repeats.
 
-mod columns;
 mod watch;
 
 use std::fs::{File, Metadata};
@@ -14,11 +13,8 @@ use std::time::SystemTime;
 use tokio::sync::mpsc;
 
 pub use self::watch::Watcher;
-use crate::config::{FilePart, Format, Selector};
-use crate::decode::file::csv::Dialect;
-use crate::decode::file::json_file::Layout;
-use crate::decode::file::text::Text;
-use crate::decode::file::{Piece, Sink, Unreadable};
+use crate::config::{FilePart, Selector};
+use crate::decode::file::{self, Piece, Sink, Splitter, Text, Unreadable};
 use crate::engine::{Batch, Decoder, Engine, Stop, Writer};
 use crate::ledger::files::Version;
 use crate::model::outcome::{Failure, FailureReason};
@@ -41,11 +37,6 @@ pub struct Surveyed {
     pub file: Opened,
     splitter: Splitter,
     pub records: u64,
-}
-
-enum Splitter {
-    Csv(Box<Dialect>),
-    Json(Layout),
 }
 
 /// One reading of a file. Another follows if a table changes, or an event fails that has shed its bytes.
@@ -106,10 +97,7 @@ impl Opened {
         let engine = engine.clone();
         blocking(move || {
             let state = State::of(&handle.metadata()?);
-            let text = Text::survey(
-                handle.try_clone()?,
-                engine.pipeline.sources[source].csv.encoding,
-            )?;
+            let text = file::open(handle.try_clone()?, &engine.pipeline.sources[source])?;
             Ok(Self {
                 engine,
                 source,
@@ -132,26 +120,10 @@ impl Opened {
 
     pub async fn survey(self) -> Result<Arc<Surveyed>, Stopped> {
         blocking(move || {
-            let source = &self.engine.pipeline.sources[self.source];
-            let limit = self.engine.pipeline.limits.event_bytes;
-            let (splitter, records) = if source.format == Format::Csv {
-                let dialect = Dialect::survey(
-                    &self.text,
-                    &source.csv,
-                    &columns::wanted(&self.engine, self.source),
-                    limit,
-                )?;
-                let records = dialect.records;
-                (Splitter::Csv(Box::new(dialect)), records)
-            } else {
-                let layout = Layout::of(&self.text, source.format == Format::JsonLines, limit)?;
-                let mut records = 0;
-                layout.read(&self.text, limit, &mut |_| {
-                    records += 1;
-                    ControlFlow::Continue(())
-                })?;
-                (Splitter::Json(layout), records)
-            };
+            let engine = &self.engine;
+            let kind_of = |handler, value| engine.kind_of(handler, value);
+            let splitter = Splitter::survey(&self.text, &engine.pipeline, self.source, kind_of)?;
+            let records = splitter.records;
             self.require_unchanged()?;
             Ok(Arc::new(Surveyed {
                 file: self,
@@ -175,17 +147,7 @@ impl Opened {
 
 impl Surveyed {
     pub fn detected(&self) -> Vec<String> {
-        let text = &self.file.text;
-        let layout = match &self.splitter {
-            Splitter::Csv(dialect) => dialect.detected(),
-            Splitter::Json(layout) => vec![layout.name().to_owned()],
-        };
-        text.is_gzip
-            .then(|| "gzip".to_owned())
-            .into_iter()
-            .chain([text.encoding.name().to_owned()])
-            .chain(layout)
-            .collect()
+        self.splitter.detected(&self.file.text)
     }
 
     /// Applies every record, in the file's order. `report` gets the counts so far.
@@ -304,10 +266,7 @@ impl Surveyed {
             }
             ControlFlow::Continue(())
         };
-        match &self.splitter {
-            Splitter::Csv(dialect) => dialect.read(text, sink),
-            Splitter::Json(layout) => layout.read(text, pipeline.limits.event_bytes, sink),
-        }?;
+        self.splitter.read(text, sink)?;
         self.file.require_unchanged()
     }
 }

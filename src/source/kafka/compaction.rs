@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use super::ffi::{Replies, TopicConfig};
 use super::member::Member;
 use super::{Partition, Shared, blocking};
-use crate::config::{Action, Format, Pipeline};
+use crate::config::{Action, Pipeline};
+use crate::decode::feed;
 use crate::ledger::streams;
 use crate::model::pause::Pause;
 use crate::model::record::Stream;
@@ -19,8 +20,13 @@ use crate::model::sync::lock;
 const SETTINGS_KEPT_FOR: Duration = Duration::from_secs(30);
 const COUNT_GAPS_EVERY: Duration = Duration::from_secs(5);
 
-pub const FIX_FOR_MISSED_DELETES: &str = "compare the tables with the topic or its source, and remove the rows that are gone there; \
-    then run `counterfoil accept FILE gap`, and raise the topic's delete.retention.ms (for Debezium, also min.compaction.lag.ms)";
+pub fn fix_for_missed_deletes() -> String {
+    format!(
+        "compare the tables with the topic or its source, and remove the rows that are gone there; \
+         then run `counterfoil accept FILE gap`, and {}",
+        feed::advice::KEEP_DELETES_LONGER
+    )
+}
 
 /// How a source's deletes reach its handlers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,7 +70,7 @@ impl Deletes {
     pub fn of(pipeline: &Pipeline, topic: &str) -> Option<Self> {
         let index = pipeline.source_of(topic)?;
         let source = &pipeline.sources[index];
-        let ignores_tombstones = source.format == Format::Debezium && !source.debezium.is_flattened;
+        let ignores_tombstones = feed::ignores_tombstones(source);
         let handlers = pipeline
             .handlers
             .iter()
@@ -194,7 +200,7 @@ pub async fn record_missed_deletes(
             );
             tracing::warn!(
                 cause,
-                fix = FIX_FOR_MISSED_DELETES,
+                fix = fix_for_missed_deletes(),
                 "deletes may have been missed"
             );
         }

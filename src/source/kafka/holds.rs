@@ -9,7 +9,8 @@ use std::time::Instant;
 
 use super::Partition;
 use super::track::backoff;
-use crate::config::{Format, Pipeline};
+use crate::config::Pipeline;
+use crate::decode::feed;
 
 /// What pauses as one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,7 +52,7 @@ impl Unit {
             .source_of(&partition.topic)
             .map(|source| &pipeline.sources[source])
         {
-            Some(source) if source.format != Format::Debezium => Self::Source(source.name.clone()),
+            Some(source) if !feed::is_feed(source) => Self::Source(source.name.clone()),
             _ => Self::Topic(partition.topic.clone()),
         }
     }

@@ -52,7 +52,7 @@ pub fn of_gaps(pipeline: &Pipeline, gaps: &[OpenCompaction]) -> Vec<Problem> {
         Problem::new(
             line_of(pipeline, &gap.topic),
             cause,
-            compaction::FIX_FOR_MISSED_DELETES,
+            compaction::fix_for_missed_deletes(),
         )
     };
     gaps.iter().map(warning).collect()

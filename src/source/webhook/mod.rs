@@ -21,7 +21,7 @@ use crate::config::{Limits, Pipeline, Secret, Source, Verify, Webhook};
 use crate::decode::event::identity::Identifier;
 use crate::decode::event::keep::Keeper;
 use crate::decode::event::{Event, Scratch};
-use crate::decode::wire::Translator;
+use crate::decode::wire::{Translator, header_from_http};
 use crate::model::key::Key;
 use crate::model::record::{Header, Origin, Record, Stream};
 use crate::telemetry::PipelineMetrics;
@@ -200,22 +200,15 @@ impl Hook {
     /// Others may hold credentials, and are never stored.
     fn selected(&self, headers: &HeaderMap) -> Vec<Header> {
         let header = |name: &String| {
-            // Over HTTP, an attribute of a CloudEvent has a dash in its name and is percent-encoded.
-            if let Some(value) = name
-                .strip_prefix("ce_")
-                .and_then(|attribute| headers.get(format!("ce-{attribute}")))
-            {
-                return Some(Header {
-                    name: name.clone().into_bytes(),
-                    value: Some(percent_encoding::percent_decode(value.as_bytes()).collect()),
-                });
-            }
-            let value = headers
-                .get(name)
-                .or_else(|| headers.get(name.replace("webhook-", "svix-")))?;
+            let value = header_from_http(name, headers).or_else(|| {
+                let value = headers
+                    .get(name)
+                    .or_else(|| headers.get(name.replace("webhook-", "svix-")))?;
+                Some(value.as_bytes().to_vec())
+            })?;
             Some(Header {
                 name: name.clone().into_bytes(),
-                value: Some(value.as_bytes().to_vec()),
+                value: Some(value),
             })
         };
         self.keeper.headers.iter().filter_map(header).collect()

@@ -2,10 +2,10 @@
 
 use std::io::Read;
 
-use super::Wanted;
 use super::rows::Rows;
+use super::wanted::Wanted;
 use crate::config::nearest;
-use crate::decode::file::Unreadable;
+use crate::decode::file::piece::Unreadable;
 use crate::decode::file::text::Text;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";

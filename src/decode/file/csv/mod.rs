@@ -5,15 +5,19 @@ mod dates;
 mod header;
 mod numbers;
 mod rows;
+mod wanted;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
+pub use self::wanted::wanted;
+
 use self::header::Header;
 use self::rows::{Flaw, Row, Rows};
+use self::wanted::{Content, Wanted};
+use super::piece::{Piece, Sink, Unreadable};
 use super::text::Text;
-use super::{Piece, Sink, Unreadable};
 use crate::config::{Csv, Segment, Selector};
 use crate::model::json::write_string;
 
@@ -35,28 +39,6 @@ const TRUE: &[&str] = &[
 const FALSE: &[&str] = &[
     "false", "f", "no", "n", "off", "0", "nein", "falsch", "non", "faux", "falso",
 ];
-
-/// A column that the pipeline reads.
-#[derive(Clone, Debug)]
-pub struct Wanted {
-    pub name: String,
-    pub is_required: bool,
-    pub content: Content,
-    /// Whether a null cell counts as absent, so that its `default` applies.
-    pub omits_null: bool,
-    /// Whether it is an id or is compared as text, so that respelling it would change what happens.
-    pub is_literal: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Content {
-    Text,
-    /// Of a type that ignores spaces around it.
-    Other,
-    Boolean,
-    Date,
-    Number,
-}
 
 /// How one file is to be read.
 pub struct Dialect {

@@ -3,9 +3,10 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use crate::decode::wire::connect::Type;
-use crate::decode::wire::logical::Logical;
-use crate::decode::wire::scalar;
+use super::connect::Type;
+use crate::decode::change::RowSchema;
+use crate::decode::logical::Logical;
+use crate::decode::view::scalar;
 use crate::model::json::{Json, Shape};
 use crate::model::value::{Kind, PgType};
 
@@ -83,7 +84,7 @@ pub fn lacks_placeholder(of_type: &PgType) -> bool {
 }
 
 /// The same by the record's schema, for a value that feeds a column of another type.
-pub fn lacks_placeholder_in_source(of_type: &Type) -> bool {
+fn lacks_placeholder_in_source(of_type: &Type) -> bool {
     match of_type {
         Type::Array(items) => !matches!(
             **items,
@@ -92,5 +93,16 @@ pub fn lacks_placeholder_in_source(of_type: &Type) -> bool {
         ),
         Type::Struct(_) => true,
         _ => false,
+    }
+}
+
+impl RowSchema for Type {
+    fn postgres_type(&self, column: &str) -> Option<String> {
+        Some(self.field(column)?.in_postgres())
+    }
+
+    fn lacks_placeholder(&self, column: &str) -> bool {
+        self.field(column)
+            .is_some_and(|of_type| lacks_placeholder_in_source(of_type))
     }
 }

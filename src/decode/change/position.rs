@@ -218,7 +218,17 @@ impl fmt::Display for Position {
 
 /// A number that stands for these parts in a position. It is never zero.
 pub fn name(parts: &[&str]) -> u64 {
-    1 + super::digest(parts) as u64 % 99_999_999
+    1 + digest(parts) as u64 % 99_999_999
+}
+
+/// Ids and positions are made from it, so it must never change.
+pub fn digest(parts: &[&str]) -> u128 {
+    let mut hasher = xxhash_rust::xxh3::Xxh3::new();
+    for part in parts {
+        hasher.update(part.as_bytes());
+        hasher.update(&[0]);
+    }
+    hasher.digest128()
 }
 
 #[cfg(test)]

@@ -1,14 +1,39 @@
 //! Works out what a pipeline wants of a CSV file's columns.
 
-use crate::config::{EventPart, Segment, Selector, User, WhenAbsent};
-use crate::decode::file::csv::{Content, Wanted};
-use crate::engine::Engine;
+use crate::config::{EventPart, Pipeline, Segment, Selector, User, WhenAbsent};
 use crate::model::value::{Datum, Kind};
 
-pub fn wanted(engine: &Engine, source: usize) -> Vec<Wanted> {
+/// A column that the pipeline reads.
+#[derive(Clone, Debug)]
+pub struct Wanted {
+    pub name: String,
+    pub is_required: bool,
+    pub content: Content,
+    /// Whether a null cell counts as absent, so that its `default` applies.
+    pub omits_null: bool,
+    /// Whether it is an id or is compared as text, so that respelling it would change what happens.
+    pub is_literal: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Content {
+    Text,
+    /// Of a type that ignores spaces around it.
+    Other,
+    Boolean,
+    Date,
+    Number,
+}
+
+/// `kind_of` gives the type that a handler's value is converted to, by their places.
+pub fn wanted(
+    pipeline: &Pipeline,
+    source: usize,
+    kind_of: impl Fn(usize, usize) -> Option<Kind>,
+) -> Vec<Wanted> {
     let mut columns = Vec::<Wanted>::new();
-    let time = engine.pipeline.sources[source].event.part(EventPart::Time);
-    for read in engine.pipeline.reads(source) {
+    let time = pipeline.sources[source].event.part(EventPart::Time);
+    for read in pipeline.reads(source) {
         let Selector::Body(path) = read.selector else {
             continue;
         };
@@ -22,9 +47,7 @@ pub fn wanted(engine: &Engine, source: usize) -> Vec<Wanted> {
             User::Envelope(field) => (Some(field), Content::Text),
             User::Value(field, handler, value) => (
                 Some(field),
-                engine
-                    .kind_of(handler, value)
-                    .map_or(Content::Text, of_kind),
+                kind_of(handler, value).map_or(Content::Text, of_kind),
             ),
             User::Condition(operand) => match operand.map(|literal| literal.datum()) {
                 Some(Datum::Bool(_)) => (None, Content::Boolean),

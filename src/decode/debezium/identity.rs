@@ -2,8 +2,8 @@
 
 use super::connector::{Connector, Place};
 use super::facts::Facts;
-use super::position::{Kind, Position, name};
-use super::{Op, digest};
+use crate::decode::change::position::{Kind, Position, digest, name};
+use crate::decode::change::{BlindSpot, Occurrence, Op};
 use crate::model::json::{Json, Shape};
 
 /// What an id is made from.
@@ -31,42 +31,11 @@ pub struct Identity {
     pub blind_spot: Option<BlindSpot>,
 }
 
-/// Tells apart equal changes that must share an id. Two that one `pass` over the source has read at
-/// different places are two events. One that another pass has read is a repeat.
-#[derive(Clone, Copy, Debug)]
-pub struct Occurrence {
-    pub pass: u64,
-    pub place: u64,
-}
-
-impl Occurrence {
-    fn new(pass: &str, place: &str) -> Self {
-        Self {
-            pass: digest(&[pass]) as u64,
-            place: digest(&[pass, place]) as u64,
-        }
+fn occurrence_at(pass: &str, place: &str) -> Occurrence {
+    Occurrence {
+        pass: digest(&[pass]) as u64,
+        place: digest(&[pass, place]) as u64,
     }
-
-    /// Its `event.id`, which is its own.
-    pub fn name(self, shared_id: &str) -> String {
-        format!("{shared_id}#{:016x}", self.place)
-    }
-
-    /// The part of such a name that its receipt is found by.
-    pub fn shared_id(name: &str) -> &str {
-        name.rsplit_once('#')
-            .filter(|(_, own)| own.len() == 16)
-            .map_or(name, |(shared, _)| shared)
-    }
-}
-
-/// What cannot be known of the changes of a topic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum BlindSpot {
-    /// Whether one is sent again.
-    Repeats,
-    /// Whether an equal row at the same place is a second row.
-    EqualRows,
 }
 
 impl Subject<'_> {
@@ -206,16 +175,16 @@ impl Subject<'_> {
         let origin = &self.facts.record.origin;
         match (place.and_then(|place| place.in_binlog), self.op) {
             // One transaction can make the very same change twice.
-            (Some((file, pos)), _) => Some(Occurrence::new(file, pos)),
+            (Some((file, pos)), _) => Some(occurrence_at(file, pos)),
             _ if !self.is_keyless => None,
             // A snapshot never sends a row twice. It starts again, at another time.
-            (None, Op::Snapshot) => Some(Occurrence::new(
+            (None, Op::Snapshot) => Some(occurrence_at(
                 self.facts.source_millis().unwrap_or_default(),
                 &origin.to_string(),
             )),
             // Only Postgres gives the rows of a COPY one place.
             (None, _) if place.is_some() && self.connector == Connector::Postgres => {
-                Some(Occurrence::new("", self.facts.total_order()?))
+                Some(occurrence_at("", self.facts.total_order()?))
             }
             (None, _) => None,
         }

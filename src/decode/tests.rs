@@ -1,5 +1,8 @@
+//! The wire formats on damaged and lying input.
+
 use super::logical::{Logical, write_decimal};
-use super::{Scratch, Translator, avro, protobuf};
+use super::registry::{avro, protobuf};
+use super::wire::{Scratch, Translator};
 use crate::config::{Limits, Pipeline};
 use crate::model::json::Tape;
 use crate::model::record::{Origin, Record, Stream};

@@ -3,12 +3,26 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use hyper::HeaderMap;
 
-use super::{View, as_json, as_string, scalar, undecodable, wrong_format};
-use crate::config::Limits;
+use super::view::{View, as_json, as_string, scalar, undecodable, wrong_format};
+use crate::config::{Limits, Selector};
 use crate::model::json::{Shape, Tape};
 use crate::model::outcome::Failure;
 use crate::model::record::Record;
+
+/// Whether it selects the attribute that others call a CloudEvent's id.
+pub fn is_id(selector: &Selector) -> bool {
+    matches!(selector, Selector::Header(name) if name == "ce_id")
+}
+
+/// The value of the header that a pipeline calls `name`, if that is an attribute which the request has.
+/// Over HTTP, an attribute has a dash in its name and is percent-encoded.
+pub fn header_from_http(name: &str, headers: &HeaderMap) -> Option<Vec<u8>> {
+    let attribute = name.strip_prefix("ce_")?;
+    let value = headers.get(format!("ce-{attribute}"))?;
+    Some(percent_encoding::percent_decode(value.as_bytes()).collect())
+}
 
 pub fn translate(record: &Record, limits: Limits, tape: &mut Tape) -> Result<View, Failure> {
     let content_type = record

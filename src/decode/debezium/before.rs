@@ -3,20 +3,11 @@
 //! Unless a table is set up to log its rows whole, only the key is logged. Debezium fills each other
 //! column with null, its default, or the zero of its type, and does not say that it has.
 
+use super::connect::Type;
 use crate::config::UNAVAILABLE;
-use crate::decode::wire::connect::Type;
-use crate::decode::wire::{as_json, scalar};
+use crate::decode::change::Trust;
+use crate::decode::view::{as_json, scalar};
 use crate::model::json::{Json, Shape};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Trust {
-    Logged,
-    /// It may be the column's default, or be true.
-    Unproven,
-    /// It is what Debezium makes up, though a row can really hold that too.
-    Blank,
-    Absent,
-}
 
 /// What is known about the row of a delete.
 pub struct Before<'a> {

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::decode::wire::scalar;
+use crate::decode::view::scalar;
 use crate::model::json::Json;
 use crate::model::record::Record;
 
@@ -38,6 +38,24 @@ impl<'a> Facts<'a> {
             source: envelope.and_then(|envelope| envelope.member("source")),
             deletes_by_tombstone,
         }
+    }
+
+    pub fn is_flattened(self) -> bool {
+        self.source.is_none()
+    }
+
+    /// The table's name, or else the last part of the topic's.
+    pub fn table(self) -> &'a str {
+        self.get("table")
+            .or(self.record.origin.stream.topic.rsplit('.').next())
+            .unwrap_or_default()
+    }
+
+    /// How many columns the envelope's `before` has.
+    pub fn old_columns(self) -> usize {
+        let envelope = self.source.and(self.payload);
+        let before = envelope.and_then(|envelope| envelope.member("before"));
+        before.map_or(0, |row| row.members().count())
     }
 
     pub fn get(self, name: &str) -> Option<&'a str> {

@@ -1,7 +1,7 @@
 //! How each connector says where a change lies in its database's log.
 
 use super::facts::Facts;
-use super::position::{Position, name};
+use crate::decode::change::position::{Position, name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Connector {

@@ -12,8 +12,8 @@ use prost_reflect::{
 use protox::file::{File, FileResolver, GoogleFileResolver};
 
 use super::avro::take_long;
-use super::logical::{Logical, write_bytes, write_decimal, write_float};
 use crate::config::Limits;
+use crate::decode::logical::{Logical, write_bytes, write_decimal, write_float};
 use crate::model::json::write_string;
 
 /// The name of the schema itself among its files.

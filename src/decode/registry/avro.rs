@@ -5,9 +5,9 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::as_string;
-use super::logical::{Logical, write_bytes, write_decimal, write_float};
 use crate::config::Limits;
+use crate::decode::logical::{Logical, write_bytes, write_decimal, write_float};
+use crate::decode::view::as_string;
 use crate::model::json::write_string;
 
 /// Types refer to each other by their place, since a record can hold itself.

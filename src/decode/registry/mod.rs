@@ -1,15 +1,20 @@
-//! A schema registry with Confluent's API, and the framing that names its schemas.
+//! A schema registry with Confluent's API, and the formats whose schemas it holds.
+
+pub(super) mod avro;
+mod frame;
+pub(super) mod protobuf;
 
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use reqwest::{Client, StatusCode};
 use serde::Deserialize;
-use uuid::Uuid;
 
-use super::{avro, protobuf};
+pub use self::frame::{Frame, Part};
+
+use self::frame::Id;
+use super::view::{undecodable, wrong_format};
 use crate::config::{self, Format, Limits, Problem};
 use crate::model::outcome::{Failure, FailureReason};
 use crate::model::pause::{Pause, PauseReason};
@@ -23,21 +28,7 @@ const MAX_REFUSALS: usize = 1000;
 const MAX_REFERENCES: usize = 200;
 const MAX_SCHEMA_BYTES: usize = 8 << 20;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Id {
-    Number(u32),
-    Guid(Uuid),
-}
-
-/// A key or a value, apart from what names its schema.
-pub struct Frame<'a> {
-    pub id: Id,
-    /// Protobuf's message indexes, where they are in a header and not in front of the data.
-    indexes: Option<&'a [u8]>,
-    pub data: &'a [u8],
-}
-
-pub enum Schema {
+enum Schema {
     Avro(avro::Schema),
     Protobuf(protobuf::Schema),
     /// Its data is JSON, which the producer has validated.
@@ -67,45 +58,8 @@ struct Reference {
     version: i64,
 }
 
-impl<'a> Frame<'a> {
-    /// `part` is `key` or `value`.
-    pub fn of(record: &'a Record, part: &str) -> Option<Self> {
-        let (data, header) = if part == "key" {
-            (&record.key, "__key_schema_id")
-        } else {
-            (&record.body, "__value_schema_id")
-        };
-        let data = data.as_deref()?;
-        let header = record
-            .header(header)
-            .and_then(|header| header.value.as_deref());
-        let (id, rest) = match header.unwrap_or(data).split_first()? {
-            (0, rest) => rest
-                .split_first_chunk()
-                .map(|(id, rest)| (Id::Number(u32::from_be_bytes(*id)), rest))?,
-            (1, rest) if header.is_some() => rest
-                .split_first_chunk()
-                .map(|(id, rest)| (Id::Guid(Uuid::from_bytes(*id)), rest))?,
-            _ => return None,
-        };
-        Some(if header.is_some() {
-            Self {
-                id,
-                indexes: Some(rest),
-                data,
-            }
-        } else {
-            Self {
-                id,
-                indexes: None,
-                data: rest,
-            }
-        })
-    }
-}
-
 impl Schema {
-    pub fn format(&self) -> Format {
+    fn format(&self) -> Format {
         match self {
             Self::Avro(_) => Format::Avro,
             Self::Protobuf(_) => Format::Protobuf,
@@ -113,15 +67,9 @@ impl Schema {
         }
     }
 
-    pub fn decode(
-        &self,
-        &Frame {
-            mut indexes,
-            mut data,
-            ..
-        }: &Frame,
-        limits: Limits,
-    ) -> Result<String, &'static str> {
+    fn decode(&self, frame: &Frame, limits: Limits) -> Result<String, &'static str> {
+        let mut indexes = frame.indexes;
+        let mut data = frame.data;
         match self {
             Self::Avro(schema) => schema.decode(data, limits),
             Self::Protobuf(schema) => protobuf::decode(
@@ -167,8 +115,45 @@ impl Registry {
         })
     }
 
+    /// That part of the record as JSON, by a schema that has been fetched.
+    pub fn decode(
+        &self,
+        record: &Record,
+        part: Part,
+        format: Format,
+        limits: Limits,
+    ) -> Result<String, Failure> {
+        let name = part.name();
+        let setting = part.setting();
+        let Some(frame) = Frame::of(record, part) else {
+            return Err(wrong_format(format!(
+                "the {name} names no schema of a registry; if it is plain JSON, set `{setting}: json`"
+            )));
+        };
+        let id = frame.id;
+        let schema = self.known(id)?;
+        if schema.format() != format {
+            return Err(wrong_format(format!(
+                "the {name} has schema {id}, which is not {}; set `{setting}: {}`",
+                format.name(),
+                schema.format().name()
+            )));
+        }
+        schema.decode(&frame, limits).map_err(|why| {
+            undecodable(format!("the {name} does not fit schema {id}: {why}")).about(name)
+        })
+    }
+
+    /// Fetches the schema that this part of the record names, if it names one.
+    pub async fn fetch_for(&self, record: &Record, part: Part) -> Result<(), Pause> {
+        match Frame::of(record, part) {
+            Some(frame) => self.fetch(frame.id).await,
+            None => Ok(()),
+        }
+    }
+
     /// The failure is final only just after `fetch`.
-    pub fn known(&self, id: Id) -> Result<Arc<Schema>, Failure> {
+    fn known(&self, id: Id) -> Result<Arc<Schema>, Failure> {
         self.schemas
             .read()
             .unwrap_or_else(PoisonError::into_inner)
@@ -184,7 +169,7 @@ impl Registry {
             })
     }
 
-    pub async fn fetch(&self, id: Id) -> Result<(), Pause> {
+    async fn fetch(&self, id: Id) -> Result<(), Pause> {
         let is_known = self
             .schemas
             .read()
@@ -325,15 +310,6 @@ impl Registry {
                 ))
             }
             status => Err(refusing(format!("it answers {status}"))),
-        }
-    }
-}
-
-impl fmt::Display for Id {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Number(number) => number.fmt(f),
-            Self::Guid(guid) => guid.fmt(f),
         }
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::logical::{Logical, write_decimal};
-use super::{as_json, scalar, undecodable};
+use crate::decode::logical::{Logical, write_decimal};
+use crate::decode::view::{as_json, scalar, undecodable};
 use crate::model::json::{Json, Shape, Tape};
 use crate::model::outcome::Failure;
 
@@ -34,6 +34,14 @@ pub struct Member {
 /// and the same for a whole table, so it is compared and not parsed.
 #[derive(Default)]
 pub struct Envelopes(Vec<(Vec<u8>, Arc<Type>)>);
+
+/// Buffers that one record after another can use.
+#[derive(Default)]
+pub struct Scratch {
+    pub(super) body_tape: Tape,
+    pub(super) key_tape: Tape,
+    pub(super) envelopes: Envelopes,
+}
 
 impl Envelopes {
     /// The payload, and its type if it has one.
