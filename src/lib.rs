@@ -41,6 +41,7 @@
     )
 )]
 
+mod admin;
 mod app;
 mod cli;
 mod config;

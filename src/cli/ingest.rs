@@ -1,16 +1,16 @@
 //! `counterfoil ingest`.
 
 use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use super::ledger::{Ledger, progress};
-use super::{Error, output};
-use crate::config::{FilePart, Selector};
-use crate::engine::{Engine, Role};
-use crate::model::outcome::Outcome;
-use crate::source::file::{Opened, Stopped, Surveyed, name_of};
-use crate::telemetry::Tally;
+use serde_json::{Value, json};
+
+use super::error::Error;
+use super::{output, pipeline_file, progress};
+use crate::admin::Ledger;
+use crate::admin::ingest::{self, Input, Loaded, Request};
+use crate::config::Pipeline;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -34,59 +34,37 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
-    let ledger = Ledger::new(super::load(&arguments.file)?)?;
-    let source = choose_source(&ledger, &arguments)?;
-    let engine = ledger.engine(Role::of_command(arguments.dry_run)).await?;
-    let mut files = Vec::new();
-    for path in &arguments.paths {
-        files.push(
-            survey(&engine, source, path, arguments.name.as_deref())
-                .await
-                .map_err(|stopped| explain(path, stopped, "nothing was applied"))?,
-        );
-    }
-    let total: u64 = files.iter().map(|file| file.records).sum();
-    if let Some(expected) = arguments
-        .expect_records
-        .filter(|&expected| expected != total)
-    {
-        let fix = "check that the export is whole. A header and empty rows are no records, and a record can span lines";
-        return Err(Error::failed(
-            format!("there are {total} records, and {expected} were expected; nothing was applied"),
-            fix,
-        ));
-    }
-    let mut failed = 0;
-    let mut conflicts = 0;
-    for (path, file) in arguments.paths.iter().zip(files) {
-        let bar = progress(file.records as i64);
-        let loaded = file
-            .load(arguments.dry_run, |tally| {
-                bar.set_position(tally.all_events())
-            })
-            .await;
-        drop(bar);
-        let tally = loaded.map_err(|stopped| {
-            explain(
-                path,
-                stopped,
-                "run this again to load the rest; nothing applies twice",
-            )
-        })?;
-        report(&engine, path, &file, &tally, arguments.dry_run, json)?;
-        (failed, conflicts) = (
-            failed + tally.events(Outcome::Failed),
-            conflicts + tally.events(Outcome::Conflict),
-        );
+    let ledger = Ledger::new(pipeline_file::load(&arguments.file)?)?;
+    let dry_run = arguments.dry_run;
+    let name = arguments.name.as_deref();
+    let request = Request {
+        inputs: arguments
+            .paths
+            .into_iter()
+            .map(|path| input(path, name))
+            .collect(),
+        source: arguments.source,
+        expect_records: arguments.expect_records,
+        dry_run,
+    };
+    let survey = ingest::survey(&ledger, request).await?;
+    let mut not_applied = 0;
+    for file in &survey.files {
+        let loaded = survey.load(file, progress::bar()).await?;
+        if json {
+            output::json_line(&to_json(&ledger.pipeline, &file.label, &loaded, dry_run))?;
+        } else {
+            print(&file.label, &loaded, dry_run)?;
+        }
+        not_applied += loaded.not_applied;
     }
     if !json {
-        output::ignored_types("", &engine.metrics.ignored_types())?;
+        output::ignored_types("", &survey.ignored_types())?;
     }
-    let parks_conflicts =
-        ledger.pipeline.sources[source].conflicts == crate::config::Conflicts::Park;
-    match failed + if parks_conflicts { conflicts } else { 0 } {
+    let total = survey.records();
+    match not_applied {
         0 => Ok(()),
-        count if arguments.dry_run => Err(Error::Failed(format!(
+        count if dry_run => Err(Error::Failed(format!(
             "{count} of {total} records would not be applied"
         ))),
         count => Err(Error::Failed(format!(
@@ -95,133 +73,57 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     }
 }
 
-fn choose_source(ledger: &Ledger, arguments: &Arguments) -> Result<usize, Error> {
-    let sources = &ledger.pipeline.sources;
-    let of_files: Vec<usize> = (0..sources.len())
-        .filter(|&source| sources[source].files.is_some())
-        .collect();
-    let source = match (&arguments.source, &of_files[..]) {
-        (Some(name), _) => ledger.source(name)?,
-        (None, &[only]) => only,
-        (None, []) if sources.len() == 1 => 0,
-        _ => {
-            return Err(Error::usage(
-                "it is not clear which source the files belong to",
-                "name one with --source",
-            ));
+fn input(path: PathBuf, name_for_pipes: Option<&str>) -> Input {
+    let label = path.display().to_string();
+    let is_pipe = path == Path::new("-") || (path.exists() && !path.is_file());
+    if is_pipe {
+        Input {
+            label,
+            name: name_for_pipes.map(PathBuf::from),
+            open: Box::new(move || copy_of_pipe(&path)),
         }
-    };
-    let is_needed = |read: &&crate::config::Read| {
-        !read.is_optional
-            && sources[source].files.is_none()
-            && matches!(
-                read.selector,
-                Selector::Key(_) | Selector::Header(_) | Selector::Origin(_)
-            )
-    };
-    let reads = ledger.pipeline.reads(source);
-    if let Some(read) = reads.iter().find(is_needed) {
-        let fix = "add a source with `files: {}`, and with this one's name as its `event.scope`";
-        return Err(Error::usage(
-            format!(
-                "a file has no {}, which the source `{}` needs",
-                read.selector, sources[source].name
-            ),
-            fix,
-        ));
-    }
-    if sources[source].event.id.is_empty() || sources[source].format.needs_registry() {
-        return Err(Error::usage(
-            "this source's ids or its format are a topic's alone",
-            "add a source with `files: {}`",
-        ));
-    }
-    let reads_name = reads.iter().any(|read| {
-        matches!(
-            read.selector,
-            Selector::File(FilePart::Name | FilePart::Stem)
-        )
-    });
-    if reads_name
-        && arguments.name.is_none()
-        && arguments
-            .paths
-            .iter()
-            .any(|path| path == "-" || !path.is_file() && path.exists())
-    {
-        return Err(Error::usage(
-            "the pipeline reads the file's name, and standard input has none",
-            "give one with --name",
-        ));
-    }
-    Ok(source)
-}
-
-async fn survey(
-    engine: &Arc<Engine>,
-    source: usize,
-    path: &Path,
-    name: Option<&str>,
-) -> Result<Arc<Surveyed>, Stopped> {
-    let (name, handle) = if path != "-" && path.metadata()?.is_file() {
-        (name_of(path), File::open(path)?)
     } else {
-        // It is read several times, which a pipe cannot be.
-        let mut copy = tempfile::tempfile()?;
-        if path == "-" {
-            std::io::copy(&mut std::io::stdin(), &mut copy)
-        } else {
-            std::io::copy(&mut File::open(path)?, &mut copy)
-        }?;
-        (name_of(Path::new(name.unwrap_or("stdin"))), copy)
-    };
-    Opened::new(engine, source, name, handle)
-        .await?
-        .survey()
-        .await
-}
-
-fn explain(path: &Path, stopped: Stopped, consequence: &str) -> Error {
-    let (cause, fix) = match stopped {
-        Stopped::Refused(why) => (why.cause, why.fix),
-        Stopped::Paused(pause) => (pause.cause.clone(), pause.advice().to_owned()),
-    };
-    Error::Failed(format!(
-        "{}: {cause}\n  fix: {fix}\n  {consequence}",
-        path.display()
-    ))
-}
-
-fn report(
-    engine: &Engine,
-    path: &Path,
-    file: &Surveyed,
-    tally: &Tally,
-    dry_run: bool,
-    json: bool,
-) -> Result<(), Error> {
-    let examples = tally.examples();
-    if json {
-        let mut report = tally.to_json(&engine.pipeline);
-        let failures = examples
-            .iter()
-            .map(|(record, message)| serde_json::json!({ "record": record, "message": message }));
-        (report["file"], report["read"], report["dry_run"]) = (
-            path.display().to_string().into(),
-            file.records.into(),
-            dry_run.into(),
-        );
-        (report["detected"], report["failures"]) = (file.detected().into(), failures.collect());
-        return Ok(output::json_line(&report)?);
+        Input {
+            label,
+            name: Some(path.clone()),
+            open: Box::new(move || File::open(path)),
+        }
     }
+}
+
+/// An input is read several times, which a pipe cannot be.
+fn copy_of_pipe(path: &Path) -> io::Result<File> {
+    let mut copy = tempfile::tempfile()?;
+    if path == "-" {
+        io::copy(&mut io::stdin(), &mut copy)?;
+    } else {
+        io::copy(&mut File::open(path)?, &mut copy)?;
+    }
+    Ok(copy)
+}
+
+fn to_json(pipeline: &Pipeline, file: &str, loaded: &Loaded, dry_run: bool) -> Value {
+    let failure =
+        |(record, message): &(i64, String)| json!({ "record": record, "message": message });
+    let mut report = loaded.tally.to_json(pipeline);
+    report["file"] = file.into();
+    report["read"] = loaded.read.into();
+    report["dry_run"] = dry_run.into();
+    report["detected"] = json!(loaded.detected);
+    report["failures"] = loaded.tally.examples().iter().map(failure).collect();
+    report
+}
+
+fn print(file: &str, loaded: &Loaded, dry_run: bool) -> io::Result<()> {
+    let opening = if dry_run { "Dry run of " } else { "" };
+    output::line(&format!("{opening}{file}: {}", loaded.detected.join(", ")))?;
     output::line(&format!(
-        "{}{}: {}",
-        if dry_run { "Dry run of " } else { "" },
-        path.display(),
-        file.detected().join(", ")
+        "  {} read: {}",
+        loaded.read,
+        loaded.tally.summary()
     ))?;
-    output::line(&format!("  {} read: {}", file.records, tally.summary()))?;
-    Ok(examples
-        .iter()
-        .try_for_each(|(record, message)| output::line(&format!("  #{record}: {message}")))?)
+    for (record, message) in loaded.tally.examples() {
+        output::line(&format!("  #{record}: {message}"))?;
+    }
+    Ok(())
 }

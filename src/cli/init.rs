@@ -3,14 +3,11 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::draft::Draft;
-use super::ledger::Ledger;
-use super::{Error, output, samples};
-use crate::config::Pipeline;
-use crate::pg::catalog;
-use crate::source::kafka::Inspector;
+use super::error::Error;
+use super::{output, samples};
+use crate::admin::init::{self, Request};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -32,101 +29,40 @@ pub struct Arguments {
     brokers: String,
 }
 
-/// Enough of a pipeline to connect with.
-const PROVISIONAL: &str = "name: init
-database: { url: '${URL}' }
-kafka: { brokers: '${BROKERS}' }
-sources: [{ name: init, kafka: { topics: ['${TOPIC}'] }, event: { id: position } }]
-handlers: [{ name: init, sql: SELECT }]";
-
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
-    let Arguments {
-        file,
-        tables: names,
-        sample,
-        database_url,
-        brokers,
-        ..
-    } = &arguments;
-    let stem = file.file_stem().unwrap_or_default().to_string_lossy();
-    let name: String = stem
-        .chars()
-        .map(|letter| {
-            if letter.is_ascii_alphanumeric() {
-                letter
-            } else {
-                '-'
-            }
-        })
-        .take(100)
-        .collect();
-    let topic = arguments.topic.as_ref().unwrap_or(&name);
-    let variables = [
-        ("URL", database_url),
-        ("BROKERS", brokers),
-        ("TOPIC", topic),
-    ];
-    let lookup = |wanted: &str| {
-        variables
-            .iter()
-            .find(|(name, _)| *name == wanted)
-            .map(|(_, value)| (*value).clone())
+    let path = arguments.file;
+    let request = Request {
+        name: path
+            .file_stem()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned(),
+        tables: arguments.tables,
+        topic: arguments.topic,
+        samples: arguments.sample.as_deref().map(samples::read).transpose()?,
+        database_url: arguments.database_url,
+        brokers: arguments.brokers,
     };
-    let ledger = Ledger::new(Pipeline::parse("the options", PROVISIONAL, &lookup)?)?;
+    let draft = init::draft(request).await?;
 
-    let mut tables = Vec::new();
-    for name in names {
-        let found = ledger.store.transact(async |db| {
-            db.begin_probing().await?;
-            catalog::table(db, name).await
-        });
-        let absent = || {
-            Error::usage(
-                format!("there is no table `{name}`"),
-                "create it, or name it with its schema",
-            )
-        };
-        tables.push(found.await?.ok_or_else(absent)?);
-    }
-    let bodies = match sample {
-        Some(path) => samples::read(path)?
-            .into_iter()
-            .map(String::into_bytes)
-            .collect(),
-        None => Inspector::new(&ledger.pipeline)?.first_bodies(100).await?,
-    };
-    let events: Vec<Value> = bodies
-        .iter()
-        .filter_map(|body| serde_json::from_slice(body).ok())
-        .filter(Value::is_object)
-        .collect();
-    if events.is_empty() {
-        return Err(Error::usage(
-            "there is no event that is a JSON object to learn from",
-            "give one in a file with --sample",
-        ));
-    }
-
-    let draft = Draft::new(&name, brokers, topic, &tables, &events)?;
-    std::fs::File::create_new(file)
+    let file = path.display().to_string();
+    std::fs::File::create_new(&path)
         .and_then(|mut created| created.write_all(draft.text.as_bytes()))
         .map_err(|error| {
             Error::usage(
-                format!("cannot write {}: {error}", file.display()),
+                format!("cannot write {file}: {error}"),
                 "name a new file in a folder that exists",
             )
         })?;
     if json {
-        return Ok(output::json_line(
-            &json!({ "file": file.display().to_string(), "notes": draft.notes }),
-        )?);
+        let report = json!({ "file": file, "notes": draft.notes });
+        return Ok(output::json_line(&report)?);
     }
     output::line(&format!(
-        "Wrote {0}. Read it, then run `counterfoil check {0}`.",
-        file.display()
+        "Wrote {file}. Read it, then run `counterfoil check {file}`."
     ))?;
-    Ok(draft
-        .notes
-        .iter()
-        .try_for_each(|note| output::line(&format!("  {note}")))?)
+    for note in draft.notes {
+        output::line(&format!("  {note}"))?;
+    }
+    Ok(())
 }

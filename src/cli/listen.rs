@@ -10,7 +10,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::Error;
+use super::error::Error;
 use crate::config::{Limits, Pipeline, Problem};
 use crate::pg::Store;
 use crate::runtime::listener::serve;

@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::{Error, output};
-use crate::ledger::{migrate, outbox};
-use crate::pg::Store;
-use crate::plan::with_grant;
+use super::error::Error;
+use super::{output, pipeline_file};
+use crate::admin::{Ledger, migrate};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -20,31 +19,22 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
-    let pipeline = super::load(&arguments.file)?;
+    let pipeline = pipeline_file::load(&arguments.file)?;
     if arguments.print {
-        let script = migrate::script(
-            &pipeline.database.schema,
-            arguments.from.map_or(0, usize::from),
-        );
+        let script = migrate::script(&pipeline, arguments.from.map_or(0, usize::from));
         return Ok(output::document("sql", &script, json)?);
     }
-    let store = Store::new(&pipeline)?;
-    let migrated = match migrate::migrate(&store).await {
-        Ok(migrated) => migrated,
-        Err(pause) => return Err(with_grant(&store, &pipeline, pause).await.into()),
-    };
-    store
-        .transact(async |db| outbox::register(db, &pipeline, false).await)
-        .await?;
-    let schema = &pipeline.database.schema;
+    let ledger = Ledger::new(pipeline)?;
+    let migrated = migrate::migrate(&ledger).await?;
+    if json {
+        return Ok(output::json_line(&migrated)?);
+    }
+    let schema = &ledger.pipeline.database.schema;
     let version = migrated.version;
-    Ok(match (json, migrated.applied) {
-        (true, _) => output::json_line(&migrated),
-        (false, 0) => output::line(&format!(
-            "The ledger in schema {schema} is up to date, at version {version}."
-        )),
-        (false, _) => output::line(&format!(
-            "Migrated the ledger in schema {schema} to version {version}."
-        )),
-    }?)
+    let line = if migrated.applied == 0 {
+        format!("The ledger in schema {schema} is up to date, at version {version}.")
+    } else {
+        format!("Migrated the ledger in schema {schema} to version {version}.")
+    };
+    Ok(output::line(&line)?)
 }

@@ -2,41 +2,36 @@
 
 mod accept;
 mod audit;
-mod causes;
 mod check;
-mod draft;
+mod consent;
+mod error;
 mod explain;
 mod failures;
-mod feeds;
 mod import;
 mod ingest;
 mod init;
-mod ledger;
 mod listen;
 mod migrate;
 mod output;
+mod pipeline_file;
+mod progress;
 mod prune;
 mod rewind;
 mod run;
 mod samples;
 mod status;
+mod time;
 
-use std::fmt::Display;
 use std::io::Write;
-use std::path::Path;
 use std::process::ExitCode;
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::config::{Pipeline, Problems};
+use self::error::Error;
 use crate::model::custom::Functions;
-use crate::model::pause::Pause;
 use crate::telemetry::logs::{self, LogFormat};
 use crate::telemetry::traces;
-
-static FUNCTIONS: OnceLock<Functions> = OnceLock::new();
 
 /// Applies events from Kafka, webhooks and files to Postgres exactly once.
 #[derive(Parser)]
@@ -106,19 +101,11 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// Why a command did not succeed.
-enum Error {
-    /// A bad call or pipeline file.
-    Usage(String),
-    Failed(String),
-    Output(std::io::Error),
-}
-
 /// Runs the command that the process's arguments name.
 pub fn main(functions: Functions) -> ExitCode {
     // Before librdkafka does it: this way OpenSSL is not torn down at exit, under a client that is still closing.
     openssl::init();
-    FUNCTIONS.get_or_init(|| functions);
+    pipeline_file::set_functions(functions);
     // For connections, and for the files of one `ingest`.
     let _ = rlimit::increase_nofile_limit(1 << 16);
     let arguments = Arguments::parse();
@@ -132,14 +119,6 @@ pub fn main(functions: Functions) -> ExitCode {
     let lines: Vec<String> = message.lines().map(output::printable).collect();
     let _ = writeln!(std::io::stderr(), "{}", lines.join("\n"));
     ExitCode::from(status)
-}
-
-/// Reads a pipeline file, which can name this program's Rust handlers.
-fn load(file: &Path) -> Result<Pipeline, Problems> {
-    Ok(Pipeline {
-        functions: FUNCTIONS.get().cloned().unwrap_or_default(),
-        ..Pipeline::load(file)?
-    })
 }
 
 fn execute(Arguments { command, json, .. }: Arguments) -> Result<(), Error> {
@@ -156,20 +135,7 @@ fn execute(Arguments { command, json, .. }: Arguments) -> Result<(), Error> {
                 &crate::config::json_schema(),
                 false,
             )?),
-            Command::Completions { shell } => {
-                let mut script = Vec::new();
-                clap_complete::generate(
-                    shell,
-                    &mut Arguments::command(),
-                    "counterfoil",
-                    &mut script,
-                );
-                Ok(output::document(
-                    "script",
-                    &String::from_utf8_lossy(&script),
-                    json,
-                )?)
-            }
+            Command::Completions { shell } => completions(shell, json),
             Command::Migrate(arguments) => migrate::run(arguments, json).await,
             Command::Failures(command) => failures::run(command, json).await,
             Command::Status(arguments) => status::run(arguments, json).await,
@@ -187,30 +153,9 @@ fn execute(Arguments { command, json, .. }: Arguments) -> Result<(), Error> {
     result
 }
 
-impl Error {
-    fn usage(cause: impl Display, fix: impl Display) -> Self {
-        Self::Usage(format!("{cause}\n  fix: {fix}"))
-    }
-
-    fn failed(cause: impl Display, fix: impl Display) -> Self {
-        Self::Failed(format!("{cause}\n  fix: {fix}"))
-    }
-}
-
-impl From<Problems> for Error {
-    fn from(problems: Problems) -> Self {
-        Self::Usage(problems.to_string())
-    }
-}
-
-impl From<Pause> for Error {
-    fn from(pause: Pause) -> Self {
-        Self::Failed(pause.to_string())
-    }
-}
-
-impl From<std::io::Error> for Error {
-    fn from(error: std::io::Error) -> Self {
-        Self::Output(error)
-    }
+fn completions(shell: clap_complete::Shell, json: bool) -> Result<(), Error> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "counterfoil", &mut script);
+    let script = String::from_utf8_lossy(&script);
+    Ok(output::document("script", &script, json)?)
 }

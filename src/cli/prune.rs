@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use indicatif::{ProgressBar, ProgressFinish};
 use serde_json::json;
 
-use super::ledger::{Consent, Ledger};
-use super::{Error, output};
-use crate::ledger::retention;
-use crate::source::kafka::Inspector;
+use super::consent::Consent;
+use super::error::Error;
+use super::{output, pipeline_file, progress};
+use crate::admin::prune::{self, Cutoff, Pruned};
+use crate::config::Kept;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -19,52 +19,40 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
-    let Ledger { pipeline, store } = Ledger::open(&arguments.file).await?;
-    let ends = match pipeline
-        .retention
-        .0
-        .iter()
-        .any(|&(kept, _)| kept.follows_progress())
-    {
-        true => Some(Inspector::new(&pipeline)?.ends().await?),
-        false => None,
+    let ledger = pipeline_file::open_ledger(&arguments.file).await?;
+    let cutoffs = prune::preview(&ledger).await?;
+    let describe = |cutoff: &Cutoff| {
+        let before = cutoff.before?;
+        Some(format!("{} from before {before:.0}", cutoff.part.name()))
     };
-    let mut cutoffs = Vec::new();
-    for &(kept, span) in &pipeline.retention.0 {
-        cutoffs.push((
-            kept,
-            retention::cutoff(&store, kept, span, ends.as_ref()).await?,
-        ));
-    }
-    let deeds: Vec<String> = cutoffs
-        .iter()
-        .filter_map(|(kept, cutoff)| Some(format!("{} from before {:.0}", kept.name(), (*cutoff)?)))
-        .collect();
-    if !deeds.is_empty() {
+    let parts: Vec<String> = cutoffs.iter().filter_map(describe).collect();
+    if !parts.is_empty() {
         arguments
             .consent
-            .ask(&format!("delete {}", deeds.join(", ")))?;
+            .ask(&format!("delete {}", parts.join(", ")))?;
     }
 
-    let mut report = json!({});
-    let mut rows = Vec::new();
-    for (kept, cutoff) in cutoffs {
-        let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
-        let show = |deleted| spinner.set_message(format!("{}: {deleted} deleted", kept.name()));
-        let deleted = match cutoff {
-            Some(cutoff) => retention::sweep(&store, kept, cutoff, show).await?,
-            None => 0,
-        };
-        report[kept.name()] = json!({ "deleted": deleted, "before": cutoff });
-        let before = cutoff.map_or(
-            "held back by a partition that has not been read".into(),
-            |time| format!("{time:.0}"),
-        );
-        rows.push(vec![kept.name().to_owned(), deleted.to_string(), before]);
+    let spinner = progress::spinner();
+    let show = move |part: Kept, deleted| {
+        spinner.set_message(format!("{}: {deleted} deleted", part.name()));
+    };
+    let pruned = prune::carry_out(&ledger, cutoffs, show).await?;
+
+    if json {
+        let mut report = json!({});
+        for Pruned { cutoff, deleted } in pruned {
+            report[cutoff.part.name()] = json!({ "deleted": deleted, "before": cutoff.before });
+        }
+        return Ok(output::json_line(&report)?);
     }
-    Ok(if json {
-        output::json_line(&report)
-    } else {
-        output::table(&["PART", "DELETED", "FROM BEFORE"], rows)
-    }?)
+    let header = ["PART", "DELETED", "FROM BEFORE"];
+    Ok(output::table(&header, pruned.into_iter().map(row))?)
+}
+
+fn row(Pruned { cutoff, deleted }: Pruned) -> Vec<String> {
+    let before = match cutoff.before {
+        Some(time) => format!("{time:.0}"),
+        None => "held back by a partition that has not been read".to_owned(),
+    };
+    vec![cutoff.part.name().to_owned(), deleted.to_string(), before]
 }

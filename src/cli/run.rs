@@ -9,8 +9,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use super::error::Error;
 use super::listen::{Addresses, Listeners};
-use super::{Error, output};
+use super::{output, pipeline_file};
 use crate::config::{Pipeline, Problem, Problems};
 use crate::model::outcome::Effect;
 use crate::runtime::runner::{Ending, Runner};
@@ -29,7 +30,7 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
-    let pipelines = all_or_problems(arguments.files.iter().map(|file| super::load(file)))?;
+    let pipelines = all_or_problems(arguments.files.iter().map(|file| pipeline_file::load(file)))?;
     refuse_shared_names(&pipelines)?;
     let metrics = Metrics::new().map_err(|error| Error::Failed(error.to_string()))?;
     let ready = Arc::new(AtomicBool::new(false));

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::value::RawValue;
 
-use super::Error;
+use super::error::Error;
 use crate::config::read_saved;
 
 const MAX_BYTES: usize = 16 << 20;

@@ -3,10 +3,28 @@
 use base64::Engine;
 use serde_json::{Value, json};
 
-use crate::cli::ledger::Ledger;
-use crate::cli::{Error, output};
-use crate::ledger::inbox::{self, Filter, Listed};
+use crate::admin::Ledger;
+use crate::admin::failures::Choice;
+use crate::admin::failures::list::{self, Cause, Contents, Listed, Pages};
+use crate::cli::error::Error;
+use crate::cli::output;
 use crate::model::record::Header;
+
+const CSV_COLUMNS: [&str; 13] = [
+    "id",
+    "state",
+    "reason",
+    "source",
+    "topic",
+    "partition",
+    "offset",
+    "event_id",
+    "event_type",
+    "tenant",
+    "handler",
+    "received_at",
+    "message",
+];
 
 pub fn nothing(json: bool) -> std::io::Result<()> {
     if json {
@@ -16,25 +34,21 @@ pub fn nothing(json: bool) -> std::io::Result<()> {
     }
 }
 
-/// Hands the rows to `print` a page at a time, so that any number of them takes little memory.
+/// Stops early once no one reads the output.
 async fn each_page(
-    ledger: &Ledger,
-    filter: &Filter,
+    mut pages: Pages<'_>,
     json: bool,
     mut print: impl AsyncFnMut(Vec<Listed>) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let mut after = 0;
-    while !output::is_closed() {
-        let page = ledger
-            .store
-            .transact(async |db| filter.list(db, after).await)
-            .await?;
-        match page.last() {
-            Some(last) => after = last.id,
-            None if after == 0 => return Ok(nothing(json)?),
-            None => return Ok(()),
-        }
+    let mut is_empty = true;
+    while !output::is_closed()
+        && let Some(page) = pages.next().await?
+    {
+        is_empty = false;
         print(page).await?;
+    }
+    if is_empty {
+        nothing(json)?;
     }
     Ok(())
 }
@@ -43,7 +57,10 @@ fn or_dash(text: Option<String>) -> String {
     text.unwrap_or_else(|| "-".to_owned())
 }
 
-pub async fn list(ledger: &Ledger, filter: &Filter, json: bool) -> Result<(), Error> {
+pub async fn list(ledger: &Ledger, choice: &Choice, json: bool) -> Result<(), Error> {
+    let header = [
+        "ID", "ORIGIN", "STATE", "REASON", "EVENT", "HANDLER", "MESSAGE",
+    ];
     let cells = |row: Listed| {
         vec![
             row.id.to_string(),
@@ -55,63 +72,44 @@ pub async fn list(ledger: &Ledger, filter: &Filter, json: bool) -> Result<(), Er
             row.message,
         ]
     };
-    each_page(ledger, filter, json, async |page| match json {
-        true => Ok(page.iter().try_for_each(output::json_line)?),
-        false => Ok(output::table(
-            &[
-                "ID", "ORIGIN", "STATE", "REASON", "EVENT", "HANDLER", "MESSAGE",
-            ],
-            page.into_iter().map(cells),
-        )?),
-    })
-    .await
-}
-
-pub async fn as_csv(ledger: &Ledger, filter: &Filter) -> Result<(), Error> {
-    const COLUMNS: [&str; 13] = [
-        "id",
-        "state",
-        "reason",
-        "source",
-        "topic",
-        "partition",
-        "offset",
-        "event_id",
-        "event_type",
-        "tenant",
-        "handler",
-        "received_at",
-        "message",
-    ];
-    // The mark tells spreadsheets that it is UTF-8.
-    output::line(&format!("\u{feff}{}", COLUMNS.join(",")))?;
-    let print = |row: &Listed| {
-        let row = json!(row);
-        output::line(
-            &COLUMNS
-                .map(|column| output::csv_cell(&row[column]))
-                .join(","),
-        )
+    let print = async |page: Vec<Listed>| {
+        if json {
+            page.iter().try_for_each(output::json_line)?;
+        } else {
+            output::table(&header, page.into_iter().map(cells))?;
+        }
+        Ok(())
     };
-    each_page(ledger, filter, true, async |page| {
-        Ok(page.iter().try_for_each(print)?)
-    })
-    .await
+    each_page(list::list(ledger, choice, 0).await?, json, print).await
 }
 
-pub async fn summarize(ledger: &Ledger, filter: &Filter, json: bool) -> Result<(), Error> {
-    let causes = ledger
-        .store
-        .transact(async |db| filter.causes(db).await)
-        .await?;
-    if json || causes.is_empty() {
-        return Ok(causes
-            .iter()
-            .try_for_each(output::json_line)
-            .and_then(|()| nothing(json))?);
+pub async fn as_csv(ledger: &Ledger, choice: &Choice) -> Result<(), Error> {
+    let pages = list::list(ledger, choice, 0).await?;
+    // The byte order mark tells spreadsheets that it is UTF-8.
+    output::line(&format!("\u{feff}{}", CSV_COLUMNS.join(",")))?;
+    let print = async |page: Vec<Listed>| {
+        for row in page {
+            let row = json!(row);
+            let cells = CSV_COLUMNS.map(|column| output::csv_cell(&row[column]));
+            output::line(&cells.join(","))?;
+        }
+        Ok(())
+    };
+    each_page(pages, true, print).await
+}
+
+pub async fn summarize(ledger: &Ledger, choice: &Choice, json: bool) -> Result<(), Error> {
+    let causes = list::summarize(ledger, choice).await?;
+    if json {
+        return Ok(causes.iter().try_for_each(output::json_line)?);
     }
-    let rows = causes.into_iter().map(|cause| {
-        let example = format!("{}: {}", cause.example_id, cause.example_message);
+    if causes.is_empty() {
+        return Ok(nothing(json)?);
+    }
+    let header = [
+        "EVENTS", "STATE", "REASON", "HANDLER", "ABOUT", "OLDEST", "EXAMPLE",
+    ];
+    let cells = |cause: Cause| {
         vec![
             cause.events.to_string(),
             cause.state,
@@ -119,33 +117,35 @@ pub async fn summarize(ledger: &Ledger, filter: &Filter, json: bool) -> Result<(
             or_dash(cause.handler),
             or_dash(cause.subject),
             format!("{:.0}", cause.oldest),
-            example,
+            format!("{}: {}", cause.example_id, cause.example_message),
         ]
-    });
-    Ok(output::table(
-        &[
-            "EVENTS", "STATE", "REASON", "HANDLER", "ABOUT", "OLDEST", "EXAMPLE",
-        ],
-        rows,
-    )?)
+    };
+    Ok(output::table(&header, causes.into_iter().map(cells))?)
 }
 
-pub async fn show(ledger: &Ledger, filter: &Filter, json: bool) -> Result<(), Error> {
-    each_page(ledger, filter, json, async |page| {
-        for row in page.into_iter().take_while(|_| !output::is_closed()) {
-            let contents = ledger.store.transact(async |db| inbox::contents(db, row.id).await).await?;
-            let header =
-                |header: &Header| json!({ "name": bytes(Some(&header.name)), "value": bytes(header.value.as_deref()) });
-            let mut shown = json!(row);
-            shown["key"] = bytes(contents.key.as_deref());
-            shown["headers"] = contents.headers.iter().map(header).collect();
-            shown["payload"] = bytes(contents.payload.as_deref());
-            shown["original_payload"] = bytes(contents.original_payload.as_deref());
-            if json { output::json_line(&shown) } else { output::fields(&shown) }?;
+pub async fn show(ledger: &Ledger, choice: &Choice, json: bool) -> Result<(), Error> {
+    let print = async |page: Vec<Listed>| {
+        for row in page.iter().take_while(|_| !output::is_closed()) {
+            let shown = with_contents(row, &list::show(ledger, row).await?);
+            if json {
+                output::json_line(&shown)?;
+            } else {
+                output::fields(&shown)?;
+            }
         }
         Ok(())
-    })
-    .await
+    };
+    each_page(list::list(ledger, choice, 0).await?, json, print).await
+}
+
+fn with_contents(row: &Listed, contents: &Contents) -> Value {
+    let header = |header: &Header| json!({ "name": bytes(Some(&header.name)), "value": bytes(header.value.as_deref()) });
+    let mut shown = json!(row);
+    shown["key"] = bytes(contents.key.as_deref());
+    shown["headers"] = contents.headers.iter().map(header).collect();
+    shown["payload"] = bytes(contents.payload.as_deref());
+    shown["original_payload"] = bytes(contents.original_payload.as_deref());
+    shown
 }
 
 /// Text where it is UTF-8, and otherwise marked as base64.

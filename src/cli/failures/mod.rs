@@ -9,9 +9,12 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::ledger::{Consent, Ledger, parse_time, progress};
-use super::{Error, output};
-use crate::ledger::inbox::{self, Filter};
+use super::consent::Consent;
+use super::error::Error;
+use super::time::parse_time;
+use super::{output, pipeline_file, progress};
+use crate::admin::Ledger;
+use crate::admin::failures::{self, discard};
 use crate::model::outcome::{FailureReason, InboxState};
 
 #[derive(clap::Subcommand)]
@@ -86,183 +89,80 @@ pub struct Choice {
     until: Option<Timestamp>,
 }
 
+impl From<Choice> for failures::Choice {
+    fn from(choice: Choice) -> Self {
+        Self {
+            ids: choice.ids,
+            all: choice.all,
+            state: choice.state,
+            reason: choice.reason,
+            event_type: choice.event_type,
+            handler: choice.handler,
+            source: choice.source,
+            since: choice.since,
+            until: choice.until,
+        }
+    }
+}
+
 pub async fn run(command: Command, json: bool) -> Result<(), Error> {
     match command {
         Command::List {
             choice,
             summary,
             csv,
-        } => match Ledger::find(&choice.file).await? {
-            Ok(ledger) if csv => list::as_csv(&ledger, &choice.to_read(&ledger).await?).await,
-            Ok(ledger) if summary => {
-                list::summarize(&ledger, &choice.to_read(&ledger).await?, json).await
+        } => {
+            let ledger = Ledger::new(pipeline_file::load(&choice.file)?)?;
+            if !ledger.exists().await? {
+                Ok(list::nothing(json || csv)?)
+            } else if csv {
+                list::as_csv(&ledger, &choice.into()).await
+            } else if summary {
+                list::summarize(&ledger, &choice.into(), json).await
+            } else {
+                list::list(&ledger, &choice.into(), json).await
             }
-            Ok(ledger) => list::list(&ledger, &choice.to_read(&ledger).await?, json).await,
-            Err(_no_ledger) => Ok(list::nothing(json || csv)?),
-        },
+        }
         Command::Show { choice } => {
-            choice.require_something()?;
-            let ledger = Ledger::open(&choice.file).await?;
-            list::show(&ledger, &choice.to_read(&ledger).await?, json).await
+            let file = choice.file.clone();
+            let choice = failures::Choice::from(choice);
+            choice.require_ids_or_all()?;
+            let ledger = pipeline_file::open_ledger(&file).await?;
+            list::show(&ledger, &choice, json).await
         }
         Command::Retry {
             choice,
             dry_run,
             payload,
         } => {
-            let ledger = Ledger::open(&choice.file).await?;
-            retry::retry(
-                &ledger,
-                choice.to_change(&ledger).await?,
-                dry_run,
-                payload.as_deref(),
-                json,
-            )
-            .await
+            let ledger = pipeline_file::open_ledger(&choice.file).await?;
+            retry::run(&ledger, choice.into(), dry_run, payload.as_deref(), json).await
         }
         Command::Discard { choice, consent } => {
-            let ledger = Ledger::open(&choice.file).await?;
-            discard(&ledger, &choice.to_erase(&ledger).await?, &consent, json).await
+            let ledger = pipeline_file::open_ledger(&choice.file).await?;
+            run_discard(&ledger, &choice.into(), &consent, json).await
         }
     }
 }
 
-impl Choice {
-    fn require_something(&self) -> Result<(), Error> {
-        if self.ids.is_empty() && !self.all {
-            return Err(Error::usage(
-                "no failure was chosen",
-                "give ids from `counterfoil failures list`, or --all",
-            ));
-        }
-        Ok(())
-    }
-
-    /// A closed row can be read when it is asked for by its id or its state.
-    async fn to_read(&self, ledger: &Ledger) -> Result<Filter, Error> {
-        self.filter(
-            ledger,
-            Filter {
-                with_closed: self.names_rows(),
-                ..Filter::default()
-            },
-        )
-        .await
-    }
-
-    async fn to_change(&self, ledger: &Ledger) -> Result<Filter, Error> {
-        self.require_something()?;
-        self.filter(ledger, Filter::default()).await
-    }
-
-    async fn to_erase(&self, ledger: &Ledger) -> Result<Filter, Error> {
-        self.require_something()?;
-        self.filter(
-            ledger,
-            Filter {
-                with_unerased: self.names_rows(),
-                ..Filter::default()
-            },
-        )
-        .await
-    }
-
-    fn names_rows(&self) -> bool {
-        !self.ids.is_empty() || self.state.is_some()
-    }
-
-    /// Narrows `everything` to this choice.
-    async fn filter(&self, ledger: &Ledger, everything: Filter) -> Result<Filter, Error> {
-        let exists = async |filter: Filter| {
-            ledger
-                .store
-                .transact(async |db| filter.list(db, 0).await)
-                .await
-                .map(|rows| !rows.is_empty())
-        };
-        // A name that the file no longer has can still be in the inbox.
-        if let Some(name) = &self.handler
-            && let Err(unknown) = ledger.handler(name)
-            && !exists(Filter {
-                handler: self.handler.clone(),
-                ..everything.clone()
-            })
-            .await?
-        {
-            return Err(unknown);
-        }
-        if let Some(name) = &self.source
-            && let Err(unknown) = ledger.source(name)
-            && !exists(Filter {
-                source: self.source.clone(),
-                ..everything.clone()
-            })
-            .await?
-        {
-            return Err(unknown);
-        }
-        for &id in &self.ids {
-            if !exists(Filter {
-                ids: vec![id],
-                ..everything.clone()
-            })
-            .await?
-            {
-                let kind = if everything.with_closed {
-                    ""
-                } else {
-                    "waiting or dead "
-                };
-                return Err(Error::failed(
-                    format!("there is no {kind}failure with the id {id}"),
-                    "take an id from `counterfoil failures list`",
-                ));
-            }
-        }
-        Ok(Filter {
-            ids: self.ids.clone(),
-            state: self.state.map(InboxState::name),
-            reason: self.reason.map(FailureReason::name),
-            event_type: self.event_type.clone(),
-            handler: self.handler.clone(),
-            source: self.source.clone(),
-            since: self.since,
-            until: self.until,
-            ..everything
-        })
-    }
-}
-
-async fn discard(
+async fn run_discard(
     ledger: &Ledger,
-    filter: &Filter,
+    choice: &failures::Choice,
     consent: &Consent,
     json: bool,
 ) -> Result<(), Error> {
-    // Events that are parked while the question is open were not part of it.
-    let (filter, total) = ledger
-        .store
-        .transact(async |db| filter.as_of_now(db).await)
-        .await?;
-    if total > 0 {
+    let preview = discard::preview(ledger, choice).await?;
+    let events = preview.events;
+    if events > 0 {
         consent.ask(&format!(
-            "erase {total} events for ever, and treat their ids as done"
+            "erase {events} events for ever, and treat their ids as done"
         ))?;
     }
-    let bar = progress(total);
-    let mut discarded = 0;
-    while let count @ 1.. = ledger
-        .store
-        .transact(async |db| inbox::discard(db, &filter).await)
-        .await?
-    {
-        discarded += count;
-        bar.inc(count as u64);
-    }
-    drop(bar);
-    Ok(if json {
-        output::json_line(&json!({ "discarded": discarded }))
+    let discarded = discard::carry_out(ledger, preview, progress::bar()).await?;
+    if json {
+        output::json_line(&json!({ "discarded": discarded }))?;
     } else {
-        output::line(&format!("{discarded} discarded"))
-    }?)
+        output::line(&format!("{discarded} discarded"))?;
+    }
+    Ok(())
 }

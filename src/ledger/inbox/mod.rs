@@ -8,7 +8,7 @@ use bytes::{Buf, BufMut};
 use foldhash::HashMap;
 use uuid::Uuid;
 
-pub use rows::{Depth, Filter, Listed, contents, depths, first_of, holding};
+pub use rows::{Cause, Contents, Depth, Filter, Listed, contents, depths, first_of, holding};
 
 use super::decisions;
 use crate::model::key::Key;

@@ -10,7 +10,7 @@ use serde_json::Value;
 use self::fields::{Field, Fields};
 use self::matching::{Fed, Matched, Rank};
 use self::types::{Sorted, Types};
-use super::Error;
+use super::error::Error;
 use crate::model::value::Kind;
 use crate::pg::catalog::{Column, Table};
 
@@ -61,7 +61,7 @@ impl Draft {
         let mut matches = Vec::new();
         for table in tables {
             let unkeyed = || {
-                Error::usage(
+                Error::bad_request(
                     format!("{} has no unique index", table.name),
                     "give it a primary key",
                 )

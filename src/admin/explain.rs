@@ -1,0 +1,198 @@
+//! What became of one event.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Map, Value};
+use uuid::Uuid;
+
+use super::messages::{self, Consequence, Message};
+use super::{Error, Ledger};
+use crate::config::{EventPart, Source};
+use crate::decode::event::identity::{Identifier, position_key};
+use crate::decode::feed;
+use crate::ledger::batches::{self, Story};
+use crate::ledger::inbox::{Filter, Listed};
+use crate::ledger::pipelines;
+use crate::ledger::streams::{self, StoredStream};
+use crate::model::key::Key;
+use crate::model::outcome::Effect;
+use crate::model::value::{Datum, identifier};
+use crate::pg::Db;
+
+pub struct Request {
+    /// One for each part of the id; or a position, such as `orders/3@42`.
+    pub id: Vec<String>,
+    pub tenant: Option<String>,
+    /// Look only among this source's ids.
+    pub source: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Explanation {
+    pub event_id: String,
+    /// That of its receipt, or else its state in the inbox, or else `message` or `unknown`.
+    pub outcome: String,
+    /// Several only if several sources have an event of this id.
+    pub receipts: Vec<Receipt>,
+    pub inbox: Vec<Listed>,
+    pub came_from: Vec<Message>,
+    pub emitted: Vec<Consequence>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "outcome", rename_all = "snake_case")]
+pub enum Receipt {
+    Applied {
+        at: Timestamp,
+        topic: Option<String>,
+        partition: Option<i32>,
+        offset: i64,
+        /// What each handler that wanted it did.
+        handlers: Map<String, Value>,
+        /// For each handler that found it stale, the rank that was newer.
+        beaten_by: Map<String, Value>,
+    },
+    Discarded {
+        failure: i64,
+    },
+    Imported,
+}
+
+impl Explanation {
+    pub fn is_unknown(&self) -> bool {
+        self.receipts.is_empty() && self.inbox.is_empty() && self.came_from.is_empty()
+    }
+}
+
+pub async fn explain(ledger: &Ledger, request: &Request) -> Result<Explanation, Error> {
+    let pipeline = &ledger.pipeline;
+    let sources = match &request.source {
+        Some(name) => std::slice::from_ref(&pipeline.sources[ledger.source_index(name)?]),
+        None => &pipeline.sources,
+    };
+    ledger
+        .store
+        .transact_or(async |db| look_up(db, sources, request).await)
+        .await
+}
+
+async fn look_up(db: Db<'_>, sources: &[Source], request: &Request) -> Result<Explanation, Error> {
+    let streams = streams::all(db).await?;
+    let salt = pipelines::salt(db).await?;
+    let mut keys = Vec::new();
+    for source in sources {
+        let identifier = Identifier::new(db.pipeline, source, salt);
+        keys.extend(key_of_id(&identifier, source, request));
+    }
+    let position = request.id.first();
+    keys.extend(position.and_then(|position| key_of_position(position, &streams)));
+    keys.sort();
+    keys.dedup();
+
+    let event_id = request.id.join(" ");
+    let came_from = messages::causes(db, &event_id).await?;
+    if keys.is_empty() && !sources.is_empty() && came_from.is_empty() {
+        return Err(Error::bad_request(
+            "no source of this pipeline has ids of that form",
+            "give one argument for each part of the id, and --tenant exactly where the source defines a tenant",
+        ));
+    }
+    let receipt_keys: Vec<Uuid> = keys.iter().map(|&key| key.into()).collect();
+    let tenant = request.tenant.as_deref();
+    let emitted = messages::consequences(db, &event_id, tenant, receipt_keys.clone()).await?;
+    let receipts: Vec<Receipt> = batches::stories(db, &keys)
+        .await?
+        .into_iter()
+        .map(|stored| describe(stored, &streams))
+        .collect();
+    // A filter with no keys would match every row.
+    let inbox = if keys.is_empty() {
+        Vec::new()
+    } else {
+        let filter = Filter {
+            with_closed: true,
+            receipt_keys,
+            ..Filter::default()
+        };
+        filter.list(db, 0).await?
+    };
+
+    let outcome = match (receipts.first(), inbox.first()) {
+        (Some(Receipt::Applied { .. }), _) => "applied",
+        (Some(Receipt::Discarded { .. }), _) => "discarded",
+        (Some(Receipt::Imported), _) => "imported",
+        (None, Some(row)) => &row.state,
+        (None, None) if came_from.is_empty() => "unknown",
+        (None, None) => "message",
+    };
+    Ok(Explanation {
+        event_id,
+        outcome: outcome.to_owned(),
+        receipts,
+        inbox,
+        came_from,
+        emitted,
+    })
+}
+
+/// `None` if the source's ids have another form.
+fn key_of_id(receipts: &Identifier, source: &Source, request: &Request) -> Option<Key> {
+    let has_tenant = source.event.part(EventPart::Tenant).is_some();
+    if source.event.id.len() != request.id.len() || has_tenant != request.tenant.is_some() {
+        return None;
+    }
+    let parts: Vec<Cow<str>> = request
+        .id
+        .iter()
+        .map(|part| identifier(Datum::Text(feed::receipt_id(source, part))).ok())
+        .collect::<Option<_>>()?;
+    let tenant = request
+        .tenant
+        .as_deref()
+        .and_then(|tenant| identifier(Datum::Text(tenant)).ok());
+    Some(receipts.key(tenant.as_deref(), &parts))
+}
+
+/// The key of an id such as `orders/3@42`.
+fn key_of_position(position: &str, streams: &[StoredStream]) -> Option<Key> {
+    let (partition, offset) = position.rsplit_once('@')?;
+    let stream = streams
+        .iter()
+        .find(|stream| format!("{}/{}", stream.topic, stream.partition) == partition)?;
+    Some(position_key(stream.id, offset.parse().ok()?))
+}
+
+fn describe(stored: Story, streams: &[StoredStream]) -> Receipt {
+    match stored {
+        Story::Discarded { failure } => Receipt::Discarded { failure },
+        Story::Imported => Receipt::Imported,
+        Story::Applied {
+            at,
+            stream,
+            offset,
+            deeds,
+        } => {
+            let mut handlers = Map::new();
+            let mut beaten_by = Map::new();
+            for deed in deeds {
+                if let Some(rank) = deed.beaten_by {
+                    beaten_by.insert(deed.handler.clone(), rank.into());
+                }
+                if deed.effect != Effect::Unmatched {
+                    handlers.insert(deed.handler, deed.effect.name().into());
+                }
+            }
+            let stream = streams.iter().find(|known| known.id == stream);
+            Receipt::Applied {
+                at,
+                topic: stream.map(|stream| stream.topic.clone()),
+                partition: stream.map(|stream| stream.partition),
+                offset,
+                handlers,
+                beaten_by,
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Which failures an action is about.
+
+use jiff::Timestamp;
+
+use crate::admin::{Error, Ledger};
+use crate::ledger::inbox::Filter;
+use crate::model::outcome::{FailureReason, InboxState};
+
+/// Every filter that is given must hold.
+#[derive(Default)]
+pub struct Choice {
+    pub ids: Vec<i64>,
+    /// Confirms that having no ids is meant. Only a list does without.
+    pub all: bool,
+    pub state: Option<InboxState>,
+    pub reason: Option<FailureReason>,
+    pub event_type: Option<String>,
+    pub handler: Option<String>,
+    pub source: Option<String>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+}
+
+impl Choice {
+    pub fn require_ids_or_all(&self) -> Result<(), Error> {
+        if self.ids.is_empty() && !self.all {
+            return Err(Error::bad_request(
+                "no failure was chosen",
+                "give ids from `counterfoil failures list`, or --all",
+            ));
+        }
+        Ok(())
+    }
+
+    /// A closed row can be read when it is asked for by its id or its state.
+    pub(super) async fn for_reading(&self, ledger: &Ledger) -> Result<Filter, Error> {
+        let scope = Filter {
+            with_closed: self.names_rows(),
+            ..Filter::default()
+        };
+        self.narrow(ledger, scope).await
+    }
+
+    pub(super) async fn for_retrying(&self, ledger: &Ledger) -> Result<Filter, Error> {
+        self.require_ids_or_all()?;
+        self.narrow(ledger, Filter::default()).await
+    }
+
+    pub(super) async fn for_discarding(&self, ledger: &Ledger) -> Result<Filter, Error> {
+        self.require_ids_or_all()?;
+        let scope = Filter {
+            with_unerased: self.names_rows(),
+            ..Filter::default()
+        };
+        self.narrow(ledger, scope).await
+    }
+
+    fn names_rows(&self) -> bool {
+        !self.ids.is_empty() || self.state.is_some()
+    }
+
+    async fn narrow(&self, ledger: &Ledger, scope: Filter) -> Result<Filter, Error> {
+        self.require_known_names(ledger, &scope).await?;
+        self.require_known_ids(ledger, &scope).await?;
+        Ok(Filter {
+            ids: self.ids.clone(),
+            state: self.state.map(InboxState::name),
+            reason: self.reason.map(FailureReason::name),
+            event_type: self.event_type.clone(),
+            handler: self.handler.clone(),
+            source: self.source.clone(),
+            since: self.since,
+            until: self.until,
+            ..scope
+        })
+    }
+
+    /// A name that the file no longer has can still be in the inbox.
+    async fn require_known_names(&self, ledger: &Ledger, scope: &Filter) -> Result<(), Error> {
+        if let Some(name) = &self.handler
+            && let Err(unknown) = ledger.handler_index(name)
+        {
+            let of_handler = Filter {
+                handler: Some(name.clone()),
+                ..scope.clone()
+            };
+            if !matches_any(ledger, of_handler).await? {
+                return Err(unknown);
+            }
+        }
+        if let Some(name) = &self.source
+            && let Err(unknown) = ledger.source_index(name)
+        {
+            let of_source = Filter {
+                source: Some(name.clone()),
+                ..scope.clone()
+            };
+            if !matches_any(ledger, of_source).await? {
+                return Err(unknown);
+            }
+        }
+        Ok(())
+    }
+
+    async fn require_known_ids(&self, ledger: &Ledger, scope: &Filter) -> Result<(), Error> {
+        let kind = if scope.with_closed {
+            "failure"
+        } else {
+            "waiting or dead failure"
+        };
+        for &id in &self.ids {
+            let with_id = Filter {
+                ids: vec![id],
+                ..scope.clone()
+            };
+            if !matches_any(ledger, with_id).await? {
+                return Err(Error::failed(
+                    format!("there is no {kind} with the id {id}"),
+                    "take an id from `counterfoil failures list`",
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn matches_any(ledger: &Ledger, filter: Filter) -> Result<bool, Error> {
+    let rows = ledger
+        .store
+        .transact(async |db| filter.list(db, 0).await)
+        .await?;
+    Ok(!rows.is_empty())
+}

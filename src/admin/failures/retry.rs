@@ -1,0 +1,175 @@
+//! Applies failed events, and sends failed messages, now.
+
+use super::Choice;
+use crate::admin::{Error, Ledger, Progress};
+use crate::decode::event::keep::Keeper;
+use crate::engine::{Retried, Role};
+use crate::ledger::inbox::{self, Filter, Retained};
+use crate::model::outcome::{Failure, FailureReason, Outcome};
+use crate::model::pause::Pause;
+use crate::relay::{Relay, Sender};
+use crate::source::inbox::Retrier;
+
+/// How many of the events that still fail are named.
+const EXAMPLES: usize = 20;
+
+/// These may be repeats. Applying one is a decision of its own, which "retry all" must not make.
+const ONLY_WHEN_NAMED: [FailureReason; 3] = [
+    FailureReason::Conflict,
+    FailureReason::TooOld,
+    FailureReason::Unknown,
+];
+
+pub struct Request {
+    pub choice: Choice,
+    pub dry_run: bool,
+    /// A corrected body, for exactly one event. The original is kept.
+    pub payload: Option<Vec<u8>>,
+}
+
+#[derive(Default)]
+pub struct Report {
+    chosen: u64,
+    outcomes: [u64; Outcome::ALL.len()],
+    /// Messages.
+    pub sent: u64,
+    pub still_failing: u64,
+    /// The first of those that still fail, by their ids.
+    pub examples: Vec<(i64, Failure)>,
+    /// What ended the retry early. What was counted before it stands.
+    pub interrupted_by: Option<Pause>,
+}
+
+impl Report {
+    pub fn count(&self, outcome: Outcome) -> u64 {
+        self.outcomes[outcome as usize]
+    }
+
+    /// Another process had taken them, or the pipeline no longer reads their topic.
+    pub fn skipped(&self) -> u64 {
+        self.chosen.saturating_sub(self.progress().done)
+    }
+
+    fn progress(&self) -> Progress {
+        Progress {
+            done: self.sent + self.outcomes.iter().sum::<u64>(),
+            total: self.chosen,
+        }
+    }
+
+    fn add(&mut self, id: i64, outcome: Outcome, failure: Option<Failure>) {
+        self.outcomes[outcome as usize] += 1;
+        if let Some(failure) = failure {
+            self.still_failing += 1;
+            if self.examples.len() < EXAMPLES {
+                self.examples.push((id, failure));
+            }
+        }
+    }
+}
+
+pub async fn retry(
+    ledger: &Ledger,
+    request: Request,
+    progress: impl Fn(Progress),
+) -> Result<Report, Error> {
+    let Ledger { pipeline, store } = ledger;
+    let dry_run = request.dry_run;
+    let mut filter = request.choice.for_retrying(ledger).await?;
+    if filter.ids.is_empty() && filter.reason.is_none() {
+        filter.except_reasons = ONLY_WHEN_NAMED.map(FailureReason::name).into();
+    }
+    // Before the engine opens, so that a bad destination ends the action before anything has changed.
+    let senders = Sender::all(pipeline)?;
+    let engine = ledger.engine(Role::of_command(dry_run)).await?;
+    let (filter, chosen) = store
+        .transact(async |db| filter.as_of_now(db).await)
+        .await?;
+    let correction = match request.payload {
+        Some(body) => Some(correct(ledger, &filter, body, !dry_run && chosen > 0).await?),
+        None => None,
+    };
+
+    let mut report = Report {
+        chosen: chosen as u64,
+        ..Report::default()
+    };
+    // A file that is not the current one may be an old checkout, which lacks a handler that an
+    // event waits for. Only events that are named by id may be finished without it.
+    let may_lack_handlers = engine.is_current() || !filter.ids.is_empty();
+    let prepare = |row: &mut Retained| {
+        row.claim.may_lack_handlers = may_lack_handlers;
+        if let Some(body) = &correction {
+            row.record.body = Some(body.clone());
+        }
+    };
+    let count_events = |page: Vec<Retried>| {
+        for retried in page {
+            let failure = retried.failure.map(|failure| *failure);
+            report.add(retried.id, retried.outcome, failure);
+        }
+        progress(report.progress());
+    };
+    let mut result = Retrier::patient(&engine)
+        .pass(&filter, dry_run, prepare, count_events)
+        .await;
+
+    for (destination, sender) in pipeline.destinations.iter().zip(senders) {
+        let count_message = |id, failure: Option<Failure>| {
+            if failure.is_some() {
+                report.add(id, Outcome::Failed, failure);
+            } else {
+                report.sent += 1;
+            }
+            progress(report.progress());
+        };
+        let relay = Relay::new(&engine, destination, sender);
+        result = result.and(relay.retry(&filter, dry_run, count_message).await);
+    }
+    report.interrupted_by = result.err();
+    Ok(report)
+}
+
+/// Returns the part of a corrected body that the source's `keep` allows, and stores it if asked to.
+async fn correct(
+    Ledger { pipeline, store }: &Ledger,
+    filter: &Filter,
+    mut body: Vec<u8>,
+    should_store: bool,
+) -> Result<Vec<u8>, Error> {
+    let id = id_to_correct(&filter.ids)?;
+    let limit = pipeline.limits.event_bytes;
+    if body.len() > limit {
+        return Err(Error::bad_request(
+            format!("the payload is larger than limits.event_bytes, which is {limit}"),
+            "correct the payload",
+        ));
+    }
+    let mut page = store
+        .transact(async |db| filter.load(db, pipeline, 0).await)
+        .await?;
+    if let Some((_, Some(Retained { mut record, .. }))) = page.pop() {
+        record.body = Some(body);
+        Keeper::new(pipeline, record.source)
+            .strip(&mut record)
+            .map_err(|failure| Error::bad_request(failure.message, "correct the payload"))?;
+        body = record.body.unwrap_or_default();
+    }
+    if should_store {
+        store
+            .transact(async |db| inbox::correct(db, id, &body).await)
+            .await?;
+    }
+    Ok(body)
+}
+
+/// Fails unless exactly one event was chosen.
+pub fn id_to_correct(ids: &[i64]) -> Result<i64, Error> {
+    match ids {
+        [id] => Ok(*id),
+        _ => Err(Error::bad_request(
+            "--payload corrects one event",
+            "give exactly one id",
+        )),
+    }
+}

@@ -1,0 +1,91 @@
+//! What every action works on: a pipeline file, and the database that holds its ledger.
+
+use std::sync::Arc;
+
+use super::Error;
+use crate::config::{Pipeline, suggest};
+use crate::engine::{Engine, Role};
+use crate::ledger::migrate;
+use crate::pg::Store;
+use crate::plan::PlanError;
+use crate::telemetry::Metrics;
+
+pub struct Ledger {
+    pub pipeline: Pipeline,
+    pub(super) store: Store,
+}
+
+impl Ledger {
+    /// For the actions that need no ledger yet: `check`, `migrate`, `import` and `ingest`. Does not connect.
+    pub fn new(pipeline: Pipeline) -> Result<Self, Error> {
+        Ok(Self {
+            store: Store::new(&pipeline)?,
+            pipeline,
+        })
+    }
+
+    /// Fails if the database has no ledger. Never creates or upgrades one.
+    pub async fn open(pipeline: Pipeline) -> Result<Self, Error> {
+        let ledger = Self::new(pipeline)?;
+        if !ledger.exists().await? {
+            let schema = &ledger.pipeline.database.schema;
+            return Err(Error::failed(
+                format!("the database has no ledger in schema {schema}"),
+                "run the pipeline first, or check database.url",
+            ));
+        }
+        Ok(ledger)
+    }
+
+    pub async fn exists(&self) -> Result<bool, Error> {
+        let version = self
+            .store
+            .transact(async |db| migrate::current_version(db).await)
+            .await?;
+        Ok(version > 0)
+    }
+
+    /// Checks the file against the database, as `run` does.
+    pub(super) async fn engine(&self, role: Role) -> Result<Arc<Engine>, Error> {
+        let metrics = Metrics::new().map_err(|error| Error::Internal(error.to_string()))?;
+        Engine::open(&self.pipeline, metrics.for_pipeline(&self.pipeline), role)
+            .await
+            .map_err(|error| self.plan_error(error))
+    }
+
+    pub(super) fn plan_error(&self, error: PlanError) -> Error {
+        match error {
+            PlanError::Problems(problems) => self.pipeline.problems(problems).into(),
+            PlanError::Pause(pause) => pause.into(),
+        }
+    }
+
+    pub(super) fn source_index(&self, name: &str) -> Result<usize, Error> {
+        let sources = &self.pipeline.sources;
+        let names: Vec<&str> = sources.iter().map(|source| &*source.name).collect();
+        index_of("source", name, &names)
+    }
+
+    pub(super) fn handler_index(&self, name: &str) -> Result<usize, Error> {
+        let handlers = &self.pipeline.handlers;
+        let names: Vec<&str> = handlers.iter().map(|handler| &*handler.name).collect();
+        index_of("handler", name, &names)
+    }
+
+    pub(super) fn require_topic(&self, name: &str) -> Result<(), Error> {
+        if self.pipeline.source_of(name).is_none() {
+            index_of("topic", name, &self.pipeline.topics().collect::<Vec<_>>())?;
+        }
+        Ok(())
+    }
+}
+
+fn index_of(what: &str, name: &str, known: &[&str]) -> Result<usize, Error> {
+    let found = known.iter().position(|known| *known == name);
+    found.ok_or_else(|| {
+        Error::bad_request(
+            format!("the pipeline has no {what} `{name}`"),
+            suggest(name, known.iter().copied()),
+        )
+    })
+}

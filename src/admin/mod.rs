@@ -1,0 +1,27 @@
+//! What an operator can do, as functions that take a request and return data.
+//!
+//! Nothing here prints or asks. Slow work reports through a callback. An action that needs consent
+//! has a `preview`, which changes nothing, and a `carry_out`, which takes that preview.
+
+pub mod accept;
+pub mod audit;
+pub mod check;
+mod draft;
+mod error;
+pub mod explain;
+pub mod failures;
+mod feeds;
+pub mod import;
+pub mod ingest;
+pub mod init;
+mod ledger;
+pub mod messages;
+pub mod migrate;
+mod progress;
+pub mod prune;
+pub mod rewind;
+pub mod status;
+
+pub use error::Error;
+pub use ledger::Ledger;
+pub use progress::Progress;

@@ -1,0 +1,36 @@
+//! Asks before a command does what cannot be undone.
+
+use std::io::{IsTerminal, Write};
+
+use super::error::Error;
+use super::output;
+
+#[derive(clap::Args)]
+pub struct Consent {
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Consent {
+    /// `action` completes "This will …".
+    pub fn ask(&self, action: &str) -> Result<(), Error> {
+        if self.yes {
+            return Ok(());
+        }
+        if !std::io::stdin().is_terminal() {
+            return Err(Error::usage(
+                format!("this would {action}"),
+                "add --yes to do so",
+            ));
+        }
+        let action = output::printable(action);
+        write!(std::io::stderr(), "This will {action}. Go on? [y/N] ")?;
+        let mut answer = String::new();
+        std::io::stdin().read_line(&mut answer)?;
+        match answer.trim().to_lowercase().as_str() {
+            "y" | "yes" => Ok(()),
+            _ => Err(Error::Failed("nothing was changed".into())),
+        }
+    }
+}
