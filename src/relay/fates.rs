@@ -7,7 +7,7 @@ use crate::ledger::outbox::Fate;
 use crate::model::outcome::{Failure, FailureReason};
 use crate::model::pause::Pause;
 
-/// So many messages that all fail are no coincidence.
+/// If at least this many messages all fail, the destination is at fault and not they.
 const MANY: usize = 8;
 
 /// Causes hold no secret and nothing of a payload, but for those of `Refused` and `Failed`.
@@ -32,6 +32,7 @@ pub enum Answer {
 pub struct Judged {
     pub fates: Vec<Fate>,
     pub pause: Option<Pause>,
+    /// How long the destination has asked to be left alone.
     pub rest: Option<Duration>,
 }
 
@@ -50,35 +51,31 @@ pub fn judge(answers: Vec<(Answer, usize)>, delivery: Delivery, retry: &Retry) -
     let are_many = answers.len() >= MANY;
     for (answer, attempts) in answers {
         let answer = match answer {
-            Answer::Failed(_, pause) if !is_up && are_many || !may_repeat => {
+            Answer::Failed(_, pause) if (!is_up && are_many) || !may_repeat => {
                 Answer::Doubtful(pause)
             }
             other => other,
         };
-        let spend = |cause: String| match retry
-            .wait_after(attempts + 1, fastrand::f64())
-            .filter(|_| may_repeat)
-        {
-            Some(wait) => Fate::TryAgainIn(wait),
-            None => dead(FailureReason::Refused, cause),
+        let spend_attempt = |cause: String| {
+            let wait = retry.wait_after(attempts + 1, fastrand::f64());
+            match wait {
+                Some(wait) if may_repeat => Fate::TryAgainIn(wait),
+                _ => dead(FailureReason::Refused, cause),
+            }
         };
         let (fate, pause) = match answer {
             Answer::Taken => (Fate::Sent, None),
             Answer::Refused(cause) => (dead(FailureReason::Refused, cause), None),
-            Answer::Failed(cause, _) => (spend(cause), None),
+            Answer::Failed(cause, _) => (spend_attempt(cause), None),
             Answer::NotSent(pause) => (Fate::Untried, Some(pause)),
             Answer::Busy(pause, wait) => {
-                judged.rest = judged
-                    .rest
-                    .max(wait.map(|wait| wait.min(retry.backoff.max)));
-                (
-                    if may_repeat {
-                        Fate::Untried
-                    } else {
-                        spend(pause.cause.clone())
-                    },
-                    Some(pause),
-                )
+                let wait = wait.map(|wait| wait.min(retry.backoff.max));
+                judged.rest = judged.rest.max(wait);
+                if may_repeat {
+                    (Fate::Untried, Some(pause))
+                } else {
+                    (spend_attempt(pause.cause.clone()), Some(pause))
+                }
             }
             Answer::Interrupted(pause) | Answer::Doubtful(pause) if !may_repeat => {
                 let cause = format!(
@@ -90,7 +87,7 @@ pub fn judge(answers: Vec<(Answer, usize)>, delivery: Delivery, retry: &Retry) -
                     Some(pause).filter(|_| !is_up),
                 )
             }
-            Answer::Doubtful(pause) if is_up => (spend(pause.cause), None),
+            Answer::Doubtful(pause) if is_up => (spend_attempt(pause.cause), None),
             // In case the fault is its own after all, others get to go first.
             Answer::Doubtful(pause) => (Fate::Postponed, Some(pause)),
             Answer::Interrupted(pause) => (Fate::Untried, Some(pause)),

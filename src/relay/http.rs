@@ -9,7 +9,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, Response, redirect};
 
-use super::attributes;
+use super::attributes::attributes;
 use super::fates::Answer;
 use crate::config::{Delivery, Destination, Endpoint};
 use crate::ledger::outbox::Message;
@@ -80,20 +80,17 @@ impl Poster {
     }
 
     pub async fn send(&self, messages: &[&Message]) -> Vec<Answer> {
-        match self.credentials() {
-            Ok(credentials) => {
-                join_all(
-                    messages
-                        .iter()
-                        .map(|message| self.post(message, &credentials)),
-                )
-                .await
+        let credentials = match self.credentials() {
+            Ok(credentials) => credentials,
+            Err(cause) => {
+                let pause = Pause::new(PauseReason::DestinationAccess, cause);
+                return vec![Answer::NotSent(pause); messages.len()];
             }
-            Err(cause) => vec![
-                Answer::NotSent(Pause::new(PauseReason::DestinationAccess, cause));
-                messages.len()
-            ],
-        }
+        };
+        let posts = messages
+            .iter()
+            .map(|message| self.post(message, &credentials));
+        join_all(posts).await
     }
 
     fn credentials(&self) -> Result<Credentials, String> {
@@ -105,49 +102,38 @@ impl Poster {
                 value.map_err(|_| format!("the header {name} holds a control character"))?,
             );
         }
-        let key = |secret: &crate::config::Secret| {
-            signature::standard_key(&secret.reveal()?)
-                .ok_or(format!("the secret {}", signature::NOT_A_STANDARD_SECRET))
-        };
-        Ok(Credentials {
-            headers,
-            keys: self
-                .endpoint
-                .secrets
-                .iter()
-                .map(key)
-                .collect::<Result<_, _>>()?,
-        })
+        let mut keys = Vec::new();
+        for secret in &self.endpoint.secrets {
+            let Some(key) = signature::standard_key(&secret.reveal()?) else {
+                return Err(format!("the secret {}", signature::NOT_A_STANDARD_SECRET));
+            };
+            keys.push(key);
+        }
+        Ok(Credentials { headers, keys })
     }
 
     fn headers(&self, message: &Message, body: &[u8], credentials: &Credentials) -> HeaderMap {
         let mut headers = HeaderMap::new();
         let mut set = |name: &str, value: &str, unsafe_set| {
-            if let (Ok(name), Ok(value)) = (
-                HeaderName::try_from(name),
-                utf8_percent_encode(value, unsafe_set)
-                    .to_string()
-                    .try_into(),
-            ) {
-                headers.insert::<HeaderName>(name, value);
+            let encoded = utf8_percent_encode(value, unsafe_set).to_string();
+            if let Ok(name) = HeaderName::try_from(name)
+                && let Ok(value) = HeaderValue::try_from(encoded)
+            {
+                headers.insert(name, value);
             }
         };
         // Later ones replace earlier ones, so the message's own come first.
         set("content-type", "application/json", CONTROLS);
-        for (name, value) in message
-            .headers
-            .iter()
-            .filter(|(name, _)| !RESERVED.contains(&&*name.to_ascii_lowercase()))
-        {
-            set(name, value, CONTROLS);
+        for (name, value) in &message.headers {
+            if !RESERVED.contains(&name.to_ascii_lowercase().as_str()) {
+                set(name, value, CONTROLS);
+            }
         }
-        for (name, value) in attributes(&self.pipeline, message).chain(
-            message
-                .key
-                .as_deref()
-                .map(|key| ("partitionkey", key.into())),
-        ) {
+        for (name, value) in attributes(&self.pipeline, message) {
             set(&format!("ce-{name}"), &value, UNSAFE_IN_ATTRIBUTE);
+        }
+        if let Some(key) = &message.key {
+            set("ce-partitionkey", key, UNSAFE_IN_ATTRIBUTE);
         }
         let id = message.id.to_string();
         let now = jiff::Timestamp::now().as_second().to_string();

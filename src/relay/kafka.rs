@@ -11,7 +11,7 @@ use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, T
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::attributes;
+use super::attributes::attributes;
 use super::fates::Answer;
 use crate::config::{Destination, Kafka, Pipeline};
 use crate::ledger::outbox::Message;
