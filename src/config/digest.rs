@@ -15,38 +15,18 @@ const LOCAL_KEYS: [&str; 2] = ["webhook", "files"];
 /// one may hold a secret or a replica's own name, and adds the names that they expand to.
 pub fn of(tree: &Node, pipeline: &Pipeline) -> i64 {
     let mut file = as_json(tree);
-    for source in file
-        .get_mut("sources")
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .flatten()
-    {
-        source
-            .as_object_mut()
-            .into_iter()
-            .for_each(|source| source.retain(|key, _| !LOCAL_KEYS.contains(&key.as_str())));
+    if let Some(Value::Array(sources)) = file.get_mut("sources") {
+        for source in sources.iter_mut().filter_map(Value::as_object_mut) {
+            source.retain(|key, _| !LOCAL_KEYS.contains(&key.as_str()));
+        }
     }
     let written = DECIDING_KEYS.map(|key| file.get(key).unwrap_or(&Value::Null).to_string());
-    let names = (pipeline.topics())
-        .chain(pipeline.sources.iter().map(|source| source.name.as_str()))
-        .chain(
-            pipeline
-                .handlers
-                .iter()
-                .map(|handler| handler.name.as_str()),
-        )
-        .chain(
-            pipeline
-                .destinations
-                .iter()
-                .map(|destination| destination.name.as_str()),
-        );
-    let parts: Vec<&[u8]> = written
-        .iter()
-        .map(String::as_str)
-        .chain(names)
-        .map(str::as_bytes)
-        .collect();
+    let mut parts: Vec<&str> = written.iter().map(String::as_str).collect();
+    parts.extend(pipeline.topics());
+    parts.extend(pipeline.sources.iter().map(|source| &*source.name));
+    parts.extend(pipeline.handlers.iter().map(|handler| &*handler.name));
+    parts.extend(pipeline.destinations.iter().map(|each| &*each.name));
+    let parts: Vec<&[u8]> = parts.into_iter().map(str::as_bytes).collect();
     Key::digest("pipeline file", &parts).short()
 }
 

@@ -90,24 +90,9 @@ impl Emit {
             None => Value::read(part, &names),
         };
         let destination = section.require("to", "mailer").and_then(Setting::name);
-        let kind = section.or(
-            "type",
-            Value::selected(
-                Selector::Event(EventPart::Type),
-                WhenAbsent::Fail,
-                setting.line,
-            ),
-            |kind| match kind.content() {
-                Content::Scalar { text, .. } if is_constant(text) => {
-                    let mut value =
-                        Value::selected(Selector::Body(Vec::new()), WhenAbsent::Fail, kind.line);
-                    value.field.input =
-                        Input::Constant(kind.text().and_then(|_| Literal::read(kind))?);
-                    Some(value)
-                }
-                _ => Value::read(kind, &names),
-            },
-        );
+        let event_type = Selector::Event(EventPart::Type);
+        let default_type = Value::selected(event_type, WhenAbsent::Fail, setting.line);
+        let kind = section.or("type", default_type, |kind| read_type(kind, &names));
         let key = section.or("key", Vec::new(), |key| key.list(part));
         let headers = section.or("headers", Vec::new(), |headers| {
             all(headers
@@ -123,17 +108,13 @@ impl Emit {
                 Body::Whole(add(values, "message.body", as_json(whole)))
             }
             None => {
-                let member = |value: &Value| {
-                    (
-                        value.name.clone(),
-                        add(
-                            values,
-                            &format!("message.body.{}", value.name),
-                            as_json(value.clone()),
-                        ),
-                    )
-                };
-                Body::Members(own.iter().filter(|value| value.store).map(member).collect())
+                let mut members = Vec::new();
+                for value in own.iter().filter(|value| value.store) {
+                    let name = format!("message.body.{}", value.name);
+                    let index = add(values, &name, as_json(value.clone()));
+                    members.push((value.name.clone(), index));
+                }
+                Body::Members(members)
             }
         };
         let emit = Self {
@@ -146,10 +127,8 @@ impl Emit {
             headers: headers?
                 .into_iter()
                 .map(|(name, value)| {
-                    (
-                        name.to_owned(),
-                        add(values, &format!("message.header.{name}"), value),
-                    )
+                    let index = add(values, &format!("message.header.{name}"), value);
+                    (name.to_owned(), index)
                 })
                 .collect(),
             body,
@@ -193,6 +172,18 @@ impl Call {
         add_carried(values, setting.line);
         Some(call)
     }
+}
+
+/// A message's type may be a bare word, which is a constant.
+fn read_type(setting: Setting, names: &[&str]) -> Option<Value> {
+    if !matches!(setting.content(), Content::Scalar { text, .. } if is_constant(text)) {
+        return Value::read(setting, names);
+    }
+    // Refuses an empty word.
+    setting.text()?;
+    let mut value = Value::selected(Selector::Body(Vec::new()), WhenAbsent::Fail, setting.line);
+    value.field.input = Input::Constant(Literal::read(setting)?);
+    Some(value)
 }
 
 /// Text that starts as a path is a selector even if it is mistyped, so that the mistake is reported.

@@ -1,7 +1,7 @@
 //! The rules that tie a handler's settings to each other and to its sources.
 
 use super::{
-    Action, Clause, Condition, DeleteWhen, EventPart, Handler, Input, Problem, Selector, Source,
+    Action, Clause, Condition, DeleteWhen, EventPart, Handler, Problem, Selector, Source, Sql,
     Test, WhenAbsent, WriteMode,
 };
 
@@ -49,164 +49,144 @@ fn action_problems(handler: &Handler, line_of: &impl Fn(&str) -> usize) -> Vec<P
     let mode = handler.action.mode();
     let has_key = !handler.key.values.is_empty();
     let has_rank = !handler.newest_by.values.is_empty();
+    let deletes = handler.delete_when.is_some();
+    let mut problems = Vec::new();
+    let mut refuse = |key: &str, cause: &str, fix: &str| {
+        problems.push(Problem::new(line_of(key), cause, fix));
+    };
+
     let needs_key = mode
         .map(WriteMode::name)
-        .or(has_rank.then_some("newest_by"))
-        .filter(|_| !has_key);
-    let judges_by_key = has_rank || handler.delete_when.is_some();
-    let rules = [
-        needs_key.map(|key| {
-            (
-                key,
-                format!("`{key}` needs a key"),
-                "add `key: [id]`, naming the values that identify a row",
-            )
-        }),
-        (mode.is_none()
-            && handler.delete_when.is_some()
-            && !matches!(handler.action, Action::Mirror(_)))
-        .then(|| {
-            (
-                "delete_when",
-                "`delete_when` needs `upsert`, `update` or `replace`".into(),
-                "write the DELETE in a handler of its own, with `when`",
-            )
-        }),
-        handler
-            .deleting_types()
-            .filter(|_| !handler.types.is_empty())
-            .and_then(|types| types.into_iter().find(|kind| !handler.types.contains(kind)))
-            .map(|kind| {
-                (
-                    "delete_when",
-                    format!(
-                        "`delete_when` names `{kind}`, which is not among this handler's `types`"
-                    ),
-                    "correct it, or add it to `types`",
-                )
-            }),
-        (mode == Some(WriteMode::Replace) && handler.for_each.is_none()).then(|| {
-            (
-                "replace",
-                "`replace` needs the list of child rows".into(),
-                "add `for_each: $.lines`",
-            )
-        }),
-        (handler.guard.is_some() && !has_rank).then(|| {
-            (
-                "guard",
-                "`guard` shares a rank, and this handler has none".into(),
-                "add `key` and `newest_by`",
-            )
-        }),
-        (has_key
-            && judges_by_key
-            && handler
-                .key
-                .values
-                .iter()
-                .all(|&value| handler.reads_item(value)))
-        .then(|| {
-            (
-                "key",
-                "an event is judged once, and every part of this key differs by item".into(),
-                "add the parent's id to the key",
-            )
-        }),
-    ];
-    rules
-        .into_iter()
-        .flatten()
-        .map(|(key, cause, fix)| Problem::new(line_of(key), cause, fix))
-        .collect()
+        .or(has_rank.then_some("newest_by"));
+    if !has_key && let Some(setting) = needs_key {
+        refuse(
+            setting,
+            &format!("`{setting}` needs a key"),
+            "add `key: [id]`, naming the values that identify a row",
+        );
+    }
+    if deletes && mode.is_none() && !matches!(handler.action, Action::Mirror(_)) {
+        refuse(
+            "delete_when",
+            "`delete_when` needs `upsert`, `update` or `replace`",
+            "write the DELETE in a handler of its own, with `when`",
+        );
+    }
+    let deleting = handler.deleting_types().unwrap_or_default();
+    if !handler.types.is_empty()
+        && let Some(kind) = deleting.iter().find(|kind| !handler.types.contains(kind))
+    {
+        refuse(
+            "delete_when",
+            &format!("`delete_when` names `{kind}`, which is not among this handler's `types`"),
+            "correct it, or add it to `types`",
+        );
+    }
+    if mode == Some(WriteMode::Replace) && handler.for_each.is_none() {
+        refuse(
+            "replace",
+            "`replace` needs the list of child rows",
+            "add `for_each: $.lines`",
+        );
+    }
+    if handler.guard.is_some() && !has_rank {
+        refuse(
+            "guard",
+            "`guard` shares a rank, and this handler has none",
+            "add `key` and `newest_by`",
+        );
+    }
+    let key = &handler.key.values;
+    let is_keyed_by_item = has_key && key.iter().all(|&value| handler.reads_item(value));
+    if is_keyed_by_item && (has_rank || deletes) {
+        refuse(
+            "key",
+            "an event is judged once, and every part of this key differs by item",
+            "add the parent's id to the key",
+        );
+    }
+    problems
 }
 
+/// The first rule that one of the handler's values breaks.
 fn value_problem(handler: &Handler, index: usize) -> Option<Problem> {
     let value = &handler.values[index];
-    let mode = handler.action.mode();
     let field = &value.field;
+    let mode = handler.action.mode();
     let is_guarding = handler.is_guarding(index);
     let is_key = handler.key.values.contains(&index);
-    let is_computed =
-        |value: usize| matches!(handler.values[value].field.input, Input::Computed(_));
-    let (cause, fix) = match (&field.input, &field.when_absent) {
-        (_, WhenAbsent::Null) if is_guarding => (
+    let is_rank = handler.newest_by.values.contains(&index);
+    let reads_item = handler.reads_item(index);
+    let inputs = field.sql().map(Sql::names_used).unwrap_or_default();
+    let refuse = |cause: &str, fix: &str| {
+        let cause = format!("`{}` {cause}", value.name);
+        Some(Problem::new(field.line, cause, fix))
+    };
+
+    if matches!(field.when_absent, WhenAbsent::Null) && is_guarding {
+        return refuse(
             "is a key or a rank and cannot be optional",
             "remove `optional`, or give it a `default`",
-        ),
-        (_, WhenAbsent::Keep)
-            if is_guarding
-                || !value.store
-                || !matches!(mode, Some(WriteMode::Upsert | WriteMode::Update)) =>
-        {
-            (
-                "has no stored value to keep",
-                "use `absent: keep` only on a column of an upsert or an update that is no key or rank",
-            )
-        }
-        (Input::Computed(sql), _)
-            if is_guarding
-                && sql
-                    .names_used()
-                    .into_iter()
-                    .any(|input| handler.reads_item(input)) =>
-        {
-            (
-                "is a key or a rank that is computed from an item",
-                "select it, or use a citext or generated column",
-            )
-        }
-        (Input::Computed(sql), _) if sql.names_used().into_iter().any(is_computed) => (
+        );
+    }
+    let updates_row = matches!(mode, Some(WriteMode::Upsert | WriteMode::Update));
+    let can_keep = updates_row && value.store && !is_guarding;
+    if matches!(field.when_absent, WhenAbsent::Keep) && !can_keep {
+        return refuse(
+            "has no stored value to keep",
+            "use `absent: keep` only on a column of an upsert or an update that is no key or rank",
+        );
+    }
+    if is_guarding && inputs.iter().any(|&input| handler.reads_item(input)) {
+        return refuse(
+            "is a key or a rank that is computed from an item",
+            "select it, or use a citext or generated column",
+        );
+    }
+    let is_computed = |&input: &usize| handler.values[input].field.sql().is_some();
+    if inputs.iter().any(is_computed) {
+        return refuse(
             "is computed from a value that is computed too",
             "write that expression out",
-        ),
-        _ if is_key && !value.store && mode.is_some() => (
+        );
+    }
+    if is_key && !value.store && mode.is_some() {
+        return refuse(
             "is part of the key, so it must be a column",
             "remove `store: false`",
-        ),
-        _ if handler.reads_item(index) && handler.for_each.is_none() => (
+        );
+    }
+    if reads_item && handler.for_each.is_none() {
+        return refuse(
             "reads an item, and there is no list",
             "add `for_each: $.lines`",
-        ),
-        _ if handler.reads_item(index)
-            && is_guarding
-            && (!is_key
-                || mode == Some(WriteMode::Replace)
-                || handler.newest_by.values.contains(&index)
-                || handler.once_per.values.contains(&index)) =>
-        {
-            (
-                "differs by item, and this judges the event as a whole",
-                "select it from the event; the key of `replace` is the parent's",
-            )
-        }
-        (Input::Selected(Selector::Body(_)), WhenAbsent::Fail)
-            if handler.feeds_key_or_rank(index)
-                && matches!(handler.delete_when, Some(DeleteWhen::Tombstone)) =>
-        {
-            (
-                "is read from the body, which a tombstone does not have",
-                "select it from key, a header, kafka.offset or kafka.timestamp",
-            )
-        }
-        _ if value.type_name.is_none()
-            && !matches!(field.input, Input::Computed(_))
-            && matches!(handler.action, Action::BatchSql(_))
-            && handler.newest_by.values.contains(&index)
-            && field.own_type().is_none() =>
-        {
-            (
-                "is a rank, and `batch_sql` gives it no type",
-                "add `type: bigint`, `type: timestamptz`, or whichever it is",
-            )
-        }
-        _ => return None,
-    };
-    Some(Problem::new(
-        field.line,
-        format!("`{}` {cause}", value.name),
-        fix,
-    ))
+        );
+    }
+    let is_parents_key = is_key && mode == Some(WriteMode::Replace);
+    let is_business_key = handler.once_per.values.contains(&index);
+    if reads_item && (is_parents_key || is_rank || is_business_key) {
+        return refuse(
+            "differs by item, and this judges the event as a whole",
+            "select it from the event; the key of `replace` is the parent's",
+        );
+    }
+    let needs_body = matches!(field.selector(), Some(Selector::Body(_)))
+        && matches!(field.when_absent, WhenAbsent::Fail);
+    let takes_tombstones = matches!(handler.delete_when, Some(DeleteWhen::Tombstone));
+    if needs_body && takes_tombstones && handler.feeds_key_or_rank(index) {
+        return refuse(
+            "is read from the body, which a tombstone does not have",
+            "select it from key, a header, kafka.offset or kafka.timestamp",
+        );
+    }
+    let has_type = value.type_name.is_some() || field.sql().is_some() || field.own_type().is_some();
+    if is_rank && !has_type && matches!(handler.action, Action::BatchSql(_)) {
+        return refuse(
+            "is a rank, and `batch_sql` gives it no type",
+            "add `type: bigint`, `type: timestamptz`, or whichever it is",
+        );
+    }
+    None
 }
 
 /// Refuses a handler that reads `event.tenant`, say, from a source that does not define it.

@@ -43,6 +43,7 @@ mod secret;
 mod selector;
 mod shapes;
 mod source;
+mod source_rules;
 mod sql;
 #[cfg(test)]
 mod tests;

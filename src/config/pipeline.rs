@@ -8,8 +8,8 @@ use super::keys;
 use super::reader::{Reader, Setting};
 use super::{
     Action, BatchLimits, Breaker, Database, Destination, Format, Handler, Kafka, Limits, Problem,
-    Problems, Registry, Retention, Retry, Source, Target, digest, disk, matches_topic, suggest,
-    yaml,
+    Problems, Registry, Retention, Retry, Source, Target, digest, disk, matches_topic,
+    source_rules, suggest, yaml,
 };
 use crate::model::custom::Functions;
 
@@ -52,18 +52,17 @@ impl Pipeline {
     pub fn parse(file: &str, text: &str, variables: Lookup) -> Result<Self, Problems> {
         let tree = yaml::parse(text).map_err(|problem| Problems::new(file, vec![problem]))?;
         let reader = Reader::new(variables);
-        match (Self::read(file, reader.root(&tree)), reader.take_problems()) {
-            (Some(mut pipeline), mut problems) => {
-                pipeline.digest = digest::of(&tree, &pipeline);
-                problems.extend(pipeline.source_problems());
-                if problems.is_empty() {
-                    Ok(pipeline)
-                } else {
-                    Err(Problems::new(file, problems))
-                }
-            }
-            (None, problems) => Err(Problems::new(file, problems)),
+        let pipeline = Self::read(file, reader.root(&tree));
+        let mut problems = reader.take_problems();
+        let Some(mut pipeline) = pipeline else {
+            return Err(Problems::new(file, problems));
+        };
+        problems.extend(source_rules::problems(&pipeline));
+        if !problems.is_empty() {
+            return Err(Problems::new(file, problems));
         }
+        pipeline.digest = digest::of(&tree, &pipeline);
+        Ok(pipeline)
     }
 
     pub fn problems(&self, problems: Vec<Problem>) -> Problems {

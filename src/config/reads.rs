@@ -1,8 +1,8 @@
-//! What a pipeline reads from each source's records, and the rules that follow from it.
+//! What a pipeline reads from each source's records.
 
 use super::{
-    Action, Clause, Condition, DeleteWhen, EventPart, Field, Literal, Pipeline, Problem, Segment,
-    Selector, Test, WhenAbsent,
+    Action, Clause, Condition, DeleteWhen, EventPart, Field, Literal, Pipeline, Selector, Test,
+    WhenAbsent,
 };
 
 /// One use of a selector.
@@ -14,6 +14,7 @@ pub struct Read<'a> {
     pub user: User<'a>,
 }
 
+/// The setting that uses a selector.
 pub enum User<'a> {
     Envelope(&'a Field),
     /// By the indexes of the handler and of its value.
@@ -35,9 +36,11 @@ fn of_field<'a>(field: &'a Field, user: User<'a>) -> Option<Read<'a>> {
 fn of_condition<'a>(condition: &'a Condition, reads: &mut Vec<Read<'a>>) {
     for clause in &condition.0 {
         match clause {
-            Clause::Any(conditions) => conditions
-                .iter()
-                .for_each(|condition| of_condition(condition, reads)),
+            Clause::Any(conditions) => {
+                for condition in conditions {
+                    of_condition(condition, reads);
+                }
+            }
             Clause::Tests {
                 selector,
                 tests,
@@ -87,16 +90,12 @@ impl Pipeline {
             .enumerate()
             .filter(|(_, handler)| handler.sources.contains(&source))
         {
-            let deleting = if let Some(DeleteWhen::Condition(condition)) = &handler.delete_when {
-                Some(condition)
-            } else {
-                None
-            };
-            handler
-                .when
-                .iter()
-                .chain(deleting)
-                .for_each(|condition| of_condition(condition, &mut reads));
+            if let Some(condition) = &handler.when {
+                of_condition(condition, &mut reads);
+            }
+            if let Some(DeleteWhen::Condition(condition)) = &handler.delete_when {
+                of_condition(condition, &mut reads);
+            }
             reads.extend(
                 handler
                     .for_each
@@ -116,67 +115,5 @@ impl Pipeline {
             }));
         }
         reads
-    }
-
-    pub(super) fn source_problems(&self) -> Vec<Problem> {
-        let mut problems = Vec::new();
-        for (index, source) in self.sources.iter().enumerate() {
-            let name = &source.name;
-            let is_kafka = !source.topics.is_empty();
-            let is_kept = |path: &[Segment]| {
-                source
-                    .keep
-                    .as_ref()
-                    .is_none_or(|keep| keep.iter().any(|kept| path.starts_with(kept)))
-            };
-            for Read {
-                selector,
-                line,
-                is_optional,
-                ..
-            } in self.reads(index)
-            {
-                let is_foreign = match selector {
-                    Selector::Origin(_) | Selector::Key(_) => !is_kafka,
-                    Selector::Header(_) => source.files.is_some() && source.format.is_plain(),
-                    Selector::File(_) => source.files.is_none(),
-                    _ => false,
-                };
-                if is_foreign && !is_optional {
-                    let cause = format!("the source `{name}` has no {selector}");
-                    problems.push(Problem::new(
-                        line,
-                        cause,
-                        "select something else, or limit the handler with `sources`",
-                    ));
-                } else if matches!(selector, Selector::Body(path) if !is_kept(path)) {
-                    let cause =
-                        format!("this reads {selector}, which the source `{name}` does not keep");
-                    problems.push(Problem::new(line, cause, "add it to that source's `keep`"));
-                }
-            }
-            if source.event.part(EventPart::Time).is_none() && !is_kafka {
-                let forgets = self
-                    .retention
-                    .0
-                    .iter()
-                    .any(|(kept, _)| kept.follows_progress());
-                let expires = source.files.is_some()
-                    && self.handlers.iter().any(|handler| {
-                        handler.max_age.is_some() && handler.sources.contains(&index)
-                    });
-                problems.extend(
-                    [(forgets, "retention"), (expires, "max_age")].iter().filter(|(is_set, _)| *is_set).map(
-                        |(_, key)| {
-                            let cause = format!(
-                                "`{key}` needs to know how old an event is, and the source `{name}` does not say"
-                            );
-                            Problem::new(source.line, cause, "add `time: $.field` under its `event`")
-                        },
-                    ),
-                );
-            }
-        }
-        problems
     }
 }

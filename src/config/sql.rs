@@ -33,14 +33,20 @@ pub struct Sql {
     pub inserts: Vec<(String, Vec<String>)>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SqlError {
+    #[error("the SQL is empty")]
     Empty,
+    #[error("the SQL has a quote or a comment that never closes")]
     Unclosed,
+    #[error("the SQL holds more than one statement")]
     SeveralStatements,
+    #[error("the SQL has a parameter such as $1")]
     Positional,
+    #[error("a handler cannot run {0}: it shares its transaction with the receipt and the offset")]
     Refused(String),
     /// With the number of lines before it.
+    #[error("the SQL uses :{0}, which is not one of the handler's values")]
     UnknownName(String, usize),
 }
 
@@ -107,24 +113,24 @@ impl Sql {
     }
 
     pub(super) fn read(setting: Setting, names: &[&str]) -> Option<Self> {
-        match Sql::parse(setting.verbatim()?, names) {
-            Ok(sql) => Some(sql),
-            Err(SqlError::Empty) => setting.refuse("the SQL is empty", "write one statement"),
-            Err(SqlError::Unclosed) => setting.refuse("the SQL has a quote or a comment that never closes", "close it"),
-            Err(SqlError::SeveralStatements) => setting
-                .refuse("the SQL holds more than one statement", "make `sql` a list, with one statement in each item"),
-            Err(SqlError::Positional) => {
-                setting.refuse("the SQL has a parameter such as $1", "write :name, for one of the handler's values")
+        let error = match Sql::parse(setting.verbatim()?, names) {
+            Ok(sql) => return Some(sql),
+            Err(error) => error,
+        };
+        let cause = error.to_string();
+        let fix = match error {
+            SqlError::Empty => "write one statement",
+            SqlError::Unclosed => "close it",
+            SqlError::SeveralStatements => "make `sql` a list, with one statement in each item",
+            SqlError::Positional => "write :name, for one of the handler's values",
+            SqlError::Refused(_) => "remove it; handlers commit or fail together",
+            SqlError::UnknownName(name, lines_before) => {
+                let line = setting.text_line() + lines_before;
+                let fix = suggest(&name, names.iter().copied());
+                return setting.at(line).refuse(cause, fix);
             }
-            Err(SqlError::Refused(word)) => setting.refuse(
-                format!("a handler cannot run {word}: it shares its transaction with the receipt and the offset"),
-                "remove it; handlers commit or fail together",
-            ),
-            Err(SqlError::UnknownName(name, lines_before)) => setting.at(setting.text_line() + lines_before).refuse(
-                format!("the SQL uses :{name}, which is not one of the handler's values"),
-                suggest(&name, names.iter().copied()),
-            ),
-        }
+        };
+        setting.refuse(cause, fix)
     }
 
     /// The text with `definition`, such as `events AS (…)`, as its first WITH query.

@@ -1,4 +1,6 @@
 //! The YAML text as a tree that remembers lines and the exact spelling of numbers.
+//!
+//! `granit-parser` reads the syntax. This file only builds the tree, and resolves aliases and `<<`.
 
 use std::collections::HashMap;
 
@@ -37,6 +39,7 @@ pub struct Member {
 
 struct Builder<I> {
     events: I,
+    /// By the anchor's id: its node, and the bytes that a copy of it takes.
     anchors: HashMap<usize, (Node, usize)>,
     expanded_bytes: usize,
 }
@@ -116,17 +119,12 @@ impl<'a, I: Iterator<Item = Located<'a>>> Builder<I> {
                 self.spend(value.len(), line)?;
                 let plain = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
                 let is_null = plain && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
-                (
-                    if is_null {
-                        Content::Null
-                    } else {
-                        Content::Scalar {
-                            text: value.into_owned(),
-                            plain,
-                        }
-                    },
-                    anchor_id,
-                )
+                if is_null {
+                    (Content::Null, anchor_id)
+                } else {
+                    let text = value.into_owned();
+                    (Content::Scalar { text, plain }, anchor_id)
+                }
             }
             Event::SequenceStart { anchor_id, .. } => {
                 let items = std::iter::from_fn(|| self.node(depth + 1).transpose());
@@ -192,6 +190,7 @@ impl<'a, I: Iterator<Item = Located<'a>>> Builder<I> {
         Ok(members)
     }
 
+    /// Counts `bytes` against the limit on the expanded file.
     fn spend(&mut self, bytes: usize, line: usize) -> Result<(), Problem> {
         self.expanded_bytes += bytes;
         if self.expanded_bytes > MAX_EXPANDED_BYTES {
