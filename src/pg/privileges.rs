@@ -79,14 +79,21 @@ pub async fn fix_for(
         let schema = quote(row.try_get(0)?);
         let may_use = row.try_get::<_, bool>(1)?;
         let may_create = row.try_get::<_, bool>(2)?;
-        return Ok(Some(match (schema == ledger, row.try_get(3)?) {
-            (true, false) if !(may_use && may_create) => {
-                make_ledger(format!("USAGE, CREATE ON SCHEMA {schema}"))
-            }
-            _ if may_use => continue,
-            (true, _) => use_ledger,
-            (false, _) => format!("run GRANT USAGE ON SCHEMA {schema} TO {role}"),
-        }));
+        let has_migrations = row.try_get::<_, bool>(3)?;
+        let is_ledger = schema == ledger;
+        if is_ledger && !has_migrations && !(may_use && may_create) {
+            let grant = format!("USAGE, CREATE ON SCHEMA {schema}");
+            return Ok(Some(make_ledger(grant)));
+        }
+        if may_use {
+            continue;
+        }
+        if is_ledger {
+            return Ok(Some(use_ledger));
+        }
+        return Ok(Some(format!(
+            "run GRANT USAGE ON SCHEMA {schema} TO {role}"
+        )));
     }
 
     let database = format!(
@@ -120,7 +127,8 @@ pub async fn require_sequences(db: Db<'_>, table: &Table, fed: Vec<&str>) -> Res
                WHERE d.adrelid = to_regclass($1) AND a.attname::text <> ALL ($2)
                  AND CASE WHEN s.relkind = 'S' THEN NOT has_sequence_privilege(s.oid, 'USAGE, UPDATE') END";
     let row = db.query_one(sql, &[&table.name, &fed]).await?;
-    let (Some(closed), role): (Option<&str>, &str) = (row.try_get(0)?, row.try_get(1)?) else {
+    let role: &str = row.try_get(1)?;
+    let Some(closed) = row.try_get::<_, Option<&str>>(0)? else {
         return Ok(());
     };
     Err(Pause {

@@ -6,12 +6,14 @@
 
 use std::time::Duration;
 
-use super::{WORK_DEADLINE, error, pool};
+use super::{error, pool};
 use crate::model::pause::{Pause, PauseReason};
 
 /// The first key of an advisory lock that each of our transactions holds, shared, so that it can
 /// be told from anyone else's. The second key is its connection's tag.
 const MARK: i32 = i32::from_be_bytes(*b"cfol");
+/// Longer than the statement timeout, so that it only ends waits for a server that went silent.
+const WORK_DEADLINE: Duration = Duration::from_secs(70);
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 const LOOK_DEADLINE: Duration = Duration::from_secs(4);
 
@@ -62,22 +64,23 @@ impl<'a> Watchdog<'a> {
     }
 
     async fn until_lost(self) {
-        // Twice in a row, since the answer may be on its way while we look.
+        // It must seem lost twice in a row, since the answer may be on its way while we look.
         let mut seemed_lost = false;
         loop {
             tokio::time::sleep(LOOK_EVERY).await;
-            let seems_lost =
-                match tokio::time::timeout(LOOK_DEADLINE, Box::pin(self.seems_lost())).await {
-                    Ok(Ok(seems_lost)) => seems_lost,
-                    // A server that refuses the second connection may still be serving the first.
-                    Ok(Err(pause)) => {
-                        pause.reason == PauseReason::DatabaseUnavailable && pause.sqlstate.is_none()
-                    }
-                    Err(_silent) => true,
-                };
-            if std::mem::replace(&mut seemed_lost, seems_lost) && seems_lost {
+            let look = tokio::time::timeout(LOOK_DEADLINE, Box::pin(self.seems_lost()));
+            let seems_lost = match look.await {
+                Ok(Ok(seems_lost)) => seems_lost,
+                // A server that refuses the second connection may still be serving the first.
+                Ok(Err(pause)) => {
+                    pause.reason == PauseReason::DatabaseUnavailable && pause.sqlstate.is_none()
+                }
+                Err(_silent) => true,
+            };
+            if seemed_lost && seems_lost {
                 return;
             }
+            seemed_lost = seems_lost;
         }
     }
 
@@ -100,4 +103,13 @@ impl<'a> Watchdog<'a> {
         }
         Ok(row.try_get(0)?)
     }
+}
+
+/// Fails `work` if the database stops answering without closing the connection.
+pub async fn with_deadline<T, E: From<Pause>>(
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T, E> {
+    tokio::time::timeout(WORK_DEADLINE, work)
+        .await
+        .unwrap_or_else(|_| Err(error::unanswered().into()))
 }

@@ -55,11 +55,12 @@ impl Tally {
             .flatten()
             .chain(other.effects.iter().flatten())
             .chain(&other.ties);
-        mine.zip(theirs).for_each(|(sum, count)| *sum += count);
-        other
-            .examples
-            .iter()
-            .for_each(|(offset, message)| self.note_failure(*offset, message));
+        for (sum, count) in mine.zip(theirs) {
+            *sum += count;
+        }
+        for (offset, message) in &other.examples {
+            self.note_failure(*offset, message);
+        }
     }
 
     pub fn note_failure(&mut self, offset: i64, message: &str) {

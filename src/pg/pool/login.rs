@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use postgres_openssl::MakeTlsConnector;
 use tokio_postgres::config::{LoadBalanceHosts, SslMode as Encryption, TargetSessionAttrs};
-use tokio_postgres::{Config, Connection, Error, NoTls, Socket, tls::TlsStream};
+use tokio_postgres::{Config, Error, NoTls};
 
+use super::passfile;
+use super::session::Session;
 use super::tls::Connectors;
-use super::{Session, passfile};
 use crate::config::libpq::{Server, SslMode, Target};
 use crate::config::{Database, Pipeline};
 use crate::model::pause::{Pause, PauseReason};
@@ -48,23 +49,15 @@ impl Login {
             .unwrap_or(Duration::MAX);
         let mut fault = silent.clone();
         for server in &target.servers {
-            match tokio::time::timeout(patience, self.open_at(&target, server)).await {
+            let attempt = tokio::time::timeout(patience, self.open_at(&target, server));
+            let pause = match attempt.await {
                 Ok(Ok(session)) => return Ok(session),
-                // A refused login says more than another server's silence.
-                _ if fault.reason.needs_person() => {}
-                // A path, or a name that does not resolve, may hold a password from a URL that lacks its escapes.
-                Ok(Err(pause))
-                    if server.is_socket() || !pause.cause.contains("Connection refused") =>
-                {
-                    fault = pause
-                }
-                Ok(Err(pause)) => {
-                    fault = Pause {
-                        cause: format!("{}, at {}:{}", pause.cause, server.host, server.port),
-                        ..pause
-                    }
-                }
-                Err(_) => fault = silent.clone(),
+                Ok(Err(pause)) => with_address(pause, server),
+                Err(_) => silent.clone(),
+            };
+            // A refused login says more than another server's silence.
+            if !fault.reason.needs_person() {
+                fault = pause;
             }
         }
         Err(fault)
@@ -91,20 +84,17 @@ impl Login {
             Ok(session) => return Ok(session),
             Err(fault) => fault,
         };
-        match second.filter(|_| fault.reason == PauseReason::DatabaseAccess) {
-            Some(second) => {
-                attempt(config.ssl_mode(second), tls)
-                    .await
-                    .map_err(|other| match other {
-                        other if other.cause == fault.cause => other,
-                        other => Pause {
-                            cause: format!("{}; then {}", fault.cause, other.cause),
-                            ..other
-                        },
-                    })
-            }
-            None => Err(fault),
-        }
+        let Some(second) = second.filter(|_| fault.reason == PauseReason::DatabaseAccess) else {
+            return Err(fault);
+        };
+        attempt(config.ssl_mode(second), tls)
+            .await
+            .map_err(|mut other| {
+                if other.cause != fault.cause {
+                    other.cause = format!("{}; then {}", fault.cause, other.cause);
+                }
+                other
+            })
     }
 
     fn config(&self, target: &Target, server: &Server) -> Config {
@@ -139,20 +129,26 @@ impl Login {
 
 async fn attempt(config: &Config, tls: Option<MakeTlsConnector>) -> Result<Session, Pause> {
     match tls.filter(|_| config.get_ssl_mode() != Encryption::Disable) {
-        Some(tls) => config.connect(tls).await.map(drive).map_err(explain),
-        None => config.connect(NoTls).await.map(drive).map_err(explain),
+        Some(tls) => config
+            .connect(tls)
+            .await
+            .map(Session::start)
+            .map_err(explain),
+        None => config
+            .connect(NoTls)
+            .await
+            .map(Session::start)
+            .map_err(explain),
     }
 }
 
-fn drive<T>((client, connection): (tokio_postgres::Client, Connection<Socket, T>)) -> Session
-where
-    T: TlsStream + Unpin + Send + 'static,
-{
-    // Its error reaches the statements that were waiting.
-    Session {
-        client,
-        driver: tokio::spawn(connection).abort_handle(),
+/// Names the server only if it refused the connection. A socket's path, or a name that does not
+/// resolve, may hold a password from a URL that lacks its escapes.
+fn with_address(mut pause: Pause, server: &Server) -> Pause {
+    if !server.is_socket() && pause.cause.contains("Connection refused") {
+        pause.cause = format!("{}, at {}:{}", pause.cause, server.host, server.port);
     }
+    pause
 }
 
 fn refused(cause: String) -> Pause {

@@ -1,15 +1,17 @@
 //! Keeps connections to Postgres for reuse.
+//!
+//! The pool is `deadpool`'s. The manager is ours because that of `deadpool-postgres` can only fail
+//! with the driver's error, which cannot name an unreadable password file or certificate.
 
 mod login;
 mod passfile;
+mod session;
 mod tls;
 
-use std::ops::Deref;
-
 use deadpool::managed::{Manager, Metrics, Object, Pool, PoolError, RecycleError, RecycleResult};
-use tokio::task::AbortHandle;
 
 use self::login::Login;
+use self::session::Session;
 use crate::config::Pipeline;
 use crate::model::pause::{Pause, PauseReason};
 
@@ -17,12 +19,6 @@ pub type Client = Object<Login>;
 
 #[derive(Clone)]
 pub struct Connections(Pool<Login>);
-
-/// An open connection, and the task that drives it.
-pub struct Session {
-    client: tokio_postgres::Client,
-    driver: AbortHandle,
-}
 
 impl Connections {
     pub fn new(pipeline: &Pipeline) -> Result<Self, Pause> {
@@ -77,20 +73,5 @@ impl Manager for Login {
         } else {
             Ok(())
         }
-    }
-}
-
-impl Deref for Session {
-    type Target = tokio_postgres::Client;
-
-    fn deref(&self) -> &Self::Target {
-        &self.client
-    }
-}
-
-/// The driver would otherwise wait for the answers of a server that has gone silent.
-impl Drop for Session {
-    fn drop(&mut self) {
-        self.driver.abort();
     }
 }
