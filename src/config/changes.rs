@@ -33,7 +33,10 @@ impl Envelope {
 impl Handler {
     /// Whether its rank is a change feed's own.
     pub fn is_positioned(&self) -> bool {
-        matches!(self.newest_by.values[..], [only] if self.values[only].field.selector() == Some(&Selector::Event(EventPart::Position)))
+        let [only] = self.newest_by.values[..] else {
+            return false;
+        };
+        self.values[only].field.selector() == Some(&Selector::Event(EventPart::Position))
     }
 
     /// Whether the value's column can simply be left alone when the feed does not send it.
@@ -84,15 +87,15 @@ impl Handler {
     /// `columns: all`.
     pub(super) fn mirror(&mut self, columns: Setting, follows_changes: bool) -> Option<()> {
         columns.choice(&["all"], |word| (word == "all").then_some(()))?;
+        if !follows_changes {
+            return columns.refuse(
+                "`columns: all` mirrors a change feed",
+                "give its sources `format: debezium`, or list `values`",
+            );
+        }
         let is_bare =
             self.values.is_empty() && self.for_each.is_none() && self.delete_when.is_none();
         let table = match &self.action {
-            _ if !follows_changes => {
-                return columns.refuse(
-                    "`columns: all` mirrors a change feed",
-                    "give its sources `format: debezium`, or list `values`",
-                );
-            }
             Action::Write {
                 mode: WriteMode::Upsert,
                 table,

@@ -31,21 +31,6 @@ impl Default for Csv {
 impl Csv {
     pub(super) fn read(setting: Setting) -> Option<Self> {
         let section = setting.section::<keys::Csv>()?;
-        let one_of = |setting: Setting, choices: &str| {
-            let expected = format!(
-                "one of {}, in quotes",
-                choices
-                    .chars()
-                    .map(|choice| format!("{choice:?}"))
-                    .collect::<Vec<_>>()
-                    .join(" ")
-            );
-            setting.parsed(&expected, |text| {
-                text.parse::<char>()
-                    .ok()
-                    .filter(|choice| choices.contains(*choice))
-            })
-        };
         let delimiter = section.optional("delimiter", |delimiter| {
             delimiter.parsed(
                 "one ASCII character in quotes, or the word tab",
@@ -72,24 +57,35 @@ impl Csv {
         let nulls = section.or("nulls", Self::default().nulls, |nulls| {
             all(nulls.items().into_iter().map(null))
         });
-        let decimal = section.optional("decimal", |decimal| one_of(decimal, ".,"));
-        let thousands = section.optional("thousands", |thousands| one_of(thousands, ".,' "));
+        let decimal = section.optional("decimal", |decimal| read_mark(decimal, ".,"));
+        let thousands = section.optional("thousands", |thousands| read_mark(thousands, ".,' "));
         let decimal = decimal?;
         let thousands = thousands?;
         if decimal.is_some() && decimal == thousands {
             return setting.refuse("`decimal` and `thousands` are the same", "change one");
         }
-        let implied = thousands.and_then(|mark| {
-            [('.', ','), (',', '.')]
-                .into_iter()
-                .find(|(known, _)| *known == mark)
-        });
+        let implied_decimal = match thousands {
+            Some('.') => Some(','),
+            Some(',') => Some('.'),
+            _ => None,
+        };
         Some(Self {
             delimiter: delimiter?,
             encoding: encoding?,
             nulls: nulls?,
-            decimal: decimal.or(implied.map(|(_, mark)| mark)),
+            decimal: decimal.or(implied_decimal),
             thousands,
         })
     }
+}
+
+/// One of the characters of `marks`.
+fn read_mark(setting: Setting, marks: &str) -> Option<char> {
+    let quoted: Vec<String> = marks.chars().map(|mark| format!("{mark:?}")).collect();
+    let expected = format!("one of {}, in quotes", quoted.join(" "));
+    setting.parsed(&expected, |text| {
+        text.parse::<char>()
+            .ok()
+            .filter(|mark| marks.contains(*mark))
+    })
 }

@@ -8,6 +8,9 @@ use super::reader::Setting;
 use super::suggest;
 use crate::model::named::named;
 
+const HOW_TO_SELECT: &str = "write $.field for the body, key, header.NAME, kafka.offset or \
+                             event.id; a constant is { const: … }";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Selector {
     Body(Vec<Segment>),
@@ -83,21 +86,30 @@ impl Selector {
         if text.strip_prefix("debezium.").is_some_and(is_plain_name) {
             return Ok(Self::Header(text.to_owned()));
         }
-        let named = OriginPart::named(text)
-            .map(Self::Origin)
-            .or(EventPart::named(text).map(Self::Event));
-        named.or(FilePart::named(text).map(Self::File)).ok_or_else(|| match text.split_once('.') {
-            Some(("kafka", _)) => suggest(text, OriginPart::NAMES.iter().copied()),
-            Some(("file", _)) => suggest(text, FilePart::NAMES.iter().copied()),
-            Some(("event", _)) => suggest(text, EventPart::NAMES.iter().copied()),
-            _ => "write $.field for the body, key, header.NAME, kafka.offset or event.id; a constant is { const: … }"
-                .into(),
-        })
+        if let Some(part) = OriginPart::named(text) {
+            return Ok(Self::Origin(part));
+        }
+        if let Some(part) = EventPart::named(text) {
+            return Ok(Self::Event(part));
+        }
+        if let Some(part) = FilePart::named(text) {
+            return Ok(Self::File(part));
+        }
+        let known = match text.split_once('.') {
+            Some(("kafka", _)) => OriginPart::NAMES,
+            Some(("file", _)) => FilePart::NAMES,
+            Some(("event", _)) => EventPart::NAMES,
+            _ => return Err(HOW_TO_SELECT.into()),
+        };
+        Err(suggest(text, known.iter().copied()))
     }
 
     /// Whether it is `$.NAME` or `key.NAME`.
     pub fn is_member(&self, name: &str) -> bool {
-        matches!(self, Self::Body(path) | Self::Key(path) if matches!(&path[..], [Segment::Member(own)] if own == name))
+        let (Self::Body(path) | Self::Key(path)) = self else {
+            return false;
+        };
+        matches!(&path[..], [Segment::Member(own)] if own == name)
     }
 
     pub(super) fn read(setting: Setting) -> Option<Self> {
@@ -105,10 +117,10 @@ impl Selector {
     }
 
     pub(super) fn read_text(setting: Setting, text: &str, written: &str) -> Option<Self> {
-        Self::parse(text).map_or_else(
-            |fix| setting.refuse(format!("`{written}` is not a selector"), fix),
-            Some,
-        )
+        match Self::parse(text) {
+            Ok(selector) => Some(selector),
+            Err(fix) => setting.refuse(format!("`{written}` is not a selector"), fix),
+        }
     }
 }
 

@@ -94,44 +94,34 @@ type Function =
 #[derive(Clone, Default)]
 pub(crate) struct Functions(BTreeMap<String, Arc<Function>>);
 
+impl Event<&str> {
+    /// The same event, with the JSON of its body read as a `T`.
+    fn deserialize<T: DeserializeOwned>(self) -> Result<Event<T>, Error> {
+        let body = serde_json::from_str(self.body).map_err(|error| {
+            let message = format!("the body is not a {}: {error}", std::any::type_name::<T>());
+            Error {
+                reason: FailureReason::BadValue,
+                ..Error::reject(message)
+            }
+        })?;
+        Ok(Event {
+            id: self.id,
+            kind: self.kind,
+            time: self.time,
+            tenant: self.tenant,
+            correlation: self.correlation,
+            causation: self.causation,
+            body,
+        })
+    }
+}
+
 impl Functions {
     pub fn add<T: DeserializeOwned>(&mut self, name: &str, handler: impl for<'a> Handler<'a, T>) {
-        let function: Arc<Function> =
-            Arc::new(
-                move |event, session| match serde_json::from_str(event.body) {
-                    Ok(body) => {
-                        let Event {
-                            id,
-                            kind,
-                            time,
-                            tenant,
-                            correlation,
-                            causation,
-                            ..
-                        } = event;
-                        Box::pin(handler(
-                            Event {
-                                id,
-                                kind,
-                                time,
-                                tenant,
-                                correlation,
-                                causation,
-                                body,
-                            },
-                            Transaction(session),
-                        ))
-                    }
-                    Err(error) => {
-                        let message =
-                            format!("the body is not a {}: {error}", std::any::type_name::<T>());
-                        Box::pin(std::future::ready(Err(Error {
-                            reason: FailureReason::BadValue,
-                            ..Error::reject(message)
-                        })))
-                    }
-                },
-            );
+        let function: Arc<Function> = Arc::new(move |event, session| match event.deserialize() {
+            Ok(event) => Box::pin(handler(event, Transaction(session))),
+            Err(error) => Box::pin(std::future::ready(Err(error))),
+        });
         self.0.insert(name.to_owned(), function);
     }
 

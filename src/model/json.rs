@@ -301,12 +301,15 @@ impl<'a> Json<'a> {
 
     /// Whether a string or a member's name, at any depth, holds U+0000.
     pub fn holds_nul(self) -> bool {
-        let nodes = self.index..self.node().next as usize;
+        let mut nodes = self.index..self.node().next as usize;
         // JSON can only write a NUL as an escape.
-        self.tape.unescaped.contains('\0')
-            && nodes
-                .into_iter()
-                .any(|index| matches!(Self { index, ..self }.shape(), Shape::Text(text) if text.contains('\0')))
+        if !self.tape.unescaped.contains('\0') {
+            return false;
+        }
+        nodes.any(|index| {
+            let node = Self { index, ..self };
+            matches!(node.shape(), Shape::Text(text) if text.contains('\0'))
+        })
     }
 
     /// A hash that ignores white space, escapes, the order of members, a fraction's trailing

@@ -56,29 +56,25 @@ pub fn init() -> Result<Option<Traces>, (String, &'static str)> {
     }
     let protocol = variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL")
         .or_else(|| variable("OTEL_EXPORTER_OTLP_PROTOCOL"));
-    let exporter = protocol.is_none_or(|protocol| protocol == "http/protobuf");
-    let exporter = exporter
-        .then(|| {
-            opentelemetry_otlp::SpanExporter::builder()
-                .with_http()
-                .build()
-                .ok()
-        })
-        .flatten();
-    let exporter = exporter.ok_or_else(|| {
-        (
-            "OTEL_EXPORTER_OTLP_* asks for a protocol or a compression that is not supported"
-                .to_owned(),
-            fix,
-        )
-    })?;
+    let unsupported = || {
+        let cause =
+            "OTEL_EXPORTER_OTLP_* asks for a protocol or a compression that is not supported";
+        (cause.to_owned(), fix)
+    };
+    if protocol.is_some_and(|protocol| protocol != "http/protobuf") {
+        return Err(unsupported());
+    }
+    let exporter = opentelemetry_otlp::SpanExporter::builder()
+        .with_http()
+        .build()
+        .map_err(|_| unsupported())?;
 
     let mut resource = Resource::builder();
     let attributes = variable("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default();
     if variable("OTEL_SERVICE_NAME").is_none() && !attributes.contains("service.name=") {
         resource = resource.with_service_name("counterfoil");
     }
-    let exporter = Watched {
+    let exporter = LoggingExporter {
         exporter,
         is_failing: AtomicBool::new(false),
     };
@@ -189,24 +185,23 @@ fn producer(record: &Record) -> Option<Context> {
 
 /// Logs when exports start to fail and when they work again. The SDK's own lines can quote the URL.
 #[derive(Debug)]
-struct Watched {
+struct LoggingExporter {
     exporter: opentelemetry_otlp::SpanExporter,
     is_failing: AtomicBool,
 }
 
-impl SpanExporter for Watched {
+impl SpanExporter for LoggingExporter {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let result = self.exporter.export(batch).await;
-        match (
-            self.is_failing.swap(result.is_err(), Ordering::Relaxed),
-            &result,
-        ) {
-            (false, Err(_)) => tracing::warn!(
+        let is_failing = result.is_err();
+        let was_failing = self.is_failing.swap(is_failing, Ordering::Relaxed);
+        if is_failing && !was_failing {
+            tracing::warn!(
                 fix = "check OTEL_EXPORTER_OTLP_ENDPOINT and OTEL_EXPORTER_OTLP_HEADERS",
                 "the collector did not take the traces; they are dropped until it does"
-            ),
-            (true, Ok(())) => tracing::info!("the collector takes the traces again"),
-            _ => {}
+            );
+        } else if was_failing && !is_failing {
+            tracing::info!("the collector takes the traces again");
         }
         result
     }
