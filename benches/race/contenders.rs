@@ -8,12 +8,11 @@ use std::time::{Duration, Instant};
 use postgres::config::Host;
 use tempfile::TempDir;
 
-use crate::formats::Format;
 use crate::secured;
+use crate::shape::{Format, Shape};
 use crate::support::database::Database;
 use crate::support::proxy::Proxy;
 use crate::support::topic::Topic;
-use crate::workloads::Shape;
 
 const UPSERT: &str = "key: [employee_id]
     newest_by: [version]

@@ -4,9 +4,10 @@
 use crate::contenders::{Contender, Course};
 use crate::events::{Event, Events};
 use crate::meters::{Meters, to_its_end};
+use crate::options::Options;
 use crate::results::Heat;
-use crate::workloads::Shape;
-use crate::{Options, floor, ledger};
+use crate::shape::Shape;
+use crate::{floor, ledger};
 
 pub fn produce(course: &Course, events: &Events, stretch: &[Event], options: &Options) {
     let settings = [

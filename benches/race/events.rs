@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use uuid::Uuid;
 
+use crate::shape::{Arrival, Keys, Shape};
 use crate::support::database::Database;
-use crate::workloads::{Arrival, Keys, Shape};
 
 #[derive(Clone, Copy)]
 pub struct Event {

@@ -2,12 +2,12 @@
 
 use std::io::{BufWriter, Write};
 
-use crate::Options;
 use crate::contenders::{Contender, Course};
 use crate::events::{Event, Events};
 use crate::meters::to_its_end;
+use crate::options::Options;
 use crate::results::{Heat, RATE};
-use crate::workloads::Shape;
+use crate::shape::Shape;
 
 pub fn run(shape: &Shape, _: &Contender, options: &Options) -> Heat {
     let course = Course::new(shape);

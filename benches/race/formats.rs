@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::events::{Event, Events};
+use crate::shape::Format;
 use crate::support::endpoint::Endpoint;
 
 const SECONDS: i64 = 1_893_553_445;
@@ -16,18 +17,6 @@ const COLUMNS: [(&str, &str); 5] = [
     ("kind", "string"),
     ("note", "string"),
 ];
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Format {
-    Json,
-    CloudEvents,
-    Debezium,
-    /// With the schema in every record, and applied by `columns: all`.
-    Mirror,
-    Avro,
-    Protobuf,
-    JsonSchema,
-}
 
 fn varint(mut number: u64) -> Vec<u8> {
     let mut bytes = Vec::new();

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use crate::Options;
 use crate::contenders::{Contender, Course};
 use crate::events::{Event, Events};
 use crate::meters::resident_megabytes;
+use crate::options::Options;
 use crate::results::Heat;
+use crate::shape::Shape;
 use crate::support::database::connect;
-use crate::workloads::Shape;
 
 const BETWEEN_EVENTS: Duration = Duration::from_millis(1);
 const BETWEEN_LOOKS: Duration = Duration::from_micros(300);

@@ -1,12 +1,12 @@
 //! A ledger that has grown large, and the operator's commands on it.
 
-use crate::Options;
 use crate::contenders::{Contender, Course};
 use crate::events::Events;
 use crate::meters::to_its_end;
+use crate::options::Options;
 use crate::results::Heat;
+use crate::shape::Shape;
 use crate::support::database::Database;
-use crate::workloads::Shape;
 
 /// Adds month-old receipts with random keys. The index is left as full as random inserts leave one.
 pub fn fill(course: &Course, receipts: usize) {

@@ -11,9 +11,11 @@ mod formats;
 mod latency;
 mod ledger;
 mod meters;
+mod options;
 mod relay;
 mod results;
 mod secured;
+mod shape;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 mod targets;
@@ -26,24 +28,14 @@ use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
 use self::contenders::Contender;
+use self::options::Options;
 use self::results::Results;
 use self::workloads::WORKLOADS;
 
 #[derive(Parser)]
-pub struct Options {
-    /// Timed events in a heat. Slow workloads take a share of them
-    #[arg(long, default_value_t = 1_000_000)]
-    events: usize,
-    /// Events for the loop, which would take minutes over as many
-    #[arg(long, default_value_t = 20_000)]
-    loop_events: usize,
-    #[arg(long, default_value_t = 100_000)]
-    keys: usize,
-    #[arg(long, default_value_t = 3)]
-    rounds: usize,
-    /// The producer's codec: none, gzip, snappy, lz4 or zstd
-    #[arg(long, default_value = "none")]
-    compression: String,
+struct Arguments {
+    #[command(flatten)]
+    options: Options,
     /// Only these workloads
     #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(WORKLOADS.iter().map(|workload| workload.name)))]
     workload: Vec<String>,
@@ -66,23 +58,22 @@ pub struct Options {
 }
 
 fn main() {
-    let mut options = Options::parse();
-    if options.tiny {
-        (
-            options.events,
-            options.loop_events,
-            options.keys,
-            options.rounds,
-        ) = (3000, 300, 300, 1);
+    let arguments = Arguments::parse();
+    let mut options = arguments.options;
+    if arguments.tiny {
+        options.events = 3000;
+        options.loop_events = 300;
+        options.keys = 300;
+        options.rounds = 1;
     }
     let is_chosen = |name: &str, chosen: &[String]| {
         chosen.is_empty() || chosen.iter().any(|wanted| wanted == name)
     };
     let workloads = WORKLOADS
         .iter()
-        .filter(|workload| is_chosen(workload.name, &options.workload));
+        .filter(|workload| is_chosen(workload.name, &arguments.workload));
     let workloads = workloads.filter(|workload| {
-        !options.tiny || workload.is_in_tiny_run || !options.workload.is_empty()
+        !arguments.tiny || workload.is_in_tiny_run || !arguments.workload.is_empty()
     });
 
     let mut results = Results::default();
@@ -91,7 +82,7 @@ fn main() {
             .clone()
             .filter(|workload| round == 0 || workload.is_repeated)
         {
-            let guests = options
+            let guests = arguments
                 .contender
                 .iter()
                 .filter(|_| workload.entrants.contains(&"sink"))
@@ -102,7 +93,7 @@ fn main() {
                 .map(|name| Contender::named(name))
                 .chain(guests)
                 .collect();
-            entrants.retain(|contender| is_chosen(&contender.name, &options.only));
+            entrants.retain(|contender| is_chosen(&contender.name, &arguments.only));
             // No one always follows the same rival, or always goes first.
             let turn = round % entrants.len().max(1);
             entrants.rotate_left(turn);
@@ -120,16 +111,16 @@ fn main() {
     }
 
     print!("{}{}", results.tables(), targets::table(&results));
-    std::fs::create_dir_all(&options.out).unwrap();
+    std::fs::create_dir_all(&arguments.out).unwrap();
     std::fs::write(
-        options.out.join("results.json"),
+        arguments.out.join("results.json"),
         format!("{:#}\n", results.to_json()),
     )
     .unwrap();
-    std::fs::write(options.out.join("chart.svg"), chart::draw(&results)).unwrap();
+    std::fs::write(arguments.out.join("chart.svg"), chart::draw(&results)).unwrap();
     println!(
         "\nWrote results.json and chart.svg to {}.",
-        options.out.display()
+        arguments.out.display()
     );
     results.assert_ledgers_were_right();
 }

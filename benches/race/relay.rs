@@ -4,13 +4,13 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer;
 
-use crate::Options;
 use crate::contenders::{Contender, Course};
 use crate::events::Events;
 use crate::meters::{Meters, to_its_end};
+use crate::options::Options;
 use crate::results::Heat;
+use crate::shape::Shape;
 use crate::support::topic::{TIMEOUT, Topic};
-use crate::workloads::Shape;
 
 pub fn run(shape: &Shape, _: &Contender, options: &Options) -> Heat {
     let course = Course::new(shape);

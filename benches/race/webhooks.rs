@@ -5,16 +5,16 @@ use std::io::{BufReader, Write};
 use std::net::TcpListener;
 use std::time::Instant;
 
-use crate::Options;
 use crate::contenders::{Contender, Course};
 use crate::events::{Event, Events};
 use crate::meters::to_its_end;
+use crate::options::Options;
 use crate::results::{Heat, RATE};
+use crate::shape::Shape;
 use crate::support::client::Client;
 use crate::support::database::connect;
 use crate::support::endpoint::Request;
 use crate::support::port;
-use crate::workloads::Shape;
 
 const CLIENTS: usize = 64;
 const STORE: &str = r#"INSERT INTO counterfoil.inbox (pipeline, source, stream, topic, partition, "offset", state, reason, message, headers, payload)

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use crate::contenders::Contender;
-use crate::formats::Format;
+use crate::options::Options;
 use crate::results::Heat;
-use crate::{Options, drain, files, latency, ledger, relay, webhooks};
+use crate::shape::{Arrival, Format, Keys, Shape};
+use crate::{drain, files, latency, ledger, relay, webhooks};
 
 pub struct Workload {
     pub name: &'static str,
@@ -14,47 +15,6 @@ pub struct Workload {
     pub run: fn(&Shape, &Contender, &Options) -> Heat,
     pub is_repeated: bool,
     pub is_in_tiny_run: bool,
-}
-
-#[derive(Clone, Copy)]
-pub struct Shape {
-    pub keys: Keys,
-    pub arrival: Arrival,
-    pub format: Format,
-    /// Whether an event adds to its row, instead of replacing it.
-    pub adds: bool,
-    /// With a CHECK on the table: the share of events that are bad.
-    pub poison: Option<f64>,
-    /// The length of an event's note.
-    pub note_bytes: usize,
-    /// The heat takes one in so many of `--events`.
-    pub one_in: usize,
-    pub partitions: i32,
-    /// Added to each round trip to the database.
-    pub delay: Option<Duration>,
-    /// Receipts that the ledger holds beforehand, as a multiple of `--events`.
-    pub stored: usize,
-    /// Whether those are pruned during the heat.
-    pub prunes: bool,
-    /// On servers that offer TLS: whether it is used.
-    pub tls: Option<bool>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Keys {
-    Uniform,
-    New,
-    /// Nine events in ten fall on a hundred keys.
-    Hot,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Arrival {
-    InOrder,
-    /// With 30% repeats.
-    Shuffled,
-    /// Every timed event has been applied before.
-    Replayed,
 }
 
 const PLAIN: Shape = Shape {

@@ -25,7 +25,7 @@ pub struct Entry {
     pub origin: Origin,
     /// The source's own timestamp.
     pub(super) record_micros: Option<i64>,
-    /// `None` if it was shed; see [`Decoder::decode_and_shed`].
+    /// `None` if its bytes were dropped; see [`Decoder::decode_and_drop_bytes`].
     pub(super) record: Option<Box<Record>>,
     /// `None` when no handler wants the record, or its id cannot be read.
     pub(super) receipt: Option<Receipt>,
@@ -171,6 +171,11 @@ impl Entry {
             + failure
     }
 
+    /// Whether it still has its record's bytes, and so can be parked.
+    pub fn has_bytes(&self) -> bool {
+        self.record.is_some()
+    }
+
     /// If it was applied, one of these has a receipt.
     pub fn receipt_keys(&self) -> impl Iterator<Item = Key> {
         self.receipt
@@ -309,12 +314,12 @@ impl Decoder {
     }
 
     pub fn decode(&mut self, record: Record) -> Entry {
-        self.decode_and_shed(record, false)
+        self.decode_and_drop_bytes(record, false)
     }
 
-    /// If it `may_shed`, an entry that is expected to apply lets go of its record, which only the
-    /// inbox would need. Should it fail after all, the source must read it again.
-    pub fn decode_and_shed(&mut self, mut record: Record, may_shed: bool) -> Entry {
+    /// If it `may_drop` them, an entry that is expected to apply keeps none of its record's bytes, which
+    /// only the inbox would need. Should it fail after all, the source must read it again.
+    pub fn decode_and_drop_bytes(&mut self, mut record: Record, may_drop: bool) -> Entry {
         if let Err(failure) = self.keepers[record.source].strip(&mut record) {
             return self.failed(record, failure);
         }
@@ -334,11 +339,9 @@ impl Decoder {
                 .metrics
                 .note_ignored_type(&self.workspace.unwanted_type);
         }
-        if !may_shed
-            || entry.steps.is_err()
-            || entry.builds_on_earlier
-            || traces::may_follow(&record)
-        {
+        let needs_bytes =
+            || entry.steps.is_err() || entry.builds_on_earlier || traces::may_follow(&record);
+        if !may_drop || needs_bytes() {
             entry.record = Some(Box::new(record));
         }
         entry

@@ -163,13 +163,13 @@ fn matching(
     // A key that is wider than the source's says that the source's does not tell rows apart.
     let is_wider = witnesses.iter().all(|value| key.contains(value));
     if is_wider || !reads_one_table(pipeline, handler) {
-        return match tries.is_empty() {
-            true => Err(not_logged(column)),
-            false => Ok(Some(Matching {
-                tries,
-                must_prove: Some(column.to_owned()),
-            })),
-        };
+        if tries.is_empty() {
+            return Err(not_logged(column));
+        }
+        return Ok(Some(Matching {
+            tries,
+            must_prove: Some(column.to_owned()),
+        }));
     }
     let logged: Vec<usize> = key
         .into_iter()

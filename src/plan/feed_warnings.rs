@@ -33,13 +33,12 @@ pub fn unsent_arrays(pipeline: &Pipeline, plan: &Plan) -> Vec<Problem> {
     let may_omit = |&source: &usize| feed::may_omit_values(&pipeline.sources[source]);
     let warning = |(handler, planned): (&Handler, &HandlerPlan)| {
         let columns = columns_without_placeholder(handler, planned);
-        let effect = match handler.action.mode().is_some()
-            || matches!(planned.work, Work::Mirror(_))
-        {
-            true => {
-                "an update keeps a large value even where the source has set it to NULL, and a changed key loses it"
-            }
-            false => "it cannot tell that from NULL",
+        let writes_rows =
+            handler.action.mode().is_some() || matches!(planned.work, Work::Mirror(_));
+        let effect = if writes_rows {
+            "an update keeps a large value even where the source has set it to NULL, and a changed key loses it"
+        } else {
+            "it cannot tell that from NULL"
         };
         (!columns.is_empty() && handler.sources.iter().any(may_omit)).then(|| {
             let name = &handler.name;

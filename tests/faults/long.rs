@@ -37,7 +37,11 @@ struct Options {
     #[arg(long, default_value_t = 10)]
     seeds: u64,
     /// The rounds to run for each seed
-    #[arg(long, value_delimiter = ',', default_value = "database,cluster,edges")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "database,cluster,edges,folding"
+    )]
     rounds: Vec<Round>,
     /// Instead, one round for each seed with only these faults
     #[arg(long, value_delimiter = ',', value_parser = nemesis::named)]
@@ -65,6 +69,8 @@ enum Round {
     Cluster,
     /// Webhooks, files and the relay as well, under the quick faults and crashes
     Edges,
+    /// A pipeline of upserts alone, whose large batches drop their bytes, under the quick faults
+    Folding,
 }
 
 fn main() -> ExitCode {
@@ -135,7 +141,11 @@ fn plan(options: &Options, seed: u64, round: Round) -> Plan {
     let those = |is_wanted: fn(&&Fault) -> bool| nemesis::ALL.iter().filter(is_wanted).collect();
     let (faults, least_faults, least_events) = match round {
         _ if !options.only.is_empty() => (options.only.clone(), 0, 0),
-        Round::Database => (those(|fault| fault.needs != Needs::OwnCluster), 91, 500_000),
+        Round::Database => (
+            those(|fault| matches!(fault.needs, Needs::Nothing | Needs::OwnPostgres)),
+            91,
+            500_000,
+        ),
         // Only here can the newer group protocol have a short session, so replicas fail here too.
         Round::Cluster => (
             those(|fault| {
@@ -155,6 +165,11 @@ fn plan(options: &Options, seed: u64, round: Round) -> Plan {
                     ]
                     .contains(&fault.name)
             }),
+            30,
+            0,
+        ),
+        Round::Folding => (
+            those(|fault| fault.needs == Needs::FoldingPipeline || fault.pace == Pace::Quick),
             30,
             0,
         ),

@@ -68,6 +68,11 @@ fn a_round_of_faults_in_postgres_and_kafka() {
 }
 
 #[test]
+fn a_round_in_which_batches_drop_their_bytes() {
+    holds(plan(4, "dropped_bytes kill lost_commit_answer"));
+}
+
+#[test]
 #[ignore = "slow"]
 fn a_round_of_faults_that_never_end_by_themselves() {
     holds(plan(

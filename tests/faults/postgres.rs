@@ -8,7 +8,6 @@ use postgres::Client;
 use crate::support::database::{Database, connect};
 use crate::support::proxy::address_of;
 use crate::support::server::Server;
-use crate::workload::TABLES;
 
 pub const STORED_OFFSETS: &str = "SELECT partition, next_offset FROM counterfoil.offsets";
 
@@ -35,7 +34,7 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    pub fn new(has_own_server: bool) -> Self {
+    pub fn new(has_own_server: bool, tables: &str) -> Self {
         let server = has_own_server.then(|| Server::new("postgres"));
         let db = server.as_ref().map_or_else(Database::new, |server| {
             Database::on(&server.control("start"))
@@ -43,7 +42,7 @@ impl Postgres {
         let name = &db.name;
         db.run(&format!(
             "CREATE ROLE {name} LOGIN PASSWORD '{name}'; ALTER ROLE {name} SET deadlock_timeout = '300ms';
-             GRANT CREATE ON DATABASE {name} TO {name}; {TABLES}; GRANT ALL ON ALL TABLES IN SCHEMA public TO {name}"
+             GRANT CREATE ON DATABASE {name} TO {name}; {tables}; GRANT ALL ON ALL TABLES IN SCHEMA public TO {name}"
         ));
         Self {
             current_url: Arc::new(Mutex::new(db.url.clone())),

@@ -55,8 +55,9 @@ impl Scene {
         let workload = Workload {
             seed: plan.seed,
             block: plan.block,
+            folds: plan.needs(Needs::FoldingPipeline),
         };
-        let postgres = Postgres::new(plan.needs(Needs::OwnPostgres));
+        let postgres = Postgres::new(plan.needs(Needs::OwnPostgres), workload.tables());
         let kafka = Kafka::new(plan.needs(Needs::OwnCluster), PARTITIONS);
         let sender = Sender::start(
             workload,

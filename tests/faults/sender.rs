@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, DeliveryResult, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext, Message};
 
@@ -155,11 +156,24 @@ impl Outlet {
     }
 
     pub fn send_events(&mut self, events: impl IntoIterator<Item = u64>) {
+        self.send_padded(events, 0);
+    }
+
+    /// Makes each record larger by a header of this many bytes.
+    pub fn send_padded(&mut self, events: impl IntoIterator<Item = u64>, bytes: usize) {
+        let padding = vec![b' '; bytes];
         for n in events {
             let body = self.workload.body(n);
             let partition = self.partitions[self.rng.usize(..self.partitions.len())];
-            let record = BaseRecord::<(), _, _>::with_opaque_to(&self.topic, n as usize)
+            let mut record = BaseRecord::<(), _, _>::with_opaque_to(&self.topic, n as usize)
                 .partition(partition);
+            if bytes > 0 {
+                let header = Header {
+                    key: "padding",
+                    value: Some(&padding),
+                };
+                record = record.headers(OwnedHeaders::new().insert(header));
+            }
             match self.producer.send(record.payload(&body)) {
                 Ok(()) => drop(self.deliveries.unanswered.fetch_add(1, Ordering::SeqCst)),
                 Err(_) => self.deliveries.refused.lock().unwrap().push(n),

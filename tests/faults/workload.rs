@@ -7,7 +7,7 @@ pub const ABORTED: u64 = 1 << 40;
 const ACCOUNTS: u64 = 200;
 
 /// `entry` and `payout` have no unique key, so an event that is applied twice shows by its number.
-pub const TABLES: &str = "
+const TABLES: &str = "
     CREATE TABLE account (id bigint PRIMARY KEY, total bigint NOT NULL);
     CREATE TABLE entry (n bigint NOT NULL, amount bigint CHECK (amount > 0));
     CREATE TABLE older_entry () INHERITS (entry);
@@ -16,6 +16,16 @@ pub const TABLES: &str = "
     CREATE TABLE witness (rollout int, n bigint, PRIMARY KEY (rollout, n));
     CREATE TABLE parent (id bigint PRIMARY KEY);
     CREATE TABLE child (id bigint PRIMARY KEY, parent bigint NOT NULL REFERENCES parent)";
+
+/// For a pipeline that folds, where every handler is an upsert and no table refers to another.
+const FOLDING_TABLES: &str = "
+    CREATE TABLE entry (n bigint PRIMARY KEY, account bigint NOT NULL, amount bigint CHECK (amount > 0));
+    CREATE VIEW account AS SELECT account AS id, sum(amount) AS total FROM entry GROUP BY 1;
+    CREATE TABLE payout (request bigint PRIMARY KEY);
+    CREATE TABLE state (key bigint PRIMARY KEY, version bigint NOT NULL, n bigint NOT NULL);
+    CREATE TABLE witness (rollout int, n bigint, PRIMARY KEY (rollout, n));
+    CREATE TABLE parent (id bigint PRIMARY KEY);
+    CREATE TABLE child (id bigint PRIMARY KEY, parent bigint NOT NULL)";
 
 /// `max_age` never applies, unless a replica believes its own wrong clock.
 const HANDLERS: &str = "
@@ -58,6 +68,10 @@ const SET_BASED: &str = "
     batch_sql: INSERT INTO payout SELECT request FROM events
 lanes: 2";
 
+const FOLDING: &str = "
+  - { name: credit, types: [Credited], values: { n: $.n, account: $.account, amount: $.amount }, key: [n], upsert: entry }
+  - { name: pay, types: [Approved], values: { request: $.request }, key: [request], upsert: payout }";
+
 pub const IDLE: &str =
     "\n  - { name: idle, types: [NeverSent], values: { id: $.n }, key: [id], upsert: parent }";
 
@@ -79,6 +93,8 @@ pub struct Workload {
     /// Each run of this many events opens with a child, closes with its parent, and holds about one
     /// poison event. Finding a failing event takes several transactions, so this sets the pace.
     pub block: u64,
+    /// Whether the pipeline has only upserts. Only such a one drops the bytes of a large batch.
+    pub folds: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -101,16 +117,20 @@ pub enum Poison {
 }
 
 impl Workload {
-    /// The engine has two ways to write, so seeds take turns between them.
+    pub fn tables(self) -> &'static str {
+        if self.folds { FOLDING_TABLES } else { TABLES }
+    }
+
+    /// Unless it folds, seeds take turns between statements for each event and for each batch.
     pub fn handlers(self) -> String {
-        format!(
-            "{HANDLERS}{}",
-            if self.seed & 2 == 0 {
-                IN_ORDER
-            } else {
-                SET_BASED
-            }
-        )
+        let rest = if self.folds {
+            FOLDING
+        } else if self.seed & 2 == 0 {
+            IN_ORDER
+        } else {
+            SET_BASED
+        };
+        format!("{HANDLERS}{rest}")
     }
 
     /// The event at this place in the stream, with its number: an earlier one for a duplicate.

@@ -33,18 +33,26 @@ impl Before<'_> {
         let names_columns = self
             .key
             .is_some_and(|key| matches!(key.shape(), Shape::Object(_)));
-        let is_key = self.key.is_some_and(|key| match names_columns {
-            true => key.member(name).is_some(),
-            false => scalar(key).is_some() && scalar(key) == sent.and_then(scalar),
+        let is_key = self.key.is_some_and(|key| {
+            if names_columns {
+                key.member(name).is_some()
+            } else {
+                scalar(key).is_some() && scalar(key) == sent.and_then(scalar)
+            }
         });
         let default = self.of_type.and_then(|row| row.default_of(name));
-        match () {
-            () if spelt.shape() == Shape::Text(UNAVAILABLE) => Trust::Absent,
-            () if is_key || self.is_whole => Trust::Logged,
-            () if is_blank(spelt) => Trust::Blank,
-            () if default.is_some() && default == sent.map(as_json).as_deref() => Trust::Unproven,
-            () if self.of_type.is_some() || !names_columns => Trust::Logged,
-            () => Trust::Unproven,
+        if spelt.shape() == Shape::Text(UNAVAILABLE) {
+            Trust::Absent
+        } else if is_key || self.is_whole {
+            Trust::Logged
+        } else if is_blank(spelt) {
+            Trust::Blank
+        } else if default.is_some() && default == sent.map(as_json).as_deref() {
+            Trust::Unproven
+        } else if self.of_type.is_some() || !names_columns {
+            Trust::Logged
+        } else {
+            Trust::Unproven
         }
     }
 }

@@ -74,9 +74,10 @@ impl<'a> Facts<'a> {
     /// A tombstone has headers alone. If it had no position and rows had, a connector's restart
     /// would delete again, and the create after it would be dropped as a repeat.
     pub fn of_log(self, name: &str) -> Option<&'a str> {
-        match self.deletes_by_tombstone {
-            true => first_of(["__", "__source_"], name, |name| self.header(name)),
-            false => self.get(name),
+        if self.deletes_by_tombstone {
+            first_of(["__", "__source_"], name, |name| self.header(name))
+        } else {
+            self.get(name)
         }
     }
 

@@ -39,11 +39,11 @@ pub struct Surveyed {
     pub records: u64,
 }
 
-/// One reading of a file. Another follows if a table changes, or an event fails that has shed its bytes.
+/// One reading of a file. Another follows if a table changes, or an event fails whose bytes were dropped.
 struct Pass {
     /// The records that earlier passes have applied.
     done: u64,
-    sheds: bool,
+    drops_bytes: bool,
     dry_run: bool,
 }
 
@@ -135,13 +135,13 @@ impl Opened {
     }
 
     fn require_unchanged(&self) -> Result<(), Unreadable> {
-        match State::of(&self.handle.metadata()?) == self.state {
-            true => Ok(()),
-            false => Err(Unreadable::new(
+        if State::of(&self.handle.metadata()?) != self.state {
+            return Err(Unreadable::new(
                 "it was written to while it was being read",
                 "load it again once it is whole",
-            )),
+            ));
         }
+        Ok(())
     }
 }
 
@@ -158,13 +158,13 @@ impl Surveyed {
     ) -> Result<Tally, Stopped> {
         let engine = &self.file.engine;
         let mut writer = Writer::patient(engine);
-        let mut sheds = engine.folds();
+        let mut drops_bytes = engine.folds();
         loop {
             let (sender, mut batches) = mpsc::channel(1);
             let this = self.clone();
             let pass = Pass {
                 done: writer.tally().all_events(),
-                sheds,
+                drops_bytes,
                 dry_run,
             };
             let writing = async {
@@ -179,7 +179,7 @@ impl Surveyed {
             };
             match tokio::join!(blocking(move || this.decode(pass, &sender)), writing) {
                 (_, Err(Stop::Paused(pause))) => return Err(Stopped::Paused(pause)),
-                (_, Err(Stop::Shed)) => sheds = false,
+                (_, Err(Stop::Shed)) => drops_bytes = false,
                 (_, Err(Stop::Moved | Stop::Refitted)) => {}
                 (decoded, Ok(())) => break decoded?,
             }
@@ -193,15 +193,12 @@ impl Surveyed {
         Ok(writer.tally().clone())
     }
 
-    fn decode(
-        &self,
-        Pass {
+    fn decode(&self, pass: Pass, batches: &mpsc::Sender<Batch>) -> Result<(), Unreadable> {
+        let Pass {
             done,
-            sheds,
+            drops_bytes,
             dry_run,
-        }: Pass,
-        batches: &mpsc::Sender<Batch>,
-    ) -> Result<(), Unreadable> {
+        } = pass;
         let Opened {
             engine,
             source,
@@ -250,7 +247,7 @@ impl Surveyed {
                     record,
                     Failure::new(FailureReason::Undecodable, message).about("record"),
                 ),
-                None => decoder.decode_and_shed(record, sheds),
+                None => decoder.decode_and_drop_bytes(record, drops_bytes),
             };
             bytes += entry.size();
             entries.push(entry);

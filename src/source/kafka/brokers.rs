@@ -12,6 +12,7 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::Partition;
 use super::ffi::{Broker, Isolation, Listed, Replies, Reply};
+use super::known_brokers::{Standing, is_answer};
 use super::member::Member;
 use crate::model::pause::{Pause, PauseReason};
 
@@ -20,31 +21,6 @@ pub const TIMEOUT: Duration = Duration::from_secs(5);
 const HEDGE_AFTER: Duration = Duration::from_millis(500);
 /// How long a leader that did not answer the last time is waited for.
 const GRACE: Duration = Duration::from_millis(250);
-/// A silent broker that has not been asked for this long leads nothing of ours any more.
-const FORGET_AFTER: Duration = Duration::from_secs(30);
-
-/// What earlier requests have shown.
-#[derive(Default)]
-pub struct Brokers {
-    /// In the order in which they are asked.
-    known: Vec<i32>,
-    silent: HashMap<i32, Silence>,
-    /// The cluster's topics, when they were last listed.
-    pub topics: Vec<String>,
-}
-
-struct Silence {
-    asked_at: Instant,
-    /// A request that nothing waits for. Its reply shows that the broker is back.
-    probe: Option<Replies<Listed>>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Standing {
-    Answering,
-    Silent,
-    Probed,
-}
 
 /// Which offset of a partition is asked for.
 #[derive(Clone, Copy)]
@@ -67,59 +43,6 @@ pub struct Found {
 
 /// `None` where no record is as late as the wanted time.
 pub type Offsets = HashMap<Partition, Result<Option<Found>, Pause>>;
-
-impl Brokers {
-    pub fn learn(&mut self, ids: impl IntoIterator<Item = i32>) {
-        for id in ids {
-            if !self.known.contains(&id) {
-                self.known.push(id);
-            }
-        }
-    }
-
-    /// Has another broker asked next. One that is cut off from the controller goes on naming old leaders.
-    pub fn rotate(&mut self) {
-        let first = self.known.len().min(1);
-        self.known.rotate_left(first);
-    }
-
-    fn in_order(&self) -> Vec<i32> {
-        let mut ids = self.known.clone();
-        ids.sort_by_key(|id| self.silent.contains_key(id));
-        ids
-    }
-
-    fn prefer(&mut self, id: i32) {
-        let place = self
-            .known
-            .iter()
-            .position(|&known| known == id)
-            .unwrap_or_default();
-        self.known.rotate_left(place);
-    }
-
-    fn standing(&mut self, id: i32) -> Standing {
-        self.silent
-            .retain(|_, silence| silence.asked_at.elapsed() < FORGET_AFTER);
-        let Some(silence) = self.silent.get_mut(&id) else {
-            return Standing::Answering;
-        };
-        let Some(probe) = &silence.probe else {
-            return Standing::Silent;
-        };
-        match probe.next(Instant::now()) {
-            None => Standing::Probed,
-            Some((_, Ok(listed))) if is_answer(&listed) => {
-                self.silent.remove(&id);
-                Standing::Answering
-            }
-            Some(_) => {
-                silence.probe = None;
-                Standing::Silent
-            }
-        }
-    }
-}
 
 /// These block, each for a few seconds at most.
 impl Member {
@@ -154,7 +77,7 @@ impl Member {
             }
         }
         // The cluster may have come back with other brokers.
-        self.brokers().known.clear();
+        self.brokers().forget();
         Err(error)
     }
 
@@ -211,7 +134,7 @@ impl Member {
     }
 
     fn broker_ids(&self, topic: &str) -> Result<Vec<i32>, RDKafkaErrorCode> {
-        if self.brokers().known.is_empty() {
+        if self.brokers().is_empty() {
             let metadata = self.client().fetch_metadata(Some(topic), TIMEOUT);
             let metadata = metadata
                 .map_err(|error| error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail))?;
@@ -257,19 +180,13 @@ impl Member {
     ) -> Option<Vec<Listed>> {
         let probe = match request.next(until) {
             Some((_, Ok(listed))) if is_answer(&listed) => {
-                self.brokers().silent.remove(&leader.id);
+                self.brokers().note_answer(leader.id);
                 return Some(listed);
             }
             Some(_) => None,
             None => Some(request),
         };
-        self.brokers().silent.insert(
-            leader.id,
-            Silence {
-                asked_at: Instant::now(),
-                probe,
-            },
-        );
+        self.brokers().note_silence(leader.id, probe);
         None
     }
 
@@ -316,13 +233,6 @@ impl std::fmt::Display for Broker {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "broker {} at {}", self.id, self.address)
     }
-}
-
-/// librdkafka reports a request that failed as partitions with neither an offset nor an error.
-fn is_answer(listed: &[Listed]) -> bool {
-    listed
-        .iter()
-        .any(|listed| listed.error.is_some() || listed.offset >= -1)
 }
 
 fn with_fix(pause: Pause, leader: &Broker) -> Pause {

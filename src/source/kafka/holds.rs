@@ -8,7 +8,7 @@ use std::fmt;
 use std::time::Instant;
 
 use super::Partition;
-use super::track::backoff;
+use super::backoff::backoff;
 use crate::config::Pipeline;
 use crate::decode::feed;
 

@@ -20,8 +20,8 @@ use crate::model::record::Record;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 pub const SMALL_BATCH: usize = 1024;
-/// Past this, a batch that folds lets go of its records' bytes. Twice the events then fit, which fold better.
-const SHED_FROM_BYTES: usize = 1 << 20;
+/// Past this, a batch that folds drops its records' bytes. Twice the events then fit, which fold better.
+const DROP_BYTES_FROM: usize = 1 << 20;
 
 /// Everything but the client, so that a record lent by the client can be taken in.
 pub struct Intake {
@@ -37,9 +37,10 @@ pub struct Intake {
     pub spare: Vec<Entry>,
     /// Whether the identity of a pending event may be its position.
     has_positions: bool,
-    /// Whether the pending batch may shed, and before when none may.
-    sheds: bool,
-    pub keeps_until: Instant,
+    /// Whether the pending batch may drop its records' bytes.
+    drops_bytes: bool,
+    /// Until then, no batch may.
+    pub keeps_bytes_until: Instant,
 }
 
 pub struct Owned {
@@ -66,8 +67,8 @@ impl Intake {
             pending_bytes: 0,
             spare: Vec::new(),
             has_positions: false,
-            sheds: false,
-            keeps_until: Instant::now(),
+            drops_bytes: false,
+            keeps_bytes_until: Instant::now(),
         }
     }
 
@@ -177,15 +178,16 @@ impl Intake {
         // A batch has one view of the tables, and the next one takes the newest.
         if self.pending.is_empty() {
             self.decoder.refresh();
-            self.sheds = self.keeps_until <= Instant::now() && self.shared.engine.folds();
+            self.drops_bytes =
+                self.keeps_bytes_until <= Instant::now() && self.shared.engine.folds();
         }
         let entry = if has_lost_headers {
             let cause = "the record has over 100,000 headers, or malformed ones; none was kept, so a retry goes without them";
             self.decoder
                 .failed(record, Failure::new(FailureReason::TooLarge, cause))
         } else {
-            self.decoder
-                .decode_and_shed(record, self.sheds && self.pending_bytes >= SHED_FROM_BYTES)
+            let may_drop = self.drops_bytes && self.pending_bytes >= DROP_BYTES_FROM;
+            self.decoder.decode_and_drop_bytes(record, may_drop)
         };
         self.has_positions |= entry.may_be_named_by_position();
         self.pending_bytes += entry.size();

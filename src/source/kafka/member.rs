@@ -15,7 +15,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 use tokio::sync::Notify;
 
-use super::brokers::Brokers;
+use super::known_brokers::Brokers;
 use super::renewal::Renewal;
 use super::{LEAVE_DEADLINE, Partition, oauth, settings, subscription};
 use crate::config::{Kafka, Pipeline};

@@ -1,5 +1,6 @@
 //! Kafka as a source: a member of the consumer group, and lanes that fetch and apply.
 
+mod backoff;
 mod brokers;
 mod compaction;
 mod cursor;
@@ -10,6 +11,7 @@ mod holds;
 mod inflate;
 mod inspect;
 mod intake;
+mod known_brokers;
 mod lane;
 mod member;
 mod monitor;

@@ -27,7 +27,7 @@ const STALL_AFTER: Duration = Duration::from_secs(20);
 const TRIAL_EVENTS: usize = 4096;
 
 /// An event that fails without its bytes has its batch read again, and failures come in runs.
-const KEEP_RECORDS_FOR: Duration = Duration::from_secs(300);
+const KEEP_BYTES_FOR: Duration = Duration::from_secs(300);
 
 pub struct Reader {
     fetcher: Fetcher,
@@ -43,6 +43,8 @@ pub struct Taken {
     pub batch: Batch,
     pub advances: Vec<Advance>,
     pub preflight: Preflight,
+    /// How many of its events have dropped their bytes.
+    pub without_bytes: usize,
 }
 
 impl Reader {
@@ -102,7 +104,8 @@ impl Reader {
     /// Forgets all that was read, so that every partition is placed anew.
     pub fn reset(&mut self) {
         self.intake.publish();
-        (self.intake.pending, self.intake.pending_bytes) = (Vec::new(), 0);
+        self.intake.pending = Vec::new();
+        self.intake.pending_bytes = 0;
         (0..self.intake.owned.len()).for_each(|index| self.abandon(index));
     }
 
@@ -139,8 +142,8 @@ impl Reader {
     }
 
     /// Makes the next batches hold their records whole.
-    pub fn keep_records(&mut self) {
-        self.intake.keeps_until = Instant::now() + KEEP_RECORDS_FOR;
+    pub fn keep_bytes(&mut self) {
+        self.intake.keeps_bytes_until = Instant::now() + KEEP_BYTES_FOR;
     }
 
     /// Abandons the partitions of a topic that is gone or has been created again, before any more of
@@ -252,10 +255,12 @@ impl Reader {
             std::mem::take(&mut self.intake.spare),
         );
         let preflight = self.intake.take_preflight();
+        let without_bytes = entries.iter().filter(|entry| !entry.has_bytes()).count();
         Some(Taken {
             batch: self.intake.decoder.batch(entries, advances.clone()),
             advances,
             preflight,
+            without_bytes,
         })
     }
 

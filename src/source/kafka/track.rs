@@ -10,23 +10,19 @@ use tokio::task::JoinHandle;
 use tokio_postgres::error::SqlState;
 use tracing::Instrument;
 
+use super::backoff::backoff;
 use super::holds::Goals;
 use super::place::{Placement, place};
 use super::reader::{Reader, Taken};
 use super::{Partition, Shared, blocking, joined};
 use crate::engine::{Entry, Stop, Writer};
 use crate::ledger::streams::Advance;
-use crate::model::backoff::Backoff;
 use crate::model::pause::Pause;
 
 /// Records decoded between two looks at the transaction in flight.
 const READ_AT_ONCE: usize = 256;
 /// How often offsets that are not moving are compared with the stored ones.
 const VERIFY_EVERY: Duration = Duration::from_secs(2);
-const BACKOFF: Backoff = Backoff {
-    first: Duration::from_millis(100),
-    max: Duration::from_secs(5),
-};
 
 type Placed = Result<Vec<(Partition, Result<Placement, Pause>)>, Pause>;
 
@@ -153,7 +149,12 @@ impl Track {
             Setback::Writing(Stop::Moved) => tracing::info!(
                 "an offset in Postgres is not where this process left it; going on from the stored offsets"
             ),
-            Setback::Writing(Stop::Shed) => self.reader.keep_records(),
+            Setback::Writing(Stop::Shed) => {
+                tracing::debug!(
+                    "an event has failed after its bytes were dropped; reading its batch again"
+                );
+                self.reader.keep_bytes();
+            }
             Setback::Writing(Stop::Refitted) => {}
         }
         self.retry_at = Instant::now() + backoff(self.faults);
@@ -222,15 +223,13 @@ impl Track {
         }
     }
 
-    fn written(
-        &mut self,
-        Written {
+    fn written(&mut self, written: Written) -> Result<(), Setback> {
+        let Written {
             writer,
             advances,
             outcome,
             room,
-        }: Written,
-    ) -> Result<(), Setback> {
+        } = written;
         self.reader.reuse(room);
         self.writer = Some(writer);
         match outcome {
@@ -259,15 +258,13 @@ impl Track {
     }
 }
 
-async fn write(
-    shared: Arc<Shared>,
-    mut writer: Writer,
-    Taken {
+async fn write(shared: Arc<Shared>, mut writer: Writer, taken: Taken) -> Written {
+    let Taken {
         mut batch,
         advances,
         preflight,
-    }: Taken,
-) -> Written {
+        without_bytes,
+    } = taken;
     let outcome = match preflight.run(&shared).await {
         Ok(true) => writer
             .apply(&mut batch)
@@ -276,6 +273,12 @@ async fn write(
         Ok(false) => Outcome::Unconfirmed,
         Err(pause) => Outcome::Stopped(pause.into()),
     };
+    if without_bytes > 0 && matches!(outcome, Outcome::Done) {
+        tracing::debug!(
+            events = without_bytes,
+            "events were applied after their bytes were dropped"
+        );
+    }
     Written {
         writer,
         advances,
@@ -286,11 +289,6 @@ async fn write(
 
 fn is_lock(pause: &Pause) -> bool {
     pause.has_code(&SqlState::LOCK_NOT_AVAILABLE)
-}
-
-/// The wait after so many earlier faults.
-pub fn backoff(faults: u32) -> Duration {
-    BACKOFF.jittered(faults, fastrand::f64())
 }
 
 fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {

@@ -150,11 +150,10 @@ impl Facts<'_> {
                 "the settings of {} cannot be read, so it is not known whether compaction can remove deletes before they are read",
                 some_of(&topics)
             );
-            let fix = match is_denied {
-                true => "grant this client DescribeConfigs on the topic",
-                false => {
-                    "if its cleanup.policy has `compact`, keep delete.retention.ms above the longest outage"
-                }
+            let fix = if is_denied {
+                "grant this client DescribeConfigs on the topic"
+            } else {
+                "if its cleanup.policy has `compact`, keep delete.retention.ms above the longest outage"
             };
             Problem::new(line, cause, fix)
         };

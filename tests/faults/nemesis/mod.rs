@@ -1,6 +1,7 @@
 //! The faults. Each starts while a replica is inside a transaction, shows that it has bitten, and
 //! heals what a person would have to.
 
+mod backlogs;
 mod brokers;
 mod consumers;
 mod database;
@@ -18,12 +19,14 @@ pub struct Fault {
     pub inject: fn(&mut Scene),
 }
 
-/// The server that a fault would spoil for other tests.
+/// A server that the fault would spoil for other tests, or a pipeline of a certain kind.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Needs {
     Nothing,
     OwnPostgres,
     OwnCluster,
+    /// The whole round then has that workload; see [`crate::workload::Workload::folds`].
+    FoldingPipeline,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,6 +57,7 @@ faults! {
     consumers::rolling_restart, Opening, Nothing;
     consumers::switch_group_protocol, Opening, OwnCluster;
     consumers::wrong_clock, Alone, Nothing;
+    backlogs::dropped_bytes, Opening, FoldingPipeline;
     rollouts::changed_file, Opening, Nothing;
     rollouts::failed_rollout, Alone, Nothing;
     network::cut, Quick, Nothing;
