@@ -87,9 +87,10 @@ impl Fetcher {
             return self.consumer.poll(|fetched| match fetched {
                 Fetched::Signal {
                     code: RDKafkaErrorCode::BadCompression,
-                    text,
+                    topic,
+                    partition,
                     ..
-                } if inflate::was_put_off(text) => {
+                } if inflate::take_wait(topic, partition) => {
                     read(Fetched::Note("a compressed batch waits for the next fetch"))
                 }
                 _ => read(fetched),

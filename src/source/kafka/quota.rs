@@ -1,9 +1,9 @@
-//! Bounds the number of records that one fetch yields.
+//! Bounds the records that one fetch yields, and the bytes that it inflates to.
 //!
 //! librdkafka allocates some hundred bytes for each record of a fetch before it hands over the first,
-//! and a batch can hold millions. Once the quota is spent, it is told that the response was cut short
-//! there. Brokers cut responses too, so it keeps the records that it has, fetches the same batch again,
-//! and skips to the next one.
+//! and a batch can hold millions. Once the quota of records is spent, it is told that the response was
+//! cut short there. Brokers cut responses too, so it keeps the records that it has, fetches the same
+//! batch again, and skips to the next one. `inflate.rs` acts on the quota of bytes.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
@@ -11,6 +11,8 @@ use std::collections::HashSet;
 const RECORDS_A_FETCH: usize = 100_000;
 /// librdkafka takes a partition that yields nothing for one whose batch is too large to fetch.
 const MIN_RECORDS_A_PARTITION: usize = 16;
+/// Once a fetch has inflated to this, its other batches wait for the next.
+pub const BYTES_A_FETCH: usize = 16 << 20;
 
 // Each connection has a thread, which parses one fetch after another.
 thread_local! {
@@ -19,12 +21,13 @@ thread_local! {
     static LEFT: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
-/// Requests and partitions are known by their addresses.
+/// Requests and partitions are told apart by their addresses, which are only compared for equality.
 #[derive(Default)]
 struct Fetch {
     request: usize,
     partitions: HashSet<usize>,
     records: usize,
+    inflated_bytes: usize,
 }
 
 impl Fetch {
@@ -35,6 +38,7 @@ impl Fetch {
             self.request = request;
             self.partitions.clear();
             self.records = 0;
+            self.inflated_bytes = 0;
         }
         self.partitions.insert(partition);
         RECORDS_A_FETCH
@@ -61,6 +65,14 @@ pub fn is_spent() -> bool {
     LEFT.get() == Some(0)
 }
 
+pub fn count_inflated(bytes: usize) {
+    FETCH.with_borrow_mut(|fetch| fetch.inflated_bytes += bytes);
+}
+
+pub fn may_inflate() -> bool {
+    FETCH.with_borrow(|fetch| fetch.inflated_bytes < BYTES_A_FETCH)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -72,6 +84,27 @@ mod tests {
                 .inspect(|_| count_record())
                 .count()
         })
+    }
+
+    #[test]
+    fn a_fetchs_partitions_share_its_bytes_whatever_their_addresses() {
+        let inflates = |request, partition| {
+            within(request, partition, || {
+                let is_allowed = may_inflate();
+                count_inflated(BYTES_A_FETCH / 2);
+                is_allowed
+            })
+        };
+        assert_eq!(
+            [30, 10, 20].map(|partition| inflates(9, partition)),
+            [true, true, false]
+        );
+        assert!(
+            inflates(9, 20),
+            "a partition that comes again is in another fetch"
+        );
+        assert!(inflates(9, 30));
+        assert!(inflates(3, 10), "so is one of another request");
     }
 
     #[test]

@@ -3,7 +3,8 @@
 //! In a program that is linked without those flags nothing calls them, so they are discarded along
 //! with their references to `__real_` names.
 
-use std::ffi::{c_int, c_void};
+use std::cell::Cell;
+use std::ffi::{CStr, c_int, c_void};
 use std::ptr;
 
 use rdkafka::bindings as rd;
@@ -11,6 +12,30 @@ use rdkafka::bindings as rd;
 use super::slice;
 use crate::source::kafka::inflate::{self, Codec};
 use crate::source::kafka::quota;
+
+thread_local! {
+    /// The partition whose records this thread is parsing; null between partitions.
+    static PARSING: Cell<*mut c_void> = const { Cell::new(ptr::null_mut()) };
+}
+
+/// The topic and the number of the partition that is being parsed.
+fn partition_being_parsed() -> Option<(String, i32)> {
+    let partition = PARSING.get();
+    if partition.is_null() {
+        return None;
+    }
+    // SAFETY: librdkafka holds the partition for as long as it parses it. The description is a copy
+    // of our own, with a topic that ends in a zero.
+    unsafe {
+        let description = rd_kafka_topic_partition_new_from_rktp(partition);
+        let topic = CStr::from_ptr((*description).topic)
+            .to_string_lossy()
+            .into_owned();
+        let number = (*description).partition;
+        rd::rd_kafka_topic_partition_destroy(description);
+        Some((topic, number))
+    }
+}
 
 /// Inflates a batch into memory that librdkafka frees, and returns whether it did.
 ///
@@ -24,7 +49,8 @@ unsafe fn decompress(
     out_length: *mut usize,
 ) -> bool {
     unsafe {
-        let Some(inflated) = slice(batch, length).and_then(|batch| inflate::batch(codec, batch))
+        let Some(inflated) = slice(batch, length)
+            .and_then(|batch| inflate::batch(codec, batch, partition_being_parsed))
         else {
             return false;
         };
@@ -94,8 +120,8 @@ struct FetchPosition {
     is_validated: u8,
 }
 
-// SAFETY: these have the signatures of rdkafka_msgset.h, rdkafka_op.h and rdbuf.h. Each wrapper below
-// passes its arguments on untouched.
+// SAFETY: these have the signatures of rdkafka_msgset.h, rdkafka_op.h, rdkafka_partition.h and rdbuf.h.
+// Each wrapper below passes its arguments on untouched.
 unsafe extern "C" {
     fn __real_rd_kafka_msgset_parse(
         response: *mut c_void,
@@ -117,6 +143,10 @@ unsafe extern "C" {
         value: *const c_void,
     ) -> *mut c_void;
 
+    fn rd_kafka_topic_partition_new_from_rktp(
+        partition: *mut c_void,
+    ) -> *mut rd::rd_kafka_topic_partition_t;
+
     fn __real_rd_slice_read_uvarint(slice: *mut c_void, number: *mut u64) -> usize;
 }
 
@@ -129,9 +159,12 @@ unsafe extern "C" fn __wrap_rd_kafka_msgset_parse(
     aborted: *mut c_void,
     version: *const c_void,
 ) -> c_int {
-    quota::within(request.addr(), partition.addr(), || unsafe {
+    PARSING.set(partition);
+    let code = quota::within(request.addr(), partition.addr(), || unsafe {
         __real_rd_kafka_msgset_parse(response, request, partition, aborted, version)
-    })
+    });
+    PARSING.set(ptr::null_mut());
+    code
 }
 
 /// Allocates one record, once all of it has been parsed.
