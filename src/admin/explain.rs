@@ -12,7 +12,7 @@ use super::{Error, Ledger};
 use crate::config::{EventPart, Source};
 use crate::decode::event::identity::{Identifier, position_key};
 use crate::decode::feed;
-use crate::ledger::batches::{self, Story};
+use crate::ledger::batches::{self, StoredReceipt};
 use crate::ledger::inbox::{Filter, Listed};
 use crate::ledger::pipelines;
 use crate::ledger::streams::{self, StoredStream};
@@ -102,7 +102,7 @@ async fn look_up(db: Db<'_>, sources: &[Source], request: &Request) -> Result<Ex
     let receipt_keys: Vec<Uuid> = keys.iter().map(|&key| key.into()).collect();
     let tenant = request.tenant.as_deref();
     let emitted = messages::consequences(db, &event_id, tenant, receipt_keys.clone()).await?;
-    let receipts: Vec<Receipt> = batches::stories(db, &keys)
+    let receipts: Vec<Receipt> = batches::find_receipts(db, &keys)
         .await?
         .into_iter()
         .map(|stored| describe(stored, &streams))
@@ -164,24 +164,24 @@ fn key_of_position(position: &str, streams: &[StoredStream]) -> Option<Key> {
     Some(position_key(stream.id, offset.parse().ok()?))
 }
 
-fn describe(stored: Story, streams: &[StoredStream]) -> Receipt {
+fn describe(stored: StoredReceipt, streams: &[StoredStream]) -> Receipt {
     match stored {
-        Story::Discarded { failure } => Receipt::Discarded { failure },
-        Story::Imported => Receipt::Imported,
-        Story::Applied {
+        StoredReceipt::Discarded { failure } => Receipt::Discarded { failure },
+        StoredReceipt::Imported => Receipt::Imported,
+        StoredReceipt::Applied {
             at,
             stream,
             offset,
-            deeds,
+            effects,
         } => {
             let mut handlers = Map::new();
             let mut beaten_by = Map::new();
-            for deed in deeds {
-                if let Some(rank) = deed.beaten_by {
-                    beaten_by.insert(deed.handler.clone(), rank.into());
+            for handled in effects {
+                if let Some(rank) = handled.beaten_by {
+                    beaten_by.insert(handled.handler.clone(), rank.into());
                 }
-                if deed.effect != Effect::Unmatched {
-                    handlers.insert(deed.handler, deed.effect.name().into());
+                if handled.effect != Effect::Unmatched {
+                    handlers.insert(handled.handler, handled.effect.name().into());
                 }
             }
             let stream = streams.iter().find(|known| known.id == stream);

@@ -28,12 +28,12 @@ pub struct Details {
 }
 
 /// How a receipt came about.
-pub enum Story {
+pub enum StoredReceipt {
     Applied {
         at: Timestamp,
         stream: i64,
         offset: i64,
-        deeds: Vec<Deed>,
+        effects: Vec<HandlerEffect>,
     },
     Discarded {
         failure: i64,
@@ -42,7 +42,7 @@ pub enum Story {
 }
 
 /// What one handler did with an event.
-pub struct Deed {
+pub struct HandlerEffect {
     pub handler: String,
     pub effect: Effect,
     pub beaten_by: Option<String>,
@@ -90,7 +90,7 @@ pub async fn renew(db: Db<'_>, renewals: BTreeMap<i64, i64>) -> Result<(), Pause
 }
 
 /// One for each of the keys that has a receipt.
-pub async fn stories(db: Db<'_>, keys: &[Key]) -> Result<Vec<Story>, Pause> {
+pub async fn find_receipts(db: Db<'_>, keys: &[Key]) -> Result<Vec<StoredReceipt>, Pause> {
     let sql = format!(
         "SELECT r.entry, b.applied_at, b.streams, l.handlers, substring(b.entries FROM place * width + 1 FOR width), b.beaten_by, place
          FROM {0}.receipt r LEFT JOIN {0}.batch b ON b.id = r.entry >> {ENTRY_BITS} LEFT JOIN {0}.layout l ON l.id = b.layout,
@@ -104,18 +104,18 @@ pub async fn stories(db: Db<'_>, keys: &[Key]) -> Result<Vec<Story>, Pause> {
     )
     .await?
     .iter()
-    .map(story)
+    .map(receipt)
     .collect()
 }
 
-fn story(row: &tokio_postgres::Row) -> Result<Story, Pause> {
+fn receipt(row: &tokio_postgres::Row) -> Result<StoredReceipt, Pause> {
     let entry: i64 = row.try_get(0)?;
     let at: Option<Timestamp> = row.try_get(1)?;
     let Some(at) = at else {
         return Ok(if entry < 0 {
-            Story::Discarded { failure: -entry }
+            StoredReceipt::Discarded { failure: -entry }
         } else {
-            Story::Imported
+            StoredReceipt::Imported
         });
     };
     let streams: Vec<i64> = row.try_get(2)?;
@@ -129,7 +129,7 @@ fn story(row: &tokio_postgres::Row) -> Result<Story, Pause> {
         .and_then(|index| streams.get(usize::from(index)).copied())
         .unwrap_or_default();
     let offset = packed.try_get_i64().unwrap_or_default();
-    let deed = |((handler, &effect), index): ((String, &u8), u16)| Deed {
+    let handled = |((handler, &effect), index): ((String, &u8), u16)| HandlerEffect {
         handler,
         effect: Effect::ALL
             .get(usize::from(effect))
@@ -137,15 +137,15 @@ fn story(row: &tokio_postgres::Row) -> Result<Story, Pause> {
             .unwrap_or(Effect::Unmatched),
         beaten_by: winner(winners, place as u32, index),
     };
-    Ok(Story::Applied {
+    Ok(StoredReceipt::Applied {
         at,
         stream,
         offset,
-        deeds: handlers
+        effects: handlers
             .into_iter()
             .zip(packed)
             .zip(0..)
-            .map(deed)
+            .map(handled)
             .collect(),
     })
 }

@@ -140,13 +140,14 @@ impl<Report: Fn(u64)> Sweep<'_, Report> {
                 Ok(expired)
             };
             let expired = self.step(mark).await?;
-            (after, last_batch) = (expired.go_on_after, last_batch.max(expired.last_batch));
+            after = expired.go_on_after;
+            last_batch = last_batch.max(expired.last_batch);
         }
         let Some(last_batch) = last_batch else {
             return Ok(());
         };
         let extent = self.extent().await?;
-        for pages in runs(extent.pages) {
+        for pages in page_ranges(extent.pages) {
             let deleted = self
                 .step(async |db| pruning::delete_receipts(db, pages, cutoff, last_batch).await)
                 .await?;
@@ -168,7 +169,7 @@ impl<Report: Fn(u64)> Sweep<'_, Report> {
         let kept = self.kept;
         let cutoff = self.cutoff;
         let mut may_forget = false;
-        for pages in runs(self.extent().await?.pages) {
+        for pages in page_ranges(self.extent().await?.pages) {
             loop {
                 match self
                     .step(async |db| {
@@ -193,25 +194,18 @@ impl<Report: Fn(u64)> Sweep<'_, Report> {
         self.store
             .transact(async |db| raise(db, self.kept.name()).await)
             .await?;
-        if self.kept == Kept::Guards {
-            for (pipeline, _) in self
-                .store
-                .transact(async |db| pruning::sharing_markers(db).await)
-                .await?
-            {
-                self.store
-                    .transact(async |db| {
-                        raise(
-                            Db {
-                                pipeline: &pipeline,
-                                ..db
-                            },
-                            pruning::MARKERS,
-                        )
-                        .await
-                    })
-                    .await?;
-            }
+        if self.kept != Kept::Guards {
+            return Ok(());
+        }
+        // Pipelines that write the same tables lose these delete markers too.
+        let others = self
+            .store
+            .transact(async |db| pruning::sharing_markers(db).await)
+            .await?;
+        for (pipeline, _) in &others {
+            let raise_theirs =
+                async |db: Db<'_>| raise(Db { pipeline, ..db }, pruning::MARKERS).await;
+            self.store.transact(raise_theirs).await?;
         }
         Ok(())
     }
@@ -247,6 +241,7 @@ impl<Report: Fn(u64)> Sweep<'_, Report> {
             .await
     }
 
+    /// One transaction, and then a rest.
     async fn step<T>(
         &self,
         work: impl AsyncFnOnce(Db<'_>) -> Result<T, Pause>,
@@ -263,7 +258,7 @@ impl<Report: Fn(u64)> Sweep<'_, Report> {
     }
 }
 
-fn runs(pages: i64) -> impl Iterator<Item = Range<i64>> {
+fn page_ranges(pages: i64) -> impl Iterator<Item = Range<i64>> {
     (0..pages)
         .step_by(PAGES_AT_ONCE as usize)
         .map(|first| first..first + PAGES_AT_ONCE)

@@ -277,10 +277,12 @@ handlers:
         let Some(fed) = fed else {
             return self.line(6, format!("# {name}: $.field"));
         };
-        let when_absent = match () {
-            () if is_always_there(fed) || is_guard => None,
-            () if types.are_partial => Some("absent: keep".to_owned()),
-            () => (!column.not_null).then(|| "optional: true".to_owned()),
+        let when_absent = if is_always_there(fed) || is_guard {
+            None
+        } else if types.are_partial {
+            Some("absent: keep".to_owned())
+        } else {
+            (!column.not_null).then(|| "optional: true".to_owned())
         };
         let unit = fed
             .field

@@ -8,7 +8,8 @@ use serde::Serialize;
 use tokio_postgres::Row;
 use uuid::Uuid;
 
-use super::{Claim, Retained, unpack_headers};
+use super::claims::{Claim, Retained};
+use super::headers::unpack_headers;
 use crate::config::Pipeline;
 use crate::model::outcome::{FailureReason, InboxState};
 use crate::model::pause::Pause;

@@ -1,0 +1,129 @@
+//! Stores events that have failed.
+
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::claims::Claim;
+use super::headers::pack_headers;
+use crate::model::key::Key;
+use crate::model::outcome::{Failure, InboxState};
+use crate::model::pause::Pause;
+use crate::model::record::Record;
+use crate::pg::Db;
+
+/// Longer text is cut in the inbox's own columns. The payload keeps all of it.
+const MAX_TEXT_BYTES: usize = 2000;
+const PARKED_AT_ONCE: usize = 500;
+
+/// An event on its way into the inbox.
+pub struct Parked<'a> {
+    pub record: &'a Record,
+    pub source: &'a str,
+    pub handler: Option<&'a str>,
+    pub failure: Failure,
+    pub receipt_key: Option<Key>,
+    pub labels: Labels,
+    /// `None` if it is dead.
+    pub retry_in: Option<Duration>,
+    /// Its row, if it came from the inbox and has failed again.
+    pub claim: Option<Claim>,
+    pub arrival: i64,
+}
+
+/// What could be read of a parked event.
+#[derive(Default)]
+pub struct Labels {
+    pub id: Option<String>,
+    pub kind: Option<String>,
+    pub tenant: Option<String>,
+    /// The names of the handlers that want it.
+    pub handlers: Vec<String>,
+}
+
+impl Parked<'_> {
+    fn state(&self) -> InboxState {
+        if self.retry_in.is_some() {
+            InboxState::Waiting
+        } else {
+            InboxState::Dead
+        }
+    }
+}
+
+fn storable(text: &str) -> String {
+    text[..text.floor_char_boundary(MAX_TEXT_BYTES)].replace('\0', "\u{fffd}")
+}
+
+/// One value for each event.
+fn column<'a, 'b, T>(events: &'a [Parked<'b>], value: impl Fn(&'a Parked<'b>) -> T) -> Vec<T> {
+    events.iter().map(value).collect()
+}
+
+/// A retry updates its row. A record that is only being replayed leaves its row as it is.
+pub async fn park(db: Db<'_>, events: &[Parked<'_>]) -> Result<(), Pause> {
+    // A statement copies its rows several times over, and a whole batch can fail.
+    for some in events.chunks(PARKED_AT_ONCE) {
+        park_some(db, some).await?;
+    }
+    Ok(())
+}
+
+async fn park_some(db: Db<'_>, events: &[Parked<'_>]) -> Result<(), Pause> {
+    let sql = format!(
+        r#"INSERT INTO {}.inbox AS i (pipeline, source, topic, state, reason, message, handler, sqlstate, subject, event_id, event_type,
+                                 tenant, stream, partition, "offset", record_time, receipt_key, key, headers, payload, next_attempt_at, detached,
+                                 arrival, handlers)
+           SELECT $1, unnest($2), unnest($3), unnest($4), unnest($5), unnest($6), unnest($7), unnest($8), unnest($9), unnest($10),
+                  unnest($11), unnest($12), unnest($13), unnest($14), unnest($15), unnest($16), unnest($17), unnest($18), unnest($19),
+                  unnest($20), now() + unnest($21) * interval '1 millisecond', unnest($23), unnest($24), string_to_array(unnest($25), ' ')
+           ON CONFLICT (stream, "offset", detached) DO UPDATE
+           SET (state, reason, message, handler, sqlstate, subject, event_id, event_type, tenant, receipt_key, next_attempt_at) =
+               (excluded.state, excluded.reason, excluded.message, excluded.handler, excluded.sqlstate, excluded.subject,
+                excluded.event_id, excluded.event_type, excluded.tenant, excluded.receipt_key, excluded.next_attempt_at),
+               conflict_accepted = i.conflict_accepted OR i.reason = 'conflict', age_accepted = i.age_accepted OR i.reason = 'too_old',
+               handlers = CASE WHEN excluded.reason = 'unwanted' THEN i.handlers ELSE excluded.handlers END, arrival = excluded.arrival,
+               attempts = i.attempts + 1, revision = i.revision + 1
+           WHERE $22"#,
+        db.schema
+    );
+    let text = |part: for<'p> fn(&'p Parked) -> Option<&'p str>| {
+        column(events, |event| part(event).map(storable))
+    };
+    let number = |part: fn(&Record) -> Option<i64>| column(events, |event| part(event.record));
+    db.execute(
+        &sql,
+        &[
+            &db.pipeline,
+            &text(|event| Some(event.source)),
+            &text(|event| Some(&event.record.origin.stream.topic)),
+            &text(|event| Some(event.state().name())),
+            &text(|event| Some(event.failure.reason.name())),
+            &text(|event| Some(&event.failure.message)),
+            &text(|event| event.handler),
+            &text(|event| event.failure.sqlstate.as_deref()),
+            &text(|event| event.failure.subject.as_deref()),
+            &text(|event| event.labels.id.as_deref()),
+            &text(|event| event.labels.kind.as_deref()),
+            &text(|event| event.labels.tenant.as_deref()),
+            &number(|record| Some(record.origin.stream.id)),
+            &number(|record| Some(record.origin.stream.partition.into())),
+            &number(|record| Some(record.origin.offset)),
+            &number(|record| record.time_micros),
+            &column(events, |event| event.receipt_key.map(Uuid::from)),
+            &column(events, |event| event.record.key.as_deref()),
+            &column(events, |event| pack_headers(&event.record.headers)),
+            &column(events, |event| event.record.body.as_deref()),
+            &column(events, |event| Some(event.retry_in?.as_millis() as i64)),
+            &events.iter().any(|event| event.claim.is_some()),
+            &column(events, |event| {
+                event.claim.map_or(0, |claim| claim.detached)
+            }),
+            &column(events, |event| event.arrival),
+            // No name holds a space.
+            &column(events, |event| event.labels.handlers.join(" ")),
+        ],
+    )
+    .await?;
+    Ok(())
+}
