@@ -83,14 +83,11 @@ impl Listeners {
         }
         let watched = intakes.clone();
         let probes = http::routes(metrics.clone(), move || {
-            match ready.load(Ordering::Relaxed) {
-                false => Some("starting or stopping\n"),
-                true => watched
-                    .iter()
-                    .flatten()
-                    .any(|intake| intake.is_failing())
-                    .then_some("cannot store webhooks\n"),
+            if !ready.load(Ordering::Relaxed) {
+                return Some("starting or stopping\n");
             }
+            let is_failing = watched.iter().flatten().any(|intake| intake.is_failing());
+            is_failing.then_some("cannot store webhooks\n")
         });
         let with_hooks = pipelines
             .iter()

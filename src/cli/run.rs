@@ -53,7 +53,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
             .map(|pipeline| Runner::open(pipeline, &metrics).instrument(span(pipeline))),
     );
     let Some(opened) = stop.run_until_cancelled(opening).await else {
-        return judge(Ending::Stopped, arguments.until_idle);
+        return exit_status(Ending::Stopped, arguments.until_idle);
     };
     let runners = all_or_problems(opened)?;
     ready.store(!stop.is_cancelled(), Ordering::Relaxed);
@@ -62,7 +62,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         async |(runner, intake)| {
             let ending = runner
                 .run(intake.as_deref(), arguments.until_idle, &stop)
-                .instrument(span(&runner.engine.pipeline))
+                .instrument(span(runner.pipeline()))
                 .await;
             // A process that has lost a pipeline must not go on looking healthy.
             if let Ending::Crashed(_) = ending {
@@ -80,7 +80,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     endings.sort_by_key(|ending| matches!(ending, Ending::Stopped));
     endings
         .into_iter()
-        .try_for_each(|ending| judge(ending, arguments.until_idle))
+        .try_for_each(|ending| exit_status(ending, arguments.until_idle))
 }
 
 fn span(pipeline: &Pipeline) -> tracing::Span {
@@ -105,36 +105,36 @@ fn all_or_problems<T>(
     }
 }
 
-/// Two pipelines in one group would each get only some of the partitions.
 fn refuse_shared_names(pipelines: &[Pipeline]) -> Result<(), Problems> {
     for (index, pipeline) in pipelines.iter().enumerate() {
         for earlier in &pipelines[..index] {
-            let problem = if earlier.name == pipeline.name {
-                Problem::new(
-                    pipeline.name_line,
-                    format!("{} has the same name", earlier.file),
-                    "give each pipeline its own `name`",
-                )
-            } else if earlier
-                .topics()
-                .next()
-                .and(pipeline.topics().next())
-                .is_some()
-                && (&earlier.kafka.group, &earlier.kafka.brokers)
-                    == (&pipeline.kafka.group, &pipeline.kafka.brokers)
-            {
-                Problem::new(
-                    pipeline.kafka.line,
-                    format!("{} uses the same consumer group", earlier.file),
-                    "give each pipeline its own `group`",
-                )
-            } else {
-                continue;
-            };
-            return Err(pipeline.problems(vec![problem]));
+            if let Some(problem) = clash(earlier, pipeline) {
+                return Err(pipeline.problems(vec![problem]));
+            }
         }
     }
     Ok(())
+}
+
+fn clash(earlier: &Pipeline, later: &Pipeline) -> Option<Problem> {
+    if earlier.name == later.name {
+        return Some(Problem::new(
+            later.name_line,
+            format!("{} has the same name", earlier.file),
+            "give each pipeline its own `name`",
+        ));
+    }
+    let both_read_kafka = earlier.topics().next().is_some() && later.topics().next().is_some();
+    let is_same_group =
+        earlier.kafka.group == later.kafka.group && earlier.kafka.brokers == later.kafka.brokers;
+    // Two pipelines in one group would each get only some of the partitions.
+    (both_read_kafka && is_same_group).then(|| {
+        Problem::new(
+            later.kafka.line,
+            format!("{} uses the same consumer group", earlier.file),
+            "give each pipeline its own `group`",
+        )
+    })
 }
 
 /// The first SIGTERM or SIGINT drains; a second one ends the process at once, which is safe too.
@@ -160,7 +160,7 @@ fn stop_on_signal(stop: &CancellationToken, ready: &Arc<AtomicBool>) -> std::io:
     Ok(())
 }
 
-fn judge(ending: Ending, until_idle: bool) -> Result<(), Error> {
+fn exit_status(ending: Ending, until_idle: bool) -> Result<(), Error> {
     match ending {
         Ending::Stopped if until_idle => {
             Err(Error::Failed("stopped before catching up".to_owned()))
@@ -177,14 +177,14 @@ fn judge(ending: Ending, until_idle: bool) -> Result<(), Error> {
 fn report(runner: &Runner, until_idle: bool, json: bool) -> std::io::Result<()> {
     // Types are values of payloads, and a service's output ends in its log.
     let ignored_types = if until_idle {
-        runner.engine.metrics.ignored_types()
+        runner.metrics().ignored_types()
     } else {
         Vec::new()
     };
-    let pipeline = &runner.engine.pipeline;
-    let total = runner.engine.metrics.total();
-    let deliveries = Some(runner.engine.metrics.deliveries(pipeline))
-        .filter(|_| !pipeline.destinations.is_empty());
+    let pipeline = runner.pipeline();
+    let total = runner.metrics().total();
+    let deliveries =
+        Some(runner.metrics().deliveries(pipeline)).filter(|_| !pipeline.destinations.is_empty());
     if json {
         let mut report = total.to_json(pipeline);
         if !ignored_types.is_empty() {

@@ -1,5 +1,8 @@
 //! A running pipeline: its tasks, their supervision and their shutdown.
 
+mod heartbeat;
+mod inbox_worker;
 pub mod listener;
+mod pruner;
 pub mod runner;
 mod succession;

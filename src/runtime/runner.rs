@@ -1,4 +1,4 @@
-//! Runs one pipeline: opens it, feeds its engine, and keeps its view of the database fresh.
+//! Runs one pipeline: opens it, starts its tasks, and stops them.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,45 +8,40 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
-use uuid::Uuid;
 
+use super::heartbeat::Heartbeat;
 use super::succession::Succession;
-use crate::config::{Kept, Pipeline, Problem, Problems};
+use super::{inbox_worker, pruner};
+use crate::config::{Pipeline, Problem, Problems};
 use crate::engine::{Engine, Role};
-use crate::ledger::inbox::{self, Filter};
-use crate::ledger::replicas::{self, Replica};
-use crate::ledger::{outbox, pruning, retention};
+use crate::ledger::outbox;
 use crate::model::pause::{Pause, PauseReason};
 use crate::model::record::Ends;
 use crate::pg::Db;
 use crate::plan::PlanError;
 use crate::relay::{Relay, Sender};
 use crate::source::file::Watcher;
-use crate::source::inbox::Retrier;
 use crate::source::kafka;
 use crate::source::webhook::Intake;
-use crate::telemetry::{Metrics, Pauses};
+use crate::telemetry::{Metrics, Pauses, PipelineMetrics};
 
 const RECONNECT_EVERY: Duration = Duration::from_secs(1);
-const REPORT_EVERY: Duration = Duration::from_secs(2);
+/// How long a pause must last to end `--until-idle`.
 /// A topic that has just been created is unknown to some brokers for a moment.
-const BLIP: Duration = Duration::from_secs(2);
-const RETRY_EVERY: Duration = Duration::from_millis(500);
-const PRUNE_CHECK_EVERY: Duration = Duration::from_secs(60);
+const STUCK_AFTER: Duration = Duration::from_secs(2);
+const POLL_EVERY: Duration = Duration::from_millis(50);
 const RELAY_DEADLINE: Duration = Duration::from_secs(12);
 const DATABASE: &str = "the database";
-const WEBHOOKS: &str = "the webhooks";
-const INBOX: &str = "the inbox";
 
 pub struct Runner {
-    pub engine: Arc<Engine>,
+    engine: Arc<Engine>,
     pauses: Arc<Pauses>,
     succession: Succession,
     /// `None` if no source reads Kafka. One that has left its group is replaced.
     consumer: watch::Sender<Option<kafka::Consumer>>,
     watcher: Watcher,
     relays: Vec<Arc<Relay>>,
-    id: Uuid,
+    heartbeat: Heartbeat,
 }
 
 #[derive(Debug)]
@@ -98,6 +93,7 @@ impl Runner {
             consumer: watch::Sender::new(
                 prepared.map(|prepared| prepared.feeding(engine.clone(), pauses.clone())),
             ),
+            heartbeat: Heartbeat::new(&engine, &pauses),
             watcher: Watcher::new(&engine),
             relays: pipeline
                 .destinations
@@ -107,8 +103,15 @@ impl Runner {
                 .collect(),
             engine,
             pauses,
-            id: Uuid::from_u128(fastrand::u128(..)),
         })
+    }
+
+    pub fn pipeline(&self) -> &Pipeline {
+        &self.engine.pipeline
+    }
+
+    pub fn metrics(&self) -> &PipelineMetrics {
+        &self.engine.metrics
     }
 
     /// `intake` is there if the pipeline takes webhooks.
@@ -119,7 +122,7 @@ impl Runner {
         stop: &CancellationToken,
     ) -> Ending {
         tracing::info!(
-            group = self.engine.pipeline.kafka.group,
+            group = self.pipeline().kafka.group,
             lanes = self.engine.lanes(),
             "consuming"
         );
@@ -131,7 +134,7 @@ impl Runner {
             std::future::pending().await
         };
         let idle = async {
-            self.retry_until(&is_caught_up, started).await;
+            inbox_worker::retry_until(&self.engine, &self.pauses, &is_caught_up, started).await;
             self.relayed().await;
         };
         let mut relays = JoinSet::new();
@@ -144,10 +147,9 @@ impl Runner {
         }
         let stop_sources = CancellationToken::new();
         let ending = async {
-            let _on_ending = (
-                stop_relays.clone().drop_guard(),
-                stop_sources.clone().drop_guard(),
-            );
+            // Whatever ends the run also stops these two.
+            let _relays = stop_relays.clone().drop_guard();
+            let _sources = stop_sources.clone().drop_guard();
             tokio::select! {
                 () = stop.cancelled() => Ending::Stopped,
                 () = stop_sources.cancelled() => Ending::Stopped,
@@ -156,10 +158,10 @@ impl Runner {
                 pause = self.stuck(), if until_idle => Ending::Stuck(pause),
                 never = catch_up, if until_idle => never,
                 never = self.succession.run() => never,
-                never = self.keep_applying_webhooks(intake) => never,
+                never = inbox_worker::apply_webhooks(&self.engine, &self.pauses, intake) => never,
                 never = self.watcher.run(&self.pauses) => never,
                 never = self.keep_pruning(), if !until_idle => never,
-                never = self.keep_reporting() => never,
+                never = self.heartbeat.run() => never,
             }
         };
         let consuming = async {
@@ -172,24 +174,8 @@ impl Runner {
             (ending, Ok(())) => ending,
         };
         stop_relays.cancel();
-        if tokio::time::timeout(RELAY_DEADLINE, async {
-            while relays.join_next().await.is_some() {}
-        })
-        .await
-        .is_err()
-        {
-            tracing::warn!(
-                "a destination did not answer in time; its messages wait until their lease has run out"
-            );
-        }
-        // If this fails, the row soon counts as gone anyway.
-        let _ = tokio::time::timeout(
-            RECONNECT_EVERY,
-            self.engine
-                .store
-                .transact(async |db| replicas::leave(db, self.id).await),
-        )
-        .await;
+        wait_for_relays(relays).await;
+        self.heartbeat.leave().await;
         ending
     }
 
@@ -214,7 +200,7 @@ impl Runner {
                 return Ok(());
             }
             self.pauses.retain(|pause| !pause.reason.outdates_process());
-            let pipeline = &self.engine.pipeline;
+            let pipeline = self.pipeline();
             let prepared = kafka::Prepared::new(pipeline)
                 .map_err(|problems| pipeline.problems(problems).to_string())?;
             self.consumer.send_replace(Some(
@@ -240,111 +226,42 @@ impl Runner {
     async fn caught_up(&self) {
         self.topics_caught_up().await;
         self.watcher.caught_up().await;
-        let mut filter = Filter::accepted();
-        loop {
-            match self
-                .engine
-                .store
-                .transact(async |db| filter.as_of_now(db).await)
-                .await
-            {
-                Ok((_, 0)) => return,
-                Ok((narrowed, _)) => filter = narrowed,
-                Err(_) => {}
-            }
-            tokio::time::sleep(RETRY_EVERY / 10).await;
-        }
+        inbox_worker::webhooks_caught_up(&self.engine.store).await;
     }
 
+    /// `None` until the ends of the topics have been seen.
     fn ends(&self) -> Option<Ends> {
-        self.consumer.borrow().as_ref().map_or(
-            Some(Ends {
+        match &*self.consumer.borrow() {
+            Some(consumer) => consumer.ends(),
+            None => Some(Ends {
                 offsets: Default::default(),
                 seen_at: Instant::now(),
             }),
-            kafka::Consumer::ends,
-        )
+        }
     }
 
     /// Waits until none of the messages that are there now is due.
     async fn relayed(&self) {
         let store = &self.engine.store;
-        let mut last = None;
+        let mut newest = None;
         while !self.relays.is_empty() {
             let has_due = async |db: Db<'_>| {
-                let last = *last.insert(match last {
-                    Some(last) => last,
+                let up_to = match newest {
+                    Some(number) => number,
                     None => outbox::last_number(db).await?,
-                });
-                outbox::has_due(
-                    db,
-                    self.relays.iter().map(|relay| relay.id()).collect(),
-                    last,
-                )
-                .await
+                };
+                newest = Some(up_to);
+                let destinations = self.relays.iter().map(|relay| relay.id()).collect();
+                outbox::has_due(db, destinations, up_to).await
             };
             if store.transact(has_due).await == Ok(false) {
                 return;
             }
-            tokio::time::sleep(RETRY_EVERY / 10).await;
+            tokio::time::sleep(POLL_EVERY).await;
         }
     }
 
-    /// Works the retries that are due, until a pass that began when caught up has cured nothing.
-    async fn retry_until(&self, is_caught_up: &AtomicBool, started: Instant) {
-        let mut retrier = Retrier::new(&self.engine);
-        let mut has_had_last_try = false;
-        loop {
-            let is_ending = is_caught_up.load(Ordering::Relaxed);
-            let pass = async {
-                // A child whose parent came later in this run should not have to wait for the next,
-                // and neither should its own children.
-                let has_cured =
-                    is_ending && retrier.work_parked_since(started, has_had_last_try).await?;
-                has_had_last_try = is_ending;
-                let due = Filter {
-                    due: true,
-                    first_retry_is_due: is_ending,
-                    ..Filter::default()
-                };
-                Ok(retrier.work(&due).await? || has_cured)
-            };
-            match pass.await {
-                Ok(false) if is_ending => return,
-                Ok(true) if is_ending => continue,
-                Ok(_) => self.pauses.clear(INBOX),
-                Err(pause) => self.pauses.set(INBOX, pause),
-            }
-            for _ in 0..10 {
-                tokio::time::sleep(RETRY_EVERY / 10).await;
-                if !is_ending && is_caught_up.load(Ordering::Relaxed) {
-                    break;
-                }
-            }
-        }
-    }
-
-    /// Also finds those that another replica has accepted, and left.
-    async fn keep_applying_webhooks(&self, intake: Option<&Intake>) -> Ending {
-        let Some(intake) = intake else {
-            return std::future::pending().await;
-        };
-        let mut worker = Retrier::new(&self.engine);
-        loop {
-            match worker.work(&Filter::accepted()).await {
-                Ok(_) => {
-                    self.pauses.clear(WEBHOOKS);
-                    let _ = tokio::time::timeout(RETRY_EVERY, intake.has_accepted.notified()).await;
-                }
-                Err(pause) => {
-                    self.pauses.set(WEBHOOKS, pause);
-                    tokio::time::sleep(RECONNECT_EVERY).await;
-                    let _ = self.engine.refit().await;
-                }
-            }
-        }
-    }
-
+    /// Waits for a pause that will not end by itself.
     async fn stuck(&self) -> Pause {
         loop {
             // A run that is to end has no use for standing by.
@@ -353,98 +270,32 @@ impl Runner {
                 .all()
                 .into_iter()
                 .find(|pause| pause.reason == PauseReason::Superseded);
-            if let Some(pause) = self.pauses.needing_person(BLIP).or(superseded) {
+            if let Some(pause) = self.pauses.needing_person(STUCK_AFTER).or(superseded) {
                 return pause;
             }
-            tokio::time::sleep(BLIP / 10).await;
+            tokio::time::sleep(STUCK_AFTER / 10).await;
         }
     }
 
     async fn keep_pruning(&self) -> Ending {
-        let spans = &self.engine.pipeline.retention.0;
-        let shortest = spans
-            .iter()
-            .map(|&(_, span)| retention::sweep_period(span))
-            .min();
-        // What came back while the pipeline was down must still meet its receipts.
-        if spans.iter().any(|&(kept, _)| kept.follows_progress()) {
+        // An event that was sent again while the pipeline was down must still meet its receipt.
+        let parts = &self.pipeline().retention.0;
+        if parts.iter().any(|(part, _)| part.follows_progress()) {
             self.caught_up().await;
         }
-        loop {
-            tokio::time::sleep(shortest.unwrap_or(PRUNE_CHECK_EVERY).min(PRUNE_CHECK_EVERY)).await;
-            for &(kept, span) in spans.iter().filter(|_| self.engine.outdated().is_none()) {
-                if let Err(pause) = self.prune(kept, span).await {
-                    tracing::warn!(
-                        part = kept.name(),
-                        cause = pause.cause,
-                        "could not prune; the next sweep will"
-                    );
-                }
-            }
-        }
+        pruner::run(&self.engine, || self.ends()).await
     }
+}
 
-    async fn prune(&self, kept: Kept, span: Duration) -> Result<(), Pause> {
-        let store = &self.engine.store;
-        let period = retention::sweep_period(span);
-        if let Some(cutoff) = retention::cutoff(store, kept, span, self.ends().as_ref()).await?
-            && store
-                .transact(async |db| pruning::take_turn(db, kept, period).await)
-                .await?
-            && let rows @ 1.. = retention::sweep(store, kept, cutoff, |_| {}).await?
-        {
-            tracing::info!(part = kept.name(), rows, before = %cutoff, "pruned");
-        }
-        Ok(())
-    }
-
-    /// Every few seconds: tells `status` how this process is doing, gives up on webhooks whose source
-    /// is gone, and measures the inbox and the outbox.
-    async fn keep_reporting(&self) -> Ending {
-        let store = &self.engine.store;
-        let metrics = &self.engine.metrics;
-        let name = format!(
-            "{} ({})",
-            std::env::var("HOSTNAME").unwrap_or_else(|_| "process".into()),
-            std::process::id()
+/// Lets the relays finish what they are sending.
+async fn wait_for_relays(mut relays: JoinSet<()>) {
+    let all_ended = async { while relays.join_next().await.is_some() {} };
+    if tokio::time::timeout(RELAY_DEADLINE, all_ended)
+        .await
+        .is_err()
+    {
+        tracing::warn!(
+            "a destination did not answer in time; its messages wait until their lease has run out"
         );
-        let mut before = (Instant::now(), 0);
-        loop {
-            let now = (Instant::now(), metrics.total().all_events());
-            let events_per_second = ((now.1 - before.1) as f64
-                / (now.0 - before.0).as_secs_f64().max(0.001))
-            .ceil() as i64;
-            before = now;
-            let pauses = self.pauses.all().into_iter().map(Into::into).collect();
-            let replica = Replica {
-                name: name.clone(),
-                events_per_second,
-                pauses,
-                ignored_types: metrics.ignored_types(),
-            };
-            let _ = store
-                .transact(async |db| {
-                    replicas::report(db, self.id, self.engine.pipeline.digest, &replica).await
-                })
-                .await;
-            let sources = self
-                .engine
-                .pipeline
-                .sources
-                .iter()
-                .map(|source| source.name.as_str());
-            if self.engine.is_current() {
-                let _ = store
-                    .transact(async |db| inbox::give_up_on_others(db, sources.collect()).await)
-                    .await;
-            }
-            if let Ok(depths) = store.transact(async |db| inbox::depths(db).await).await {
-                depths.iter().for_each(|depth| metrics.set_inbox(depth));
-            }
-            if let Ok(depths) = store.transact(async |db| outbox::depths(db).await).await {
-                depths.iter().for_each(|depth| metrics.set_outbox(depth));
-            }
-            tokio::time::sleep(REPORT_EVERY).await;
-        }
     }
 }

@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use crate::engine::Engine;
 use crate::ledger::pipelines::{self, Standing};
 use crate::model::pause::{Pause, PauseReason};
+use crate::pg::Db;
 use crate::telemetry::Pauses;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -53,54 +54,53 @@ impl Succession {
         let mut seen_revision = self.engine.revision();
         loop {
             tokio::time::sleep(LOOK_EVERY).await;
-            let look = self
-                .engine
-                .store
-                .transact(async |db| pipelines::standing(db, &self.engine.pipeline).await);
-            let current = look.await.ok();
-            if current
-                .as_ref()
-                .is_none_or(|standing| !standing.is_superseded() || standing.is_rival_running)
-            {
+            let standing = self.standing().await;
+            let mut has_changed = false;
+            let mut is_abandoned = false;
+            if let Some(standing) = &standing {
+                has_changed = standing.revision != seen_revision;
+                is_abandoned = standing.is_superseded() && !standing.is_rival_running;
+                seen_revision = standing.revision;
+            }
+            if has_changed || !is_abandoned {
                 attended_at = Instant::now();
             }
-            let has_changed = current
-                .as_ref()
-                .is_some_and(|current| current.revision != seen_revision);
-            if has_changed {
+
+            let result = if attended_at.elapsed() >= TAKE_OVER_AFTER {
+                let result = self.take_over().await;
                 attended_at = Instant::now();
-            }
-            let takes_over = attended_at.elapsed() >= TAKE_OVER_AFTER;
-            if !has_changed && !takes_over && Instant::now() < refit_at {
-                continue;
-            }
-            let refitted = if takes_over {
-                self.engine.take_over().await
-            } else {
+                result
+            } else if has_changed || Instant::now() >= refit_at {
                 self.engine.refit().await
+            } else {
+                continue;
             };
-            if takes_over {
-                attended_at = Instant::now();
-            }
-            if takes_over && refitted.is_ok() {
-                tracing::warn!(
-                    "no replica of the other file is left, so this one is the current file again"
-                );
-            }
-            seen_revision = current
-                .as_ref()
-                .map_or(seen_revision, |current| current.revision);
-            refit_at = Instant::now()
-                + if refitted.is_ok() {
-                    REFIT_EVERY
-                } else {
-                    REFIT_WHILE_PAUSED
-                };
-            self.heed(refitted, current.as_ref());
+            let wait = if result.is_ok() {
+                REFIT_EVERY
+            } else {
+                REFIT_WHILE_PAUSED
+            };
+            refit_at = Instant::now() + wait;
+            self.pause_or_resume(result, standing.as_ref());
         }
     }
 
-    fn heed(&self, refitted: Result<(), Pause>, current: Option<&Standing>) {
+    /// `None` while the database is away.
+    async fn standing(&self) -> Option<Standing> {
+        let pipeline = &self.engine.pipeline;
+        let look = async |db: Db<'_>| pipelines::standing(db, pipeline).await;
+        self.engine.store.transact(look).await.ok()
+    }
+
+    async fn take_over(&self) -> Result<(), Pause> {
+        self.engine.take_over().await?;
+        tracing::warn!(
+            "no replica of the other file is left, so this one is the current file again"
+        );
+        Ok(())
+    }
+
+    fn pause_or_resume(&self, refitted: Result<(), Pause>, current: Option<&Standing>) {
         match refitted {
             Ok(()) => {
                 self.stands_by.send_replace(false);
