@@ -1,10 +1,10 @@
 //! What reading a file gives: its records, or why it has none.
 
-use std::fmt;
 use std::ops::ControlFlow;
 
 /// Why none of a file can be loaded. It is logged, so it quotes no cell.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}; {fix}")]
 pub struct Unreadable {
     pub cause: String,
     pub fix: String,
@@ -35,11 +35,5 @@ impl From<std::io::Error> for Unreadable {
             format!("it cannot be read: {error}"),
             "check its path and its permissions, and that it is whole",
         )
-    }
-}
-
-impl fmt::Display for Unreadable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}; {}", self.cause, self.fix)
     }
 }
