@@ -2,31 +2,13 @@
 //! its thaw until the backlog's last rows can be seen.
 
 use crate::contenders::{Contender, Course};
-use crate::events::{Event, Events};
+use crate::events::Events;
 use crate::meters::{Meters, to_its_end};
 use crate::options::Options;
+use crate::producer::produce;
 use crate::results::Heat;
 use crate::shape::Shape;
 use crate::{floor, ledger};
-
-pub fn produce(course: &Course, events: &Events, stretch: &[Event], options: &Options) {
-    let settings = [
-        ("linger.ms", "50"),
-        ("compression.type", &options.compression),
-        ("queue.buffering.max.messages", "0"),
-    ];
-    let format = course.shape.format;
-    let preamble = course.shape.format.preamble();
-    let records = stretch.iter().map(|event| {
-        (
-            events.partition(event),
-            [&preamble[..], &format.encode(events, event)].concat(),
-        )
-    });
-    course
-        .topic
-        .send_to(&course.topic.producer(&settings), records);
-}
 
 pub fn run(shape: &Shape, contender: &Contender, options: &Options) -> Heat {
     let count = if contender.name == "loop" {

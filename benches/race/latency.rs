@@ -7,6 +7,7 @@ use crate::contenders::{Contender, Course};
 use crate::events::{Event, Events};
 use crate::meters::resident_megabytes;
 use crate::options::Options;
+use crate::producer::produce;
 use crate::results::Heat;
 use crate::shape::Shape;
 use crate::support::database::connect;
@@ -22,7 +23,7 @@ pub fn run(shape: &Shape, contender: &Contender, options: &Options) -> Heat {
     let (rest, markers) = events
         .warm_up
         .split_at(events.warm_up.len() - shape.partitions as usize);
-    crate::drain::produce(&course, &events, markers, options);
+    produce(&course, &events, markers, options);
     running.wait_until(|| events.have_landed(markers, &course.database));
     let idle = resident_megabytes(running.child.id(), "VmRSS").unwrap();
 

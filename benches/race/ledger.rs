@@ -4,6 +4,7 @@ use crate::contenders::{Contender, Course};
 use crate::events::Events;
 use crate::meters::to_its_end;
 use crate::options::Options;
+use crate::producer::produce;
 use crate::results::Heat;
 use crate::shape::Shape;
 use crate::support::database::Database;
@@ -55,7 +56,7 @@ pub fn failures(shape: &Shape, _: &Contender, options: &Options) -> Heat {
     let course = Course::new(shape);
     let mut events = Events::new(shape, options.events, options.keys);
     events.warm_up.clear();
-    crate::drain::produce(&course, &events, &events.timed, options);
+    produce(&course, &events, &events.timed, options);
     let file = course.folder.path().join("race.yaml");
     let right = std::fs::read_to_string(&file).unwrap();
     std::fs::write(&file, right.replace("$.note", "$.notes") + "breaker: false").unwrap();

@@ -12,6 +12,7 @@ mod latency;
 mod ledger;
 mod meters;
 mod options;
+mod producer;
 mod relay;
 mod results;
 mod secured;

@@ -17,7 +17,7 @@ pub struct View {
     /// For a record that is no event, such as the tombstone after a delete.
     pub is_ignored: bool,
     /// Whether the format has made the event's id from the record's offset.
-    pub is_named_by_position: bool,
+    pub(super) is_named_by_position: bool,
     /// Set if other events can have this one's id, with the id that they share.
     pub(super) occurrence: Option<(Occurrence, String)>,
     /// The id that an earlier release gave the record, if that was another.

@@ -92,59 +92,51 @@ impl Entry {
         pipeline: &Pipeline,
         plan: &Plan,
         (identifier, translator): (&Identifier, &Translator),
-        Workspace {
+        workspace: &mut Workspace,
+    ) -> Self {
+        let Workspace {
             scratch,
             row,
             unwanted_type,
-        }: &mut Workspace,
-    ) -> Self {
+        } = workspace;
         unwanted_type.clear();
         let mut entry = Self::of(record);
         let envelope = &pipeline.sources[record.source].event;
         let mut read = || {
             let event = &Event::decode(record, envelope, translator, pipeline.limits, scratch)?;
-            let (false, Ok(steps)) = (event.view.is_ignored, &mut entry.steps) else {
-                return Ok(());
-            };
-            let bound = bind(pipeline, plan, event, row, steps);
+            if event.view.is_ignored {
+                return Ok(Steps::new());
+            }
+            let mut steps = Steps::new();
+            let bound = bind(pipeline, plan, event, row, &mut steps);
             if bound.is_ok() && steps.is_empty() {
-                unwanted_type.extend(
-                    event
-                        .part(EventPart::Type)
-                        .ok()
-                        .and_then(|kind| identifier_of(kind).ok()),
-                );
-                return Ok(());
+                let kind = event.part(EventPart::Type).ok();
+                unwanted_type.extend(kind.and_then(|kind| identifier_of(kind).ok()));
+                return Ok(steps);
             }
-            entry.is_named_by_position =
-                envelope.id.is_empty() || event.is_tombstone() || event.view.is_named_by_position;
-            // An event whose values do not fit may still be known, and is then no failure.
-            let receipt = *entry.receipt.insert(identifier.receipt(event)?);
-            entry.has_occurrences = event.may_share_id();
-            if let Some(key) = identifier.former_key(event)? {
-                entry.history.get_or_insert_default().former_key = Some(key);
-            }
-            entry.time_micros = event.time_micros()?;
-            stamp(
-                pipeline,
-                steps,
-                receipt,
-                || identifier.message_seed(event, receipt),
-                entry.time_micros,
-            );
-            entry.builds_on_earlier = event.view.change.as_ref().is_some_and(|change| {
-                steps.iter().any(if change.has_placeholder {
-                    Step::keeps
-                } else {
-                    Step::keeps_if_large
-                })
-            });
-            bound
+            // An event whose values do not fit may have been applied before, and is then no failure.
+            // So it is identified before `bound` is looked at.
+            let receipt = entry.identify(event, identifier)?;
+            let seed = || identifier.message_seed(event, receipt);
+            stamp(pipeline, &mut steps, receipt, seed, entry.time_micros);
+            entry.builds_on_earlier = builds_on_earlier(event, &steps);
+            bound.map(|()| steps)
         };
-        if let Err(failure) = read() {
-            entry.steps = Err(Box::new(translator.explain(record, failure)));
-        }
+        entry.steps = read().map_err(|failure| Box::new(translator.explain(record, failure)));
         entry
+    }
+
+    /// Notes which event this is, and when it happened.
+    fn identify(&mut self, event: &Event, identifier: &Identifier) -> Result<Receipt, Failure> {
+        self.is_named_by_position = event.is_named_by_position();
+        let receipt = identifier.receipt(event)?;
+        self.receipt = Some(receipt);
+        self.has_occurrences = event.may_share_id();
+        if let Some(key) = identifier.former_key(event)? {
+            self.history.get_or_insert_default().former_key = Some(key);
+        }
+        self.time_micros = event.time_micros()?;
+        Ok(receipt)
     }
 
     /// The memory that it holds.
@@ -232,6 +224,15 @@ impl Entry {
     }
 }
 
+/// Whether a step keeps a value that the change did not send, and that an earlier one must have written.
+fn builds_on_earlier(event: &Event, steps: &Steps) -> bool {
+    match event.change() {
+        Some(change) if change.has_placeholder => steps.iter().any(Step::keeps),
+        Some(_) => steps.iter().any(Step::keeps_if_large),
+        None => false,
+    }
+}
+
 /// The id, type, tenant and handlers, as far as they can be read.
 pub(super) fn labels(pipeline: &Pipeline, translator: &Translator, record: &Record) -> Labels {
     let mut scratch = Scratch::default();
@@ -297,14 +298,12 @@ impl Decoder {
     }
 
     /// For a record from the inbox.
-    pub(super) fn decode_parked(
-        &mut self,
-        Retained {
+    pub(super) fn decode_parked(&mut self, row: Retained) -> Entry {
+        let Retained {
             record,
             claim,
             receipt_key,
-        }: Retained,
-    ) -> Entry {
+        } = row;
         let mut entry = self.decode(record);
         entry.note_parked(ParkedAs {
             receipt_key,

@@ -48,9 +48,10 @@ impl<'a> Queues<'a> {
 
     /// Why the entry must wait, if it must.
     pub fn holds(&self, entry: &'a Entry) -> Option<&'static Failure> {
-        let first = self
-            .0
-            .get(&entry.builds_on_earlier.then(|| queue_of(entry))??)?;
+        if !entry.builds_on_earlier {
+            return None;
+        }
+        let first = self.0.get(&queue_of(entry)?)?;
         (*first < entry.origin.offset).then_some(&*BEHIND_PARKED)
     }
 

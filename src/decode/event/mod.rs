@@ -98,6 +98,11 @@ impl<'a> Event<'a> {
         self.change().is_some() && matches!(datum, Datum::Text(UNAVAILABLE))
     }
 
+    /// Whether its identity is made from where its record lies.
+    pub fn is_named_by_position(&self) -> bool {
+        self.envelope.id.is_empty() || self.is_tombstone() || self.view.is_named_by_position
+    }
+
     /// Whether another event can have the key of this one's receipt, with another fingerprint.
     pub fn may_share_id(&self) -> bool {
         self.view.occurrence.is_some()

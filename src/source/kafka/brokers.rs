@@ -10,10 +10,10 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::Partition;
 use super::ffi::{Broker, Isolation, Listed, Replies, Reply};
 use super::known_brokers::{Standing, is_answer};
 use super::member::Member;
+use super::partition::Partition;
 use crate::model::pause::{Pause, PauseReason};
 
 pub const TIMEOUT: Duration = Duration::from_secs(5);

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::Partition;
 use super::compaction::Holes;
 use super::ffi::Message;
+use super::partition::Partition;
 use super::place::Placement;
 use super::preflight::FirstRecord;
 use super::start::{self, LastRecord};

@@ -9,7 +9,9 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::lane::Command;
 use super::member::Change;
-use super::{Partition, Shared, start};
+use super::partition::Partition;
+use super::shared::Shared;
+use super::start;
 
 const TICK: Duration = Duration::from_millis(100);
 /// Commits are only for Kafka's tools and for a successor's start, so they need not be frequent.

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Instant;
 
-use super::Partition;
 use super::backoff::backoff;
+use super::partition::Partition;
 use crate::config::Pipeline;
 use crate::decode::feed;
 

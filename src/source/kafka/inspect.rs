@@ -7,14 +7,17 @@ use std::time::{Duration, Instant};
 use rdkafka::error::RDKafkaErrorCode;
 
 use super::brokers::Wanted;
+use super::consumer::Prepared;
 use super::fetcher::{Fetcher, unreadable};
 use super::ffi::Fetched;
 use super::member::Member;
+use super::partition::Partition;
 use super::place::by_partition;
+use super::settings;
 use super::start::{self, LastRecord, Log};
 use super::survey::Survey;
+use super::tasks::blocking;
 use super::warnings::{self, Facts};
-use super::{Partition, Prepared, blocking, settings};
 use crate::config::{Pipeline, Problem, Problems};
 use crate::ledger::migrate;
 use crate::ledger::streams::{self, StoredStream};

@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::holds::{Goals, Holds, Status, Unit};
+use super::partition::Partition;
 use super::reader::Reader;
+use super::shared::Shared;
 use super::track::{Event, Setback, Track};
-use super::{Partition, Shared};
 use crate::engine::Stop;
 use crate::model::pause::Pause;
 

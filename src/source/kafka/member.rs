@@ -16,11 +16,15 @@ use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 use tokio::sync::Notify;
 
 use super::known_brokers::Brokers;
+use super::partition::Partition;
 use super::renewal::Renewal;
-use super::{LEAVE_DEADLINE, Partition, oauth, settings, subscription};
+use super::{oauth, settings, subscription};
 use crate::config::{Kafka, Pipeline};
 use crate::model::pause::{Pause, PauseReason};
 use crate::model::sync::lock;
+
+/// How long a client has to leave its group.
+pub const LEAVE_DEADLINE: Duration = Duration::from_secs(5);
 
 const POLLS_A_SERVING: usize = 16;
 /// A client that never stops logging must not hold its thread.

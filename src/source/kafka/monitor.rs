@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::shared::Shared;
 use super::survey::Survey;
-use super::{Shared, blocking};
+use super::tasks::blocking;
 use crate::model::backoff::Backoff;
 use crate::model::pause::{Pause, PauseReason};
 use crate::telemetry::Pauses;

@@ -4,10 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::brokers::Wanted;
 use super::member::Member;
+use super::partition::Partition;
 use super::preflight::FirstRecord;
+use super::shared::Shared;
+use super::start::GroupOffset;
 use super::start::{self, LastRecord, Log};
-use super::survey::GroupOffset;
-use super::{Partition, Shared, blocking};
+use super::tasks::blocking;
 use crate::ledger::streams::{self, NewStream, StoredStream};
 use crate::model::pause::Pause;
 

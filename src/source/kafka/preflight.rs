@@ -9,11 +9,14 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::brokers::{Found, Offsets, Wanted};
-use super::compaction::{self, Holes};
+use super::compaction::Holes;
 use super::ffi::Broker;
 use super::member::Member;
+use super::missed_deletes;
+use super::partition::Partition;
+use super::shared::Shared;
 use super::survey::Survey;
-use super::{Partition, Shared, blocking};
+use super::tasks::blocking;
 use crate::model::pause::{Pause, PauseReason};
 use crate::model::record::Stream;
 
@@ -91,7 +94,7 @@ impl Preflight {
                 return Ok(false);
             }
         }
-        compaction::record_missed_deletes(shared, holes).await?;
+        missed_deletes::record(shared, holes).await?;
         Ok(true)
     }
 }

@@ -3,11 +3,17 @@
 
 use uuid::Uuid;
 
-use super::Partition;
-use super::survey::GroupOffset;
+use super::partition::Partition;
 use crate::ledger::streams::StoredStream;
 use crate::model::pause::{Pause, PauseReason};
 use crate::model::record::Record;
+
+/// An offset that the group has committed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroupOffset {
+    pub offset: i64,
+    pub metadata: Vec<u8>,
+}
 
 /// A partition as the broker has it now.
 #[derive(Clone, Copy, Debug)]

@@ -9,10 +9,11 @@ use rdkafka::error::RDKafkaErrorCode;
 use uuid::Uuid;
 
 use super::brokers::{Found, Offsets, TIMEOUT, Wanted, list_of};
+use super::ffi;
 use super::ffi::{Broker, Description, Replies};
 use super::member::Member;
-use super::start::Log;
-use super::{Partition, ffi};
+use super::partition::Partition;
+use super::start::{GroupOffset, Log};
 use crate::config::{matches_topic, nearest};
 use crate::model::pause::{Pause, PauseReason};
 use crate::model::record::Ends;
@@ -37,13 +38,6 @@ pub struct Led {
     pub leader: Broker,
     /// The offset after the last record that may be read.
     pub end: i64,
-}
-
-/// An offset that the group has committed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct GroupOffset {
-    pub offset: i64,
-    pub metadata: Vec<u8>,
 }
 
 impl Survey {

@@ -12,9 +12,11 @@ use tracing::Instrument;
 
 use super::backoff::backoff;
 use super::holds::Goals;
+use super::partition::Partition;
 use super::place::{Placement, place};
 use super::reader::{Reader, Taken};
-use super::{Partition, Shared, blocking, joined};
+use super::shared::Shared;
+use super::tasks::{blocking, joined};
 use crate::engine::{Entry, Stop, Writer};
 use crate::ledger::streams::Advance;
 use crate::model::pause::Pause;

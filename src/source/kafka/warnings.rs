@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::Partition;
 use super::brokers::some_of;
-use super::compaction::{self, Deletes, Settings};
+use super::compaction::{Deletes, Settings};
+use super::missed_deletes;
+use super::partition::Partition;
 use super::survey::Survey;
 use crate::config::{Pipeline, Problem};
 use crate::ledger::streams::{OpenCompaction, StoredStream};
@@ -48,12 +49,8 @@ pub fn deleting_topics(pipeline: &Pipeline, survey: &Survey) -> Vec<String> {
 pub fn of_gaps(pipeline: &Pipeline, gaps: &[OpenCompaction]) -> Vec<Problem> {
     let warning = |gap: &OpenCompaction| {
         let cause =
-            compaction::missed_deletes(&Partition::new(&gap.topic, gap.partition), gap.from_offset);
-        Problem::new(
-            line_of(pipeline, &gap.topic),
-            cause,
-            compaction::fix_for_missed_deletes(),
-        )
+            missed_deletes::cause(&Partition::new(&gap.topic, gap.partition), gap.from_offset);
+        Problem::new(line_of(pipeline, &gap.topic), cause, missed_deletes::fix())
     };
     gaps.iter().map(warning).collect()
 }

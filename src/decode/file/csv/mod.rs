@@ -1,7 +1,9 @@
 //! CSV as people save it. A first reading settles how the file spells things; the second turns each
 //! record into a JSON object, spelt as a clean file would have it.
 
+mod booleans;
 mod dates;
+mod evidence;
 mod header;
 mod numbers;
 mod rows;
@@ -13,32 +15,14 @@ use std::ops::ControlFlow;
 
 pub use self::wanted::wanted;
 
+use self::evidence::Evidence;
 use self::header::Header;
 use self::rows::{Flaw, Row, Rows};
 use self::wanted::{Content, Wanted};
 use super::piece::{Piece, Sink, Unreadable};
 use super::text::Text;
-use crate::config::{Csv, Segment, Selector};
+use crate::config::Csv;
 use crate::model::json::write_string;
-
-const TRUE: &[&str] = &[
-    "true",
-    "t",
-    "yes",
-    "y",
-    "on",
-    "1",
-    "ja",
-    "wahr",
-    "oui",
-    "vrai",
-    "si",
-    "sí",
-    "verdadero",
-];
-const FALSE: &[&str] = &[
-    "false", "f", "no", "n", "off", "0", "nein", "falsch", "non", "faux", "falso",
-];
 
 /// How one file is to be read.
 pub struct Dialect {
@@ -58,25 +42,6 @@ struct Column {
     /// Its name as JSON, and a colon.
     member: String,
     is_month_first: bool,
-}
-
-/// For something that has two readings: the first lines that have only the one, only the other, and both.
-#[derive(Clone, Copy, Default)]
-struct Evidence([Option<u64>; 3]);
-
-impl Evidence {
-    fn note(&mut self, [one, other]: [Option<String>; 2], line: u64) {
-        if one != other {
-            self.0[if other.is_none() {
-                0
-            } else if one.is_none() {
-                1
-            } else {
-                2
-            }]
-            .get_or_insert(line);
-        }
-    }
 }
 
 impl Dialect {
@@ -140,7 +105,8 @@ impl Dialect {
                     match column.wanted.content {
                         // Once a point is known, only a comma can say anything new.
                         Content::Number
-                            if cell.contains(',') || marks.0[0].is_none() && cell.contains('.') =>
+                            if cell.contains(',')
+                                || marks.only_first.is_none() && cell.contains('.') =>
                         {
                             let readings = numbers::readings(cell.trim(), settings.thousands);
                             has_comma |= cell.contains(',') && readings[0].is_some();
@@ -159,51 +125,14 @@ impl Dialect {
             .into_iter()
             .max_by_key(|&(width, rows)| (rows, width == dialect.header.names.len()));
         dialect.width = commonest.map_or(named, |(width, _)| width);
-        let decimal_fix = r#"say which with `csv: { decimal: "," }` or `"."`"#;
-        dialect.decimal = match (settings.decimal, marks.0) {
-            (Some(given), _) => given,
-            (_, [Some(point), Some(comma), _]) => {
-                return Err(Unreadable::new(
-                    format!("line {point} has a decimal point, and line {comma} a decimal comma"),
-                    decimal_fix,
-                ));
-            }
-            (_, [None, Some(_), _]) => ',',
-            // Where the point marks thousands, no file has commas between its fields. There 1.250 is as plain as it looks.
-            (_, [None, None, Some(line)]) if has_comma || dialect.header.delimiter != b',' => {
-                return Err(Unreadable::new(
-                    format!(
-                        "a number on line {line} may have decimals, or have its thousands marked"
-                    ),
-                    decimal_fix,
-                ));
-            }
-            _ => '.',
+        // Where the point marks thousands, no file has commas between its fields. There 1.250 is as plain as it looks.
+        let may_mark_thousands = has_comma || dialect.header.delimiter != b',';
+        dialect.decimal = match settings.decimal {
+            Some(given) => given,
+            None => marks.decimal_mark(may_mark_thousands)?,
         };
         for (column, order) in dialect.columns.iter_mut().zip(orders) {
-            let name = &column.wanted.name;
-            let cause = match order.0 {
-                [Some(day), Some(month), _] => {
-                    format!(
-                        "{name} has the day first on line {day}, and the month first on line {month}"
-                    )
-                }
-                [None, None, Some(line)] => {
-                    format!("{name} on line {line} may have the day or the month first")
-                }
-                [_, month_first, _] => {
-                    column.is_month_first = month_first.is_some();
-                    continue;
-                }
-            };
-            // In quotes, since YAML would take a selector's brackets for its own.
-            let from = serde_json::Value::from(
-                Selector::Body(vec![Segment::Member(name.clone())]).to_string(),
-            );
-            return Err(Unreadable::new(
-                cause,
-                format!(r#"say which with `{{ from: {from}, as: "%d/%m/%Y" }}` or `"%m/%d/%Y"`"#),
-            ));
+            column.is_month_first = order.is_month_first(&column.wanted.name)?;
         }
         Ok(dialect)
     }
@@ -377,13 +306,7 @@ impl Dialect {
                 .into_iter()
                 .nth(column.is_month_first.into())
                 .flatten(),
-            Content::Boolean => {
-                let word = cell.to_lowercase();
-                [TRUE, FALSE]
-                    .iter()
-                    .find(|words| words.contains(&&*word))
-                    .map(|words| words[0].to_owned())
-            }
+            Content::Boolean => booleans::plain(cell).map(str::to_owned),
             _ => None,
         };
         respelt.map_or(cell.into(), Cow::Owned)
