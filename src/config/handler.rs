@@ -24,6 +24,8 @@ pub struct Handler {
     pub newest_by: Names,
     /// The name under which it shares its rank with other handlers.
     pub guard: Option<String>,
+    /// Vouches that the table's triggers need only the newest version of a row.
+    pub fold: bool,
     pub once_per: Names,
     pub max_age: Option<Duration>,
     pub delete_when: Option<DeleteWhen>,
@@ -119,6 +121,7 @@ impl Handler {
         let key = names("key");
         let newest_by = names("newest_by");
         let once_per = names("once_per");
+        let fold = section.or("fold", false, Setting::flag);
         let max_age = section.optional("max_age", Setting::duration);
         let delete_when = section.optional("delete_when", DeleteWhen::read);
         let action = Action::read(section, &value_names, values.as_mut());
@@ -149,6 +152,7 @@ impl Handler {
             when: when?,
             for_each: for_each?,
             guard: guard?,
+            fold: fold?,
             values: values?,
             key: key?,
             newest_by: newest_by?,

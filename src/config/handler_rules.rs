@@ -89,6 +89,13 @@ fn action_problems(handler: &Handler, line_of: &impl Fn(&str) -> usize) -> Vec<P
             "add `for_each: $.lines`",
         );
     }
+    if handler.fold && !matches!(mode, Some(WriteMode::Upsert | WriteMode::Replace)) {
+        refuse(
+            "fold",
+            "`fold` needs `upsert` or `replace`, with `values`",
+            "remove it",
+        );
+    }
     if handler.guard.is_some() && !has_rank {
         refuse(
             "guard",

@@ -253,6 +253,8 @@ pub struct Handler {
     newest_by: Option<Texts>,
     /// A name under which handlers share a rank
     guard: Option<String>,
+    /// The table's triggers need only the newest version of a row
+    fold: Option<bool>,
     /// A business key
     once_per: Option<Texts>,
     /// Older events are skipped, such as 24h

@@ -210,9 +210,9 @@ impl Engine {
             .unwrap_or(if self.folds() { 2 } else { 1 })
     }
 
-    /// Whether a batch writes only the newest version of each key.
+    /// Whether every handler writes many events with one statement.
     pub fn folds(&self) -> bool {
-        self.fitted().plan.is_set_based()
+        self.fitted().plan.conflicts.suit_two_lanes(&self.pipeline)
     }
 
     /// The kind of type that a handler's value is converted to, if anything uses it.

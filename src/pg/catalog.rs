@@ -5,12 +5,10 @@ use std::collections::BTreeMap;
 use tokio_postgres::Row;
 
 use super::interference::{self, Interference};
+use super::links::{self, FAMILY, Links};
 use super::{Db, quote, types};
 use crate::model::pause::Pause;
 use crate::model::value::PgType;
-
-/// A partition's own indexes, constraints and triggers also bind rows written through its parent.
-const FAMILY: &str = "(SELECT $1 UNION SELECT relid::oid FROM pg_partition_tree($1))";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Table {
@@ -25,6 +23,7 @@ pub struct Table {
     /// The user's own, not those behind foreign keys.
     pub has_triggers: bool,
     pub interference: Interference,
+    pub links: Links,
     /// The oid of the table, or of the top of its partition tree.
     pub root: u32,
     /// The roots that its foreign keys lead to, through any number of tables.
@@ -78,6 +77,38 @@ pub struct Constraint {
 impl Table {
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// Empty if it has none that `ON CONFLICT` can use.
+    pub fn primary_key(&self) -> &[String] {
+        let primary = self
+            .indexes
+            .iter()
+            .find(|index| index.is_primary && index.can_arbitrate);
+        primary.map_or(&[], |index| &index.columns)
+    }
+
+    /// Whether a write to one of the two can be seen through the other, or be refused because of it.
+    pub fn is_related_to(&self, other: &Self) -> bool {
+        self.root == other.root
+            || self.referenced.contains(&other.root)
+            || other.referenced.contains(&self.root)
+            || self.links.inherits && other.links.inherits
+    }
+
+    /// Postgres checks the row to insert before it finds the conflict. So that row needs the stored
+    /// value of such a column, although the write leaves it alone.
+    pub fn checks_on_insert(&self, column: &Column) -> bool {
+        let mut checks = self
+            .constraints
+            .iter()
+            .filter(|constraint| !constraint.is_foreign_key);
+        let is_in_check = checks.any(|constraint| constraint.columns.contains(&column.name));
+        if column.has_default {
+            column.default.is_some() && is_in_check
+        } else {
+            column.not_null || is_in_check
+        }
     }
 
     /// The columns that an insert must feed.
@@ -151,7 +182,7 @@ pub async fn deferred_check(db: Db<'_>) -> Result<Option<String>, Pause> {
     )))
 }
 
-async fn describe(db: Db<'_>, oid: u32) -> Result<Table, Pause> {
+pub(super) async fn describe(db: Db<'_>, oid: u32) -> Result<Table, Pause> {
     let sql = format!(
         "WITH RECURSIVE referenced (oid) AS (
              SELECT confrelid FROM pg_constraint WHERE contype = 'f' AND conrelid IN {FAMILY}
@@ -172,6 +203,7 @@ async fn describe(db: Db<'_>, oid: u32) -> Result<Table, Pause> {
         referenced: row.try_get(4)?,
         has_triggers: row.try_get(5)?,
         interference: interference::of(db, oid).await?,
+        links: links::of(db, oid).await?,
         columns: columns(db, oid).await?,
         indexes: indexes(db, oid).await?,
         constraints: constraints(db, oid).await?,

@@ -1,6 +1,6 @@
 //! What can make a write to a table come to nothing, with no error.
 
-use super::Db;
+use super::{Db, routines};
 use crate::model::pause::Pause;
 
 /// The table, its partitions, and the tables that inherit from it.
@@ -52,18 +52,9 @@ impl Interference {
 
 impl Function {
     fn new(language: &str, source: &str) -> Self {
-        let code: Vec<&str> = source
-            .lines()
-            .filter_map(|line| line.split("--").next())
-            .collect();
-        let source = code.join("\n");
-        let words = source.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
         Self {
             is_plpgsql: language == "plpgsql",
-            words: words
-                .filter(|word| !word.is_empty())
-                .map(str::to_lowercase)
-                .collect(),
+            words: routines::words(source),
         }
     }
 

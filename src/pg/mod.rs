@@ -4,10 +4,12 @@ pub mod catalog;
 mod db;
 pub mod error;
 pub mod interference;
+pub mod links;
 mod pool;
 pub mod privileges;
+pub mod reach;
+mod routines;
 mod store;
-pub mod targets;
 pub mod types;
 mod watchdog;
 

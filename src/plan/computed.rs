@@ -1,7 +1,8 @@
 //! Fits the keys and ranks that are computed. They are needed before the handler's own statement.
 
-use super::statements::{list, relation};
-use super::{PlanError, expression, inputs, refused, type_as_text};
+use super::error::{PlanError, refused};
+use super::statement::{list, relation};
+use super::values::{expression, inputs, type_as_text};
 use crate::config::Handler;
 use crate::model::value::{Kind, PgType};
 use crate::pg::{Db, Param};

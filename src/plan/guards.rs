@@ -2,8 +2,10 @@
 
 use foldhash::HashSet;
 
-use super::compare::{Operand, Question};
-use super::{HandlerPlan, PlanError, Step, write};
+use super::bind::Step;
+use super::error::PlanError;
+use super::handler::{HandlerPlan, require_one_spelling};
+use super::operand::{Operand, Question};
 use crate::config::{Handler, Pipeline, Problem};
 use crate::model::key::Key;
 use crate::pg::catalog::UniqueIndex;
@@ -189,7 +191,7 @@ impl Candidate<'_> {
             let of_type = self.planned.types[value]
                 .as_ref()
                 .filter(|_| self.handler.inline_sql(value).is_none())?;
-            Some(write::operand(
+            Some(Operand::of_column(
                 value,
                 of_type,
                 write.table.column(name),
@@ -342,25 +344,4 @@ impl Guards {
         met.into_iter().for_each(|other| group.absorb(other));
         self.groups.push(group);
     }
-}
-
-/// The ledger keeps a hash of a key, so equal keys need one text.
-pub fn require_one_spelling(
-    handler: &Handler,
-    key: &[Operand],
-    line: usize,
-) -> Result<(), Problem> {
-    key.iter()
-        .filter(|operand| !operand.has_one_spelling())
-        .try_for_each(|operand| {
-            let cause = format!(
-                "`{}` has a nondeterministic collation, so the ledger cannot tell its equal values",
-                handler.values[operand.value].name
-            );
-            Err(Problem::new(
-                line,
-                cause,
-                "make the column citext, or give it a deterministic collation",
-            ))
-        })
 }

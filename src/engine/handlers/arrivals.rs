@@ -242,8 +242,9 @@ async fn touches<'a>(context: Context<'a>, tasks: &[Task<'_>]) -> Result<Vec<Tou
         if !is_by_item {
             continue;
         }
-        let space = row_keys::space(context, handler, &write.row_key);
-        for item in row_keys::of_items(context, handler, &write.row_key, tasks, &chosen).await? {
+        let space = row_keys::space(context, handler, &write.keys.of_row);
+        for item in row_keys::of_items(context, handler, &write.keys.of_row, tasks, &chosen).await?
+        {
             let step = tasks[item.task].step;
             let key = item.key.within(space);
             let parent = event_keys

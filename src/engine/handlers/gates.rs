@@ -1,5 +1,6 @@
 //! The checks that come before a handler's rank and its action.
 
+use super::compare::{cells, digests};
 use super::{Context, Fault, Task, as_of, columns, due, item_columns};
 use crate::ledger::guards;
 use crate::model::key::Key;
@@ -7,8 +8,7 @@ use crate::model::outcome::{Effect, FailureReason};
 use crate::model::value::PgType;
 use crate::pg::error;
 use crate::plan::Work;
-use crate::plan::compare::{cells, digests};
-use crate::plan::statements::relation;
+use crate::plan::statement::relation;
 
 /// Skips tasks older than their handler's `max_age`, by the database's clock.
 pub fn expire(context: Context, tasks: &mut [Task]) {

@@ -1,20 +1,22 @@
-//! Handlers: planned against the catalog, bound to an event's values, and run for a batch.
+//! Runs a transaction's handlers: first the checks that can skip an event, then the writes.
 
+mod answers;
 mod arrivals;
 mod call;
+mod compare;
 mod compute;
-pub mod fold;
+mod executor;
 mod gates;
-mod in_order;
 mod losses;
+mod positions;
 mod ranks;
 mod row_keys;
+mod runs;
+mod schedule;
 pub mod screen;
 mod seeds;
-mod set_based;
 mod source_rows;
 mod warnings;
-mod winners;
 
 use std::sync::Arc;
 
@@ -25,12 +27,15 @@ pub use arrivals::Arrival;
 pub use seeds::Seed;
 pub use warnings::warnings;
 
+use self::executor::Checks;
+use self::runs::Runs;
 use crate::config::Pipeline;
 use crate::model::outcome::{Effect, Failure};
 use crate::model::pause::Pause;
 use crate::model::value::{Kind, Row, clamped_instant};
 use crate::pg::{Db, error};
-use crate::plan::Work;
+use crate::plan::conflicts::Deferred;
+use crate::plan::waves::Waves;
 use crate::plan::{Plan, Step};
 
 /// One handler's work on one event, within one transaction.
@@ -85,85 +90,54 @@ pub async fn run(
     gates::check_foreign_values(context, tasks).await?;
     let computed = compute::steps(context, tasks).await?;
     if computed.is_empty() {
-        return source_rows::run(context, tasks, one_at_a_time).await;
+        return judge_and_write(context, tasks, one_at_a_time).await;
     }
     let mut complete = tasks.to_vec();
-    computed
-        .iter()
-        .for_each(|(task, step)| complete[*task].step = step);
-    source_rows::run(context, &mut complete, one_at_a_time).await?;
-    for (
-        task,
-        Task {
-            effect,
-            tied,
-            beaten_by,
-            ..
-        },
-    ) in tasks.iter_mut().zip(complete)
-    {
-        (task.effect, task.tied, task.beaten_by) = (effect, tied, beaten_by);
+    for (task, step) in &computed {
+        complete[*task].step = step;
+    }
+    judge_and_write(context, &mut complete, one_at_a_time).await?;
+    for (task, done) in tasks.iter_mut().zip(complete) {
+        task.effect = done.effect;
+        task.tied = done.tied;
+        task.beaten_by = done.beaten_by;
     }
     Ok(())
 }
 
-async fn judge_and_act(
+async fn judge_and_write(
     context: Context<'_>,
     tasks: &mut [Task<'_>],
     one_at_a_time: bool,
 ) -> Result<(), Fault> {
-    gates::claim_business_keys(context, tasks).await?;
-    ranks::judge(context, tasks).await?;
-    row_keys::lock_replaced(context, tasks).await?;
-    arrivals::judge(context, tasks).await?;
+    for stretch in source_rows::judge(context, tasks).await? {
+        if stretch.starts_anew {
+            source_rows::forget_ranks(context, tasks, stretch.tasks.start).await?;
+        }
+        let tasks = &mut tasks[stretch.tasks];
+        gates::claim_business_keys(context, tasks).await?;
+        ranks::judge(context, tasks).await?;
+        row_keys::lock_replaced(context, tasks).await?;
+        arrivals::judge(context, tasks).await?;
+    }
 
-    if one_at_a_time {
-        in_order::run(context, tasks, &due(tasks, |_| true)).await?;
-    } else {
-        run_batched(context, tasks).await?;
-    }
-    winners::name_remaining(context, tasks).await
-}
-
-async fn run_batched(context: Context<'_>, tasks: &mut [Task<'_>]) -> Result<(), Fault> {
-    let work = |handler: usize| &context.plan.handlers[handler].work;
-    let busy = (0..context.plan.handlers.len())
-        .filter(|&handler| tasks.iter().any(|task| task.is_due_for(handler)));
-    let (unordered, ordered): (Vec<usize>, Vec<usize>) =
-        busy.partition(|&handler| matches!(work(handler), Work::BatchSql { .. }));
-    let is_set_based = context.plan.can_run_set_based(&ordered);
-    let mut remaining = Vec::new();
-    for &handler in &ordered {
-        remaining.extend(if is_set_based {
-            set_based::run(context, handler, tasks).await?
-        } else {
-            due(tasks, |step| step.handler == handler)
-        });
-    }
-    remaining.sort_unstable();
-    in_order::run(context, tasks, &remaining)
-        .await
-        .map_err(|fault| match fault {
-            // A deferred check also judges rows that were written set-based, and any statement may
-            // have missed what a `batch_sql` has yet to write.
-            Fault::Event { failure, .. }
-                if is_set_based && failure.handler.is_none() || !unordered.is_empty() =>
-            {
-                Fault::Event {
-                    culprit: None,
-                    failure,
-                }
-            }
-            other => other,
-        })?;
-    for handler in unordered {
-        let Work::BatchSql { many, one, .. } = work(handler) else {
-            continue;
-        };
-        let columns = item_columns(context, tasks, handler, &one.values);
-        let result = context.db.query_columns(many, &columns).await;
-        result.map_err(|error| context.fault(error, Some(handler), None))?;
-    }
+    let jobs = schedule::jobs(context, tasks);
+    let (waves, checks) = match schedule::deferred(context, &jobs) {
+        _ if one_at_a_time => (
+            Waves::one_event_each(context.plan, &jobs, true),
+            Checks::AfterEachEvent,
+        ),
+        Deferred::AfterEachEvent => (
+            Waves::one_event_each(context.plan, &jobs, false),
+            Checks::AfterEachEvent,
+        ),
+        Deferred::AfterEachWave => (schedule::cut(context, &jobs).await?, Checks::BetweenWaves),
+        Deferred::AtCommit => (schedule::cut(context, &jobs).await?, Checks::Never),
+    };
+    drop(jobs);
+    let runs = Runs::of(context, tasks, &waves, one_at_a_time);
+    executor::run(context, tasks, &runs, checks).await?;
+    schedule::settle_folded(context, tasks, &waves);
     Ok(())
 }
 
@@ -263,13 +237,6 @@ fn due(tasks: &[Task], wanted: impl Fn(&Step) -> bool) -> Vec<usize> {
     due
 }
 
-/// The task whose place in the statement's arrays, from 1, is the row's first column.
-fn task_of(row: &tokio_postgres::Row, chosen: &[usize]) -> Result<Option<usize>, Fault> {
-    Ok(chosen
-        .get((row.try_get::<_, i64>(0)? - 1) as usize)
-        .copied())
-}
-
 /// The time from which retention counts for what these tasks store. It is never before any of their
 /// events, so that an event which is forgotten is also known to be too old.
 fn as_of(context: Context, tasks: &[Task], chosen: &[usize]) -> Timestamp {
@@ -330,6 +297,13 @@ fn item_columns<'a>(
 }
 
 impl Fault {
+    fn blaming(self, culprit: Option<usize>) -> Self {
+        match self {
+            Self::Event { failure, .. } => Self::Event { culprit, failure },
+            pause => pause,
+        }
+    }
+
     /// Sorts the error of a statement that carried events' values. The `curable` SQLSTATEs are
     /// always an event's own.
     pub fn from_statement(

@@ -6,14 +6,15 @@ use std::cmp::{Ordering, Reverse};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::{Context, Fault, Task, as_of, due, row_keys, winners};
+use super::compare::{cells, classes};
+use super::{Context, Fault, Task, as_of, due, positions, row_keys, schedule};
 use crate::config::WriteMode;
-use crate::decode::wire;
+use crate::decode::change;
 use crate::ledger::guards;
 use crate::model::key::Key;
 use crate::model::outcome::Effect;
-use crate::plan::compare::{Question, cells, classes};
-use crate::plan::{GuardGroup, Step, changes};
+use crate::plan::operand::Question;
+use crate::plan::{GuardGroup, Step};
 
 /// A rank in the guard table.
 #[derive(Clone, Copy)]
@@ -113,8 +114,9 @@ async fn judge_group(
         let is_positioned = context.pipeline.handlers[step.handler].is_positioned();
         let event = tasks[task].event;
         let against = |held: &Held| -> Result<Ordering, Fault> {
-            let by_position = is_positioned
-                .then(|| changes::standing(context, event, step, ranks[place], ranks[held.place]));
+            let by_position = is_positioned.then(|| {
+                positions::standing(context, event, step, ranks[place], ranks[held.place])
+            });
             Ok(by_position
                 .transpose()?
                 .flatten()
@@ -141,7 +143,7 @@ async fn judge_group(
             };
             let held = held.entry(key.within(space)).or_insert(raised);
             if against(held)?.is_gt()
-                && (!is_positioned || wire::replaces(ranks[place], ranks[held.place]))
+                && (!is_positioned || change::replaces(ranks[place], ranks[held.place]))
             {
                 *held = raised;
             }
@@ -171,7 +173,7 @@ fn lose(context: Context, task: &mut Task, item: Option<usize>, winner: Option<&
         context.pipeline.handlers[task.step.handler].action.mode() == Some(WriteMode::Replace);
     if item.is_none() || task.stale_items.len() == task.step.items.len() && !replaces {
         task.effect = Effect::Stale;
-        task.beaten_by = winner.map(winners::shown);
+        task.beaten_by = winner.map(schedule::shown);
     }
 }
 

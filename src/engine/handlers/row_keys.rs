@@ -1,9 +1,10 @@
 //! Names the rows that tasks write, in the guard table, alike for every handler and pipeline.
 
+use super::compare::{cells, digests};
 use super::{Context, Fault, Task, due};
 use crate::ledger::guards;
 use crate::model::key::Key;
-use crate::plan::compare::{Operand, cells, digests};
+use crate::plan::operand::Operand;
 
 /// An item, by its task and its place there, and the digest of its key.
 pub struct ItemKey {

@@ -1,11 +1,11 @@
 //! Finds, with one query, all the events of a batch that an upsert's CHECK and NOT NULL constraints
 //! would refuse. Writing them would name one in each transaction.
 
-use crate::config::{Handler, Pipeline};
+use crate::config::{Handler, Pipeline, WhenAbsent, WriteMode};
 use crate::model::outcome::{Failure, FailureReason};
 use crate::pg::catalog::Column;
 use crate::pg::{Db, quote};
-use crate::plan::statements::{list, relation};
+use crate::plan::statement::{list, relation};
 use crate::plan::{Plan, Step};
 
 /// A condition over the table's columns under which a row is refused.
@@ -102,7 +102,7 @@ fn fed_columns<'a>(handler: &Handler, plan: &'a Plan, index: usize) -> Vec<(usiz
     let write = planned
         .work
         .write()
-        .filter(|write| write.can_fold && !write.table.has_triggers);
+        .filter(|write| is_whole_row(handler) && !write.table.has_triggers);
     let Some(write) = write.filter(|_| !may_skip && planned.computed.is_none()) else {
         return Vec::new();
     };
@@ -112,6 +112,17 @@ fn fed_columns<'a>(handler: &Handler, plan: &'a Plan, index: usize) -> Vec<(usiz
         (of_type.as_ref() == Some(&column.of_type) && is_exact).then_some((value, column))
     };
     planned.types.iter().enumerate().filter_map(fed).collect()
+}
+
+/// Whether each event proposes one row, all of whose values are known here.
+fn is_whole_row(handler: &Handler) -> bool {
+    let is_plain = |value: usize| {
+        handler.inline_sql(value).is_none()
+            && !matches!(handler.values[value].field.when_absent, WhenAbsent::Keep)
+    };
+    handler.action.mode() == Some(WriteMode::Upsert)
+        && handler.for_each.is_none()
+        && (0..handler.values.len()).all(is_plain)
 }
 
 /// In the order in which Postgres checks them.

@@ -1,13 +1,13 @@
 //! Tells the ledger what a handler would have stored, for events that another consumer applied.
 
+use super::compare::{cells, digests};
 use super::{Context, Fault, Task, due, gates, ranks};
 use crate::ledger::guards;
 use crate::model::outcome::{Effect, Failure, FailureReason};
 use crate::model::value::{Kind, NEEDS_ZONE, Reading, Row, convert_stored};
 use crate::pg::quote;
 use crate::plan::Step;
-use crate::plan::compare::{cells, digests};
-use crate::plan::statements::list;
+use crate::plan::statement::list;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Seed {

@@ -1,20 +1,23 @@
-//! Runs deletes from a change feed that lack their handler's key or rank. The guard table orders
+//! Judges deletes from a change feed that lack their handler's key or rank. The guard table orders
 //! them against the other changes of their source row, by their positions in the log.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
-use tokio_postgres::Row;
 
-use super::{Context, Fault, Task, as_of, columns, due, judge_and_act, task_of};
+use super::compare::{cells, digests};
+use super::{Context, Fault, Task, as_of, due, positions};
 use crate::ledger::guards;
 use crate::model::key::Key;
-use crate::model::outcome::{Effect, Failure};
-use crate::pg::quote;
-use crate::plan::changes;
-use crate::plan::compare::{cells, digests};
-use crate::plan::doubts::{Matching, not_logged};
-use crate::plan::statements::{Loss, list, relation};
+use crate::model::outcome::Effect;
+
+/// Tasks that have their key and rank, and so can be judged together.
+pub struct Stretch {
+    pub tasks: Range<usize>,
+    /// Whether the first brings a deleted row back.
+    pub starts_anew: bool,
+}
 
 /// A source row's positions. Each is empty until there is one.
 #[derive(Clone, Copy, Default)]
@@ -23,64 +26,38 @@ struct Latest<'a> {
     delete: &'a str,
 }
 
-/// As `judge_and_act`, which gets all but those deletes.
-pub async fn run(
-    context: Context<'_>,
-    tasks: &mut [Task<'_>],
-    one_at_a_time: bool,
-) -> Result<(), Fault> {
+/// Judges those deletes, and returns the other tasks.
+pub async fn judge(context: Context<'_>, tasks: &mut [Task<'_>]) -> Result<Vec<Stretch>, Fault> {
     let chosen = due(tasks, |step| step.source_row().is_some());
     if chosen.is_empty() {
-        return judge_and_act(context, tasks, one_at_a_time).await;
+        return Ok(vec![Stretch {
+            tasks: 0..tasks.len(),
+            starts_anew: false,
+        }]);
     }
-    let created_again = judge(context, tasks, &chosen).await?;
-    let mut start = 0;
-    while start < tasks.len() {
-        let first = kind_of_delete(&tasks[start]);
-        let goes_on = |&next: &usize| {
-            kind_of_delete(&tasks[next]) == first
-                && !created_again.contains(&next)
-                && !(one_at_a_time && first.is_some())
-        };
-        let end = start + 1 + (start + 1..tasks.len()).take_while(goes_on).count();
-        if created_again.contains(&start) {
-            forget_ranks(context, tasks, start).await?;
+    let created_again = by_position(context, tasks, &chosen).await?;
+    let lacks_key = |task: &Task| {
+        task.effect == Effect::Applied
+            && task.step.matching().is_some()
+            && task.step.source_row().is_some()
+    };
+    let mut stretches: Vec<Stretch> = Vec::new();
+    for task in (0..tasks.len()).filter(|&task| !lacks_key(&tasks[task])) {
+        let starts_anew = created_again.contains(&task);
+        match stretches.last_mut() {
+            Some(last) if last.tasks.end == task && !starts_anew => last.tasks.end += 1,
+            _ => stretches.push(Stretch {
+                tasks: task..task + 1,
+                starts_anew,
+            }),
         }
-        match first {
-            Some((handler, matching)) => {
-                let ends_event = tasks
-                    .get(end)
-                    .is_none_or(|next| next.event != tasks[end - 1].event);
-                let deleter = Deleter {
-                    context,
-                    handler,
-                    tasks: &tasks[start..end],
-                };
-                deleter.delete(matching).await?;
-                if ends_event {
-                    deleter.check_deferred().await?;
-                }
-            }
-            None => judge_and_act(context, &mut tasks[start..end], one_at_a_time).await?,
-        }
-        start = end;
     }
-    Ok(())
-}
-
-/// Neighbours of one kind share their statements.
-fn kind_of_delete<'a>(task: &Task<'a>) -> Option<(usize, &'a Matching)> {
-    Some((
-        task.step.handler,
-        task.step
-            .matching()
-            .filter(|_| task.effect == Effect::Applied && task.step.source_row().is_some())?,
-    ))
+    Ok(stretches)
 }
 
 /// Skips a delete that is older than any change of its source row, and a write that is older than
 /// its delete. Returns the tasks that bring a deleted row back.
-async fn judge(
+async fn by_position(
     context: Context<'_>,
     tasks: &mut [Task<'_>],
     chosen: &[usize],
@@ -111,7 +88,7 @@ async fn judge(
             .unwrap_or_else(|| held(&row.key));
         let is_after = |held: &str| match held.is_empty() {
             true => Ok(true),
-            false => changes::standing(context, task.event, task.step, &row.position, held)
+            false => positions::standing(context, task.event, task.step, &row.position, held)
                 .map(|order| order != Some(Ordering::Less)),
         };
         let is_newest = is_after(latest.change)?;
@@ -147,7 +124,11 @@ async fn judge(
 }
 
 /// A row that is created again may count its versions from the start.
-async fn forget_ranks(context: Context<'_>, tasks: &[Task<'_>], task: usize) -> Result<(), Fault> {
+pub async fn forget_ranks(
+    context: Context<'_>,
+    tasks: &[Task<'_>],
+    task: usize,
+) -> Result<(), Fault> {
     let step = tasks[task].step;
     let group = context
         .plan
@@ -174,134 +155,4 @@ async fn forget_ranks(context: Context<'_>, tasks: &[Task<'_>], task: usize) -> 
         .iter()
         .flat_map(|row| spaces.iter().map(|&space| row.within(space)));
     Ok(guards::forget(context.db, keys.collect()).await?)
-}
-
-struct Deleter<'a> {
-    context: Context<'a>,
-    handler: usize,
-    tasks: &'a [Task<'a>],
-}
-
-impl Deleter<'_> {
-    async fn delete(&self, matching: &Matching) -> Result<(), Fault> {
-        let planned = &self.context.plan.handlers[self.handler];
-        let Some(table) = planned.work.write().map(|write| &write.table) else {
-            return Ok(());
-        };
-        let name = &table.name;
-        let key = list(&planned.key, |operand| self.column(operand.value));
-        let mut left: Vec<usize> = (0..self.tasks.len()).collect();
-        for values in &matching.tries {
-            let events = relation(values, true);
-            let is_match = self.is_match(values);
-            let delete = format!(
-                "WITH deleted AS (DELETE FROM {name} AS t USING {events} WHERE {is_match}
-                                  RETURNING e.n, ROW({key})::text AS key)
-                 SELECT n, count(DISTINCT key) FROM deleted GROUP BY n"
-            );
-            let mut found = HashSet::default();
-            for row in self.query(&delete, &left, values).await? {
-                // The source's key is in several rows, and nothing says which is meant.
-                if row.try_get::<_, i64>(1)? > 1 {
-                    let handler = &self.context.pipeline.handlers[self.handler];
-                    let names = list(&handler.key.values, |&value| {
-                        handler.values[value].name.clone()
-                    });
-                    return Err(self.failed(not_logged(&names)));
-                }
-                found.extend(task_of(&row, &left)?);
-            }
-            left.retain(|task| !found.contains(task));
-            if let Some(loss) = Loss::possible(
-                "DELETE",
-                table.interference.on_delete,
-                table.interference.has_policies,
-            ) {
-                let survivors =
-                    format!("SELECT FROM {events} JOIN {name} AS t ON {is_match} LIMIT 1");
-                if !self.query(&survivors, &left, values).await?.is_empty() {
-                    return Err(loss.fault(self.context, self.handler, name, self.culprit()));
-                }
-            }
-        }
-        match matching.must_prove.as_ref().filter(|_| !left.is_empty()) {
-            Some(column) => Err(self.failed(not_logged(column))),
-            None => Ok(()),
-        }
-    }
-
-    async fn query(
-        &self,
-        sql: &str,
-        chosen: &[usize],
-        values: &[usize],
-    ) -> Result<Vec<Row>, Fault> {
-        if chosen.is_empty() {
-            return Ok(Vec::new());
-        }
-        let rows = self
-            .context
-            .db
-            .query_columns(sql, &columns(self.tasks, chosen, values))
-            .await;
-        rows.map_err(|error| {
-            self.context
-                .fault(error, Some(self.handler), self.culprit())
-        })
-    }
-
-    fn column(&self, value: usize) -> String {
-        format!(
-            "t.{}",
-            quote(&self.context.pipeline.handlers[self.handler].values[value].name)
-        )
-    }
-
-    /// Whether the row `t` has the event's values.
-    fn is_match(&self, values: &[usize]) -> String {
-        let planned = &self.context.plan.handlers[self.handler];
-        let given = |&value: &usize| match planned.key.iter().find(|operand| operand.value == value)
-        {
-            Some(operand) => operand.expression(),
-            None => format!(
-                "e.v{value}::{}",
-                planned.types[value]
-                    .as_ref()
-                    .map_or("text", |of_type| &of_type.cast)
-            ),
-        };
-        format!(
-            "({}) = ({})",
-            list(values, |&value| self.column(value)),
-            list(values, given)
-        )
-    }
-
-    /// Otherwise the next event would be blamed for what these have broken.
-    async fn check_deferred(&self) -> Result<(), Fault> {
-        let Some(sql) = &self.context.plan.check_deferred else {
-            return Ok(());
-        };
-        self.context
-            .db
-            .client
-            .batch_execute(sql)
-            .await
-            .map_err(|error| self.context.fault(error, None, self.culprit()))
-    }
-
-    fn culprit(&self) -> Option<usize> {
-        if let [only] = self.tasks {
-            Some(only.event)
-        } else {
-            None
-        }
-    }
-
-    fn failed(&self, failure: Failure) -> Fault {
-        Fault::Event {
-            culprit: self.culprit(),
-            failure: Box::new(failure.in_handler(self.handler)),
-        }
-    }
 }

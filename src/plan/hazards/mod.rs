@@ -11,7 +11,7 @@ use crate::pg::Db;
 
 /// Needs the ledger to be there, in any format.
 pub async fn all(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<Vec<Problem>, Pause> {
-    let mut hazards = tables::hazards(db, pipeline, plan).await?;
+    let mut hazards = tables::hazards(pipeline, plan);
     hazards.extend(rivals::hazards(pipeline, plan));
     hazards.extend(forged_receipts(db, pipeline).await?);
     hazards.extend(unplaced_failures(db, pipeline, plan).await?);

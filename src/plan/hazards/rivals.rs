@@ -1,7 +1,8 @@
 //! Handlers of one table whose result still depends on the order of arrival.
 
 use crate::config::{Handler, Pipeline, Problem, WriteMode};
-use crate::plan::{HandlerPlan, Plan, Write, only_deletes};
+use crate::plan::actions::write::{Write, only_deletes};
+use crate::plan::{HandlerPlan, Plan};
 
 struct Writer<'a> {
     index: usize,

@@ -1,44 +1,39 @@
 //! Tables that can lose a write which counts as applied.
 
 use crate::config::{Handler, Pipeline, Problem, WriteMode};
-use crate::model::pause::Pause;
 use crate::pg::catalog::Table;
-use crate::pg::{Db, targets};
+use crate::pg::reach::Reached;
 use crate::plan::{Plan, Work};
 
-pub async fn hazards(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<Vec<Problem>, Pause> {
+pub fn hazards(pipeline: &Pipeline, plan: &Plan) -> Vec<Problem> {
     let mut hazards = Vec::new();
     for (handler, planned) in pipeline.handlers.iter().zip(&plan.handlers) {
-        match &planned.work {
-            Work::Write(write) => {
-                let seeks_rows = handler.delete_when.is_some()
-                    || handler.action.mode() != Some(WriteMode::Upsert);
-                hazards.extend(of_table(handler, &write.table, seeks_rows));
-            }
-            Work::Mirror(mirror) => hazards.extend(
-                mirror
-                    .tables
-                    .values()
-                    .flat_map(|table| of_table(handler, table, true)),
-            ),
-            Work::Sql(_)
-            | Work::BatchSql {
-                only_appends: false,
-                ..
-            } => {
-                for statement in planned.work.for_one(false, false) {
-                    for target in targets::of(db, &statement.sql, statement.values.len()).await? {
-                        hazards.extend(of_table(handler, &target.table, false));
-                        hazards.extend(of_own_statement(handler, &target));
-                    }
-                }
-            }
-            Work::BatchSql { .. } | Work::Rust => {}
+        let reached: &[Reached] = match &planned.work {
+            Work::Sql(script) => &script.reach.tables,
+            Work::BatchSql(statement) => &statement.reach.tables,
+            _ => &[],
+        };
+        hazards.extend(
+            reached
+                .iter()
+                .filter_map(|target| of_own_statement(handler, target)),
+        );
+        let seeks_rows = reached.is_empty()
+            && (handler.delete_when.is_some() || handler.action.mode() != Some(WriteMode::Upsert));
+        for touch in planned
+            .work
+            .action()
+            .footprint(handler)
+            .tables
+            .iter()
+            .filter(|touch| touch.writes)
+        {
+            hazards.extend(of_table(handler, touch.table, seeks_rows));
         }
     }
     hazards.sort();
     hazards.dedup();
-    Ok(hazards)
+    hazards
 }
 
 /// `seeks_rows` is whether the handler updates or deletes rows that it must find first.
@@ -77,9 +72,9 @@ fn of_table(handler: &Handler, table: &Table, seeks_rows: bool) -> Vec<Problem> 
 }
 
 /// Only its author knows how many rows a statement should touch.
-fn of_own_statement(handler: &Handler, target: &targets::Target) -> Option<Problem> {
+fn of_own_statement(handler: &Handler, target: &Reached) -> Option<Problem> {
     let name = &target.table.name;
-    (target.seeks_rows && target.table.interference.has_policies).then(|| {
+    (target.is_searched && target.table.interference.has_policies).then(|| {
         let cause = format!(
             "row security on {name} can keep rows from a statement of `{}`, with no error",
             handler.name

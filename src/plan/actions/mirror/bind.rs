@@ -1,28 +1,17 @@
-//! `columns: all`: writes each change to the table of its name, with whatever columns it has.
+//! Reads a change's row into the columns of its table.
 
-mod sql;
-
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-
-use foldhash::HashSet;
-use tokio_postgres::Statement;
-use tokio_postgres::types::{ToSql, Type};
-
-use self::sql::{Form, Writer};
-use super::changes::{NOT_SENT, convert_for, is_unavailable, is_update};
-use super::doubts::{Matching, not_logged};
-use super::statements::Loss;
-use super::{Mirror, Step, Work, primary_key};
+use super::Mirror;
 use crate::config::{MIRROR_ROW, Selector};
+use crate::decode::change::Trust;
 use crate::decode::event::Event;
-use crate::decode::wire::Trust;
-use crate::engine::handlers::{Context, Fault};
 use crate::model::json::{Json, Shape};
 use crate::model::outcome::{Failure, FailureReason, Hold};
 use crate::model::value::{Datum, Kind, Reading, Row};
 use crate::pg::catalog::{Column, Table};
-use crate::pg::{in_order, quote};
+use crate::pg::quote;
+use crate::plan::bind::Step;
+use crate::plan::changes::{NOT_SENT, convert_for, is_unavailable, is_update};
+use crate::plan::doubts::{Matching, not_logged};
 
 fn differs(message: String) -> Failure {
     Failure::new(FailureReason::BadValue, message).holding(Hold::TableDiffers)
@@ -36,7 +25,7 @@ impl Mirror {
             return Ok(());
         };
         let given = by_column(table, event, json, step.deletes)?;
-        let change = event.view.change.as_ref();
+        let change = event.change();
         let mut row = Row::default();
         let mut key = String::new();
         for (
@@ -52,7 +41,7 @@ impl Mirror {
             ),
         ) in table.columns.iter().zip(given).enumerate()
         {
-            let is_key = primary_key(table).contains(name);
+            let is_key = table.primary_key().contains(name);
             let fails =
                 |reason, why: &str| Failure::new(reason, format!("{name} {why}")).about(name);
             match change
@@ -113,7 +102,7 @@ impl Mirror {
         let table = self
             .tables
             .get(name)
-            .filter(|table| !primary_key(table).is_empty())
+            .filter(|table| !table.primary_key().is_empty())
             .ok_or_else(|| {
                 let schema = self.schema.as_deref().unwrap_or_default();
                 differs(format!(
@@ -126,7 +115,7 @@ impl Mirror {
             .change
             .iter()
             .flat_map(|change| &change.key_columns);
-        match source_key.find(|name| !primary_key(table).contains(name)) {
+        match source_key.find(|name| !table.primary_key().contains(name)) {
             Some(lacking) => Err(differs(format!(
                 "the source's key has {}, and the primary key of {} has not; give it the source's",
                 quote(lacking),
@@ -198,127 +187,4 @@ fn by_column<'a>(
             additions.join(", ")
         ))),
     }
-}
-
-/// Writes one handler's steps in their order, each with its event's place. Neighbours share a
-/// statement while they have one form and different keys.
-pub async fn run(
-    context: Context<'_>,
-    handler: usize,
-    steps: &[(usize, &Step)],
-) -> Result<(), Fault> {
-    let Work::Mirror(mirror) = &context.plan.handlers[handler].work else {
-        return Ok(());
-    };
-    let mut runs = Vec::<(Form, Vec<(usize, &Row)>)>::new();
-    let mut keys = HashSet::default();
-    for &(event, step) in steps {
-        let Some(row) = step.items.first() else {
-            continue;
-        };
-        let form = Form {
-            table: step.row.cell(0).unwrap_or_default(),
-            deletes: step.deletes,
-            written: row.not_kept(),
-            kept_if_large: row.kept_if_large(),
-            must_prove: step
-                .matching()
-                .and_then(|matching| matching.must_prove.as_deref()),
-        };
-        let key = step.row.cell(MIRROR_ROW);
-        match runs.last_mut() {
-            Some((known, rows)) if *known == form && keys.insert(key) => rows.push((event, row)),
-            _ => {
-                keys.clear();
-                keys.insert(key);
-                runs.push((form, vec![(event, row)]));
-            }
-        }
-    }
-    let client = context.db.client;
-    let mut statements = HashMap::new();
-    let mut requests = Vec::new();
-    for (form, rows) in &runs {
-        let Some(table) = mirror.tables.get(form.table) else {
-            continue;
-        };
-        let writer = Writer { table, form };
-        let prepared: &Vec<_> = match statements.entry(form) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(vacant) => {
-                let types = vec![Type::TEXT_ARRAY; form.written.len()];
-                let mut prepared = vec![(
-                    client.prepare_typed(&writer.statement(), &types).await?,
-                    None,
-                )];
-                if let Some((sql, loss)) = writer.check() {
-                    prepared.push((client.prepare_typed(&sql, &types).await?, Some(loss)));
-                }
-                vacant.insert(prepared)
-            }
-        };
-        for (statement, loss) in prepared {
-            let column = |&place: &usize| rows.iter().map(|(_, row)| row.cell(place)).collect();
-            requests.push(Request {
-                statement: statement.clone(),
-                columns: form.written.iter().map(column).collect(),
-                table: &table.name,
-                culprit: if let [(only, _)] = rows[..] {
-                    Some(only)
-                } else {
-                    None
-                },
-                rows: rows.len() as u64,
-                must_prove: form.must_prove,
-                loss: *loss,
-            });
-        }
-    }
-    send(context, handler, &requests).await
-}
-
-struct Request<'a> {
-    statement: Statement,
-    columns: Vec<Vec<Option<&'a str>>>,
-    table: &'a str,
-    culprit: Option<usize>,
-    rows: u64,
-    must_prove: Option<&'a str>,
-    /// Set if it checks the request before it.
-    loss: Option<Loss>,
-}
-
-async fn send(context: Context<'_>, handler: usize, requests: &[Request<'_>]) -> Result<(), Fault> {
-    let mut sent = Vec::new();
-    for request in requests {
-        let columns: Vec<&(dyn ToSql + Sync)> =
-            request.columns.iter().map(|column| column as _).collect();
-        sent.push(async move {
-            context
-                .db
-                .client
-                .execute(&request.statement, &columns)
-                .await
-        });
-    }
-    let counts = in_order(sent.into_iter()).await;
-    let counts = counts
-        .map_err(|(index, error)| context.fault(error, Some(handler), requests[index].culprit))?;
-    let mut has_missed = false;
-    for (request, count) in requests.iter().zip(counts) {
-        match (request.loss, request.must_prove) {
-            (Some(loss), _) if has_missed && count > 0 => {
-                return Err(loss.fault(context, handler, request.table, request.culprit));
-            }
-            (None, Some(column)) if count < request.rows => {
-                let failure = Box::new(not_logged(column).in_handler(handler));
-                return Err(Fault::Event {
-                    culprit: request.culprit,
-                    failure,
-                });
-            }
-            _ => has_missed = count < request.rows,
-        }
-    }
-    Ok(())
 }

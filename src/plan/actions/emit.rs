@@ -1,15 +1,14 @@
-//! Writes the statement of an `emit` handler.
+//! `emit`: adds a message to the outbox.
 
-use super::statements::{Answer, Statement, list, relation};
-use super::{PlanError, Work, expression, inputs, refused, type_as_text};
+use super::batch_sql::BatchSql;
 use crate::config::{Body, Carried, Emit, Handler};
 use crate::ledger::outbox;
 use crate::model::value::PgType;
+use crate::pg::reach::Reach;
 use crate::pg::{Db, Param};
-
-fn literal(text: &str) -> String {
-    format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
-}
+use crate::plan::error::{PlanError, refused};
+use crate::plan::statement::{Answer, Statement, list, literal, relation};
+use crate::plan::values::{expression, inputs, type_as_text};
 
 /// Gives the values that `emit` and `rust` add their types. They are names, so any bytes will do.
 pub fn type_added(
@@ -28,12 +27,12 @@ pub fn type_added(
     }
 }
 
-pub async fn load(
+pub async fn compile(
     db: Db<'_>,
     handler: &Handler,
     emit: &Emit,
     types: &mut [Option<PgType>],
-) -> Result<Work, PlanError> {
+) -> Result<BatchSql, PlanError> {
     let names = || {
         emit.key
             .iter()
@@ -137,27 +136,30 @@ pub async fn load(
         )
     })?;
 
-    let many = outbox::insert(db.schema, &select(true));
-    let sql = outbox::insert(db.schema, &select(false));
-    let one = Statement {
-        sql,
-        values,
-        per_item: handler.for_each.is_some(),
-        answer: Answer::Nothing,
+    let mut reach = Reach::default();
+    let computed: Vec<usize> = used
+        .into_iter()
+        .filter(|&part| handler.inline_sql(part).is_some())
+        .collect();
+    if !computed.is_empty() {
+        let sql = format!(
+            "SELECT {} FROM {}",
+            list(computed, value),
+            relation(&values, false)
+        );
+        reach.add(db, &sql, values.len()).await?;
+    }
+    let statement = |many| {
+        Statement::new(
+            outbox::insert(db.schema, &select(many)),
+            values.clone(),
+            Answer::Nothing,
+        )
     };
-    // An expression can read what earlier events wrote, so it runs in their order.
-    Ok(
-        if used
-            .iter()
-            .any(|&value| handler.inline_sql(value).is_some())
-        {
-            Work::Sql(vec![one])
-        } else {
-            Work::BatchSql {
-                many,
-                one,
-                only_appends: true,
-            }
-        },
-    )
+    Ok(BatchSql {
+        for_one: statement(false),
+        for_many: statement(true),
+        is_ordered: !reach.tables.is_empty() || reach.beyond.is_some(),
+        reach,
+    })
 }

@@ -1,31 +1,12 @@
 //! Compares keys and ranks as Postgres does. Types whose text has one spelling and a known order
 //! are compared here; for the rest, Postgres is asked.
 
-use super::statements::{list, relation};
-use crate::engine::handlers::{Fault, Task};
+use super::{Fault, Task};
 use crate::model::key::Key;
-use crate::model::value::{Kind, PgType};
+use crate::model::value::Kind;
 use crate::pg::Db;
-use crate::pg::catalog::Collation;
-
-/// A value that is part of a key or a rank.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Operand {
-    /// Index into the handler's values.
-    pub value: usize,
-    pub kind: Kind,
-    /// What turns the value's text into the type that it is compared as: `::type`.
-    pub cast: String,
-    pub collation: Option<Collation>,
-    /// False when the text was written for another type than it is compared as.
-    pub is_own_text: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Question {
-    Equality,
-    Order,
-}
+use crate::plan::operand::{Operand, Question};
+use crate::plan::statement::{list, relation};
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Ordinal<'a> {
@@ -33,103 +14,27 @@ enum Ordinal<'a> {
     Bytes(&'a str),
 }
 
-impl Operand {
-    pub fn new(value: usize, of_type: &PgType) -> Self {
-        Self {
-            value,
-            kind: of_type.kind.clone(),
-            cast: format!("::{}", of_type.cast),
-            collation: None,
-            is_own_text: true,
+fn ordinal<'a>(operand: &Operand, text: &'a str) -> Ordinal<'a> {
+    match (&operand.kind, text) {
+        (Kind::Integer { .. }, _) => text.parse::<i64>().map_or(Ordinal::Bytes(text), |number| {
+            Ordinal::Number(number.into())
+        }),
+        (Kind::Date | Kind::Timestamp { .. }, "infinity") => Ordinal::Number(i128::MAX),
+        (Kind::Date | Kind::Timestamp { .. }, "-infinity") => Ordinal::Number(i128::MIN),
+        // The fields have fixed widths, so their digits in a row are in order.
+        (Kind::Date | Kind::Timestamp { .. }, _) => {
+            let digits = text
+                .bytes()
+                .filter(u8::is_ascii_digit)
+                .take(30)
+                .fold(0, |all, digit| all * 10 + i128::from(digit - b'0'));
+            Ordinal::Number(if text.ends_with("BC") {
+                digits - 10i128.pow(30)
+            } else {
+                digits
+            })
         }
-    }
-
-    /// Operands of one family can be compared with each other.
-    pub fn family(&self) -> &str {
-        match self.kind {
-            Kind::Integer { .. } | Kind::Numeric => "number",
-            Kind::Text | Kind::Identifier => "text",
-            Kind::Timestamp { zoned: true, .. } => "timestamptz",
-            Kind::Timestamp { zoned: false, .. } => "timestamp",
-            _ => self
-                .cast
-                .trim_start_matches("::")
-                .trim_start_matches("pg_catalog."),
-        }
-    }
-
-    /// Whether the text alone answers the question.
-    pub fn answers(&self, question: Question) -> bool {
-        self.is_own_text
-            && match self.kind {
-                Kind::Integer { .. }
-                | Kind::Bool
-                | Kind::Uuid
-                | Kind::Date
-                | Kind::Timestamp { .. }
-                | Kind::Bytea => true,
-                Kind::Text | Kind::Enum | Kind::Identifier => {
-                    question == Question::Equality && self.has_one_spelling()
-                }
-                _ => false,
-            }
-    }
-
-    /// False under a collation for which different strings can be equal.
-    pub fn has_one_spelling(&self) -> bool {
-        self.collation
-            .as_ref()
-            .is_none_or(|collation| collation.is_deterministic)
-    }
-
-    /// The value as its type, in a query over `relation`.
-    pub fn expression(&self) -> String {
-        let collate = self
-            .collation
-            .as_ref()
-            .map(|collation| format!(" COLLATE {}", collation.name))
-            .unwrap_or_default();
-        format!("(e.v{}{}{collate})", self.value, self.cast)
-    }
-
-    /// An expression for the one text that all equal values share, whatever the session's settings.
-    fn canonical_expression(&self) -> String {
-        let value = self.expression();
-        match self.kind {
-            _ if self.answers(Question::Equality) => format!("e.v{}", self.value),
-            Kind::Numeric => format!("trim_scale({value})::text"),
-            Kind::Float { .. } => format!("encode(float8send({value} + 0::float8), 'hex')"),
-            Kind::CaselessText => format!("lower({value}::text COLLATE \"default\")"),
-            Kind::Interval => format!("extract(epoch FROM justify_interval({value}))::text"),
-            Kind::Date | Kind::Timestamp { .. } => format!("extract(epoch FROM {value})::text"),
-            _ => format!("{value}::text"),
-        }
-    }
-
-    fn ordinal<'a>(&self, text: &'a str) -> Ordinal<'a> {
-        match (&self.kind, text) {
-            (Kind::Integer { .. }, _) => {
-                text.parse::<i64>().map_or(Ordinal::Bytes(text), |number| {
-                    Ordinal::Number(number.into())
-                })
-            }
-            (Kind::Date | Kind::Timestamp { .. }, "infinity") => Ordinal::Number(i128::MAX),
-            (Kind::Date | Kind::Timestamp { .. }, "-infinity") => Ordinal::Number(i128::MIN),
-            // The fields have fixed widths, so their digits in a row are in order.
-            (Kind::Date | Kind::Timestamp { .. }, _) => {
-                let digits = text
-                    .bytes()
-                    .filter(u8::is_ascii_digit)
-                    .take(30)
-                    .fold(0, |all, digit| all * 10 + i128::from(digit - b'0'));
-                Ordinal::Number(if text.ends_with("BC") {
-                    digits - 10i128.pow(30)
-                } else {
-                    digits
-                })
-            }
-            _ => Ordinal::Bytes(text),
-        }
+        _ => Ordinal::Bytes(text),
     }
 }
 
@@ -155,6 +60,9 @@ pub async fn classes(
     cells: &[&str],
     question: Question,
 ) -> Result<Vec<u32>, Fault> {
+    if cells.is_empty() {
+        return Ok(Vec::new());
+    }
     if operands.iter().all(|operand| operand.answers(question)) {
         return Ok(classes_of_text(operands, cells));
     }
@@ -243,12 +151,12 @@ fn classes_of_text(operands: &[Operand], cells: &[&str]) -> Vec<u32> {
         {
             dense_ranks(numbers.into_iter())
         }
-        [only] => dense_ranks(cells.iter().map(|text| only.ordinal(text))),
+        [only] => dense_ranks(cells.iter().map(|text| ordinal(only, text))),
         _ => {
             let ordinals: Vec<Ordinal> = cells
                 .iter()
                 .zip(operands.iter().cycle())
-                .map(|(text, operand)| operand.ordinal(text))
+                .map(|(text, operand)| ordinal(operand, text))
                 .collect();
             dense_ranks(ordinals.chunks(operands.len()))
         }
@@ -270,6 +178,7 @@ fn dense_ranks<T: Ord>(values: impl Iterator<Item = T>) -> Vec<u32> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::value::PgType;
 
     fn operand(kind: Kind) -> Operand {
         Operand::new(

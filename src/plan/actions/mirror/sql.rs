@@ -4,27 +4,34 @@ use crate::model::value::{Kind, Row};
 use crate::pg::catalog::Table;
 use crate::pg::interference::Interference;
 use crate::pg::quote;
-use crate::plan::primary_key;
-use crate::plan::statements::{Assignment, Loss, list, relation, set_list};
-
-/// What makes two steps one statement. The numbers are places among the table's columns.
-#[derive(PartialEq, Eq, Hash)]
-pub struct Form<'a> {
-    pub table: &'a str,
-    pub deletes: bool,
-    pub written: Vec<usize>,
-    pub kept_if_large: Vec<usize>,
-    /// A column of a delete's key that only finding the row can show to be true.
-    pub must_prove: Option<&'a str>,
-}
+use crate::plan::action::Columns;
+use crate::plan::doubts::not_logged;
+use crate::plan::statement::{Answer, Assignment, Loss, Rows, Statement, list, relation, set_list};
 
 /// Writes the SQL of one form.
 pub struct Writer<'a> {
     pub table: &'a Table,
-    pub form: &'a Form<'a>,
+    pub form: &'a Columns<'a>,
+    pub many: bool,
 }
 
 impl Writer<'_> {
+    pub fn statements(&self) -> Vec<Statement> {
+        let answer = match self.form.must_prove {
+            Some(column) => Answer::EveryRow(Box::new(not_logged(column))),
+            None => Answer::Nothing,
+        };
+        let check = self.check().map(|(sql, loss)| (sql, Answer::Unmet(loss)));
+        let statement = |(sql, answer)| Statement {
+            rows: Rows::BareItems,
+            ..Statement::new(sql, self.form.written.clone(), answer)
+        };
+        std::iter::once((self.statement(), answer))
+            .chain(check)
+            .map(statement)
+            .collect()
+    }
+
     fn column(&self, place: usize) -> String {
         quote(&self.table.columns[place].name)
     }
@@ -34,7 +41,9 @@ impl Writer<'_> {
     }
 
     fn is_key(&self, place: usize) -> bool {
-        primary_key(self.table).contains(&self.table.columns[place].name)
+        self.table
+            .primary_key()
+            .contains(&self.table.columns[place].name)
     }
 
     /// Whether the row called `alias` has the event's key.
@@ -52,7 +61,7 @@ impl Writer<'_> {
     }
 
     /// If a policy or a trigger could void the statement: a query for the rows that show it has.
-    pub fn check(&self) -> Option<(String, Loss)> {
+    fn check(&self) -> Option<(String, Loss)> {
         let Interference {
             on_insert,
             on_update,
@@ -68,7 +77,7 @@ impl Writer<'_> {
                 "NOT EXISTS",
             ),
         };
-        let events = relation(&self.form.written, true);
+        let events = relation(&self.form.written, self.many);
         let target = &self.table.name;
         Some((
             format!(
@@ -79,10 +88,10 @@ impl Writer<'_> {
         ))
     }
 
-    pub fn statement(&self) -> String {
-        let Self { table, form } = *self;
+    fn statement(&self) -> String {
+        let Self { table, form, .. } = *self;
         let target = &table.name;
-        let events = relation(&form.written, true);
+        let events = relation(&form.written, self.many);
         if form.deletes {
             return format!(
                 "DELETE FROM {target} AS t USING {events} WHERE {}",
@@ -112,7 +121,8 @@ impl Writer<'_> {
             |place: &usize| form.written.contains(place) || form.kept_if_large.contains(place);
         let inserted: Vec<usize> = (0..table.columns.len())
             .filter(|place| {
-                !table.columns[*place].is_generated && (is_fed(place) || is_checked(table, *place))
+                !table.columns[*place].is_generated
+                    && (is_fed(place) || table.checks_on_insert(&table.columns[*place]))
             })
             .collect();
         // A key with several spellings takes the newest.
@@ -131,28 +141,12 @@ impl Writer<'_> {
             "INSERT INTO {target} AS t ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM {events} ON CONFLICT ({}) DO {}",
             list(&inserted, column),
             list(&inserted, proposed),
-            list(primary_key(table), |name| quote(name)),
+            list(table.primary_key(), |name| quote(name)),
             if assignments.is_empty() {
                 "NOTHING".into()
             } else {
                 format!("UPDATE SET {assignments}")
             }
         )
-    }
-}
-
-/// Postgres checks the row to insert before it finds the conflict. So that row needs the stored
-/// value of each such column, although the change leaves it alone.
-fn is_checked(table: &Table, place: usize) -> bool {
-    let column = &table.columns[place];
-    let is_in_check = || {
-        table
-            .constraints
-            .iter()
-            .any(|each| !each.is_foreign_key && each.columns.contains(&column.name))
-    };
-    match column.has_default {
-        false => column.not_null || is_in_check(),
-        true => column.default.is_some() && is_in_check(),
     }
 }

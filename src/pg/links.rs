@@ -1,0 +1,146 @@
+//! How a write to one table can reach other rows: through foreign keys and triggers.
+
+use super::{Db, routines};
+use crate::model::pause::Pause;
+
+/// The table and its partitions, whose own indexes, constraints and triggers also bind rows written through it.
+pub(super) const FAMILY: &str = "(SELECT $1 UNION SELECT relid::oid FROM pg_partition_tree($1))";
+/// Words that only a statement of SQL within a function has.
+const STATEMENT_WORDS: [&str; 12] = [
+    "select", "perform", "execute", "call", "into", "set", "table", "with", "values", "notify",
+    "lock", "truncate",
+];
+/// The trigger functions in C that come with Postgres, and only look at their own row.
+const LOCAL_FUNCTIONS: [&str; 4] = [
+    "moddatetime",
+    "suppress_redundant_updates_trigger",
+    "tsvector_update_trigger",
+    "tsvector_update_trigger_column",
+];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Links {
+    pub foreign_keys: Vec<ForeignKey>,
+    /// Its columns that some foreign key refers to.
+    pub referenced_columns: Vec<String>,
+    /// Whether a delete can cascade to a table that has triggers.
+    pub cascades_to_triggers: bool,
+    /// Whether a constraint on it, or one that refers to it, waits for the commit.
+    pub has_deferred: bool,
+    /// Whether it shares rows with another table by `INHERITS`.
+    pub inherits: bool,
+    /// A trigger that may read or write other rows than its own.
+    pub far_trigger: Option<String>,
+    /// Every word of its triggers' functions and arguments, and so every column that they may set.
+    pub trigger_words: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ForeignKey {
+    /// The root of the table that it refers to.
+    pub parent: u32,
+    pub columns: Vec<String>,
+    pub parent_columns: Vec<String>,
+    /// The roots that the parent's own foreign keys lead to.
+    pub ancestors: Vec<u32>,
+}
+
+impl Links {
+    pub fn trigger_may_set(&self, column: &str) -> bool {
+        routines::words(column)
+            .iter()
+            .all(|word| self.trigger_words.contains(word))
+            && !self.trigger_words.is_empty()
+    }
+}
+
+pub async fn of(db: Db<'_>, table: u32) -> Result<Links, Pause> {
+    let sql = format!(
+        "WITH RECURSIVE dependents (oid) AS (
+             SELECT conrelid FROM pg_constraint WHERE confrelid IN {FAMILY} AND confdeltype NOT IN ('a', 'r')
+             UNION SELECT conrelid FROM pg_constraint JOIN dependents d ON d.oid = confrelid WHERE confdeltype NOT IN ('a', 'r')
+         )
+         SELECT ARRAY(SELECT DISTINCT attname::text FROM pg_constraint JOIN pg_attribute ON attrelid = confrelid AND attnum = ANY (confkey)
+                      WHERE confrelid IN {FAMILY} ORDER BY 1),
+                EXISTS (SELECT FROM pg_trigger JOIN dependents d ON d.oid = tgrelid WHERE NOT tgisinternal AND tgenabled <> 'D'),
+                EXISTS (SELECT FROM pg_constraint WHERE condeferred AND (conrelid IN {FAMILY} OR confrelid IN {FAMILY})),
+                EXISTS (SELECT FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid WHERE $1 IN (inhrelid, inhparent) AND NOT relispartition)"
+    );
+    let row = db.query_one(&sql, &[&table]).await?;
+    let mut links = Links {
+        foreign_keys: foreign_keys(db, table).await?,
+        referenced_columns: row.try_get(0)?,
+        cascades_to_triggers: row.try_get(1)?,
+        has_deferred: row.try_get(2)?,
+        inherits: row.try_get(3)?,
+        ..Links::default()
+    };
+    add_triggers(db, table, &mut links).await?;
+    Ok(links)
+}
+
+async fn foreign_keys(db: Db<'_>, table: u32) -> Result<Vec<ForeignKey>, Pause> {
+    let names = |relation: &str, numbers: &str| {
+        format!(
+            "ARRAY(SELECT attname::text FROM unnest(k.{numbers}) WITH ORDINALITY AS c (attnum, place)
+                   JOIN pg_attribute a ON (a.attrelid, a.attnum) = (k.{relation}, c.attnum) ORDER BY place)"
+        )
+    };
+    let sql = format!(
+        "SELECT DISTINCT coalesce(pg_partition_root(k.confrelid)::oid, k.confrelid), {}, {},
+                ARRAY(WITH RECURSIVE above (oid) AS (
+                          SELECT confrelid FROM pg_constraint WHERE contype = 'f' AND conrelid = k.confrelid
+                          UNION SELECT confrelid FROM pg_constraint JOIN above a ON a.oid = conrelid WHERE contype = 'f'
+                      ) SELECT DISTINCT coalesce(pg_partition_root(oid)::oid, oid) FROM above ORDER BY 1)
+         FROM pg_constraint k WHERE k.contype = 'f' AND k.conrelid IN {FAMILY} ORDER BY 1, 2, 3, 4",
+        names("conrelid", "conkey"),
+        names("confrelid", "confkey"),
+    );
+    let foreign_key = |row: &tokio_postgres::Row| {
+        Ok(ForeignKey {
+            parent: row.try_get(0)?,
+            columns: row.try_get(1)?,
+            parent_columns: row.try_get(2)?,
+            ancestors: row.try_get(3)?,
+        })
+    };
+    db.query(&sql, &[&table])
+        .await?
+        .iter()
+        .map(foreign_key)
+        .collect()
+}
+
+async fn add_triggers(db: Db<'_>, table: u32, links: &mut Links) -> Result<(), Pause> {
+    let sql = format!(
+        r"SELECT DISTINCT quote_ident(tgname), lanname::text, prosrc, replace(encode(tgargs, 'escape'), '\000', ' '), proname::text
+          FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid JOIN pg_language l ON l.oid = prolang
+          WHERE (tgrelid IN {FAMILY} OR tgrelid IN (SELECT inhrelid FROM pg_inherits WHERE inhparent = $1))
+            AND NOT tgisinternal AND tgenabled <> 'D' ORDER BY 1"
+    );
+    for row in db.query(&sql, &[&table]).await? {
+        let source: &str = row.try_get(2)?;
+        let words = routines::words(source);
+        let is_local = match row.try_get(1)? {
+            "plpgsql" => {
+                !has_statement(&words) && routines::opaque_function(db, source).await?.is_none()
+            }
+            _ => LOCAL_FUNCTIONS.contains(&row.try_get(4)?),
+        };
+        if !is_local {
+            links.far_trigger.get_or_insert(row.try_get(0)?);
+        }
+        links.trigger_words.extend(words);
+        links.trigger_words.extend(routines::words(row.try_get(3)?));
+    }
+    links.trigger_words.sort();
+    links.trigger_words.dedup();
+    Ok(())
+}
+
+fn has_statement(words: &[String]) -> bool {
+    words
+        .iter()
+        .any(|word| STATEMENT_WORDS.contains(&word.as_str()))
+        || words.windows(2).any(|pair| pair == ["delete", "from"])
+}

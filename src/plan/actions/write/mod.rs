@@ -1,0 +1,366 @@
+//! `upsert`, `update` and `replace`: write the rows of one table by their key.
+
+mod fit;
+mod folding;
+mod mapping;
+mod matching;
+mod sql;
+
+use tokio_postgres::error::SqlState;
+
+pub use self::fit::only_deletes;
+use self::folding::Folding;
+pub use self::mapping::Keys;
+use self::mapping::{Mapping, stored_values};
+use self::matching::Matcher;
+use self::sql::Writer;
+use crate::config::{Handler, Value, WriteMode};
+use crate::model::value::{Kind, PgType};
+use crate::pg::catalog::{Column, Table};
+use crate::pg::reach::Reach;
+use crate::pg::{Db, Param, error, privileges};
+use crate::plan::action::{Action, Deed, Form};
+use crate::plan::bind::Step;
+use crate::plan::error::{PlanError, WhenLocked, refused};
+use crate::plan::footprint::{Brake, Fed, Footprint, Home, Order, Touch};
+use crate::plan::merges;
+use crate::plan::operand::Operand;
+use crate::plan::statement::{Size, Statement, list, relation};
+use crate::plan::values::{inputs, type_as_text};
+
+#[derive(Debug, PartialEq)]
+pub struct Write {
+    pub table: Table,
+    /// Set once every value has its type, and the table's other handlers are known.
+    pub keys: Keys,
+    /// Whether the row holds the rank without loss, so that the statement itself can compare it.
+    pub ranks_in_row: bool,
+    pub folding: Folding,
+    mapping: Mapping,
+    /// The columns whose value no statement computes.
+    fed: Vec<Fed>,
+    key_names: String,
+    /// What its computed values read.
+    reach: Reach,
+}
+
+impl Write {
+    /// Gives each stored value that has no `type` its column's.
+    pub async fn compile(
+        db: Db<'_>,
+        handler: &Handler,
+        mode: WriteMode,
+        name: &str,
+        types: &mut [Option<PgType>],
+    ) -> Result<Self, PlanError> {
+        let table = fit::table(db, handler, name).await?;
+        let mut fed = Vec::new();
+        for value in stored_values(handler) {
+            let Some(column) = table.column(&handler.values[value].name) else {
+                continue;
+            };
+            let declared = types[value]
+                .take()
+                .filter(|declared| !adds_nothing(declared, column));
+            let of_type = types[value].insert(declared.unwrap_or_else(|| column.of_type.clone()));
+            if handler.inline_sql(value).is_none() {
+                fed.push(Fed {
+                    column: column.name.clone(),
+                    operand: Operand::of_column(value, of_type, Some(column), true),
+                });
+            }
+        }
+        type_as_text(db, handler, &inputs(handler, stored_values(handler)), types).await?;
+
+        let mapping = Mapping::new(handler, mode, &table, types);
+        let mut reach = Reach::default();
+        let computed: Vec<_> = mapping
+            .stored
+            .iter()
+            .filter(|stored| handler.inline_sql(stored.value).is_some())
+            .collect();
+        if !computed.is_empty() {
+            let sql = format!(
+                "SELECT {} FROM {}",
+                list(computed, |stored| stored.incoming.clone()),
+                relation(&mapping.inputs, false)
+            );
+            reach.add(db, &sql, mapping.inputs.len()).await?;
+        }
+        let keepable = mapping
+            .stored
+            .iter()
+            .filter(|stored| stored.kept.is_some())
+            .map(|stored| stored.value);
+        Ok(Self {
+            folding: Folding::of(handler, &table, types, &fed, keepable.collect()),
+            table,
+            keys: Keys::default(),
+            ranks_in_row: false,
+            mapping,
+            fed,
+            key_names: list(&handler.key.values, |&value| {
+                handler.values[value].name.clone()
+            }),
+            reach,
+        })
+    }
+
+    /// The column that the value feeds.
+    pub fn column(&self, value: &Value) -> Option<&Column> {
+        self.table.column(&value.name).filter(|_| value.store)
+    }
+
+    /// Has Postgres plan the statements without running them.
+    pub async fn vet(
+        &self,
+        db: Db<'_>,
+        handler: &Handler,
+        when_locked: WhenLocked,
+    ) -> Result<(), PlanError> {
+        let writes = !only_deletes(handler);
+        let deeds = [
+            (Deed::Write, writes),
+            (Deed::Delete, handler.delete_when.is_some()),
+        ];
+        let forms = deeds
+            .into_iter()
+            .filter(|(_, is_used)| *is_used)
+            .map(|(deed, _)| Form {
+                deed,
+                size: Size::One,
+                wins_ties: true,
+            });
+        let statements: Vec<Statement> = forms.flat_map(|form| self.statements(&form)).collect();
+        for statement in statements {
+            let nulls = vec![&None::<&str> as &dyn Param; statement.parameters()];
+            let explained = db
+                .query(&format!("EXPLAIN {}", statement.sql), &nulls)
+                .await;
+            let is_locked = explained
+                .as_ref()
+                .is_err_and(|error| error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE));
+            if is_locked && when_locked == WhenLocked::Trust {
+                return Ok(db.undo_probes().await?);
+            }
+            // The NULLs may upset what real values would not, so only what is wrong with any counts.
+            let refusal = db.tolerate(explained).await?.err();
+            if let Some(refusal) =
+                refusal.filter(|refusal| error::failure_reason(refusal.code().code()).is_none())
+            {
+                let what = format!("{} cannot take these values", self.table.name);
+                let fix = "correct the value's `type` or `sql`, or write to the table with `sql`";
+                return Err(refused(&refusal, handler.action_line, &what, fix).into());
+            }
+        }
+        if writes && self.mapping.mode != WriteMode::Update {
+            let fed = stored_values(handler).map(|value| handler.values[value].name.as_str());
+            privileges::require_sequences(db, &self.table, fed.collect()).await?;
+        }
+        Ok(())
+    }
+
+    /// Why the order of different keys matters.
+    fn keys_interact(&self, handler: &Handler) -> Option<Brake> {
+        let Table {
+            name,
+            links,
+            interference,
+            ..
+        } = &self.table;
+        let deletes_or_updates =
+            handler.delete_when.is_some() || self.mapping.mode != WriteMode::Upsert;
+        let is_set_by_trigger = |&value: &usize| links.trigger_may_set(&handler.values[value].name);
+        let reads_own_table = self
+            .reach
+            .tables
+            .iter()
+            .any(|read| read.table.is_related_to(&self.table));
+        let vouch = Some("set `fold: true`, if its triggers need only the newest version of a row");
+        let (cause, fix) = if interference.has_meddling() {
+            (
+                format!("a trigger or a rule of {name} may drop a write, so each is checked"),
+                None,
+            )
+        } else if interference.has_policies && deletes_or_updates {
+            (
+                format!("row security on {name} may void a write, so each is checked"),
+                Some("give the role BYPASSRLS"),
+            )
+        } else if let Some(trigger) = links.far_trigger.as_ref().filter(|_| !handler.fold) {
+            (
+                format!("the trigger {trigger} of {name} may look at other rows"),
+                vouch,
+            )
+        } else if handler.key.values.iter().any(is_set_by_trigger) && !handler.fold {
+            (format!("a trigger of {name} may change the key"), vouch)
+        } else if self.table.referenced.contains(&self.table.root) {
+            (format!("{name} has a foreign key to itself"), None)
+        } else if self.folding.keys_can_collide && self.keys.rank.is_empty() {
+            (
+                format!("two keys can collide in another unique index of {name}"),
+                Some("give the handler a `newest_by`"),
+            )
+        } else if reads_own_table || self.reach.beyond.is_some() {
+            (
+                format!("a computed value may read {name}"),
+                Some("compute it from the event alone"),
+            )
+        } else {
+            return None;
+        };
+        Some(Brake { cause, fix })
+    }
+
+    /// Why each version of a key must be written.
+    fn cannot_fold(&self, handler: &Handler) -> Option<Brake> {
+        let merges_all = stored_values(handler)
+            .any(|value| !merges::of(&handler.values[value]).is_decided_by_newest());
+        let cause = match self.mapping.mode {
+            _ if self.table.has_triggers && !handler.fold => {
+                let cause = format!("the triggers of {} see each version", self.table.name);
+                return Some(Brake::new(
+                    cause,
+                    Some("set `fold: true`, if they need only the newest"),
+                ));
+            }
+            _ if merges_all => "a column merges the values of all versions",
+            WriteMode::Update => "each version must find its row",
+            WriteMode::Upsert if handler.for_each.is_some() => "each element is written",
+            WriteMode::Replace if !self.folding.can_skip_lists() => {
+                "a constraint could refuse an older list"
+            }
+            _ => return None,
+        };
+        Some(Brake::new(cause, None))
+    }
+}
+
+/// A `type` of the column's own kind would only hide that a rank is stored.
+fn adds_nothing(declared: &PgType, column: &Column) -> bool {
+    match (&declared.kind, &column.of_type.kind) {
+        (Kind::Integer { .. }, Kind::Integer { .. }) | (Kind::Text, Kind::Text) => true,
+        _ => declared.cast == column.of_type.cast,
+    }
+}
+
+impl Action for Write {
+    fn footprint(&self, handler: &Handler) -> Footprint<'_> {
+        let deletes = handler.delete_when.is_some() || self.mapping.mode == WriteMode::Replace;
+        let is_key = |column: &String| {
+            handler
+                .key
+                .values
+                .iter()
+                .any(|&value| handler.values[value].name == *column)
+        };
+        let is_written = |column: &String| {
+            stored_values(handler).any(|value| handler.values[value].name == *column)
+        };
+        let links = &self.table.links;
+        let changes_referenced_column = links
+            .referenced_columns
+            .iter()
+            .any(|column| !is_key(column) && is_written(column) || links.trigger_may_set(column));
+
+        let mut footprint = Footprint::new(Order::ByKey);
+        footprint.reach(&self.reach);
+        footprint.touch(Touch {
+            table: &self.table,
+            writes: true,
+            removes: deletes || changes_referenced_column,
+        });
+        if let Some(brake) = self.keys_interact(handler) {
+            footprint.order = Order::Arrival;
+            footprint.brakes.push(brake);
+            return footprint;
+        }
+        let key = if deletes {
+            &self.keys.of_event
+        } else {
+            &self.keys.of_row
+        };
+        let named = |operand: &Operand| Fed {
+            column: handler.values[operand.value].name.clone(),
+            operand: operand.clone(),
+        };
+        footprint.key = key.iter().map(named).collect();
+        footprint.may_collide = self.folding.keys_can_collide;
+        footprint.home = Some(Home {
+            table: &self.table,
+            columns: &self.fed,
+            has_row_key: self.mapping.mode != WriteMode::Replace && *key == self.keys.of_row,
+            changes_referenced_column,
+        });
+        match self.cannot_fold(handler) {
+            Some(brake) => footprint.brakes.push(brake),
+            None => footprint.folds = true,
+        }
+        footprint
+    }
+
+    fn statements(&self, form: &Form) -> Vec<Statement> {
+        let Self {
+            table,
+            mapping,
+            keys,
+            ranks_in_row,
+            key_names,
+            ..
+        } = self;
+        let writer = Writer {
+            table,
+            mapping,
+            keys,
+            ranks_in_row: *ranks_in_row,
+            size: form.size,
+            wins_ties: form.wins_ties,
+        };
+        match form.deed {
+            Deed::Write => writer.write(),
+            Deed::Probe => vec![writer.probe()],
+            Deed::Delete => writer.delete(),
+            Deed::DeleteMatching { tries, must_prove } => Matcher {
+                table,
+                mapping,
+                keys,
+                key_names,
+                many: form.size.is_many(),
+            }
+            .statements(tries, must_prove),
+            Deed::Dynamic(_) => Vec::new(),
+        }
+    }
+
+    fn deed<'a>(&self, step: &'a Step) -> Deed<'a> {
+        match step.matching().filter(|_| step.source_row().is_some()) {
+            Some(matching) => Deed::DeleteMatching {
+                tries: &matching.tries,
+                must_prove: matching.must_prove.as_deref(),
+            },
+            None if step.deletes => Deed::Delete,
+            None => Deed::Write,
+        }
+    }
+
+    fn splits(&self, handler: &Handler, step: &Step) -> bool {
+        handler.for_each.is_some() && !step.deletes && self.mapping.mode != WriteMode::Replace
+    }
+
+    fn can_skip(&self, skipped: &Step, kept: &Step) -> bool {
+        match self.mapping.mode {
+            // A delete also resets the columns that no value feeds, and cascades.
+            _ if skipped.deletes || kept.deletes => false,
+            WriteMode::Replace => self.folding.can_skip_list(skipped, kept),
+            _ => self.folding.can_skip_row(skipped, kept),
+        }
+    }
+
+    fn covers(&self, newer: &Step, older: &Step) -> bool {
+        self.folding.covers(newer, older)
+    }
+
+    fn needs_probe(&self) -> bool {
+        self.folding.can_refuse
+    }
+}

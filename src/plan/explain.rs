@@ -1,0 +1,80 @@
+//! Says how each handler will run, for `check --plan`.
+
+use serde::Serialize;
+
+use super::Plan;
+use super::conflicts::{Conduct, Deferred};
+use super::footprint::{Brake, Order};
+use crate::config::Pipeline;
+
+#[derive(Debug, Serialize)]
+pub struct Explanation {
+    pub handler: String,
+    /// `folded`, `waves`, `neighbours`, `loop`, `one_at_a_time` or `once_per_batch`.
+    pub runs: &'static str,
+    pub description: &'static str,
+    /// The handlers that it waits for only where both have the same key.
+    pub ordered_by_key_with: Vec<String>,
+    /// What keeps it from being faster.
+    pub because: Vec<Brake>,
+}
+
+pub fn handlers(pipeline: &Pipeline, plan: &Plan) -> Vec<Explanation> {
+    let conducts = &plan.conflicts.handlers;
+    let checks_each_event = plan.check_deferred.is_some()
+        && conducts
+            .iter()
+            .any(|conduct| conduct.deferred == Deferred::AfterEachEvent);
+    let explain = |(index, conduct): (usize, &Conduct)| {
+        let mut because = conduct.brakes.clone();
+        let mut order = conduct.order;
+        let mut can_loop = plan.handlers[index].work.action().can_loop();
+        if checks_each_event && order != Order::Last {
+            order = Order::Arrival;
+            can_loop = false;
+            because.push(Brake::new(
+                "deferred constraints are checked after each event",
+                Some("declare them INITIALLY IMMEDIATE"),
+            ));
+        }
+        let (runs, description) = match order {
+            Order::ByKey if conduct.folds => {
+                ("folded", "one statement for the newest version of each key")
+            }
+            Order::ByKey => (
+                "waves",
+                "one statement for each wave, which has one version of each key",
+            ),
+            Order::Neighbours => (
+                "neighbours",
+                "in arrival order, with one statement for neighbours of one kind",
+            ),
+            Order::Arrival if can_loop => ("loop", "in arrival order, in a loop inside Postgres"),
+            Order::Arrival => (
+                "one_at_a_time",
+                "in arrival order, with a statement for each event",
+            ),
+            Order::Last => (
+                "once_per_batch",
+                "one statement for the batch, after the other handlers",
+            ),
+        };
+        let shares_keys =
+            |&other: &usize| other != index && shares_space(conduct, &conducts[other]);
+        let name = |handler: usize| pipeline.handlers[handler].name.clone();
+        Explanation {
+            handler: name(index),
+            runs,
+            description,
+            ordered_by_key_with: (0..conducts.len()).filter(shares_keys).map(name).collect(),
+            because,
+        }
+    };
+    conducts.iter().enumerate().map(explain).collect()
+}
+
+fn shares_space(one: &Conduct, other: &Conduct) -> bool {
+    one.keys
+        .iter()
+        .any(|own| other.keys.iter().any(|theirs| theirs.space == own.space))
+}

@@ -1,0 +1,126 @@
+//! What an action says of itself, so that the plan can tell what it conflicts with.
+
+use serde::Serialize;
+
+use super::operand::Operand;
+use crate::pg::catalog::Table;
+use crate::pg::reach::Reach;
+
+/// Which of a handler's own jobs must keep their order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Those of one key. The others share a statement.
+    ByKey,
+    /// All, but neighbours with different keys may share a statement.
+    Neighbours,
+    /// All.
+    Arrival,
+    /// None. They share one statement, after every other handler's.
+    Last,
+}
+
+/// Why a handler runs slower than it could.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Brake {
+    pub cause: String,
+    pub fix: Option<&'static str>,
+}
+
+pub struct Footprint<'a> {
+    pub order: Order,
+    /// Whether a batch may write only the newest of a key's versions.
+    pub folds: bool,
+    /// Whether two keys can collide in another unique index, and are reordered all the same.
+    pub may_collide: bool,
+    pub tables: Vec<Touch<'a>>,
+    /// Why it may touch any table.
+    pub beyond: Option<String>,
+    /// What tells one job's rows from another's.
+    pub key: Vec<Fed>,
+    /// Set if each job writes rows of just this table, which have the job's `key`.
+    pub home: Option<Home<'a>>,
+    pub brakes: Vec<Brake>,
+}
+
+pub struct Touch<'a> {
+    pub table: &'a Table,
+    pub writes: bool,
+    /// Whether it deletes rows, or changes a column that a foreign key refers to.
+    pub removes: bool,
+}
+
+pub struct Home<'a> {
+    pub table: &'a Table,
+    /// The columns whose value is known before the statement runs.
+    pub columns: &'a [Fed],
+    /// Whether `key` finds one row.
+    pub has_row_key: bool,
+    pub changes_referenced_column: bool,
+}
+
+/// A column, and the value that feeds it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fed {
+    pub column: String,
+    pub operand: Operand,
+}
+
+impl Brake {
+    pub fn new(cause: impl Into<String>, fix: Option<&'static str>) -> Self {
+        Self {
+            cause: cause.into(),
+            fix,
+        }
+    }
+}
+
+impl<'a> Footprint<'a> {
+    /// One that touches nothing yet.
+    pub fn new(order: Order) -> Self {
+        Self {
+            order,
+            folds: false,
+            may_collide: false,
+            tables: Vec::new(),
+            beyond: None,
+            key: Vec::new(),
+            home: None,
+            brakes: Vec::new(),
+        }
+    }
+
+    /// Adds a table, with all that its triggers may do.
+    pub fn touch(&mut self, touch: Touch<'a>) {
+        let Table {
+            name,
+            links,
+            interference,
+            ..
+        } = touch.table;
+        if let Some(trigger) = links.far_trigger.as_ref().filter(|_| touch.writes) {
+            self.beyond = Some(format!(
+                "the trigger {trigger} of {name} may touch any table"
+            ));
+        } else if let Some(meddler) = interference.meddler.as_ref().filter(|_| touch.writes) {
+            self.beyond = Some(format!("the {meddler} of {name} may touch any table"));
+        } else if touch.removes && links.cascades_to_triggers {
+            self.beyond = Some(format!(
+                "a delete from {name} cascades to a table with triggers"
+            ));
+        }
+        self.tables.push(touch);
+    }
+
+    /// Adds what a user's SQL touches.
+    pub fn reach(&mut self, reach: &'a Reach) {
+        for reached in &reach.tables {
+            let writes = reached.is_written;
+            self.touch(Touch {
+                table: &reached.table,
+                writes,
+                removes: writes,
+            });
+        }
+        self.beyond = reach.beyond.clone().or(self.beyond.take());
+    }
+}
