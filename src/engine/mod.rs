@@ -7,11 +7,11 @@ mod breaker;
 mod decode;
 mod definitions;
 pub mod handlers;
-mod pace;
 mod queues;
+mod recovery;
 mod registration;
 mod rehearse;
-mod search;
+mod results;
 #[cfg(test)]
 mod tests;
 mod transaction;
@@ -29,8 +29,8 @@ pub use decode::{Decoder, Entry};
 pub use definitions::filters;
 pub use registration::{Role, accept_definitions, changed_definitions};
 pub use rehearse::{Rehearsal, rehearse};
-pub use transaction::Retried;
-pub use writer::{Stop, Writer};
+pub use results::{Retried, Stop};
+pub use writer::Writer;
 
 use self::registration::{Occasion, Registration};
 use crate::config::{Pipeline, Problem};

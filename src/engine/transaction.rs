@@ -1,6 +1,6 @@
 //! One transaction: offsets, receipts, guards, handlers and inbox.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tokio_postgres::error::SqlState;
 
@@ -10,6 +10,8 @@ use super::breaker::{Watched, Windows};
 use super::decode::labels;
 use super::handlers::{self, Arrival, Context, Fault, Task};
 use super::queues::Queues;
+use super::recovery::Try;
+use super::results::{Done, Refusal, Retried};
 use super::verdicts::{Candidate, Judged, TOO_OLD, Verdict, judge_all, new_receipt};
 use super::{Engine, Entry, Fitted};
 use crate::ledger::batches::{self, Details};
@@ -29,59 +31,8 @@ pub struct Attempt<'a> {
     pub fitted: &'a Fitted,
     pub entries: &'a [Entry],
     pub right: &'a Right,
-    /// Why the last entry is to be parked, once an earlier attempt has shown that it fails.
-    pub culprit: Option<&'a Failure>,
     pub breaker: Option<&'a Windows>,
-    /// Writes receipts without looking for them first, and lets the unique index refuse.
-    pub bets_on_new: bool,
-    pub runs_alone: bool,
-    pub one_at_a_time: bool,
-    /// How long a handler's statement waits for a lock.
-    pub lock_wait: Duration,
-    /// How long the handlers may take in all.
-    pub deadline: Option<Duration>,
-}
-
-/// What a transaction did, or will have done if it commits.
-pub struct Done {
-    pub transaction_id: i64,
-    pub tally: Tally,
-    /// Whether any event was known from an earlier transaction.
-    pub met_receipts: bool,
-    /// The breaker, having seen these events.
-    pub breaker: Option<Windows>,
-    pub retried: Vec<Retried>,
-    /// When it began to lock the user's tables.
-    pub handlers_began: Instant,
-}
-
-/// What became of an inbox row that was tried again.
-pub struct Retried {
-    pub id: i64,
-    pub outcome: Outcome,
-    /// Why it is still in the inbox.
-    pub failure: Option<Box<Failure>>,
-}
-
-pub enum Refusal {
-    /// A stored offset was not where this process left it.
-    Moved,
-    /// The pipeline's current file has changed, or a table has got delete markers.
-    Outdated,
-    /// The handlers have passed their deadline.
-    Slow,
-    /// An event is to be parked, and its bytes are gone.
-    Shed,
-    /// A receipt turned out to be there.
-    Known,
-    /// The breaker tripped, on a stretch that starts after `good` entries.
-    Tripped {
-        good: usize,
-        pause: Pause,
-    },
-    Fault(Fault),
-    /// COMMIT was sent, and no answer came.
-    Uncertain(Pause, Box<Done>),
+    pub how: Try<'a>,
 }
 
 impl<'a> Attempt<'a> {
@@ -228,7 +179,7 @@ impl<'a> Attempt<'a> {
     async fn open(&self, db: Db<'_>) -> Result<Opened, Pause> {
         match self.right.is_dry_run() {
             true => receipts::open_dry_run(db).await,
-            false => receipts::open(db, self.runs_alone).await,
+            false => receipts::open(db, self.how.runs_alone).await,
         }
     }
 
@@ -255,10 +206,11 @@ impl<'a> Attempt<'a> {
         context: Context<'_>,
         tasks: &mut [Task<'_>],
     ) -> Result<(), Refusal> {
-        let limit_waits = async { Ok(locks::give_way_after(context.db, self.lock_wait).await?) };
-        let run = handlers::run(context, tasks, self.one_at_a_time || context.is_retry);
+        let limit_waits =
+            async { Ok(locks::give_way_after(context.db, self.how.lock_wait).await?) };
+        let run = handlers::run(context, tasks, self.how.one_at_a_time || context.is_retry);
         let work = async { tokio::try_join!(biased; limit_waits, run) };
-        match self.deadline {
+        match self.how.deadline {
             Some(deadline) => tokio::time::timeout(deadline, work)
                 .await
                 .map_err(|_| Refusal::Slow)??,
@@ -285,7 +237,7 @@ impl<'a> Attempt<'a> {
     /// `None` if an offset has moved.
     async fn take_right(&self, db: Db<'_>) -> Result<Option<Vec<Candidate<'a>>>, Pause> {
         let candidate = |(index, entry): (usize, &'a Entry)| {
-            let condemned = self.culprit.filter(|_| index + 1 == self.entries.len());
+            let condemned = self.how.culprit.filter(|_| index + 1 == self.entries.len());
             let failure = entry.steps.as_ref().err().map(Box::as_ref).or(condemned);
             Candidate {
                 index,
@@ -347,7 +299,9 @@ impl<'a> Attempt<'a> {
     /// An event that may be parked writes no receipt, so the index cannot speak for it: it is always looked up.
     async fn look_up(&self, db: Db<'_>, candidates: &[Candidate<'_>]) -> Result<Known, Pause> {
         let wanted = candidates.iter().filter(|candidate| {
-            !self.bets_on_new || candidate.failure.is_some() || candidate.entry.builds_on_earlier
+            !self.how.assumes_new
+                || candidate.failure.is_some()
+                || candidate.entry.builds_on_earlier
         });
         let keys = wanted.filter_map(|candidate| {
             Some(keys_of(
@@ -355,7 +309,7 @@ impl<'a> Attempt<'a> {
                 candidate.conflicts(&self.engine.pipeline),
             ))
         });
-        let mut all = Vec::with_capacity(if self.bets_on_new {
+        let mut all = Vec::with_capacity(if self.how.assumes_new {
             0
         } else {
             candidates.len()
@@ -622,11 +576,5 @@ fn log_parked(parked: &[Parked]) {
         let reason = failure.reason.name();
         let sqlstate = failure.sqlstate.as_deref();
         tracing::warn!(events = parked.len(), %first, reason, handler, sqlstate, "parked; see `counterfoil failures list`");
-    }
-}
-
-impl<T: Into<Fault>> From<T> for Refusal {
-    fn from(fault: T) -> Self {
-        Self::Fault(fault.into())
     }
 }
