@@ -11,17 +11,20 @@ use crate::ledger::{decisions, migrate, streams};
 use crate::model::pause::{Pause, PauseReason};
 use crate::model::record::{Origin, Record, Stream};
 use crate::pg::Db;
-use crate::plan::{PlanError, with_grant};
+use crate::plan::{PlanError, explain, with_grant};
 use crate::relay::Sender;
 use crate::source::kafka::Inspector;
 
 pub use crate::engine::Rehearsal;
+pub use crate::plan::explain::Explanation;
 
 pub struct Request {
     /// Events to try in a transaction that is rolled back.
     pub samples: Vec<String>,
     /// The source that they are from. By default, the first.
     pub source: Option<String>,
+    /// Whether to say how each handler will run.
+    pub explains: bool,
 }
 
 #[derive(Default)]
@@ -30,6 +33,8 @@ pub struct Report {
     pub problems: Vec<Problem>,
     pub warnings: Vec<Problem>,
     pub samples: Vec<Rehearsal>,
+    /// One for each handler, if it was asked for and the file fits.
+    pub plan: Option<Vec<Explanation>>,
 }
 
 impl Report {
@@ -61,6 +66,7 @@ pub async fn check(ledger: &Ledger, request: Request) -> Result<Report, Error> {
         ..Report::default()
     };
     report.problems.extend(destination_problems(pipeline).await);
+    let fits_database = rehearsed.is_ok();
     match rehearsed {
         Ok((samples, warnings)) => {
             report.samples = samples;
@@ -69,6 +75,14 @@ pub async fn check(ledger: &Ledger, request: Request) -> Result<Report, Error> {
         Err(error) => report
             .problems
             .extend(database_problems(ledger, error).await),
+    }
+    if request.explains && fits_database {
+        match plan(store, pipeline).await {
+            Ok(plan) => report.plan = Some(explain::handlers(pipeline, &plan)),
+            Err(error) => report
+                .problems
+                .extend(database_problems(ledger, error).await),
+        }
     }
     if report.problems.is_empty()
         && let Ok(inspector) = inspector

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::error::Error;
 use super::{output, pipeline_file, samples};
 use crate::admin::Ledger;
-use crate::admin::check::{self, Rehearsal, Report, Request};
+use crate::admin::check::{self, Explanation, Rehearsal, Report, Request};
 use crate::config::{Pipeline, Problem, nearest};
 
 #[derive(clap::Args)]
@@ -21,6 +21,9 @@ pub struct Arguments {
     /// The source that the samples are from. Default: the first
     #[arg(long, value_name = "NAME", requires = "sample")]
     source: Option<String>,
+    /// Say how each handler will run, why, and what would make it faster
+    #[arg(long)]
+    plan: bool,
 }
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
@@ -30,6 +33,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let request = Request {
         samples: samples.unwrap_or_default(),
         source: arguments.source,
+        explains: arguments.plan,
     };
     let report = check::check(&ledger, request).await?;
     if json {
@@ -59,16 +63,35 @@ fn to_json(report: &Report) -> Value {
     if !report.warnings.is_empty() {
         object["warnings"] = json!(report.warnings);
     }
+    if let Some(plan) = &report.plan {
+        object["plan"] = json!(plan);
+    }
     object
 }
 
 fn print(pipeline: &Pipeline, report: &Report) -> io::Result<()> {
+    report.plan.iter().flatten().try_for_each(print_plan)?;
     for (number, sample) in (1..).zip(&report.samples) {
         print_sample(pipeline, number, sample)?;
     }
     for Problem { line, cause, fix } in &report.warnings {
         output::line(&format!("{}:{line}: warning: {cause}", pipeline.file))?;
         output::line(&format!("  fix: {fix}"))?;
+    }
+    Ok(())
+}
+
+fn print_plan(plan: &Explanation) -> io::Result<()> {
+    output::line(&format!("{}: {}", plan.handler, plan.description))?;
+    if !plan.ordered_by_key_with.is_empty() {
+        let others = plan.ordered_by_key_with.join(", ");
+        output::line(&format!("  in order with {others}, where keys are equal"))?;
+    }
+    for brake in &plan.because {
+        output::line(&format!("  because {}", brake.cause))?;
+        if let Some(fix) = brake.fix {
+            output::line(&format!("    faster: {fix}"))?;
+        }
     }
     Ok(())
 }

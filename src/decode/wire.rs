@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-pub use super::change::{Standing, Trust, Turn, replaces, standing};
 pub use super::cloudevents::header_from_http;
 pub use super::hints::IF_CHANGE_FEED;
 

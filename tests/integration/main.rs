@@ -30,6 +30,7 @@ mod neighbours;
 mod operating;
 mod outages;
 mod outbox;
+mod plans;
 mod ranks;
 mod receipts;
 mod retention;

@@ -6,5 +6,6 @@ mod database;
 mod model;
 mod orders;
 mod property;
+mod real_tables;
 mod rig;
 mod values;

@@ -62,8 +62,16 @@ impl Rig {
 
     /// Applies the bodies as one batch.
     pub fn apply(&mut self, bodies: impl IntoIterator<Item = String>) -> Result<(), Stop> {
+        self.apply_keyed(bodies.into_iter().map(|body| (None, body)))
+    }
+
+    /// Applies the keys and bodies as one batch.
+    pub fn apply_keyed(
+        &mut self,
+        records: impl Iterator<Item = (Option<String>, String)>,
+    ) -> Result<(), Stop> {
         let mut decoder = Decoder::new(&self.engine);
-        let entry = |(body, offset): (String, i64)| {
+        let entry = |((key, body), offset): ((Option<String>, String), i64)| {
             let origin = Origin {
                 stream: self.stream.clone(),
                 offset,
@@ -73,16 +81,12 @@ impl Rig {
                 source: 0,
                 origin,
                 time_micros: None,
-                key: None,
+                key: key.map(String::into_bytes),
                 headers: Vec::new(),
                 body: Some(body.into_bytes()),
             })
         };
-        let entries: Vec<_> = bodies
-            .into_iter()
-            .zip(self.next_offset..)
-            .map(entry)
-            .collect();
+        let entries: Vec<_> = records.zip(self.next_offset..).map(entry).collect();
         let advance = Advance {
             stream: self.stream.id,
             from: self.next_offset,
