@@ -302,7 +302,8 @@ fn an_identity_takes_the_sources_number_and_a_write_that_a_trigger_drops_is_park
             "CREATE SCHEMA mirror;
              CREATE TABLE mirror.row (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, n int GENERATED ALWAYS AS IDENTITY, big text);
              CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
-             CREATE TRIGGER no_insert BEFORE INSERT ON mirror.row FOR EACH ROW WHEN (new.id = 42) EXECUTE FUNCTION refuse();
+             CREATE FUNCTION slip() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN OLD; END';
+             CREATE TRIGGER no_insert BEFORE INSERT ON mirror.row FOR EACH ROW WHEN (new.id = 42) EXECUTE FUNCTION slip();
              CREATE TRIGGER no_delete BEFORE DELETE ON mirror.row FOR EACH ROW EXECUTE FUNCTION refuse()",
         );
         world.replay(&[

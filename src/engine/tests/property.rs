@@ -1,5 +1,6 @@
 //! For any batching, repetition and order, the engine ends in the model's rows.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use fastrand::Rng;
@@ -177,6 +178,9 @@ handlers:
                 .map(|_| events[self.random.usize(..events.len())].clone()),
         );
         self.random.shuffle(&mut stream);
+        if self.shape.rank == Rank::Arrival {
+            drop_repeats_of_failures(&mut stream);
+        }
         let mut rest = &stream[..];
         let largest = [8, 60, 1000][self.random.usize(..3)];
         while !rest.is_empty() {
@@ -235,6 +239,20 @@ handlers:
             self.key.2, self.rank.2
         ))
     }
+}
+
+/// With no rank, a failed event that comes again keeps its first place in line. Whether it then fails
+/// again or is stale depends on the batches, which the model does not know.
+fn drop_repeats_of_failures(stream: &mut Vec<Event>) {
+    let mut failed = BTreeSet::new();
+    stream.retain(|event| {
+        let id = (event.tenant, event.id);
+        let is_repeat = failed.contains(&id);
+        if event.amount < 0 {
+            failed.insert(id);
+        }
+        !is_repeat
+    });
 }
 
 fn database() -> Database {
