@@ -70,7 +70,7 @@ impl Trial {
             match Box::pin(self.writer.apply(&mut decoder.unfenced(vec![entry], false))).await {
                 Ok(()) => break,
                 Err(Stop::Paused(pause)) => return Err(Error::reject(pause)),
-                Err(Stop::Moved | Stop::Refitted | Stop::Shed) => {}
+                Err(Stop::Moved | Stop::Recompiled | Stop::BytesDropped) => {}
             }
         }
         let after = self.engine.metrics.total();

@@ -3,19 +3,19 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Decoder, Entry, Fitted};
+use super::{Compiled, Decoder, Entry};
 use crate::ledger::inbox::{Claim, Retained};
 use crate::ledger::streams::{Advance, Mark};
 
 /// Entries in arrival order.
 pub struct Batch {
     pub(super) entries: Vec<Entry>,
-    pub(super) fitted: Arc<Fitted>,
-    pub(super) right: Right,
+    pub(super) compiled: Arc<Compiled>,
+    pub(super) fence: Fence,
 }
 
 /// What a transaction takes first. It is what keeps two processes from applying one record.
-pub(super) enum Right {
+pub(super) enum Fence {
     /// The offsets that the entries move.
     Offsets(Vec<Advance>),
     /// One inbox row for each entry.
@@ -24,7 +24,7 @@ pub(super) enum Right {
     Unfenced { dry_run: bool },
 }
 
-impl Right {
+impl Fence {
     pub fn is_dry_run(&self) -> bool {
         matches!(
             self,
@@ -39,8 +39,8 @@ impl Decoder {
     pub fn batch(&self, entries: Vec<Entry>, advances: Vec<Advance>) -> Batch {
         Batch {
             entries,
-            fitted: self.fitted.clone(),
-            right: Right::Offsets(advances),
+            compiled: self.compiled.clone(),
+            fence: Fence::Offsets(advances),
         }
     }
 
@@ -48,8 +48,8 @@ impl Decoder {
     pub fn unfenced(&self, entries: Vec<Entry>, dry_run: bool) -> Batch {
         Batch {
             entries,
-            fitted: self.fitted.clone(),
-            right: Right::Unfenced { dry_run },
+            compiled: self.compiled.clone(),
+            fence: Fence::Unfenced { dry_run },
         }
     }
 
@@ -62,8 +62,8 @@ impl Decoder {
             .unzip();
         Batch {
             entries,
-            fitted: self.fitted.clone(),
-            right: Right::Rows { claims, dry_run },
+            compiled: self.compiled.clone(),
+            fence: Fence::Rows { claims, dry_run },
         }
     }
 }
@@ -75,20 +75,20 @@ impl Batch {
         self.entries
     }
 
-    /// The right to these entries, when those before them have committed.
-    pub(super) fn right_to(&self, range: &Range<usize>) -> Right {
-        match &self.right {
-            &Right::Unfenced { dry_run } => Right::Unfenced { dry_run },
-            Right::Offsets(whole) => Right::Offsets(self.advances_for(whole, range)),
-            Right::Rows { claims, dry_run } => Right::Rows {
+    /// The fence for these entries, when those before them have committed.
+    pub(super) fn fence_for(&self, range: &Range<usize>) -> Fence {
+        match &self.fence {
+            &Fence::Unfenced { dry_run } => Fence::Unfenced { dry_run },
+            Fence::Offsets(whole) => Fence::Offsets(self.advances_for(whole, range)),
+            Fence::Rows { claims, dry_run } => Fence::Rows {
                 claims: claims[range.clone()].to_vec(),
                 dry_run: *dry_run,
             },
         }
     }
 
-    pub(super) fn note_committed(&mut self, right: &Right) {
-        let (Right::Offsets(whole), Right::Offsets(committed)) = (&mut self.right, right) else {
+    pub(super) fn note_committed(&mut self, fence: &Fence) {
+        let (Fence::Offsets(whole), Fence::Offsets(committed)) = (&mut self.fence, fence) else {
             return;
         };
         for advance in whole {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Engine, Fitted};
+use super::{Compiled, Engine};
 use crate::config::{EventPart, Pipeline};
 use crate::decode::change::Turn;
 use crate::decode::event::identity::{Identifier, Receipt};
@@ -55,7 +55,7 @@ struct ParkedAs {
 
 pub struct Decoder {
     engine: Arc<Engine>,
-    pub(super) fitted: Arc<Fitted>,
+    pub(super) compiled: Arc<Compiled>,
     keepers: Vec<Keeper>,
     workspace: Workspace,
 }
@@ -255,7 +255,7 @@ impl Decoder {
         let pipeline = &engine.pipeline;
         Self {
             engine: engine.clone(),
-            fitted: engine.fitted(),
+            compiled: engine.compiled(),
             keepers: (0..pipeline.sources.len())
                 .map(|source| Keeper::new(pipeline, source))
                 .collect(),
@@ -265,7 +265,7 @@ impl Decoder {
 
     /// Decodes for the tables as they are now. One batch must not hold entries from both sides.
     pub fn refresh(&mut self) {
-        self.fitted = self.engine.fitted();
+        self.compiled = self.engine.compiled();
     }
 
     /// Decodes again those entries whose schemas had to be fetched first.
@@ -323,13 +323,13 @@ impl Decoder {
             return self.failed(record, failure);
         }
         let readers = (
-            &self.fitted.identifiers[record.source],
+            &self.compiled.identifiers[record.source],
             &self.engine.translators[record.source],
         );
         let mut entry = Entry::decode(
             &record,
             &self.engine.pipeline,
-            &self.fitted.plan,
+            &self.compiled.plan,
             readers,
             &mut self.workspace,
         );

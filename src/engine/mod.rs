@@ -1,5 +1,6 @@
 //! Applies batches of records exactly once. It knows nothing of where they come from.
 
+mod accounting;
 mod admit;
 mod backoff;
 mod batch;
@@ -12,6 +13,7 @@ mod recovery;
 mod registration;
 mod rehearse;
 mod results;
+mod stops;
 #[cfg(test)]
 mod tests;
 mod transaction;
@@ -53,14 +55,14 @@ pub struct Engine {
     pub metrics: Arc<PipelineMetrics>,
     role: Role,
     translators: Vec<Translator>,
-    fitted: RwLock<Arc<Fitted>>,
+    compiled: RwLock<Arc<Compiled>>,
     /// Set while the ledger means something else than this process's file says.
     outdated: RwLock<Option<Pause>>,
 }
 
 /// The pipeline as it fits the database. Replaced when a table, or the pipeline's current file, changes.
 #[derive(PartialEq)]
-pub struct Fitted {
+pub struct Compiled {
     plan: Arc<Plan>,
     registration: Registration,
     /// One for each source.
@@ -69,7 +71,7 @@ pub struct Fitted {
     filters: i64,
 }
 
-impl Fitted {
+impl Compiled {
     fn new(pipeline: &Pipeline, plan: Arc<Plan>, registration: Registration) -> Self {
         let identifier = |source| Identifier::new(&pipeline.name, source, registration.salt);
         let identifiers = pipeline.sources.iter().map(identifier).collect();
@@ -101,13 +103,13 @@ impl Engine {
             };
             let registration =
                 registration::register(&store, pipeline, &plan, role, Occasion::Starting).await?;
-            Ok(Fitted::new(pipeline, Arc::new(plan), registration))
+            Ok(Compiled::new(pipeline, Arc::new(plan), registration))
         };
-        let fitted = match fit.await {
+        let compiled = match fit.await {
             Err(PlanError::Pause(pause)) => {
                 return Err(with_grant(&store, pipeline, pause).await.into());
             }
-            fitted => RwLock::new(Arc::new(fitted?)),
+            compiled => RwLock::new(Arc::new(compiled?)),
         };
         let pipeline = pipeline.clone();
         let outdated = RwLock::default();
@@ -117,13 +119,13 @@ impl Engine {
             metrics,
             role,
             translators,
-            fitted,
+            compiled,
             outdated,
         }))
     }
 
     /// Reads the catalog and the current file again, and brings back a ledger that a restore took away.
-    pub async fn refit(&self) -> Result<(), Pause> {
+    pub async fn recompile(&self) -> Result<(), Pause> {
         self.refit_on(Occasion::Running).await
     }
 
@@ -133,8 +135,8 @@ impl Engine {
     }
 
     async fn refit_on(&self, occasion: Occasion) -> Result<(), Pause> {
-        let fitted = match self.fit(occasion).await {
-            Ok(fitted) => fitted,
+        let compiled = match self.fit(occasion).await {
+            Ok(compiled) => compiled,
             Err(pause) => {
                 if pause.reason.outdates_process() {
                     self.set_outdated(Some(pause.clone()));
@@ -143,17 +145,20 @@ impl Engine {
             }
         };
         self.set_outdated(None);
-        let mut current = self.fitted.write().unwrap_or_else(PoisonError::into_inner);
-        if current.plan != fitted.plan {
+        let mut current = self
+            .compiled
+            .write()
+            .unwrap_or_else(PoisonError::into_inner);
+        if current.plan != compiled.plan {
             tracing::info!("the tables have changed; the handlers now follow them");
         }
-        if **current != fitted {
-            *current = Arc::new(fitted);
+        if **current != compiled {
+            *current = Arc::new(compiled);
         }
         Ok(())
     }
 
-    async fn fit(&self, occasion: Occasion) -> Result<Fitted, Pause> {
+    async fn fit(&self, occasion: Occasion) -> Result<Compiled, Pause> {
         let store = &self.store;
         let pipeline = &self.pipeline;
         let plan = match store
@@ -163,13 +168,13 @@ impl Engine {
             Ok(plan) => Arc::new(plan),
             // Whoever has locked a table has not changed it yet, and its other tables must not wait.
             Err(PlanError::Pause(pause)) if pause.has_code(&SqlState::LOCK_NOT_AVAILABLE) => {
-                self.fitted().plan.clone()
+                self.compiled().plan.clone()
             }
             Err(PlanError::Pause(pause)) => return Err(pause),
             Err(PlanError::Problems(problems)) => return Err(self.mismatch(&problems)),
         };
         match registration::register(store, pipeline, &plan, self.role, occasion).await {
-            Ok(registration) => Ok(Fitted::new(pipeline, plan, registration)),
+            Ok(registration) => Ok(Compiled::new(pipeline, plan, registration)),
             Err(PlanError::Pause(pause)) => Err(pause),
             Err(PlanError::Problems(changes)) => {
                 let cause = changes
@@ -192,14 +197,14 @@ impl Engine {
         )
     }
 
-    /// Whether this file was the pipeline's current one at the last refit.
+    /// Whether this file was the pipeline's current one at the last recompile.
     pub fn is_current(&self) -> bool {
-        self.outdated().is_none() && self.fitted().registration.is_current
+        self.outdated().is_none() && self.compiled().registration.is_current
     }
 
-    /// The pipeline's revision at the last refit that succeeded.
+    /// The pipeline's revision at the last recompile that succeeded.
     pub fn revision(&self) -> Option<Uuid> {
-        self.fitted().registration.revision
+        self.compiled().registration.revision
     }
 
     /// The number of lanes. Statements that run in arrival order deadlock across lanes, so `auto`
@@ -212,19 +217,22 @@ impl Engine {
 
     /// Whether every handler writes many events with one statement.
     pub fn folds(&self) -> bool {
-        self.fitted().plan.conflicts.suit_two_lanes(&self.pipeline)
+        self.compiled()
+            .plan
+            .conflicts
+            .suit_two_lanes(&self.pipeline)
     }
 
     /// The kind of type that a handler's value is converted to, if anything uses it.
     pub fn kind_of(&self, handler: usize, value: usize) -> Option<Kind> {
-        self.fitted().plan.kind_of(handler, value)
+        self.compiled().plan.kind_of(handler, value)
     }
 
     /// What `check` would warn of.
     pub async fn warnings(&self) -> Result<Vec<Problem>, Pause> {
-        let fitted = self.fitted();
+        let compiled = self.compiled();
         self.store
-            .transact(async |db| handlers::warnings(db, &self.pipeline, &fitted.plan).await)
+            .transact(async |db| handlers::warnings(db, &self.pipeline, &compiled.plan).await)
             .await
     }
 
@@ -243,8 +251,8 @@ impl Engine {
             .unwrap_or_else(PoisonError::into_inner) = pause;
     }
 
-    fn fitted(&self) -> Arc<Fitted> {
-        self.fitted
+    fn compiled(&self) -> Arc<Compiled> {
+        self.compiled
             .read()
             .unwrap_or_else(PoisonError::into_inner)
             .clone()

@@ -38,7 +38,7 @@ pub enum Refusal {
     /// The handlers have passed their deadline.
     Slow,
     /// An event is to be parked, and its bytes are gone.
-    Shed,
+    BytesDropped,
     /// A receipt turned out to be there.
     Known,
     /// The breaker tripped, on a stretch that starts after `good` entries.
@@ -59,9 +59,9 @@ pub enum Stop {
     /// Another owner has moved an offset, or the database has gone back in time.
     Moved,
     /// The tables have changed since the entries were decoded.
-    Refitted,
-    /// An event fails, and the batch lacks the bytes to park it with. See `Decoder::decode_and_shed`.
-    Shed,
+    Recompiled,
+    /// An event fails, and the batch lacks the bytes to park it with. See `Decoder::decode_and_drop_bytes`.
+    BytesDropped,
 }
 
 impl<T: Into<Fault>> From<T> for Refusal {

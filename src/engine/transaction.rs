@@ -5,21 +5,20 @@ use std::time::Instant;
 use tokio_postgres::error::SqlState;
 
 use super::admit::{Known, keys_of};
-use super::batch::Right;
-use super::breaker::{Watched, Windows};
+use super::batch::Fence;
+use super::breaker::Windows;
 use super::decode::labels;
 use super::handlers::{self, Arrival, Context, Fault, Task};
 use super::queues::Queues;
 use super::recovery::Try;
-use super::results::{Done, Refusal, Retried};
-use super::verdicts::{Candidate, Judged, TOO_OLD, Verdict, judge_all, new_receipt};
-use super::{Engine, Entry, Fitted};
-use crate::ledger::batches::{self, Details};
+use super::results::{Done, Refusal};
+use super::verdicts::{Candidate, Judged, TOO_OLD, judge_all, new_receipt};
+use super::{Compiled, Engine, Entry, accounting, stops};
 use crate::ledger::inbox::{self, Claim, Parked};
 use crate::ledger::locks::{self, Mode};
 use crate::ledger::receipts::{self, Opened};
-use crate::ledger::{migrate, outbox, pipelines, pruning, streams};
-use crate::model::outcome::{Effect, Failure, Outcome};
+use crate::ledger::{batches, migrate, outbox, pipelines, pruning, streams};
+use crate::model::outcome::Outcome;
 use crate::model::pause::{Pause, PauseReason};
 use crate::model::planted::Planted;
 use crate::pg::{Connection, Db, Transaction, Watchdog};
@@ -28,9 +27,9 @@ use crate::telemetry::Tally;
 /// What to do in a transaction, and how.
 pub struct Attempt<'a> {
     pub engine: &'a Engine,
-    pub fitted: &'a Fitted,
+    pub compiled: &'a Compiled,
     pub entries: &'a [Entry],
-    pub right: &'a Right,
+    pub fence: &'a Fence,
     pub breaker: Option<&'a Windows>,
     pub how: Try<'a>,
 }
@@ -40,13 +39,13 @@ impl<'a> Attempt<'a> {
         let mut connection = self.engine.store.connect().await?;
         let watchdog = connection.watchdog;
         let result = match watchdog.guard(self.write(&mut connection)).await {
-            Ok((transaction, done, _)) if self.right.is_dry_run() => watchdog
+            Ok((transaction, done, _)) if self.fence.is_dry_run() => watchdog
                 .guard(check_deferred(transaction.db()))
                 .await
                 .map(|()| done),
             Ok((transaction, done, parked)) => commit(transaction, watchdog, done)
                 .await
-                .inspect(|_| log_parked(&parked)),
+                .inspect(|_| accounting::log_parked(&parked)),
             Err(refusal) => Err(refusal),
         };
         if !matches!(
@@ -66,12 +65,12 @@ impl<'a> Attempt<'a> {
         let transaction = connection.begin().await?;
         let db = transaction.db();
         let pipeline = &self.engine.pipeline;
-        if self.right.is_dry_run() {
+        if self.fence.is_dry_run() {
             // An observer has not done this for good.
             migrate::upgrade_if_behind(db).await?;
             outbox::register(db, pipeline, false).await?;
         }
-        // The right comes before any work, so that a stale owner does none. Each of these sends its
+        // The fence comes before any work, so that a stale owner does none. Each of these sends its
         // statement at once, so they are one round trip, and the later ones see past the locks.
         let ((), opened, is_unchanged, horizons, has_failures, candidates) = tokio::try_join!(
             biased;
@@ -80,7 +79,7 @@ impl<'a> Attempt<'a> {
             self.is_unchanged(db),
             pruning::horizons(db),
             self.has_failures(db),
-            self.take_right(db),
+            self.take_fence(db),
         )?;
         if !is_unchanged {
             return Err(Refusal::Outdated);
@@ -89,7 +88,7 @@ impl<'a> Attempt<'a> {
         number_arrivals(db, opened, &mut candidates, has_failures).await?;
         for candidate in candidates
             .iter_mut()
-            .filter(|candidate| candidate.is_behind(horizons, &self.fitted.plan))
+            .filter(|candidate| candidate.is_behind(horizons, &self.compiled.plan))
         {
             candidate.failure = Some(&TOO_OLD);
         }
@@ -105,9 +104,13 @@ impl<'a> Attempt<'a> {
         if judged.iter().any(|(candidate, verdict)| {
             verdict.failure.is_some() && candidate.entry.record.is_none()
         }) {
-            return Err(Refusal::Shed);
+            return Err(Refusal::BytesDropped);
         }
-        let breaker = self.look_for_a_stop(db, &judged).await?;
+        // Only a topic has no end. Other events are in the inbox already, or in a file.
+        let breaker = match self.fence {
+            Fence::Offsets(_) => stops::check(db, pipeline, self.breaker.cloned(), &judged).await?,
+            _ => None,
+        };
 
         let new = judged.iter().filter_map(new_receipt);
         match self
@@ -132,26 +135,26 @@ impl<'a> Attempt<'a> {
         let may_be_retried =
             has_failures || judged.iter().any(|(_, verdict)| verdict.failure.is_some());
         let mut tasks = tasks(&judged, may_be_retried);
-        let mut parked = self.account(judged, &mut done);
+        let mut parked = accounting::count(self.engine, judged, &mut done);
 
-        let is_retry = matches!(self.right, Right::Rows { claims, .. } if claims.iter().any(Claim::has_failed));
+        let is_retry = matches!(self.fence, Fence::Rows { claims, .. } if claims.iter().any(Claim::has_failed));
         let context = Context {
             db,
             pipeline,
-            plan: &self.fitted.plan,
+            plan: &self.compiled.plan,
             now: opened.now,
             is_retry,
         };
         self.run_handlers(context, &mut tasks).await?;
-        let details = self.details(&tasks, &mut done.tally);
-        if self.right.is_dry_run() {
+        let details = accounting::details(self.engine, self.entries, &tasks, &mut done.tally);
+        if self.fence.is_dry_run() {
             return Ok((transaction, done, parked));
         }
         details
-            .insert(db, opened.batch, self.fitted.registration.layout)
+            .insert(db, opened.batch, self.compiled.registration.layout)
             .await?;
         inbox::park(db, &parked).await?;
-        if matches!(self.right, Right::Rows { .. }) {
+        if matches!(self.fence, Fence::Rows { .. }) {
             inbox::resolve(
                 db,
                 done.retried
@@ -169,7 +172,7 @@ impl<'a> Attempt<'a> {
 
     /// Keeps another pipeline from announcing markers that this transaction would not heed.
     async fn lock_markers(&self, db: Db<'_>) -> Result<(), Pause> {
-        if self.fitted.plan.unmarked().is_empty() {
+        if self.compiled.plan.unmarked().is_empty() {
             Ok(())
         } else {
             locks::markers(db, Mode::Shared).await
@@ -177,27 +180,27 @@ impl<'a> Attempt<'a> {
     }
 
     async fn open(&self, db: Db<'_>) -> Result<Opened, Pause> {
-        match self.right.is_dry_run() {
+        match self.fence.is_dry_run() {
             true => receipts::open_dry_run(db).await,
             false => receipts::open(db, self.how.runs_alone).await,
         }
     }
 
     async fn is_unchanged(&self, db: Db<'_>) -> Result<bool, Pause> {
-        if self.right.is_dry_run() || Planted::NoFileCheck.is_on() {
+        if self.fence.is_dry_run() || Planted::NoFileCheck.is_on() {
             return Ok(true);
         }
         pipelines::is_unchanged(
             db,
-            self.fitted.registration.revision,
-            self.fitted.plan.unmarked(),
+            self.compiled.registration.revision,
+            self.compiled.plan.unmarked(),
         )
         .await
     }
 
     /// Only handlers that write without a rank need to know.
     async fn has_failures(&self, db: Db<'_>) -> Result<bool, Pause> {
-        Ok(self.fitted.plan.has_unranked_writes() && inbox::has_failures(db).await?)
+        Ok(self.compiled.plan.has_unranked_writes() && inbox::has_failures(db).await?)
     }
 
     /// From here on the transaction holds locks that an application may need, so it does not linger.
@@ -235,7 +238,7 @@ impl<'a> Attempt<'a> {
 
     /// Returns the entries that are ours: all of them, but for inbox rows that another has taken.
     /// `None` if an offset has moved.
-    async fn take_right(&self, db: Db<'_>) -> Result<Option<Vec<Candidate<'a>>>, Pause> {
+    async fn take_fence(&self, db: Db<'_>) -> Result<Option<Vec<Candidate<'a>>>, Pause> {
         let candidate = |(index, entry): (usize, &'a Entry)| {
             let condemned = self.how.culprit.filter(|_| index + 1 == self.entries.len());
             let failure = entry.steps.as_ref().err().map(Box::as_ref).or(condemned);
@@ -250,17 +253,17 @@ impl<'a> Attempt<'a> {
             }
         };
         let candidates = self.entries.iter().enumerate().map(candidate);
-        match self.right {
-            Right::Offsets(advances) => {
+        match self.fence {
+            Fence::Offsets(advances) => {
                 let advance =
-                    async |db: Db<'_>| streams::advance(db, advances, self.fitted.filters).await;
+                    async |db: Db<'_>| streams::advance(db, advances, self.compiled.filters).await;
                 Ok(self
                     .within(db, Planted::OffsetFirst, advance)
                     .await?
                     .then(|| candidates.collect()))
             }
-            Right::Unfenced { .. } => Ok(Some(candidates.collect())),
-            Right::Rows { claims, .. } => {
+            Fence::Unfenced { .. } => Ok(Some(candidates.collect())),
+            Fence::Rows { claims, .. } => {
                 let mut ours = inbox::claim(db, claims).await?;
                 let claimed = |(candidate, claim): (Candidate<'a>, &'a Claim)| {
                     let past = ours.remove(&claim.id)?;
@@ -328,150 +331,6 @@ impl<'a> Attempt<'a> {
             }
         }
         Ok(known)
-    }
-
-    /// Stops before a failure that holds its topic, or trips the breaker, unless a person has accepted it.
-    async fn look_for_a_stop(
-        &self,
-        db: Db<'_>,
-        judged: &[Judged<'_>],
-    ) -> Result<Option<Windows>, Refusal> {
-        // Only a topic has no end. Other events are in the inbox already, or in a file.
-        let (Right::Offsets(_), mut windows) = (self.right, self.breaker.cloned()) else {
-            return Ok(None);
-        };
-        let has_failures = judged.iter().any(|(_, verdict)| verdict.failure.is_some());
-        let streams = if has_failures {
-            streams::all(db).await?
-        } else {
-            Vec::new()
-        };
-        for (candidate, verdict) in judged {
-            let origin = &candidate.entry.origin;
-            let is_accepted = || {
-                streams.iter().any(|stream| {
-                    stream.id == origin.stream.id && origin.offset < stream.failures_accepted_before
-                })
-            };
-            if verdict.failure.is_some() && is_accepted() {
-                continue;
-            }
-            if let Some(Failure {
-                hold: Some(hold),
-                message,
-                ..
-            }) = verdict.failure.as_deref()
-            {
-                return Err(Refusal::Tripped {
-                    good: candidate.index,
-                    pause: Pause::new((*hold).into(), format!("at {origin}, {message}")),
-                });
-            }
-            if let Some((watched, failure)) = windows
-                .as_mut()
-                .and_then(|windows| candidate.show(verdict, windows))
-                .zip(verdict.failure.as_deref())
-            {
-                let pipeline = &self.engine.pipeline;
-                let whose = match watched {
-                    Watched::Source(source) => {
-                        format!("the source {}", pipeline.sources[source].name)
-                    }
-                    Watched::Handler(handler) => {
-                        format!("the handler {}", pipeline.handlers[handler].name)
-                    }
-                };
-                let subject = failure
-                    .subject
-                    .as_ref()
-                    .map(|subject| format!(" ({subject})"))
-                    .unwrap_or_default();
-                let cause = format!(
-                    "nearly all recent events of {whose} fail, such as {origin} with {}{subject}",
-                    failure.reason.name()
-                );
-                let good = (candidate.index + 1)
-                    .saturating_sub(pipeline.breaker.map_or(0, |breaker| breaker.of_last));
-                return Err(Refusal::Tripped {
-                    good,
-                    pause: Pause::new(PauseReason::Breaker, cause),
-                });
-            }
-        }
-        Ok(windows)
-    }
-
-    /// Counts the events, and returns those for the inbox.
-    fn account(&self, judged: Vec<Judged<'a>>, done: &mut Done) -> Vec<Parked<'a>> {
-        let pipeline = &self.engine.pipeline;
-        let mut parked = Vec::new();
-        for (
-            Candidate {
-                entry,
-                claim,
-                arrival,
-                ..
-            },
-            Verdict {
-                outcome,
-                failure,
-                retry_in,
-                ..
-            },
-        ) in judged
-        {
-            // An event that fails again has been counted as failed.
-            if !claim.is_some_and(Claim::has_failed) || failure.is_none() {
-                done.tally.count_event(entry.source, outcome);
-            }
-            failure.iter().for_each(|failure| {
-                done.tally
-                    .note_failure(entry.origin.offset, &failure.message)
-            });
-            done.retried.extend(claim.map(|claim| Retried {
-                id: claim.id,
-                outcome,
-                failure: failure.clone(),
-            }));
-            let Some(failure) = failure.filter(|_| !claim.is_some_and(|claim| claim.is_extra))
-            else {
-                continue;
-            };
-            parked.extend(entry.record.as_deref().map(|record| {
-                Parked {
-                    record,
-                    source: &pipeline.sources[entry.source].name,
-                    handler: failure
-                        .handler
-                        .map(|handler| pipeline.handlers[handler].name.as_str()),
-                    receipt_key: entry.receipt.map(|receipt| receipt.key),
-                    labels: labels(pipeline, &self.engine.translators[entry.source], record),
-                    failure: *failure,
-                    retry_in,
-                    claim: claim.copied(),
-                    arrival,
-                }
-            }));
-        }
-        parked
-    }
-
-    fn details(&self, tasks: &[Task], tally: &mut Tally) -> Details {
-        let mut details = Details::default();
-        let mut effects = vec![Effect::Unmatched; self.engine.pipeline.handlers.len()];
-        for of_event in tasks.chunk_by(|a, b| a.event == b.event) {
-            effects.fill(Effect::Unmatched);
-            for task in of_event {
-                effects[task.step.handler] = task.effect;
-                tally.count_effect(task.step.handler, task.effect, task.tied);
-                if let Some(rank) = &task.beaten_by {
-                    details.note_winner(task.step.handler, rank);
-                }
-            }
-            let entry = &self.entries[of_event[0].event];
-            details.push(&entry.origin, entry.time_micros, &effects);
-        }
-        details
     }
 }
 
@@ -560,21 +419,5 @@ async fn commit(
             Err(Refusal::Uncertain(pause, Box::new(done)))
         }
         Err(fault) => Err(fault.into()),
-    }
-}
-
-/// Names no value: the failure's message may quote the payload.
-fn log_parked(parked: &[Parked]) {
-    if let Some(Parked {
-        record,
-        handler,
-        failure,
-        ..
-    }) = parked.first()
-    {
-        let first = &record.origin;
-        let reason = failure.reason.name();
-        let sqlstate = failure.sqlstate.as_deref();
-        tracing::warn!(events = parked.len(), %first, reason, handler, sqlstate, "parked; see `counterfoil failures list`");
     }
 }

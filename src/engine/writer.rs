@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::batch::{Batch, Right};
+use super::batch::{Batch, Fence};
 use super::breaker::Windows;
 use super::handlers::{Fault, screen};
 use super::recovery::{Next, Recovery, Shape, is_deadlock};
@@ -54,8 +54,8 @@ impl Writer {
         self.prepare(batch).await?;
         let mut next = self.recovery.begin(Shape {
             events: batch.entries.len(),
-            is_dry_run: batch.right.is_dry_run(),
-            comes_back: matches!(batch.right, Right::Offsets(_)),
+            is_dry_run: batch.fence.is_dry_run(),
+            comes_back: matches!(batch.fence, Fence::Offsets(_)),
         });
         loop {
             next = match next {
@@ -151,20 +151,20 @@ impl Writer {
     async fn try_once(&mut self, batch: &mut Batch) -> Next {
         let started = Instant::now();
         let how = self.recovery.next_try(started);
-        let right = batch.right_to(&how.range);
+        let fence = batch.fence_for(&how.range);
         let entries = &batch.entries[how.range.clone()];
         let attempt = Attempt {
             engine: &self.engine,
-            fitted: &batch.fitted,
+            compiled: &batch.compiled,
             entries,
-            right: &right,
+            fence: &fence,
             breaker: self.breaker.as_ref(),
             how,
         };
         match attempt.run().await {
             Ok(done) => {
                 let next = self.committed(done, entries, started);
-                batch.note_committed(&right);
+                batch.note_committed(&fence);
                 next
             }
             Err(refusal) => self.refused(refusal, entries),
@@ -193,9 +193,9 @@ impl Writer {
     }
 
     fn refused(&mut self, refusal: Refusal, entries: &[Entry]) -> Next {
-        let is_shed = || entries.iter().any(|entry| entry.record.is_none());
+        let lacks_bytes = || entries.iter().any(|entry| entry.record.is_none());
         let refusal = match refusal {
-            Refusal::Fault(Fault::Event { .. }) if is_shed() => Refusal::Shed,
+            Refusal::Fault(Fault::Event { .. }) if lacks_bytes() => Refusal::BytesDropped,
             Refusal::Uncertain(pause, done) => {
                 self.uncertain = Some(done);
                 return Next::Stop(pause.into());
@@ -219,7 +219,7 @@ impl Writer {
             .flat_map(|(index, entry)| entry.steps.iter().flatten().map(move |step| (index, step)))
             .collect();
         let ask = async |db: Db<'_>| {
-            Ok(screen::refused(db, &self.engine.pipeline, &batch.fitted.plan, &steps).await?)
+            Ok(screen::refused(db, &self.engine.pipeline, &batch.compiled.plan, &steps).await?)
         };
         // Whatever upsets the query will show when the batch is written.
         let refused = self.engine.store.transact(ask).await.unwrap_or_default();
@@ -236,20 +236,20 @@ impl Writer {
 
     /// After a transaction has found that the ledger has moved on from what the batch was decoded for.
     async fn catch_up(&self, batch: &Batch) -> Stop {
-        match self.engine.refit().await {
+        match self.engine.recompile().await {
             Err(pause) => pause.into(),
-            Ok(()) if Arc::ptr_eq(&batch.fitted, &self.engine.fitted()) => Pause::new(
+            Ok(()) if Arc::ptr_eq(&batch.compiled, &self.engine.compiled()) => Pause::new(
                 PauseReason::DatabaseBusy,
                 "a table has got delete markers, and one is locked",
             )
             .into(),
-            Ok(()) => Stop::Refitted,
+            Ok(()) => Stop::Recompiled,
         }
     }
 
     /// A table that no longer fits must pause the pipeline, not park its events.
     async fn recheck_catalog(&self, batch: &Batch) -> Result<(), Stop> {
-        self.engine.refit().await?;
+        self.engine.recompile().await?;
         self.require_current(batch)
     }
 
@@ -257,10 +257,10 @@ impl Writer {
         if let Some(pause) = self.engine.outdated() {
             return Err(pause.into());
         }
-        if batch.entries.is_empty() || Arc::ptr_eq(&batch.fitted, &self.engine.fitted()) {
+        if batch.entries.is_empty() || Arc::ptr_eq(&batch.compiled, &self.engine.compiled()) {
             Ok(())
         } else {
-            Err(Stop::Refitted)
+            Err(Stop::Recompiled)
         }
     }
 }

@@ -77,7 +77,7 @@ pub async fn apply_webhooks<Never>(
             Err(pause) => {
                 pauses.set(WEBHOOKS, pause);
                 tokio::time::sleep(WAIT_WHILE_PAUSED).await;
-                let _ = engine.refit().await;
+                let _ = engine.recompile().await;
             }
         }
     }

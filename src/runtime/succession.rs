@@ -71,7 +71,7 @@ impl Succession {
                 attended_at = Instant::now();
                 result
             } else if has_changed || Instant::now() >= refit_at {
-                self.engine.refit().await
+                self.engine.recompile().await
             } else {
                 continue;
             };
@@ -100,8 +100,8 @@ impl Succession {
         Ok(())
     }
 
-    fn pause_or_resume(&self, refitted: Result<(), Pause>, current: Option<&Standing>) {
-        match refitted {
+    fn pause_or_resume(&self, recompiled: Result<(), Pause>, current: Option<&Standing>) {
+        match recompiled {
             Ok(()) => {
                 self.stands_by.send_replace(false);
                 self.pauses.clear(PART);

@@ -198,7 +198,7 @@ impl Recovery {
     pub fn refused(&mut self, refusal: Refusal, now: Instant) -> Next {
         match refusal {
             Refusal::Moved => Next::Stop(Stop::Moved),
-            Refusal::Shed => Next::Stop(Stop::Shed),
+            Refusal::BytesDropped => Next::Stop(Stop::BytesDropped),
             Refusal::Outdated => Next::CatchUp,
             Refusal::Uncertain(pause, _) => stop(pause),
             Refusal::Slow => {

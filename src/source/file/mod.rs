@@ -179,8 +179,8 @@ impl Surveyed {
             };
             match tokio::join!(blocking(move || this.decode(pass, &sender)), writing) {
                 (_, Err(Stop::Paused(pause))) => return Err(Stopped::Paused(pause)),
-                (_, Err(Stop::Shed)) => drops_bytes = false,
-                (_, Err(Stop::Moved | Stop::Refitted)) => {}
+                (_, Err(Stop::BytesDropped)) => drops_bytes = false,
+                (_, Err(Stop::Moved | Stop::Recompiled)) => {}
                 (decoded, Ok(())) => break decoded?,
             }
         }

@@ -190,7 +190,7 @@ impl Watcher {
                     tokio::select! { loaded = apply(file) => loaded, never = renewing => never };
                 if loaded.is_err() {
                     let _ = store.transact(async |db| version.release(db).await).await;
-                    let _ = self.engine.refit().await;
+                    let _ = self.engine.recompile().await;
                 }
                 loaded?;
             }

@@ -151,13 +151,13 @@ impl Track {
             Setback::Writing(Stop::Moved) => tracing::info!(
                 "an offset in Postgres is not where this process left it; going on from the stored offsets"
             ),
-            Setback::Writing(Stop::Shed) => {
+            Setback::Writing(Stop::BytesDropped) => {
                 tracing::debug!(
                     "an event has failed after its bytes were dropped; reading its batch again"
                 );
                 self.reader.keep_bytes();
             }
-            Setback::Writing(Stop::Refitted) => {}
+            Setback::Writing(Stop::Recompiled) => {}
         }
         self.retry_at = Instant::now() + backoff(self.faults);
         self.faults = self.faults.saturating_add(1);
@@ -196,7 +196,7 @@ impl Track {
             let needs_refit = self.needs_refit;
             self.placing = Some(spawn(async move {
                 if needs_refit {
-                    shared.engine.refit().await?;
+                    shared.engine.recompile().await?;
                 }
                 place(&shared, unplaced).await
             }));
