@@ -126,15 +126,15 @@ impl Engine {
 
     /// Reads the catalog and the current file again, and brings back a ledger that a restore took away.
     pub async fn recompile(&self) -> Result<(), Pause> {
-        self.refit_on(Occasion::Running).await
+        self.recompile_on(Occasion::Running).await
     }
 
     /// Makes this replica's file the current one again, as a restart would.
     pub async fn take_over(&self) -> Result<(), Pause> {
-        self.refit_on(Occasion::Starting).await
+        self.recompile_on(Occasion::Starting).await
     }
 
-    async fn refit_on(&self, occasion: Occasion) -> Result<(), Pause> {
+    async fn recompile_on(&self, occasion: Occasion) -> Result<(), Pause> {
         let compiled = match self.fit(occasion).await {
             Ok(compiled) => compiled,
             Err(pause) => {

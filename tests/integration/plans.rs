@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::world::{ADD, KEEP, Pipeline, World, column, events};
+use crate::world::{ADD, KEEP, Pipeline, World, column, events, run};
 
 const LOG_VERSIONS: &str = "
     CREATE TABLE versions (key int);
@@ -17,7 +17,7 @@ const TOUCH: &str = "
     CREATE TRIGGER touch BEFORE UPDATE ON state FOR EACH ROW EXECUTE FUNCTION touch()";
 
 fn plan(world: &World, pipeline: &Pipeline) -> Vec<Value> {
-    let checked = world.command(&["check"], pipeline, &["--plan", "--json"]);
+    let checked = world.command(&["check"], pipeline, &["--plan"]);
     assert_eq!(checked.code, Some(0), "{}", checked.stderr);
     checked.json()[0]["plan"].as_array().unwrap().clone()
 }
@@ -28,7 +28,7 @@ fn an_sql_handler_does_not_slow_the_upsert_beside_it() {
     let pipeline = world.pipeline(&format!("{KEEP}{ADD}"));
     assert_eq!(column(&plan(&world, &pipeline), "runs"), ["folded", "loop"]);
 
-    let unasked = world.command(&["check"], &pipeline, &["--json"]);
+    let unasked = world.command(&["check"], &pipeline, &[]);
     assert_eq!(unasked.json()[0].get("plan"), None);
 }
 
@@ -38,7 +38,7 @@ fn the_plan_names_a_trigger_and_its_advice_works() {
     world.db.run(TOUCH);
     let pipeline = world.pipeline(KEEP);
     assert_eq!(column(&plan(&world, &pipeline), "runs"), ["waves"]);
-    let printed = world.command(&["check"], &pipeline, &["--plan"]).stdout;
+    let printed = run(&["check", &world.write(&pipeline), "--plan"]).stdout;
     assert!(printed.contains("see each version"), "{printed}");
     assert!(printed.contains("faster: set `fold: true`"), "{printed}");
 

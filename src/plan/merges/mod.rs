@@ -5,7 +5,8 @@ mod newest;
 use crate::config::Value;
 
 pub trait Merge {
-    /// The column's new value in SQL, from expressions for the stored one and the event's.
+    /// The column's new value in SQL, from expressions for the stored one and the event's. Either
+    /// may be NULL. It is not used for a value that is absent and kept, nor for a stale event.
     fn combine(&self, stored: &str, incoming: &str) -> String;
 
     /// Whether the newest event alone decides the column. Only then can a batch skip older versions.
