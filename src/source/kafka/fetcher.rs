@@ -9,11 +9,11 @@ use rdkafka::{Offset, TopicPartitionList};
 use tokio::sync::Notify;
 use uuid::Uuid;
 
-use super::brokers::list_of;
+use super::brokers::{TIMEOUT, list_of};
 use super::ffi::{Fetched, Message, RawConsumer};
 use super::member::{self, Callbacks};
 use super::renewal::Renewal;
-use super::{Partition, inflate, settings};
+use super::{Partition, blocking, inflate, settings};
 use crate::config::Kafka;
 use crate::pause::{Pause, PauseReason};
 use crate::record::{Origin, Record, Stream};
@@ -60,6 +60,13 @@ impl Fetcher {
             self.restart();
         }
         self.topic_ids.insert(topic.to_owned(), id);
+    }
+
+    /// Spares each topic that is started later the wait for librdkafka's next look for leaders, which comes once a second.
+    pub async fn learn_leaders(&mut self) {
+        let client = self.consumer.client.clone();
+        // Without an answer, the fetches only start later.
+        blocking(move || client.fetch_metadata(None, TIMEOUT).map(drop)).await.ok();
     }
 
     /// Also drops the partition's prefetched records.

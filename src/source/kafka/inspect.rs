@@ -32,6 +32,7 @@ pub struct Inspector<'a> {
     pipeline: &'a Pipeline,
     member: Member,
     fetcher: Fetcher,
+    has_scanned: bool,
     last_survey: Mutex<Option<Arc<Survey>>>,
 }
 
@@ -55,7 +56,7 @@ impl<'a> Inspector<'a> {
         let Prepared(member) = Prepared::new(pipeline).map_err(|problems| pipeline.problems(problems))?;
         let fetcher = Fetcher::new(&pipeline.kafka)
             .map_err(|error| pipeline.problems(vec![settings::refused(&pipeline.kafka, error)]))?;
-        Ok(Self { pipeline, member, fetcher, last_survey: Mutex::default() })
+        Ok(Self { pipeline, member, fetcher, has_scanned: false, last_survey: Mutex::default() })
     }
 
     /// Every partition of the pipeline's topics. Fails unless each has answered.
@@ -228,6 +229,9 @@ impl<'a> Inspector<'a> {
         };
         let partition = Partition::new(&stored.topic, stored.partition);
         let stream = Arc::new(Stream { id: stored.id, topic: stored.topic.clone(), partition: stored.partition });
+        if !std::mem::replace(&mut self.has_scanned, true) {
+            self.fetcher.learn_leaders().await;
+        }
         self.fetcher.start(&partition, offsets.start)?;
         let (mut records, mut bytes, mut next) = (Vec::new(), 0, offsets.start);
         while next < offsets.end {
