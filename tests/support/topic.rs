@@ -54,6 +54,11 @@ impl Topic {
     }
 
     pub fn create(&mut self, settings: &[(&str, &str)]) {
+        // A busy broker goes on serving a deleted topic for a while, which would pass for the new one.
+        wait_until("no earlier topic of this name is left", || {
+            let listed = self.admin.inner().fetch_metadata(None, TIMEOUT);
+            listed.is_ok_and(|listed| listed.topics().iter().all(|topic| topic.name() != self.name))
+        });
         let new = NewTopic {
             config: settings.to_vec(),
             ..NewTopic::new(&self.name, self.partitions, TopicReplication::Fixed(1))
