@@ -36,6 +36,7 @@ pub struct Inspector<'a> {
     pipeline: &'a Pipeline,
     member: Member,
     fetcher: Fetcher,
+    has_scanned: bool,
     last_survey: Mutex<Option<Arc<Survey>>>,
 }
 
@@ -64,6 +65,7 @@ impl<'a> Inspector<'a> {
             pipeline,
             member,
             fetcher,
+            has_scanned: false,
             last_survey: Mutex::default(),
         })
     }
@@ -328,6 +330,9 @@ impl<'a> Inspector<'a> {
             topic: stored.topic.clone(),
             partition: stored.partition,
         });
+        if !std::mem::replace(&mut self.has_scanned, true) {
+            self.fetcher.learn_leaders().await;
+        }
         self.fetcher.start(&partition, offsets.start)?;
         let mut records = Vec::new();
         let mut bytes = 0;
