@@ -31,6 +31,8 @@ pub struct Links {
     pub inherits: bool,
     /// A trigger that may read or write other rows than its own.
     pub far_trigger: Option<String>,
+    /// A function that a default or a CHECK calls, and that may read a table.
+    pub far_function: Option<String>,
     /// Every word of its triggers' functions and arguments, and so every column that they may set.
     pub trigger_words: Vec<String>,
 }
@@ -73,6 +75,7 @@ pub async fn of(db: Db<'_>, table: u32) -> Result<Links, Pause> {
         cascades_to_triggers: row.try_get(1)?,
         has_deferred: row.try_get(2)?,
         inherits: row.try_get(3)?,
+        far_function: far_function(db, table).await?,
         ..Links::default()
     };
     add_triggers(db, table, &mut links).await?;
@@ -109,6 +112,30 @@ async fn foreign_keys(db: Db<'_>, table: u32) -> Result<Vec<ForeignKey>, Pause> 
         .iter()
         .map(foreign_key)
         .collect()
+}
+
+/// A function may read a table if its text names one, or it calls a function whose text does.
+async fn far_function(db: Db<'_>, table: u32) -> Result<Option<String>, Pause> {
+    let sql = format!(
+        r"WITH RECURSIVE routines AS NOT MATERIALIZED (
+              SELECT p.oid, proname, regexp_split_to_array(lower(coalesce(pg_get_function_sqlbody(p.oid), prosrc)), '\W+') AS words
+              FROM pg_proc p JOIN pg_language l ON l.oid = prolang
+              WHERE provolatile <> 'i' AND lanname NOT IN ('c', 'internal') AND pronamespace <> 'pg_catalog'::regnamespace
+          ), users (classid, objid) AS (
+              SELECT tableoid, oid FROM pg_attrdef WHERE adrelid IN {FAMILY}
+              UNION ALL SELECT tableoid, oid FROM pg_constraint WHERE contype = 'c' AND conrelid IN {FAMILY}
+          ), called (name, words) AS (
+              SELECT proname, words FROM users JOIN pg_depend USING (classid, objid) JOIN routines r ON r.oid = refobjid
+              WHERE refclassid = 'pg_proc'::regclass
+              UNION SELECT name, r.words FROM called c JOIN routines r ON lower(proname) = ANY (c.words)
+          )
+          SELECT min(name::text) FROM called
+          WHERE 'execute' = ANY (words)
+             OR EXISTS (SELECT FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'm', 'f')
+                          AND relnamespace NOT IN ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)
+                          AND regexp_split_to_array(lower(relname), '\W+') <@ words)"
+    );
+    Ok(db.query_one(&sql, &[&table]).await?.try_get(0)?)
 }
 
 async fn add_triggers(db: Db<'_>, table: u32, links: &mut Links) -> Result<(), Pause> {

@@ -8,7 +8,7 @@ pub mod links;
 mod pool;
 pub mod privileges;
 pub mod reach;
-mod routines;
+pub mod routines;
 mod store;
 pub mod types;
 mod watchdog;

@@ -42,3 +42,10 @@ pub async fn opaque_function(db: Db<'_>, text: &str) -> Result<Option<String>, P
                   AND (lower(proname) = ANY ($1) OR proname !~ '^\w+$' AND strpos($2, proname) > 0)";
     Ok(db.query_one(sql, &[&words, &text]).await?.try_get(0)?)
 }
+
+/// A function that the text may call, and that can give each call another result.
+pub async fn volatile_function(db: Db<'_>, text: &str) -> Result<Option<String>, Pause> {
+    let words: Vec<String> = split(text).collect();
+    let sql = "SELECT min(proname::text) FROM pg_proc WHERE provolatile = 'v' AND lower(proname) = ANY ($1)";
+    Ok(db.query_one(sql, &[&words]).await?.try_get(0)?)
+}

@@ -1,11 +1,13 @@
 //! Fits the keys and ranks that are computed. They are needed before the handler's own statement.
 
 use super::error::{PlanError, refused};
+use super::footprint::Footprint;
 use super::statement::{list, relation};
 use super::values::{expression, inputs, type_as_text};
 use crate::config::Handler;
 use crate::model::value::{Kind, PgType};
-use crate::pg::{Db, Param};
+use crate::pg::reach::Reach;
+use crate::pg::{Db, Param, routines};
 
 /// A query that takes an array for each of `inputs`, and returns the text of each of `outputs`.
 #[derive(Debug, PartialEq)]
@@ -13,6 +15,8 @@ pub struct Computed {
     pub sql: String,
     pub inputs: Vec<usize>,
     pub outputs: Vec<usize>,
+    reach: Reach,
+    volatile_function: Option<String>,
 }
 
 impl Computed {
@@ -70,10 +74,31 @@ impl Computed {
                 "correct its `sql` or its `type`",
             )
         })?;
+        let mut reach = Reach::default();
+        let for_one = format!("SELECT {text} FROM {}", relation(&inputs, false));
+        reach.add(db, &for_one, inputs.len()).await?;
         Ok(Some(Self {
+            reach,
+            volatile_function: routines::volatile_function(db, &text).await?,
             sql,
             inputs,
             outputs: parts.into_iter().map(|(value, _)| value).collect(),
         }))
+    }
+
+    /// Why the values cannot be computed for a whole batch before its first write.
+    pub fn needs_turn(&self, handlers: &[Footprint]) -> Option<String> {
+        if let Some(function) = &self.volatile_function {
+            return Some(format!("calls the volatile function {function}"));
+        }
+        if let Some(cause) = &self.reach.beyond {
+            return Some(format!("may read any table: {cause}"));
+        }
+        let mut read = self.reach.tables.iter().map(|reached| &reached.table);
+        let changed = read.find(|table| handlers.iter().any(|own| own.may_change(table)))?;
+        Some(format!(
+            "reads {}, which a handler may change",
+            changed.name
+        ))
     }
 }

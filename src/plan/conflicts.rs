@@ -17,6 +17,8 @@ pub struct Conflicts {
     pub spaces: Vec<Vec<Operand>>,
     /// How many pairs of rivals there are.
     pub rivalries: usize,
+    /// Set if each event must be written before the next one's keys can be known.
+    pub by_event: Option<Brake>,
 }
 
 /// How one handler's jobs are scheduled.
@@ -75,6 +77,7 @@ impl Conflicts {
             .collect();
         let mut conflicts = Self {
             handlers: footprints.iter().map(Conduct::alone).collect(),
+            by_event: by_event(pipeline, plans, &footprints),
             ..Self::default()
         };
         for handler in 0..footprints.len() {
@@ -99,6 +102,9 @@ impl Conflicts {
     /// Whether two transactions at once would seldom wait for each other. They lock the rows of a
     /// statement in the order of their keys, but an `update` leaves that order to Postgres.
     pub fn suit_two_lanes(&self, pipeline: &Pipeline) -> bool {
+        if self.by_event.is_some() {
+            return false;
+        }
         pipeline
             .handlers
             .iter()
@@ -255,6 +261,15 @@ impl Conduct {
             brakes: footprint.brakes.clone(),
         }
     }
+}
+
+fn by_event(pipeline: &Pipeline, plans: &[HandlerPlan], footprints: &[Footprint]) -> Option<Brake> {
+    let mut handlers = pipeline.handlers.iter().zip(plans);
+    handlers.find_map(|(handler, plan)| {
+        let cause = plan.computed.as_ref()?.needs_turn(footprints)?;
+        let cause = format!("a computed key or rank of `{}` {cause}", handler.name);
+        Some(Brake::new(cause, Some("compute it from the event alone")))
+    })
 }
 
 fn share_home(one: &Footprint, other: &Footprint) -> bool {

@@ -37,6 +37,11 @@ pub fn handlers(pipeline: &Pipeline, plan: &Plan) -> Vec<Explanation> {
                 Some("declare them INITIALLY IMMEDIATE"),
             ));
         }
+        if let Some(brake) = &plan.conflicts.by_event {
+            order = Order::Arrival;
+            can_loop = false;
+            because.push(brake.clone());
+        }
         let (runs, description) = match order {
             Order::ByKey if conduct.folds => {
                 ("folded", "one statement for the newest version of each key")

@@ -101,6 +101,10 @@ impl<'a> Footprint<'a> {
             self.beyond = Some(format!(
                 "the trigger {trigger} of {name} may touch any table"
             ));
+        } else if let Some(function) = links.far_function.as_ref().filter(|_| touch.writes) {
+            self.beyond = Some(format!(
+                "the function {function} of {name} may read any table"
+            ));
         } else if let Some(meddler) = interference.meddler.as_ref().filter(|_| touch.writes) {
             self.beyond = Some(format!("the {meddler} of {name} may touch any table"));
         } else if touch.removes && links.cascades_to_triggers {
@@ -109,6 +113,16 @@ impl<'a> Footprint<'a> {
             ));
         }
         self.tables.push(touch);
+    }
+
+    /// Whether one event's write can change what the next event reads in the table.
+    pub fn may_change(&self, table: &Table) -> bool {
+        let changes = |touch: &Touch| {
+            let may_cascade = touch.removes || touch.table.links.inherits;
+            touch.table.root == table.root || may_cascade && touch.table.is_related_to(table)
+        };
+        let mut written = self.tables.iter().filter(|touch| touch.writes);
+        self.order != Order::Last && (self.beyond.is_some() || written.any(changes))
     }
 
     /// Adds what a user's SQL touches.

@@ -67,3 +67,22 @@ fn only_a_whole_row_can_fold() {
         .command(&["check"], &pipeline, &[])
         .assert_fails(2, &["`fold` needs `upsert` or `replace`"]);
 }
+
+#[test]
+fn a_computed_key_or_a_default_costs_order_only_if_it_could_change() {
+    let world = World::new(1);
+    world.db.run(
+        "CREATE FUNCTION stamp() RETURNS float8 LANGUAGE sql AS 'SELECT extract(epoch FROM clock_timestamp())';
+         ALTER TABLE state ADD stamped float8 DEFAULT stamp()",
+    );
+    for (key, runs) in [
+        ("abs(:amount)", "folded"),
+        ("(SELECT max(t.key) FROM total t)", "folded"),
+        ("(SELECT max(s.key) FROM state s)", "one_at_a_time"),
+        ("random() * 1000", "one_at_a_time"),
+    ] {
+        let handler = KEEP.replace("key: $.key", &format!("key: {{ sql: '{key}' }}"));
+        let plan = plan(&world, &world.pipeline(&handler));
+        assert_eq!(column(&plan, "runs"), [runs], "{key}");
+    }
+}

@@ -88,6 +88,20 @@ pub async fn run(
 ) -> Result<(), Fault> {
     gates::expire(context, tasks);
     gates::check_foreign_values(context, tasks).await?;
+    if context.plan.conflicts.by_event.is_none() {
+        return compute_and_write(context, tasks, one_at_a_time).await;
+    }
+    for of_event in tasks.chunk_by_mut(|a, b| a.event == b.event) {
+        compute_and_write(context, of_event, true).await?;
+    }
+    Ok(())
+}
+
+async fn compute_and_write(
+    context: Context<'_>,
+    tasks: &mut [Task<'_>],
+    one_at_a_time: bool,
+) -> Result<(), Fault> {
     let computed = compute::steps(context, tasks).await?;
     if computed.is_empty() {
         return judge_and_write(context, tasks, one_at_a_time).await;

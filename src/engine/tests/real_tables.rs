@@ -136,6 +136,33 @@ const SCENES: &[Scene] = &[
     END IF;",
     },
     Scene {
+        name: "key_from_a_sequence",
+        setup: "CREATE SEQUENCE numbers",
+        handlers: "
+- { name: c, upsert: SCHEMA.children, key: [id, line], values: { id: { sql: \"nextval('SCHEMA.numbers')\" }, line: $.line, a: $.a } }",
+        model: "INSERT INTO children (id, line, a) VALUES (nextval('numbers'), e.line, e.a);",
+    },
+    Scene {
+        name: "key_from_a_table",
+        setup: "",
+        handlers: "UNRANKED
+- { name: c, types: [Patch], upsert: SCHEMA.children, key: [id, line], values: { line: $.line, parent: $.parent,
+    id: { sql: 'coalesce((SELECT p.a FROM SCHEMA.parents p WHERE p.id = :parent), -1)' } } }",
+        model: "UNRANKED
+    IF e.type = 'Patch' THEN
+        INSERT INTO children VALUES (coalesce((SELECT a FROM parents WHERE id = e.parent), -1), e.line, e.parent)
+        ON CONFLICT (id, line) DO UPDATE SET parent = e.parent;
+    END IF;",
+    },
+    Scene {
+        name: "default_from_a_table",
+        setup: "CREATE FUNCTION total() RETURNS int LANGUAGE sql STABLE AS 'SELECT sum(a) FROM SCHEMA.parents';
+                CREATE FUNCTION outer_total() RETURNS int LANGUAGE sql STABLE AS 'SELECT SCHEMA.total()';
+                ALTER TABLE children ADD total int DEFAULT outer_total()",
+        handlers: FAMILY,
+        model: FAMILY_MODEL,
+    },
+    Scene {
         name: "upsert_and_sql",
         setup: "",
         handlers: "UNRANKED
@@ -181,10 +208,8 @@ fn events(random: &mut Rng) -> Vec<Value> {
 }
 
 fn create(database: &Database, schema: &str, setup: &str) {
-    let tables = TABLES.replace("SCHEMA", schema);
-    database.run(&format!(
-        "CREATE SCHEMA {schema}; SET search_path = {schema}; {tables}; {setup}"
-    ));
+    let sql = format!("CREATE SCHEMA {schema}; SET search_path = {schema}; {TABLES}; {setup}");
+    database.run(&sql.replace("SCHEMA.", &format!("{schema}.")));
 }
 
 /// Runs the `model` in the schema that was created last.

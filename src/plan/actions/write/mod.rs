@@ -187,6 +187,13 @@ impl Write {
                 format!("row security on {name} may void a write, so each is checked"),
                 Some("give the role BYPASSRLS"),
             )
+        } else if let Some(function) = &links.far_function {
+            (
+                format!(
+                    "a default or a CHECK of {name} calls {function}, which may read other rows"
+                ),
+                None,
+            )
         } else if let Some(trigger) = links.far_trigger.as_ref().filter(|_| !handler.fold) {
             (
                 format!("the trigger {trigger} of {name} may look at other rows"),
