@@ -12,6 +12,8 @@ use crate::support::database::connect;
 
 const CONNECTIONS: i32 = 2;
 const BATCH_EVENTS: usize = 20_000;
+const COPY_RECEIPTS: &str =
+    "COPY counterfoil.receipt (key, entry, fingerprint) FROM STDIN (FORMAT binary)";
 const BATCH_ROW: &str =
     "INSERT INTO counterfoil.batch (id, layout, streams, ends, entries, beaten_by)
     VALUES (nextval('counterfoil.batch_id'), 0, '{}', '{}', $1, '')";
@@ -59,6 +61,8 @@ fn shares(events: &Events, stretch: &[Event]) -> Vec<Vec<Encoded>> {
 fn write(url: &str, note: &str, shares: &[Vec<Encoded>]) {
     let write_share = |share: &[Encoded]| {
         let mut client = connect(url);
+        // Without it, the ledger takes this writer for the first release.
+        client.batch_execute("SET counterfoil.format = 2").unwrap();
         for Encoded {
             receipts,
             entries,
@@ -68,9 +72,7 @@ fn write(url: &str, note: &str, shares: &[Vec<Encoded>]) {
         } in share
         {
             let mut transaction = client.transaction().unwrap();
-            let mut copy = transaction
-                .copy_in("COPY counterfoil.receipt FROM STDIN (FORMAT binary)")
-                .unwrap();
+            let mut copy = transaction.copy_in(COPY_RECEIPTS).unwrap();
             copy.write_all(receipts).unwrap();
             copy.finish().unwrap();
             transaction
