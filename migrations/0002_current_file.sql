@@ -51,7 +51,13 @@ ALTER TABLE inbox
     -- The handlers that wanted the event. A retry must not finish it without one of them.
     ADD handlers text[],
     -- When it first came, numbered as a receipt's entry is.
-    ADD arrival bigint;
+    ADD arrival bigint,
+    -- The key of the missing row that it waits for. Empty if that row is there, and did not help.
+    ADD awaited text[],
+    -- As a receipt's. A failing record with the same one, and the same key, gets no row of its own.
+    ADD fingerprint bigint,
+    -- For each stream that has had such a repeat, the offset after its last.
+    ADD repeats jsonb;
 
 -- `part` and `meaning` stay, as the text that the first release reads and writes. In its rows these
 -- columns are NULL, until a later release starts with a file that means the same.

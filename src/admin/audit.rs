@@ -125,7 +125,9 @@ impl Account {
         // The inbox first: a retry that lands between the two reads moves a record from it to a receipt.
         let offsets = entries.iter().map(|entry| entry.origin.offset).collect();
         let parked = inbox::holding(db, stream, offsets).await?;
-        let keys = entries.iter().flat_map(Entry::receipt_keys).collect();
+        let keys: Vec<_> = entries.iter().flat_map(Entry::receipt_keys).collect();
+        // The repeats of a failing event share its row.
+        let failing = inbox::open_keys(db, &keys).await?;
         let known = receipts::existing(db, keys).await?;
         // Last, since pruning moves these two marks before it deletes.
         let horizon = pruning::horizons(db).await?.receipts;
@@ -146,6 +148,8 @@ impl Account {
                 }
             } else if entry.receipt_keys().any(|key| known.contains(&key)) {
                 self.receipts += 1;
+            } else if entry.receipt_keys().any(|key| failing.contains(&key)) {
+                self.inbox += 1;
             } else if entry.is_unwanted() {
                 self.ignored += 1;
             } else if gaps.iter().any(|gap| gap.contains(&offset)) {

@@ -43,7 +43,7 @@ pub fn count<'a>(engine: &'a Engine, judged: Vec<Judged<'a>>, done: &mut Done) -
             record,
             source: &pipeline.sources[entry.source].name,
             handler: handler.map(|handler| handler.name.as_str()),
-            receipt_key: entry.receipt.map(|receipt| receipt.key),
+            receipt: entry.receipt,
             labels: labels(pipeline, &engine.translators[entry.source], record),
             failure: *failure,
             retry_in: verdict.retry_in,

@@ -13,11 +13,13 @@ mod recovery;
 mod registration;
 mod rehearse;
 mod results;
+mod sifting;
 mod stops;
 #[cfg(test)]
 mod tests;
 mod transaction;
 mod verdicts;
+mod waking;
 mod writer;
 
 use std::sync::{Arc, PoisonError, RwLock};

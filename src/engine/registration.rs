@@ -52,6 +52,8 @@ pub struct Registration {
     pub is_current: bool,
     pub layout: i64,
     pub salt: Option<Uuid>,
+    /// Whether the first release can no longer run the pipeline, and so need not understand its rows.
+    pub is_past_first_release: bool,
 }
 
 /// Fails with `Problems` if the file's identities, keys or ranks are not those of the ledger.
@@ -143,11 +145,14 @@ async fn enter(
         define(db, pipeline, plan, is_starting && takes_over(&found)).await?;
     }
     heed_markers(db, plan).await?;
+    let standing = pipelines::standing(db, pipeline).await?;
+    let salt = pipelines::salt(db).await?;
     Ok(Registration {
-        revision: pipelines::standing(db, pipeline).await?.revision,
+        revision: standing.revision,
         is_current,
         layout: batches::register_layout(db, pipeline).await?,
-        salt: pipelines::salt(db).await?,
+        salt,
+        is_past_first_release: salt.is_some() || standing.shuts_out_first_release,
     })
 }
 

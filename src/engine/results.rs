@@ -29,6 +29,13 @@ pub struct Retried {
     pub failure: Option<Box<Failure>>,
 }
 
+impl Retried {
+    /// Its id, if it no longer fails.
+    pub fn cured(&self) -> Option<i64> {
+        self.failure.is_none().then_some(self.id)
+    }
+}
+
 /// Why a transaction did not commit.
 pub enum Refusal {
     /// A stored offset was not where this process left it.

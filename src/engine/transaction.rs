@@ -1,5 +1,6 @@
 //! One transaction: offsets, receipts, guards, handlers and inbox.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use tokio_postgres::error::SqlState;
@@ -11,7 +12,7 @@ use super::decode::labels;
 use super::handlers::{self, Arrival, Context, Fault, Task};
 use super::queues::Queues;
 use super::recovery::Try;
-use super::results::{Done, Refusal};
+use super::results::{Done, Refusal, Retried};
 use super::verdicts::{Candidate, Judged, TOO_OLD, judge_all, new_receipt};
 use super::{Compiled, Engine, Entry, accounting, stops};
 use crate::ledger::inbox::{self, Claim, Parked};
@@ -32,6 +33,17 @@ pub struct Attempt<'a> {
     pub fence: &'a Fence,
     pub breaker: Option<&'a Windows>,
     pub how: Try<'a>,
+}
+
+/// A transaction's events, before anything is written for them.
+pub(super) struct Admitted<'a> {
+    pub opened: Opened,
+    pub judged: Vec<Judged<'a>>,
+    /// Of the events that are new.
+    pub tasks: Vec<Task<'a>>,
+    /// See [`judge_all`].
+    renewals: BTreeMap<i64, i64>,
+    met_receipts: bool,
 }
 
 impl<'a> Attempt<'a> {
@@ -57,13 +69,8 @@ impl<'a> Attempt<'a> {
         result
     }
 
-    /// Everything but the commit. Also returns the events that are newly parked.
-    async fn write<'c>(
-        &self,
-        connection: &'c mut Connection<'_>,
-    ) -> Result<(Transaction<'c>, Done, Vec<Parked<'a>>), Refusal> {
-        let transaction = connection.begin().await?;
-        let db = transaction.db();
+    /// Takes the fence, and decides which events are new.
+    pub(super) async fn admit(&self, db: Db<'_>) -> Result<Admitted<'a>, Refusal> {
         let pipeline = &self.engine.pipeline;
         if self.fence.is_dry_run() {
             // An observer has not done this for good.
@@ -101,6 +108,43 @@ impl<'a> Attempt<'a> {
             .collect();
         let queues = Queues::load(db, self.entries, retried).await?;
         let (judged, renewals) = judge_all(pipeline, candidates, known, queues, opened.batch);
+        let may_be_retried =
+            has_failures || judged.iter().any(|(_, verdict)| verdict.failure.is_some());
+        Ok(Admitted {
+            opened,
+            tasks: tasks(&judged, may_be_retried),
+            judged,
+            renewals,
+            met_receipts,
+        })
+    }
+
+    pub(super) fn context<'c>(&'c self, db: Db<'c>, opened: Opened) -> Context<'c> {
+        let is_retry = matches!(self.fence, Fence::Rows { claims, .. } if claims.iter().any(Claim::has_failed));
+        Context {
+            db,
+            pipeline: &self.engine.pipeline,
+            plan: &self.compiled.plan,
+            now: opened.now,
+            is_retry,
+        }
+    }
+
+    /// Everything but the commit. Also returns the events that are newly parked.
+    async fn write<'c>(
+        &self,
+        connection: &'c mut Connection<'_>,
+    ) -> Result<(Transaction<'c>, Done, Vec<Parked<'a>>), Refusal> {
+        let transaction = connection.begin().await?;
+        let db = transaction.db();
+        let pipeline = &self.engine.pipeline;
+        let Admitted {
+            opened,
+            judged,
+            mut tasks,
+            renewals,
+            met_receipts,
+        } = self.admit(db).await?;
         if judged.iter().any(|(candidate, verdict)| {
             verdict.failure.is_some() && candidate.entry.record.is_none()
         }) {
@@ -132,19 +176,9 @@ impl<'a> Attempt<'a> {
             retried: Vec::new(),
             handlers_began: Instant::now(),
         };
-        let may_be_retried =
-            has_failures || judged.iter().any(|(_, verdict)| verdict.failure.is_some());
-        let mut tasks = tasks(&judged, may_be_retried);
         let mut parked = accounting::count(self.engine, judged, &mut done);
 
-        let is_retry = matches!(self.fence, Fence::Rows { claims, .. } if claims.iter().any(Claim::has_failed));
-        let context = Context {
-            db,
-            pipeline,
-            plan: &self.compiled.plan,
-            now: opened.now,
-            is_retry,
-        };
+        let context = self.context(db, opened);
         self.run_handlers(context, &mut tasks).await?;
         let details = accounting::details(self.engine, self.entries, &tasks, &mut done.tally);
         if self.fence.is_dry_run() {
@@ -153,19 +187,17 @@ impl<'a> Attempt<'a> {
         details
             .insert(db, opened.batch, self.compiled.registration.layout)
             .await?;
-        inbox::park(db, &parked).await?;
-        if matches!(self.fence, Fence::Rows { .. }) {
-            inbox::resolve(
-                db,
-                done.retried
-                    .iter()
-                    .filter(|retried| retried.failure.is_none())
-                    .map(|retried| retried.id)
-                    .collect(),
-            )
-            .await?;
-            parked.retain(|parked| !is_retry || parked.retry_in.is_none());
+        let mut closed: Vec<i64> = done.retried.iter().filter_map(Retried::cured).collect();
+        // The first release's `audit` expects a row for each record that has failed.
+        if self.compiled.registration.is_past_first_release {
+            closed.extend(inbox::park_once(db, &mut parked).await?);
+        } else {
+            inbox::park(db, &parked).await?;
         }
+        if !closed.is_empty() {
+            inbox::resolve(db, closed).await?;
+        }
+        parked.retain(|parked| !context.is_retry || parked.retry_in.is_none());
         batches::renew(db, renewals).await?;
         Ok((transaction, done, parked))
     }
@@ -211,7 +243,7 @@ impl<'a> Attempt<'a> {
     ) -> Result<(), Refusal> {
         let limit_waits =
             async { Ok(locks::give_way_after(context.db, self.how.lock_wait).await?) };
-        let run = handlers::run(context, tasks, self.how.one_at_a_time || context.is_retry);
+        let run = handlers::run(context, tasks, self.how.one_at_a_time);
         let work = async { tokio::try_join!(biased; limit_waits, run) };
         match self.how.deadline {
             Some(deadline) => tokio::time::timeout(deadline, work)

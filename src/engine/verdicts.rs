@@ -165,7 +165,9 @@ impl Candidate<'_> {
             (None, None) => (Outcome::Ignored, None),
             (_, Some(failure)) => (Outcome::Failed, Some(Box::new(failure.clone()))),
         };
-        let attempts = 1 + self.claim.map_or(0, |claim| claim.attempts as usize);
+        let attempts = self.claim.map_or(1, |claim| {
+            claim.attempts as usize + usize::from(!claim.is_woken)
+        });
         let retry_in = failure
             .as_ref()
             .and_then(|failure| wait_after(&pipeline.retry, failure, attempts, fastrand::f64()));

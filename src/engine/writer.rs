@@ -5,21 +5,22 @@ use std::time::Instant;
 
 use super::batch::{Batch, Fence};
 use super::breaker::Windows;
-use super::handlers::{Fault, screen};
+use super::handlers::Fault;
+use super::handlers::sift::Sieve;
 use super::recovery::{Next, Recovery, Shape, is_deadlock};
 use super::results::{Done, Refusal, Retried, Stop};
 use super::transaction::Attempt;
 use super::{Decoder, Engine, Entry};
 use crate::ledger::{receipts, streams};
 use crate::model::pause::{Pause, PauseReason};
-use crate::pg::Db;
 use crate::telemetry::{Tally, traces};
 
 pub struct Writer {
     engine: Arc<Engine>,
     recovery: Recovery,
-    /// A commit whose answer was lost. It is counted once Postgres says that it happened.
-    uncertain: Option<Box<Done>>,
+    /// The id and the counts of a commit whose answer was lost. They are added once Postgres says
+    /// that it happened.
+    uncertain: Option<(i64, Tally)>,
     breaker: Option<Windows>,
     retried: Vec<Retried>,
     tally: Tally,
@@ -68,10 +69,7 @@ impl Writer {
                     self.recheck_catalog(batch).await?;
                     self.recovery.catalog_fits()
                 }
-                Next::Screen { from } => {
-                    let has_found = self.screen(batch, from).await?;
-                    self.recovery.screened(has_found)
-                }
+                Next::Sift(sieve) => self.sift(batch, sieve).await,
                 Next::CatchUp => return Err(self.catch_up(batch).await),
                 Next::Stop(stop) => return Err(stop),
                 Next::Finished => return Ok(()),
@@ -111,7 +109,7 @@ impl Writer {
 
     /// Counts a commit whose answer was lost, if it happened.
     pub async fn settle(&mut self) -> Result<(), Pause> {
-        let Some(id) = self.uncertain.as_ref().map(|done| done.transaction_id) else {
+        let Some((id, _)) = self.uncertain else {
             return Ok(());
         };
         let committed = self
@@ -119,12 +117,12 @@ impl Writer {
             .store
             .transact(async |db| receipts::has_committed(db, id).await)
             .await?;
-        if let Some(done) = self
+        if let Some((_, tally)) = self
             .uncertain
             .take_if(|_| committed.is_some())
             .filter(|_| committed == Some(true))
         {
-            self.engine.metrics.add(&done.tally);
+            self.engine.metrics.add(&tally);
         }
         Ok(())
     }
@@ -196,9 +194,9 @@ impl Writer {
         let lacks_bytes = || entries.iter().any(|entry| entry.record.is_none());
         let refusal = match refusal {
             Refusal::Fault(Fault::Event { .. }) if lacks_bytes() => Refusal::BytesDropped,
-            Refusal::Uncertain(pause, done) => {
-                self.uncertain = Some(done);
-                return Next::Stop(pause.into());
+            Refusal::Uncertain(_, ref done) => {
+                self.uncertain = Some((done.transaction_id, done.tally.clone()));
+                refusal
             }
             Refusal::Fault(Fault::Pause(pause)) if is_deadlock(&pause) => {
                 tracing::info!(
@@ -212,26 +210,24 @@ impl Writer {
         self.recovery.refused(refusal, Instant::now())
     }
 
-    /// Fails the entries, from `first` on, that a constraint would refuse. Returns whether there are any.
-    async fn screen(&self, batch: &mut Batch, first: usize) -> Result<bool, Stop> {
-        let entries = batch.entries.iter().enumerate().skip(first);
-        let steps: Vec<_> = entries
-            .flat_map(|(index, entry)| entry.steps.iter().flatten().map(move |step| (index, step)))
-            .collect();
-        let ask = async |db: Db<'_>| {
-            Ok(screen::refused(db, &self.engine.pipeline, &batch.compiled.plan, &steps).await?)
+    /// Fails those of the next transaction's entries that Postgres would refuse.
+    async fn sift(&mut self, batch: &mut Batch, sieve: Sieve) -> Next {
+        let how = self.recovery.next_sift(Instant::now());
+        let range = how.range.clone();
+        let attempt = Attempt {
+            engine: &self.engine,
+            compiled: &batch.compiled,
+            entries: &batch.entries[range.clone()],
+            fence: &batch.fence_for(&range),
+            breaker: None,
+            how,
         };
-        // Whatever upsets the query will show when the batch is written.
-        let refused = self.engine.store.transact(ask).await.unwrap_or_default();
-        if refused.is_empty() {
-            return Ok(false);
+        let sifted = attempt.sift(sieve).await;
+        let has_found = !sifted.refused.is_empty();
+        for (event, failure) in sifted.refused {
+            batch.entries[range.start + event].steps = Err(Box::new(failure));
         }
-        self.recheck_catalog(batch).await?;
-        // The last to be set is that of the event's first handler.
-        for (index, failure) in refused.into_iter().rev() {
-            batch.entries[index].steps = Err(Box::new(failure));
-        }
-        Ok(true)
+        self.recovery.sifted(sieve, has_found, sifted.stopped_at)
     }
 
     /// After a transaction has found that the ledger has moved on from what the batch was decoded for.

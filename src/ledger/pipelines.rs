@@ -21,6 +21,7 @@ pub struct Standing {
     /// Whether `run` has ever used the pipeline, with any file.
     pub has_run: bool,
     pub is_current: bool,
+    pub shuts_out_first_release: bool,
     /// The other current files that take some of its events.
     rivals: Vec<i64>,
     /// Whether a replica of one of those is reporting.
@@ -75,6 +76,7 @@ pub async fn standing(db: Db<'_>, pipeline: &Pipeline) -> Result<Standing, Pause
             return Err(Pause::new(PauseReason::LedgerTooNew, cause));
         }
         standing.revision = row.try_get("revision")?;
+        standing.shuts_out_first_release = usable_from > 1;
         standing.has_run = row.try_get("has_run")?;
         let Some(file) = row.try_get("file")? else {
             continue;

@@ -285,10 +285,13 @@ pub async fn delete_failures(db: Db<'_>, cutoff: Timestamp) -> Result<u64, Pause
                DELETE FROM {0}.inbox WHERE id = ANY (ARRAY(
                    SELECT id FROM {0}.inbox WHERE pipeline = $1 AND state IN ('dead', 'discarded', 'resolved') AND received_at < $2
                    AND coalesce(changed_at < $2, true) LIMIT {ROWS_AT_ONCE} FOR UPDATE SKIP LOCKED
-               )) RETURNING stream, "offset", detached
+               )) RETURNING stream, "offset", detached, repeats
+           ), ends (stream, reached) AS (
+               SELECT stream, "offset" + 1 FROM deleted WHERE detached = 0
+               UNION ALL SELECT key::bigint, value::bigint FROM deleted, jsonb_each_text(repeats) WHERE detached = 0
            ), marked AS (
                UPDATE {0}.stream s SET failures_pruned_before = greatest(failures_pruned_before, reached)
-               FROM (SELECT stream, max("offset") + 1 FROM deleted WHERE detached = 0 GROUP BY 1) AS r (id, reached) WHERE s.id = r.id
+               FROM (SELECT stream, max(reached) FROM ends GROUP BY 1) AS r (id, reached) WHERE s.id = r.id
            ) SELECT count(*) FROM deleted"#,
         db.schema
     );

@@ -92,6 +92,8 @@ pub struct Failure {
     /// Set where parking it would let a mirror drift, or the fault is a table's: a topic then waits before it, until a person
     /// accepts that. Its message holds nothing of the payload.
     pub hold: Option<Hold>,
+    /// The key of the missing row that it waits for, if that is known.
+    pub awaited: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,6 +113,7 @@ impl Failure {
             sqlstate: None,
             subject: None,
             hold: None,
+            awaited: Vec::new(),
         }
     }
 

@@ -6,7 +6,7 @@ use tokio_postgres::Row;
 
 use super::interference::{self, Interference};
 use super::links::{self, FAMILY, Links};
-use super::{Db, quote, types};
+use super::{Db, quote, triggers, types};
 use crate::model::pause::Pause;
 use crate::model::value::PgType;
 
@@ -190,20 +190,20 @@ pub(super) async fn describe(db: Db<'_>, oid: u32) -> Result<Table, Pause> {
          )
          SELECT format('%s.%I', relnamespace::regnamespace, relname), relkind IN ('r', 'p'), relrowsecurity,
                 coalesce(pg_partition_root(oid)::oid, oid),
-                ARRAY(SELECT DISTINCT coalesce(pg_partition_root(oid)::oid, oid) FROM referenced ORDER BY 1),
-                EXISTS (SELECT FROM pg_trigger WHERE tgrelid IN {FAMILY} AND NOT tgisinternal AND tgenabled <> 'D')
+                ARRAY(SELECT DISTINCT coalesce(pg_partition_root(oid)::oid, oid) FROM referenced ORDER BY 1)
          FROM pg_class WHERE oid = $1"
     );
     let row = db.query_one(&sql, &[&oid]).await?;
+    let triggers = triggers::of(db, oid).await?;
     Ok(Table {
         name: row.try_get(0)?,
         is_plain: row.try_get(1)?,
         has_row_security: row.try_get(2)?,
         root: row.try_get(3)?,
         referenced: row.try_get(4)?,
-        has_triggers: row.try_get(5)?,
-        interference: interference::of(db, oid).await?,
-        links: links::of(db, oid).await?,
+        has_triggers: !triggers.is_empty(),
+        interference: interference::of(db, oid, &triggers).await?,
+        links: links::of(db, oid, &triggers).await?,
         columns: columns(db, oid).await?,
         indexes: indexes(db, oid).await?,
         constraints: constraints(db, oid).await?,

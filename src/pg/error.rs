@@ -100,16 +100,50 @@ pub fn pause_without_values(error: Error) -> Pause {
 }
 
 pub fn describe(error: &DbError, reason: FailureReason) -> Failure {
-    let message = match error.detail() {
-        Some(detail) => format!("{}: {detail}", error.message()),
-        None => error.message().to_owned(),
+    let reported = Reported {
+        code: error.code().code(),
+        message: error.message(),
+        detail: error.detail(),
+        subject: error.constraint().or(error.column()),
     };
-    let subject = error.constraint().or(error.column()).map(str::to_owned);
-    Failure {
-        sqlstate: Some(error.code().code().to_owned()),
-        subject,
-        ..Failure::new(reason, message)
+    reported.as_failure(reason)
+}
+
+/// The parts of an error that a failure keeps.
+#[derive(Clone, Copy)]
+pub struct Reported<'a> {
+    pub code: &'a str,
+    pub message: &'a str,
+    pub detail: Option<&'a str>,
+    /// The constraint, or else the column.
+    pub subject: Option<&'a str>,
+}
+
+impl Reported<'_> {
+    pub fn as_failure(self, reason: FailureReason) -> Failure {
+        let message = match self.detail {
+            Some(detail) => format!("{}: {detail}", self.message),
+            None => self.message.to_owned(),
+        };
+        let key = self
+            .detail
+            .filter(|_| reason == FailureReason::MissingParent);
+        Failure {
+            sqlstate: Some(self.code.to_owned()),
+            subject: self.subject.map(str::to_owned),
+            awaited: key.and_then(key_in).unwrap_or_default(),
+            ..Failure::new(reason, message)
+        }
     }
+}
+
+/// The values in `(a, b)=(1, 2)`, which a detail has in any language. They are not quoted, so this is
+/// a hint: a wrong one leaves its event to the backoff.
+fn key_in(detail: &str) -> Option<Vec<String>> {
+    let (columns, rest) = detail.split_once(")=(")?;
+    let (values, _) = rest.rsplit_once(')')?;
+    let count = columns.matches(", ").count() + 1;
+    Some(values.splitn(count, ", ").map(str::to_owned).collect())
 }
 
 /// Whether the error says that a statement is wrong, and not that the server is in trouble.
@@ -166,6 +200,23 @@ impl From<Error> for Pause {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn reads_the_key_of_a_missing_parent() {
+        for (detail, key) in [
+            (
+                r#"Key (id)=(a, (b)) is not present in table "p"."#,
+                &["a, (b)"][..],
+            ),
+            (
+                "Schlüssel (a, b)=(1, x) ist nicht in Tabelle »p« vorhanden.",
+                &["1", "x"],
+            ),
+            (r#"Key is not present in table "p"."#, &[]),
+        ] {
+            assert_eq!(key_in(detail).unwrap_or_default(), key, "{detail}");
+        }
+    }
 
     #[test]
     fn only_faults_of_data_are_an_events_own() {

@@ -1,12 +1,9 @@
 //! What can make a write to a table come to nothing, with no error.
 
-use super::{Db, routines};
+use super::Db;
+use super::routines::Function;
+use super::triggers::{DESCENDANTS, Trigger};
 use crate::model::pause::Pause;
-
-/// The table, its partitions, and the tables that inherit from it.
-const DESCENDANTS: &str = "WITH RECURSIVE family (oid) AS (
-    SELECT $1 UNION SELECT inhrelid FROM pg_inherits JOIN family ON oid = inhparent
-)";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Interference {
@@ -34,12 +31,6 @@ pub enum Meddling {
     Diverts,
 }
 
-/// A `BEFORE … FOR EACH ROW` trigger's function.
-struct Function {
-    is_plpgsql: bool,
-    words: Vec<String>,
-}
-
 impl Interference {
     pub fn on_write(&self) -> Meddling {
         self.on_insert.max(self.on_update)
@@ -50,54 +41,22 @@ impl Interference {
     }
 }
 
-impl Function {
-    fn new(language: &str, source: &str) -> Self {
-        Self {
-            is_plpgsql: language == "plpgsql",
-            words: routines::words(source),
-        }
-    }
-
-    fn returned(&self) -> impl Iterator<Item = &str> {
-        self.words
-            .windows(2)
-            .filter(|pair| pair[0] == "return")
-            .map(|pair| pair[1].as_str())
-    }
-
-    fn returns_null(&self) -> bool {
-        self.returned().any(|word| word == "null")
-    }
-
-    fn writes(&self) -> bool {
-        self.words.windows(2).any(|pair| {
-            matches!(
-                (pair[0].as_str(), pair[1].as_str()),
-                ("insert" | "merge", "into")
-                    | ("delete", "from")
-                    | ("set" | "execute" | "perform" | "call", _)
-            )
-        })
-    }
-
-    /// `rows` are the variables that are not null in the operation.
-    fn meddling(&self, rows: &[&str]) -> Meddling {
+impl Meddling {
+    /// Of a `BEFORE … FOR EACH ROW` trigger. `rows` are the variables that are not null in the operation.
+    fn by(function: &Function, rows: &[&str]) -> Self {
         let is_delete = !rows.contains(&"new");
-        if self.returns_null() && (!is_delete || self.writes()) {
-            Meddling::Diverts
-        } else if self.is_plpgsql
-            && self
-                .returned()
-                .all(|word| rows.contains(&word) || word == "coalesce")
-        {
-            Meddling::None
+        let is_row = |word| rows.contains(&word) || word == "coalesce";
+        if function.returns_null() && (!is_delete || function.writes()) {
+            Self::Diverts
+        } else if function.is_plpgsql() && function.returned().all(is_row) {
+            Self::None
         } else {
-            Meddling::Skips
+            Self::Skips
         }
     }
 }
 
-pub async fn of(db: Db<'_>, table: u32) -> Result<Interference, Pause> {
+pub async fn of(db: Db<'_>, table: u32, triggers: &[Trigger]) -> Result<Interference, Pause> {
     let sql = format!(
         "{DESCENDANTS}, reading AS (
              SELECT polpermissive, pg_get_expr(polqual, polrelid) AS condition FROM pg_policy
@@ -118,39 +77,31 @@ pub async fn of(db: Db<'_>, table: u32) -> Result<Interference, Pause> {
         hides_rows: has_policies && !sees_every_row,
         ..Interference::default()
     };
-    add_triggers(db, table, &mut found).await?;
+    // The functions in C that come with Postgres skip only an update that would change nothing.
+    for trigger in triggers {
+        if trigger.is_before_row && !trigger.function.is_compiled() {
+            add_trigger(trigger, &mut found);
+        }
+    }
     add_rules(db, table, &mut found).await?;
     Ok(found)
 }
 
-async fn add_triggers(db: Db<'_>, table: u32, found: &mut Interference) -> Result<(), Pause> {
-    // The bits of `tgtype`: 1 ROW, 2 BEFORE, 4 INSERT, 8 DELETE, 16 UPDATE. The functions in C that
-    // come with Postgres skip only an update that would change nothing.
-    let sql = format!(
-        "{DESCENDANTS}
-         SELECT DISTINCT quote_ident(tgname), lanname::text, prosrc, tgtype & 4 > 0, tgtype & 16 > 0, tgtype & 8 > 0
-         FROM pg_trigger JOIN family ON family.oid = tgrelid JOIN pg_proc p ON p.oid = tgfoid JOIN pg_language l ON l.oid = prolang
-         WHERE tgtype & 3 = 3 AND tgenabled <> 'D' AND lanname NOT IN ('c', 'internal') ORDER BY 1"
-    );
-    for row in db.query(&sql, &[&table]).await? {
-        let function = Function::new(row.try_get(1)?, row.try_get(2)?);
-        let operations = [
-            (&mut found.on_insert, 3, &["new"][..]),
-            (&mut found.on_update, 4, &["new", "old"]),
-            (&mut found.on_delete, 5, &["old"]),
-        ];
-        for (meddling, column, rows) in operations {
-            if row.try_get(column)? {
-                *meddling = function.meddling(rows).max(*meddling);
-            }
-        }
-        if function.returns_null() {
-            found
-                .meddler
-                .get_or_insert(format!("trigger {}", row.try_get::<_, &str>(0)?));
+fn add_trigger(trigger: &Trigger, found: &mut Interference) {
+    let operations = [
+        (trigger.on_insert, &mut found.on_insert, &["new"][..]),
+        (trigger.on_update, &mut found.on_update, &["new", "old"]),
+        (trigger.on_delete, &mut found.on_delete, &["old"]),
+    ];
+    for (fires, meddling, rows) in operations {
+        if fires {
+            *meddling = Meddling::by(&trigger.function, rows).max(*meddling);
         }
     }
-    Ok(())
+    if trigger.function.returns_null() {
+        let meddler = format!("trigger {}", trigger.name);
+        found.meddler.get_or_insert(meddler);
+    }
 }
 
 async fn add_rules(db: Db<'_>, table: u32, found: &mut Interference) -> Result<(), Pause> {
@@ -204,9 +155,12 @@ mod tests {
                 Meddling::Diverts,
             ),
         ] {
-            let function = Function::new("plpgsql", body);
+            let function = Function::new("f".into(), "plpgsql".into(), body.into());
             assert_eq!(
-                (function.meddling(&["new"]), function.meddling(&["old"])),
+                (
+                    Meddling::by(&function, &["new"]),
+                    Meddling::by(&function, &["old"])
+                ),
                 (on_insert, on_delete),
                 "{body}"
             );

@@ -1,22 +1,12 @@
 //! How a write to one table can reach other rows: through foreign keys and triggers.
 
-use super::{Db, routines};
+use super::Db;
+use super::routines;
+use super::triggers::Trigger;
 use crate::model::pause::Pause;
 
 /// The table and its partitions, whose own indexes, constraints and triggers also bind rows written through it.
 pub(super) const FAMILY: &str = "(SELECT $1 UNION SELECT relid::oid FROM pg_partition_tree($1))";
-/// Words that only a statement of SQL within a function has.
-const STATEMENT_WORDS: [&str; 12] = [
-    "select", "perform", "execute", "call", "into", "set", "table", "with", "values", "notify",
-    "lock", "truncate",
-];
-/// The trigger functions in C that come with Postgres, and only look at their own row.
-const LOCAL_FUNCTIONS: [&str; 4] = [
-    "moddatetime",
-    "suppress_redundant_updates_trigger",
-    "tsvector_update_trigger",
-    "tsvector_update_trigger_column",
-];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Links {
@@ -41,6 +31,8 @@ pub struct Links {
 pub struct ForeignKey {
     /// The root of the table that it refers to.
     pub parent: u32,
+    /// That root's name, as SQL.
+    pub parent_name: String,
     pub columns: Vec<String>,
     pub parent_columns: Vec<String>,
     /// The roots that the parent's own foreign keys lead to.
@@ -56,7 +48,7 @@ impl Links {
     }
 }
 
-pub async fn of(db: Db<'_>, table: u32) -> Result<Links, Pause> {
+pub async fn of(db: Db<'_>, table: u32, triggers: &[Trigger]) -> Result<Links, Pause> {
     let sql = format!(
         "WITH RECURSIVE dependents (oid) AS (
              SELECT conrelid FROM pg_constraint WHERE confrelid IN {FAMILY} AND confdeltype NOT IN ('a', 'r')
@@ -78,7 +70,7 @@ pub async fn of(db: Db<'_>, table: u32) -> Result<Links, Pause> {
         far_function: far_function(db, table).await?,
         ..Links::default()
     };
-    add_triggers(db, table, &mut links).await?;
+    add_triggers(db, triggers, &mut links).await?;
     Ok(links)
 }
 
@@ -94,7 +86,8 @@ async fn foreign_keys(db: Db<'_>, table: u32) -> Result<Vec<ForeignKey>, Pause> 
                 ARRAY(WITH RECURSIVE above (oid) AS (
                           SELECT confrelid FROM pg_constraint WHERE contype = 'f' AND conrelid = k.confrelid
                           UNION SELECT confrelid FROM pg_constraint JOIN above a ON a.oid = conrelid WHERE contype = 'f'
-                      ) SELECT DISTINCT coalesce(pg_partition_root(oid)::oid, oid) FROM above ORDER BY 1)
+                      ) SELECT DISTINCT coalesce(pg_partition_root(oid)::oid, oid) FROM above ORDER BY 1),
+                coalesce(pg_partition_root(k.confrelid), k.confrelid::regclass)::text
          FROM pg_constraint k WHERE k.contype = 'f' AND k.conrelid IN {FAMILY} ORDER BY 1, 2, 3, 4",
         names("conrelid", "conkey"),
         names("confrelid", "confkey"),
@@ -105,6 +98,7 @@ async fn foreign_keys(db: Db<'_>, table: u32) -> Result<Vec<ForeignKey>, Pause> 
             columns: row.try_get(1)?,
             parent_columns: row.try_get(2)?,
             ancestors: row.try_get(3)?,
+            parent_name: row.try_get(4)?,
         })
     };
     db.query(&sql, &[&table])
@@ -114,60 +108,25 @@ async fn foreign_keys(db: Db<'_>, table: u32) -> Result<Vec<ForeignKey>, Pause> 
         .collect()
 }
 
-/// A function may read a table if its text names one, or it calls a function whose text does.
+/// Of those that the table's defaults and CHECKs call.
 async fn far_function(db: Db<'_>, table: u32) -> Result<Option<String>, Pause> {
-    let sql = format!(
-        r"WITH RECURSIVE routines AS NOT MATERIALIZED (
-              SELECT p.oid, proname, regexp_split_to_array(lower(coalesce(pg_get_function_sqlbody(p.oid), prosrc)), '\W+') AS words
-              FROM pg_proc p JOIN pg_language l ON l.oid = prolang
-              WHERE provolatile <> 'i' AND lanname NOT IN ('c', 'internal') AND pronamespace <> 'pg_catalog'::regnamespace
-          ), users (classid, objid) AS (
-              SELECT tableoid, oid FROM pg_attrdef WHERE adrelid IN {FAMILY}
-              UNION ALL SELECT tableoid, oid FROM pg_constraint WHERE contype = 'c' AND conrelid IN {FAMILY}
-          ), called (name, words) AS (
-              SELECT proname, words FROM users JOIN pg_depend USING (classid, objid) JOIN routines r ON r.oid = refobjid
-              WHERE refclassid = 'pg_proc'::regclass
-              UNION SELECT name, r.words FROM called c JOIN routines r ON lower(proname) = ANY (c.words)
-          )
-          SELECT min(name::text) FROM called
-          WHERE 'execute' = ANY (words)
-             OR EXISTS (SELECT FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'm', 'f')
-                          AND relnamespace NOT IN ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)
-                          AND regexp_split_to_array(lower(relname), '\W+') <@ words)"
+    let users = format!(
+        "SELECT tableoid, oid FROM pg_attrdef WHERE adrelid IN {FAMILY}
+         UNION ALL SELECT tableoid, oid FROM pg_constraint WHERE contype = 'c' AND conrelid IN {FAMILY}"
     );
-    Ok(db.query_one(&sql, &[&table]).await?.try_get(0)?)
+    routines::reading_function(db, &users, table).await
 }
 
-async fn add_triggers(db: Db<'_>, table: u32, links: &mut Links) -> Result<(), Pause> {
-    let sql = format!(
-        r"SELECT DISTINCT quote_ident(tgname), lanname::text, prosrc, replace(encode(tgargs, 'escape'), '\000', ' '), proname::text
-          FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid JOIN pg_language l ON l.oid = prolang
-          WHERE (tgrelid IN {FAMILY} OR tgrelid IN (SELECT inhrelid FROM pg_inherits WHERE inhparent = $1))
-            AND NOT tgisinternal AND tgenabled <> 'D' ORDER BY 1"
-    );
-    for row in db.query(&sql, &[&table]).await? {
-        let source: &str = row.try_get(2)?;
-        let words = routines::words(source);
-        let is_local = match row.try_get(1)? {
-            "plpgsql" => {
-                !has_statement(&words) && routines::opaque_function(db, source).await?.is_none()
-            }
-            _ => LOCAL_FUNCTIONS.contains(&row.try_get(4)?),
-        };
-        if !is_local {
-            links.far_trigger.get_or_insert(row.try_get(0)?);
+async fn add_triggers(db: Db<'_>, triggers: &[Trigger], links: &mut Links) -> Result<(), Pause> {
+    for trigger in triggers {
+        if !trigger.function.keeps_to_its_row(db).await? {
+            links.far_trigger.get_or_insert(trigger.name.clone());
         }
-        links.trigger_words.extend(words);
-        links.trigger_words.extend(routines::words(row.try_get(3)?));
+        let words = &mut links.trigger_words;
+        words.extend(trigger.function.words.iter().cloned());
+        words.extend(routines::words(&trigger.arguments));
     }
     links.trigger_words.sort();
     links.trigger_words.dedup();
     Ok(())
-}
-
-fn has_statement(words: &[String]) -> bool {
-    words
-        .iter()
-        .any(|word| STATEMENT_WORDS.contains(&word.as_str()))
-        || words.windows(2).any(|pair| pair == ["delete", "from"])
 }

@@ -10,6 +10,7 @@ pub mod privileges;
 pub mod reach;
 pub mod routines;
 mod store;
+mod triggers;
 pub mod types;
 mod watchdog;
 

@@ -6,7 +6,7 @@ use tokio_postgres::types::Type;
 
 use super::Db;
 use crate::model::pause::{Pause, PauseReason};
-use crate::model::value::{Kind, PgType};
+use crate::model::value::{Kind, Limit, PgType};
 
 /// A type's oid and its modifier, such as a length; -1 for none.
 pub type TypeRef = (u32, i32);
@@ -93,6 +93,7 @@ fn build((oid, modifier): TypeRef, all: &HashMap<TypeRef, Described>) -> Option<
         return Some(PgType {
             shown,
             constrained: true,
+            is_domain: true,
             ..build(this.inner, all)?
         });
     }
@@ -111,6 +112,8 @@ fn build((oid, modifier): TypeRef, all: &HashMap<TypeRef, Described>) -> Option<
         );
     let constrained = modifier >= 0 && !matches!(kind, Kind::Time | Kind::Timestamp { .. });
     Some(PgType {
+        limit: limit(&kind, modifier),
+        is_domain: false,
         kind,
         cast: if rounds {
             shown.clone()
@@ -120,6 +123,21 @@ fn build((oid, modifier): TypeRef, all: &HashMap<TypeRef, Described>) -> Option<
         shown,
         constrained,
     })
+}
+
+fn limit(kind: &Kind, modifier: i32) -> Option<Limit> {
+    // A modifier counts the four bytes of a value's header. A numeric's has its precision above its scale.
+    let modifier = usize::try_from(modifier).ok()?.checked_sub(4)?;
+    match kind {
+        Kind::Text | Kind::PaddedText => Some(Limit::Characters(modifier)),
+        Kind::Numeric => {
+            let precision = modifier >> 16;
+            let scale = modifier & 0xffff;
+            // A negative scale is stored as a large one.
+            precision.checked_sub(scale).map(Limit::Digits)
+        }
+        _ => None,
+    }
 }
 
 fn scalar_kind(oid: u32, modifier: i32, described: &Described) -> Kind {

@@ -36,8 +36,13 @@ pub trait Action {
         true
     }
 
-    /// Whether Postgres must still check the versions that are skipped, with `Deed::Probe`.
-    fn needs_probe(&self) -> bool {
+    /// Whether Postgres must still check a version that is skipped, with `Deed::Probe`.
+    fn needs_probe(&self, _skipped: &Step, _kept: &Step, _is_stale: bool) -> bool {
+        false
+    }
+
+    /// Whether a version that is stale need not reach Postgres at all.
+    fn can_drop_unseen(&self, _step: &Step) -> bool {
         false
     }
 }

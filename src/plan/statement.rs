@@ -1,6 +1,8 @@
 //! What an action gives the executor to send. Values travel as text, and the server casts them.
 
+use super::bind::Step;
 use crate::model::outcome::Failure;
+use crate::model::value::Row;
 use crate::pg::interference::Meddling;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -12,6 +14,8 @@ pub struct Statement {
     pub flags: Vec<usize>,
     pub rows: Rows,
     pub answer: Answer,
+    /// Whether a user's statement returns rows, which no one reads.
+    pub is_query: bool,
 }
 
 /// Where a statement's rows come from.
@@ -29,6 +33,8 @@ pub enum Rows {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Size {
     One,
+    /// One, of which only a failure matters.
+    Trial,
     Many,
     /// Many, of which a good part is expected to be stale.
     ManyStale,
@@ -59,6 +65,8 @@ pub enum Answer {
         if_several: Box<Failure>,
         if_none: Option<Box<Failure>>,
     },
+    /// A row if a version that is not written breaks a constraint.
+    Broken,
     /// It runs a user's statements in a loop, so an error does not show which event caused it.
     Loop,
     /// An insert that must add its rows.
@@ -72,7 +80,7 @@ pub enum Answer {
 
 impl Size {
     pub fn is_many(self) -> bool {
-        self != Self::One
+        matches!(self, Self::Many | Self::ManyStale)
     }
 }
 
@@ -84,11 +92,25 @@ impl Statement {
             flags: Vec::new(),
             rows: Rows::Jobs,
             answer,
+            is_query: false,
         }
     }
 
     pub fn parameters(&self) -> usize {
         self.values.len() + self.flags.len()
+    }
+
+    pub fn cell<'a>(&self, step: &'a Step, item: Option<&'a Row>, value: usize) -> Option<&'a str> {
+        match self.rows {
+            Rows::BareItems => item?.cell(value),
+            Rows::Jobs | Rows::Items => step.cell(item, value),
+        }
+    }
+
+    /// The parameters for one row.
+    pub fn cells<'a>(&self, step: &'a Step, item: Option<&'a Row>) -> Vec<Option<&'a str>> {
+        let values = self.values.iter().chain(&self.flags);
+        values.map(|&value| self.cell(step, item, value)).collect()
     }
 }
 

@@ -27,6 +27,8 @@ pub struct Numbers {
     pub keys: Vec<Vec<u32>>,
     /// For each handler, one for each of its jobs. Empty where the last to arrive is the newest.
     pub ranks: Vec<Vec<u32>>,
+    /// False for retries, which came before any event that they meet.
+    pub wins_ties: bool,
 }
 
 /// One handler's jobs in one wave. They do not conflict, unless the handler keeps arrival order.
@@ -247,6 +249,7 @@ struct Cutter<'p, 'a> {
     /// Each job that is not written, its key's seat, and whether it is stale.
     unseated: Vec<(usize, Placed, bool)>,
     tied: Vec<usize>,
+    wins_ties: bool,
 }
 
 impl<'p, 'a> Cutter<'p, 'a> {
@@ -262,6 +265,7 @@ impl<'p, 'a> Cutter<'p, 'a> {
             seats: Vec::new(),
             unseated: Vec::new(),
             tied: Vec::new(),
+            wins_ties: numbers.wins_ties,
         }
     }
 
@@ -302,8 +306,10 @@ impl<'p, 'a> Cutter<'p, 'a> {
         if !action.can_skip(seated, arriving) || !action.covers(arriving, seated) {
             return false;
         }
-        // The later arrival wins a tie.
         if rank == seat.rank && rank > 0 {
+            if !self.wins_ties {
+                return false;
+            }
             self.tied.push(self.jobs[job].task);
         }
         self.unseated.push((seat.job, placed, false));
@@ -338,21 +344,16 @@ impl<'p, 'a> Cutter<'p, 'a> {
             turn.has_folded |= seat.has_folded;
             turn_of_seat[placed] = waves.turns.len() - 1;
         }
-        let needs_probe: Vec<bool> = self
-            .plan
-            .handlers
-            .iter()
-            .map(|handler| handler.work.action().needs_probe())
-            .collect();
         for &(job, placed, is_stale) in &self.unseated {
             let turn = &mut waves.turns[turn_of_seat[placed]];
-            if needs_probe[turn.handler] {
+            let action = self.plan.handlers[turn.handler].work.action();
+            let winner = self.jobs[self.seats[placed].job];
+            if action.needs_probe(self.jobs[job].step, winner.step, is_stale) {
                 turn.probes.push(self.jobs[job]);
             }
-            let winner = self.jobs[self.seats[placed].job].task;
             waves.skipped.push(Skipped {
                 task: self.jobs[job].task,
-                winner,
+                winner: winner.task,
                 is_stale,
             });
         }

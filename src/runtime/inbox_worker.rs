@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::engine::Engine;
 use crate::ledger::inbox::Filter;
+use crate::model::pause::Pause;
 use crate::pg::Store;
 use crate::source::inbox::Retrier;
 use crate::source::webhook::Intake;
@@ -16,6 +17,66 @@ const POLL_EVERY: Duration = Duration::from_millis(50);
 const WAIT_WHILE_PAUSED: Duration = Duration::from_secs(1);
 const WEBHOOKS: &str = "the webhooks";
 const INBOX: &str = "the inbox";
+/// Looking for the rows that events wait for takes at most one part in this many of the time.
+const LOOKS_APART: u32 = 25;
+/// The same for trying those events, although their rows have not come.
+const VAIN_TRIES_APART: u32 = 50;
+
+/// Retries waiting events, so that those which cannot succeed yet cost little and delay no others.
+struct Retries {
+    engine: Arc<Engine>,
+    retrier: Retrier,
+    next_look: Instant,
+    next_vain_try: Instant,
+}
+
+impl Retries {
+    async fn pass(&mut self) -> Result<(), Pause> {
+        let started = Instant::now();
+        if started >= self.next_look {
+            let woken = self.engine.woken().await?;
+            self.next_look = started + started.elapsed() * LOOKS_APART;
+            // What has applied may be the parent of others.
+            if self.retrier.work_woken(woken).await? {
+                self.next_look = started;
+            }
+        }
+        let due = |is_watched| Filter {
+            due: true,
+            is_watched: Some(is_watched),
+            ..Filter::default()
+        };
+        self.retrier.work(&due(false)).await?;
+
+        // These are still tried, since that counts their attempts, and finds any other cure.
+        let started = Instant::now();
+        if started >= self.next_vain_try {
+            let (has_cured, has_more) = self.retrier.work_one_page(&due(true)).await?;
+            if has_more && !has_cured {
+                self.next_vain_try = started + started.elapsed() * VAIN_TRIES_APART;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether any event has applied. After the first such pass, the tries are `extra`.
+    async fn last_pass(&mut self, run_started: Instant, is_extra: bool) -> Result<bool, Pause> {
+        // A child whose parent came later in this run should not have to wait for the next,
+        // and neither should its own children.
+        let of_this_run = self
+            .retrier
+            .work_parked_since(run_started, is_extra)
+            .await?;
+        let due = Filter {
+            due: true,
+            first_retry_is_due: true,
+            ..Filter::default()
+        };
+        let of_due = self.retrier.work(&due).await?;
+        let woken = self.engine.woken().await?;
+        Ok(self.retrier.work_woken(woken).await? || of_this_run || of_due)
+    }
+}
 
 /// Retries the events that are due. Once `is_caught_up` is set, it returns after the first whole
 /// pass in which no retry succeeds.
@@ -25,27 +86,29 @@ pub async fn retry_until(
     is_caught_up: &AtomicBool,
     started: Instant,
 ) {
-    let mut retrier = Retrier::new(engine);
+    let mut retries = Retries {
+        engine: engine.clone(),
+        retrier: Retrier::new(engine),
+        next_look: Instant::now(),
+        next_vain_try: Instant::now(),
+    };
     let mut has_had_last_try = false;
     loop {
         let is_ending = is_caught_up.load(Ordering::Relaxed);
-        let pass = async {
-            // A child whose parent came later in this run should not have to wait for the next,
-            // and neither should its own children.
-            let has_applied_any =
-                is_ending && retrier.work_parked_since(started, has_had_last_try).await?;
-            has_had_last_try = is_ending;
-            let due = Filter {
-                due: true,
-                first_retry_is_due: is_ending,
-                ..Filter::default()
-            };
-            Ok(retrier.work(&due).await? || has_applied_any)
+        let result = if is_ending {
+            match retries.last_pass(started, has_had_last_try).await {
+                Ok(false) => return,
+                Ok(true) => {
+                    has_had_last_try = true;
+                    continue;
+                }
+                Err(pause) => Err(pause),
+            }
+        } else {
+            retries.pass().await
         };
-        match pass.await {
-            Ok(false) if is_ending => return,
-            Ok(true) if is_ending => continue,
-            Ok(_) => pauses.clear(INBOX),
+        match result {
+            Ok(()) => pauses.clear(INBOX),
             Err(pause) => pauses.set(INBOX, pause),
         }
         // Sleeps in short steps, so that a run that has caught up ends promptly.

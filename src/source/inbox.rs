@@ -7,9 +7,17 @@ use std::time::Instant;
 use tokio_postgres::error::SqlState;
 
 use crate::engine::{Decoder, Engine, Retried, Stop, Writer};
-use crate::ledger::inbox::{Filter, Retained};
+use crate::ledger::inbox::{Filter, PAGE_ROWS, Retained};
 use crate::model::outcome::InboxState;
 use crate::model::pause::Pause;
+
+/// Why events are tried now. See the fields of `Claim`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Manner {
+    Due,
+    Extra,
+    Woken,
+}
 
 pub struct Retrier {
     engine: Arc<Engine>,
@@ -36,7 +44,36 @@ impl Retrier {
 
     /// Retries the rows that `due` chooses now, and returns whether any no longer fails.
     pub async fn work(&mut self, due: &Filter) -> Result<bool, Pause> {
-        self.work_with(due, false).await
+        self.work_with(due, Manner::Due).await
+    }
+
+    /// The same for the oldest page of those rows. Also returns whether there are more.
+    pub async fn work_one_page(&mut self, due: &Filter) -> Result<(bool, bool), Pause> {
+        let store = &self.engine.store;
+        let ids = store.transact(async |db| due.first_ids(db).await).await?;
+        let Some(&last) = ids.last() else {
+            return Ok((false, false));
+        };
+        let page = Filter {
+            last_id: Some(last),
+            ..due.clone()
+        };
+        Ok((self.work(&page).await?, ids.len() as i64 == PAGE_ROWS))
+    }
+
+    /// Retries the events whose missing row has come.
+    pub async fn work_woken(&mut self, mut ids: Vec<i64>) -> Result<bool, Pause> {
+        ids.sort_unstable();
+        let mut has_cured = false;
+        for page in ids.chunks(PAGE_ROWS as usize) {
+            let woken = Filter {
+                ids: page.to_vec(),
+                state: Some(InboxState::Waiting.name()),
+                ..Filter::default()
+            };
+            has_cured |= self.work_with(&woken, Manner::Woken).await?;
+        }
+        Ok(has_cured)
     }
 
     /// Retries the waiting rows that were parked since `start`, due or not. An extra try spends no attempt.
@@ -58,15 +95,15 @@ impl Retrier {
                 since,
                 ..Filter::default()
             },
-            is_extra,
+            if is_extra { Manner::Extra } else { Manner::Due },
         )
         .await
     }
 
-    async fn work_with(&mut self, due: &Filter, is_extra: bool) -> Result<bool, Pause> {
+    async fn work_with(&mut self, due: &Filter, manner: Manner) -> Result<bool, Pause> {
         let is_locked = |pause: &Pause| pause.has_code(&SqlState::LOCK_NOT_AVAILABLE);
         let engine = self.engine.clone();
-        let pause = match self.work_once(due, is_extra).await {
+        let pause = match self.work_once(due, manner).await {
             Err(pause) if is_locked(&pause) && engine.pipeline.sources.len() > 1 => pause,
             other => return other,
         };
@@ -78,7 +115,7 @@ impl Retrier {
                         source: Some(source.name.clone()),
                         ..due.clone()
                     },
-                    is_extra,
+                    manner,
                 )
                 .await
             {
@@ -89,7 +126,7 @@ impl Retrier {
         Err(pause)
     }
 
-    async fn work_once(&mut self, due: &Filter, is_extra: bool) -> Result<bool, Pause> {
+    async fn work_once(&mut self, due: &Filter, manner: Manner) -> Result<bool, Pause> {
         let (due, count) = self
             .engine
             .store
@@ -100,8 +137,11 @@ impl Retrier {
             let report = |page: Vec<Retried>| {
                 has_cured |= page.iter().any(|retried| retried.failure.is_none())
             };
-            self.pass(&due, false, |row| row.claim.is_extra = is_extra, report)
-                .await?;
+            let adjust = |row: &mut Retained| {
+                row.claim.is_extra = manner == Manner::Extra;
+                row.claim.is_woken = manner == Manner::Woken;
+            };
+            self.pass(&due, false, adjust, report).await?;
         }
         Ok(has_cured)
     }

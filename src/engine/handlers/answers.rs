@@ -72,6 +72,10 @@ pub fn read(answer: &Answer, rows: &[Row], affected: u64, sent: usize) -> Result
             }
             report.left_unwritten = !rows.is_empty();
         }
+        Answer::Broken if !rows.is_empty() => {
+            let failure = Failure::new(FailureReason::Constraint, "a version breaks a constraint");
+            return Err(Refusal::ByAnswer(Box::new(failure)));
+        }
         Answer::Inserted(loss) if is_short => return Err(Refusal::Lost(*loss)),
         Answer::Survivor(loss) if !rows.is_empty() => return Err(Refusal::Lost(*loss)),
         Answer::Unmet(loss) if !rows.is_empty() => report.unmet = Some(*loss),
@@ -89,11 +93,7 @@ fn obstacles(rows: &[Row], wins_ties: bool, needs_row: bool) -> Result<Report, R
         };
         let rank: Option<&str> = row.try_get(2)?;
         if needs_row && rank.is_none() {
-            let failure = Failure::new(
-                FailureReason::MissingParent,
-                "the row to update is not there",
-            );
-            return Err(Refusal::ByAnswer(Box::new(failure)));
+            return Err(Refusal::ByAnswer(Box::new(missing_row())));
         }
         let is_tied: bool = row.try_get(1)?;
         report.obstacles.push(Obstacle {
@@ -115,8 +115,15 @@ fn obstacles(rows: &[Row], wins_ties: bool, needs_row: bool) -> Result<Report, R
     Ok(report)
 }
 
+pub fn missing_row() -> Failure {
+    Failure::new(
+        FailureReason::MissingParent,
+        "the row to update is not there",
+    )
+}
+
 /// Has the SQLSTATE that PL/pgSQL raises for too few or too many rows, so `retry.errors` can name it.
-fn unexpected_count(found: u64, expected: u64, error: Option<&str>) -> Failure {
+pub fn unexpected_count(found: u64, expected: u64, error: Option<&str>) -> Failure {
     let counts = format!("a statement touched {found} rows, and `expect_rows` is {expected}");
     let message = error.map_or_else(|| counts.clone(), |error| format!("{error}: {counts}"));
     let sqlstate = if found < expected { "P0002" } else { "P0003" };

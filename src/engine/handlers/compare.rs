@@ -38,6 +38,15 @@ fn ordinal<'a>(operand: &Operand, text: &'a str) -> Ordinal<'a> {
     }
 }
 
+/// Sorts as a decimal does, if it has only digits and a point. A change feed's positions are such.
+fn unsigned(text: &str) -> Option<(usize, &str, &str)> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
+    let whole = whole.trim_start_matches('0');
+    (is_digits(whole) && is_digits(fraction))
+        .then(|| (whole.len(), whole, fraction.trim_end_matches('0')))
+}
+
 /// The operands' texts for each chosen task in turn.
 pub fn cells<'a>(tasks: &[Task<'a>], chosen: &[usize], operands: &[Operand]) -> Vec<&'a str> {
     let of_task = |&task: &usize| {
@@ -65,6 +74,16 @@ pub async fn classes(
     }
     if operands.iter().all(|operand| operand.answers(question)) {
         return Ok(classes_of_text(operands, cells));
+    }
+    if let [only] = operands
+        && only.is_own_text
+        && only.cast == "::pg_catalog.\"numeric\""
+        && let Some(numbers) = cells
+            .iter()
+            .map(|text| unsigned(text))
+            .collect::<Option<Vec<_>>>()
+    {
+        return Ok(dense_ranks(numbers.into_iter()));
     }
     let select = format!(
         "dense_rank() OVER (ORDER BY {})::int4",
@@ -188,6 +207,13 @@ mod tests {
                 ..PgType::identifier()
             },
         )
+    }
+
+    #[test]
+    fn orders_unsigned_decimals_by_value() {
+        let decimals = ["10", "9.5", "09.50", "0", "9.05", "100.0"].map(unsigned);
+        assert_eq!(dense_ranks(decimals.into_iter()), [4, 3, 3, 1, 2, 5]);
+        assert_eq!(["-1", "1e3", "NaN"].map(unsigned), [None; 3]);
     }
 
     #[test]

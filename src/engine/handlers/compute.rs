@@ -5,6 +5,15 @@ use crate::model::outcome::{Failure, FailureReason};
 use crate::model::value::{Reading, convert_stored};
 use crate::plan::Step;
 
+/// The tasks, with the steps that `steps` has returned in place of their own.
+pub fn completed<'a>(tasks: &[Task<'a>], computed: &'a [(usize, Step)]) -> Vec<Task<'a>> {
+    let mut complete = tasks.to_vec();
+    for (task, step) in computed {
+        complete[*task].step = step;
+    }
+    complete
+}
+
 /// Each task that has such values, with a copy of its step that holds them.
 pub async fn steps(context: Context<'_>, tasks: &[Task<'_>]) -> Result<Vec<(usize, Step)>, Fault> {
     let mut steps = Vec::new();

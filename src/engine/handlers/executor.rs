@@ -243,8 +243,7 @@ impl<'a> Sender<'a> {
         prepared: &tokio_postgres::Statement,
         job: Job<'a>,
     ) -> Result<Report, Refusal> {
-        let values = statement.values.iter().chain(&statement.flags);
-        let cells: Vec<Option<&str>> = values.map(|&value| cell(statement, &job, value)).collect();
+        let cells = statement.cells(job.step, job.item);
         let stream = self.context.db.client.query_raw(prepared, cells).await?;
         read(statement, stream, 1).await
     }
@@ -305,10 +304,14 @@ impl<'a> Sender<'a> {
             Refusal::ByPostgres(error) | Refusal::InLoop(error) => {
                 self.context.fault(error, handler, culprit)
             }
-            Refusal::ByAnswer(failure) => Fault::Event {
-                culprit,
-                failure: Box::new(failure.in_handler(run.handler)),
-            },
+            Refusal::ByAnswer(failure) => {
+                let job = self.runs.jobs[run.jobs.start];
+                let failure = self.context.awaiting_row(*failure, job);
+                Fault::Event {
+                    culprit,
+                    failure: Box::new(failure.in_handler(run.handler)),
+                }
+            }
             Refusal::Lost(loss) => self.lost(run, loss),
         }
     }
@@ -331,13 +334,6 @@ impl<'a> Sender<'a> {
     }
 }
 
-fn cell<'a>(statement: &Statement, job: &Job<'a>, value: usize) -> Option<&'a str> {
-    match statement.rows {
-        Rows::BareItems => job.item?.cell(value),
-        Rows::Jobs | Rows::Items => job.cell(value),
-    }
-}
-
 /// One array for each of the statement's values.
 fn columns<'a>(statement: &Statement, rows: &[Job<'a>]) -> Vec<Vec<Option<&'a str>>> {
     // The rows are read in arrival order, which is that of memory. Any other misses the cache at each.
@@ -346,7 +342,7 @@ fn columns<'a>(statement: &Statement, rows: &[Job<'a>]) -> Vec<Vec<Option<&'a st
     let mut columns = vec![vec![None; rows.len()]; statement.values.len()];
     for (_, place) in order {
         for (column, &value) in columns.iter_mut().zip(&statement.values) {
-            column[place] = cell(statement, &rows[place], value);
+            column[place] = statement.cell(rows[place].step, rows[place].item, value);
         }
     }
     columns

@@ -1,7 +1,9 @@
 //! The checks that come before a handler's rank and its action.
 
+use foldhash::HashMap;
+
 use super::compare::{cells, digests};
-use super::{Context, Fault, Task, as_of, columns, due, item_columns};
+use super::{Context, Fault, Task, Yield, as_of, columns, due, item_columns};
 use crate::ledger::guards;
 use crate::model::key::Key;
 use crate::model::outcome::{Effect, FailureReason};
@@ -92,6 +94,7 @@ async fn check_casts(
 pub async fn claim_business_keys(
     context: Context<'_>,
     tasks: &mut [Task<'_>],
+    yields: &mut Vec<Yield>,
 ) -> Result<(), Fault> {
     for (handler, planned) in context
         .plan
@@ -117,10 +120,16 @@ pub async fn claim_business_keys(
         )
         .await?;
         let keys: Vec<Key> = keys.into_iter().map(|key| key.within(space)).collect();
-        let mut free = guards::claim(context.db, as_of(context, tasks, &chosen), &keys).await?;
+        let free = guards::claim(context.db, as_of(context, tasks, &chosen), &keys).await?;
+        let mut claimed_by = HashMap::default();
         for (task, key) in chosen.into_iter().zip(keys) {
-            if !free.remove(&key) {
+            let event = tasks[task].event;
+            let first = free
+                .contains(&key)
+                .then(|| *claimed_by.entry(key).or_insert(event));
+            if first != Some(event) {
                 tasks[task].effect = Effect::Repeat;
+                yields.extend(first.map(|to| Yield { event, to }));
             }
         }
     }

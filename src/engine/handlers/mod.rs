@@ -13,8 +13,8 @@ mod ranks;
 mod row_keys;
 mod runs;
 mod schedule;
-pub mod screen;
 mod seeds;
+pub mod sift;
 mod source_rows;
 mod warnings;
 
@@ -30,12 +30,12 @@ pub use warnings::warnings;
 use self::executor::Checks;
 use self::runs::Runs;
 use crate::config::Pipeline;
-use crate::model::outcome::{Effect, Failure};
+use crate::model::outcome::{Effect, Failure, FailureReason};
 use crate::model::pause::Pause;
 use crate::model::value::{Kind, Row, clamped_instant};
 use crate::pg::{Db, error};
 use crate::plan::conflicts::Deferred;
-use crate::plan::waves::Waves;
+use crate::plan::waves::{Job, Waves};
 use crate::plan::{Plan, Step};
 
 /// One handler's work on one event, within one transaction.
@@ -55,6 +55,13 @@ pub struct Task<'a> {
     pub stale_items: Vec<usize>,
     /// `None` while the pipeline has no failure that could come back.
     pub arrival: Option<Arrival>,
+}
+
+/// An event that was skipped because of an earlier one of its transaction.
+#[derive(Clone, Copy)]
+pub struct Yield {
+    pub event: usize,
+    pub to: usize,
 }
 
 /// Why a transaction's work stopped.
@@ -106,10 +113,7 @@ async fn compute_and_write(
     if computed.is_empty() {
         return judge_and_write(context, tasks, one_at_a_time).await;
     }
-    let mut complete = tasks.to_vec();
-    for (task, step) in &computed {
-        complete[*task].step = step;
-    }
+    let mut complete = compute::completed(tasks, &computed);
     judge_and_write(context, &mut complete, one_at_a_time).await?;
     for (task, done) in tasks.iter_mut().zip(complete) {
         task.effect = done.effect;
@@ -119,22 +123,28 @@ async fn compute_and_write(
     Ok(())
 }
 
+/// Skips the tasks that the ledger's keys and ranks stop.
+async fn judge(context: Context<'_>, tasks: &mut [Task<'_>]) -> Result<Vec<Yield>, Fault> {
+    let mut yields = Vec::new();
+    for stretch in source_rows::judge(context, tasks, &mut yields).await? {
+        if stretch.starts_anew {
+            source_rows::forget_ranks(context, tasks, stretch.tasks.start).await?;
+        }
+        let tasks = &mut tasks[stretch.tasks];
+        gates::claim_business_keys(context, tasks, &mut yields).await?;
+        ranks::judge(context, tasks, &mut yields).await?;
+        row_keys::lock_replaced(context, tasks).await?;
+        arrivals::judge(context, tasks).await?;
+    }
+    Ok(yields)
+}
+
 async fn judge_and_write(
     context: Context<'_>,
     tasks: &mut [Task<'_>],
     one_at_a_time: bool,
 ) -> Result<(), Fault> {
-    for stretch in source_rows::judge(context, tasks).await? {
-        if stretch.starts_anew {
-            source_rows::forget_ranks(context, tasks, stretch.tasks.start).await?;
-        }
-        let tasks = &mut tasks[stretch.tasks];
-        gates::claim_business_keys(context, tasks).await?;
-        ranks::judge(context, tasks).await?;
-        row_keys::lock_replaced(context, tasks).await?;
-        arrivals::judge(context, tasks).await?;
-    }
-
+    judge(context, tasks).await?;
     let jobs = schedule::jobs(context, tasks);
     let (waves, checks) = match schedule::deferred(context, &jobs) {
         _ if one_at_a_time => (
@@ -177,14 +187,32 @@ impl Context<'_> {
             }
             (Fault::Event { culprit, failure }, Some(handler)) => Fault::Event {
                 culprit,
-                failure: Box::new(self.naming_enum(*failure, handler)),
+                failure: Box::new(self.in_handler(*failure, handler)),
             },
             (fault, _) => fault,
         }
     }
 
+    /// Gives the failure of an `update` that has found no row that row's key.
+    fn awaiting_row(self, failure: Failure, job: Job) -> Failure {
+        let write = self.plan.handlers[job.step.handler].work.write();
+        let Some(write) = write.filter(|_| failure.reason == FailureReason::MissingParent) else {
+            return failure;
+        };
+        let key = write
+            .keys
+            .of_row
+            .iter()
+            .map(|part| job.cell(part.value).map(str::to_owned));
+        Failure {
+            awaited: key.collect::<Option<_>>().unwrap_or_default(),
+            ..failure
+        }
+    }
+
     /// Of a label that an enum lacks, Postgres names the type and not the value that fed it.
-    fn naming_enum(self, failure: Failure, handler: usize) -> Failure {
+    fn in_handler(self, failure: Failure, handler: usize) -> Failure {
+        let failure = failure.in_handler(handler);
         let types = self.pipeline.handlers[handler]
             .values
             .iter()
@@ -225,6 +253,16 @@ impl<'a> Task<'a> {
             beaten_by: None,
             stale_items: Vec::new(),
             arrival: None,
+        }
+    }
+
+    /// All its work, as the task with this number.
+    fn job(&self, number: usize) -> Job<'a> {
+        Job {
+            task: number,
+            event: self.event,
+            step: self.step,
+            item: None,
         }
     }
 

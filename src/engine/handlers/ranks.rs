@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::compare::{cells, classes};
-use super::{Context, Fault, Task, as_of, due, positions, row_keys, schedule};
+use super::{Context, Fault, Task, Yield, as_of, due, positions, row_keys, schedule};
 use crate::config::WriteMode;
 use crate::decode::change;
 use crate::ledger::guards;
@@ -33,11 +33,15 @@ struct Claim {
     key: Key,
 }
 
-pub async fn judge(context: Context<'_>, tasks: &mut [Task<'_>]) -> Result<(), Fault> {
+pub async fn judge(
+    context: Context<'_>,
+    tasks: &mut [Task<'_>],
+    yields: &mut Vec<Yield>,
+) -> Result<(), Fault> {
     for group in &context.plan.guards {
         let claims = claims(context, group, tasks).await?;
         if !claims.is_empty() {
-            judge_group(context, group, tasks, &claims).await?;
+            judge_group(context, group, tasks, &claims, yields).await?;
         }
     }
     Ok(())
@@ -48,6 +52,7 @@ async fn judge_group(
     group: &GuardGroup,
     tasks: &mut [Task<'_>],
     claims: &[Claim],
+    yields: &mut Vec<Yield>,
 ) -> Result<(), Fault> {
     let chosen: &[usize] = &claims.iter().map(|claim| claim.task).collect::<Vec<_>>();
     let steps: Vec<&Step> = chosen.iter().map(|&task| tasks[task].step).collect();
@@ -133,6 +138,8 @@ async fn judge_group(
         tasks[task].tied |= standing == Ordering::Equal;
         if standing == Ordering::Less || standing == Ordering::Equal && context.is_retry {
             let winner = rival.and_then(|held| ranks.chunks(width).nth(held.place));
+            let to = rival.and_then(|held| Some(tasks[chosen[held.raised_by?]].event));
+            yields.extend(to.map(|to| Yield { event, to }));
             lose(context, &mut tasks[task], claims[place].item, winner);
         }
         for space in group.spaces_raised(step, standing == Ordering::Less) {

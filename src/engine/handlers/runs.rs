@@ -128,7 +128,10 @@ impl<'a> Runs<'a> {
         let is_only_chance = batch.is_short
             && matches!(deed, Deed::Write | Deed::Delete | Deed::Probe)
             && turn.jobs.len() < FEWEST_FOR_ARRAYS;
-        if jobs.len() < FEWEST_FOR_ARRAYS && !is_only_chance {
+        // A statement has one rule for ties.
+        let may_differ_on_ties =
+            batch.context.is_retry && jobs.iter().any(|job| follows_own_rank(batch, job.task));
+        if jobs.len() < FEWEST_FOR_ARRAYS && !is_only_chance || may_differ_on_ties {
             return self.add_singly(batch, turn, |_| deed.clone(), jobs);
         }
         let size = if batch.is_disordered && can_drop_unseen(batch.context, turn.handler, jobs) {
@@ -251,8 +254,7 @@ fn fitting(jobs: &[Job]) -> usize {
 fn can_drop_unseen(context: Context, handler: usize, jobs: &[Job]) -> bool {
     let action = context.plan.handlers[handler].work.action();
     context.plan.conflicts.handlers[handler].folds
-        && !action.needs_probe()
-        && jobs.iter().all(|job| action.can_skip(job.step, job.step))
+        && jobs.iter().all(|job| action.can_drop_unseen(job.step))
 }
 
 /// Whether an earlier handler of the same event keeps its rank in the same columns. The task then

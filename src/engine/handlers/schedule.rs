@@ -18,12 +18,7 @@ pub fn jobs<'a>(context: Context, tasks: &[Task<'a>]) -> Vec<Job<'a>> {
         .filter(|(_, task)| task.effect == Effect::Applied)
     {
         let handler = task.step.handler;
-        let job = Job {
-            task: index,
-            event: task.event,
-            step: task.step,
-            item: None,
-        };
+        let job = task.job(index);
         let action = context.plan.handlers[handler].work.action();
         if action.splits(&context.pipeline.handlers[handler], task.step) {
             jobs.extend(task.current_items().map(|item| Job {
@@ -35,6 +30,27 @@ pub fn jobs<'a>(context: Context, tasks: &[Task<'a>]) -> Vec<Job<'a>> {
         }
     }
     jobs
+}
+
+/// A job for each row that the handler is to write or delete, whether or not it splits its steps.
+pub fn rows<'a>(context: Context, tasks: &[Task<'a>], handler: usize) -> Vec<Job<'a>> {
+    let has_items = context.pipeline.handlers[handler].for_each.is_some();
+    let mut rows = Vec::new();
+    for (index, task) in tasks.iter().enumerate() {
+        let job = task.job(index);
+        if !task.is_due_for(handler) {
+            continue;
+        }
+        if has_items && !task.step.deletes {
+            rows.extend(task.current_items().map(|item| Job {
+                item: Some(item),
+                ..job
+            }));
+        } else {
+            rows.push(job);
+        }
+    }
+    rows
 }
 
 /// The strictest that any of the jobs needs.
@@ -51,6 +67,7 @@ pub async fn cut<'a>(context: Context<'_>, jobs: &[Job<'a>]) -> Result<Waves<'a>
     let mut numbers = Numbers {
         keys: Vec::new(),
         ranks: Vec::new(),
+        wins_ties: !context.is_retry,
     };
     for (space, texts) in waves::key_cells(context.plan, jobs).into_iter().enumerate() {
         let user = conflicts

@@ -83,8 +83,10 @@ impl Context<'_> {
             .map(|(event, step)| Task::new(event, step, None))
             .collect();
         match seed {
-            Seed::BusinessKeys => gates::claim_business_keys(self, &mut tasks).await?,
-            Seed::Ranks | Seed::Deletes => ranks::judge(self, &mut tasks).await?,
+            Seed::BusinessKeys => {
+                gates::claim_business_keys(self, &mut tasks, &mut Vec::new()).await?
+            }
+            Seed::Ranks | Seed::Deletes => ranks::judge(self, &mut tasks, &mut Vec::new()).await?,
         }
         Ok(tasks
             .iter()

@@ -7,7 +7,7 @@ use std::ops::Range;
 use foldhash::{HashMap, HashSet};
 
 use super::compare::{cells, digests};
-use super::{Context, Fault, Task, as_of, due, positions};
+use super::{Context, Fault, Task, Yield, as_of, due, positions};
 use crate::ledger::guards;
 use crate::model::key::Key;
 use crate::model::outcome::Effect;
@@ -27,7 +27,11 @@ struct Latest<'a> {
 }
 
 /// Judges those deletes, and returns the other tasks.
-pub async fn judge(context: Context<'_>, tasks: &mut [Task<'_>]) -> Result<Vec<Stretch>, Fault> {
+pub async fn judge(
+    context: Context<'_>,
+    tasks: &mut [Task<'_>],
+    yields: &mut Vec<Yield>,
+) -> Result<Vec<Stretch>, Fault> {
     let chosen = due(tasks, |step| step.source_row().is_some());
     if chosen.is_empty() {
         return Ok(vec![Stretch {
@@ -35,7 +39,7 @@ pub async fn judge(context: Context<'_>, tasks: &mut [Task<'_>]) -> Result<Vec<S
             starts_anew: false,
         }]);
     }
-    let created_again = by_position(context, tasks, &chosen).await?;
+    let created_again = by_position(context, tasks, &chosen, yields).await?;
     let lacks_key = |task: &Task| {
         task.effect == Effect::Applied
             && task.step.matching().is_some()
@@ -61,6 +65,7 @@ async fn by_position(
     context: Context<'_>,
     tasks: &mut [Task<'_>],
     chosen: &[usize],
+    yields: &mut Vec<Yield>,
 ) -> Result<HashSet<usize>, Fault> {
     let rows: Vec<_> = chosen
         .iter()
@@ -80,6 +85,7 @@ async fn by_position(
     };
     let mut raised: HashMap<Key, Latest> = HashMap::default();
     let mut created_again = HashSet::default();
+    let mut newest_events = HashMap::default();
     for (index, row) in rows {
         let task = &mut tasks[index];
         let mut latest = raised
@@ -108,10 +114,13 @@ async fn by_position(
         }
         if is_newest {
             latest.change = &row.position;
+            newest_events.insert(row.key, task.event);
         }
         raised.insert(row.key, latest);
         if let Some(rival) = rival {
             (task.effect, task.beaten_by) = (Effect::Stale, Some(rival.into()));
+            let event = task.event;
+            yields.extend(newest_events.get(&row.key).map(|&to| Yield { event, to }));
         }
     }
     let pairs: Vec<(Key, [&str; 2])> = raised

@@ -1,8 +1,10 @@
-//! Decides what a writer does next, from what has just happened: bisect, screen, give way, shrink,
+//! Decides what a writer does next, from what has just happened: sift, bisect, give way, shrink,
 //! or stop. It does no I/O and reads no clock, so `tests` can walk it through a table.
 
+mod hot_rows;
 mod pace;
 mod search;
+mod sieves;
 #[cfg(test)]
 mod tests;
 mod turns;
@@ -15,8 +17,10 @@ use tokio_postgres::error::SqlState;
 
 use self::pace::Pace;
 use self::search::Search;
+use self::sieves::Sieves;
 use self::turns::{Holder, Turns};
-use super::handlers::{Fault, screen};
+use super::handlers::Fault;
+use super::handlers::sift::Sieve;
 use super::results::{Refusal, Stop};
 use crate::config::BatchLimits;
 use crate::model::outcome::Failure;
@@ -27,9 +31,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// Transactions that look for their receipts after one has met a known event. Not looking costs a
 /// transaction when a receipt is there, and duplicates come in runs.
 const LOOKUPS_AFTER_DUPLICATE: u32 = 8;
-const SCREENINGS_AFTER_REFUSAL: u32 = 8;
-/// A shorter batch finds its bad events quickly enough by being tried.
-const SCREEN_FROM: usize = 64;
+/// Enough events to be worth a transaction of their own.
+const MANY: usize = 256;
 /// Deadlocks and races for receipts are tried again at once, this many times in a row.
 const MAX_CLASHES: u32 = 8;
 
@@ -42,10 +45,8 @@ pub enum Next {
     Wait(Duration),
     /// See whether the tables have changed, which must pause and not park: `catalog_fits`.
     RecheckCatalog,
-    /// Ask Postgres which events, from this one on, a constraint would refuse: `screened`.
-    Screen {
-        from: usize,
-    },
+    /// Find which events of `next_sift` Postgres would refuse: `sifted`.
+    Sift(Sieve),
     /// Load the pipeline's current file and markers, and stop.
     CatchUp,
     Stop(Stop),
@@ -83,8 +84,7 @@ pub struct Recovery {
     is_patient: bool,
     /// How many more transactions look for receipts before one assumes that there are none.
     lookups_left: u32,
-    /// How many more batches are screened before they are tried.
-    screenings_left: u32,
+    sieves: Sieves,
     batch: Progress,
 }
 
@@ -92,13 +92,13 @@ struct Progress {
     shape: Shape,
     search: Search,
     ran_alone: bool,
-    /// A failure that waits for the answer to `RecheckCatalog` or `Screen`.
+    /// A failure that waits for the answer to `RecheckCatalog` or `Sift`.
     pending: Option<Suspect>,
     last_failure: Option<Failure>,
     /// The failures for which the catalog has been read again.
     rechecked: Vec<Cause>,
     clashes: u32,
-    is_screened: bool,
+    has_rechecked: bool,
     has_retried: bool,
     has_timed_out: bool,
 }
@@ -121,7 +121,7 @@ impl Progress {
             last_failure: None,
             rechecked: Vec::new(),
             clashes: 0,
-            is_screened: false,
+            has_rechecked: false,
             has_retried: false,
             has_timed_out: false,
         }
@@ -136,7 +136,7 @@ impl Recovery {
             is_patient: false,
             // A consumer that has just started is the likeliest to meet events again.
             lookups_left: 1,
-            screenings_left: 0,
+            sieves: Sieves::default(),
             batch: Progress::new(Shape::default()),
         }
     }
@@ -151,19 +151,20 @@ impl Recovery {
 
     pub fn begin(&mut self, shape: Shape) -> Next {
         self.batch = Progress::new(shape);
-        match self.screenings_left {
-            0 => Next::Try,
-            _ => self.screen().unwrap_or(Next::Try),
+        self.start_transaction()
+    }
+
+    /// The next transaction, as far as it is known. A repeat must not be taken for a new event.
+    pub fn next_sift(&mut self, now: Instant) -> Try<'_> {
+        Try {
+            assumes_new: false,
+            ..self.next_try(now)
         }
     }
 
     pub fn next_try(&mut self, now: Instant) -> Try<'_> {
+        let is_paced = self.keep_pace();
         let batch = &mut self.batch;
-        // A dry run's transactions do not see each other, so cutting it would change its report.
-        let is_paced = !batch.shape.is_dry_run || batch.has_timed_out;
-        if is_paced {
-            batch.search.limit(self.pace.events());
-        }
         batch.ran_alone = self.turns.is_alone(now);
         let range = batch.search.range();
         let has_culprit = batch.search.last_is_culprit();
@@ -188,9 +189,10 @@ impl Recovery {
         self.pace.committed(self.tried(), held_locks);
         self.batch.clashes = 0;
         self.batch.has_retried = false;
-        let next = match self.batch.search.committed() {
-            true => Next::Try,
-            false => Next::Finished,
+        let next = if self.batch.search.committed() {
+            self.start_transaction()
+        } else {
+            Next::Finished
         };
         (next, self.turns.committed())
     }
@@ -200,7 +202,6 @@ impl Recovery {
             Refusal::Moved => Next::Stop(Stop::Moved),
             Refusal::BytesDropped => Next::Stop(Stop::BytesDropped),
             Refusal::Outdated => Next::CatchUp,
-            Refusal::Uncertain(pause, _) => stop(pause),
             Refusal::Slow => {
                 self.pace.ran_out_of_time(self.tried());
                 Next::Try
@@ -216,26 +217,51 @@ impl Recovery {
                 self.clashed(Pause::new(PauseReason::DatabaseBusy, cause), now)
             }
             Refusal::Fault(Fault::Event { culprit, failure }) => self.failed(culprit, *failure),
+            Refusal::Uncertain(pause, _) => stop(pause),
             Refusal::Fault(Fault::Pause(pause)) => self.paused(pause, now),
         }
     }
 
     pub fn catalog_fits(&mut self) -> Next {
-        let could_find = |suspect: &Suspect| screen::could_find(&suspect.failure);
-        if self.batch.pending.as_ref().is_some_and(could_find)
-            && let Some(next) = self.screen()
-        {
-            return next;
-        }
-        self.narrow()
+        self.batch.has_rechecked = true;
+        self.sift_or_narrow()
     }
 
-    pub fn screened(&mut self, has_found: bool) -> Next {
-        if has_found {
-            self.screenings_left = SCREENINGS_AFTER_REFUSAL;
-            self.batch.pending = None;
+    /// `stopped_at` is the first event of the transaction that the sieve says nothing of.
+    pub fn sifted(&mut self, sieve: Sieve, has_found: bool, stopped_at: Option<usize>) -> Next {
+        // A trial that ran out of time has still cleared the events that it got through.
+        let cleared =
+            stopped_at.filter(|&events| sieve == Sieve::Trial && (has_found || events >= MANY));
+        let has_failed = self.batch.pending.is_some();
+        self.sieves
+            .ran(sieve, has_found || cleared.is_some(), has_failed);
+        if let Some(events) = cleared {
+            self.batch.search.shorten(events);
+        } else if !has_found {
+            return self.sift_or_narrow();
         }
-        self.narrow()
+        self.batch.pending = None;
+        if self.batch.has_rechecked {
+            Next::Try
+        } else {
+            Next::RecheckCatalog
+        }
+    }
+
+    /// Returns whether the next transaction is cut to the pace.
+    fn keep_pace(&mut self) -> bool {
+        // A dry run's transactions do not see each other, so cutting it would change its report.
+        let is_paced = !self.batch.shape.is_dry_run || self.batch.has_timed_out;
+        if is_paced {
+            self.batch.search.limit(self.pace.events());
+        }
+        is_paced
+    }
+
+    fn start_transaction(&mut self) -> Next {
+        self.keep_pace();
+        let sieve = self.sieves.before_transaction(self.tried());
+        sieve.map_or(Next::Try, Next::Sift)
     }
 
     /// How many events the last transaction had.
@@ -243,14 +269,14 @@ impl Recovery {
         self.batch.search.range().len()
     }
 
-    /// A batch is screened at most once.
-    fn screen(&mut self) -> Option<Next> {
-        if replace(&mut self.batch.is_screened, true) {
-            return None;
+    fn sift_or_narrow(&mut self) -> Next {
+        if self.batch.pending.is_some()
+            && !self.batch.search.last_is_culprit()
+            && let Some(sieve) = self.sieves.after_failure(self.tried())
+        {
+            return Next::Sift(sieve);
         }
-        self.screenings_left = self.screenings_left.saturating_sub(1);
-        let from = self.batch.search.range().start;
-        (self.batch.shape.events - from >= SCREEN_FROM).then_some(Next::Screen { from })
+        self.narrow()
     }
 
     fn failed(&mut self, culprit: Option<usize>, failure: Failure) -> Next {
@@ -268,7 +294,7 @@ impl Recovery {
         );
         self.batch.pending = Some(Suspect { culprit, failure });
         if self.batch.rechecked.contains(&cause) {
-            return self.catalog_fits();
+            return self.sift_or_narrow();
         }
         self.batch.rechecked.push(cause);
         Next::RecheckCatalog

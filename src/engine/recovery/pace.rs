@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::hot_rows::HotRows;
 use crate::config::BatchLimits;
 
 /// Nothing is known yet of what an event costs. One statement for all of them is seldom slow.
@@ -20,26 +21,29 @@ pub struct Pace {
     growth: usize,
     /// `max_time`, or more where a single event takes about as long.
     allowed: Duration,
+    hot_rows: HotRows,
 }
 
 impl Pace {
     pub fn new(limits: BatchLimits, is_set_based: bool) -> Self {
-        let events = if is_set_based {
-            FIRST_SET_BASED
+        let (events, hot_rows) = if is_set_based {
+            (FIRST_SET_BASED, HotRows::default())
         } else {
-            FIRST_IN_ORDER
+            (FIRST_IN_ORDER, HotRows::expected())
         };
         Self {
             limits,
             events,
             growth: MAX_GROWTH,
             allowed: limits.max_time,
+            hot_rows,
         }
     }
 
     /// The most that the next transaction should take.
     pub fn events(&self) -> usize {
-        self.events.clamp(1, self.limits.max_events)
+        let events = self.events.min(self.hot_rows.most_events());
+        events.clamp(1, self.limits.max_events)
     }
 
     /// When the handlers of several events are given up, to be run for fewer.
@@ -53,6 +57,7 @@ impl Pace {
 
     /// `took` is how long the transaction held locks on the user's tables.
     pub fn committed(&mut self, events: usize, took: Duration) {
+        self.hot_rows.committed(events, took);
         // What a single event takes may be the statement's own time, whatever its events, so more must be tried.
         let is_slow = took > self.limits.max_time.mul_f64(AIM);
         if !is_slow {
@@ -131,6 +136,34 @@ mod tests {
                 settled(&mut Pace::new(LIMITS, false), fixed_millis, 0.1).0 >= 100,
                 "{fixed_millis}"
             );
+        }
+    }
+
+    /// The seconds that 200,000 events take, if each also costs `per_earlier` for each before it in its transaction.
+    fn drain(is_set_based: bool, per_earlier: f64) -> f64 {
+        let mut pace = Pace::new(LIMITS, is_set_based);
+        let mut left = 200_000;
+        let mut total = 0.0;
+        while left > 0 {
+            let events = pace.events().min(left);
+            let count = events as f64;
+            let seconds = 0.002 + count * (25e-6 + per_earlier * count / 2.0);
+            pace.committed(events, Duration::from_secs_f64(seconds));
+            left -= events;
+            total += seconds;
+        }
+        total
+    }
+
+    #[test]
+    fn one_hot_row_costs_under_twice_what_many_rows_do() {
+        for is_set_based in [false, true] {
+            let many = drain(is_set_based, 0.0);
+            assert!(many < 200_000.0 * 26e-6, "{many}");
+            for per_earlier in [10e-9, 30e-9, 80e-9] {
+                let hot = drain(is_set_based, per_earlier);
+                assert!(hot < 2.0 * many, "{per_earlier}: {hot} against {many}");
+            }
         }
     }
 

@@ -50,6 +50,12 @@ impl Search {
         }
     }
 
+    /// The same, and expects the range after it to end about as soon.
+    pub fn shorten(&mut self, events: usize) {
+        self.limit(events);
+        self.stride = events.max(16);
+    }
+
     /// Returns whether any events are left.
     pub fn committed(&mut self) -> bool {
         let done = self.next.len();

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::{Next, Recovery, Shape};
 use crate::config::BatchLimits;
 use crate::engine::handlers::Fault;
+use crate::engine::handlers::sift::Sieve;
 use crate::engine::results::{Refusal, Stop};
 use crate::model::outcome::{Failure, FailureReason};
 use crate::model::pause::{Pause, PauseReason};
@@ -31,6 +32,8 @@ enum Reply {
     IsOutdated,
     Fits,
     Finds(bool),
+    /// A sieve has found failures, and says nothing from this event on.
+    FindsBefore(usize),
     SecondsPass(u64),
     /// The batch is over, and the same one comes again.
     Again,
@@ -74,9 +77,11 @@ const CASES: &[Case] = &[
         ("try 4..10 singly", Commits),
         ("finished", Again),
     ]},
-    Case { name: "an unnamed culprit is bisected for, with one look at the catalog", events: 1000, source: Source::Kafka, dialogue: &[
+    Case { name: "a culprit that no sieve finds is bisected for, with one look at the catalog", events: 1000, source: Source::Kafka, dialogue: &[
         ("try 0..1000 lookup", Fails(FOREIGN_KEY, None)),
         ("recheck", Fits),
+        ("Screen 0..1000", Finds(false)),
+        ("Trial 0..1000", Finds(false)),
         ("try 0..500 lookup", Commits),
         ("try 500..750 singly", Fails(FOREIGN_KEY, Some(9))),
         ("try 500..510 parking", Commits),
@@ -91,13 +96,30 @@ const CASES: &[Case] = &[
     Case { name: "a screen that finds events spares the search, and is kept up", events: 100, source: Source::Kafka, dialogue: &[
         ("try 0..100 lookup", Fails(NOT_NULL, None)),
         ("recheck", Fits),
-        ("screen from 0", Finds(true)),
+        ("Screen 0..100", Finds(true)),
         ("try 0..100 lookup", Commits),
         ("finished", Again),
-        ("screen from 0", Finds(false)),
+        ("Screen 0..100", Finds(true)),
+        ("recheck", Fits),
+        ("try 0..100", Commits),
+        ("finished", Again),
+        ("Screen 0..100", Finds(false)),
         ("try 0..100", Fails(NOT_NULL, None)),
         ("recheck", Fits),
+        ("Trial 0..100", Finds(false)),
         ("try 0..100 singly", Commits),
+    ]},
+    Case { name: "a trial follows the screens, and lasts while it finds", events: 100, source: Source::Kafka, dialogue: &[
+        ("try 0..100 lookup", Fails(UNIQUE, Some(3))),
+        ("recheck", Fits),
+        ("Screen 0..100", Finds(true)),
+        ("try 0..100 lookup", Fails(UNIQUE, None)),
+        ("Screen 0..100", Finds(false)),
+        ("Trial 0..100", FindsBefore(20)),
+        ("try 0..20 lookup", Commits),
+        ("Trial 20..60", Finds(false)),
+        ("try 20..60", Commits),
+        ("try 60..100", Commits),
     ]},
     Case { name: "a short batch is not screened", events: 10, source: Source::Kafka, dialogue: &[
         ("try 0..10 lookup", Fails(NOT_NULL, None)),
@@ -206,7 +228,8 @@ fn follows_each_dialogue() {
                     recovery.refused(Refusal::Tripped { good, pause }, now)
                 }
                 Fits => recovery.catalog_fits(),
-                Finds(has_found) => recovery.screened(has_found),
+                Finds(has_found) => recovery.sifted(sieve(&next), has_found, None),
+                FindsBefore(event) => recovery.sifted(sieve(&next), true, Some(event)),
                 Again => recovery.begin(shape),
                 SecondsPass(seconds) => {
                     now += Duration::from_secs(seconds);
@@ -236,11 +259,18 @@ fn describe(recovery: &mut Recovery, next: &Next, now: Instant) -> String {
         }
         Next::Wait(_) => "wait".into(),
         Next::RecheckCatalog => "recheck".into(),
-        Next::Screen { from } => format!("screen from {from}"),
+        Next::Sift(sieve) => format!("{sieve:?} {:?}", recovery.next_sift(now).range),
         Next::CatchUp => "catch up".into(),
         Next::Stop(Stop::Paused(_)) => "pause".into(),
         Next::Stop(other) => format!("{other:?}"),
         Next::Finished => "finished".into(),
+    }
+}
+
+fn sieve(next: &Next) -> Sieve {
+    match next {
+        Next::Sift(sieve) => *sieve,
+        other => panic!("{other:?} is no sieve"),
     }
 }
 

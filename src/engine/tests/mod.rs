@@ -7,5 +7,6 @@ mod model;
 mod orders;
 mod property;
 mod real_tables;
+mod refusals;
 mod rig;
 mod values;

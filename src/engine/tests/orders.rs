@@ -1,6 +1,6 @@
 //! Parents and children: every other action against a one-at-a-time model, for any batching.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use serde_json::json;
@@ -231,10 +231,11 @@ fn every_action_ends_in_the_models_rows() {
 
         let mut model = Model::default();
         let mut failed = Vec::new();
+        let mut failed_ids = BTreeSet::new();
         for (offset, event) in stream.iter().enumerate() {
             match model.clone().after(event) {
                 Some(after) => model = after,
-                None => failed.push(offset.to_string()),
+                None => failed.extend(failed_ids.insert(event.event).then(|| offset.to_string())),
             }
         }
         for batch in stream.chunks([3, 20, 200][random.usize(..3)]) {
@@ -245,7 +246,7 @@ fn every_action_ends_in_the_models_rows() {
         assert_eq!(tables, model.tables(), "seed {seed}");
         assert_eq!(
             database.rows(&format!(
-                "SELECT \"offset\" FROM counterfoil.inbox WHERE pipeline = '{name}' ORDER BY 1"
+                "SELECT min(\"offset\") FROM counterfoil.inbox WHERE pipeline = '{name}' GROUP BY event_id ORDER BY 1"
             )),
             failed,
             "seed {seed}"

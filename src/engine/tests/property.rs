@@ -270,8 +270,8 @@ fn check_against_model(seeds: std::ops::Range<u64>) {
         case.seed_rows(&database, &mut model);
         let count = case.random.u32(1..400);
         let events = case.events(count, false);
-        let outcomes: Vec<&str> = case
-            .deliver(&mut rig, &events)
+        let delivered = case.deliver(&mut rig, &events);
+        let outcomes: Vec<&str> = delivered
             .iter()
             .map(|event| model.apply(case.shape, event))
             .collect();
@@ -331,18 +331,20 @@ fn check_against_model(seeds: std::ops::Range<u64>) {
                 "{about}: {outcome:?}"
             );
         }
-        let parked = outcomes
-            .iter()
-            .enumerate()
-            .filter(|(_, name)| ["failed", "conflict"].contains(name));
+        let has_failed = |offset: &usize| ["failed", "conflict"].contains(&outcomes[*offset]);
+        // An event and its repeats share a row, if it has an id.
+        let is_first = |&offset: &usize| {
+            let event = &delivered[offset];
+            let mut earlier = (0..offset).filter(has_failed);
+            event.kind == Kind::Undecodable || !earlier.any(|other| delivered[other] == *event)
+        };
+        let parked = (0..outcomes.len()).filter(has_failed).filter(is_first);
         let inbox = database.rows(&format!(
             "SELECT \"offset\" FROM counterfoil.inbox WHERE pipeline = 'case{seed}' ORDER BY 1"
         ));
         assert_eq!(
             inbox,
-            parked
-                .map(|(offset, _)| offset.to_string())
-                .collect::<Vec<_>>(),
+            parked.map(|offset| offset.to_string()).collect::<Vec<_>>(),
             "{about}"
         );
     }

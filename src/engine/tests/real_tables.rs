@@ -65,6 +65,20 @@ const FAMILY_MODEL: &str = "UNRANKED
         INSERT INTO children VALUES (e.id, e.line, e.parent, e.a) ON CONFLICT (id, line) DO UPDATE SET parent = e.parent, a = e.a;
     END IF;";
 
+const RANKED_CHILDREN: &str = "
+- { name: p, types: [Delete], upsert: SCHEMA.parents, key: [id], values: { id: $.id, a: $.a } }
+- { name: c, types: [Put, Patch], upsert: SCHEMA.children, key: [id, line], newest_by: [version],
+    values: { id: $.id, line: $.line, parent: $.parent, version: $.version } }";
+
+const RANKED_CHILDREN_MODEL: &str = "
+    SET CONSTRAINTS ALL IMMEDIATE;
+    IF e.type = 'Delete' THEN
+        INSERT INTO parents (id, a) VALUES (e.id, e.a) ON CONFLICT (id) DO UPDATE SET a = e.a;
+    ELSE
+        INSERT INTO children AS c (id, line, parent, version) VALUES (e.id, e.line, e.parent, e.version)
+        ON CONFLICT (id, line) DO UPDATE SET parent = e.parent, version = e.version WHERE c.version < e.version;
+    END IF;";
+
 const COUNT_WRITES: &str =
     "CREATE TRIGGER t BEFORE UPDATE ON parents FOR EACH ROW EXECUTE FUNCTION count_writes()";
 
@@ -163,6 +177,81 @@ const SCENES: &[Scene] = &[
         model: FAMILY_MODEL,
     },
     Scene {
+        name: "types",
+        setup: "CREATE DOMAIN odd AS int CHECK (VALUE % 7 <> 0); CREATE TYPE few AS ENUM ('0', '1');
+                ALTER TABLE parents ADD short varchar(1), ADD small numeric(3, 1), ADD odd odd, ADD few few, ADD ratio int NOT NULL",
+        handlers: "
+- { name: p, upsert: SCHEMA.parents, key: [id], newest_by: [version],
+    values: { id: $.id, version: $.version, short: $.parent, small: $.a, odd: $.version, few: $.line, ratio: { sql: '10 / nullif(:id - 1, 1)' } } }",
+        model: "
+    INSERT INTO parents AS p (id, version, short, small, odd, few, ratio)
+    VALUES (e.id, e.version, e.parent, e.a, e.version, e.line::text::few, 10 / nullif(e.id - 1, 1))
+    ON CONFLICT (id) DO UPDATE SET (version, short, small, odd, few) = (e.version, e.parent, e.a, e.version, excluded.few)
+    WHERE p.version < e.version;",
+    },
+    Scene {
+        name: "deleted_versions",
+        setup: "",
+        handlers: RANKED,
+        model: RANKED_MODEL,
+    },
+    Scene {
+        name: "ranked_children",
+        setup: "ALTER TABLE children ADD version int, ADD FOREIGN KEY (parent) REFERENCES parents",
+        handlers: RANKED_CHILDREN,
+        model: RANKED_CHILDREN_MODEL,
+    },
+    Scene {
+        name: "deferred_foreign_key",
+        setup: "ALTER TABLE children ADD version int, ADD FOREIGN KEY (parent) REFERENCES parents INITIALLY DEFERRED",
+        handlers: RANKED_CHILDREN,
+        model: RANKED_CHILDREN_MODEL,
+    },
+    Scene {
+        name: "ranked_update",
+        setup: "",
+        handlers: "
+- { name: p, types: [Delete], upsert: SCHEMA.parents, key: [id], values: { id: $.id, b: $.a } }
+- { name: u, types: [Put, Patch], update: SCHEMA.parents, key: [id], newest_by: [version], values: { id: $.id, version: $.version, a: $.a } }",
+        model: "
+    IF e.type = 'Delete' THEN
+        INSERT INTO parents (id, b) VALUES (e.id, e.a) ON CONFLICT (id) DO UPDATE SET b = e.a;
+    ELSIF NOT EXISTS (SELECT FROM parents WHERE id = e.id) THEN RAISE 'no row';
+    ELSE UPDATE parents SET version = e.version, a = e.a WHERE id = e.id AND coalesce(version, -1) < e.version;
+    END IF;",
+    },
+    Scene {
+        name: "ranked_replace",
+        setup: "ALTER TABLE children ADD FOREIGN KEY (id) REFERENCES parents, ADD CHECK (a % 9 <> 0)",
+        handlers: "
+- { name: p, types: [Delete], upsert: SCHEMA.parents, key: [id], values: { id: $.id, b: $.a } }
+- { name: c, types: [Put, Patch], replace: SCHEMA.children, for_each: $.lines, key: [id], newest_by: [version],
+    values: { id: $.id, version: { from: $.version, type: int, store: false }, line: item, a: $.a } }",
+        model: "
+    IF e.type = 'Delete' THEN
+        INSERT INTO parents (id, b) VALUES (e.id, e.a) ON CONFLICT (id) DO UPDATE SET b = e.a;
+    ELSIF e.version > coalesce((SELECT version FROM markers WHERE id = e.id), -1) THEN
+        DELETE FROM children WHERE id = e.id;
+        INSERT INTO children (id, line, a) SELECT e.id, unnest(e.lines), e.a;
+        INSERT INTO markers VALUES (e.id, e.version) ON CONFLICT (id) DO UPDATE SET version = e.version;
+    END IF;",
+    },
+    Scene {
+        name: "once_per_and_expect_rows",
+        setup: "",
+        handlers: "
+- { name: open, types: [Put], once_per: [id], values: { id: $.id, a: $.a }, sql: 'INSERT INTO SCHEMA.parents (id, a, b) VALUES (:id, :a % 3 + 12, 2)' }
+- { name: spend, types: [Patch, Delete], values: { id: $.id },
+    sql: [{ run: 'UPDATE SCHEMA.parents SET b = b - 1 WHERE id = :id AND b > 0 RETURNING b', expect_rows: 1 }] }",
+        model: "
+    IF e.type = 'Put' THEN
+        INSERT INTO parents (id, a, b) SELECT e.id, e.a % 3 + 12, 2 WHERE NOT EXISTS (SELECT FROM parents WHERE id = e.id);
+    ELSE
+        UPDATE parents SET b = b - 1 WHERE id = e.id AND b > 0;
+        IF NOT FOUND THEN RAISE 'no row'; END IF;
+    END IF;",
+    },
+    Scene {
         name: "upsert_and_sql",
         setup: "",
         handlers: "UNRANKED
@@ -198,6 +287,7 @@ fn events(random: &mut Rng) -> Vec<Value> {
             "line": random.u8(..3),
             "version": version,
             "a": random.u32(..amounts),
+            "lines": (0..random.u8(..4)).map(|_| random.u8(..9)).collect::<Vec<_>>(),
         });
         if random.bool() {
             event["b"] = random.u8(..).into();
@@ -219,10 +309,10 @@ fn run_model(database: &Database, model: &str, events: &[Value]) {
     database.run(&format!(
         "DO $do$ DECLARE e record; BEGIN
              FOR e IN SELECT * FROM json_to_recordset('{events}')
-                 AS (number int, type text, id int, parent int, line int, version int, a int, b int)
+                 AS (number int, type text, id int, parent int, line int, version int, a int, b int, lines int[])
              LOOP
                  BEGIN {model}
-                 EXCEPTION WHEN integrity_constraint_violation OR raise_exception THEN
+                 EXCEPTION WHEN integrity_constraint_violation OR data_exception OR raise_exception THEN
                      INSERT INTO failed VALUES (e.number);
                  END;
              END LOOP;

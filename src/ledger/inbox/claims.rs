@@ -35,6 +35,8 @@ pub struct Claim {
     pub may_lack_handlers: bool,
     /// An extra try spends no attempt, and leaves the row as it is if it fails.
     pub is_extra: bool,
+    /// Whether it is tried early, because the row that it waits for has come. That spends no attempt either.
+    pub is_woken: bool,
 }
 
 /// What a row remembers of the time when it was parked.
@@ -128,7 +130,7 @@ pub async fn has_failures(db: Db<'_>) -> Result<bool, Pause> {
 pub async fn resolve(db: Db<'_>, ids: Vec<i64>) -> Result<(), Pause> {
     let sql = format!(
         "WITH removed AS (DELETE FROM {0}.inbox WHERE id = ANY ($1) AND NOT {1})
-         UPDATE {0}.inbox SET state = 'resolved', next_attempt_at = NULL, revision = revision + 1 WHERE id = ANY ($1) AND {1}",
+         UPDATE {0}.inbox SET state = 'resolved', next_attempt_at = NULL, awaited = NULL, revision = revision + 1 WHERE id = ANY ($1) AND {1}",
         db.schema, "(changed_by IS NOT NULL OR reason IN ('conflict', 'too_old') OR conflict_accepted OR age_accepted)"
     );
     db.execute(&sql, &[&ids]).await?;

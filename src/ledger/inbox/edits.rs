@@ -24,7 +24,7 @@ pub async fn correct(db: Db<'_>, id: i64, payload: &[u8]) -> Result<(), Pause> {
 pub async fn discard(db: Db<'_>, filter: &Filter) -> Result<usize, Pause> {
     let sql = "UPDATE INBOX SET state = CASE state WHEN 'resolved' THEN state ELSE 'discarded' END,
                                 message = '', payload = NULL, original_payload = NULL, key = NULL, headers = '',
-                                next_attempt_at = NULL, changed_by = $15 || ' as ' || session_user, changed_at = now(), revision = revision + 1
+                                awaited = NULL, next_attempt_at = NULL, changed_by = $15 || ' as ' || session_user, changed_at = now(), revision = revision + 1
                WHERE id IN (SELECT id FROM INBOX WHERE MATCHES ORDER BY id LIMIT 10000 FOR UPDATE) RETURNING id";
     let ids = filter
         .query(db, sql, &decisions::login())

@@ -5,11 +5,15 @@ mod claims;
 mod edits;
 mod headers;
 mod park;
+mod repeats;
 mod rows;
+mod waits;
 mod webhooks;
 
 pub use claims::*;
 pub use edits::*;
 pub use park::*;
+pub use repeats::*;
 pub use rows::*;
+pub use waits::*;
 pub use webhooks::*;

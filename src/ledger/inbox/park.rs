@@ -6,10 +6,11 @@ use uuid::Uuid;
 
 use super::claims::Claim;
 use super::headers::pack_headers;
-use crate::model::key::Key;
+use crate::decode::event::identity::Receipt;
 use crate::model::outcome::{Failure, InboxState};
 use crate::model::pause::Pause;
 use crate::model::record::Record;
+use crate::model::value::array_element;
 use crate::pg::Db;
 
 /// Longer text is cut in the inbox's own columns. The payload keeps all of it.
@@ -22,7 +23,7 @@ pub struct Parked<'a> {
     pub source: &'a str,
     pub handler: Option<&'a str>,
     pub failure: Failure,
-    pub receipt_key: Option<Key>,
+    pub receipt: Option<Receipt>,
     pub labels: Labels,
     /// `None` if it is dead.
     pub retry_in: Option<Duration>,
@@ -42,7 +43,16 @@ pub struct Labels {
 }
 
 impl Parked<'_> {
-    fn state(&self) -> InboxState {
+    /// As the text of an array.
+    fn awaited(&self) -> Option<String> {
+        let key = &self.failure.awaited;
+        let is_short = key.iter().map(String::len).sum::<usize>() <= MAX_TEXT_BYTES;
+        let elements: Vec<String> = key.iter().map(|part| array_element(part)).collect();
+        let is_useful = !key.is_empty() && is_short && self.retry_in.is_some();
+        is_useful.then(|| format!("{{{}}}", elements.join(",")))
+    }
+
+    pub(super) fn state(&self) -> InboxState {
         if self.retry_in.is_some() {
             InboxState::Waiting
         } else {
@@ -73,17 +83,20 @@ async fn park_some(db: Db<'_>, events: &[Parked<'_>]) -> Result<(), Pause> {
     let sql = format!(
         r#"INSERT INTO {}.inbox AS i (pipeline, source, topic, state, reason, message, handler, sqlstate, subject, event_id, event_type,
                                  tenant, stream, partition, "offset", record_time, receipt_key, key, headers, payload, next_attempt_at, detached,
-                                 arrival, handlers)
+                                 arrival, handlers, fingerprint, awaited)
            SELECT $1, unnest($2), unnest($3), unnest($4), unnest($5), unnest($6), unnest($7), unnest($8), unnest($9), unnest($10),
                   unnest($11), unnest($12), unnest($13), unnest($14), unnest($15), unnest($16), unnest($17), unnest($18), unnest($19),
-                  unnest($20), now() + unnest($21) * interval '1 millisecond', unnest($23), unnest($24), string_to_array(unnest($25), ' ')
+                  unnest($20), now() + unnest($21) * interval '1 millisecond', unnest($23), unnest($24), string_to_array(unnest($25), ' '),
+                  unnest($26), unnest($27)::text[]
            ON CONFLICT (stream, "offset", detached) DO UPDATE
            SET (state, reason, message, handler, sqlstate, subject, event_id, event_type, tenant, receipt_key, next_attempt_at) =
                (excluded.state, excluded.reason, excluded.message, excluded.handler, excluded.sqlstate, excluded.subject,
                 excluded.event_id, excluded.event_type, excluded.tenant, excluded.receipt_key, excluded.next_attempt_at),
                conflict_accepted = i.conflict_accepted OR i.reason = 'conflict', age_accepted = i.age_accepted OR i.reason = 'too_old',
                handlers = CASE WHEN excluded.reason = 'unwanted' THEN i.handlers ELSE excluded.handlers END, arrival = excluded.arrival,
-               attempts = i.attempts + 1, revision = i.revision + 1
+               fingerprint = excluded.fingerprint, attempts = i.attempts + (NOT $28)::int, revision = i.revision + 1,
+               awaited = CASE WHEN i.subject IS NOT DISTINCT FROM excluded.subject AND (i.awaited = '{{}}' OR $28 AND i.awaited = excluded.awaited)
+                              THEN '{{}}' ELSE excluded.awaited END
            WHERE $22"#,
         db.schema
     );
@@ -110,7 +123,9 @@ async fn park_some(db: Db<'_>, events: &[Parked<'_>]) -> Result<(), Pause> {
             &number(|record| Some(record.origin.stream.partition.into())),
             &number(|record| Some(record.origin.offset)),
             &number(|record| record.time_micros),
-            &column(events, |event| event.receipt_key.map(Uuid::from)),
+            &column(events, |event| {
+                event.receipt.map(|receipt| Uuid::from(receipt.key))
+            }),
             &column(events, |event| event.record.key.as_deref()),
             &column(events, |event| pack_headers(&event.record.headers)),
             &column(events, |event| event.record.body.as_deref()),
@@ -122,6 +137,11 @@ async fn park_some(db: Db<'_>, events: &[Parked<'_>]) -> Result<(), Pause> {
             &column(events, |event| event.arrival),
             // No name holds a space.
             &column(events, |event| event.labels.handlers.join(" ")),
+            &column(events, |event| Some(event.receipt?.trimmed.0)),
+            &column(events, Parked::awaited),
+            &events
+                .iter()
+                .any(|event| event.claim.is_some_and(|claim| claim.is_woken)),
         ],
     )
     .await?;

@@ -17,7 +17,7 @@ use crate::model::record::{Header, Origin, Record, Stream};
 use crate::pg::{Db, Param};
 
 /// A page of records ends at whichever of these it reaches first.
-const PAGE_ROWS: i64 = 2000;
+pub const PAGE_ROWS: i64 = 2000;
 const PAGE_BYTES: i64 = 8 << 20;
 
 const MATCHES: &str =
@@ -27,7 +27,8 @@ const MATCHES: &str =
     AND ($7 IS NULL OR event_type = $7) AND ($8 IS NULL OR handler = $8) AND ($9 IS NULL OR source = $9)
     AND ($10 IS NULL OR received_at >= $10) AND ($11 IS NULL OR received_at < $11)
     AND (NOT $12 OR state = 'waiting' AND (next_attempt_at <= now() OR $13 AND attempts = 1))
-    AND (cardinality($14) = 0 OR receipt_key = ANY ($14)) AND ($16 IS NULL OR id <= $16)";
+    AND (cardinality($14) = 0 OR receipt_key = ANY ($14)) AND ($16 IS NULL OR id <= $16)
+    AND ($18 IS NULL OR $18 = coalesce(awaited <> '{}', false))";
 
 /// Chooses rows. By default, all that are waiting or dead.
 #[derive(Clone, Debug, Default)]
@@ -49,6 +50,8 @@ pub struct Filter {
     pub due: bool,
     /// Takes a row that has never been retried as due.
     pub first_retry_is_due: bool,
+    /// Whether the row that it waits for is known, and so watched for.
+    pub is_watched: Option<bool>,
     pub receipt_keys: Vec<Uuid>,
     pub last_id: Option<i64>,
 }
@@ -130,7 +133,7 @@ impl Filter {
         sql: &str,
         extra: &dyn Param,
     ) -> Result<Vec<Row>, Pause> {
-        let params: [&dyn Param; 17] = [
+        let params: [&dyn Param; 18] = [
             &db.pipeline,
             &self.with_closed,
             &self.ids,
@@ -148,6 +151,7 @@ impl Filter {
             extra,
             &self.last_id,
             &self.with_unerased,
+            &self.is_watched,
         ];
         // Without fresh statistics Postgres would sort the whole inbox for each page.
         if sql.contains("ORDER BY id LIMIT")
@@ -187,6 +191,13 @@ impl Filter {
             },
             row.try_get(0)?,
         ))
+    }
+
+    /// Those of the first page.
+    pub async fn first_ids(&self, db: Db<'_>) -> Result<Vec<i64>, Pause> {
+        let sql = format!("SELECT id FROM INBOX WHERE MATCHES ORDER BY id LIMIT {PAGE_ROWS}");
+        let rows = self.query(db, &sql, &0).await?;
+        rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
     }
 
     /// The next page of rows whose ids follow `after`, oldest first.
@@ -300,6 +311,7 @@ fn retained(row: &Row, pipeline: &Pipeline) -> Result<Option<Retained>, Pause> {
                 && row.try_get::<_, Option<&str>>("sqlstate")?.is_none(),
             may_lack_handlers: false,
             is_extra: false,
+            is_woken: false,
         },
         receipt_key: row
             .try_get::<_, Option<Uuid>>("receipt_key")?

@@ -69,6 +69,8 @@ fn of(cast: &str, kind: Kind) -> PgType {
         cast: cast.into(),
         shown: cast.into(),
         constrained: false,
+        is_domain: false,
+        limit: None,
     }
 }
 

@@ -17,7 +17,7 @@ pub use convert::{array_element, convert, convert_stored, identifier, parse_uuid
 pub use decimal::Decimal;
 pub use row::Row;
 pub use time::{NEEDS_ZONE, clamped_instant, instant_micros, rfc3339};
-pub use types::{Kind, PgType};
+pub use types::{Kind, Limit, PgType};
 
 use super::json::{Json, Shape};
 use super::named::named;

@@ -67,6 +67,14 @@ impl Row {
             .any(|cell| matches!(cell.state, State::Kept | State::KeptIfLarge))
     }
 
+    /// Whether both leave the same columns as they are.
+    pub fn keeps_same(&self, other: &Self) -> bool {
+        let kept = |cell: &Cell| {
+            Some(cell.state).filter(|state| !matches!(state, State::Text | State::Null))
+        };
+        self.cells.iter().map(kept).eq(other.cells.iter().map(kept))
+    }
+
     /// The indexes of the cells that are kept only if they are large.
     pub fn kept_if_large(&self) -> Vec<usize> {
         (0..self.cells.len())

@@ -11,6 +11,33 @@ pub struct PgType {
     pub shown: String,
     /// Whether a length, a precision or a domain can refuse a value that converts.
     pub constrained: bool,
+    pub is_domain: bool,
+    pub limit: Option<Limit>,
+}
+
+/// A length or a precision that a value's text can be checked against.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    Characters(usize),
+    /// Before the decimal point.
+    Digits(usize),
+}
+
+impl Limit {
+    /// Where it is false, only Postgres can tell: it drops trailing spaces, and rounds.
+    pub fn surely_allows(self, text: &str) -> bool {
+        match self {
+            Self::Characters(most) => text.len() <= most || text.chars().count() <= most,
+            Self::Digits(most) => {
+                let unsigned = text.strip_prefix('-').unwrap_or(text);
+                let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+                let mut digits = whole.bytes().chain(fraction.bytes());
+                let may_round_up = whole.bytes().all(|digit| digit == b'9');
+                let has_room = whole.len() + usize::from(may_round_up) <= most;
+                has_room && digits.all(|digit| digit.is_ascii_digit())
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,6 +85,8 @@ impl PgType {
             cast: "pg_catalog.text".into(),
             shown: "a key".into(),
             constrained: false,
+            is_domain: false,
+            limit: None,
         }
     }
 
@@ -74,11 +103,46 @@ impl PgType {
             )
     }
 
+    /// Whether Postgres takes every value that converts, and that `limit` allows.
+    pub fn is_checked_here(&self) -> bool {
+        self.is_checked_by_conversion() || self.limit.is_some() && !self.is_domain
+    }
+
+    /// Whether it has a length that neither `cast` nor `limit` knows of, as `bit(8)` and `varchar(8)[]` do.
+    pub fn has_hidden_length(&self) -> bool {
+        match &self.kind {
+            Kind::Array { element, .. } => element.constrained,
+            kind => *kind == Kind::Other && self.constrained,
+        }
+    }
+
     /// Whether its input function is unknown to us, and may report bad text under any SQLSTATE.
     pub fn is_foreign(&self) -> bool {
         match &self.kind {
             Kind::Array { element, .. } => element.is_foreign(),
             kind => *kind == Kind::Other,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Limit::{Characters, Digits};
+
+    #[test]
+    fn a_limit_allows_nothing_that_postgres_could_refuse() {
+        for (limit, text, is_allowed) in [
+            (Characters(3), "äöü", true),
+            (Characters(3), "abcd", false),
+            (Digits(3), "-123.456", true),
+            (Digits(3), "99.999", true),
+            (Digits(3), "999.999", false),
+            (Digits(3), "1234", false),
+            (Digits(3), "1e9", false),
+            (Digits(3), "1.0e9", false),
+            (Digits(9), "Infinity", false),
+        ] {
+            assert_eq!(limit.surely_allows(text), is_allowed, "{text}");
         }
     }
 }

@@ -1,5 +1,7 @@
 //! `batch_sql`: a user's statement, run once for all of a batch's events.
 
+use tokio_postgres::types::Type;
+
 use crate::config::{Handler, Problem, Sql};
 use crate::model::value::PgType;
 use crate::pg::reach::Reach;
@@ -46,8 +48,13 @@ impl BatchSql {
             );
             Statement::new(sql.with_query(&events), values.clone(), Answer::Nothing)
         };
-        let for_one = statement(false);
+        let mut for_one = statement(false);
         vetting::check(db, handler.action_line, sql, &for_one).await?;
+        let prepared = db
+            .client
+            .prepare_typed(&for_one.sql, &vec![Type::TEXT; values.len()])
+            .await?;
+        for_one.is_query = !prepared.columns().is_empty();
         let mut reach = Reach::default();
         reach.add(db, &for_one.sql, values.len()).await?;
         Ok(Self {

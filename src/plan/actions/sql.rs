@@ -74,8 +74,11 @@ impl Script {
                 },
                 None => Answer::Nothing,
             };
-            has_answers |= expect_rows.is_some() || !inferred.columns().is_empty();
-            let statement = Statement::new(render(value_types), values, answer);
+            let statement = Statement {
+                is_query: !inferred.columns().is_empty(),
+                ..Statement::new(render(value_types), values, answer)
+            };
+            has_answers |= expect_rows.is_some() || statement.is_query;
             vetting::check(db, *line, sql, &statement).await?;
             script
                 .reach

@@ -1,10 +1,12 @@
 //! `columns: all`: writes each change to the table of its name, with whatever columns it has.
 
 mod bind;
+mod folding;
 mod sql;
 
 use std::collections::BTreeMap;
 
+use self::folding::Folding;
 use self::sql::Writer;
 use crate::config::{Handler, MIRROR_ONLY_TABLE, MIRROR_ROW, Problem};
 use crate::model::value::PgType;
@@ -26,6 +28,7 @@ pub struct Mirror {
     /// What `schema.*` names; `None` for one table.
     pub schema: Option<String>,
     pub tables: BTreeMap<String, Table>,
+    foldings: BTreeMap<String, Folding>,
 }
 
 impl Mirror {
@@ -42,10 +45,10 @@ impl Mirror {
                 )
                 .into());
             }
-            return Ok(Self {
-                schema: None,
-                tables: [(MIRROR_ONLY_TABLE.to_owned(), table)].into(),
-            });
+            return Ok(Self::new(
+                None,
+                [(MIRROR_ONLY_TABLE.to_owned(), table)].into(),
+            ));
         };
         let tables = catalog::tables_in(db, schema)
             .await?
@@ -56,10 +59,16 @@ impl Mirror {
                 "create it",
             )
         })?;
-        Ok(Self {
-            schema: Some(schema.to_owned()),
+        Ok(Self::new(Some(schema.to_owned()), tables))
+    }
+
+    fn new(schema: Option<String>, tables: BTreeMap<String, Table>) -> Self {
+        let folding = |(name, table): (&String, &Table)| (name.clone(), Folding::of(table));
+        Self {
+            foldings: tables.iter().map(folding).collect(),
+            schema,
             tables,
-        })
+        }
     }
 
     /// Why changes to different rows must keep their order.
@@ -104,6 +113,7 @@ impl Action for Mirror {
                 Some("drop it from the mirror, since the source has checked its rows"),
             ));
         }
+        footprint.folds = footprint.order == Order::ByKey;
         footprint
     }
 
@@ -133,6 +143,16 @@ impl Action for Mirror {
                 .matching()
                 .and_then(|matching| matching.must_prove.as_deref()),
         })
+    }
+
+    fn can_skip(&self, skipped: &Step, kept: &Step) -> bool {
+        let name = kept.row.cell(TABLE).unwrap_or_default();
+        let table = self.tables.get(name).zip(self.foldings.get(name));
+        let rows = skipped.items.first().zip(kept.items.first());
+        let Some(((table, folding), (older, newer))) = table.zip(rows) else {
+            return false;
+        };
+        !skipped.deletes && !kept.deletes && folding.can_skip(table, older, newer)
     }
 
     /// A step's one item holds its row.

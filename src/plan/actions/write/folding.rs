@@ -3,9 +3,10 @@
 use foldhash::HashSet;
 
 use super::mapping::stored_values;
+use super::rules::Rules;
 use crate::config::Handler;
-use crate::model::value::{PgType, Row};
-use crate::pg::catalog::{Table, UniqueIndex};
+use crate::model::value::Row;
+use crate::pg::catalog::{Constraint, Table, UniqueIndex};
 use crate::plan::bind::Step;
 use crate::plan::footprint::Fed;
 use crate::plan::operand::Question;
@@ -15,13 +16,12 @@ use crate::plan::values::inputs;
 pub struct Folding {
     /// Whether two keys can collide in a unique index or an exclusion constraint.
     pub keys_can_collide: bool,
-    /// Whether Postgres may refuse a version whose values have all converted.
-    pub can_refuse: bool,
+    pub probe: Probe,
     /// Values that versions of a key must share to be folded, because a constraint on them looks
     /// beyond the version itself: at another table, or at a column that the handler does not write.
     pub must_agree: Vec<usize>,
-    /// Values whose column refuses a NULL.
-    pub not_null: Vec<usize>,
+    /// Whether a row can be refused for what other rows, or its unwritten columns, hold.
+    meets_others: bool,
     /// Values that an event can leave as they are.
     pub keepable: Vec<usize>,
     /// For each unique index, the values in which a list's items must differ. `None` if only
@@ -29,11 +29,23 @@ pub struct Folding {
     item_keys: Option<Vec<Vec<usize>>>,
 }
 
+/// How Postgres checks a version that is not written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Probe {
+    /// It would take any version that passes the checks here.
+    #[default]
+    Needless,
+    /// By the rules' query.
+    Query,
+    /// By an insert that meets the key's row, and so does nothing.
+    Insert,
+}
+
 impl Folding {
     pub fn of(
         handler: &Handler,
         table: &Table,
-        types: &[Option<PgType>],
+        rules: &Rules,
         fed: &[Fed],
         keepable: Vec<usize>,
     ) -> Self {
@@ -63,20 +75,14 @@ impl Folding {
                     .all(|&value| index.columns.contains(name(value)))
         };
 
+        let is_wide =
+            |each: &Constraint| each.is_foreign_key || !each.columns.iter().all(is_written);
         let looks_beyond = |&value: &usize| {
-            let mut wide = table
-                .constraints
-                .iter()
-                .filter(|each| each.is_foreign_key || !each.columns.iter().all(is_written));
-            wide.any(|each| each.columns.iter().any(|column| column == name(value) || is_generated(column)))
+            let mut wide = table.constraints.iter().filter(|each| is_wide(each));
+            let is_involved = |column: &String| column == name(value) || is_generated(column);
+            wide.any(|each| each.columns.iter().any(is_involved))
                 // Another table may refuse or follow each change to it.
                 || table.links.referenced_columns.contains(name(value))
-        };
-        let is_checked_already = |value: usize| {
-            let of_column = table.column(name(value)).map(|column| &column.of_type);
-            handler.inline_sql(value).is_none()
-                && types[value].as_ref() == of_column
-                && of_column.is_some_and(PgType::is_checked_by_conversion)
         };
         let item_key = |index: &UniqueIndex| {
             let comparable = |column: &String| {
@@ -93,41 +99,40 @@ impl Folding {
         let unkeyed = stored_values(handler).filter(|value| !handler.key.values.contains(value));
         Self {
             keys_can_collide: written_indexes().any(|index| !is_within_key(index)),
-            can_refuse: table.has_row_security
-                || table
-                    .constraints
-                    .iter()
-                    .any(|constraint| !constraint.is_foreign_key)
-                || table.columns.iter().any(|column| column.is_generated)
-                || !stored_values(handler).all(is_checked_already),
+            probe: match rules.row_check {
+                _ if !rules.are_complete => Probe::Insert,
+                Some(_) => Probe::Query,
+                None if rules.casts.is_empty() => Probe::Needless,
+                None => Probe::Insert,
+            },
             must_agree: inputs(handler, unkeyed.filter(looks_beyond)),
-            not_null: fed
-                .iter()
-                .filter(|fed| {
-                    table
-                        .column(&fed.column)
-                        .is_some_and(|column| column.not_null)
-                })
-                .map(|fed| fed.operand.value)
-                .collect(),
+            meets_others: table.has_triggers
+                || !table.links.referenced_columns.is_empty()
+                || table.constraints.iter().any(is_wide),
             keepable,
             item_keys: written_indexes().map(item_key).collect(),
         }
     }
 
-    /// For an upsert.
-    pub fn can_skip_row(&self, skipped: &Step, kept: &Step) -> bool {
+    /// For an upsert or an update.
+    pub fn can_skip_row(&self, rules: &Rules, skipped: &Step, kept: &Step) -> bool {
         // A CHECK would have seen the columns that each patch found, which differ.
         let is_patch = |step: &Step| !self.keepable.is_empty() && step.row.has_kept();
         let agree = |&value: &usize| {
             skipped.row.cell(value) == kept.row.cell(value)
                 && skipped.row.cell(Row::kept_flag(value)) == kept.row.cell(Row::kept_flag(value))
         };
-        self.not_null
-            .iter()
-            .all(|&value| !skipped.row.is_null(value))
+        rules.allow(skipped, None)
             && self.must_agree.iter().all(agree)
-            && !(self.can_refuse && (is_patch(skipped) || is_patch(kept)))
+            && (self.probe == Probe::Needless || !is_patch(skipped) && !is_patch(kept))
+    }
+
+    /// Whether a delete makes the version before it needless. That version's row is never there, so
+    /// only what needs no row can be checked.
+    pub fn can_skip_deleted(&self, rules: &Rules, skipped: &Step) -> bool {
+        self.probe != Probe::Insert
+            && !self.meets_others
+            && self.can_skip_row(rules, skipped, skipped)
     }
 
     pub fn covers(&self, newer: &Step, older: &Step) -> bool {
@@ -141,18 +146,13 @@ impl Folding {
             .all(|&value| keeps(newer, value).is_none() || keeps(older, value) == Some(false))
     }
 
-    /// A `replace` cannot be probed, so it folds only where its rows can be checked here.
     pub fn can_skip_lists(&self) -> bool {
-        !self.can_refuse && self.must_agree.is_empty() && self.item_keys.is_some()
+        self.probe != Probe::Insert && self.must_agree.is_empty() && self.item_keys.is_some()
     }
 
     /// For a `replace`.
-    pub fn can_skip_list(&self, skipped: &Step, kept: &Step) -> bool {
-        let is_whole = |item| {
-            self.not_null
-                .iter()
-                .all(|&value| skipped.cell(Some(item), value).is_some())
-        };
+    pub fn can_skip_list(&self, rules: &Rules, skipped: &Step, kept: &Step) -> bool {
+        let is_allowed = |item| rules.allow(skipped, Some(item));
         let are_distinct = |key: &Vec<usize>| {
             let of_item = |item| {
                 key.iter()
@@ -164,7 +164,7 @@ impl Folding {
         };
         // Only a list with rows shows that the parent is there.
         (skipped.items.is_empty() || !kept.items.is_empty())
-            && skipped.items.iter().all(is_whole)
+            && skipped.items.iter().all(is_allowed)
             && self.item_keys.iter().flatten().all(are_distinct)
     }
 }

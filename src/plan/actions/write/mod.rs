@@ -4,15 +4,17 @@ mod fit;
 mod folding;
 mod mapping;
 mod matching;
+pub mod rules;
 mod sql;
 
 use tokio_postgres::error::SqlState;
 
 pub use self::fit::only_deletes;
-use self::folding::Folding;
+use self::folding::{Folding, Probe};
 pub use self::mapping::Keys;
 use self::mapping::{Mapping, stored_values};
 use self::matching::Matcher;
+use self::rules::{Fitted, Rules};
 use self::sql::Writer;
 use crate::config::{Handler, Value, WriteMode};
 use crate::model::value::{Kind, PgType};
@@ -36,6 +38,7 @@ pub struct Write {
     /// Whether the row holds the rank without loss, so that the statement itself can compare it.
     pub ranks_in_row: bool,
     pub folding: Folding,
+    pub rules: Rules,
     mapping: Mapping,
     /// The columns whose value no statement computes.
     fed: Vec<Fed>,
@@ -92,8 +95,18 @@ impl Write {
             .iter()
             .filter(|stored| stored.kept.is_some())
             .map(|stored| stored.value);
+        let fitted = Fitted {
+            handler,
+            table: &table,
+            mapping: &mapping,
+            types,
+            fed: &fed,
+        };
+        let mut rules = fitted.rules();
+        vet_row_check(db, &mut rules).await?;
         Ok(Self {
-            folding: Folding::of(handler, &table, types, &fed, keepable.collect()),
+            folding: Folding::of(handler, &table, &rules, &fed, keepable.collect()),
+            rules,
             table,
             keys: Keys::default(),
             ranks_in_row: false,
@@ -232,8 +245,12 @@ impl Write {
                 ));
             }
             _ if merges_all => "a column merges the values of all versions",
-            WriteMode::Update => "each version must find its row",
-            WriteMode::Upsert if handler.for_each.is_some() => "each element is written",
+            WriteMode::Update if self.folding.probe == Probe::Insert => {
+                "a constraint could refuse an older version"
+            }
+            WriteMode::Upsert | WriteMode::Update if handler.for_each.is_some() => {
+                "each element is written"
+            }
             WriteMode::Replace if !self.folding.can_skip_lists() => {
                 "a constraint could refuse an older list"
             }
@@ -241,6 +258,24 @@ impl Write {
         };
         Some(Brake::new(cause, None))
     }
+}
+
+/// Drops a check that this role cannot run, as when a CHECK calls a function in a schema that it may not use.
+async fn vet_row_check(db: Db<'_>, rules: &mut Rules) -> Result<(), PlanError> {
+    let Some(check) = &rules.row_check else {
+        return Ok(());
+    };
+    let no_events = vec![Vec::new(); check.inputs.len()];
+    if db
+        .query_columns(&check.sql(true), &no_events)
+        .await
+        .is_err()
+    {
+        db.undo_probes().await?;
+        rules.row_check = None;
+        rules.are_complete = false;
+    }
+    Ok(())
 }
 
 /// A `type` of the column's own kind would only hide that a rank is stored.
@@ -325,7 +360,10 @@ impl Action for Write {
         };
         match form.deed {
             Deed::Write => writer.write(),
-            Deed::Probe => vec![writer.probe()],
+            Deed::Probe => match &self.rules.row_check {
+                Some(check) if self.folding.probe == Probe::Query => vec![writer.check(check)],
+                _ => vec![writer.probe()],
+            },
             Deed::Delete => writer.delete(),
             Deed::DeleteMatching { tries, must_prove } => Matcher {
                 table,
@@ -355,19 +393,42 @@ impl Action for Write {
     }
 
     fn can_skip(&self, skipped: &Step, kept: &Step) -> bool {
+        let Self { folding, rules, .. } = self;
         match self.mapping.mode {
             // A delete also resets the columns that no value feeds, and cascades.
-            _ if skipped.deletes || kept.deletes => false,
-            WriteMode::Replace => self.folding.can_skip_list(skipped, kept),
-            _ => self.folding.can_skip_row(skipped, kept),
+            _ if skipped.deletes => false,
+            // The delete must be stale only where the write is too.
+            WriteMode::Upsert if kept.deletes => {
+                kept.feed.is_none()
+                    && self.keys.ranks_of_row.len() == usize::from(self.ranks_in_row)
+                    && folding.can_skip_deleted(rules, skipped)
+            }
+            _ if kept.deletes => false,
+            WriteMode::Replace => folding.can_skip_list(rules, skipped, kept),
+            _ => folding.can_skip_row(rules, skipped, kept),
         }
     }
 
     fn covers(&self, newer: &Step, older: &Step) -> bool {
-        self.folding.covers(newer, older)
+        newer.deletes || self.folding.covers(newer, older)
     }
 
-    fn needs_probe(&self) -> bool {
-        self.folding.can_refuse
+    fn needs_probe(&self, skipped: &Step, kept: &Step, is_stale: bool) -> bool {
+        let mode = self.mapping.mode;
+        let differs = |&value: &usize| skipped.row.cell(value) != kept.row.cell(value);
+        match (self.folding.probe, &self.rules.row_check) {
+            (Probe::Needless, _) => false,
+            // Only an upsert shows Postgres a row that is stale.
+            _ if is_stale && mode != WriteMode::Upsert => false,
+            // What the kept version has too is checked with that.
+            (Probe::Query, Some(check)) if mode != WriteMode::Replace && !kept.deletes => {
+                check.inputs.iter().any(differs)
+            }
+            _ => true,
+        }
+    }
+
+    fn can_drop_unseen(&self, step: &Step) -> bool {
+        self.folding.probe == Probe::Needless && self.can_skip(step, step)
     }
 }

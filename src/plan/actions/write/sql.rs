@@ -3,6 +3,7 @@
 //! The events are the relation `e`, and the table is `t`.
 
 use super::mapping::{Keys, Mapping, Stored};
+use super::rules::RowCheck;
 use crate::config::WriteMode;
 use crate::model::planted::Planted;
 use crate::model::value::Row;
@@ -55,6 +56,19 @@ impl Writer<'_> {
         )
     }
 
+    /// Checks versions that are not written, without looking at the table.
+    pub fn check(&self, check: &RowCheck) -> Statement {
+        let sql = format!("{} LIMIT 1", check.sql(self.size.is_many()));
+        let rows = match self.mapping.mode {
+            WriteMode::Replace => Rows::Items,
+            _ => Rows::Jobs,
+        };
+        Statement {
+            rows,
+            ..Statement::new(sql, check.inputs.clone(), Answer::Broken)
+        }
+    }
+
     pub fn delete(&self) -> Vec<Statement> {
         let delete = self.delete_all();
         let statement = if self.keys.ranks_of_row.is_empty() {
@@ -94,6 +108,13 @@ impl Writer<'_> {
             Size::ManyStale => (self.upsert_unless_newer(), obstacles),
             Size::Many => (self.upsert_then_look(), obstacles),
             Size::One => (self.upsert_and_look(), obstacles),
+            Size::Trial => {
+                let is_older = self.is_older_than_excluded(self.wins_ties);
+                (
+                    self.upsert_where(&self.events(), &is_older),
+                    Answer::Nothing,
+                )
+            }
         };
         // A policy refuses an upsert with an error.
         let loss = Loss::possible("INSERT or UPDATE", meddling, false);
@@ -137,6 +158,7 @@ impl Writer<'_> {
         let is_tied = joined(&self.keys.rank, " AND ", |part| {
             format!("t.{0} = excluded.{0}", self.column(part))
         });
+        let winning_ties = format!("met AS e WHERE e.is_tied AND {}", self.wins_ties);
         format!(
             "WITH written AS ({} RETURNING {}),
              met AS (
@@ -152,7 +174,7 @@ impl Writer<'_> {
             self.rank_text(),
             self.has_key(key, "written"),
             self.stored_row(),
-            self.upsert_where("met AS e WHERE e.is_tied", &is_tied),
+            self.upsert_where(&winning_ties, &is_tied),
             not_newer = self.is_row_older(true),
             older = self.is_row_older(false),
         )
@@ -172,7 +194,7 @@ impl Writer<'_> {
         let events = self.events();
         let sql = format!(
             "WITH written AS (UPDATE {} AS t SET {} FROM {events} WHERE {} AND {} {returning})
-             SELECT e.n, {}, CASE WHEN t.tableoid IS NOT NULL THEN {} END FROM {events} LEFT JOIN {} ON true
+             SELECT e.n, {}, CASE WHEN t.tableoid IS NOT NULL THEN {} END AS rank FROM {events} LEFT JOIN {} ON true
              WHERE t.tableoid IS NULL OR NOT {} {if_unwritten}",
             self.table.name,
             self.assignments(|stored| &stored.updated),
