@@ -1,10 +1,12 @@
 //! What the rest of the program asks about a source that may be a change feed. Debezium is the only
 //! such format so far, so the answers are its.
 
-pub use super::debezium::{advice, convert, is_fixed_for_table, is_table_name, lacks_placeholder};
+pub use super::debezium::{advice, is_fixed_for_table, is_table_name, lacks_placeholder};
 
-use super::change::Occurrence;
+use super::change::{Change, Occurrence};
+use super::debezium;
 use crate::config::{Format, Source};
+use crate::model::value::{Datum, Mismatch, PgType, Reading, convert};
 
 /// Whether its events are the changes of tables, with a topic for each table.
 pub fn is_feed(source: &Source) -> bool {
@@ -27,5 +29,20 @@ pub fn receipt_id<'a>(source: &Source, id: &'a str) -> &'a str {
         Occurrence::shared_id(id)
     } else {
         id
+    }
+}
+
+/// As [`convert`], for a value that may be from the row of a `change`, and so spelt the feed's way.
+#[inline]
+pub fn convert_for(
+    change: Option<&Change>,
+    datum: Datum,
+    to: &PgType,
+    reading: &Reading,
+    out: &mut String,
+) -> Result<(), Mismatch> {
+    match change {
+        Some(change) => debezium::convert(change, datum, to, reading, out),
+        None => convert(datum, to, reading, out),
     }
 }

@@ -1,8 +1,8 @@
 //! What the scheduler and the executor need of an action. They know nothing else about it.
 
-use super::bind::Step;
 use super::footprint::Footprint;
 use super::statement::{Size, Statement};
+use super::step::Step;
 use crate::config::Handler;
 
 pub trait Action {

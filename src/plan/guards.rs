@@ -2,10 +2,10 @@
 
 use foldhash::HashSet;
 
-use super::bind::Step;
 use super::error::PlanError;
 use super::handler::{HandlerPlan, require_one_spelling};
 use super::operand::{Operand, Question};
+use super::step::Step;
 use crate::config::{Handler, Pipeline, Problem};
 use crate::model::key::Key;
 use crate::pg::catalog::UniqueIndex;

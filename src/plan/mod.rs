@@ -6,7 +6,6 @@
 pub mod action;
 pub mod actions;
 pub mod bind;
-pub mod changes;
 mod computed;
 pub mod conflicts;
 pub mod doubts;
@@ -21,17 +20,22 @@ pub mod hazards;
 mod merges;
 pub mod operand;
 mod scheduler;
+mod stamp;
 pub mod statement;
+mod step;
+mod value_reader;
 mod values;
 mod vetting;
 pub mod waves;
 
 pub use actions::Work;
-pub use bind::{Step, Steps, bind, stamp, wanted_by};
+pub use bind::{bind, wanted_by};
 pub use error::{PlanError, WhenLocked};
 pub use grants::with_grant;
 pub use guards::GuardGroup;
 pub use handler::HandlerPlan;
+pub use stamp::stamp;
+pub use step::{Step, Steps};
 
 use foldhash::HashSet;
 

@@ -4,10 +4,10 @@
 
 use super::Plan;
 use super::action::Deed;
-use super::bind::Step;
 use super::conflicts::{KeyUse, Role};
 use super::footprint::Order;
 use super::scheduler::{Lock, Mode, Placed, Scheduler};
+use super::step::Step;
 use crate::model::value::Row;
 
 /// One handler's work on one event, or on one of its items.

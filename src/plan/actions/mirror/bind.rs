@@ -1,96 +1,43 @@
 //! Reads a change's row into the columns of its table.
 
-use super::Mirror;
+use super::{Mirror, TABLE};
 use crate::config::{MIRROR_ROW, Selector};
-use crate::decode::change::Trust;
+use crate::decode::change::{Change, Op, Trust};
 use crate::decode::event::Event;
+use crate::decode::feed::{self, advice};
 use crate::model::json::{Json, Shape};
 use crate::model::outcome::{Failure, FailureReason, Hold};
 use crate::model::value::{Datum, Kind, Reading, Row};
 use crate::pg::catalog::{Column, Table};
 use crate::pg::quote;
-use crate::plan::bind::Step;
-use crate::plan::changes::{NOT_SENT, convert_for, is_unavailable, is_update};
 use crate::plan::doubts::{Matching, not_logged};
-
-fn differs(message: String) -> Failure {
-    Failure::new(FailureReason::BadValue, message).holding(Hold::TableDiffers)
-}
+use crate::plan::step::Step;
 
 impl Mirror {
     /// Gives the step its row's key, and an item with a cell for each of the table's columns.
     pub fn bind(&self, event: &Event, step: &mut Step) -> Result<(), Failure> {
-        let table = self.table_for(event, step.row.cell(0).unwrap_or_default())?;
-        let Datum::Object(json) = event.select(&Selector::Body(Vec::new()))? else {
+        let table = self.table_for(event, step.row.cell(TABLE).unwrap_or_default())?;
+        let Datum::Object(body) = event.select(&Selector::Body(Vec::new()))? else {
             return Ok(());
         };
-        let given = by_column(table, event, json, step.deletes)?;
-        let change = event.change();
+        let values = values_by_column(table, event, body, step.deletes)?;
+
         let mut row = Row::default();
         let mut key = String::new();
-        for (
-            place,
-            (
-                Column {
-                    name,
-                    of_type,
-                    is_generated,
-                    ..
-                },
-                datum,
-            ),
-        ) in table.columns.iter().zip(given).enumerate()
-        {
-            let is_key = table.primary_key().contains(name);
-            let fails =
-                |reason, why: &str| Failure::new(reason, format!("{name} {why}")).about(name);
-            match change
-                .filter(|_| is_key)
-                .map_or(Trust::Logged, |change| change.trust(name))
-            {
-                Trust::Logged => {}
-                Trust::Unproven => {
-                    let matching = Matching {
-                        tries: Vec::new(),
-                        must_prove: Some(name.clone()),
-                    };
-                    step.feed.get_or_insert_default().matching = Some(matching);
+        for (index, column) in table.columns.iter().enumerate() {
+            let datum = values[index];
+            if table.primary_key().contains(&column.name) {
+                if let Some(change) = event.change() {
+                    check_key_is_logged(change, &column.name, step)?;
                 }
-                Trust::Blank | Trust::Absent => return Err(not_logged(name)),
-            }
-            match datum {
-                _ if is_key && datum.is_missing() => {
-                    return Err(fails(
-                        FailureReason::MissingValue,
-                        "is part of the key, and the change lacks it",
-                    ));
+                push_key_cell(event, column, datum, &mut row)?;
+                if let Some(text) = row.cell(index) {
+                    append_to_key(&mut key, column, text);
                 }
-                _ if !is_key && (step.deletes || *is_generated) => row.push_kept(),
-                _ if is_unavailable(event, datum) && (is_key || !is_update(event)) => {
-                    return Err(fails(FailureReason::MissingValue, NOT_SENT));
-                }
-                _ if is_unavailable(event, datum) => row.push_kept(),
-                Datum::Absent => row.push_kept(),
-                Datum::Null if change.is_some_and(|change| change.may_hide(name, of_type)) => {
-                    row.push_kept_if_large()
-                }
-                Datum::Null => row.push_null(),
-                _ => row
-                    .push_with(|out| convert_for(change, datum, of_type, &Reading::default(), out))
-                    .map_err(|why| {
-                        fails(
-                            FailureReason::BadValue,
-                            &format!("cannot be {}: it {why}", of_type.shown),
-                        )
-                    })?,
-            }
-            if let Some(text) = row.cell(place).filter(|_| is_key) {
-                let text = if of_type.kind == Kind::CaselessText {
-                    &text.to_lowercase()
-                } else {
-                    text
-                };
-                key.extend([itoa::Buffer::new().format(text.len()), ":", text]);
+            } else if step.deletes || column.is_generated {
+                row.push_kept();
+            } else {
+                push_cell(event, column, datum, &mut row)?;
             }
         }
         step.row.fill(MIRROR_ROW, &key);
@@ -98,31 +45,29 @@ impl Mirror {
         Ok(())
     }
 
+    /// The table of this name, if its primary key has every column of the source's.
     fn table_for(&self, event: &Event, name: &str) -> Result<&Table, Failure> {
-        let table = self
-            .tables
-            .get(name)
-            .filter(|table| !table.primary_key().is_empty())
-            .ok_or_else(|| {
-                let schema = self.schema.as_deref().unwrap_or_default();
-                differs(format!(
-                    "there is no table {schema}.{} with a primary key; create it",
-                    quote(name)
-                ))
-            })?;
-        let mut source_key = event
-            .view
-            .change
-            .iter()
-            .flat_map(|change| &change.key_columns);
-        match source_key.find(|name| !table.primary_key().contains(name)) {
-            Some(lacking) => Err(differs(format!(
-                "the source's key has {}, and the primary key of {} has not; give it the source's",
-                quote(lacking),
-                table.name
-            ))),
-            None => Ok(table),
+        let found = self.tables.get(name);
+        let Some(table) = found.filter(|table| !table.primary_key().is_empty()) else {
+            let schema = self.schema.as_deref().unwrap_or_default();
+            return Err(table_differs(format!(
+                "there is no table {schema}.{} with a primary key; create it",
+                quote(name)
+            )));
+        };
+        let Some(change) = event.change() else {
+            return Ok(table);
+        };
+        for column in &change.key_columns {
+            if !table.primary_key().contains(column) {
+                return Err(table_differs(format!(
+                    "the source's key has {}, and the primary key of {} has not; give it the source's",
+                    quote(column),
+                    table.name
+                )));
+            }
         }
+        Ok(table)
     }
 
     /// Each column of a type that we do not know, with what the steps have for it.
@@ -132,59 +77,158 @@ impl Mirror {
     ) -> Vec<(&'a Column, Vec<Option<&'a str>>)> {
         let mut foreign = Vec::new();
         for (name, table) in &self.tables {
-            for (place, column) in table
-                .columns
-                .iter()
-                .enumerate()
-                .filter(|(_, column)| column.of_type.is_foreign())
-            {
-                let own = steps.iter().filter(|step| step.row.cell(0) == Some(name));
-                foreign.push((
-                    column,
-                    own.map(|step| step.items.first()?.cell(place)).collect(),
-                ));
+            for (index, column) in table.columns.iter().enumerate() {
+                if !column.of_type.is_foreign() {
+                    continue;
+                }
+                let cells = steps
+                    .iter()
+                    .filter(|step| step.row.cell(TABLE) == Some(name))
+                    .map(|step| step.items.first()?.cell(index))
+                    .collect();
+                foreign.push((column, cells));
             }
         }
         foreign
     }
 }
 
-/// The row's value for each of the table's columns.
-fn by_column<'a>(
+/// The row's value for each of the table's columns. Fails on a column that the table lacks, unless
+/// the row is to be deleted.
+fn values_by_column<'a>(
     table: &Table,
     event: &Event,
     row: Json<'a>,
     deletes: bool,
 ) -> Result<Vec<Datum<'a>>, Failure> {
-    let mut given = vec![Datum::Absent; table.columns.len()];
+    let mut values = vec![Datum::Absent; table.columns.len()];
     let mut additions = Vec::new();
-    for (place, (member, value)) in row.members().enumerate() {
-        let Shape::Text(member) = member.shape() else {
+    for (position, (name, value)) in row.members().enumerate() {
+        let Shape::Text(name) = name.shape() else {
             continue;
         };
-        let is_it = |column: &Column| column.name == member;
-        let in_same_place =
-            Some(place).filter(|&place| table.columns.get(place).is_some_and(is_it));
-        match in_same_place.or_else(|| table.columns.iter().position(is_it)) {
-            Some(place) => given[place] = value.into(),
+        match column_index(table, name, position) {
+            Some(index) => values[index] = value.into(),
             None if deletes => {}
-            None => {
-                let of_type = event
-                    .view
-                    .change
-                    .as_ref()
-                    .and_then(|change| change.type_of(member));
-                let of_type = of_type.as_deref().unwrap_or("/* its type in the source */");
-                additions.push(format!("ADD COLUMN {} {of_type}", quote(member)));
-            }
+            None => additions.push(add_column_clause(event, name)),
         }
     }
-    match additions.is_empty() {
-        true => Ok(given),
-        false => Err(differs(format!(
-            "the source has a new column; run ALTER TABLE {} {}",
-            table.name,
-            additions.join(", ")
-        ))),
+    if additions.is_empty() {
+        return Ok(values);
     }
+    Err(table_differs(format!(
+        "the source has a new column; run ALTER TABLE {} {}",
+        table.name,
+        additions.join(", ")
+    )))
+}
+
+/// Tries `likely` first, since a mirror's columns are usually in the source's order.
+#[inline]
+fn column_index(table: &Table, name: &str, likely: usize) -> Option<usize> {
+    let has_name = |column: &Column| column.name == name;
+    if table.columns.get(likely).is_some_and(has_name) {
+        Some(likely)
+    } else {
+        table.columns.iter().position(has_name)
+    }
+}
+
+fn add_column_clause(event: &Event, name: &str) -> String {
+    let of_type = event.change().and_then(|change| change.type_of(name));
+    let of_type = of_type.as_deref().unwrap_or("/* its type in the source */");
+    format!("ADD COLUMN {} {of_type}", quote(name))
+}
+
+/// Fails if the source made up this column of the key. If it only may have, the step must prove the
+/// value by finding its row.
+fn check_key_is_logged(change: &Change, column: &str, step: &mut Step) -> Result<(), Failure> {
+    match change.trust(column) {
+        Trust::Logged => Ok(()),
+        Trust::Unproven => {
+            step.feed.get_or_insert_default().matching = Some(Matching {
+                tries: Vec::new(),
+                must_prove: Some(column.to_owned()),
+            });
+            Ok(())
+        }
+        Trust::Blank | Trust::Absent => Err(not_logged(column)),
+    }
+}
+
+#[inline]
+fn push_key_cell(
+    event: &Event,
+    column: &Column,
+    datum: Datum,
+    row: &mut Row,
+) -> Result<(), Failure> {
+    if datum.is_missing() {
+        let why = "is part of the key, and the change lacks it";
+        return Err(column_failure(FailureReason::MissingValue, column, why));
+    }
+    if event.is_unknown(datum) {
+        return Err(not_sent(column));
+    }
+    push_converted(event.change(), column, datum, row)
+}
+
+/// For a column outside the key.
+#[inline]
+fn push_cell(event: &Event, column: &Column, datum: Datum, row: &mut Row) -> Result<(), Failure> {
+    let change = event.change();
+    let may_hide = |change: &Change| change.may_hide(&column.name, &column.of_type);
+    match datum {
+        Datum::Absent => row.push_kept(),
+        Datum::Null if change.is_some_and(may_hide) => row.push_kept_if_large(),
+        Datum::Null => row.push_null(),
+        _ if event.is_unknown(datum) => {
+            // Only an update has a stored value to keep. A row whose key has changed arrives as a
+            // new one.
+            if event.op() != Some(Op::Update) {
+                return Err(not_sent(column));
+            }
+            row.push_kept();
+        }
+        _ => push_converted(change, column, datum, row)?,
+    }
+    Ok(())
+}
+
+#[inline]
+fn push_converted(
+    change: Option<&Change>,
+    column: &Column,
+    datum: Datum,
+    row: &mut Row,
+) -> Result<(), Failure> {
+    let of_type = &column.of_type;
+    row.push_with(|out| feed::convert_for(change, datum, of_type, &Reading::default(), out))
+        .map_err(|why| {
+            let why = format!("cannot be {}: it {why}", of_type.shown);
+            column_failure(FailureReason::BadValue, column, &why)
+        })
+}
+
+/// Each part starts with its length, so that no two keys have the same text.
+fn append_to_key(key: &mut String, column: &Column, text: &str) {
+    let text = if column.of_type.kind == Kind::CaselessText {
+        &text.to_lowercase()
+    } else {
+        text
+    };
+    key.extend([itoa::Buffer::new().format(text.len()), ":", text]);
+}
+
+fn not_sent(column: &Column) -> Failure {
+    column_failure(FailureReason::MissingValue, column, advice::NOT_SENT)
+}
+
+fn column_failure(reason: FailureReason, column: &Column, why: &str) -> Failure {
+    let name = &column.name;
+    Failure::new(reason, format!("{name} {why}")).about(name)
+}
+
+fn table_differs(message: String) -> Failure {
+    Failure::new(FailureReason::BadValue, message).holding(Hold::TableDiffers)
 }

@@ -11,11 +11,11 @@ use crate::model::value::PgType;
 use crate::pg::catalog::{self, Table};
 use crate::pg::{Db, quote};
 use crate::plan::action::{Action, Columns, Deed, Form};
-use crate::plan::bind::Step;
 use crate::plan::error::PlanError;
 use crate::plan::footprint::{Brake, Fed, Footprint, Order, Touch};
 use crate::plan::operand::Operand;
 use crate::plan::statement::Statement;
+use crate::plan::step::Step;
 
 /// The value that names a step's table.
 const TABLE: usize = 0;

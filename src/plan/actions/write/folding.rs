@@ -6,9 +6,9 @@ use super::mapping::stored_values;
 use crate::config::Handler;
 use crate::model::value::{PgType, Row};
 use crate::pg::catalog::{Table, UniqueIndex};
-use crate::plan::bind::Step;
 use crate::plan::footprint::Fed;
 use crate::plan::operand::Question;
+use crate::plan::step::Step;
 use crate::plan::values::inputs;
 
 #[derive(Debug, Default, PartialEq)]

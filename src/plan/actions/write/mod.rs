@@ -20,12 +20,12 @@ use crate::pg::catalog::{Column, Table};
 use crate::pg::reach::Reach;
 use crate::pg::{Db, Param, error, privileges};
 use crate::plan::action::{Action, Deed, Form};
-use crate::plan::bind::Step;
 use crate::plan::error::{PlanError, WhenLocked, refused};
 use crate::plan::footprint::{Brake, Fed, Footprint, Home, Order, Touch};
 use crate::plan::merges;
 use crate::plan::operand::Operand;
 use crate::plan::statement::{Size, Statement, list, relation};
+use crate::plan::step::Step;
 use crate::plan::values::{inputs, type_as_text};
 
 #[derive(Debug, PartialEq)]
