@@ -66,23 +66,17 @@ pub async fn check(ledger: &Ledger, request: Request) -> Result<Report, Error> {
         ..Report::default()
     };
     report.problems.extend(destination_problems(pipeline).await);
-    let fits_database = rehearsed.is_ok();
     match rehearsed {
-        Ok((samples, warnings)) => {
-            report.samples = samples;
-            report.warnings = warnings;
+        Ok(findings) => {
+            report.samples = findings.samples;
+            report.warnings = findings.warnings;
+            if request.explains {
+                report.plan = Some(explain::handlers(pipeline, &findings.plan));
+            }
         }
         Err(error) => report
             .problems
             .extend(database_problems(ledger, error).await),
-    }
-    if request.explains && fits_database {
-        match plan(store, pipeline).await {
-            Ok(plan) => report.plan = Some(explain::handlers(pipeline, &plan)),
-            Err(error) => report
-                .problems
-                .extend(database_problems(ledger, error).await),
-        }
     }
     if report.problems.is_empty()
         && let Ok(inspector) = inspector

@@ -7,6 +7,7 @@ mod batch;
 mod breaker;
 mod decode;
 mod definitions;
+mod entry;
 pub mod handlers;
 mod queues;
 mod recovery;
@@ -27,8 +28,9 @@ use tokio_postgres::error::SqlState;
 use uuid::Uuid;
 
 pub use batch::Batch;
-pub use decode::{Decoder, Entry};
+pub use decode::Decoder;
 pub use definitions::filters;
+pub use entry::Entry;
 pub use registration::{Role, accept_definitions, changed_definitions};
 pub use rehearse::{Rehearsal, rehearse};
 pub use results::{Retried, Stop};

@@ -2,34 +2,43 @@
 
 use serde::Serialize;
 use serde_json::{Map, Value};
+use uuid::Uuid;
 
-use super::decode::{Entry, Workspace};
+use super::entry::{Entry, Workspace};
 use super::handlers::{self, Context, Fault, Task};
 use super::{load_plan, registration};
-use crate::config::{Carried, Input, Pipeline, Problem};
+use crate::config::{Carried, Handler, Input, Pipeline, Problem};
 use crate::decode::event::identity::Identifier;
 use crate::decode::event::keep::Keeper;
 use crate::decode::wire::Translator;
-use crate::ledger::migrate;
-use crate::model::outcome::{Effect, Failure, Outcome};
+use crate::ledger::{migrate, outbox};
+use crate::model::outcome::{Failure, Outcome};
 use crate::model::record::Record;
 use crate::model::value::Row;
 use crate::pg::{Store, with_deadline};
-use crate::plan::{PlanError, Step};
+use crate::plan::{Plan, PlanError, Step};
+
+/// What `rehearse` found out.
+pub struct Findings {
+    pub plan: Plan,
+    pub samples: Vec<Rehearsal>,
+    pub warnings: Vec<Problem>,
+}
 
 /// What a sample would do, if it were new.
 #[derive(Serialize)]
 pub struct Rehearsal {
     pub outcome: &'static str,
     pub failure: Option<String>,
-    /// Of one that is ignored.
+    /// The sample's type, if it is ignored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unwanted_type: Option<String>,
-    pub steps: Vec<Rehearsed>,
+    pub steps: Vec<RehearsedStep>,
 }
 
+/// What one handler would do with a sample.
 #[derive(Serialize)]
-pub struct Rehearsed {
+pub struct RehearsedStep {
     pub handler: String,
     pub effect: &'static str,
     pub deletes: bool,
@@ -37,115 +46,153 @@ pub struct Rehearsed {
     pub rows: Vec<Map<String, Value>>,
 }
 
-/// Each sample sees what those before it wrote. Also returns the warnings.
+/// Each sample sees what those before it wrote.
 pub async fn rehearse(
     store: &Store,
     pipeline: &Pipeline,
     samples: Vec<Record>,
-) -> Result<(Vec<Rehearsal>, Vec<Problem>), PlanError> {
-    with_deadline(async {
-        let mut connection = store.connect().await?;
-        let transaction = connection.begin().await?;
-        let db = transaction.db();
-        let plan = load_plan(db, pipeline).await?;
-        let salt = registration::observe(db, pipeline, &plan).await?.salt;
-        migrate::upgrade_if_behind(db).await?;
-
-        crate::ledger::outbox::register(db, pipeline, false).await?;
-        let context = Context {
-            db,
-            pipeline,
-            plan: &plan,
-            now: db.now().await?,
-            is_retry: false,
-        };
-
-        let mut rehearsals = Vec::new();
-        let warnings = handlers::warnings(db, pipeline, &plan).await?;
-        for mut record in samples {
-            let stripped = Keeper::new(pipeline, record.source).strip(&mut record);
-            let translator = Translator::new(pipeline, record.source);
-            let identifier =
-                Identifier::new(&pipeline.name, &pipeline.sources[record.source], salt);
-            let mut workspace = Workspace::default();
-            let mut entry = Entry::decode(
-                &record,
-                pipeline,
-                &plan,
-                (&identifier, &translator),
-                &mut workspace,
-            );
-            if let Err(failure) = stripped {
-                entry.steps = Err(Box::new(failure));
-            }
-            let task = |step| Task::new(0, step, entry.time_micros);
-            let mut tasks: Vec<Task> = entry.steps.iter().flatten().map(task).collect();
-            db.client.batch_execute("SAVEPOINT sample").await?;
-            let failure: Option<Box<Failure>> = match handlers::run(context, &mut tasks, true).await
-            {
-                Ok(()) => entry.steps.as_ref().err().cloned(),
-                Err(Fault::Event { failure, .. }) => db
-                    .client
-                    .batch_execute("ROLLBACK TO sample")
-                    .await
-                    .map(|()| Some(failure))?,
-                Err(Fault::Pause(pause)) => return Err(pause.into()),
-            };
-            let outcome = if failure.is_some() {
-                Outcome::Failed
-            } else if tasks.is_empty() {
-                Outcome::Ignored
-            } else {
-                Outcome::Applied
-            };
-            let steps = tasks
-                .iter()
-                .filter(|_| failure.is_none())
-                .map(|task| rehearsed(pipeline, task.step, task.effect))
-                .collect();
-            rehearsals.push(Rehearsal {
-                outcome: outcome.name(),
-                failure: failure.map(|failure| failure.message),
-                unwanted_type: Some(workspace.unwanted_type)
-                    .filter(|kind| !kind.is_empty() && outcome == Outcome::Ignored),
-                steps,
-            });
-        }
-        Ok((rehearsals, warnings))
-    })
-    .await
+) -> Result<Findings, PlanError> {
+    with_deadline(rehearse_and_roll_back(store, pipeline, samples)).await
 }
 
-fn rehearsed(pipeline: &Pipeline, step: &Step, effect: Effect) -> Rehearsed {
+async fn rehearse_and_roll_back(
+    store: &Store,
+    pipeline: &Pipeline,
+    samples: Vec<Record>,
+) -> Result<Findings, PlanError> {
+    let mut connection = store.connect().await?;
+    // It is never committed.
+    let transaction = connection.begin().await?;
+    let db = transaction.db();
+    let plan = load_plan(db, pipeline).await?;
+    let salt = registration::observe(db, pipeline, &plan).await?.salt;
+    migrate::upgrade_if_behind(db).await?;
+    outbox::register(db, pipeline, false).await?;
+
+    let context = Context {
+        db,
+        pipeline,
+        plan: &plan,
+        now: db.now().await?,
+        is_retry: false,
+    };
+    let warnings = handlers::warnings(db, pipeline, &plan).await?;
+    let mut rehearsals = Vec::new();
+    for record in samples {
+        rehearsals.push(rehearse_sample(context, salt, record).await?);
+    }
+    Ok(Findings {
+        plan,
+        samples: rehearsals,
+        warnings,
+    })
+}
+
+async fn rehearse_sample(
+    context: Context<'_>,
+    salt: Option<Uuid>,
+    record: Record,
+) -> Result<Rehearsal, PlanError> {
+    let mut workspace = Workspace::default();
+    let entry = decode_sample(context, salt, record, &mut workspace);
+    let steps = entry.steps.iter().flatten();
+    let mut tasks: Vec<Task> = steps
+        .map(|step| Task::new(0, step, entry.time_micros))
+        .collect();
+
+    let refusal = run_in_savepoint(context, &mut tasks).await?;
+    if let Some(failure) = refusal.as_ref().or(entry.steps.as_ref().err()) {
+        return Ok(Rehearsal {
+            outcome: Outcome::Failed.name(),
+            failure: Some(failure.message.clone()),
+            unwanted_type: None,
+            steps: Vec::new(),
+        });
+    }
+    if tasks.is_empty() {
+        return Ok(Rehearsal {
+            outcome: Outcome::Ignored.name(),
+            failure: None,
+            unwanted_type: Some(workspace.unwanted_type).filter(|name| !name.is_empty()),
+            steps: Vec::new(),
+        });
+    }
+    let describe = |task| describe_step(context.pipeline, task);
+    Ok(Rehearsal {
+        outcome: Outcome::Applied.name(),
+        failure: None,
+        unwanted_type: None,
+        steps: tasks.iter().map(describe).collect(),
+    })
+}
+
+/// Does what a `Decoder` would, which needs an open `Engine`.
+fn decode_sample(
+    context: Context<'_>,
+    salt: Option<Uuid>,
+    mut record: Record,
+    workspace: &mut Workspace,
+) -> Entry {
+    let pipeline = context.pipeline;
+    let plan = context.plan;
+    let stripped = Keeper::new(pipeline, record.source).strip(&mut record);
+    let translator = Translator::new(pipeline, record.source);
+    let identifier = Identifier::new(&pipeline.name, &pipeline.sources[record.source], salt);
+    let mut entry = Entry::decode(&record, pipeline, plan, &identifier, &translator, workspace);
+    if let Err(failure) = stripped {
+        entry.steps = Err(Box::new(failure));
+    }
+    entry
+}
+
+/// If the sample fails, undoes its writes so that the next can run, and returns the failure.
+async fn run_in_savepoint(
+    context: Context<'_>,
+    tasks: &mut [Task<'_>],
+) -> Result<Option<Box<Failure>>, PlanError> {
+    let client = context.db.client;
+    client.batch_execute("SAVEPOINT sample").await?;
+    match handlers::run(context, tasks, true).await {
+        Ok(()) => Ok(None),
+        Err(Fault::Event { failure, .. }) => {
+            client.batch_execute("ROLLBACK TO sample").await?;
+            Ok(Some(failure))
+        }
+        Err(Fault::Pause(pause)) => Err(pause.into()),
+    }
+}
+
+fn describe_step(pipeline: &Pipeline, task: &Task) -> RehearsedStep {
+    let step = task.step;
     let handler = &pipeline.handlers[step.handler];
-    let row = |item: Option<&Row>| {
-        let is_shown = |&value: &usize| {
-            let is_known = !matches!(handler.values[value].field.input, Input::Computed(_))
-                && step.cell(item, Row::kept_flag(value)).is_none();
-            // Of `emit` and `rust`, what goes into the message or the call.
-            let is_used =
-                handler.carried(Carried::MessageId).is_none() || step.cell(item, value).is_some();
-            is_known && is_used && (!step.deletes || handler.is_key_or_rank(value))
-        };
-        (0..handler.values.len())
-            .filter(is_shown)
-            .map(|value| {
-                (
-                    handler.values[value].name.clone(),
-                    step.cell(item, value).into(),
-                )
-            })
-            .collect()
-    };
     let rows = if handler.for_each.is_some() && !step.deletes {
-        step.items.iter().map(Some).map(row).collect()
+        step.items
+            .iter()
+            .map(|item| shown_values(handler, step, Some(item)))
+            .collect()
     } else {
-        vec![row(None)]
+        vec![shown_values(handler, step, None)]
     };
-    Rehearsed {
+    RehearsedStep {
         handler: handler.name.clone(),
-        effect: effect.name(),
+        effect: task.effect.name(),
         deletes: step.deletes,
         rows,
     }
+}
+
+fn shown_values(handler: &Handler, step: &Step, item: Option<&Row>) -> Map<String, Value> {
+    let mut shown = Map::new();
+    for (index, value) in handler.values.iter().enumerate() {
+        let cell = step.cell(item, index);
+        let is_computed = matches!(value.field.input, Input::Computed(_));
+        let is_kept = step.cell(item, Row::kept_flag(index)).is_some();
+        // `emit` and `rust` show only what goes into the message or the call.
+        let is_unsent = handler.carried(Carried::MessageId).is_some() && cell.is_none();
+        let is_unused_by_delete = step.deletes && !handler.is_key_or_rank(index);
+        if !(is_computed || is_kept || is_unsent || is_unused_by_delete) {
+            shown.insert(value.name.clone(), cell.into());
+        }
+    }
+    shown
 }

@@ -1,0 +1,254 @@
+//! A decoded record: which event it is, and what its handlers are to do with it.
+
+use crate::config::{EventPart, Pipeline};
+use crate::decode::change::Turn;
+use crate::decode::event::identity::{Identifier, Receipt};
+use crate::decode::event::{Event, Scratch};
+use crate::decode::wire::Translator;
+use crate::ledger::inbox::Parked;
+use crate::model::key::Key;
+use crate::model::outcome::{Failure, FailureReason};
+use crate::model::record::{Origin, Record};
+use crate::model::value::{Row, identifier as identifier_of};
+use crate::plan::{Plan, Step, Steps, bind, stamp};
+
+/// A record, and what its handlers are to do with it.
+pub struct Entry {
+    /// Index into the pipeline's sources.
+    pub(super) source: usize,
+    pub origin: Origin,
+    /// The source's own timestamp.
+    pub(super) record_micros: Option<i64>,
+    /// `None` if its bytes were dropped; see `Decoder::decode_and_drop_bytes`.
+    pub(super) record: Option<Box<Record>>,
+    /// `None` when no handler wants the record, or its id cannot be read.
+    pub(super) receipt: Option<Receipt>,
+    history: Option<Box<History>>,
+    /// Whether a known key with another fingerprint is another event, whatever `conflicts` says.
+    pub(super) has_occurrences: bool,
+    pub(super) time_micros: Option<i64>,
+    is_named_by_position: bool,
+    /// Whether it is only right after the earlier records of its key.
+    pub(super) builds_on_earlier: bool,
+    pub(super) steps: Result<Steps, Box<Failure>>,
+}
+
+/// Few entries have any of this, so it is boxed to keep the others small.
+#[derive(Default)]
+struct History {
+    /// Another key that its receipt may have, from an earlier release.
+    former_key: Option<Key>,
+    parked: Option<ParkedAs>,
+}
+
+/// What the inbox knows of a record that is being retried.
+#[derive(Clone, Copy)]
+pub(super) struct ParkedAs {
+    pub receipt_key: Option<Key>,
+    pub is_age_accepted: bool,
+}
+
+/// Buffers that one record after another is decoded in.
+#[derive(Default)]
+pub(super) struct Workspace {
+    scratch: Scratch,
+    row: Row,
+    /// The last record's type, if it has one and no handler wants it. Otherwise empty.
+    pub unwanted_type: String,
+}
+
+impl Entry {
+    /// With no steps, and without the record itself.
+    fn empty(record: &Record) -> Self {
+        Self {
+            source: record.source,
+            origin: record.origin.clone(),
+            record_micros: record.time_micros,
+            record: None,
+            receipt: None,
+            history: None,
+            has_occurrences: false,
+            time_micros: None,
+            is_named_by_position: false,
+            builds_on_earlier: false,
+            steps: Ok(Steps::new()),
+        }
+    }
+
+    /// For a record that cannot be decoded. It keeps the bytes, for the inbox.
+    pub(super) fn failed(record: Record, failure: Failure) -> Self {
+        let mut entry = Self::empty(&record);
+        entry.steps = Err(Box::new(failure));
+        entry.record = Some(Box::new(record));
+        entry
+    }
+
+    /// The entry does not hold the record's bytes: the caller adds them if they are needed.
+    pub(super) fn decode(
+        record: &Record,
+        pipeline: &Pipeline,
+        plan: &Plan,
+        identifier: &Identifier,
+        translator: &Translator,
+        workspace: &mut Workspace,
+    ) -> Self {
+        workspace.unwanted_type.clear();
+        let mut entry = Self::empty(record);
+        let steps = entry.read(record, pipeline, plan, identifier, translator, workspace);
+        entry.steps = steps.map_err(|failure| Box::new(translator.explain(record, failure)));
+        entry
+    }
+
+    /// Returns the event's steps. What it learns of the event's identity stays, even if it fails.
+    #[inline]
+    fn read(
+        &mut self,
+        record: &Record,
+        pipeline: &Pipeline,
+        plan: &Plan,
+        identifier: &Identifier,
+        translator: &Translator,
+        workspace: &mut Workspace,
+    ) -> Result<Steps, Failure> {
+        let envelope = &pipeline.sources[record.source].event;
+        let scratch = &mut workspace.scratch;
+        let event = &Event::decode(record, envelope, translator, pipeline.limits, scratch)?;
+        let mut steps = Steps::new();
+        if event.view.is_ignored {
+            return Ok(steps);
+        }
+        let bound = bind(pipeline, plan, event, &mut workspace.row, &mut steps);
+        if bound.is_ok() && steps.is_empty() {
+            if let Ok(event_type) = event.part(EventPart::Type)
+                && let Ok(name) = identifier_of(event_type)
+            {
+                workspace.unwanted_type.push_str(&name);
+            }
+            return Ok(steps);
+        }
+        // An event whose values do not fit may have been applied before, and is then no failure.
+        // So it is identified before `bound` is looked at.
+        let receipt = self.identify(event, identifier)?;
+        let seed = || identifier.message_seed(event, receipt);
+        stamp(pipeline, &mut steps, receipt, seed, self.time_micros);
+        self.builds_on_earlier = builds_on_earlier(event, &steps);
+        bound.map(|()| steps)
+    }
+
+    /// Notes which event this is, and when it happened.
+    fn identify(&mut self, event: &Event, identifier: &Identifier) -> Result<Receipt, Failure> {
+        self.is_named_by_position = event.is_named_by_position();
+        let receipt = identifier.receipt(event)?;
+        self.receipt = Some(receipt);
+        self.has_occurrences = event.may_share_id();
+        if let Some(key) = identifier.former_key(event)? {
+            self.history.get_or_insert_default().former_key = Some(key);
+        }
+        self.time_micros = event.time_micros()?;
+        Ok(receipt)
+    }
+
+    /// The memory that it holds.
+    pub fn size(&self) -> usize {
+        let history = self.history.as_deref().map_or(0, size_of_val);
+        let record = self.record.as_deref().map_or(0, Record::memory);
+        let steps = match &self.steps {
+            Ok(steps) => steps_size(steps),
+            Err(failure) => failure_size(failure),
+        };
+        size_of::<Self>() + history + record + steps
+    }
+
+    /// Whether it still has its record's bytes, and so can be parked.
+    pub fn has_bytes(&self) -> bool {
+        self.record.is_some()
+    }
+
+    /// If it was applied, one of these has a receipt.
+    pub fn receipt_keys(&self) -> impl Iterator<Item = Key> {
+        self.receipt
+            .map(|receipt| receipt.key)
+            .into_iter()
+            .chain(self.former_key())
+    }
+
+    pub(super) fn former_key(&self) -> Option<Key> {
+        self.history.as_ref()?.former_key
+    }
+
+    pub(super) fn parked_as(&self) -> Option<ParkedAs> {
+        self.history.as_ref()?.parked
+    }
+
+    /// For a record from the inbox.
+    pub(super) fn note_parked(&mut self, parked: ParkedAs) {
+        let history = self.history.get_or_insert_default();
+        history.parked = Some(parked);
+        let mut turn = None;
+        if let Some(receipt) = &mut self.receipt
+            && let Some(former_key) = &mut history.former_key
+        {
+            if parked.receipt_key == Some(*former_key) {
+                // An earlier release parked it. It keeps that key, which is the only sign of this.
+                std::mem::swap(&mut receipt.key, former_key);
+            } else if parked.receipt_key == Some(receipt.key) {
+                turn = Some(Turn::RetriedSinceRanks);
+            }
+        }
+        if parked.is_age_accepted {
+            turn = Some(Turn::Forced);
+        }
+        if let Some(turn) = turn
+            && let Ok(steps) = &mut self.steps
+        {
+            for step in steps {
+                step.set_turn(turn);
+            }
+        }
+    }
+
+    /// `event.time`, or else the record's own timestamp.
+    pub fn time_micros(&self) -> Option<i64> {
+        self.time_micros
+    }
+
+    /// Whether its identity is its position, or is not known yet.
+    pub fn may_be_named_by_position(&self) -> bool {
+        self.is_named_by_position || self.lacks_schema()
+    }
+
+    pub(super) fn lacks_schema(&self) -> bool {
+        self.steps
+            .as_ref()
+            .is_err_and(|failure| failure.reason == FailureReason::UnknownSchema)
+    }
+
+    /// Whether it can be read, and no handler wants it.
+    pub fn is_unwanted(&self) -> bool {
+        self.receipt.is_none() && self.steps.is_ok()
+    }
+}
+
+/// Whether a step keeps a value that the change did not send, and that an earlier one must have written.
+fn builds_on_earlier(event: &Event, steps: &Steps) -> bool {
+    match event.change() {
+        Some(change) if change.has_placeholder => steps.iter().any(Step::keeps),
+        Some(_) => steps.iter().any(Step::keeps_if_large),
+        None => false,
+    }
+}
+
+/// The bytes that the steps hold on the heap.
+fn steps_size(steps: &Steps) -> usize {
+    let list = if steps.spilled() {
+        steps.capacity() * size_of::<Step>()
+    } else {
+        0
+    };
+    list + steps.iter().map(Step::size).sum::<usize>()
+}
+
+/// Counts the second copy of the message, which the transaction makes for the inbox.
+fn failure_size(failure: &Failure) -> usize {
+    size_of::<Failure>() + size_of::<Parked>() + 2 * failure.message.len()
+}
