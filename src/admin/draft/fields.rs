@@ -5,6 +5,7 @@ use std::collections::{HashMap, VecDeque};
 
 use serde_json::Value;
 
+use super::names::{normalize, singular};
 use crate::config::{Segment, Selector};
 
 const MAX_DEPTH: usize = 6;
@@ -20,7 +21,18 @@ const PAYLOAD_NAMES: &[&str] = &[
 /// Parts that hold the row as it was.
 const FORMER_NAMES: &[&str] = &["before", "old", "previous", "previousattributes"];
 const ENVELOPE_NAMES: &[&str] = &["meta", "metadata", "header", "headers", "envelope", "event"];
+/// Each has three digits more than the one before.
+const EPOCH_UNITS: &[&str] = &[
+    "epoch_seconds",
+    "epoch_millis",
+    "epoch_micros",
+    "epoch_nanos",
+];
 
+/// Makes a selector from a path: `Selector::Body` or `Selector::Item`.
+type Root = fn(Vec<Segment>) -> Selector;
+
+/// One path into the sample objects, and the values found there.
 pub struct Field<'a> {
     pub selector: String,
     /// Each end of its path, the shortest first: `id`, `customerid`, `datacustomerid`.
@@ -32,38 +44,28 @@ pub struct Field<'a> {
     pub values: Vec<(usize, &'a Value)>,
 }
 
-/// The shallowest first.
+/// The fields of the events, or of one list's items.
 pub struct Fields<'a> {
+    /// The shallowest first.
     all: Vec<Field<'a>>,
     /// How many objects they were found in.
-    pub objects: usize,
-    /// What one of them is called, if they are items.
-    pub owner: String,
+    pub object_count: usize,
+    /// What one object is called, so that a line's `number` is also `linenumber`. Empty for events.
+    pub item_name: String,
 }
 
-/// `EmployeeId`, `employee_id` and `employee-id` are one name.
-pub fn plain(name: &str) -> String {
-    name.chars()
-        .filter(|letter| letter.is_alphanumeric())
-        .flat_map(char::to_lowercase)
-        .collect()
+/// An array of objects.
+pub struct List<'a> {
+    pub field: &'a Field<'a>,
+    pub items: Fields<'a>,
 }
 
-pub fn singular(name: &str) -> String {
-    let endings = [
-        ("ies", "y"),
-        ("sses", "ss"),
-        ("ches", "ch"),
-        ("shes", "sh"),
-        ("xes", "x"),
-        ("ss", "ss"),
-        ("us", "us"),
-        ("s", ""),
-    ];
-    let one = endings
-        .iter()
-        .find_map(|(many, one)| Some(format!("{}{one}", name.strip_suffix(many)?)));
-    one.unwrap_or_else(|| name.to_owned())
+/// A value whose members are yet to be looked at.
+struct Pending<'a> {
+    /// The index of the sample object that it is in.
+    object: usize,
+    path: Vec<&'a str>,
+    value: &'a Value,
 }
 
 impl<'a> Fields<'a> {
@@ -71,70 +73,66 @@ impl<'a> Fields<'a> {
         Self::new(events.iter().collect(), Selector::Body, "")
     }
 
-    /// `owner` is what the objects are called, so that a line's `number` is also `linenumber`.
-    fn new(objects: Vec<&'a Value>, selector: fn(Vec<Segment>) -> Selector, owner: &str) -> Self {
-        let mut all = Vec::<Field>::new();
-        let mut places = HashMap::new();
-        let mut queue: VecDeque<(usize, Vec<&String>, &Value)> = objects
-            .iter()
-            .enumerate()
-            .map(|(index, &object)| (index, Vec::new(), object))
-            .collect();
-        while let Some((index, parent, object)) = queue.pop_front() {
-            let members = object.as_object().into_iter().flatten();
-            for (name, value) in
-                members.filter(|(name, _)| parent.len() < MAX_DEPTH && name.len() <= MAX_NAME_BYTES)
-            {
-                let path = [&parent[..], &[name]].concat();
-                if all.len() == MAX_FIELDS && !places.contains_key(&path) {
+    fn of_items(list: &Field<'a>) -> Self {
+        let arrays = list.values.iter().filter_map(|(_, value)| value.as_array());
+        let items = arrays.flatten().collect();
+        Self::new(items, Selector::Item, &singular(list.own_name()))
+    }
+
+    /// Walks breadth first, so that `MAX_FIELDS` leaves out the deepest.
+    fn new(objects: Vec<&'a Value>, root: Root, item_name: &str) -> Self {
+        let mut queue = VecDeque::new();
+        for (object, &value) in objects.iter().enumerate() {
+            queue.push_back(Pending {
+                object,
+                path: Vec::new(),
+                value,
+            });
+        }
+        let mut all: Vec<Field> = Vec::new();
+        let mut index_by_path = HashMap::new();
+        while let Some(parent) = queue.pop_front() {
+            if parent.path.len() >= MAX_DEPTH {
+                continue;
+            }
+            for (name, value) in parent.value.as_object().into_iter().flatten() {
+                if name.len() > MAX_NAME_BYTES {
                     continue;
                 }
-                let place = *places.entry(path.clone()).or_insert_with(|| {
-                    let parts: Vec<String> = [owner]
-                        .into_iter()
-                        .chain(path.iter().map(|name| name.as_str()))
-                        .map(plain)
-                        .collect();
-                    all.push(Field {
-                        selector: selector(
-                            path.iter()
-                                .map(|&name| Segment::Member(name.clone()))
-                                .collect(),
-                        )
-                        .to_string(),
-                        names: (0..parts.len())
-                            .rev()
-                            .map(|start| parts[start..].concat())
-                            .collect(),
-                        depth: path.len(),
-                        payload_depth: parts[1..path.len()]
-                            .iter()
-                            .take_while(|part| PAYLOAD_NAMES.contains(&part.as_str()))
-                            .count(),
-                        values: Vec::new(),
+                let path = [&parent.path[..], &[name.as_str()]].concat();
+                let index = match index_by_path.get(&path) {
+                    Some(&index) => index,
+                    None if all.len() == MAX_FIELDS => continue,
+                    None => {
+                        index_by_path.insert(path.clone(), all.len());
+                        all.push(Field::new(&path, root, item_name));
+                        all.len() - 1
+                    }
+                };
+                let field = &mut all[index];
+                field.values.push((parent.object, value));
+                if !FORMER_NAMES.contains(&field.own_name()) {
+                    queue.push_back(Pending {
+                        object: parent.object,
+                        path,
+                        value,
                     });
-                    all.len() - 1
-                });
-                all[place].values.push((index, value));
-                if !FORMER_NAMES.contains(&all[place].names[0].as_str()) {
-                    queue.push_back((index, path, value));
                 }
             }
         }
         Self {
             all,
-            objects: objects.len(),
-            owner: owner.to_owned(),
+            object_count: objects.len(),
+            item_name: item_name.to_owned(),
         }
     }
 
     /// The nearest to the row, and of two as near, the one in the payload.
     pub fn named(&self, name: &str, fits: impl Fn(&Field<'a>) -> bool) -> Option<&Field<'a>> {
-        let known = self
-            .all
+        self.all
             .iter()
-            .filter(|field| field.names.iter().any(|known| known == name) && fits(field));
-        known.min_by_key(|field| (field.level(), Reverse(field.payload_depth)))
+            .filter(|field| field.is_called(name) && fits(field))
+            .min_by_key(|field| (field.level(), Reverse(field.payload_depth)))
     }
 
     /// The scalar that has the earliest of these names.
@@ -153,26 +151,55 @@ impl<'a> Fields<'a> {
         self.all.iter().any(Field::is_in_payload)
     }
 
-    /// Each array of objects, with the fields of its items.
-    pub fn lists(&self) -> Vec<(&Field<'a>, Self)> {
-        let items_of = |list: &Field<'a>| {
-            let items = list
-                .values
-                .iter()
-                .filter_map(|(_, value)| value.as_array())
-                .flatten();
-            Self::new(items.collect(), Selector::Item, &singular(&list.names[0]))
-        };
+    pub fn lists(&self) -> Vec<List<'_>> {
         self.all
             .iter()
-            .map(|list| (list, items_of(list)))
-            .filter(|(_, items)| !items.all.is_empty())
+            .map(|field| List {
+                field,
+                items: Self::of_items(field),
+            })
+            .filter(|list| !list.items.all.is_empty())
             .take(MAX_LISTS)
             .collect()
     }
 }
 
 impl Field<'_> {
+    /// With no values yet.
+    fn new(path: &[&str], root: Root, item_name: &str) -> Self {
+        let segments = path
+            .iter()
+            .map(|&name| Segment::Member(name.to_owned()))
+            .collect();
+        let mut parts = vec![normalize(item_name)];
+        parts.extend(path.iter().map(|name| normalize(name)));
+        let names = (0..parts.len())
+            .rev()
+            .map(|start| parts[start..].concat())
+            .collect();
+        let ancestors = &parts[1..path.len()];
+        let payload_depth = ancestors
+            .iter()
+            .take_while(|part| PAYLOAD_NAMES.contains(&part.as_str()))
+            .count();
+        Self {
+            selector: root(segments).to_string(),
+            names,
+            depth: path.len(),
+            payload_depth,
+            values: Vec::new(),
+        }
+    }
+
+    /// The last part of its path.
+    fn own_name(&self) -> &str {
+        &self.names[0]
+    }
+
+    fn is_called(&self, name: &str) -> bool {
+        self.names.iter().any(|known| known == name)
+    }
+
     /// 1 for a member of the event, or of its payload.
     fn level(&self) -> usize {
         self.depth - self.payload_depth
@@ -183,8 +210,8 @@ impl Field<'_> {
     }
 
     /// Whether it has this name only within another object, as a supplier's `name` is not the product's.
-    pub fn is_loosely(&self, name: &str) -> bool {
-        self.level() > 1 && self.names[0] == name
+    pub fn is_nested_as(&self, name: &str) -> bool {
+        self.level() > 1 && self.own_name() == name
     }
 
     /// Whether it is at the top, or in a part such as `metadata`.
@@ -198,7 +225,7 @@ impl Field<'_> {
     }
 
     fn parent(&self) -> Option<&str> {
-        self.names.last()?.strip_suffix(&self.names[0])
+        self.names.last()?.strip_suffix(self.own_name())
     }
 
     pub fn is_scalar(&self) -> bool {
@@ -207,41 +234,36 @@ impl Field<'_> {
             .all(|(_, value)| !value.is_object() && !value.is_array())
     }
 
+    /// Whether the sample object with this index has it.
     pub fn is_in(&self, object: usize) -> bool {
         self.values
             .binary_search_by_key(&object, |&(index, _)| index)
             .is_ok()
     }
 
-    /// The unit of numbers that are times since 1973, which are all too far apart to be mistaken.
-    pub fn epoch(&self) -> Option<&'static str> {
-        let digits = self
-            .values
-            .iter()
-            .find_map(|(_, value)| value.as_u64())?
-            .checked_ilog10()?
-            + 1;
-        [
-            "epoch_seconds",
-            "epoch_millis",
-            "epoch_micros",
-            "epoch_nanos",
-        ]
-        .get((digits.checked_sub(9)? / 3) as usize)
-        .copied()
+    /// The unit of its numbers, if they are times. From 1973 on, seconds have at least 9 digits, and
+    /// the units are too far apart to be mistaken.
+    pub fn epoch_unit(&self) -> Option<&'static str> {
+        let number = self.values.iter().find_map(|(_, value)| value.as_u64())?;
+        let digits = number.checked_ilog10()? + 1;
+        let unit = digits.checked_sub(9)? / 3;
+        EPOCH_UNITS.get(unit as usize).copied()
     }
 
     /// The Postgres type by which its values have an order.
     pub fn rank_type(&self) -> Option<&'static str> {
-        let is_time = |value: &Value| {
-            value
-                .as_str()
-                .is_some_and(|text| text.parse::<jiff::Timestamp>().is_ok())
-        };
-        let all =
-            |holds: &dyn Fn(&Value) -> bool| self.values.iter().all(|(_, value)| holds(value));
-        all(&Value::is_i64)
-            .then_some("bigint")
-            .or_else(|| all(&is_time).then_some("timestamptz"))
+        if self.values.iter().all(|(_, value)| value.is_i64()) {
+            Some("bigint")
+        } else if self.values.iter().all(|(_, value)| is_timestamp(value)) {
+            Some("timestamptz")
+        } else {
+            None
+        }
     }
+}
+
+fn is_timestamp(value: &Value) -> bool {
+    value
+        .as_str()
+        .is_some_and(|text| text.parse::<jiff::Timestamp>().is_ok())
 }

@@ -6,35 +6,42 @@ use serde_json::Value;
 
 use super::fields::{Field, Fields};
 
-/// In order of preference, as `plain` spells them.
+/// Normalized, in order of preference.
 const ID_NAMES: &[&str] = &["eventid", "messageid", "idempotencykey"];
 
-/// The envelope's before any further in, and none that two different events share.
+/// Prefers the envelope's field to any further in, and takes none that two different events share.
 pub fn event_id<'a>(
     fields: &'a Fields<'a>,
     events: &[Value],
-    is_a_column: impl Fn(&Field) -> bool,
+    is_stored: impl Fn(&Field) -> bool,
 ) -> Option<&'a Field<'a>> {
-    let is_unique = |field: &&Field| {
-        let mut first = HashMap::new();
-        field
-            .values
-            .iter()
-            .all(|&(event, id)| events[*first.entry(id).or_insert(event)] == events[event])
-    };
-    let named = |is_of_envelope: bool| {
-        let fits =
-            move |field: &Field| field.is_scalar() && field.is_of_envelope() == is_of_envelope;
-        ID_NAMES
-            .iter()
-            .filter_map(move |name| fields.named(name, fits))
-    };
+    let is_in_envelope = |field: &Field| field.is_scalar() && field.is_of_envelope();
+    let is_further_in = |field: &Field| field.is_scalar() && !field.is_of_envelope();
+
+    let mut candidates = Vec::new();
+    for name in ID_NAMES {
+        candidates.extend(fields.named(name, is_in_envelope));
+    }
     // Only beside a payload is a bare `id` likelier the event's than the row's.
-    let bare = fields.named("id", |id| {
-        id.is_scalar() && id.is_of_envelope() && !is_a_column(id)
-    });
-    named(true)
-        .chain(bare.filter(|_| fields.has_payload()))
-        .chain(named(false))
-        .find(is_unique)
+    if fields.has_payload() {
+        candidates.extend(fields.named("id", |field| is_in_envelope(field) && !is_stored(field)));
+    }
+    for name in ID_NAMES {
+        candidates.extend(fields.named(name, is_further_in));
+    }
+    candidates
+        .into_iter()
+        .find(|field| is_unique(field, events))
+}
+
+/// Whether the events that share a value of the field are exact repeats.
+fn is_unique(field: &Field, events: &[Value]) -> bool {
+    let mut first_with_id = HashMap::new();
+    for &(event, id) in &field.values {
+        let first = *first_with_id.entry(id).or_insert(event);
+        if events[first] != events[event] {
+            return false;
+        }
+    }
+    true
 }

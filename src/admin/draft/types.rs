@@ -2,122 +2,182 @@
 
 use std::collections::BTreeMap;
 
-use super::fields::{Field, Fields, plain};
-use super::matching::Matched;
+use super::fields::{Field, Fields};
+use super::mapping::TableMapping;
+use super::names::normalize;
 
+/// Normalized, in order of preference.
 const TYPE_NAMES: &[&str] = &["eventtype", "messagetype", "eventname", "detailtype"];
-const DELETING_ENDS: &[&str] = &["deleted", "removed"];
+const DELETE_SUFFIXES: &[&str] = &["deleted", "removed"];
 
-pub struct Types<'a> {
+pub struct EventTypes<'a> {
+    /// The field that names an event's type.
     pub field: &'a Field<'a>,
     /// The indexes of each type's events.
     events: BTreeMap<&'a str, Vec<usize>>,
 }
 
+/// What each type does to one table.
 #[derive(Default)]
-pub struct Sorted<'a> {
+pub struct TypeRoles<'a> {
     pub writing: Vec<&'a str>,
     pub deleting: Vec<&'a str>,
     /// They lack the key, or would blank columns that the others fill.
-    pub left_out: Vec<&'a str>,
+    pub ignored: Vec<&'a str>,
     /// The selectors of the key and the rank, where a delete lacks them.
-    pub lacked_by_deletes: Vec<&'a str>,
+    pub missing_from_deletes: Vec<&'a str>,
     /// The indexes of the events that write.
-    pub written: Vec<usize>,
+    pub writing_events: Vec<usize>,
     /// Whether no type carries the whole row.
     pub are_partial: bool,
 }
 
-impl<'a> Types<'a> {
-    /// `None` unless every event names its type.
-    pub fn new(fields: &'a Fields<'a>, is_a_column: impl Fn(&Field) -> bool) -> Option<Self> {
-        let field = fields
-            .first_of(TYPE_NAMES)
-            .or_else(|| fields.at_top("type").filter(|field| !is_a_column(field)))?;
-        let mut events = BTreeMap::<_, Vec<_>>::new();
-        for (index, kind) in &field.values {
-            events
-                .entry(kind.as_str().filter(|kind| !kind.is_empty())?)
-                .or_default()
-                .push(*index);
+impl TypeRoles<'_> {
+    /// For samples whose types are unknown, or tell nothing.
+    pub fn all_write(event_count: usize) -> Self {
+        Self {
+            writing_events: (0..event_count).collect(),
+            ..Self::default()
         }
-        (field.values.len() == fields.objects).then_some(Self { field, events })
+    }
+}
+
+impl<'a> EventTypes<'a> {
+    /// `None` unless every event names its type.
+    pub fn new(fields: &'a Fields<'a>, is_stored: impl Fn(&Field) -> bool) -> Option<Self> {
+        let field = match fields.first_of(TYPE_NAMES) {
+            Some(field) => field,
+            None => fields.at_top("type").filter(|field| !is_stored(field))?,
+        };
+        if field.values.len() != fields.object_count {
+            return None;
+        }
+        let mut events: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
+        for &(event, value) in &field.values {
+            let name = value.as_str().filter(|name| !name.is_empty())?;
+            events.entry(name).or_default().push(event);
+        }
+        Some(Self { field, events })
     }
 
     /// `None` if no type would write.
-    pub fn sort(&self, matched: &Matched<'a>) -> Option<Sorted<'a>> {
-        let always_has =
-            |kind: &str, field: &Field| self.events[kind].iter().all(|&event| field.is_in(event));
-        let can_have =
-            |kind: &str, field: &Field| self.events[kind].iter().any(|&event| field.is_in(event));
-        let keyed = self
-            .events
-            .keys()
-            .filter(|kind| matched.guards().all(|field| always_has(kind, field)));
-        let (deleting, mut others): (Vec<&str>, Vec<&str>) = keyed.partition(|kind| {
-            // `StockRemoved` with the whole row is likelier a change of it.
-            let is_whole = || {
-                matched
-                    .fed
-                    .iter()
-                    .all(|fed| fed.is_of_item || can_have(kind, fed.field))
-            };
-            deletes(kind, matched) && (plain(kind).ends_with("deleted") || !is_whole())
-        });
-        others.retain(|kind| matched.list.is_none_or(|(list, _)| can_have(kind, list)));
-        let of_event = matched
-            .fed
-            .iter()
-            .filter(|fed| !fed.is_of_item)
-            .map(|fed| fed.field);
-        let state: Vec<&Field> = of_event
-            .filter(|field| others.iter().any(|kind| always_has(kind, field)))
+    pub fn roles(&self, mapping: &TableMapping<'a>) -> Option<TypeRoles<'a>> {
+        let mut deleting = Vec::new();
+        let mut candidates = Vec::new();
+        for name in self.names() {
+            if !self.has_key_and_rank(name, mapping) {
+                continue;
+            }
+            if self.deletes(name, mapping) {
+                deleting.push(name);
+            } else if self.has_list(name, mapping) {
+                candidates.push(name);
+            }
+        }
+        if candidates.is_empty() {
+            return None;
+        }
+
+        let whole = self.with_whole_row(&candidates, mapping);
+        let are_partial = whole.is_empty() && mapping.list.is_none();
+        let writing = if whole.is_empty() { candidates } else { whole };
+        let ignored = self
+            .names()
+            .filter(|name| !writing.contains(name) && !deleting.contains(name))
             .collect();
-        let whole: Vec<&str> = others
+        let missing_from_deletes = mapping
+            .key_and_rank_fields()
+            .filter(|field| self.is_missing_from_a_delete(field, mapping))
+            .map(|field| field.selector.as_str())
+            .collect();
+        let writing_events = writing
             .iter()
+            .flat_map(|name| &self.events[name])
             .copied()
-            .filter(|kind| state.iter().all(|field| can_have(kind, field)))
             .collect();
-        let are_partial = whole.is_empty() && matched.list.is_none();
-        let writing = Some(if whole.is_empty() { others } else { whole })
-            .filter(|writing| !writing.is_empty())?;
-        let is_lacked = |field: &&Field| {
-            self.events
-                .keys()
-                .any(|kind| deletes(kind, matched) && !always_has(kind, field))
-        };
-        Some(Sorted {
-            lacked_by_deletes: matched
-                .guards()
-                .filter(is_lacked)
-                .map(|field| field.selector.as_str())
-                .collect(),
-            left_out: self
-                .events
-                .keys()
-                .copied()
-                .filter(|kind| !writing.contains(kind) && !deleting.contains(kind))
-                .collect(),
-            written: writing
-                .iter()
-                .flat_map(|kind| &self.events[kind])
-                .copied()
-                .collect(),
+        Some(TypeRoles {
             writing,
             deleting,
+            ignored,
+            missing_from_deletes,
+            writing_events,
             are_partial,
         })
     }
+
+    fn names(&self) -> impl Iterator<Item = &'a str> {
+        self.events.keys().copied()
+    }
+
+    fn always_has(&self, name: &str, field: &Field) -> bool {
+        self.events[name].iter().all(|&event| field.is_in(event))
+    }
+
+    fn ever_has(&self, name: &str, field: &Field) -> bool {
+        self.events[name].iter().any(|&event| field.is_in(event))
+    }
+
+    fn has_key_and_rank(&self, name: &str, mapping: &TableMapping) -> bool {
+        mapping
+            .key_and_rank_fields()
+            .all(|field| self.always_has(name, field))
+    }
+
+    /// True also if the table needs no list.
+    fn has_list(&self, name: &str, mapping: &TableMapping) -> bool {
+        mapping
+            .list
+            .is_none_or(|list| self.ever_has(name, list.field))
+    }
+
+    fn deletes(&self, name: &str, mapping: &TableMapping) -> bool {
+        if !deletes_row_of(name, mapping) {
+            return false;
+        }
+        // `StockRemoved` with the whole row is likelier a change of it.
+        let has_whole_row = mapping
+            .sources
+            .iter()
+            .all(|source| source.is_of_item || self.ever_has(name, source.field));
+        normalize(name).ends_with("deleted") || !has_whole_row
+    }
+
+    /// The candidates that can carry each field that some candidate always carries.
+    fn with_whole_row(&self, candidates: &[&'a str], mapping: &TableMapping) -> Vec<&'a str> {
+        let mut whole = candidates.to_vec();
+        for source in mapping.sources.iter().filter(|source| !source.is_of_item) {
+            let field = source.field;
+            if candidates.iter().any(|name| self.always_has(name, field)) {
+                whole.retain(|name| self.ever_has(name, field));
+            }
+        }
+        whole
+    }
+
+    fn is_missing_from_a_delete(&self, field: &Field, mapping: &TableMapping) -> bool {
+        self.names()
+            .any(|name| deletes_row_of(name, mapping) && !self.always_has(name, field))
+    }
 }
 
-/// `OrderDeleted` deletes an order, and `CouponRemoved` does not.
-pub fn deletes(kind: &str, matched: &Matched) -> bool {
-    let kind = plain(kind);
-    let stem = DELETING_ENDS.iter().find_map(|end| kind.strip_suffix(end));
-    stem.zip(matched.entity())
-        .is_some_and(|(stem, entity)| stem.ends_with(&entity) || entity.ends_with(stem))
+/// Judges by the type's name: `OrderDeleted` deletes an order, and `CouponRemoved` does not.
+pub fn deletes_row_of(name: &str, mapping: &TableMapping) -> bool {
+    let name = normalize(name);
+    let Some(subject) = strip_delete_suffix(&name) else {
+        return false;
+    };
+    let Some(entity) = mapping.entity() else {
+        return false;
+    };
+    subject.ends_with(&entity) || entity.ends_with(subject)
 }
 
-pub fn sounds_like_a_delete(kind: &str) -> bool {
-    DELETING_ENDS.iter().any(|end| plain(kind).ends_with(end))
+pub fn sounds_like_a_delete(name: &str) -> bool {
+    strip_delete_suffix(&normalize(name)).is_some()
+}
+
+fn strip_delete_suffix(name: &str) -> Option<&str> {
+    DELETE_SUFFIXES
+        .iter()
+        .find_map(|suffix| name.strip_suffix(suffix))
 }
