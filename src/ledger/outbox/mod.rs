@@ -1,10 +1,16 @@
 //! The outbox: messages, and the set of those that wait.
 
+mod message;
 mod queue;
 mod reports;
+mod retries;
+mod settle;
 
+pub use message::Message;
 pub use queue::*;
 pub use reports::*;
+pub use retries::*;
+pub use settle::*;
 use uuid::Uuid;
 
 use crate::config::Pipeline;
@@ -79,5 +85,7 @@ pub async fn prune(
         db.schema
     );
     let row = db.query_one(&sql, &[&db.pipeline, &cutoff, &after]).await?;
-    Ok((row.try_get::<_, i64>(0)? as u64, row.try_get(1)?))
+    let deleted: i64 = row.try_get(0)?;
+    let go_on_after = row.try_get(1)?;
+    Ok((deleted as u64, go_on_after))
 }

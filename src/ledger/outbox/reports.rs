@@ -2,10 +2,11 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
+use tokio_postgres::Row;
 use uuid::Uuid;
 
 use crate::model::pause::Pause;
-use crate::pg::Db;
+use crate::pg::{Db, Param};
 
 #[derive(Debug, Serialize)]
 pub struct Depth {
@@ -49,53 +50,56 @@ pub async fn depths(db: Db<'_>) -> Result<Vec<Depth>, Pause> {
          ) AS depth (state, messages, oldest) WHERE pipeline = $1 ORDER BY 1, 2 DESC",
         db.schema
     );
-    let depth = |row: &tokio_postgres::Row| {
-        Ok(Depth {
-            destination: row.try_get(0)?,
-            state: row.try_get(1)?,
-            messages: row.try_get(2)?,
-            oldest_seconds: row.try_get(3)?,
-        })
-    };
-    db.query(&sql, &[&db.pipeline])
-        .await?
-        .iter()
-        .map(depth)
-        .collect()
+    let rows = db.query(&sql, &[&db.pipeline]).await?;
+    rows.iter().map(read_depth).collect()
+}
+
+fn read_depth(row: &Row) -> Result<Depth, Pause> {
+    Ok(Depth {
+        destination: row.try_get(0)?,
+        state: row.try_get(1)?,
+        messages: row.try_get(2)?,
+        oldest_seconds: row.try_get(3)?,
+    })
 }
 
 /// The first hundred.
 pub async fn list(db: Db<'_>, wanted: Wanted<'_>) -> Result<Vec<Listed>, Pause> {
-    let sql = |condition: &str| {
-        format!(
-            "SELECT o.id::text, o.* FROM (SELECT id, number FROM {0}.message WHERE {condition} LIMIT 100) AS m JOIN {0}.outbox o USING (id) ORDER BY number",
-            db.schema
-        )
-    };
-    let rows = match wanted {
-        Wanted::WithId(id) => db.query(&sql("id = $1"), &[&id]).await,
-        Wanted::EmittedFor(keys) => db.query(&sql("receipt_key = ANY ($1)"), &[&keys]).await,
+    match wanted {
+        Wanted::WithId(id) => list_where(db, "id = $1", &[&id]).await,
+        Wanted::EmittedFor(keys) => list_where(db, "receipt_key = ANY ($1)", &[&keys]).await,
         Wanted::CausedBy { id, tenant } => {
-            db.query(
-                &sql("causation = $1 AND coalesce(tenant = $2, true)"),
-                &[&id, &tenant],
-            )
-            .await
+            let condition = "causation = $1 AND coalesce(tenant = $2, true)";
+            list_where(db, condition, &[&id, &tenant]).await
         }
-    };
-    let listed = |row: &tokio_postgres::Row| {
-        Ok(Listed {
-            id: row.try_get(0)?,
-            pipeline: row.try_get("pipeline")?,
-            destination: row.try_get("destination")?,
-            state: row.try_get("state")?,
-            kind: row.try_get("type")?,
-            handler: row.try_get("handler")?,
-            tenant: row.try_get("tenant")?,
-            correlation: row.try_get("correlation")?,
-            causation: row.try_get("causation")?,
-            occurred_at: row.try_get("occurred_at")?,
-        })
-    };
-    rows?.iter().map(listed).collect()
+    }
+}
+
+async fn list_where(
+    db: Db<'_>,
+    condition: &str,
+    params: &[&dyn Param],
+) -> Result<Vec<Listed>, Pause> {
+    let sql = format!(
+        "SELECT o.id::text, o.* FROM (SELECT id, number FROM {0}.message WHERE {condition} LIMIT 100) AS m
+         JOIN {0}.outbox o USING (id) ORDER BY number",
+        db.schema
+    );
+    let rows = db.query(&sql, params).await?;
+    rows.iter().map(read_listed).collect()
+}
+
+fn read_listed(row: &Row) -> Result<Listed, Pause> {
+    Ok(Listed {
+        id: row.try_get(0)?,
+        pipeline: row.try_get("pipeline")?,
+        destination: row.try_get("destination")?,
+        state: row.try_get("state")?,
+        kind: row.try_get("type")?,
+        handler: row.try_get("handler")?,
+        tenant: row.try_get("tenant")?,
+        correlation: row.try_get("correlation")?,
+        causation: row.try_get("causation")?,
+        occurred_at: row.try_get("occurred_at")?,
+    })
 }
