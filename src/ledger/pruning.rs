@@ -10,14 +10,14 @@ use super::receipts::ENTRY_BITS;
 use super::streams;
 use crate::config::Kept;
 use crate::model::pause::Pause;
-use crate::pg::Db;
+use crate::pg::{Db, Param};
 
+/// The part whose horizon is that of other pipelines' delete markers.
 pub const MARKERS: &str = "markers";
 const ROWS_AT_ONCE: usize = 5000;
 const SKIPPED_AT_ONCE: usize = 20_000;
+/// Rows on the pages from `$1` up to `$2`.
 const IN_PAGES: &str = "ctid >= format('(%s,0)', $1)::tid AND ctid < format('(%s,0)', $2)::tid";
-/// Batches of this pipeline that were applied, and whose events all happened, before `$2`.
-const IS_EXPIRED: &str = "layout IN (SELECT id FROM SCHEMA.layout WHERE pipeline = $1) AND applied_at < $2 AND newest_event < $2";
 
 /// The ledger may have forgotten events whose time is at or before these, in microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,6 +43,16 @@ pub struct Expired {
     pub newest_event: Option<Timestamp>,
 }
 
+/// What a search of the next batches came to.
+pub enum NextExpired {
+    /// The first that has expired is the one after this id.
+    Found { after: i64 },
+    /// None has, but a later one may have.
+    NotYet { go_on_after: i64 },
+    /// None has, and the rest are too young.
+    NoMore,
+}
+
 fn table(kept: Kept) -> &'static str {
     match kept {
         Kept::Receipts => "receipt",
@@ -53,8 +63,12 @@ fn table(kept: Kept) -> &'static str {
     }
 }
 
+/// Batches of the pipeline `$1` that were applied, and whose events all happened, before `$2`.
 fn is_expired(db: Db) -> String {
-    IS_EXPIRED.replace("SCHEMA", db.schema)
+    format!(
+        "layout IN (SELECT id FROM {}.layout WHERE pipeline = $1) AND applied_at < $2 AND newest_event < $2",
+        db.schema
+    )
 }
 
 /// A writer reads these after it has taken the pipeline's lock.
@@ -109,10 +123,10 @@ pub async fn sharing_markers(db: Db<'_>) -> Result<Vec<(String, Option<Timestamp
 /// When the pipeline last applied anything, or accepted the oldest webhook that it has yet to try.
 pub async fn last_applied(db: Db<'_>) -> Result<(Option<Timestamp>, Option<Timestamp>), Pause> {
     let sql = format!(
-"SELECT (SELECT applied_at FROM {0}.batch WHERE layout IN (SELECT id FROM {0}.layout WHERE pipeline = $1) ORDER BY id DESC LIMIT 1),
+        "SELECT (SELECT applied_at FROM {0}.batch WHERE layout IN (SELECT id FROM {0}.layout WHERE pipeline = $1) ORDER BY id DESC LIMIT 1),
                 (SELECT min(received_at) FROM {0}.inbox WHERE pipeline = $1 AND state = 'accepted')",
-db.schema
-);
+        db.schema
+    );
     let row = db.query_one(&sql, &[&db.pipeline]).await?;
     Ok((row.try_get(0)?, row.try_get(1)?))
 }
@@ -125,40 +139,37 @@ pub async fn take_turn(db: Db<'_>, kept: Kept, period: Duration) -> Result<bool,
          WHERE p.swept_at IS NULL OR p.swept_at <= now() - $3 * interval '1 millisecond'",
         db.schema
     );
-    Ok(db
-        .execute(
-            &sql,
-            &[&db.pipeline, &kept.name(), &(period.as_millis() as i64)],
-        )
-        .await?
-        > 0)
+    let period_millis = period.as_millis() as i64;
+    let params: &[&dyn Param] = &[&db.pipeline, &kept.name(), &period_millis];
+    Ok(db.execute(&sql, params).await? > 0)
 }
 
 pub async fn extent(db: Db<'_>, kept: Kept) -> Result<Extent, Pause> {
     let sql = "SELECT pg_relation_size($1::regclass) / current_setting('block_size')::int, pg_relation_filenode($1::regclass)";
-    let row = db
-        .query_one(sql, &[&format!("{}.{}", db.schema, table(kept))])
-        .await?;
+    let table = format!("{}.{}", db.schema, table(kept));
+    let row = db.query_one(sql, &[&table]).await?;
     Ok(Extent {
         pages: row.try_get(0)?,
         file: row.try_get(1)?,
     })
 }
 
-/// Skips the batches that have not expired, which may be other pipelines'. Returns the id before
-/// the next one that has, or `Err` with where to go on looking, if anywhere.
-pub async fn next_expired(
-    db: Db<'_>,
-    cutoff: Timestamp,
-    after: i64,
-) -> Result<Result<i64, Option<i64>>, Pause> {
+/// Skips the batches that have not expired, which may be other pipelines'.
+pub async fn next_expired(db: Db<'_>, cutoff: Timestamp, after: i64) -> Result<NextExpired, Pause> {
     let sql = format!(
-"SELECT min(id) FILTER (WHERE {1}) - 1, CASE WHEN count(*) = {SKIPPED_AT_ONCE} AND min(applied_at) < $2 THEN max(id) END
+        "SELECT min(id) FILTER (WHERE {1}) - 1, CASE WHEN count(*) = {SKIPPED_AT_ONCE} AND min(applied_at) < $2 THEN max(id) END
          FROM (SELECT id, layout, applied_at, newest_event FROM {0}.batch WHERE id > $3 ORDER BY id LIMIT {SKIPPED_AT_ONCE}) AS page",
-db.schema, is_expired(db)
-);
+        db.schema,
+        is_expired(db)
+    );
     let row = db.query_one(&sql, &[&db.pipeline, &cutoff, &after]).await?;
-    Ok(row.try_get::<_, Option<i64>>(0)?.ok_or(row.try_get(1)?))
+    let before_expired: Option<i64> = row.try_get(0)?;
+    let go_on_after: Option<i64> = row.try_get(1)?;
+    Ok(match (before_expired, go_on_after) {
+        (Some(after), _) => NextExpired::Found { after },
+        (None, Some(go_on_after)) => NextExpired::NotYet { go_on_after },
+        (None, None) => NextExpired::NoMore,
+    })
 }
 
 /// Looks at the next batches, and notes in their streams how far the expired ones reach. The
@@ -166,7 +177,7 @@ db.schema, is_expired(db)
 pub async fn mark_expired(db: Db<'_>, cutoff: Timestamp, after: i64) -> Result<Expired, Pause> {
     streams::lock_all(db).await?;
     let sql = format!(
-"WITH page AS (SELECT id, layout, applied_at, newest_event, streams, ends FROM {0}.batch WHERE id > $3 ORDER BY id LIMIT {ROWS_AT_ONCE}),
+        "WITH page AS (SELECT id, layout, applied_at, newest_event, streams, ends FROM {0}.batch WHERE id > $3 ORDER BY id LIMIT {ROWS_AT_ONCE}),
          expired AS (SELECT * FROM page WHERE {1}),
          marked AS (
              UPDATE {0}.stream s SET receipts_pruned_before = greatest(receipts_pruned_before, reached)
@@ -193,30 +204,27 @@ pub async fn delete_receipts(
     last_batch: i64,
 ) -> Result<u64, Pause> {
     let schema = db.schema;
-    let found = format!(
+    let sql = format!(
         "SELECT ARRAY(SELECT DISTINCT entry >> {ENTRY_BITS} FROM {schema}.receipt WHERE {IN_PAGES} AND entry >> {ENTRY_BITS} BETWEEN 1 AND $3)"
     );
-    let found: Vec<i64> = db
-        .query_one(&found, &[&pages.start, &pages.end, &last_batch])
-        .await?
-        .try_get(0)?;
-    let expired = format!(
+    let params: &[&dyn Param] = &[&pages.start, &pages.end, &last_batch];
+    let batches: Vec<i64> = db.query_one(&sql, params).await?.try_get(0)?;
+
+    let sql = format!(
         "SELECT ARRAY(SELECT id FROM {schema}.batch WHERE id = ANY ($3) AND {})",
         is_expired(db)
     );
-    let expired: Vec<i64> = db
-        .query_one(&expired, &[&db.pipeline, &cutoff, &found])
-        .await?
-        .try_get(0)?;
+    let params: &[&dyn Param] = &[&db.pipeline, &cutoff, &batches];
+    let expired: Vec<i64> = db.query_one(&sql, params).await?.try_get(0)?;
     if expired.is_empty() {
         return Ok(0);
     }
-    let delete = format!(
+
+    let sql = format!(
         "DELETE FROM {schema}.receipt WHERE {IN_PAGES} AND entry >> {ENTRY_BITS} = ANY ($3)"
     );
-    Ok(db
-        .execute(&delete, &[&pages.start, &pages.end, &expired])
-        .await?)
+    let params: &[&dyn Param] = &[&pages.start, &pages.end, &expired];
+    Ok(db.execute(&sql, params).await?)
 }
 
 /// Deletes some expired batches whose ids are in the range, and returns the last one's.
@@ -235,10 +243,8 @@ pub async fn delete_batches(
         db.schema,
         is_expired(db)
     );
-    Ok(db
-        .query_one(&sql, &[&db.pipeline, &cutoff, &after, &last])
-        .await?
-        .try_get(0)?)
+    let params: &[&dyn Param] = &[&db.pipeline, &cutoff, &after, &last];
+    Ok(db.query_one(&sql, params).await?.try_get(0)?)
 }
 
 /// Deletes the expired business keys or guards on these pages, but for those in use. Unless
@@ -253,27 +259,22 @@ pub async fn delete_keys(
     let table = format!("{}.{}", db.schema, table(kept));
     let owner = db.owner();
     let expired = format!("FROM {table} WHERE {IN_PAGES} AND owner = $3 AND as_of < $4");
-    let params: [&dyn crate::pg::Param; 4] = [&pages.start, &pages.end, &owner, &cutoff];
+    let params: &[&dyn Param] = &[&pages.start, &pages.end, &owner, &cutoff];
     let remembers = if kept == Kept::Guards {
         "rank IS NOT NULL"
     } else {
         "true"
     };
-    if !may_forget
-        && db
-            .execute(
-                &format!("SELECT {expired} AND {remembers} LIMIT 1"),
-                &params,
-            )
-            .await?
-            > 0
-    {
-        return Ok(None);
+    if !may_forget {
+        let sql = format!("SELECT {expired} AND {remembers} LIMIT 1");
+        if db.execute(&sql, params).await? > 0 {
+            return Ok(None);
+        }
     }
     let delete = format!(
         "DELETE FROM {table} WHERE ctid = ANY (ARRAY(SELECT ctid {expired} AND ({may_forget} OR NOT {remembers}) FOR UPDATE SKIP LOCKED))"
     );
-    Ok(Some(db.execute(&delete, &params).await?))
+    Ok(Some(db.execute(&delete, params).await?))
 }
 
 /// Deletes some failures that no longer wait, and have not been touched since `cutoff`. The caller
@@ -292,8 +293,7 @@ pub async fn delete_failures(db: Db<'_>, cutoff: Timestamp) -> Result<u64, Pause
            ) SELECT count(*) FROM deleted"#,
         db.schema
     );
-    Ok(db
-        .query_one(&sql, &[&db.pipeline, &cutoff])
-        .await?
-        .try_get::<_, i64>(0)? as u64)
+    let row = db.query_one(&sql, &[&db.pipeline, &cutoff]).await?;
+    let deleted: i64 = row.try_get(0)?;
+    Ok(deleted as u64)
 }
