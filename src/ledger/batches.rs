@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::{Buf, BufMut};
 use jiff::Timestamp;
+use tokio_postgres::Row;
 use uuid::Uuid;
 
 use super::receipts::ENTRY_BITS;
@@ -13,18 +14,23 @@ use crate::model::outcome::Effect;
 use crate::model::pause::Pause;
 use crate::model::record::Origin;
 use crate::model::value::clamped_instant;
-use crate::pg::Db;
+use crate::pg::{Db, Param};
 
 /// The details of a batch's receipts, in the order of their entries.
 #[derive(Default)]
 pub struct Details {
     streams: Vec<i64>,
+    /// For each of `streams`, the offset after its last entry.
     ends: Vec<i64>,
+    /// For each entry: its index into `streams` (u16), its offset (i64), and a byte for each
+    /// handler's effect.
     entries: Vec<u8>,
     count: u32,
+    /// For each stale write: its entry (u32), its handler (u16), and the rank that beat it, after
+    /// that rank's length (u8).
     beaten_by: Vec<u8>,
     newest_micros: Option<i64>,
-    has_timeless: bool,
+    has_event_without_time: bool,
 }
 
 /// How a receipt came about.
@@ -55,11 +61,8 @@ pub async fn register_layout(db: Db<'_>, pipeline: &Pipeline) -> Result<i64, Pau
         .iter()
         .map(|handler| handler.name.as_str())
         .collect();
-    let id = Key::digest(
-        "layout",
-        &[db.pipeline.as_bytes(), handlers.join(" ").as_bytes()],
-    )
-    .short();
+    let names = handlers.join(" ");
+    let id = Key::digest("layout", &[db.pipeline.as_bytes(), names.as_bytes()]).short();
     let sql = format!(
         "INSERT INTO {}.layout (id, pipeline, handlers) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
         db.schema
@@ -98,20 +101,16 @@ pub async fn find_receipts(db: Db<'_>, keys: &[Key]) -> Result<Vec<StoredReceipt
          WHERE r.key = ANY ($1)",
         db.schema
     );
-    db.query(
-        &sql,
-        &[&keys.iter().map(|&key| Uuid::from(key)).collect::<Vec<_>>()],
-    )
-    .await?
-    .iter()
-    .map(receipt)
-    .collect()
+    let keys: Vec<Uuid> = keys.iter().map(|&key| key.into()).collect();
+    let rows = db.query(&sql, &[&keys]).await?;
+    rows.iter().map(read_receipt).collect()
 }
 
-fn receipt(row: &tokio_postgres::Row) -> Result<StoredReceipt, Pause> {
+fn read_receipt(row: &Row) -> Result<StoredReceipt, Pause> {
     let entry: i64 = row.try_get(0)?;
-    let at: Option<Timestamp> = row.try_get(1)?;
-    let Some(at) = at else {
+    let applied_at: Option<Timestamp> = row.try_get(1)?;
+    let Some(at) = applied_at else {
+        // It has no batch. A discarded event's entry is its failure's id, negated.
         return Ok(if entry < 0 {
             StoredReceipt::Discarded { failure: -entry }
         } else {
@@ -121,41 +120,39 @@ fn receipt(row: &tokio_postgres::Row) -> Result<StoredReceipt, Pause> {
     let streams: Vec<i64> = row.try_get(2)?;
     let handlers: Vec<String> = row.try_get(3)?;
     let mut packed: &[u8] = row.try_get(4)?;
-    let winners: &[u8] = row.try_get(5)?;
+    let beaten_by: &[u8] = row.try_get(5)?;
     let place: i32 = row.try_get(6)?;
-    let stream = packed
-        .try_get_u16()
-        .ok()
-        .and_then(|index| streams.get(usize::from(index)).copied())
-        .unwrap_or_default();
-    let offset = packed.try_get_i64().unwrap_or_default();
-    let handled = |((handler, &effect), index): ((String, &u8), u16)| HandlerEffect {
-        handler,
-        effect: Effect::ALL
-            .get(usize::from(effect))
-            .copied()
-            .unwrap_or(Effect::Unmatched),
-        beaten_by: winner(winners, place as u32, index),
+
+    let stream = match packed.try_get_u16() {
+        Ok(index) => streams.get(usize::from(index)).copied().unwrap_or_default(),
+        Err(_) => 0,
     };
+    let offset = packed.try_get_i64().unwrap_or_default();
+    let mut effects = Vec::new();
+    for (index, (handler, &code)) in handlers.into_iter().zip(packed).enumerate() {
+        let effect = Effect::ALL.get(usize::from(code)).copied();
+        effects.push(HandlerEffect {
+            handler,
+            effect: effect.unwrap_or(Effect::Unmatched),
+            beaten_by: winning_rank(beaten_by, place as u32, index as u16),
+        });
+    }
     Ok(StoredReceipt::Applied {
         at,
         stream,
         offset,
-        effects: handlers
-            .into_iter()
-            .zip(packed)
-            .zip(0..)
-            .map(handled)
-            .collect(),
+        effects,
     })
 }
 
-fn winner(mut packed: &[u8], place: u32, handler: u16) -> Option<String> {
+/// Searches a batch's `beaten_by` for the rank that beat this handler in this entry.
+fn winning_rank(mut packed: &[u8], entry: u32, handler: u16) -> Option<String> {
     loop {
-        let about = (packed.try_get_u32().ok()?, packed.try_get_u16().ok()?);
+        let beaten_entry = packed.try_get_u32().ok()?;
+        let beaten_handler = packed.try_get_u16().ok()?;
         let length = packed.try_get_u8().ok()?;
         let rank = packed.split_off(..usize::from(length))?;
-        if about == (place, handler) {
+        if beaten_entry == entry && beaten_handler == handler {
             return Some(String::from_utf8_lossy(rank).into_owned());
         }
     }
@@ -173,15 +170,7 @@ impl Details {
 
     /// `effects` has one item for each handler of the layout.
     pub fn push(&mut self, origin: &Origin, time_micros: Option<i64>, effects: &[Effect]) {
-        let known = self
-            .streams
-            .iter()
-            .rposition(|&stream| stream == origin.stream.id);
-        let index = known.unwrap_or_else(|| {
-            self.streams.push(origin.stream.id);
-            self.ends.push(0);
-            self.streams.len() - 1
-        });
+        let index = self.stream_index(origin.stream.id);
         self.ends[index] = self.ends[index].max(origin.offset + 1);
         self.entries.put_u16(index as u16);
         self.entries.put_i64(origin.offset);
@@ -189,34 +178,43 @@ impl Details {
             .extend(effects.iter().map(|&effect| effect as u8));
         self.count += 1;
         self.newest_micros = self.newest_micros.max(time_micros);
-        self.has_timeless |= time_micros.is_none();
+        self.has_event_without_time |= time_micros.is_none();
+    }
+
+    /// Adds the stream if it is new.
+    fn stream_index(&mut self, stream: i64) -> usize {
+        if let Some(index) = self.streams.iter().rposition(|&known| known == stream) {
+            return index;
+        }
+        self.streams.push(stream);
+        self.ends.push(0);
+        self.streams.len() - 1
     }
 
     pub async fn insert(&self, db: Db<'_>, batch: i64, layout: i64) -> Result<(), Pause> {
         if self.entries.is_empty() {
             return Ok(());
         }
-        let newest = self
-            .newest_micros
-            .filter(|_| !self.has_timeless)
-            .map(clamped_instant);
+        // Retention never removes a batch whose newest event is unknown.
+        let newest = if self.has_event_without_time {
+            None
+        } else {
+            self.newest_micros.map(clamped_instant)
+        };
         let sql = format!(
             "INSERT INTO {}.batch (id, layout, newest_event, streams, ends, entries, beaten_by) VALUES ($1, $2, $3, $4, $5, $6, $7)",
             db.schema
         );
-        db.execute(
-            &sql,
-            &[
-                &batch,
-                &layout,
-                &newest,
-                &self.streams,
-                &self.ends,
-                &self.entries,
-                &self.beaten_by,
-            ],
-        )
-        .await?;
+        let params: &[&dyn Param] = &[
+            &batch,
+            &layout,
+            &newest,
+            &self.streams,
+            &self.ends,
+            &self.entries,
+            &self.beaten_by,
+        ];
+        db.execute(&sql, params).await?;
         Ok(())
     }
 }

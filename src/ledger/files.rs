@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::model::key::Key;
 use crate::model::pause::Pause;
-use crate::pg::Db;
+use crate::pg::{Db, Param};
 
 pub const LEASE: Duration = Duration::from_secs(10);
 
@@ -27,53 +27,54 @@ pub enum Standing {
 impl Version<'_> {
     /// Also the id of its records' stream.
     pub fn id(self, pipeline: &str) -> i64 {
-        Key::digest(
-            "file",
-            &[pipeline, self.source, self.name, self.hash].map(str::as_bytes),
-        )
-        .short()
+        let parts = [pipeline, self.source, self.name, self.hash];
+        Key::digest("file", &parts.map(str::as_bytes)).short()
     }
 
+    /// Takes the file for `LEASE`, unless it is loaded or another process holds it.
     pub async fn lease(self, db: Db<'_>) -> Result<Standing, Pause> {
-        if self
-            .write(db, "f.loaded_at IS NULL AND f.leased_until < now()", None)
-            .await?
-        {
+        let is_abandoned = "f.loaded_at IS NULL AND f.leased_until < now()";
+        if self.upsert(db, is_abandoned, None).await? {
             return Ok(Standing::Ours);
         }
         let sql = format!(
             "SELECT FROM {}.file WHERE id = $1 AND loaded_at IS NOT NULL",
             db.schema
         );
-        Ok(if db.execute(&sql, &[&self.id(db.pipeline)]).await? > 0 {
-            Standing::Loaded
+        if db.execute(&sql, &[&self.id(db.pipeline)]).await? > 0 {
+            Ok(Standing::Loaded)
         } else {
-            Standing::Taken
-        })
+            Ok(Standing::Taken)
+        }
     }
 
     pub async fn renew(self, db: Db<'_>) -> Result<(), Pause> {
-        self.write(db, "f.loaded_at IS NULL", None).await.map(drop)
+        self.upsert(db, "f.loaded_at IS NULL", None).await?;
+        Ok(())
     }
 
     pub async fn release(self, db: Db<'_>) -> Result<(), Pause> {
-        db.execute(
-            &format!(
-                "DELETE FROM {}.file WHERE id = $1 AND loaded_at IS NULL",
-                db.schema
-            ),
-            &[&self.id(db.pipeline)],
-        )
-        .await?;
+        let sql = format!(
+            "DELETE FROM {}.file WHERE id = $1 AND loaded_at IS NULL",
+            db.schema
+        );
+        db.execute(&sql, &[&self.id(db.pipeline)]).await?;
         Ok(())
     }
 
     pub async fn mark_loaded(self, db: Db<'_>, records: u64) -> Result<(), Pause> {
-        self.write(db, "true", Some(records as i64)).await.map(drop)
+        self.upsert(db, "true", Some(records as i64)).await?;
+        Ok(())
     }
 
-    /// Returns whether its row is new, or met the condition.
-    async fn write(self, db: Db<'_>, condition: &str, records: Option<i64>) -> Result<bool, Pause> {
+    /// Starts a lease, and with `records` marks the file as loaded. An existing row `f` is changed
+    /// only if it meets the `condition`. Returns whether a row was written.
+    async fn upsert(
+        self,
+        db: Db<'_>,
+        condition: &str,
+        records: Option<i64>,
+    ) -> Result<bool, Pause> {
         let sql = format!(
             "INSERT INTO {}.file AS f VALUES ($1, $2, $3, $4, $5, now() + interval '{} seconds', CASE WHEN $6 >= 0 THEN now() END, $6)
              ON CONFLICT (id) DO UPDATE SET (leased_until, loaded_at, records) = (excluded.leased_until, excluded.loaded_at, $6)
@@ -81,19 +82,15 @@ impl Version<'_> {
             db.schema,
             LEASE.as_secs()
         );
-        Ok(db
-            .execute(
-                &sql,
-                &[
-                    &self.id(db.pipeline),
-                    &db.pipeline,
-                    &self.source,
-                    &self.name,
-                    &self.hash,
-                    &records,
-                ],
-            )
-            .await?
-            > 0)
+        let id = self.id(db.pipeline);
+        let params: &[&dyn Param] = &[
+            &id,
+            &db.pipeline,
+            &self.source,
+            &self.name,
+            &self.hash,
+            &records,
+        ];
+        Ok(db.execute(&sql, params).await? > 0)
     }
 }

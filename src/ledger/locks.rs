@@ -25,25 +25,14 @@ impl Mode {
 
 /// One for the whole ledger. Whoever announces delete markers waits for the writers that do not know of them.
 pub async fn markers(db: Db<'_>, mode: Mode) -> Result<(), Pause> {
-    take(
-        db,
-        Key::digest("marker lock", &[db.schema.as_bytes()]),
-        mode,
-    )
-    .await
+    let key = Key::digest("marker lock", &[db.schema.as_bytes()]);
+    take(db, key, mode).await
 }
 
 /// Writers share it. Whoever changes what they rely on takes it exclusively.
 pub async fn pipeline(db: Db<'_>, mode: Mode) -> Result<(), Pause> {
-    take(
-        db,
-        Key::digest(
-            "pipeline lock",
-            &[db.schema.as_bytes(), db.pipeline.as_bytes()],
-        ),
-        mode,
-    )
-    .await
+    let names = [db.schema.as_bytes(), db.pipeline.as_bytes()];
+    take(db, Key::digest("pipeline lock", &names), mode).await
 }
 
 async fn take(db: Db<'_>, key: Key, mode: Mode) -> Result<(), Pause> {

@@ -60,17 +60,18 @@ pub async fn migrate(store: &Store) -> Result<Migrated, Pause> {
 
 /// Returns the version that it found.
 pub async fn upgrade_if_behind(db: Db<'_>) -> Result<usize, Pause> {
-    match current_version(db).await? {
-        0 => upgrade(db).await,
-        version if version < FORMAT => upgrade(db)
-            .await
-            .map_err(|pause| naming_script(pause, version)),
-        version => Ok(version),
+    let version = current_version(db).await?;
+    if version >= FORMAT {
+        return Ok(version);
+    }
+    match upgrade(db).await {
+        Err(pause) if version > 0 => Err(suggest_script(pause, version)),
+        upgraded => upgraded,
     }
 }
 
 /// Only the owner of the ledger's tables may change them.
-fn naming_script(pause: Pause, version: usize) -> Pause {
+fn suggest_script(pause: Pause, version: usize) -> Pause {
     if !pause.has_code(&SqlState::INSUFFICIENT_PRIVILEGE) {
         return pause;
     }
@@ -91,29 +92,24 @@ fn naming_script(pause: Pause, version: usize) -> Pause {
 
 /// 0 where there is no ledger. Fails on a later format that has shut this release out.
 pub async fn current_version(db: Db<'_>) -> Result<usize, Pause> {
-    let table = format!("{}.migration", db.schema);
+    let schema = db.schema;
     // A query of the catalog sees a table that was created while this transaction waited.
-    let exists =
-        "SELECT EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    let sql = "SELECT EXISTS (SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
                   WHERE c.relname = 'migration' AND n.nspname = (parse_ident($1))[1])";
-    if !db
-        .query_one(exists, &[&db.schema])
-        .await?
-        .try_get::<_, bool>(0)?
-    {
+    let exists: bool = db.query_one(sql, &[&schema]).await?.try_get(0)?;
+    if !exists {
         return Ok(0);
     }
-    let versions =
-        format!("SELECT coalesce(max(version), 0), coalesce(max(usable_from), 0) FROM {table}");
-    let row = db.query_one(&versions, &[]).await?;
-    let version = row.try_get::<_, i32>(0)?;
-    let usable_from = row.try_get::<_, i32>(1)?;
-    let known = FORMAT;
-    if usable_from as usize > known {
+    let sql = format!(
+        "SELECT coalesce(max(version), 0), coalesce(max(usable_from), 0) FROM {schema}.migration"
+    );
+    let row = db.query_one(&sql, &[]).await?;
+    let version: i32 = row.try_get(0)?;
+    let usable_from: i32 = row.try_get(1)?;
+    if usable_from as usize > FORMAT {
         let cause = format!(
-            "the ledger in schema {} has format {version}, which needs a release that knows format {usable_from}; \
-             this is Counterfoil {}, which knows format {known}",
-            db.schema,
+            "the ledger in schema {schema} has format {version}, which needs a release that knows format {usable_from}; \
+             this is Counterfoil {}, which knows format {FORMAT}",
             env!("CARGO_PKG_VERSION")
         );
         return Err(Pause::new(PauseReason::LedgerTooNew, cause));
@@ -125,11 +121,11 @@ pub async fn current_version(db: Db<'_>) -> Result<usize, Pause> {
 async fn upgrade(db: Db<'_>) -> Result<usize, Pause> {
     let schema = db.schema;
     let lock = Key::digest("migration lock", &[schema.as_bytes()]).short();
-    let opening = "SELECT current_setting('server_encoding'),
-                          EXISTS (SELECT FROM pg_namespace WHERE nspname = (parse_ident($1))[1])";
     db.execute("SELECT pg_advisory_xact_lock($1)", &[&lock])
         .await?;
-    let row = db.query_one(opening, &[&schema]).await?;
+    let sql = "SELECT current_setting('server_encoding'),
+                      EXISTS (SELECT FROM pg_namespace WHERE nspname = (parse_ident($1))[1])";
+    let row = db.query_one(sql, &[&schema]).await?;
     let encoding: &str = row.try_get(0)?;
     let has_schema: bool = row.try_get(1)?;
     if !["UTF8", "SQL_ASCII"].contains(&encoding) {
@@ -143,21 +139,23 @@ async fn upgrade(db: Db<'_>) -> Result<usize, Pause> {
         db.execute(&format!("CREATE SCHEMA {schema}"), &[]).await?;
     }
     let found = current_version(db).await?;
-    let search_path: String = db
-        .query_one("SELECT current_setting('search_path')", &[])
-        .await?
-        .try_get(0)?;
-    db.client.batch_execute(&statements(schema, found)).await?;
-    db.execute(
-        "SELECT set_config('search_path', $1, true)",
-        &[&search_path],
-    )
-    .await?;
+    run_migrations(db, found).await?;
     Ok(found)
 }
 
+/// The migrations set `search_path`. It is put back, since the transaction may go on to run handlers.
+async fn run_migrations(db: Db<'_>, from_version: usize) -> Result<(), Pause> {
+    let save = "SELECT current_setting('search_path')";
+    let search_path: String = db.query_one(save, &[]).await?.try_get(0)?;
+    let migrations = statements(db.schema, from_version);
+    db.client.batch_execute(&migrations).await?;
+    let restore = "SELECT set_config('search_path', $1, true)";
+    db.execute(restore, &[&search_path]).await?;
+    Ok(())
+}
+
 fn statements(schema: &str, from_version: usize) -> String {
-    let opening = format!(
+    let mut script = format!(
         "SET LOCAL search_path = {schema};
 CREATE TABLE IF NOT EXISTS migration (
     version     integer PRIMARY KEY,
@@ -165,10 +163,13 @@ CREATE TABLE IF NOT EXISTS migration (
     applied_at  timestamptz NOT NULL DEFAULT now()
 );\n"
     );
-    let each = (1..).zip(MIGRATIONS).skip(from_version);
-    each.fold(opening, |all, (version, Migration { sql, usable_from })| {
-        format!("{all}\n{sql}\nINSERT INTO migration (version, usable_from) VALUES ({version}, {usable_from});\n")
-    })
+    for (version, migration) in (1..).zip(MIGRATIONS).skip(from_version) {
+        script += &format!(
+            "\n{}\nINSERT INTO migration (version, usable_from) VALUES ({version}, {});\n",
+            migration.sql, migration.usable_from
+        );
+    }
+    script
 }
 
 /// What brings the ledger in `schema` up from a version, for someone else to run. 0 creates it.

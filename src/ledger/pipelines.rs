@@ -8,7 +8,7 @@ use crate::config::{Pipeline, matches_topic};
 use crate::decode::event::keep::KeptOfWebhooks;
 use crate::model::key::Key;
 use crate::model::pause::{Pause, PauseReason};
-use crate::pg::Db;
+use crate::pg::{Db, Param};
 
 /// A replica that has not reported for this long counts as gone.
 const SILENT_FOR: &str = "interval '6 seconds'";
@@ -35,25 +35,26 @@ impl Standing {
 
 /// Files that only relay have the outbox for their source.
 fn source_names(pipeline: &Pipeline) -> Vec<&str> {
-    let names = pipeline
+    if pipeline.sources.is_empty() {
+        return vec!["the outbox"];
+    }
+    pipeline
         .sources
         .iter()
-        .flat_map(|source| [source.name.as_str(), &source.event.scope]);
-    names
-        .chain(pipeline.sources.is_empty().then_some("the outbox"))
+        .flat_map(|source| [source.name.as_str(), &source.event.scope])
         .collect()
 }
 
+/// Whether the file reads any of another file's topics or sources.
 fn shares_input(pipeline: &Pipeline, topics: &[&str], sources: &[&str]) -> bool {
-    let overlaps = |own: &str| {
-        topics
-            .iter()
-            .any(|other| matches_topic(own, other) || matches_topic(other, own))
-    };
-    pipeline.topics().any(overlaps)
-        || source_names(pipeline)
-            .iter()
-            .any(|own| sources.contains(own))
+    let shares_topic = |own: &str| topics.iter().any(|other| topics_overlap(own, other));
+    let shares_source = |own: &&str| sources.contains(own);
+    pipeline.topics().any(shares_topic) || source_names(pipeline).iter().any(shares_source)
+}
+
+/// Either may be a pattern.
+fn topics_overlap(one: &str, other: &str) -> bool {
+    matches_topic(one, other) || matches_topic(other, one)
 }
 
 /// Fails if a later release has shut this one out of the pipeline.
@@ -81,11 +82,11 @@ pub async fn standing(db: Db<'_>, pipeline: &Pipeline) -> Result<Standing, Pause
         };
         if file == pipeline.digest {
             standing.is_current = true;
-        } else if shares_input(
-            pipeline,
-            &row.try_get::<_, Vec<_>>("topics")?,
-            &row.try_get::<_, Vec<_>>("sources")?,
-        ) {
+            continue;
+        }
+        let topics: Vec<&str> = row.try_get("topics")?;
+        let sources: Vec<&str> = row.try_get("sources")?;
+        if shares_input(pipeline, &topics, &sources) {
             standing.rivals.push(file);
             standing.is_rival_running |= row.try_get::<_, bool>("is_running")?;
         }
@@ -129,19 +130,11 @@ pub async fn make_current(db: Db<'_>, pipeline: &Pipeline) -> Result<(), Pause> 
         db.schema
     );
     let topics: Vec<&str> = pipeline.topics().collect();
+    let sources = source_names(pipeline);
     let kept = KeptOfWebhooks::new(pipeline).parts;
-    db.execute(
-        &sql,
-        &[
-            &db.pipeline,
-            &rivals,
-            &pipeline.digest,
-            &topics,
-            &source_names(pipeline),
-            &kept,
-        ],
-    )
-    .await?;
+    let file = pipeline.digest;
+    let params: &[&dyn Param] = &[&db.pipeline, &rivals, &file, &topics, &sources, &kept];
+    db.execute(&sql, params).await?;
     Ok(())
 }
 
@@ -169,10 +162,8 @@ pub async fn is_unchanged(
     );
     let spaces: Vec<Uuid> = unmarked.iter().map(|&space| space.into()).collect();
     let format = migrate::FORMAT as i32;
-    Ok(db
-        .query_one(&sql, &[&db.pipeline, &revision, &spaces, &format])
-        .await?
-        .try_get(0)?)
+    let params: &[&dyn Param] = &[&db.pipeline, &revision, &spaces, &format];
+    Ok(db.query_one(&sql, params).await?.try_get(0)?)
 }
 
 /// Makes Postgres refuse the first release's transactions for this pipeline, from this commit on.
@@ -193,9 +184,8 @@ pub async fn salt(db: Db<'_>) -> Result<Option<Uuid>, Pause> {
     if migrate::current_version(db).await? < 2 {
         return Ok(None);
     }
-    let rows = db
-        .query(&format!("SELECT value FROM {}.salt", db.schema), &[])
-        .await?;
+    let sql = format!("SELECT value FROM {}.salt", db.schema);
+    let rows = db.query(&sql, &[]).await?;
     Ok(rows.first().map(|row| row.try_get(0)).transpose()?)
 }
 
@@ -217,9 +207,8 @@ pub async fn has_unattributed_receipts(db: Db<'_>) -> Result<bool, Pause> {
         db.schema
     );
     let rows = db.query(&sql, &[&db.pipeline]).await?;
-    Ok(rows
-        .first()
-        .map(|row| row.try_get(0))
-        .transpose()?
-        .unwrap_or(false))
+    match rows.first() {
+        Some(oldest_batch) => Ok(oldest_batch.try_get(0)?),
+        None => Ok(false),
+    }
 }

@@ -1,10 +1,11 @@
 //! What each running process says of itself, for `status`.
 
 use serde::Serialize;
+use tokio_postgres::Row;
 use uuid::Uuid;
 
 use crate::model::pause::Pause;
-use crate::pg::Db;
+use crate::pg::{Db, Param};
 
 #[derive(Debug, Serialize)]
 pub struct Replica {
@@ -36,16 +37,10 @@ impl From<Pause> for Paused {
 
 /// `file` is the digest of its pipeline file.
 pub async fn report(db: Db<'_>, id: Uuid, file: i64, replica: &Replica) -> Result<(), Pause> {
-    let Replica {
-        name,
-        events_per_second,
-        pauses,
-        ignored_types,
-    } = replica;
-    let column = |part: fn(&Paused) -> &str| pauses.iter().map(part).collect::<Vec<_>>();
-    let reasons = column(|pause| &pause.reason);
-    let causes = column(|pause| &pause.cause);
-    let fixes = column(|pause| &pause.fix);
+    let pauses = &replica.pauses;
+    let reasons: Vec<&str> = pauses.iter().map(|pause| pause.reason.as_str()).collect();
+    let causes: Vec<&str> = pauses.iter().map(|pause| pause.cause.as_str()).collect();
+    let fixes: Vec<&str> = pauses.iter().map(|pause| pause.fix.as_str()).collect();
     let sql = format!(
         "WITH long_gone AS (DELETE FROM {0}.replica WHERE pipeline = $2 AND id <> $1 AND seen_at < now() - interval '1 hour')
          INSERT INTO {0}.replica VALUES ($1, $2, $3, now(), $4, $5, $6, $7, $8, $9)
@@ -53,30 +48,24 @@ pub async fn report(db: Db<'_>, id: Uuid, file: i64, replica: &Replica) -> Resul
          SET seen_at = now(), events_per_second = $4, pause_reasons = $5, pause_causes = $6, pause_fixes = $7, ignored_types = $8",
         db.schema
     );
-    db.execute(
-        &sql,
-        &[
-            &id,
-            &db.pipeline,
-            name,
-            events_per_second,
-            &reasons,
-            &causes,
-            &fixes,
-            ignored_types,
-            &file,
-        ],
-    )
-    .await?;
+    let params: &[&dyn Param] = &[
+        &id,
+        &db.pipeline,
+        &replica.name,
+        &replica.events_per_second,
+        &reasons,
+        &causes,
+        &fixes,
+        &replica.ignored_types,
+        &file,
+    ];
+    db.execute(&sql, params).await?;
     Ok(())
 }
 
 pub async fn leave(db: Db<'_>, id: Uuid) -> Result<(), Pause> {
-    db.execute(
-        &format!("DELETE FROM {}.replica WHERE id = $1", db.schema),
-        &[&id],
-    )
-    .await?;
+    let sql = format!("DELETE FROM {}.replica WHERE id = $1", db.schema);
+    db.execute(&sql, &[&id]).await?;
     Ok(())
 }
 
@@ -87,22 +76,22 @@ pub async fn running(db: Db<'_>) -> Result<Vec<Replica>, Pause> {
          FROM {}.replicas WHERE pipeline = $1 ORDER BY name",
         db.schema
     );
-    let replica = |row: &tokio_postgres::Row| {
-        let texts = |column: usize| row.try_get::<_, Vec<String>>(column);
-        let parts = texts(2)?.into_iter().zip(texts(3)?).zip(texts(4)?);
-        let pauses = parts
-            .map(|((reason, cause), fix)| Paused { reason, cause, fix })
-            .collect();
-        Ok(Replica {
-            name: row.try_get(0)?,
-            events_per_second: row.try_get(1)?,
-            pauses,
-            ignored_types: texts(5)?,
-        })
-    };
-    db.query(&sql, &[&db.pipeline])
-        .await?
-        .iter()
-        .map(replica)
-        .collect()
+    let rows = db.query(&sql, &[&db.pipeline]).await?;
+    rows.iter().map(read_replica).collect()
+}
+
+fn read_replica(row: &Row) -> Result<Replica, Pause> {
+    let reasons: Vec<String> = row.try_get("pause_reasons")?;
+    let causes: Vec<String> = row.try_get("pause_causes")?;
+    let fixes: Vec<String> = row.try_get("pause_fixes")?;
+    let mut pauses = Vec::new();
+    for ((reason, cause), fix) in reasons.into_iter().zip(causes).zip(fixes) {
+        pauses.push(Paused { reason, cause, fix });
+    }
+    Ok(Replica {
+        name: row.try_get("name")?,
+        events_per_second: row.try_get("events_per_second")?,
+        pauses,
+        ignored_types: row.try_get("ignored_types")?,
+    })
 }

@@ -6,18 +6,13 @@ use uuid::Uuid;
 use crate::model::key::Key;
 use crate::model::pause::Pause;
 use crate::model::planted::Planted;
-use crate::model::record::Stream;
-use crate::pg::Db;
+use crate::pg::{Db, Param};
 
 /// As the last record's epoch, says that the log has lost that record. No record has this epoch, so
 /// a release that knows nothing of the mark pauses too.
 const LOST_EPOCH: i32 = -1;
 /// Batches have no index by stream.
 const BATCHES_SEARCHED: i64 = 500_000;
-/// The reasons of a gap in which compaction may have removed deletes, before and after a person has accepted it.
-const COMPACTED: &str = "compacted";
-const COMPACTED_ACCEPTED: &str = "compacted_accepted";
-
 const COLUMNS: &str = "id, topic, partition, topic_id, start_offset, next_offset, last_offset, last_epoch, failures_accepted_before, filters, filters_since,
     record_time, receipts_pruned_before, failures_pruned_before, updated_at";
 
@@ -60,12 +55,19 @@ pub struct NewStream<'a> {
     pub succeeds: Option<i64>,
 }
 
-/// A partition that may have lost deletes to compaction, which no one has accepted yet.
-pub struct OpenCompaction {
-    pub id: i64,
-    pub topic: String,
-    pub partition: i32,
-    pub from_offset: i64,
+impl NewStream<'_> {
+    /// Differs for a topic that was deleted and created again.
+    fn id(&self, pipeline: &str) -> i64 {
+        let predecessor = Uuid::from_u64_pair(0, self.succeeds.unwrap_or(0) as u64);
+        let incarnation = self.topic_id.unwrap_or(predecessor);
+        let parts = [
+            pipeline.as_bytes(),
+            self.topic.as_bytes(),
+            &self.partition.to_be_bytes(),
+            incarnation.as_bytes(),
+        ];
+        Key::digest("stream", &parts).short()
+    }
 }
 
 /// Identifies a record across a truncation of its log.
@@ -86,9 +88,10 @@ pub struct Advance {
 }
 
 fn read(row: &Row) -> Result<StoredStream, Pause> {
-    let last_record = row
-        .try_get::<_, Option<i64>>(6)?
-        .zip(row.try_get(7)?)
+    let last_offset: Option<i64> = row.try_get(6)?;
+    let last_epoch: Option<i32> = row.try_get(7)?;
+    let last_record = last_offset
+        .zip(last_epoch)
         .map(|(offset, epoch)| Mark { offset, epoch });
     Ok(StoredStream {
         id: row.try_get(0)?,
@@ -114,11 +117,8 @@ pub async fn all(db: Db<'_>) -> Result<Vec<StoredStream>, Pause> {
         "SELECT {COLUMNS} FROM {}.stream WHERE pipeline = $1 ORDER BY topic, partition",
         db.schema
     );
-    db.query(&sql, &[&db.pipeline])
-        .await?
-        .iter()
-        .map(read)
-        .collect()
+    let rows = db.query(&sql, &[&db.pipeline]).await?;
+    rows.iter().map(read).collect()
 }
 
 /// The streams of these partitions, once no transaction is moving them: a previous owner's last
@@ -130,23 +130,17 @@ pub async fn settled(db: Db<'_>, partitions: &[(&str, i32)]) -> Result<Vec<Store
          ORDER BY id FOR SHARE",
         db.schema
     );
-    db.query(&sql, &[&db.pipeline, &topics, &numbers])
-        .await?
-        .iter()
-        .map(read)
-        .collect()
+    let rows = db.query(&sql, &[&db.pipeline, &topics, &numbers]).await?;
+    rows.iter().map(read).collect()
 }
 
 /// In the order in which everyone else locks them.
-pub(super) async fn lock_all(db: Db<'_>) -> Result<(), Pause> {
-    db.execute(
-        &format!(
-            "SELECT FROM {}.stream WHERE pipeline = $1 ORDER BY id FOR NO KEY UPDATE",
-            db.schema
-        ),
-        &[&db.pipeline],
-    )
-    .await?;
+pub(in crate::ledger) async fn lock_all(db: Db<'_>) -> Result<(), Pause> {
+    let sql = format!(
+        "SELECT FROM {}.stream WHERE pipeline = $1 ORDER BY id FOR NO KEY UPDATE",
+        db.schema
+    );
+    db.execute(&sql, &[&db.pipeline]).await?;
     Ok(())
 }
 
@@ -158,35 +152,19 @@ pub async fn start(
     topic_id: Option<Uuid>,
     offset: i64,
 ) -> Result<StoredStream, Pause> {
-    Ok(start_all(
-        db,
-        &[NewStream {
-            topic,
-            partition,
-            topic_id,
-            offset,
-            succeeds: None,
-        }],
-    )
-    .await?
-    .remove(0))
+    let new = NewStream {
+        topic,
+        partition,
+        topic_id,
+        offset,
+        succeeds: None,
+    };
+    Ok(start_all(db, &[new]).await?.remove(0))
 }
 
 /// Records where each partition starts, unless that is known, and its topic's id, unless one is.
 pub async fn start_all(db: Db<'_>, new: &[NewStream<'_>]) -> Result<Vec<StoredStream>, Pause> {
-    let id = |new: &NewStream| {
-        let log = new
-            .topic_id
-            .unwrap_or(Uuid::from_u64_pair(0, new.succeeds.unwrap_or(0) as u64));
-        let parts = [
-            db.pipeline.as_bytes(),
-            new.topic.as_bytes(),
-            &new.partition.to_be_bytes(),
-            log.as_bytes(),
-        ];
-        Key::digest("stream", &parts).short()
-    };
-    let ids: Vec<i64> = new.iter().map(id).collect();
+    let ids: Vec<i64> = new.iter().map(|new| new.id(db.pipeline)).collect();
     let topics: Vec<&str> = new.iter().map(|new| new.topic).collect();
     let partitions: Vec<i32> = new.iter().map(|new| new.partition).collect();
     let topic_ids: Vec<Option<Uuid>> = new.iter().map(|new| new.topic_id).collect();
@@ -199,21 +177,16 @@ pub async fn start_all(db: Db<'_>, new: &[NewStream<'_>]) -> Result<Vec<StoredSt
          RETURNING {COLUMNS}",
         db.schema
     );
-    db.query(
-        &sql,
-        &[
-            &db.pipeline,
-            &ids,
-            &topics,
-            &partitions,
-            &topic_ids,
-            &offsets,
-        ],
-    )
-    .await?
-    .iter()
-    .map(read)
-    .collect()
+    let params: &[&dyn Param] = &[
+        &db.pipeline,
+        &ids,
+        &topics,
+        &partitions,
+        &topic_ids,
+        &offsets,
+    ];
+    let rows = db.query(&sql, params).await?;
+    rows.iter().map(read).collect()
 }
 
 /// Keeps a stream paused until a person moves it, whatever its log holds later. Does nothing if it has
@@ -224,23 +197,26 @@ pub async fn mark_truncated(db: Db<'_>, stream: &StoredStream) -> Result<StoredS
          WHERE id = $1 AND next_offset = $2 AND updated_at = $3 RETURNING {COLUMNS}",
         db.schema
     );
-    let marked = db
-        .query(
-            &sql,
-            &[
-                &stream.id,
-                &stream.next_offset,
-                &stream.updated_at,
-                &LOST_EPOCH,
-            ],
-        )
-        .await?;
-    marked.first().map_or_else(|| Ok(stream.clone()), read)
+    let params: &[&dyn Param] = &[
+        &stream.id,
+        &stream.next_offset,
+        &stream.updated_at,
+        &LOST_EPOCH,
+    ];
+    match db.query(&sql, params).await?.first() {
+        Some(marked) => read(marked),
+        None => Ok(stream.clone()),
+    }
 }
 
 /// False if any offset is not where its advance expects it: another owner has moved it, or the
 /// database has gone back in time. The transaction must then roll back.
 pub async fn advance(db: Db<'_>, advances: &[Advance], filters: i64) -> Result<bool, Pause> {
+    let fence = if Planted::NoFence.is_on() {
+        ""
+    } else {
+        "AND s.next_offset = a.expected"
+    };
     let sql = format!(
         "WITH locked AS MATERIALIZED (SELECT id FROM {0}.stream WHERE id = ANY ($1) ORDER BY id FOR NO KEY UPDATE)
          UPDATE {0}.stream s
@@ -248,30 +224,19 @@ pub async fn advance(db: Db<'_>, advances: &[Advance], filters: i64) -> Result<b
              filters_since = CASE WHEN s.filters = $6 THEN least(s.filters_since, a.expected) ELSE a.expected END,
              last_offset = coalesce(a.last_offset, s.last_offset), last_epoch = coalesce(a.last_epoch, s.last_epoch)
          FROM unnest($1, $2, $3, $4, $5, $7) AS a (id, expected, next, last_offset, last_epoch, record_time) JOIN locked USING (id)
-         WHERE s.id = a.id {1}",
-db.schema, if Planted::NoFence.is_on() { "" } else { "AND s.next_offset = a.expected" }
+         WHERE s.id = a.id {fence}",
+        db.schema
     );
     let column = |part: fn(&Advance) -> Option<i64>| advances.iter().map(part).collect::<Vec<_>>();
-    let ids = column(|a| Some(a.stream));
-    let from = column(|a| Some(a.from));
-    let to = column(|a| Some(a.to));
-    let offsets = column(|a| Some(a.last_record?.offset));
-    let epochs = column(|a| Some(a.last_record?.epoch.into()));
-    Ok(db
-        .execute(
-            &sql,
-            &[
-                &ids,
-                &from,
-                &to,
-                &offsets,
-                &epochs,
-                &filters,
-                &column(|a| a.record_micros),
-            ],
-        )
-        .await?
-        == advances.len() as u64)
+    let ids = column(|advance| Some(advance.stream));
+    let from = column(|advance| Some(advance.from));
+    let to = column(|advance| Some(advance.to));
+    let offsets = column(|advance| Some(advance.last_record?.offset));
+    let epochs = column(|advance| Some(advance.last_record?.epoch.into()));
+    let times = column(|advance| advance.record_micros);
+    let params: &[&dyn Param] = &[&ids, &from, &to, &offsets, &epochs, &filters, &times];
+    let moved = db.execute(&sql, params).await?;
+    Ok(moved == advances.len() as u64)
 }
 
 /// Moves a stream by a person's decision. Its owner's next
@@ -289,64 +254,18 @@ pub async fn reposition(db: Db<'_>, stream: &StoredStream, to: i64) -> Result<()
 
 /// Forgets a stream whose topic is gone, so that its successor can start.
 pub async fn remove(db: Db<'_>, stream: i64) -> Result<(), Pause> {
-    db.execute(
-        &format!("DELETE FROM {}.stream WHERE id = $1", db.schema),
-        &[&stream],
-    )
-    .await?;
+    let sql = format!("DELETE FROM {}.stream WHERE id = $1", db.schema);
+    db.execute(&sql, &[&stream]).await?;
     Ok(())
 }
 
 pub async fn accept_failures(db: Db<'_>, stream: i64, before: i64) -> Result<(), Pause> {
-    db.execute(
-        &format!(
-            "UPDATE {}.stream SET failures_accepted_before = $2 WHERE id = $1",
-            db.schema
-        ),
-        &[&stream, &before],
-    )
-    .await?;
-    Ok(())
-}
-
-/// Records offsets that were passed without being read. An end of `None` is unknown.
-pub async fn record_gap(
-    db: Db<'_>,
-    stream: &StoredStream,
-    from: i64,
-    to: Option<i64>,
-    reason: &str,
-) -> Result<(), Pause> {
     let sql = format!(
-        "INSERT INTO {}.gap VALUES ($1, $2, $3, $4, $5, $6, $7)",
+        "UPDATE {}.stream SET failures_accepted_before = $2 WHERE id = $1",
         db.schema
     );
-    db.execute(
-        &sql,
-        &[
-            &db.pipeline,
-            &stream.id,
-            &stream.topic,
-            &stream.partition,
-            &from,
-            &to,
-            &reason,
-        ],
-    )
-    .await?;
+    db.execute(&sql, &[&stream, &before]).await?;
     Ok(())
-}
-
-pub async fn gaps(db: Db<'_>, stream: i64) -> Result<Vec<std::ops::Range<i64>>, Pause> {
-    let sql = format!(
-        "SELECT from_offset, to_offset FROM {}.gap WHERE stream = $1 AND to_offset IS NOT NULL",
-        db.schema
-    );
-    db.query(&sql, &[&stream])
-        .await?
-        .iter()
-        .map(|row| Ok(row.try_get(0)?..row.try_get(1)?))
-        .collect()
 }
 
 /// When the stream's first event was applied. The earliest of times, if retention has erased that or the
@@ -360,61 +279,8 @@ pub async fn first_applied_at(db: Db<'_>, stream: i64) -> Result<Option<jiff::Ti
          FROM {0}.stream s WHERE id = $1",
         db.schema
     );
-    let row = db.query(&sql, &[&stream]).await?.pop();
-    Ok(row.map(|row| row.try_get(0)).transpose()?.flatten())
-}
-
-/// Records that compaction may have removed deletes from this offset on. False if that is known.
-pub async fn record_compaction(db: Db<'_>, stream: &Stream, from: i64) -> Result<bool, Pause> {
-    let sql = format!(
-        "INSERT INTO {0}.gap (pipeline, stream, topic, partition, from_offset, reason) SELECT $1, $2, $3, $4, $5, $6
-         WHERE NOT EXISTS (SELECT FROM {0}.gap WHERE stream = $2 AND (reason = $6 OR reason = $7 AND from_offset >= $5))",
-        db.schema
-    );
-    let Stream {
-        id,
-        topic,
-        partition,
-    } = stream;
-    Ok(db
-        .execute(
-            &sql,
-            &[
-                &db.pipeline,
-                id,
-                topic,
-                partition,
-                &from,
-                &COMPACTED,
-                &COMPACTED_ACCEPTED,
-            ],
-        )
-        .await?
-        > 0)
-}
-
-pub async fn open_compactions(db: Db<'_>) -> Result<Vec<OpenCompaction>, Pause> {
-    let sql = format!(
-        "SELECT id, topic, partition, from_offset FROM {}.gap WHERE pipeline = $1 AND reason = $2 ORDER BY topic, partition",
-        db.schema
-    );
-    let open = |row: &Row| {
-        Ok(OpenCompaction {
-            id: row.try_get(0)?,
-            topic: row.try_get(1)?,
-            partition: row.try_get(2)?,
-            from_offset: row.try_get(3)?,
-        })
-    };
-    db.query(&sql, &[&db.pipeline, &COMPACTED])
-        .await?
-        .iter()
-        .map(open)
-        .collect()
-}
-
-pub async fn accept_compaction(db: Db<'_>, gap: &OpenCompaction) -> Result<(), Pause> {
-    let sql = format!("UPDATE {}.gap SET reason = $2 WHERE id = $1", db.schema);
-    db.execute(&sql, &[&gap.id, &COMPACTED_ACCEPTED]).await?;
-    Ok(())
+    match db.query(&sql, &[&stream]).await?.last() {
+        Some(row) => Ok(row.try_get(0)?),
+        None => Ok(None),
+    }
 }
