@@ -98,31 +98,14 @@ fn unless_json(data: &[u8], content_type: Option<&str>) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::record::{Origin, Stream};
+    use crate::decode::test_record::record_with_body;
 
     #[test]
     fn only_trace_context_goes_without_the_prefix() {
         let body =
             br#"{"specversion": "1.0", "traceparent": "a", "tracestate": "b", "traceid": "c"}"#
                 .to_vec();
-        let origin = Origin {
-            stream: Stream {
-                id: 0,
-                topic: "t".into(),
-                partition: 0,
-            }
-            .into(),
-            offset: 0,
-            epoch: None,
-        };
-        let record = Record {
-            source: 0,
-            origin,
-            time_micros: None,
-            key: None,
-            headers: Vec::new(),
-            body: Some(body),
-        };
+        let record = record_with_body(body);
         let view = translate(&record, Limits::DEFAULT, &mut Tape::default()).unwrap();
         let names: Vec<&str> = view.attributes.iter().map(|(name, _)| &**name).collect();
         assert_eq!(

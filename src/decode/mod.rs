@@ -19,5 +19,7 @@ mod hints;
 mod logical;
 mod registry;
 #[cfg(test)]
+mod test_record;
+#[cfg(test)]
 mod tests;
 mod view;

@@ -2,10 +2,10 @@
 
 use super::logical::{Logical, write_decimal};
 use super::registry::{avro, protobuf};
+use super::test_record::record_with_body;
 use super::wire::{Scratch, Translator};
 use crate::config::{Limits, Pipeline};
 use crate::model::json::Tape;
-use crate::model::record::{Origin, Record, Stream};
 
 const LIMITS: Limits = Limits {
     event_bytes: 10_000,
@@ -179,24 +179,7 @@ fn a_damaged_envelope_gives_json_or_a_failure() {
         let mut scratch = Scratch::default();
         let mut random = fastrand::Rng::with_seed(4);
         let mut translate = |body: Vec<u8>| {
-            let origin = Origin {
-                stream: Stream {
-                    id: 0,
-                    topic: "t".into(),
-                    partition: 0,
-                }
-                .into(),
-                offset: 0,
-                epoch: None,
-            };
-            let record = Record {
-                source: 0,
-                origin,
-                time_micros: None,
-                key: None,
-                headers: Vec::new(),
-                body: Some(body),
-            };
+            let record = record_with_body(body);
             translator.translate(&record, &mut scratch).ok()?.body
         };
         for _ in 0..5_000 {
