@@ -1,6 +1,6 @@
 //! What an action gives the executor to send. Values travel as text, and the server casts them.
 
-use super::bind::Step;
+use super::step::Step;
 use crate::model::outcome::Failure;
 use crate::model::value::Row;
 use crate::pg::interference::Meddling;

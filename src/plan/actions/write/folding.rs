@@ -7,9 +7,9 @@ use super::rules::Rules;
 use crate::config::Handler;
 use crate::model::value::Row;
 use crate::pg::catalog::{Constraint, Table, UniqueIndex};
-use crate::plan::bind::Step;
 use crate::plan::footprint::Fed;
 use crate::plan::operand::Question;
+use crate::plan::step::Step;
 use crate::plan::values::inputs;
 
 #[derive(Debug, Default, PartialEq)]

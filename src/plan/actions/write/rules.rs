@@ -8,10 +8,10 @@ use crate::config::{Handler, WriteMode};
 use crate::model::value::{Kind, Limit, PgType, Row};
 use crate::pg::catalog::{Column, Constraint, Table, UniqueIndex};
 use crate::pg::quote;
-use crate::plan::bind::Step;
 use crate::plan::footprint::Fed;
 use crate::plan::operand::{Operand, Question};
 use crate::plan::statement::{joined, list, relation};
+use crate::plan::step::Step;
 use crate::plan::values::{expression, inputs};
 
 #[derive(Debug, Default, PartialEq)]
