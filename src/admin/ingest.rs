@@ -124,7 +124,7 @@ impl Survey {
 
     /// Of the events so far that no handler wanted.
     pub fn ignored_types(&self) -> Vec<String> {
-        self.engine.metrics.ignored_types()
+        self.engine.metrics().ignored_types()
     }
 }
 

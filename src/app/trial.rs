@@ -63,7 +63,7 @@ impl Trial {
         body: impl Into<Vec<u8>>,
     ) -> Result<Outcome, Error> {
         let record = self.record(source, headers, body.into())?;
-        let before = self.engine.metrics.total();
+        let before = self.engine.metrics().total();
         loop {
             let mut decoder = Decoder::new(&self.engine);
             let entry = decoder.decode(record.clone());
@@ -73,7 +73,7 @@ impl Trial {
                 Err(Stop::Moved | Stop::Recompiled | Stop::BytesDropped) => {}
             }
         }
-        let after = self.engine.metrics.total();
+        let after = self.engine.metrics().total();
         let has_risen = |outcome| after.events(outcome) > before.events(outcome);
         if has_risen(outcome::Outcome::Applied) {
             Ok(Outcome::Applied)
@@ -95,7 +95,7 @@ impl Trial {
         headers: &[(&str, &str)],
         body: Vec<u8>,
     ) -> Result<Record, Error> {
-        let sources = &self.engine.pipeline.sources;
+        let sources = &self.engine.pipeline().sources;
         let Some(index) = sources.iter().position(|known| known.name == source) else {
             return Err(Error::reject(format!(
                 "the pipeline has no source `{source}`"
@@ -125,7 +125,7 @@ impl Trial {
     }
 
     async fn failure(&self, stream: i64) -> Result<Outcome, Error> {
-        let store = &self.engine.store;
+        let store = self.engine.store();
         let found = store.transact(async |db| inbox::first_of(db, stream).await);
         let (is_waiting, message) = found.await.map_err(Error::reject)?;
         if is_waiting {

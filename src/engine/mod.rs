@@ -54,9 +54,9 @@ const GLANCE: Duration = Duration::from_millis(200);
 
 /// What a pipeline's lanes share.
 pub struct Engine {
-    pub pipeline: Pipeline,
-    pub store: Store,
-    pub metrics: Arc<PipelineMetrics>,
+    pipeline: Pipeline,
+    store: Store,
+    metrics: Arc<PipelineMetrics>,
     role: Role,
     translators: Vec<Translator>,
     compiled: RwLock<Arc<Compiled>>,
@@ -126,6 +126,18 @@ impl Engine {
             compiled,
             outdated,
         }))
+    }
+
+    pub fn pipeline(&self) -> &Pipeline {
+        &self.pipeline
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn metrics(&self) -> &Arc<PipelineMetrics> {
+        &self.metrics
     }
 
     /// Reads the catalog and the current file again, and brings back a ledger that a restore took away.

@@ -54,10 +54,10 @@ enum Round {
 impl Relay {
     pub fn new(engine: &Arc<Engine>, destination: &Destination, sender: Sender) -> Self {
         Self {
-            store: engine.store.clone(),
-            retry: engine.pipeline.retry.clone(),
-            metrics: engine.metrics.clone(),
-            id: outbox::destination_id(&engine.pipeline.name, &destination.name),
+            store: engine.store().clone(),
+            retry: engine.pipeline().retry.clone(),
+            metrics: engine.metrics().clone(),
+            id: outbox::destination_id(&engine.pipeline().name, &destination.name),
             destination: destination.clone(),
             sender,
             is_working: AtomicBool::new(false),

@@ -33,9 +33,9 @@ impl Heartbeat {
 
     /// Errors are dropped: the next beat tries again, and the lanes report a database that is away.
     pub async fn run<Never>(&self) -> Never {
-        let store = &self.engine.store;
-        let metrics = &self.engine.metrics;
-        let pipeline = &self.engine.pipeline;
+        let store = self.engine.store();
+        let metrics = self.engine.metrics();
+        let pipeline = self.engine.pipeline();
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "process".into());
         let name = format!("{host} ({})", std::process::id());
         let mut last_beat = Instant::now();
@@ -71,7 +71,7 @@ impl Heartbeat {
     /// Removes this replica's row. If that fails, the row soon counts as gone anyway.
     pub async fn leave(&self) {
         let leave = async |db: Db<'_>| replicas::leave(db, self.id).await;
-        let _ = tokio::time::timeout(LEAVE_WITHIN, self.engine.store.transact(leave)).await;
+        let _ = tokio::time::timeout(LEAVE_WITHIN, self.engine.store().transact(leave)).await;
     }
 }
 

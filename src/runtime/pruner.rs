@@ -13,7 +13,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 /// `ends` gives the ends of the topics as they were last seen.
 pub async fn run<Never>(engine: &Engine, ends: impl Fn() -> Option<Ends>) -> Never {
-    let parts = &engine.pipeline.retention.0;
+    let parts = &engine.pipeline().retention.0;
     let sleep = parts
         .iter()
         .map(|&(_, span)| retention::sweep_period(span))
@@ -25,7 +25,7 @@ pub async fn run<Never>(engine: &Engine, ends: impl Fn() -> Option<Ends>) -> Nev
             if engine.outdated().is_some() {
                 continue;
             }
-            if let Err(pause) = prune(&engine.store, part, span, ends()).await {
+            if let Err(pause) = prune(engine.store(), part, span, ends()).await {
                 tracing::warn!(
                     part = part.name(),
                     cause = pause.cause,

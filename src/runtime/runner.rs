@@ -107,11 +107,11 @@ impl Runner {
     }
 
     pub fn pipeline(&self) -> &Pipeline {
-        &self.engine.pipeline
+        self.engine.pipeline()
     }
 
     pub fn metrics(&self) -> &PipelineMetrics {
-        &self.engine.metrics
+        self.engine.metrics()
     }
 
     /// `intake` is there if the pipeline takes webhooks.
@@ -226,7 +226,7 @@ impl Runner {
     async fn caught_up(&self) {
         self.topics_caught_up().await;
         self.watcher.caught_up().await;
-        inbox_worker::webhooks_caught_up(&self.engine.store).await;
+        inbox_worker::webhooks_caught_up(self.engine.store()).await;
     }
 
     /// `None` until the ends of the topics have been seen.
@@ -242,7 +242,7 @@ impl Runner {
 
     /// Waits until none of the messages that are there now is due.
     async fn relayed(&self) {
-        let store = &self.engine.store;
+        let store = self.engine.store();
         let mut newest = None;
         while !self.relays.is_empty() {
             let has_due = async |db: Db<'_>| {

@@ -87,9 +87,9 @@ impl Succession {
 
     /// `None` while the database is away.
     async fn standing(&self) -> Option<Standing> {
-        let pipeline = &self.engine.pipeline;
+        let pipeline = self.engine.pipeline();
         let look = async |db: Db<'_>| pipelines::standing(db, pipeline).await;
-        self.engine.store.transact(look).await.ok()
+        self.engine.store().transact(look).await.ok()
     }
 
     async fn take_over(&self) -> Result<(), Pause> {

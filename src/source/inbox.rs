@@ -49,7 +49,7 @@ impl Retrier {
 
     /// The same for the oldest page of those rows. Also returns whether there are more.
     pub async fn work_one_page(&mut self, due: &Filter) -> Result<(bool, bool), Pause> {
-        let store = &self.engine.store;
+        let store = self.engine.store();
         let ids = store.transact(async |db| due.first_ids(db).await).await?;
         let Some(&last) = ids.last() else {
             return Ok((false, false));
@@ -85,7 +85,7 @@ impl Retrier {
         // Rows are stamped by the database's clock, which may differ from ours.
         let now = self
             .engine
-            .store
+            .store()
             .transact(async |db| Ok(db.now().await?))
             .await?;
         let since = now.checked_sub(start.elapsed()).ok();
@@ -104,11 +104,11 @@ impl Retrier {
         let is_locked = |pause: &Pause| pause.has_code(&SqlState::LOCK_NOT_AVAILABLE);
         let engine = self.engine.clone();
         let pause = match self.work_once(due, manner).await {
-            Err(pause) if is_locked(&pause) && engine.pipeline.sources.len() > 1 => pause,
+            Err(pause) if is_locked(&pause) && engine.pipeline().sources.len() > 1 => pause,
             other => return other,
         };
         // A locked table must not hold up the sources that do not write it.
-        for source in &engine.pipeline.sources {
+        for source in &engine.pipeline().sources {
             match self
                 .work_once(
                     &Filter {
@@ -129,7 +129,7 @@ impl Retrier {
     async fn work_once(&mut self, due: &Filter, manner: Manner) -> Result<bool, Pause> {
         let (due, count) = self
             .engine
-            .store
+            .store()
             .transact(async |db| due.as_of_now(db).await)
             .await?;
         let mut has_cured = false;
@@ -161,8 +161,8 @@ impl Retrier {
         loop {
             let page = self
                 .engine
-                .store
-                .transact(async |db| filter.load(db, &self.engine.pipeline, after).await)
+                .store()
+                .transact(async |db| filter.load(db, self.engine.pipeline(), after).await)
                 .await?;
             let Some(&(last, _)) = page.last() else {
                 return Ok(());

@@ -97,7 +97,7 @@ impl Opened {
         let engine = engine.clone();
         blocking(move || {
             let state = State::of(&handle.metadata()?);
-            let text = file::open(handle.try_clone()?, &engine.pipeline.sources[source])?;
+            let text = file::open(handle.try_clone()?, &engine.pipeline().sources[source])?;
             Ok(Self {
                 engine,
                 source,
@@ -112,7 +112,7 @@ impl Opened {
 
     pub fn version(&self) -> Version<'_> {
         Version {
-            source: &self.engine.pipeline.sources[self.source].name,
+            source: &self.engine.pipeline().sources[self.source].name,
             name: &self.name,
             hash: &self.text.hash,
         }
@@ -122,7 +122,7 @@ impl Opened {
         blocking(move || {
             let engine = &self.engine;
             let kind_of = |handler, value| engine.kind_of(handler, value);
-            let splitter = Splitter::survey(&self.text, &engine.pipeline, self.source, kind_of)?;
+            let splitter = Splitter::survey(&self.text, engine.pipeline(), self.source, kind_of)?;
             let records = splitter.records;
             self.require_unchanged()?;
             Ok(Arc::new(Surveyed {
@@ -186,7 +186,7 @@ impl Surveyed {
         }
         if !dry_run {
             engine
-                .store
+                .store()
                 .transact(async |db| self.file.version().mark_loaded(db, self.records).await)
                 .await?;
         }
@@ -206,7 +206,7 @@ impl Surveyed {
             text,
             ..
         } = &self.file;
-        let pipeline = &engine.pipeline;
+        let pipeline = engine.pipeline();
         let mut decoder = Decoder::new(engine);
         let stream = Arc::new(Stream {
             id: self.file.version().id(&pipeline.name),

@@ -73,7 +73,7 @@ impl Watcher {
         loop {
             let mut before = std::mem::take(&mut seen);
             let mut has_seen_all = true;
-            let sources = self.engine.pipeline.sources.iter().enumerate();
+            let sources = self.engine.pipeline().sources.iter().enumerate();
             for (source, files) in
                 sources.filter_map(|(index, source)| Some((index, source.files.as_ref()?)))
             {
@@ -164,7 +164,7 @@ impl Watcher {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(false),
             other => other?,
         };
-        let store = &self.engine.store;
+        let store = self.engine.store();
         let file = Opened::new(&self.engine, source, name_of(path), handle).await?;
         if file.state != state {
             return Ok(false);
@@ -172,7 +172,7 @@ impl Watcher {
         let name = file.name.clone();
         let hash = file.text.hash.clone();
         let version = Version {
-            source: &self.engine.pipeline.sources[source].name,
+            source: &self.engine.pipeline().sources[source].name,
             name: &name,
             hash: &hash,
         };

@@ -74,7 +74,7 @@ impl Consumer {
         }
         shared
             .member
-            .join(&shared.engine.pipeline)
+            .join(shared.engine.pipeline())
             .map_err(|error| error.to_string())?;
         let mut group = Group::new(shared, senders);
         let result = tokio::select! {
@@ -107,7 +107,7 @@ impl Consumer {
         for partition in shared.assignment.borrow().iter().flatten() {
             shared
                 .engine
-                .metrics
+                .metrics()
                 .forget_lag(&partition.topic, partition.number);
         }
         result
@@ -125,7 +125,7 @@ impl Consumer {
             return std::future::pending().await;
         };
         let started = Instant::now();
-        let is_classic = settings::is_classic(&shared.engine.pipeline.kafka);
+        let is_classic = settings::is_classic(&shared.engine.pipeline().kafka);
         loop {
             let is_left_out = !is_classic && started.elapsed() > SILENT_ASSIGNMENT;
             // Our own partitions first: that needs no query, and shows that each has been checked.
@@ -143,7 +143,7 @@ impl Consumer {
             {
                 let stored = shared
                     .engine
-                    .store
+                    .store()
                     .transact(async |db| streams::all(db).await)
                     .await;
                 if stored.is_ok_and(|stored| has_reached(&first, stored)) {

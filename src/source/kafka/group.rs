@@ -72,7 +72,7 @@ impl Group {
     /// The stored offsets of the partitions that are ours, with their commit metadata.
     pub fn offsets(&self) -> Vec<(Partition, i64, String)> {
         let all = self.shared.progress();
-        let name = &self.shared.engine.pipeline.name;
+        let name = &self.shared.engine.pipeline().name;
         let offset = |partition: &Partition| {
             all.get(partition).map(|progress| {
                 (
@@ -99,7 +99,7 @@ impl Group {
                 partitions.retain(|partition| {
                     self.shared
                         .engine
-                        .pipeline
+                        .pipeline()
                         .source_of(&partition.topic)
                         .is_some()
                 });
@@ -124,7 +124,7 @@ impl Group {
                     self.owned.remove(&partition);
                     self.shared
                         .engine
-                        .metrics
+                        .metrics()
                         .forget_lag(&partition.topic, partition.number);
                     self.tell(&partition, Command::Release);
                 }
@@ -189,7 +189,7 @@ impl Group {
                 .map_or(since.elapsed().as_secs_f64(), |oldest| {
                     now_micros.saturating_sub(oldest) as f64 / 1e6
                 });
-            self.shared.engine.metrics.set_lag(
+            self.shared.engine.metrics().set_lag(
                 &partition.topic,
                 partition.number,
                 records,

@@ -63,7 +63,7 @@ impl Intake {
             owned: Vec::new(),
             last_used: 0,
             decoder,
-            max_events: shared.engine.pipeline.batch.max_events,
+            max_events: shared.engine.pipeline().batch.max_events,
             pending: Vec::new(),
             pending_bytes: 0,
             spare: Vec::new(),

@@ -108,7 +108,7 @@ impl Lane {
         for command in std::iter::once(first).chain(std::iter::from_fn(|| rest.try_recv().ok())) {
             match command {
                 Command::Own(partition) => {
-                    let unit = Unit::of(&self.shared.engine.pipeline, &partition);
+                    let unit = Unit::of(self.shared.engine.pipeline(), &partition);
                     self.partitions.insert(partition, unit);
                 }
                 Command::Release(partition) => self.release(&partition),

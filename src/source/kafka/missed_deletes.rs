@@ -18,8 +18,8 @@ const COUNT_GAPS_EVERY: Duration = Duration::from_secs(5);
 
 /// Comes before the batch that passes the holes, so that no crash can lose the record of them.
 pub async fn record(shared: &Shared, mut all: Vec<(Arc<Stream>, Holes)>) -> Result<(), Pause> {
-    let pipeline = &shared.engine.pipeline;
-    let store = &shared.engine.store;
+    let pipeline = shared.engine.pipeline();
+    let store = shared.engine.store();
     all.retain(|(stream, _)| Deletes::of(pipeline, &stream.topic).is_some());
     refresh_settings(shared, all.iter().map(|(stream, _)| stream.topic.as_str())).await;
     for (stream, holes) in all {
@@ -66,11 +66,11 @@ pub async fn keep_counting_gaps<Never>(shared: &Shared) -> Never {
     loop {
         if let Ok(gaps) = shared
             .engine
-            .store
+            .store()
             .transact(async |db| streams::open_compactions(db).await)
             .await
         {
-            shared.engine.metrics.set_compaction_gaps(gaps.len());
+            shared.engine.metrics().set_compaction_gaps(gaps.len());
         }
         tokio::time::sleep(COUNT_GAPS_EVERY).await;
     }
@@ -78,7 +78,7 @@ pub async fn keep_counting_gaps<Never>(shared: &Shared) -> Never {
 
 /// `None` if compaction cannot cost the topic's handlers a delete.
 fn exposure(shared: &Shared, topic: &str) -> Option<(Deletes, Compaction)> {
-    let deletes = Deletes::of(&shared.engine.pipeline, topic)?;
+    let deletes = Deletes::of(shared.engine.pipeline(), topic)?;
     match &lock(&shared.compaction.settings).get(topic)?.1 {
         Ok(compaction) => Some((deletes, (*compaction)?)),
         Err(_) => (deletes != Deletes::Possibly).then_some((deletes, Compaction::DEFAULT)),
@@ -117,7 +117,7 @@ async fn first_applied_micros(shared: &Shared, stream: i64) -> Result<Option<i64
     }
     let first = shared
         .engine
-        .store
+        .store()
         .transact(async |db| streams::first_applied_at(db, stream).await)
         .await?;
     let micros = first.map(|first| first.as_microsecond());

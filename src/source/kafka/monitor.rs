@@ -27,7 +27,8 @@ pub async fn keep_surveying<Never>(shared: &Arc<Shared>) -> Never {
     let mut faulty_surveys = 0;
     loop {
         let asking = shared.clone();
-        let survey = blocking(move || asking.member.survey(asking.engine.pipeline.topics())).await;
+        let survey =
+            blocking(move || asking.member.survey(asking.engine.pipeline().topics())).await;
         let found = faults(shared.surveys.borrow().as_deref(), &survey);
         report(&shared.pauses, &mut reported, found);
         let mut wait = SURVEY_EVERY;
@@ -70,7 +71,7 @@ pub async fn keep_watching_coordinator<Never>(shared: &Arc<Shared>) -> Never {
         if is_silent && was_silent {
             shared.pauses.set(
                 COORDINATOR,
-                without_coordinator(&shared.engine.pipeline.kafka.group),
+                without_coordinator(&shared.engine.pipeline().kafka.group),
             );
         } else {
             shared.pauses.clear(COORDINATOR);

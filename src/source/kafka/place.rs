@@ -43,7 +43,7 @@ pub async fn place(
     shared: &Shared,
     unplaced: Vec<Unplaced>,
 ) -> Result<Vec<(Partition, Result<Placement, Pause>)>, Pause> {
-    let store = &shared.engine.store;
+    let store = shared.engine.store();
     let partitions: Vec<Partition> = unplaced
         .iter()
         .map(|unplaced| unplaced.partition.clone())
@@ -62,7 +62,7 @@ pub async fn place(
     let known = stored.clone();
     let mut asked = blocking(move || ask(&member, &partitions, &known)).await;
 
-    let new = new_streams(&shared.engine.pipeline.name, &asked, &stored);
+    let new = new_streams(&shared.engine.pipeline().name, &asked, &stored);
     if !new.is_empty() {
         stored.extend(by_partition(
             store

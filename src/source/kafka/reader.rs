@@ -51,7 +51,7 @@ pub struct Taken {
 
 impl Reader {
     pub fn new(shared: &Arc<Shared>) -> KafkaResult<Self> {
-        let fetcher = Fetcher::new(&shared.engine.pipeline.kafka)?;
+        let fetcher = Fetcher::new(&shared.engine.pipeline().kafka)?;
         let intake = Intake::new(shared);
         Ok(Self {
             fetcher,
@@ -193,7 +193,7 @@ impl Reader {
             .intake
             .shared
             .engine
-            .pipeline
+            .pipeline()
             .source_of(&partition.topic)
         else {
             return;
@@ -237,7 +237,7 @@ impl Reader {
 
     /// While it is full nothing is polled, so librdkafka stops fetching once its own queue is too.
     pub fn is_full(&self) -> bool {
-        let max_bytes = self.intake.shared.engine.pipeline.batch.max_bytes;
+        let max_bytes = self.intake.shared.engine.pipeline().batch.max_bytes;
         self.intake.pending.len() >= self.intake.max_events
             || self.intake.pending_bytes >= max_bytes
     }
@@ -351,7 +351,7 @@ impl Reader {
             return;
         };
         let patience = STALL_AFTER
-            .max(2 * settings::socket_timeout(&self.intake.shared.engine.pipeline.kafka));
+            .max(2 * settings::socket_timeout(&self.intake.shared.engine.pipeline().kafka));
         let has_room = is_reading && !self.is_full();
         let now = Instant::now();
         let mut stalled = Vec::new();
