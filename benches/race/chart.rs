@@ -13,16 +13,14 @@ const ROW_HEIGHT: f64 = 26.0;
 fn label(contender: &str) -> String {
     match contender {
         "counterfoil" => "Counterfoil".into(),
-        "sink" => "Java sink, with no ledger".into(),
-        "bold" => "Java, with COPY of bare receipts".into(),
-        "inbox" => "Java, with a batched ledger".into(),
-        "loop" => "Java, one transaction an event".into(),
+        "sink" => "Hand-written Java, with no ledger".into(),
+        "debezium" => "Debezium's JDBC sink".into(),
         guest => guest.replace('&', "&amp;").replace('<', "&lt;"),
     }
 }
 
 pub fn draw(results: &Results) -> String {
-    let bars = |workload| {
+    let bars = |workload: &'static str| {
         let entries = results
             .0
             .iter()
@@ -35,12 +33,15 @@ pub fn draw(results: &Results) -> String {
     };
     let fastest = PANELS
         .iter()
-        .flat_map(|(workload, _)| bars(*workload))
+        .flat_map(|(workload, _)| bars(workload))
         .map(|(_, rates)| rates[2])
         .fold(1.0, f64::max);
     let mut shapes = String::new();
     let mut y = 0.0;
     for (workload, title) in PANELS {
+        if bars(workload).is_empty() {
+            continue;
+        }
         y += ROW_HEIGHT * 1.2;
         shapes += &format!(r#"<text x="16" y="{y:.0}" font-weight="bold">{title}</text>"#);
         for (entry, rates) in bars(workload) {

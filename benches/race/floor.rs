@@ -1,112 +1,114 @@
-//! The least that Postgres must do for Counterfoil's receipts and rows: they are encoded beforehand,
-//! and written from memory on two connections.
+//! The least that Postgres must do for a workload: Counterfoil's receipts and hand-written
+//! statements, prepared beforehand and sent from memory on two connections.
 
-use std::collections::BTreeMap;
 use std::io::Write;
 
-use crate::contenders::Course;
-use crate::events::{Event, Events};
-use crate::meters::{Meters, to_its_end};
+use postgres::types::ToSql;
+use uuid::Uuid;
+
+use crate::course::Course;
+use crate::meters::Meters;
 use crate::results::Heat;
 use crate::support::database::connect;
 
 const CONNECTIONS: i32 = 2;
 const BATCH_EVENTS: usize = 20_000;
+/// Without the format, the ledger takes this writer for the first release. The rest keeps the
+/// planner to indexes, since these new tables have no statistics.
+const SETTINGS: &str = "SET counterfoil.format = 2;
+    SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off";
 const COPY_RECEIPTS: &str =
     "COPY counterfoil.receipt (key, entry, fingerprint) FROM STDIN (FORMAT binary)";
 const BATCH_ROW: &str =
     "INSERT INTO counterfoil.batch (id, layout, streams, ends, entries, beaten_by)
     VALUES (nextval('counterfoil.batch_id'), 0, '{}', '{}', $1, '')";
-const UPSERT: &str = "INSERT INTO balance AS b SELECT * FROM unnest($1::int8[], $2::int8[], $3::float8[], $4::text[], $5::text[])
-    ON CONFLICT (employee_id) DO UPDATE SET version = excluded.version, days = excluded.days, kind = excluded.kind, note = excluded.note
-    WHERE b.version < excluded.version";
+/// What the batch's row holds for an event with one handler.
+const ENTRY_BYTES: usize = 11;
 
-struct Encoded {
+pub type Array = Box<dyn ToSql + Sync>;
+
+pub struct Statement {
+    pub sql: &'static str,
+    pub arrays: Vec<Array>,
+}
+
+/// One transaction.
+pub struct Batch {
+    events: usize,
     receipts: Vec<u8>,
-    entries: Vec<u8>,
-    keys: Vec<i64>,
-    versions: Vec<i64>,
-    days: Vec<f64>,
+    statements: Vec<Statement>,
 }
 
-fn encode(batch: &mut [Event]) -> Encoded {
-    let newest: BTreeMap<i64, Event> = batch.iter().map(|event| (event.key, *event)).collect();
-    batch.sort_unstable_by_key(|event| event.id);
-    let mut receipts = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0".to_vec();
-    for Event { id, version, .. } in &*batch {
-        let number = [&[0, 0, 0, 8], &version.to_be_bytes()[..]].concat();
-        receipts.extend([&[0, 3, 0, 0, 0, 16], &id.as_bytes()[..], &number, &number].concat());
-    }
-    receipts.extend([255, 255]);
-    Encoded {
-        receipts,
-        entries: vec![0; 11 * batch.len()],
-        keys: newest.keys().copied().collect(),
-        versions: newest.values().map(|event| event.version).collect(),
-        days: newest.values().map(|event| event.days).collect(),
+/// The batches of one connection.
+type Share = Vec<Batch>;
+
+pub fn array<T: ToSql + Sync + 'static>(elements: impl Iterator<Item = T>) -> Array {
+    Box::new(elements.collect::<Vec<T>>())
+}
+
+impl Batch {
+    pub fn new(ids: impl Iterator<Item = Uuid>, statements: Vec<Statement>) -> Self {
+        let mut ids: Vec<Uuid> = ids.collect();
+        ids.sort_unstable();
+        let mut receipts = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0".to_vec();
+        for (id, place) in ids.iter().zip(0_i64..) {
+            let number = [&[0, 0, 0, 8], &place.to_be_bytes()[..]].concat();
+            receipts.extend([&[0, 3, 0, 0, 0, 16], &id.as_bytes()[..], &number, &number].concat());
+        }
+        receipts.extend([255, 255]);
+        Self {
+            events: ids.len(),
+            receipts,
+            statements,
+        }
     }
 }
 
-/// For each connection, its partitions one after another, which folds the most versions.
-fn shares(events: &Events, stretch: &[Event]) -> Vec<Vec<Encoded>> {
+/// Gives each connection its partitions one after another, which folds the most versions.
+pub fn shares<E: Clone>(
+    events: &[E],
+    partition: impl Fn(&E) -> i32,
+    encode: impl Fn(&[E]) -> Batch,
+) -> Vec<Share> {
     let share = |connection| {
-        let mut own: Vec<Event> = stretch.to_vec();
-        own.retain(|event| events.partition(event) % CONNECTIONS == connection);
-        own.sort_by_key(|event| events.partition(event));
-        own.chunks_mut(BATCH_EVENTS).map(encode).collect()
+        let mut own = events.to_vec();
+        own.retain(|event| partition(event) % CONNECTIONS == connection);
+        own.sort_by_key(&partition);
+        own.chunks(BATCH_EVENTS).map(&encode).collect()
     };
     (0..CONNECTIONS).map(share).collect()
 }
 
-fn write(url: &str, note: &str, shares: &[Vec<Encoded>]) {
-    let write_share = |share: &[Encoded]| {
-        let mut client = connect(url);
-        // Without it, the ledger takes this writer for the first release.
-        client.batch_execute("SET counterfoil.format = 2").unwrap();
-        for Encoded {
-            receipts,
-            entries,
-            keys,
-            versions,
-            days,
-        } in share
-        {
-            let mut transaction = client.transaction().unwrap();
-            let mut copy = transaction.copy_in(COPY_RECEIPTS).unwrap();
-            copy.write_all(receipts).unwrap();
-            copy.finish().unwrap();
-            transaction
-                .execute(
-                    UPSERT,
-                    &[
-                        keys,
-                        versions,
-                        days,
-                        &vec!["annual"; keys.len()],
-                        &vec![note; keys.len()],
-                    ],
-                )
-                .unwrap();
-            transaction.execute(BATCH_ROW, &[entries]).unwrap();
-            transaction.commit().unwrap();
-        }
-    };
+pub fn run(course: &Course, warm_up: &[Share], timed: &[Share]) -> Heat {
+    course.migrate();
+    write(&course.database.url, warm_up);
+    let meters = Meters::start(&course.database, std::process::id());
+    write(&course.database.url, timed);
+    meters.stop(timed.iter().flatten().map(|batch| batch.events).sum())
+}
+
+fn write(url: &str, shares: &[Share]) {
     std::thread::scope(|scope| {
-        shares
-            .iter()
-            .for_each(|share| _ = scope.spawn(|| write_share(share)))
+        for share in shares {
+            scope.spawn(move || write_share(url, share));
+        }
     });
 }
 
-pub fn run(course: &Course, events: &Events) -> Heat {
-    to_its_end(course.launch(&mut course.counterfoil(&["migrate"])), 0);
-    write(
-        &course.database.url,
-        &events.note,
-        &shares(events, &events.warm_up),
-    );
-    let timed = shares(events, &events.timed);
-    let meters = Meters::start(&course.database, std::process::id());
-    write(&course.database.url, &events.note, &timed);
-    meters.stop(events.timed.len())
+fn write_share(url: &str, share: &[Batch]) {
+    let mut client = connect(url);
+    client.batch_execute(SETTINGS).unwrap();
+    for batch in share {
+        let mut transaction = client.transaction().unwrap();
+        let mut copy = transaction.copy_in(COPY_RECEIPTS).unwrap();
+        copy.write_all(&batch.receipts).unwrap();
+        copy.finish().unwrap();
+        for Statement { sql, arrays } in &batch.statements {
+            let arrays: Vec<_> = arrays.iter().map(Box::as_ref).collect();
+            transaction.execute(*sql, &arrays).unwrap();
+        }
+        let entries = vec![0_u8; ENTRY_BYTES * batch.events];
+        transaction.execute(BATCH_ROW, &[&entries]).unwrap();
+        transaction.commit().unwrap();
+    }
 }

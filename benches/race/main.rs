@@ -1,46 +1,43 @@
 //! Times Counterfoil and its rivals in turn, on one broker and one database, and checks every final
 //! row. `scripts/bench` starts the servers and runs it.
 
+mod balance;
 mod chart;
 mod contenders;
-mod drain;
-mod events;
-mod files;
+mod course;
 mod floor;
-mod formats;
-mod latency;
-mod ledger;
 mod meters;
 mod options;
-mod producer;
-mod relay;
+mod orders;
 mod results;
-mod secured;
-mod shape;
+mod running;
 #[path = "../../tests/support/mod.rs"]
 mod support;
+mod tables;
 mod targets;
-mod webhooks;
 mod workloads;
 
 use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
 
 use clap::Parser;
-use clap::builder::PossibleValuesParser;
 
 use self::contenders::Contender;
 use self::options::Options;
-use self::results::Results;
-use self::workloads::WORKLOADS;
+use self::results::{Entry, Results};
+use self::workloads::Workload;
 
 #[derive(Parser)]
 struct Arguments {
     #[command(flatten)]
     options: Options,
-    /// Only these workloads
-    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(WORKLOADS.iter().map(|workload| workload.name)))]
+    /// Only these workloads or groups, each with the workload that it is compared with. The groups
+    /// rivals, shapes, basics and lopsided (hot, refused, late-parents and waiting) run by default.
+    /// The others are formats, extras and all
+    #[arg(long, num_args = 1.., value_delimiter = ',', value_name = "NAME", value_parser = workloads::parse_name)]
     workload: Vec<String>,
-    /// Only these contenders
+    /// Only these contenders: counterfoil, floor, sink, debezium, or one that you enter
     #[arg(long, value_delimiter = ',', value_name = "NAME")]
     only: Vec<String>,
     /// Enter a command wherever `sink` runs. It must keep the table `balance` up to date, and gets
@@ -50,7 +47,8 @@ struct Arguments {
     /// Where to write results.json and chart.svg
     #[arg(long, default_value = "target/race", value_name = "FOLDER")]
     out: PathBuf,
-    /// A few events through a few workloads, to show that the benchmark works
+    /// A few events through a few workloads, to show that the benchmark works. Debezium's sink runs
+    /// only if --only names it
     #[arg(long)]
     tiny: bool,
     /// Passed by cargo
@@ -58,70 +56,99 @@ struct Arguments {
     bench: bool,
 }
 
-fn main() {
-    let arguments = Arguments::parse();
-    let mut options = arguments.options;
-    if arguments.tiny {
-        options.events = 3000;
-        options.loop_events = 300;
-        options.keys = 300;
-        options.rounds = 1;
+impl Arguments {
+    fn workloads(&self) -> Vec<Workload> {
+        let names: Vec<&str> = self.workload.iter().map(String::as_str).collect();
+        match names[..] {
+            [] if self.tiny => workloads::chosen(&workloads::TINY),
+            [] => workloads::chosen(&workloads::DEFAULT),
+            _ => workloads::chosen(&names),
+        }
     }
-    let is_chosen = |name: &str, chosen: &[String]| {
-        chosen.is_empty() || chosen.iter().any(|wanted| wanted == name)
-    };
-    let workloads = WORKLOADS
-        .iter()
-        .filter(|workload| is_chosen(workload.name, &arguments.workload));
-    let workloads = workloads.filter(|workload| {
-        !arguments.tiny || workload.is_in_tiny_run || !arguments.workload.is_empty()
-    });
 
+    fn entrants(&self, workload: &Workload, round: usize) -> Vec<Contender> {
+        let mut entrants: Vec<_> = workload
+            .entrants
+            .iter()
+            .copied()
+            .map(Contender::named)
+            .collect();
+        if workload.entrants.contains(&"sink") {
+            entrants.extend_from_slice(&self.contender);
+        }
+        if !self.only.is_empty() {
+            entrants.retain(|contender| self.only.contains(&contender.name));
+        } else if self.tiny {
+            entrants.retain(|contender| contender.name != "debezium");
+        }
+        // No one always follows the same rival, or always goes first.
+        let turn = round % entrants.len().max(1);
+        entrants.rotate_left(turn);
+        entrants
+    }
+}
+
+fn main() -> ExitCode {
+    let mut arguments = Arguments::parse();
+    if arguments.tiny {
+        arguments.options.events = 3000;
+        arguments.options.keys = 300;
+        arguments.options.rounds = 1;
+    }
+    let results = race(&arguments);
+
+    let tables = [
+        targets::main_table(&results),
+        targets::lopsided_table(&results, &arguments.options),
+        tables::shapes(&results),
+        tables::rates(&results),
+        tables::other_figures(&results),
+    ];
+    tables
+        .iter()
+        .flatten()
+        .for_each(|table| println!("{table}"));
+    let out = &arguments.out;
+    std::fs::create_dir_all(out).unwrap();
+    std::fs::write(
+        out.join("results.json"),
+        format!("{:#}\n", results.to_json()),
+    )
+    .unwrap();
+    std::fs::write(out.join("chart.svg"), chart::draw(&results)).unwrap();
+    println!("Wrote results.json and chart.svg to {}.", out.display());
+
+    let faults = results.faults();
+    faults.iter().for_each(|fault| eprintln!("error: {fault}"));
+    ExitCode::from(u8::from(!faults.is_empty()))
+}
+
+fn race(arguments: &Arguments) -> Results {
+    let workloads = arguments.workloads();
+    let started = Instant::now();
     let mut results = Results::default();
-    for round in 0..options.rounds.max(1) {
+    for round in 0..arguments.options.rounds.max(1) {
         for workload in workloads
-            .clone()
+            .iter()
             .filter(|workload| round == 0 || workload.is_repeated)
         {
-            let guests = arguments
-                .contender
-                .iter()
-                .filter(|_| workload.entrants.contains(&"sink"))
-                .cloned();
-            let mut entrants: Vec<_> = workload
-                .entrants
-                .iter()
-                .map(|name| Contender::named(name))
-                .chain(guests)
-                .collect();
-            entrants.retain(|contender| is_chosen(&contender.name, &arguments.only));
-            // No one always follows the same rival, or always goes first.
-            let turn = round % entrants.len().max(1);
-            entrants.rotate_left(turn);
-            for contender in entrants {
-                let heat = (workload.run)(&workload.shape, &contender, &options);
+            for contender in arguments.entrants(workload, round) {
+                // It is a miss already, and would only use up its deadline again.
+                let earlier = results.find(&workload.name, &contender.name);
+                if earlier.is_some_and(Entry::is_unfinished) {
+                    continue;
+                }
+                let heat = (workload.run)(&contender, &arguments.options);
                 eprintln!(
-                    "round {}: {} {} {heat:.1?}",
+                    "{:4} s, round {}: {} {} {heat:.2?}",
+                    started.elapsed().as_secs(),
                     round + 1,
                     workload.name,
                     contender.name
                 );
-                results.add(workload.name, &contender.name, heat);
+                results.add(&workload.name, &contender.name, heat);
             }
         }
     }
-
-    print!("{}{}", results.tables(), targets::table(&results));
-    std::fs::create_dir_all(&arguments.out).unwrap();
-    std::fs::write(
-        arguments.out.join("results.json"),
-        format!("{:#}\n", results.to_json()),
-    )
-    .unwrap();
-    std::fs::write(arguments.out.join("chart.svg"), chart::draw(&results)).unwrap();
-    println!(
-        "\nWrote results.json and chart.svg to {}.",
-        arguments.out.display()
-    );
-    results.assert_ledgers_were_right();
+    results
 }

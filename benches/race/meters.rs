@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::contenders::Running;
 use crate::results::Heat;
+use crate::running::Running;
 use crate::support::database::Database;
 
 const TICKS_A_SECOND: f64 = 100.0;
@@ -112,6 +112,13 @@ impl<'a> Meters<'a> {
             self.database
                 .number("SELECT pg_database_size(current_database())") as f64,
         ]
+    }
+
+    /// How many cores the process and Postgres together have kept busy.
+    pub fn cores(self) -> f64 {
+        let micros = self.started.elapsed().as_secs_f64() * 1e6;
+        let [own, postgres, ..] = self.read();
+        (own - self.before[0] + postgres - self.before[1]) / micros
     }
 
     pub fn stop(self, events: usize) -> Heat {

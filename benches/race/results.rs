@@ -1,29 +1,29 @@
-//! The figures of every heat, as Markdown tables and as JSON.
+//! The figures of every heat.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
+
+use crate::contenders::OURS;
 
 /// Figures by name. Those of CPU and bytes are for one event.
 pub type Heat = BTreeMap<&'static str, f64>;
 
 pub const RATE: &str = "events_per_second";
-const COLUMNS: [(&str, &str); 6] = [
-    ("own_cpu_us", "Own CPU, µs"),
-    ("postgres_cpu_us", "Postgres CPU, µs"),
-    ("peak_mb", "Peak MB"),
-    ("wal_bytes", "WAL, bytes"),
-    ("disk_bytes", "Disk, bytes"),
-    ("wrong_rows", "Wrong rows"),
-];
+pub const UNFINISHED: &str = "unfinished";
 
 #[derive(Default)]
 pub struct Results(pub Vec<Entry>);
 
 pub struct Entry {
-    pub workload: &'static str,
+    pub workload: String,
     pub contender: String,
-    heats: Vec<Heat>,
+    pub heats: Vec<Heat>,
+}
+
+/// A heat that passed its deadline.
+pub fn unfinished() -> Heat {
+    Heat::from([(UNFINISHED, 1.0)])
 }
 
 /// Three digits that matter, with commas between thousands.
@@ -34,7 +34,12 @@ pub fn rounded(figure: f64) -> String {
         small if small < 1.0 => format!("{small:.2}"),
         small if small < 10.0 => format!("{small:.1}"),
         large if large < 1000.0 => format!("{large:.0}"),
-        large => format!("{},{:03}", large as u64 / 1000, large as u64 % 1000),
+        large if large < 1e6 => format!("{},{:03}", large as u64 / 1000, large as u64 % 1000),
+        huge => format!(
+            "{},{:03},000",
+            huge as u64 / 1_000_000,
+            huge as u64 / 1000 % 1000
+        ),
     }
 }
 
@@ -66,55 +71,31 @@ impl Entry {
         })
     }
 
-    fn row(&self) -> Option<String> {
-        let [least, median, most] = self.spread(RATE)?.map(rounded);
-        let cells = COLUMNS.map(|(name, _)| self.figure(name).map_or("-".into(), rounded));
-        Some(format!(
-            "| {} | {} | {median} ({least} to {most}) | {} |\n",
-            self.workload,
-            self.contender,
-            cells.join(" | ")
-        ))
+    pub fn is_unfinished(&self) -> bool {
+        self.figure(UNFINISHED).is_some()
     }
 
-    fn other_figures(&self) -> Option<String> {
-        let is_in_row = |name: &&str| {
-            *name == RATE
-                || *name == "ledger_bytes"
-                || COLUMNS.iter().any(|column| column.0 == *name)
+    fn fault(&self) -> Option<String> {
+        let fault = match self.figure("wrong_rows") {
+            Some(rows) if rows > 0.0 => format!("left {rows} wrong rows"),
+            _ if self.is_unfinished() => "passed its deadline".to_owned(),
+            Some(_) => return None,
+            None => "was not checked".to_owned(),
         };
-        let names: BTreeSet<&str> = self
-            .heats
-            .iter()
-            .flat_map(Heat::keys)
-            .copied()
-            .filter(|name| !is_in_row(name))
-            .collect();
-        let figures: Vec<String> = names
-            .iter()
-            .filter_map(|name| Some(format!("{name} {}", rounded(self.figure(name)?))))
-            .collect();
-        (!figures.is_empty()).then(|| {
-            format!(
-                "| {} | {} | {} |\n",
-                self.workload,
-                self.contender,
-                figures.join(", ")
-            )
-        })
+        Some(format!("{} {fault} in {}", self.contender, self.workload))
     }
 }
 
 impl Results {
-    pub fn add(&mut self, workload: &'static str, contender: &str, heat: Heat) {
+    pub fn add(&mut self, workload: &str, contender: &str, heat: Heat) {
         match self
             .0
             .iter_mut()
-            .find(|entry| (entry.workload, &*entry.contender) == (workload, contender))
+            .find(|entry| (&*entry.workload, &*entry.contender) == (workload, contender))
         {
             Some(entry) => entry.heats.push(heat),
             None => self.0.push(Entry {
-                workload,
+                workload: workload.to_owned(),
                 contender: contender.to_owned(),
                 heats: vec![heat],
             }),
@@ -124,20 +105,7 @@ impl Results {
     pub fn find(&self, workload: &str, contender: &str) -> Option<&Entry> {
         self.0
             .iter()
-            .find(|entry| (entry.workload, &*entry.contender) == (workload, contender))
-    }
-
-    pub fn tables(&self) -> String {
-        format!(
-            "| Workload | Contender | Events a second (range) | {} |\n|{}\n{}\n| Workload | Contender | Other figures |\n|---|---|---|\n{}\n",
-            COLUMNS.map(|(_, title)| title).join(" | "),
-            "---|".repeat(3 + COLUMNS.len()),
-            self.0.iter().filter_map(Entry::row).collect::<String>(),
-            self.0
-                .iter()
-                .filter_map(Entry::other_figures)
-                .collect::<String>(),
-        )
+            .find(|entry| (&*entry.workload, &*entry.contender) == (workload, contender))
     }
 
     pub fn to_json(&self) -> Value {
@@ -145,18 +113,12 @@ impl Results {
         self.0.iter().map(entry).collect()
     }
 
-    /// Only `sink` and guests may be wrong: that is a finding, and not a fault of the run.
-    pub fn assert_ledgers_were_right(&self) {
-        for entry in self.0.iter().filter(|entry| {
-            ["counterfoil", "floor", "bold", "inbox", "loop"].contains(&&*entry.contender)
-        }) {
-            assert_eq!(
-                entry.figure("wrong_rows"),
-                Some(0.0),
-                "{} in {}",
-                entry.contender,
-                entry.workload
-            );
-        }
+    /// A rival may be wrong: that is a finding, and not a fault of the run.
+    pub fn faults(&self) -> Vec<String> {
+        self.0
+            .iter()
+            .filter(|entry| [OURS, "floor"].contains(&&*entry.contender))
+            .filter_map(Entry::fault)
+            .collect()
     }
 }

@@ -1,180 +1,179 @@
-//! What Counterfoil aims for, judged within one run.
+//! What Counterfoil aims for, judged within one run. A target is shown if the run has its figures.
 
-use std::ops::{Bound, RangeBounds};
+use std::fmt;
 
+use self::Target::{AtLeast, AtMost};
+use crate::contenders::OURS;
+use crate::options::Options;
+use crate::orders::lopsided::{LOADS, Load, SCALES, Skew};
+use crate::orders::shapes::{PLAIN, SHAPES};
+use crate::orders::waiting;
 use crate::results::{RATE, Results, rounded};
+use crate::tables::markdown;
 
-const FORMATS: [&str; 6] = [
-    "cloudevents",
-    "debezium",
-    "debezium-mirror",
-    "avro",
-    "protobuf",
-    "json-schema",
-];
-const OURS: &str = "counterfoil";
+#[derive(Clone, Copy)]
+enum Target {
+    AtLeast(f64),
+    AtMost(f64),
+}
 
-/// A row for each target whose figures the run has.
-pub fn table(results: &Results) -> String {
-    let ours = |workload, name| results.find(workload, OURS)?.figure(name);
-    let against = |workload, rival, name| {
-        Some(ours(workload, name)? / results.find(workload, rival)?.figure(name)?)
-    };
-    let beside = |workload, control| Some(ours(workload, RATE)? / ours(control, RATE)?);
-    let growth = ours("csv-sizes", "large_file_mb")
-        .zip(ours("csv-sizes", "small_file_mb"))
-        .map(|(large, small)| large / small);
-    let peaks = results
-        .0
+/// Stands for a figure of a heat that passed its deadline. No ratio with it meets any target.
+const NO_RESULT: f64 = f64::NAN;
+
+impl Target {
+    fn is_met_by(self, result: f64) -> bool {
+        match self {
+            AtLeast(least) => result >= least,
+            AtMost(most) => result <= most,
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            AtLeast(least) => write!(formatter, "at least {least}"),
+            AtMost(most) => write!(formatter, "at most {most}"),
+        }
+    }
+}
+
+pub fn main_table(results: &Results) -> Option<String> {
+    let ours = |workload, name| figure(results, workload, OURS, name);
+    let against =
+        |rival, name| Some(ours("upserts", name)? / figure(results, "upserts", rival, name)?);
+    let peak = SHAPES
         .iter()
-        .filter(|entry| entry.contender == OURS)
-        .filter_map(|entry| entry.figure("peak_mb"));
-    [
-        row(
-            "Upserts, against `sink`",
-            against("upserts", "sink", RATE),
-            0.6..,
+        .filter_map(|shape| results.find(shape.name, OURS)?.figure("peak_mb"))
+        .reduce(f64::max);
+
+    let mut rows = Vec::new();
+    let mut add = |measure: &str, result, target| rows.extend(row(measure, &[result], target));
+    add(
+        "Upserts, against Debezium's JDBC sink",
+        against("debezium", RATE),
+        AtLeast(2.0),
+    );
+    add(
+        "Own CPU, against that of `sink`",
+        against("sink", "own_cpu_us"),
+        AtMost(0.6),
+    );
+    for shape in SHAPES {
+        if let Some(least) = shape.target {
+            let measure = format!("`{}`, against `{PLAIN}`", shape.name);
+            add(
+                &measure,
+                rate_ratio(results, shape.name, PLAIN),
+                AtLeast(least),
+            );
+        }
+    }
+    add(
+        "A Debezium mirror, against plain JSON",
+        rate_ratio(results, "debezium-mirror", "json"),
+        AtLeast(0.6),
+    );
+    add("Resident MB at most, on the shapes", peak, AtMost(128.0));
+    add(
+        "Resident MB when idle",
+        ours("latency", "idle_mb"),
+        AtMost(30.0),
+    );
+    add(
+        "Milliseconds to a visible row at p99, at 1,000 events a second",
+        ours("latency", "p99_ms"),
+        AtMost(200.0),
+    );
+    add(
+        "Bytes of ledger an event",
+        ours("upserts", "ledger_bytes"),
+        AtMost(130.0),
+    );
+    markdown(&["Measure", "Result", "Target", ""], rows)
+}
+
+pub fn lopsided_table(results: &Results, options: &Options) -> Option<String> {
+    let sized = |measure: &str, size| {
+        let events = rounded(options.scaled(size) as f64);
+        format!("{measure} ({events} events)")
+    };
+    let load_row = |load: &Load| {
+        let rates = SCALES
+            .map(|scale| rate_ratio(results, &load.workload(scale), &load.even_workload(scale)));
+        let times = rates.map(|ratio| ratio.map(f64::recip));
+        let (comparison, ratios, target) = match load.skew {
+            Skew::HotKey => ("time against many keys", times, AtMost(2.0)),
+            Skew::Refused(_) => ("rate against none", rates, AtLeast(0.4)),
+            Skew::Shuffled => ("time against in order", times, AtMost(5.0)),
+        };
+        let measure = format!("{}: {comparison}", load.title);
+        row(&sized(&measure, load.skew.size()), &ratios, target)
+    };
+    let waiting_row = |measure, name, target| {
+        let figures = SCALES.map(|scale| figure(results, &waiting::workload(scale), OURS, name));
+        row(&sized(measure, waiting::SIZE), &figures, target)
+    };
+    let waiting_rows = [
+        waiting_row(
+            "Seconds until a cured event applies, while others wait",
+            waiting::NEW_CURE,
+            AtMost(2.0),
         ),
-        row(
-            "Upserts, against `bold`",
-            against("upserts", "bold", RATE),
-            0.9..,
+        waiting_row(
+            "The same, for one that has waited as long as they",
+            waiting::OLD_CURE,
+            AtMost(2.0),
         ),
-        row(
-            "Upserts, against the floor",
-            against("upserts", "floor", RATE),
-            0.7..,
+        waiting_row(
+            "Cores that they use meanwhile, with Postgres's",
+            waiting::CORES,
+            AtMost(0.05),
         ),
-        row(
-            "Repeats and shuffling, against `inbox`",
-            against("shuffled", "inbox", RATE),
-            1.0..,
-        ),
-        row(
-            "A full replay, against `inbox`",
-            against("replay", "inbox", RATE),
-            1.0..,
-        ),
-        row(
-            "Increments with `sql`, against `loop`",
-            against("increments", "loop", RATE),
-            6.0..,
-        ),
-        row(
-            "0.1% poison, against none",
-            beside("poison-0.1", "poison-0"),
-            0.4..,
-        ),
-        row(
-            "2 ms to the database, against none",
-            beside("delay", "upserts"),
-            0.7..,
-        ),
-        row(
-            "TLS to Kafka and Postgres, against none",
-            beside("tls", "tls-off"),
-            0.8..,
-        ),
-        row(
-            "Own CPU, against that of `sink`",
-            against("upserts", "sink", "own_cpu_us"),
-            ..1.0,
-        ),
-        row(
-            "Ten times the receipts stored",
-            beside("stored-10x", "stored-1x"),
-            0.7..,
-        ),
-        row(
-            "While pruning, against not",
-            beside("pruning", "stored-1x"),
-            0.8..,
-        ),
-        row(
-            "Latency at p99, against `loop`",
-            against("latency", "loop", "p99_ms"),
-            ..2.0,
-        ),
-        row(
-            "The relay, against upserts",
-            beside("relay", "upserts"),
-            0.33..,
-        ),
-        row(
-            "Milliseconds for an idle relay to send, at worst",
-            ours("relay", "idle_worst_ms"),
-            ..100.0,
-        ),
-        row(
-            "CSV, against a topic of one partition",
-            beside("csv", "1-partition"),
-            1.0..,
-        ),
-        row(
-            "CSV, against a topic of twelve",
-            beside("csv", "upserts"),
-            1.0..,
-        ),
-        row("Memory for a CSV ten times the size", growth, ..1.1),
-        row(
-            "Webhooks, against a commit for each",
-            against("webhooks", "each", RATE),
-            3.0..,
-        ),
-        row("Resident MB when idle", ours("latency", "idle_mb"), ..30.0),
-        row(
-            "Resident MB at most, in any workload",
-            peaks.reduce(f64::max),
-            ..128.0,
-        ),
-        row(
-            "Bytes of ledger an event",
-            ours("upserts", "ledger_bytes"),
-            ..130.0,
-        ),
-        row(
-            "Seconds for `explain`, on the larger ledger",
-            ours("stored-10x", "explain_seconds"),
-            ..1.0,
-        ),
-        row(
-            "Seconds for `status`, on the larger ledger",
-            ours("stored-10x", "status_seconds"),
-            ..1.0,
-        ),
-    ]
-    .into_iter()
-    .chain(FORMATS.map(|format| {
-        row(
-            &format!("`{format}`, against `json`"),
-            beside(format, "json"),
-            0.7..,
-        )
-    }))
-    .flatten()
-    .fold(
-        "| Measure | Result | Target | |\n|---|---|---|---|\n".to_owned(),
-        |table, row| table + &row,
+    ];
+    let rows = LOADS.iter().map(load_row).chain(waiting_rows).flatten();
+    markdown(
+        &[
+            "Lopsided load",
+            "Result",
+            "At ten times the size",
+            "Target",
+            "",
+        ],
+        rows,
     )
 }
 
-fn row(measure: &str, result: Option<f64>, target: impl RangeBounds<f64>) -> Option<String> {
-    let (result, wanted) = match (target.start_bound(), target.end_bound()) {
-        (Bound::Included(least), _) => (result?, format!("at least {least}")),
-        (_, Bound::Excluded(most)) => (result?, format!("under {most}")),
-        _ => unreachable!("a target has one bound"),
+fn figure(results: &Results, workload: &str, contender: &str, name: &str) -> Option<f64> {
+    let entry = results.find(workload, contender)?;
+    if entry.is_unfinished() {
+        return Some(NO_RESULT);
+    }
+    entry.figure(name)
+}
+
+fn rate_ratio(results: &Results, workload: &str, control: &str) -> Option<f64> {
+    Some(figure(results, workload, OURS, RATE)? / figure(results, control, OURS, RATE)?)
+}
+
+/// The target is met if every result that the run has meets it.
+fn row(measure: &str, results: &[Option<f64>], target: Target) -> Option<Vec<String>> {
+    if results.iter().all(Option::is_none) {
+        return None;
+    }
+    let shown = |result: &Option<f64>| match *result {
+        None => "-".to_owned(),
+        Some(result) if result.is_nan() => "no result".to_owned(),
+        Some(result) if result < 10.0 => format!("{result:.2}"),
+        Some(result) => rounded(result),
     };
-    let shown = if result < 10.0 {
-        format!("{result:.2}")
-    } else {
-        rounded(result)
-    };
-    Some(format!(
-        "| {measure} | {shown} | {wanted} | {} |\n",
-        if target.contains(&result) {
-            "met"
-        } else {
-            "**missed**"
-        }
-    ))
+    let is_met = results
+        .iter()
+        .flatten()
+        .all(|result| target.is_met_by(*result));
+    let verdict = if is_met { "met" } else { "**missed**" };
+    let mut cells = vec![measure.to_owned()];
+    cells.extend(results.iter().map(shown));
+    cells.extend([target.to_string(), verdict.to_owned()]);
+    Some(cells)
 }

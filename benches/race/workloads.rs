@@ -2,27 +2,36 @@
 
 use std::time::Duration;
 
-use crate::contenders::Contender;
+use crate::balance::traffic::{Arrival, Format, Keys, Traffic};
+use crate::balance::{drain, files, latency, ledger, relay, webhooks};
+use crate::contenders::{Contender, OURS};
 use crate::options::Options;
+use crate::orders::lopsided::{LOADS, SCALES};
+use crate::orders::shapes::{self, SHAPES};
+use crate::orders::waiting;
 use crate::results::Heat;
-use crate::shape::{Arrival, Format, Keys, Shape};
-use crate::{drain, files, latency, ledger, relay, webhooks};
 
-pub struct Workload {
-    pub name: &'static str,
-    pub entrants: &'static [&'static str],
-    pub shape: Shape,
-    pub run: fn(&Shape, &Contender, &Options) -> Heat,
-    pub is_repeated: bool,
-    pub is_in_tiny_run: bool,
-}
+/// The groups that run when none is named. They give every target its result.
+pub const DEFAULT: [&str; 4] = ["rivals", "shapes", "lopsided", "basics"];
 
-const PLAIN: Shape = Shape {
+/// One of each kind that is quick, so that a change which breaks the benchmark is noticed.
+pub const TINY: [&str; 10] = [
+    "upserts",
+    "parent-and-lines",
+    "hot-update-1x",
+    "refused-check-10x",
+    "debezium-mirror",
+    "protobuf",
+    "pruning",
+    "relay",
+    "csv",
+    "webhooks",
+];
+
+const BARE: Traffic = Traffic {
     keys: Keys::Uniform,
     arrival: Arrival::InOrder,
     format: Format::Json,
-    adds: false,
-    poison: None,
     note_bytes: 40,
     one_in: 1,
     partitions: 12,
@@ -31,237 +40,236 @@ const PLAIN: Shape = Shape {
     prunes: false,
     tls: None,
 };
+const HALF: Traffic = Traffic { one_in: 2, ..BARE };
 
-const fn drained(name: &'static str, entrants: &'static [&'static str], shape: Shape) -> Workload {
-    Workload {
-        name,
-        entrants,
-        shape,
-        run: drain::run,
-        is_repeated: true,
-        is_in_tiny_run: false,
+type Run = dyn Fn(&Contender, &Options) -> Heat;
+
+pub struct Workload {
+    pub name: String,
+    pub groups: Vec<&'static str>,
+    pub entrants: Vec<&'static str>,
+    /// The workload that it is compared with, which runs whenever it does.
+    pub control: Option<String>,
+    pub is_repeated: bool,
+    pub run: Box<Run>,
+}
+
+impl Workload {
+    fn new(name: &str, run: impl Fn(&Contender, &Options) -> Heat + 'static) -> Self {
+        Self {
+            name: name.to_owned(),
+            groups: Vec::new(),
+            entrants: vec![OURS],
+            control: None,
+            is_repeated: true,
+            run: Box::new(run),
+        }
+    }
+
+    fn within(mut self, group: &'static str) -> Self {
+        self.groups.push(group);
+        self
+    }
+
+    fn against(mut self, rivals: &[&'static str]) -> Self {
+        self.entrants.extend(rivals);
+        self
+    }
+
+    fn beside(mut self, control: &str) -> Self {
+        self.control = Some(control.to_owned());
+        self
+    }
+
+    fn once(mut self) -> Self {
+        self.is_repeated = false;
+        self
+    }
+
+    pub fn answers_to(&self, name: &str) -> bool {
+        name == "all" || name == self.name || self.groups.contains(&name)
     }
 }
 
-const fn tiny(workload: Workload) -> Workload {
-    Workload {
-        is_in_tiny_run: true,
-        ..workload
+pub fn all() -> Vec<Workload> {
+    let groups = [
+        ("rivals", rivals()),
+        ("shapes", shapes()),
+        ("basics", basics()),
+        ("lopsided", lopsided()),
+        ("formats", formats()),
+        ("extras", extras()),
+    ];
+    groups
+        .into_iter()
+        .flat_map(|(group, members)| {
+            members
+                .into_iter()
+                .map(move |workload| workload.within(group))
+        })
+        .collect()
+}
+
+/// The workloads and groups of these names, with their controls.
+pub fn chosen(names: &[&str]) -> Vec<Workload> {
+    let is_named = |workload: &Workload| names.iter().any(|name| workload.answers_to(name));
+    let controls: Vec<String> = all()
+        .into_iter()
+        .filter(is_named)
+        .filter_map(|workload| workload.control)
+        .collect();
+    all()
+        .into_iter()
+        .filter(|workload| is_named(workload) || controls.contains(&workload.name))
+        .collect()
+}
+
+pub fn parse_name(name: &str) -> Result<String, String> {
+    let workloads = all();
+    if workloads.iter().any(|workload| workload.answers_to(name)) {
+        return Ok(name.to_owned());
     }
+    let names: Vec<String> = workloads
+        .into_iter()
+        .map(|workload| workload.name)
+        .collect();
+    Err(format!(
+        "--help names the groups, and the workloads are {}",
+        names.join(", ")
+    ))
 }
 
-const fn in_format(name: &'static str, format: Format) -> Workload {
-    drained(
-        name,
-        ALONE,
-        Shape {
-            format,
-            one_in: 4,
-            ..PLAIN
-        },
-    )
+fn on_balance(
+    name: &str,
+    run: fn(&Traffic, &Contender, &Options) -> Heat,
+    traffic: Traffic,
+) -> Workload {
+    Workload::new(name, move |contender, options| {
+        run(&traffic, contender, options)
+    })
 }
 
-const ALONE: &[&str] = &["counterfoil"];
-const WITH_SINK: &[&str] = &["counterfoil", "sink"];
+fn drained(name: &str, traffic: Traffic) -> Workload {
+    on_balance(name, drain::run, traffic)
+}
 
-pub const WORKLOADS: &[Workload] = &[
-    tiny(drained(
-        "upserts",
-        &["counterfoil", "floor", "sink", "bold", "inbox", "loop"],
-        PLAIN,
-    )),
-    drained(
-        "delay",
-        ALONE,
-        Shape {
-            delay: Some(Duration::from_millis(2)),
-            ..PLAIN
-        },
-    ),
-    drained(
-        "tls-off",
-        ALONE,
-        Shape {
-            tls: Some(false),
-            ..PLAIN
-        },
-    ),
-    drained(
-        "tls",
-        ALONE,
-        Shape {
-            tls: Some(true),
-            ..PLAIN
-        },
-    ),
-    drained(
-        "new-keys",
-        WITH_SINK,
-        Shape {
-            keys: Keys::New,
-            one_in: 2,
-            ..PLAIN
-        },
-    ),
-    drained(
-        "hot-keys",
-        WITH_SINK,
-        Shape {
-            keys: Keys::Hot,
-            ..PLAIN
-        },
-    ),
-    tiny(drained(
-        "increments",
-        &["counterfoil", "loop"],
-        Shape {
-            adds: true,
-            one_in: 5,
-            ..PLAIN
-        },
-    )),
-    drained(
-        "shuffled",
-        &["counterfoil", "inbox", "sink"],
-        Shape {
-            arrival: Arrival::Shuffled,
-            ..PLAIN
-        },
-    ),
-    drained(
-        "replay",
-        &["counterfoil", "inbox"],
-        Shape {
-            arrival: Arrival::Replayed,
-            one_in: 2,
-            ..PLAIN
-        },
-    ),
-    drained(
-        "poison-0",
-        ALONE,
-        Shape {
-            poison: Some(0.0),
-            one_in: 2,
-            ..PLAIN
-        },
-    ),
-    drained(
-        "poison-0.1",
-        ALONE,
-        Shape {
-            poison: Some(0.001),
-            one_in: 2,
-            ..PLAIN
-        },
-    ),
-    tiny(drained(
-        "poison-5",
-        ALONE,
-        Shape {
-            poison: Some(0.05),
-            one_in: 2,
-            ..PLAIN
-        },
-    )),
-    drained(
-        "10kB",
-        WITH_SINK,
-        Shape {
-            note_bytes: 9_720,
-            one_in: 25,
-            ..PLAIN
-        },
-    ),
-    drained(
-        "1-partition",
-        WITH_SINK,
-        Shape {
-            partitions: 1,
-            one_in: 2,
-            ..PLAIN
-        },
-    ),
-    drained(
-        "200-partitions",
-        WITH_SINK,
-        Shape {
-            partitions: 200,
-            one_in: 2,
-            ..PLAIN
-        },
-    ),
-    in_format("json", Format::Json),
-    in_format("cloudevents", Format::CloudEvents),
-    in_format("debezium", Format::Debezium),
-    tiny(in_format("debezium-mirror", Format::Mirror)),
-    in_format("avro", Format::Avro),
-    tiny(in_format("protobuf", Format::Protobuf)),
-    in_format("json-schema", Format::JsonSchema),
-    drained("stored-1x", ALONE, Shape { stored: 1, ..PLAIN }),
-    drained(
-        "stored-10x",
-        ALONE,
-        Shape {
-            stored: 10,
-            ..PLAIN
-        },
-    ),
-    tiny(drained(
-        "pruning",
-        ALONE,
-        Shape {
-            stored: 1,
-            prunes: true,
-            ..PLAIN
-        },
-    )),
-    Workload {
-        run: latency::run,
-        ..drained(
-            "latency",
-            &["counterfoil", "loop"],
-            Shape {
-                keys: Keys::New,
-                ..PLAIN
+fn in_format(name: &str, format: Format) -> Workload {
+    drained(name, Traffic { format, ..HALF }).beside("json")
+}
+
+fn rivals() -> Vec<Workload> {
+    let shuffled = Traffic {
+        arrival: Arrival::Shuffled,
+        ..BARE
+    };
+    vec![
+        drained("upserts", BARE).against(&["floor", "sink", "debezium"]),
+        // It is there to count wrong rows, which one round does.
+        drained("shuffled", shuffled)
+            .against(&["sink", "debezium"])
+            .once(),
+    ]
+}
+
+fn shapes() -> Vec<Workload> {
+    let workload = |shape: &'static shapes::Shape| {
+        Workload::new(shape.name, |contender, options| {
+            shape.run(contender, options)
+        })
+        .against(shape.floor.map(|_| "floor").as_slice())
+        .beside(shapes::PLAIN)
+    };
+    SHAPES.iter().map(workload).collect()
+}
+
+fn basics() -> Vec<Workload> {
+    let new_keys = Traffic {
+        keys: Keys::New,
+        ..BARE
+    };
+    vec![
+        drained("json", HALF),
+        in_format("debezium-mirror", Format::Mirror).within("formats"),
+        on_balance("latency", latency::run, new_keys),
+    ]
+}
+
+fn lopsided() -> Vec<Workload> {
+    let mut workloads = Vec::new();
+    for load in LOADS {
+        for scale in SCALES {
+            let even = Workload::new(&load.even_workload(scale), move |_, options| {
+                load.run_even(scale, options)
+            });
+            let skewed = Workload::new(&load.workload(scale), move |_, options| {
+                load.run(scale, options)
+            })
+            .beside(&even.name);
+            workloads.extend(
+                [even, skewed].map(|workload| workload.within(load.name).within(load.skew.group())),
+            );
+        }
+    }
+    workloads.extend(SCALES.map(|scale| {
+        Workload::new(&waiting::workload(scale), move |_, options| {
+            waiting::run(scale, options)
+        })
+        .within("waiting")
+    }));
+    workloads
+}
+
+fn formats() -> Vec<Workload> {
+    vec![
+        in_format("cloudevents", Format::CloudEvents),
+        in_format("debezium", Format::Debezium),
+        in_format("avro", Format::Avro),
+        in_format("protobuf", Format::Protobuf),
+        in_format("json-schema", Format::JsonSchema),
+    ]
+}
+
+/// What only a change to that part of Counterfoil calls for.
+fn extras() -> Vec<Workload> {
+    let with = |change: fn(&mut Traffic)| {
+        let mut traffic = BARE;
+        change(&mut traffic);
+        traffic
+    };
+    vec![
+        drained(
+            "delay",
+            with(|it| it.delay = Some(Duration::from_millis(2))),
+        ),
+        drained("tls-off", with(|it| it.tls = Some(false))),
+        drained("tls", with(|it| it.tls = Some(true))).beside("tls-off"),
+        drained("new-keys", with(|it| it.keys = Keys::New)),
+        drained("replay", with(|it| it.arrival = Arrival::Replayed)),
+        drained("1-partition", with(|it| it.partitions = 1)),
+        drained("200-partitions", with(|it| it.partitions = 200)),
+        drained(
+            "10kB",
+            Traffic {
+                note_bytes: 9_720,
+                one_in: 25,
+                ..BARE
+            },
+        ),
+        drained("stored-1x", with(|it| it.stored = 1)),
+        drained("stored-10x", with(|it| it.stored = 10)).beside("stored-1x"),
+        drained(
+            "pruning",
+            Traffic {
+                stored: 1,
+                prunes: true,
+                ..BARE
             },
         )
-    },
-    tiny(Workload {
-        run: relay::run,
-        ..drained("relay", ALONE, PLAIN)
-    }),
-    tiny(Workload {
-        run: files::run,
-        ..drained("csv", ALONE, Shape { one_in: 2, ..PLAIN })
-    }),
-    Workload {
-        run: files::sizes,
-        is_repeated: false,
-        ..drained(
-            "csv-sizes",
-            ALONE,
-            Shape {
-                note_bytes: 860,
-                ..PLAIN
-            },
-        )
-    },
-    tiny(Workload {
-        run: webhooks::run,
-        ..drained(
-            "webhooks",
-            &["counterfoil", "each"],
-            Shape {
-                one_in: 20,
-                ..PLAIN
-            },
-        )
-    }),
-    Workload {
-        run: ledger::failures,
-        is_repeated: false,
-        ..drained("failures", ALONE, PLAIN)
-    },
-];
+        .beside("stored-1x"),
+        on_balance("relay", relay::run, BARE),
+        on_balance("csv", files::run, HALF),
+        on_balance("csv-sizes", files::sizes, with(|it| it.note_bytes = 860)).once(),
+        on_balance("webhooks", webhooks::run, with(|it| it.one_in = 20)),
+        on_balance("failures", ledger::failures, BARE).once(),
+    ]
+}

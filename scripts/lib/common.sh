@@ -100,13 +100,13 @@ provide_mariadb() {
 
 has_jdk() { has_java && [ -x "$(dirname "$(readlink -f "$(java_bin)")")/javac" ]; }
 
-# Compiles the benchmark's Java consumers, with every warning as an error.
+# Compiles the benchmark's Java consumer, with every warning as an error.
 provide_rivals() {
   provide "a JDK, 17 or later" "default-jdk-headless" "openjdk" has_jdk
   provide_kafka
   RACE_JAVA=$(readlink -f "$(java_bin)")
   export RACE_JAVA RACE_CLASSPATH="$LOCAL/rivals:$LOCAL/kafka/libs/*"
-  "${RACE_JAVA}c" -Xlint:all,-path -Werror -proc:none -cp "$RACE_CLASSPATH" -d "$LOCAL/rivals" "$ROOT/benches/race/Rivals.java"
+  "${RACE_JAVA}c" -Xlint:all,-path -Werror -proc:none -cp "$RACE_CLASSPATH" -d "$LOCAL/rivals" "$ROOT/benches/race/Sink.java"
 }
 
 # Exports the two test variables, starting a server for each one that is not set. What it starts

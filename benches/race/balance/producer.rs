@@ -1,17 +1,13 @@
 //! Sends a heat's events to its topic.
 
-use crate::contenders::Course;
-use crate::events::{Event, Events};
+use super::events::{Event, Events};
+use crate::course::Course;
 use crate::options::Options;
 
 pub fn produce(course: &Course, events: &Events, stretch: &[Event], options: &Options) {
-    let settings = [
-        ("linger.ms", "50"),
-        ("compression.type", &options.compression),
-        ("queue.buffering.max.messages", "0"),
-    ];
-    let format = course.shape.format;
-    let preamble = course.shape.format.preamble();
+    let settings = options.producer_settings();
+    let format = events.traffic.format;
+    let preamble = format.preamble();
     let records = stretch.iter().map(|event| {
         (
             events.partition(event),

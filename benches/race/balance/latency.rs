@@ -3,26 +3,28 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use crate::contenders::{Contender, Course};
-use crate::events::{Event, Events};
+use super::events::{Event, Events};
+use super::pipeline;
+use super::producer::produce;
+use super::traffic::Traffic;
+use crate::contenders::Contender;
+use crate::course::Course;
 use crate::meters::resident_megabytes;
 use crate::options::Options;
-use crate::producer::produce;
 use crate::results::Heat;
-use crate::shape::Shape;
 use crate::support::database::connect;
 
 const BETWEEN_EVENTS: Duration = Duration::from_millis(1);
 const BETWEEN_LOOKS: Duration = Duration::from_micros(300);
 
-pub fn run(shape: &Shape, contender: &Contender, options: &Options) -> Heat {
-    let course = Course::new(shape);
-    let mut events = Events::new(shape, options.events.min(6000), options.keys);
+pub fn run(traffic: &Traffic, contender: &Contender, options: &Options) -> Heat {
+    let course = pipeline::course(traffic);
+    let mut events = Events::new(traffic, options.events.min(6000), options.keys);
     events.timed.retain(|event| event.key >= 0);
     let mut running = contender.start(&course);
     let (rest, markers) = events
         .warm_up
-        .split_at(events.warm_up.len() - shape.partitions as usize);
+        .split_at(events.warm_up.len() - traffic.partitions as usize);
     produce(&course, &events, markers, options);
     running.wait_until(|| events.have_landed(markers, &course.database));
     let idle = resident_megabytes(running.child.id(), "VmRSS").unwrap();

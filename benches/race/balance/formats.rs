@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::events::{Event, Events};
-use crate::shape::Format;
+use super::events::{Event, Events};
+use super::traffic::Format;
 use crate::support::endpoint::Endpoint;
 
 const SECONDS: i64 = 1_893_553_445;

@@ -1,40 +1,38 @@
 //! One heat: a contender drains a warm-up, is frozen while a backlog is produced, and is timed from
 //! its thaw until the backlog's last rows can be seen.
 
-use crate::contenders::{Contender, Course};
-use crate::events::Events;
+use super::events::Events;
+use super::pipeline;
+use super::producer::produce;
+use super::traffic::Traffic;
+use super::{floor, ledger};
+use crate::contenders::Contender;
+use crate::course::Course;
 use crate::meters::{Meters, to_its_end};
 use crate::options::Options;
-use crate::producer::produce;
 use crate::results::Heat;
-use crate::shape::Shape;
-use crate::{floor, ledger};
 
-pub fn run(shape: &Shape, contender: &Contender, options: &Options) -> Heat {
-    let count = if contender.name == "loop" {
-        options.loop_events
-    } else {
-        options.events / shape.one_in
-    };
-    let course = Course::new(shape);
-    let events = Events::new(shape, count, options.keys);
+pub fn run(traffic: &Traffic, contender: &Contender, options: &Options) -> Heat {
+    let count = options.events / traffic.one_in;
+    let course = pipeline::course(traffic);
+    let events = Events::new(traffic, count, options.keys);
     let mut heat = match contender.name.as_str() {
         "floor" => floor::run(&course, &events),
-        _ => consume(shape, contender, &course, &events, options),
+        _ => consume(traffic, contender, &course, &events, options),
     };
     heat.insert("wrong_rows", events.wrong_rows(&course.database) as f64);
     heat
 }
 
 fn consume(
-    shape: &Shape,
+    traffic: &Traffic,
     contender: &Contender,
     course: &Course,
     events: &Events,
     options: &Options,
 ) -> Heat {
     let database = &course.database;
-    let stored = shape.stored * options.events;
+    let stored = traffic.stored * options.events;
     if stored > 0 {
         ledger::fill(course, stored);
     }
@@ -48,8 +46,8 @@ fn consume(
 
     let meters = Meters::start(database, running.child.id());
     running.signal("CONT");
-    let pruning = shape.prunes.then(|| {
-        course.write_pipeline("retention: { receipts: 7d }");
+    let pruning = traffic.prunes.then(|| {
+        pipeline::write(course, traffic, "retention: { receipts: 7d }");
         course.launch(&mut course.counterfoil(&["prune", "--yes"]))
     });
     let mut heat = std::thread::scope(|scope| {
@@ -61,11 +59,8 @@ fn consume(
     });
 
     if contender.is_ours() {
-        assert_eq!(
-            database.number("SELECT count(*) FROM counterfoil.inbox") as usize,
-            events.bad()
-        );
-        match (stored, shape.prunes) {
+        assert_eq!(database.number("SELECT count(*) FROM counterfoil.inbox"), 0);
+        match (stored, traffic.prunes) {
             (0, _) => heat.extend([("ledger_bytes", ledger::bytes_an_event(database))]),
             (_, true) => assert_eq!(ledger::filled_receipts_left(database), 0),
             (_, false) => heat.extend(ledger::time_questions(course, events)),

@@ -2,17 +2,19 @@
 
 use std::io::{BufWriter, Write};
 
-use crate::contenders::{Contender, Course};
-use crate::events::{Event, Events};
+use super::events::{Event, Events};
+use super::pipeline;
+use super::traffic::Traffic;
+use crate::contenders::Contender;
+use crate::course::Course;
 use crate::meters::to_its_end;
 use crate::options::Options;
 use crate::results::{Heat, RATE};
-use crate::shape::Shape;
 
-pub fn run(shape: &Shape, _: &Contender, options: &Options) -> Heat {
-    let course = Course::new(shape);
-    let events = Events::new(shape, options.events / shape.one_in, options.keys);
-    course.replace_source("files: {}\n    format: csv");
+pub fn run(traffic: &Traffic, _: &Contender, options: &Options) -> Heat {
+    let course = pipeline::course(traffic);
+    let events = Events::new(traffic, options.events / traffic.one_in, options.keys);
+    pipeline::replace_source(&course, "files: {}\n    format: csv");
     ingest(&course, &events, &events.warm_up);
     let (seconds, peak) = ingest(&course, &events, &events.timed);
     let wrong_rows = events.wrong_rows(&course.database) as f64;
@@ -24,16 +26,16 @@ pub fn run(shape: &Shape, _: &Contender, options: &Options) -> Heat {
 }
 
 /// With `--events` at its default, the files have 100 MB and 1 GB.
-pub fn sizes(shape: &Shape, _: &Contender, options: &Options) -> Heat {
+pub fn sizes(traffic: &Traffic, _: &Contender, options: &Options) -> Heat {
     let mut heat = Heat::from([("wrong_rows", 0.0)]);
     for (name, count) in [
         ("small_file_mb", options.events / 10),
         ("large_file_mb", options.events),
     ] {
-        let course = Course::new(shape);
-        let mut events = Events::new(shape, count, options.keys);
+        let course = pipeline::course(traffic);
+        let mut events = Events::new(traffic, count, options.keys);
         events.warm_up.clear();
-        course.replace_source("files: {}\n    format: csv");
+        pipeline::replace_source(&course, "files: {}\n    format: csv");
         heat.insert(name, ingest(&course, &events, &events.timed).1);
         heat.insert(
             "wrong_rows",

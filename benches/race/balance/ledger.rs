@@ -1,17 +1,19 @@
 //! A ledger that has grown large, and the operator's commands on it.
 
-use crate::contenders::{Contender, Course};
-use crate::events::Events;
+use super::events::Events;
+use super::pipeline;
+use super::producer::produce;
+use super::traffic::Traffic;
+use crate::contenders::Contender;
+use crate::course::Course;
 use crate::meters::to_its_end;
 use crate::options::Options;
-use crate::producer::produce;
 use crate::results::Heat;
-use crate::shape::Shape;
 use crate::support::database::Database;
 
 /// Adds month-old receipts with random keys. The index is left as full as random inserts leave one.
 pub fn fill(course: &Course, receipts: usize) {
-    to_its_end(course.launch(&mut course.counterfoil(&["migrate"])), 0);
+    course.migrate();
     course.database.run(&format!(
         "SET search_path = counterfoil; SET maintenance_work_mem = '1GB';
          INSERT INTO layout VALUES (0, 'race', '{{balance}}');
@@ -52,12 +54,12 @@ pub fn time_questions(course: &Course, events: &Events) -> Heat {
 }
 
 /// Parks every event for a misspelt selector, then lists them, and retries them with the right one.
-pub fn failures(shape: &Shape, _: &Contender, options: &Options) -> Heat {
-    let course = Course::new(shape);
-    let mut events = Events::new(shape, options.events, options.keys);
+pub fn failures(traffic: &Traffic, _: &Contender, options: &Options) -> Heat {
+    let course = pipeline::course(traffic);
+    let mut events = Events::new(traffic, options.events, options.keys);
     events.warm_up.clear();
     produce(&course, &events, &events.timed, options);
-    let file = course.folder.path().join("race.yaml");
+    let file = course.pipeline_file();
     let right = std::fs::read_to_string(&file).unwrap();
     std::fs::write(&file, right.replace("$.note", "$.notes") + "breaker: false").unwrap();
     let run = |words: &[&str]| to_its_end(course.launch(&mut course.counterfoil(words)), 0);

@@ -3,14 +3,10 @@
 use std::time::Duration;
 
 #[derive(Clone, Copy)]
-pub struct Shape {
+pub struct Traffic {
     pub keys: Keys,
     pub arrival: Arrival,
     pub format: Format,
-    /// Whether an event adds to its row, instead of replacing it.
-    pub adds: bool,
-    /// With a CHECK on the table: the share of events that are bad.
-    pub poison: Option<f64>,
     /// The length of an event's note.
     pub note_bytes: usize,
     /// The heat takes one in so many of `--events`.
@@ -30,8 +26,6 @@ pub struct Shape {
 pub enum Keys {
     Uniform,
     New,
-    /// Nine events in ten fall on a hundred keys.
-    Hot,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -1,10 +1,10 @@
 //! The events of a heat, and the rows that they must end in.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use uuid::Uuid;
 
-use crate::shape::{Arrival, Keys, Shape};
+use super::traffic::{Arrival, Keys, Traffic};
 use crate::support::database::Database;
 
 #[derive(Clone, Copy)]
@@ -13,59 +13,43 @@ pub struct Event {
     pub key: i64,
     pub version: i64,
     pub days: f64,
-    is_garbled: bool,
 }
 
 pub struct Events {
     pub warm_up: Vec<Event>,
     pub timed: Vec<Event>,
     pub note: String,
-    shape: Shape,
-}
-
-impl Event {
-    fn is_good(&self) -> bool {
-        !self.is_garbled && self.days >= 0.0
-    }
+    pub traffic: Traffic,
 }
 
 impl Events {
     /// The same for the same arguments. Each stretch ends in a marker for every partition: a row
     /// with a negative key, which shows from outside that all before it has been applied.
-    pub fn new(shape: &Shape, count: usize, keys: usize) -> Self {
+    pub fn new(traffic: &Traffic, count: usize, keys: usize) -> Self {
         let mut random = fastrand::Rng::with_seed(1);
         let mut version = 0;
         let mut event = |random: &mut fastrand::Rng| {
             version += 1;
-            let key = match shape.keys {
+            let key = match traffic.keys {
                 Keys::New => version,
-                Keys::Hot if random.u8(..10) > 0 => random.i64(0..100),
-                _ => random.i64(0..keys as i64),
-            };
-            let is_bad = random.f64() < shape.poison.unwrap_or(0.0);
-            let is_garbled = random.bool();
-            let days = if is_bad {
-                -1.0
-            } else {
-                (version % 60) as f64 / 2.0
+                Keys::Uniform => random.i64(0..keys as i64),
             };
             Event {
                 id: Uuid::from_u128(random.u128(..)),
                 key,
                 version,
-                days,
-                is_garbled: is_bad && is_garbled,
+                days: (version % 60) as f64 / 2.0,
             }
         };
         let mut stretch = |count| (0..count).map(|_| event(&mut random)).collect::<Vec<_>>();
-        let (mut warm_up, mut timed) = match shape.arrival {
+        let (mut warm_up, mut timed) = match traffic.arrival {
             Arrival::Replayed => {
                 let events = stretch(count);
                 (events.clone(), events)
             }
             _ => (stretch(count / 3), stretch(count)),
         };
-        if shape.arrival == Arrival::Shuffled {
+        if traffic.arrival == Arrival::Shuffled {
             timed.extend_from_within(..count * 3 / 10);
             random.shuffle(&mut timed);
         }
@@ -75,23 +59,22 @@ impl Events {
                 key,
                 version,
                 days: 0.0,
-                is_garbled: false,
             };
-            events.extend((-i64::from(shape.partitions)..0).map(marker));
+            events.extend((-i64::from(traffic.partitions)..0).map(marker));
         }
         let note: String = std::iter::repeat_with(|| random.alphanumeric())
-            .take(shape.note_bytes)
+            .take(traffic.note_bytes)
             .collect();
         Self {
             warm_up,
             timed,
             note,
-            shape: *shape,
+            traffic: *traffic,
         }
     }
 
     pub fn partition(&self, event: &Event) -> i32 {
-        event.key.rem_euclid(self.shape.partitions.into()) as i32
+        event.key.rem_euclid(self.traffic.partitions.into()) as i32
     }
 
     pub fn json(&self, event: &Event) -> String {
@@ -100,13 +83,11 @@ impl Events {
             key,
             version,
             days,
-            is_garbled,
         } = event;
         format!(
-            r#"{{"event_id": "{id}", "type": "LeaveBalanceChanged", "occurred_at": "2030-01-02T03:04:05.678Z", "correlation_id": "{}", "employee_id": {key}, "version": {version}, "days": {days:?}, "kind": "annual", "note": "{}"{}"#,
+            r#"{{"event_id": "{id}", "type": "LeaveBalanceChanged", "occurred_at": "2030-01-02T03:04:05.678Z", "correlation_id": "{}", "employee_id": {key}, "version": {version}, "days": {days:?}, "kind": "annual", "note": "{}"}}"#,
             Uuid::from_u128(id.as_u128().reverse_bits()).simple(),
             self.note,
-            if *is_garbled { "" } else { "}" }
         )
     }
 
@@ -115,34 +96,17 @@ impl Events {
         let version = events.last().unwrap().version;
         database.number(&format!(
             "SELECT count(*) FROM balance WHERE employee_id < 0 AND version = {version}"
-        )) == i64::from(self.shape.partitions)
-    }
-
-    pub fn bad(&self) -> usize {
-        self.warm_up
-            .iter()
-            .chain(&self.timed)
-            .filter(|event| !event.is_good())
-            .count()
+        )) == i64::from(self.traffic.partitions)
     }
 
     /// Rows that are missing, should not be there, or differ in any column.
     pub fn wrong_rows(&self, database: &Database) -> usize {
         let mut rows = HashMap::<i64, (i64, f64)>::new();
-        let mut seen = HashSet::new();
-        for event in self
-            .warm_up
-            .iter()
-            .chain(&self.timed)
-            .filter(|event| event.is_good())
-        {
-            let (version, days) = rows.entry(event.key).or_default();
-            if self.shape.adds && seen.insert(event.id) {
-                *days += event.days;
-            } else if !self.shape.adds && event.version > *version {
-                *days = event.days;
+        for event in self.warm_up.iter().chain(&self.timed) {
+            let row = rows.entry(event.key).or_default();
+            if event.version > row.0 {
+                *row = (event.version, event.days);
             }
-            *version = event.version.max(*version);
         }
         let sql = format!(
             "SELECT employee_id, version, days, kind, note = '{}' FROM balance",

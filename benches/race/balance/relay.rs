@@ -4,16 +4,17 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer;
 
-use crate::contenders::{Contender, Course};
-use crate::events::Events;
-use crate::meters::{Meters, to_its_end};
+use super::events::Events;
+use super::pipeline;
+use super::traffic::Traffic;
+use crate::contenders::Contender;
+use crate::meters::Meters;
 use crate::options::Options;
 use crate::results::Heat;
-use crate::shape::Shape;
 use crate::support::topic::{TIMEOUT, Topic};
 
-pub fn run(shape: &Shape, _: &Contender, options: &Options) -> Heat {
-    let course = Course::new(shape);
+pub fn run(traffic: &Traffic, _: &Contender, options: &Options) -> Heat {
+    let course = pipeline::course(traffic);
     let idle = Topic::new(1);
     let database = &course.database;
     let topic = &course.topic;
@@ -23,9 +24,9 @@ pub fn run(shape: &Shape, _: &Contender, options: &Options) -> Heat {
 destinations: [{{ name: full, kafka: {{ topic: {} }} }}, {{ name: idle, kafka: {{ topic: {} }} }}]",
         database.url, topic.brokers, topic.name, idle.name
     );
-    std::fs::write(course.folder.path().join("race.yaml"), file).unwrap();
-    to_its_end(course.launch(&mut course.counterfoil(&["migrate"])), 0);
-    let sample = Events::new(shape, 1, 1);
+    std::fs::write(course.pipeline_file(), file).unwrap();
+    course.migrate();
+    let sample = Events::new(traffic, 1, 1);
     // What `counterfoil.emit` would write, in two statements.
     database.run(&format!(
         "SET search_path = counterfoil;
