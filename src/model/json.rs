@@ -22,6 +22,8 @@ struct Node {
     end: u32,
     /// The index of the node after this one and its descendants.
     next: u32,
+    /// For an object, its last member's name. For a name, the one before it. Zero if there is none.
+    link: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -197,12 +199,16 @@ impl Tape {
         } else {
             self.push(NodeKind::Object, start, start);
             let mut member = parser.known_object()?;
+            let mut last_name = 0;
             while let Some(name) = member {
+                let place = self.nodes.len();
                 self.push_text(name, text);
+                self.nodes[place].link = std::mem::replace(&mut last_name, place as u32);
                 let peek = parser.peek()?;
                 self.read_value(parser, text, peek, depth_left)?;
                 member = parser.next_key()?;
             }
+            self.nodes[index].link = last_name;
         }
         self.nodes[index].end = parser.current_index() as u32;
         self.nodes[index].next = self.nodes.len() as u32;
@@ -229,6 +235,7 @@ impl Tape {
             start: start as u32,
             end: end as u32,
             next,
+            link: 0,
         });
     }
 }
@@ -264,28 +271,28 @@ impl<'a> Json<'a> {
     #[inline]
     pub fn member(self, name: &str) -> Option<Self> {
         // Selectors spend most of their time here, so it reads the nodes directly.
-        let nodes = &self.tape.nodes;
         let object = self.node();
-        let mut at = self.index + 1;
-        let mut found = None;
-        while object.kind == NodeKind::Object && at < object.next as usize {
-            let key = &nodes[at];
+        if object.kind != NodeKind::Object {
+            return None;
+        }
+        let mut at = object.link as usize;
+        while at != 0 {
+            let key = &self.tape.nodes[at];
             if (key.end - key.start) as usize == name.len() {
                 let text = if key.kind == NodeKind::Text {
                     self.text
                 } else {
                     &self.tape.unescaped
                 };
-                if is_same(
-                    &text.as_bytes()[key.start as usize..key.end as usize],
-                    name.as_bytes(),
-                ) {
-                    found = Some(at + 1);
+                let own = &text.as_bytes()[key.start as usize..key.end as usize];
+                if is_same(own, name.as_bytes()) {
+                    let index = at + 1;
+                    return Some(Self { index, ..self });
                 }
             }
-            at = nodes[at + 1].next as usize;
+            at = key.link as usize;
         }
-        found.map(|index| Self { index, ..self })
+        None
     }
 
     /// The names and values of an object; nothing for any other value.

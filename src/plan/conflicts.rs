@@ -130,9 +130,12 @@ impl Conflicts {
         if own.order != Order::ByKey {
             return;
         }
-        let housemates: Vec<usize> = (0..footprints.len())
+        let mut housemates: Vec<usize> = (0..footprints.len())
             .filter(|&other| share_home(own, &footprints[other]))
             .collect();
+        if all_commute(footprints, &housemates) {
+            housemates.retain(|&other| other == handler);
+        }
         let is_common = |part: &&Fed| {
             housemates.iter().all(|&other| {
                 footprints[other]
@@ -275,6 +278,31 @@ fn by_event(pipeline: &Pipeline, plans: &[HandlerPlan], footprints: &[Footprint]
 fn share_home(one: &Footprint, other: &Footprint) -> bool {
     let homes = one.home.as_ref().zip(other.home.as_ref());
     homes.is_some_and(|(one, other)| one.table.root == other.table.root)
+}
+
+/// Whether the handlers find a row by one key, and each keeps to columns of its own.
+fn all_commute(footprints: &[Footprint], handlers: &[usize]) -> bool {
+    let mut written = Vec::new();
+    for &handler in handlers {
+        let own = &footprints[handler];
+        let first = &footprints[handlers[0]];
+        let mut parts = own.key.iter().zip(&first.key);
+        let has_same_key =
+            own.key.len() == first.key.len() && parts.all(|(one, other)| are_alike(one, other));
+        let columns = own
+            .home
+            .as_ref()
+            .and_then(|home| home.private_columns.as_ref());
+        match columns {
+            Some(columns)
+                if has_same_key && !columns.iter().any(|column| written.contains(&column)) =>
+            {
+                written.extend(columns);
+            }
+            _ => return false,
+        }
+    }
+    true
 }
 
 /// Whether the two feed one column, and are compared in one way.

@@ -56,6 +56,8 @@ pub struct Home<'a> {
     /// Whether `key` finds one row.
     pub has_row_key: bool,
     pub changes_referenced_column: bool,
+    /// The columns that it writes besides the key, if nothing else of the row bears on what it does.
+    pub private_columns: Option<Vec<String>>,
 }
 
 /// A column, and the value that feeds it.

@@ -180,6 +180,9 @@ impl Retrier {
                 retried.last().map_or(after, |retried| retried.id)
             };
             report(retried);
+            if result.is_ok() && Some(last) == filter.last_id {
+                return Ok(());
+            }
             if let Err(Stop::Paused(pause)) = result {
                 return Err(pause);
             }

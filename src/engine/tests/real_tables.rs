@@ -208,6 +208,21 @@ const SCENES: &[Scene] = &[
         model: RANKED_CHILDREN_MODEL,
     },
     Scene {
+        name: "two_halves",
+        setup: "ALTER TABLE parents ADD b_version int",
+        handlers: "
+- { name: a, types: [Put], upsert: SCHEMA.parents, key: [id], newest_by: [version], values: { id: $.id, version: $.version, a: $.a } }
+- { name: b, types: [Patch], upsert: SCHEMA.parents, key: [id], newest_by: [b_version], values: { id: $.id, b_version: $.version, b: $.a } }",
+        model: "
+    IF e.type = 'Put' THEN
+        INSERT INTO parents AS p (id, version, a) VALUES (e.id, e.version, e.a)
+        ON CONFLICT (id) DO UPDATE SET version = e.version, a = e.a WHERE coalesce(p.version, -1) < e.version;
+    ELSIF e.type = 'Patch' THEN
+        INSERT INTO parents AS p (id, b_version, b) VALUES (e.id, e.version, e.a)
+        ON CONFLICT (id) DO UPDATE SET b_version = e.version, b = e.a WHERE coalesce(p.b_version, -1) < e.version;
+    END IF;",
+    },
+    Scene {
         name: "ranked_update",
         setup: "",
         handlers: "

@@ -81,7 +81,7 @@ pub async fn claim(db: Db<'_>, claims: &[Claim]) -> Result<HashMap<i64, Past>, P
         .unzip();
     let sql = format!(
         "SELECT id, coalesce(handlers, array_remove(ARRAY[handler], NULL)), {ARRIVAL} FROM {}.inbox
-         WHERE id = ANY ($1) AND (id, revision) IN (SELECT * FROM unnest($1, $2)) FOR UPDATE SKIP LOCKED",
+         WHERE id = ANY ((SELECT $1)::bigint[]) AND (id, revision) IN (SELECT * FROM unnest($1, $2)) FOR UPDATE SKIP LOCKED",
         db.schema
     );
     let rows = db.query(&sql, &[&ids, &revisions]).await?;

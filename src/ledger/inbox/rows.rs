@@ -126,7 +126,8 @@ impl Filter {
         }
     }
 
-    /// Runs `sql`, in which `MATCHES` stands for this filter and `$15` is `extra`.
+    /// Runs `sql`, in which `MATCHES` stands for this filter and `$15` is `extra`. `NAMED` is the
+    /// inbox, or those of its rows that the filter names.
     pub(in crate::ledger) async fn query(
         &self,
         db: Db<'_>,
@@ -163,9 +164,16 @@ impl Filter {
                 .batch_execute("SET LOCAL enable_sort = off")
                 .await?;
         }
+        // It would also read all the rows of a state to find a few by their ids.
+        let named = if self.ids.is_empty() {
+            "INBOX"
+        } else {
+            "(SELECT * FROM INBOX WHERE id = ANY ((SELECT $3)::bigint[]) OFFSET 0) AS inbox"
+        };
         // The schema goes in last, since its name may hold one of these words.
         let sql = sql
             .replace("MATCHES", MATCHES)
+            .replace("NAMED", named)
             .replace("INBOX", "SCHEMA.inbox")
             .replace("SCHEMA", db.schema);
         Ok(db.query(&sql, &params).await?)
@@ -176,7 +184,7 @@ impl Filter {
         let Some(row) = self
             .query(
                 db,
-                "SELECT count(*), coalesce(max(id), 0) FROM INBOX WHERE MATCHES",
+                "SELECT count(*), coalesce(max(id), 0) FROM NAMED WHERE MATCHES",
                 &0,
             )
             .await?
@@ -224,7 +232,7 @@ impl Filter {
         let sql = format!(
             r#"SELECT id, revision, detached, conflict_accepted, age_accepted, attempts, reason, sqlstate, source, stream, topic, partition, "offset", record_time, receipt_key, key, headers, payload
                FROM (SELECT *, sum(length(payload)) OVER (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
-                     FROM (SELECT * FROM INBOX WHERE MATCHES AND id > $15 ORDER BY id LIMIT {PAGE_ROWS}) AS page) AS sized
+                     FROM (SELECT * FROM NAMED WHERE MATCHES AND id > $15 ORDER BY id LIMIT {PAGE_ROWS}) AS page) AS sized
                WHERE coalesce(bytes_before, 0) < {PAGE_BYTES} ORDER BY id"#
         );
         self.query(db, &sql, &after)

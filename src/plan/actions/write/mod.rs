@@ -18,14 +18,14 @@ use self::rules::{Fitted, Rules};
 use self::sql::Writer;
 use crate::config::{Handler, Value, WriteMode};
 use crate::model::value::{Kind, PgType};
-use crate::pg::catalog::{Column, Table};
+use crate::pg::catalog::{Column, Constraint, Table};
 use crate::pg::reach::Reach;
 use crate::pg::{Db, Param, error, privileges};
 use crate::plan::action::{Action, Deed, Form};
 use crate::plan::error::{PlanError, WhenLocked, refused};
 use crate::plan::footprint::{Brake, Fed, Footprint, Home, Order, Touch};
 use crate::plan::merges;
-use crate::plan::operand::Operand;
+use crate::plan::operand::{Operand, Question};
 use crate::plan::statement::{Size, Statement, list, relation};
 use crate::plan::step::Step;
 use crate::plan::values::{inputs, type_as_text};
@@ -232,6 +232,34 @@ impl Write {
         Some(Brake { cause, fix })
     }
 
+    fn private_columns(&self, handler: &Handler) -> Option<Vec<String>> {
+        let unkeyed = stored_values(handler).filter(|value| !handler.key.values.contains(value));
+        let own: Vec<String> = unkeyed
+            .map(|value| handler.values[value].name.clone())
+            .collect();
+        // Another handler's insert gives these columns their defaults, which may be refused.
+        let is_plain = |name: &String| {
+            own.contains(name)
+                && self
+                    .table
+                    .column(name)
+                    .is_some_and(|column| !column.has_default)
+        };
+        let keeps_apart = |constraint: &Constraint| {
+            let columns = &constraint.columns;
+            columns.iter().all(is_plain) || !columns.iter().any(|name| own.contains(name))
+        };
+        let mut key = self.keys.of_row.iter();
+        let is_private = self.mapping.mode == WriteMode::Upsert
+            && handler.delete_when.is_none()
+            && !self.table.has_triggers
+            && !self.folding.keys_can_collide
+            && self.rules.are_complete
+            && self.table.constraints.iter().all(keeps_apart)
+            && key.all(|part| part.answers(Question::Equality));
+        is_private.then_some(own)
+    }
+
     /// Why each version of a key must be written.
     fn cannot_fold(&self, handler: &Handler) -> Option<Brake> {
         let merges_all = stored_values(handler)
@@ -333,6 +361,7 @@ impl Action for Write {
             columns: &self.fed,
             has_row_key: self.mapping.mode != WriteMode::Replace && *key == self.keys.of_row,
             changes_referenced_column,
+            private_columns: self.private_columns(handler),
         });
         match self.cannot_fold(handler) {
             Some(brake) => footprint.brakes.push(brake),
