@@ -167,7 +167,8 @@ fn a_known_id_with_other_content_is_a_conflict() {
         changed,
     ]);
     for (name, settings, event, expected, added, parked) in [
-        ("park", "", "id: $.id", [1, 1, 2, 0, 0], 1, 2),
+        // The two conflicts are one event and its repeat.
+        ("park", "", "id: $.id", [1, 1, 2, 0, 0], 1, 1),
         (
             "count",
             "conflicts: count",

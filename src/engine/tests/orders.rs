@@ -232,14 +232,24 @@ fn every_action_ends_in_the_models_rows() {
         let mut model = Model::default();
         let mut failed = Vec::new();
         let mut failed_ids = BTreeSet::new();
-        for (offset, event) in stream.iter().enumerate() {
-            match model.clone().after(event) {
-                Some(after) => model = after,
-                None => failed.extend(failed_ids.insert(event.event).then(|| offset.to_string())),
-            }
-        }
+        let mut offset = 0;
         for batch in stream.chunks([3, 20, 200][random.usize(..3)]) {
-            rig.apply(batch.iter().map(body)).unwrap();
+            let mut failed_in_batch = BTreeSet::new();
+            let mut bodies = Vec::new();
+            for event in batch {
+                match model.clone().after(event) {
+                    // Such a repeat may apply, or wait with its first copy until that is woken.
+                    Some(_) if failed_in_batch.contains(&event.event) => continue,
+                    Some(after) => model = after,
+                    None => {
+                        failed_in_batch.insert(event.event);
+                        failed.extend(failed_ids.insert(event.event).then(|| offset.to_string()));
+                    }
+                }
+                bodies.push(body(event));
+                offset += 1;
+            }
+            rig.apply(bodies).unwrap();
         }
         let tables = ["orders", "lines", "seen", "sold", "stock", "latest"]
             .map(|table| database.rows(&format!("SELECT * FROM {table} t ORDER BY t")));
