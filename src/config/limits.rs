@@ -28,7 +28,7 @@ pub struct Limits {
 impl BatchLimits {
     pub(super) const DEFAULT: Self = Self {
         max_events: 40_000,
-        max_bytes: 9 << 20,
+        max_bytes: 8 << 20,
         max_time: Duration::from_secs(2),
     };
 

@@ -21,6 +21,8 @@ const INBOX: &str = "the inbox";
 const LOOKS_APART: u32 = 25;
 /// The same for trying those events, although their rows have not come.
 const VAIN_TRIES_APART: u32 = 50;
+/// Fewer than this cost little, and keep to their backoff.
+const MANY_WAITING: usize = 100;
 
 /// Retries waiting events, so that those which cannot succeed yet cost little and delay no others.
 struct Retries {
@@ -51,8 +53,8 @@ impl Retries {
         // These are still tried, since that counts their attempts, and finds any other cure.
         let started = Instant::now();
         if started >= self.next_vain_try {
-            let (has_cured, has_more) = self.retrier.work_one_page(&due(true)).await?;
-            if has_more && !has_cured {
+            let (has_cured, tried) = self.retrier.work_one_page(&due(true)).await?;
+            if tried >= MANY_WAITING && !has_cured {
                 self.next_vain_try = started + started.elapsed() * VAIN_TRIES_APART;
             }
         }

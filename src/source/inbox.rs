@@ -47,18 +47,18 @@ impl Retrier {
         self.work_with(due, Manner::Due).await
     }
 
-    /// The same for the oldest page of those rows. Also returns whether there are more.
-    pub async fn work_one_page(&mut self, due: &Filter) -> Result<(bool, bool), Pause> {
+    /// The same for the oldest page of those rows. Also returns how many it has tried.
+    pub async fn work_one_page(&mut self, due: &Filter) -> Result<(bool, usize), Pause> {
         let store = self.engine.store();
         let ids = store.transact(async |db| due.first_ids(db).await).await?;
         let Some(&last) = ids.last() else {
-            return Ok((false, false));
+            return Ok((false, 0));
         };
         let page = Filter {
             last_id: Some(last),
             ..due.clone()
         };
-        Ok((self.work(&page).await?, ids.len() as i64 == PAGE_ROWS))
+        Ok((self.work(&page).await?, ids.len()))
     }
 
     /// Retries the events whose missing row has come.

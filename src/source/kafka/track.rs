@@ -155,7 +155,8 @@ impl Track {
                 tracing::debug!(
                     "an event has failed after its bytes were dropped; reading its batch again"
                 );
-                self.reader.keep_bytes();
+                // Nothing is wrong with Postgres or Kafka, so there is nothing to wait for.
+                return self.reader.keep_bytes();
             }
             Setback::Writing(Stop::Recompiled) => {}
         }
