@@ -3,7 +3,7 @@
 -- In the order in which writers take them. A backup that is under way must not make webhooks wait.
 LOCK TABLE stream IN SHARE ROW EXCLUSIVE MODE;
 SET LOCAL lock_timeout = '1s';
-LOCK TABLE inbox, receipt;
+LOCK TABLE inbox, receipt, batch;
 
 -- No caller's temporary table may stand in for one of ours.
 SELECT set_config('search_path', current_setting('search_path') || ', pg_temp', true);
@@ -58,6 +58,19 @@ ALTER TABLE inbox
     ADD fingerprint bigint,
     -- For each stream that has had such a repeat, the offset after its last.
     ADD repeats jsonb;
+
+-- What became of the columns of merged rows, as JSON. An item of `beaten_by` whose handler has its
+-- highest bit set holds a place in this array, counted from 0, instead of a rank.
+ALTER TABLE batch ADD notes text[];
+
+-- The merged rows whose values wait in `guard`, under the same key, because they do not make a row yet.
+CREATE TABLE partial_row (
+    key      uuid PRIMARY KEY,
+    pipeline text NOT NULL,
+    -- Of the table.
+    name     text NOT NULL,
+    since    timestamptz NOT NULL DEFAULT now()
+);
 
 -- `part` and `meaning` stay, as the text that the first release reads and writes. In its rows these
 -- columns are NULL, until a later release starts with a file that means the same.
@@ -179,12 +192,12 @@ DECLARE
     given record;
 BEGIN
     SELECT relowner, relacl INTO model FROM pg_class WHERE oid = 'definition'::regclass;
-    FOREACH added IN ARRAY ARRAY['pipeline', 'current_file', 'salt'] LOOP
+    FOREACH added IN ARRAY ARRAY['pipeline', 'current_file', 'salt', 'partial_row'] LOOP
         EXECUTE format('ALTER TABLE %I OWNER TO %s', added, model.relowner::regrole);
     END LOOP;
     FOR given IN SELECT * FROM aclexplode(model.relacl) LOOP
         EXECUTE format(
-            'GRANT %s ON pipeline, current_file, salt TO %s',
+            'GRANT %s ON pipeline, current_file, salt, partial_row TO %s',
             given.privilege_type, CASE given.grantee WHEN 0 THEN 'PUBLIC' ELSE given.grantee::regrole::text END
         );
     END LOOP;

@@ -5,18 +5,19 @@ use std::sync::Arc;
 use tokio_postgres::error::SqlState;
 
 use super::{Error, Ledger, feeds};
-use crate::config::{Action, Handler, Pipeline, Problem, Problems};
+use crate::config::{Action, Handler, Merge, Pipeline, Problem, Problems};
 use crate::engine::{plan, rehearse};
 use crate::ledger::{decisions, migrate, streams};
 use crate::model::pause::{Pause, PauseReason};
 use crate::model::record::{Origin, Record, Stream};
 use crate::pg::Db;
-use crate::plan::{PlanError, explain, with_grant};
+use crate::plan::{PlanError, explain, order, with_grant};
 use crate::relay::Sender;
 use crate::source::kafka::Inspector;
 
 pub use crate::engine::Rehearsal;
 pub use crate::plan::explain::Explanation;
+pub use crate::plan::order::Verdict;
 
 pub struct Request {
     /// Events to try in a transaction that is rolled back.
@@ -33,6 +34,8 @@ pub struct Report {
     pub problems: Vec<Problem>,
     pub warnings: Vec<Problem>,
     pub samples: Vec<Rehearsal>,
+    /// One for each handler, if the file fits.
+    pub order: Vec<Verdict>,
     /// One for each handler, if it was asked for and the file fits.
     pub plan: Option<Vec<Explanation>>,
 }
@@ -70,6 +73,7 @@ pub async fn check(ledger: &Ledger, request: Request) -> Result<Report, Error> {
         Ok(findings) => {
             report.samples = findings.samples;
             report.warnings = findings.warnings;
+            report.order = order::verdicts(pipeline, &findings.plan);
             if request.explains {
                 report.plan = Some(explain::handlers(pipeline, &findings.plan));
             }
@@ -164,9 +168,10 @@ async fn takeover_warning(
             .sources
             .iter()
             .any(|&source| !pipeline.sources[source].topics.is_empty());
+        let writes_rows = matches!(handler.action, Action::Write { .. } | Action::Mirror(_));
+        let adds_up = handler.values.iter().any(|value| value.merge == Merge::Sum);
         reads_kafka
-            && !is_guarded
-            && !matches!(handler.action, Action::Write { .. } | Action::Mirror(_))
+            && (adds_up && handler.once_per.values.is_empty() || !is_guarded && !writes_rows)
     })?;
     let is_new = async |db: Db<'_>| {
         if migrate::current_version(db).await? == 0 {

@@ -53,6 +53,9 @@ pub enum Receipt {
         handlers: Map<String, Value>,
         /// For each handler that found it stale, the rank that was newer.
         beaten_by: Map<String, Value>,
+        /// For each handler that merges, the columns that it `won`, `lost`, `tied` and `merged`.
+        #[serde(skip_serializing_if = "Map::is_empty")]
+        columns: Map<String, Value>,
     },
     Discarded {
         failure: i64,
@@ -176,7 +179,11 @@ fn describe(stored: StoredReceipt, streams: &[StoredStream]) -> Receipt {
         } => {
             let mut handlers = Map::new();
             let mut beaten_by = Map::new();
+            let mut columns = Map::new();
             for handled in effects {
+                if let Some(note) = handled.columns.and_then(|note| note.parse().ok()) {
+                    columns.insert(handled.handler.clone(), note);
+                }
                 if let Some(rank) = handled.beaten_by {
                     beaten_by.insert(handled.handler.clone(), rank.into());
                 }
@@ -192,6 +199,7 @@ fn describe(stored: StoredReceipt, streams: &[StoredStream]) -> Receipt {
                 offset,
                 handlers,
                 beaten_by,
+                columns,
             }
         }
     }

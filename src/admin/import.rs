@@ -74,6 +74,7 @@ pub async fn import(ledger: &Ledger, request: &Request) -> Result<Imported, Erro
         plan: &plan,
         now: db.now().await.map_err(Pause::from)?,
         is_retry: false,
+        is_past_first_release: false,
     };
     let result = import_rows(context, target, &query).await?;
     if !request.dry_run {

@@ -9,7 +9,7 @@ use crate::config::Problem;
 use crate::engine;
 use crate::ledger::replicas::{self, Paused, Replica};
 use crate::ledger::streams::{self, StoredStream};
-use crate::ledger::{inbox, outbox};
+use crate::ledger::{inbox, outbox, partial_rows};
 use crate::model::pause::{Pause, PauseReason};
 use crate::source::kafka::{Inspector, Views};
 
@@ -21,6 +21,7 @@ pub struct Status {
     pub partitions: Vec<Position>,
     pub inbox: Vec<inbox::Depth>,
     pub outbox: Vec<outbox::Depth>,
+    pub partial_rows: Vec<partial_rows::Depth>,
     pub pauses: Vec<Paused>,
     /// Of events that no handler wanted, since the replicas started.
     pub ignored_types: Vec<String>,
@@ -56,6 +57,9 @@ pub async fn status(Ledger { pipeline, store }: &Ledger) -> Result<Status, Error
         })
         .await?;
     let outbox = store.transact(async |db| outbox::depths(db).await).await?;
+    let partial_rows = store
+        .transact(async |db| partial_rows::depths(db).await)
+        .await?;
     let inspector = Inspector::new(pipeline)?;
     let (partitions, faults) = match inspector.partial_views(store).await {
         Ok(views) => positions(views, &stored),
@@ -82,6 +86,7 @@ pub async fn status(Ledger { pipeline, store }: &Ledger) -> Result<Status, Error
         partitions,
         inbox,
         outbox,
+        partial_rows,
         pauses,
         ignored_types: ignored_types.into_iter().collect(),
         warnings,

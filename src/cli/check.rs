@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::error::Error;
 use super::{output, pipeline_file, samples};
 use crate::admin::Ledger;
-use crate::admin::check::{self, Explanation, Rehearsal, Report, Request};
+use crate::admin::check::{self, Explanation, Rehearsal, Report, Request, Verdict};
 use crate::config::{Pipeline, Problem, nearest};
 
 #[derive(clap::Args)]
@@ -63,6 +63,9 @@ fn to_json(report: &Report) -> Value {
     if !report.warnings.is_empty() {
         object["warnings"] = json!(report.warnings);
     }
+    if !report.order.is_empty() {
+        object["order"] = json!(report.order);
+    }
     if let Some(plan) = &report.plan {
         object["plan"] = json!(plan);
     }
@@ -71,6 +74,7 @@ fn to_json(report: &Report) -> Value {
 
 fn print(pipeline: &Pipeline, report: &Report) -> io::Result<()> {
     report.plan.iter().flatten().try_for_each(print_plan)?;
+    report.order.iter().try_for_each(print_verdict)?;
     for (number, sample) in (1..).zip(&report.samples) {
         print_sample(pipeline, number, sample)?;
     }
@@ -91,6 +95,24 @@ fn print_plan(plan: &Explanation) -> io::Result<()> {
         output::line(&format!("  because {}", brake.cause))?;
         if let Some(fix) = brake.fix {
             output::line(&format!("    faster: {fix}"))?;
+        }
+    }
+    Ok(())
+}
+
+fn print_verdict(verdict: &Verdict) -> io::Result<()> {
+    let summary = if verdict.depends_on_order {
+        "can depend on arrival order"
+    } else if verdict.ties_by_arrival {
+        "is the same in any order, unless two ranks are equal"
+    } else {
+        "is the same in any order"
+    };
+    output::line(&format!("The result of {} {summary}", verdict.handler))?;
+    for reason in &verdict.because {
+        output::line(&format!("  because {}", reason.cause))?;
+        if let Some(fix) = &reason.fix {
+            output::line(&format!("    cure: {fix}"))?;
         }
     }
     Ok(())

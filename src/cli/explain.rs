@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::error::Error;
 use super::{output, pipeline_file};
@@ -48,7 +48,14 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
 
 fn print(explanation: &Explanation) -> std::io::Result<()> {
     for receipt in &explanation.receipts {
-        output::fields(&json!(receipt))?;
+        let mut fields = json!(receipt);
+        let columns = fields
+            .as_object_mut()
+            .and_then(|fields| fields.remove("columns"));
+        output::fields(&fields)?;
+        for (handler, note) in columns.iter().filter_map(Value::as_object).flatten() {
+            print_columns(handler, note)?;
+        }
     }
     for row in &explanation.inbox {
         output::line(&format!(
@@ -72,6 +79,21 @@ fn print(explanation: &Explanation) -> std::io::Result<()> {
     for Consequence { depth, message } in &explanation.emitted {
         let indent = "  ".repeat(depth - 1);
         output::line(&format!("{indent}Emitted {}", describe(message)))?;
+    }
+    Ok(())
+}
+
+fn print_columns(handler: &str, note: &Value) -> std::io::Result<()> {
+    for fate in ["won", "lost", "tied", "merged"] {
+        if let Some(names) = note[fate].as_array() {
+            let names: Vec<&str> = names.iter().filter_map(Value::as_str).collect();
+            output::line(&format!("{handler} {fate} {}", names.join(", ")))?;
+        }
+    }
+    if note["kept_until_row_exists"] == true {
+        output::line(&format!(
+            "{handler} had no row yet, so its values waited in the ledger"
+        ))?;
     }
     Ok(())
 }

@@ -63,6 +63,14 @@ fn print(status: &Status) -> std::io::Result<()> {
             age(depth.oldest_seconds)
         ))?;
     }
+    for depth in &status.partial_rows {
+        output::line(&format!(
+            "Partial rows of {}: {} wait for more values, the oldest for {}",
+            depth.table,
+            depth.rows,
+            age(depth.oldest_seconds)
+        ))?;
+    }
     if status.partitions.is_empty() {
         return Ok(());
     }

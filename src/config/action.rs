@@ -8,10 +8,12 @@ use super::yaml::Content;
 use super::{Call, Emit, Sql, Value};
 use crate::model::named::named;
 
-const ACTION_KEYS: [&str; 7] = [
+const ACTION_KEYS: [&str; 9] = [
     "upsert",
     "update",
     "replace",
+    "insert",
+    "history",
     "sql",
     "batch_sql",
     "emit",
@@ -23,6 +25,12 @@ pub enum Action {
     Write {
         mode: WriteMode,
         table: String,
+    },
+    Insert(String),
+    History {
+        table: String,
+        /// The column for the end of a version's time.
+        until: String,
     },
     Sql(Vec<SqlStatement>),
     BatchSql(Sql),
@@ -58,6 +66,16 @@ impl Action {
         }
     }
 
+    /// The one table whose columns the handler's values feed.
+    pub fn table(&self) -> Option<&str> {
+        match self {
+            Self::Write { table, .. } | Self::Insert(table) | Self::History { table, .. } => {
+                Some(table)
+            }
+            _ => None,
+        }
+    }
+
     /// Also returns the line on which its value starts.
     pub(super) fn read(
         section: Section,
@@ -71,7 +89,7 @@ impl Action {
         {
             [] => section.require(
                 "upsert",
-                "schema.table`, or `update`, `replace`, `sql`, `batch_sql`, `emit` or `rust: …",
+                "schema.table`, or `update`, `replace`, `insert`, `history`, `sql`, `batch_sql`, `emit` or `rust: …",
             )?,
             [only] => only,
             [_, second, ..] => {
@@ -85,6 +103,11 @@ impl Action {
             (Some(mode), _) => Self::Write {
                 mode,
                 table: setting.text()?,
+            },
+            (None, "insert") => Self::Insert(setting.text()?),
+            (None, "history") => Self::History {
+                table: setting.text()?,
+                until: section.require("until", "valid_to")?.text()?,
             },
             (None, "sql") => {
                 Self::Sql(setting.list(|statement| SqlStatement::read(statement, value_names))?)

@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use super::keys;
 use super::reader::{Section, Setting, all};
 use super::yaml::Content;
-use super::{EventPart, FilePart, OriginPart, Selector, Sql};
+use super::{EventPart, FilePart, Merge, OriginPart, Selector, Sql};
 use crate::model::json::Tape;
 use crate::model::value::{Datum, Notation, Reading};
 
@@ -45,6 +45,16 @@ pub struct Value {
     pub type_name: Option<String>,
     /// False for a value that feeds a guard or a parameter, and no column.
     pub store: bool,
+    pub merge: Merge,
+    /// Set if its SQL is a query.
+    pub lookup: Option<Lookup>,
+}
+
+/// What a lookup that finds no row comes to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lookup {
+    Waits,
+    Optional,
 }
 
 /// A value written in the file. It is kept as JSON, so it converts as an event's value does.
@@ -101,16 +111,22 @@ impl Field {
     /// `names` are the handler's values, if this is one of them.
     fn read_long(section: Section, names: Option<&[&str]>) -> Option<Self> {
         let of_value = |key| section.get(key).filter(|_| names.is_some());
+        let computed = of_value("sql").or(of_value("lookup"));
+        let is_lookup = of_value("lookup").is_some();
         let for_selectors = ["optional", "default", "as", "zone"]
             .into_iter()
+            .filter(|&key| key != "optional" || !is_lookup)
             .find_map(|key| section.get(key));
-        if let Some(idle) = of_value("sql").and(for_selectors) {
+        if let Some(idle) = computed.and(for_selectors) {
             return idle.refuse(
                 format!("`{}` does nothing to a value that is computed", idle.key),
                 "set it on the values that the expression reads",
             );
         }
-        let input = match (section.get("from"), section.get("const"), of_value("sql")) {
+        let input = match (section.get("from"), section.get("const"), computed) {
+            _ if is_lookup && of_value("sql").is_some() => section
+                .setting
+                .refuse("a value has both `sql` and `lookup`", "keep one of them"),
             (None, Some(constant), None) => Literal::read(constant).map(Input::Constant),
             (None, None, Some(sql)) => {
                 Sql::read(sql, names.unwrap_or_default()).map(Input::Computed)
@@ -119,6 +135,10 @@ impl Field {
                 .require("from", "$.field")
                 .and_then(Selector::read)
                 .map(Input::Selected),
+            _ if is_lookup => section.setting.refuse(
+                "a `lookup` has no `from` or `const` of its own",
+                "select that as another value with `store: false`, and name it in the query as :name",
+            ),
             _ => section.setting.refuse(
                 "a value has more than one of `from`, `const` and `sql`",
                 "keep one of them",
@@ -187,6 +207,8 @@ impl Value {
             field,
             type_name: None,
             store: false,
+            merge: Merge::Newest,
+            lookup: None,
         }
     }
 
@@ -198,15 +220,26 @@ impl Value {
                 field: Field::read(setting)?,
                 type_name: None,
                 store: true,
+                merge: Merge::Newest,
+                lookup: None,
             });
         };
         let section = setting.section::<keys::LongValue>()?;
         let field = Field::read_long(section, Some(names));
         let type_name = section.optional("type", Setting::text);
+        let merge = section.or("merge", Merge::Newest, Setting::word);
+        let store = section.or("store", true, Setting::flag)?;
+        let field = field?;
+        let lookup = section.get("lookup").map(|_| match field.when_absent {
+            WhenAbsent::Null => Lookup::Optional,
+            _ => Lookup::Waits,
+        });
         Some(Self {
             name,
-            store: section.or("store", true, Setting::flag)?,
-            field: field?,
+            store,
+            field,
+            merge: merge?,
+            lookup,
             type_name: type_name?,
         })
     }

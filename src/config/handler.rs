@@ -6,8 +6,8 @@ use super::keys;
 use super::reader::{Setting, all};
 use super::yaml::Content;
 use super::{
-    Action, Carried, Condition, Field, Format, Problem, Selector, Source, Sql, Value,
-    handler_rules, suggest,
+    Action, Carried, Condition, Field, Format, Problem, Ranks, Selector, Source, Sql, Value,
+    WhenAbsent, WriteMode, handler_rules, merge_rules, suggest,
 };
 
 #[derive(Clone, Debug)]
@@ -22,6 +22,7 @@ pub struct Handler {
     pub values: Vec<Value>,
     pub key: Names,
     pub newest_by: Names,
+    pub ranks: Ranks,
     /// The name under which it shares its rank with other handlers.
     pub guard: Option<String>,
     /// Vouches that the table's triggers need only the newest version of a row.
@@ -29,6 +30,11 @@ pub struct Handler {
     pub once_per: Names,
     pub max_age: Option<Duration>,
     pub delete_when: Option<DeleteWhen>,
+    /// The column that a delete sets.
+    pub soft_delete: Option<String>,
+    /// Whether its rows are merged column by column: for its own settings, or for those of another
+    /// handler of the same rows.
+    pub merges: bool,
     /// Whether any of its sources is a change feed.
     pub reads_changes: bool,
     pub action: Action,
@@ -61,7 +67,57 @@ impl Handler {
     }
 
     pub fn reads_item(&self, value: usize) -> bool {
-        matches!(self.values[value].field.selector(), Some(Selector::Item(_)))
+        let selects_item =
+            |value: usize| matches!(self.values[value].field.selector(), Some(Selector::Item(_)));
+        match self.values[value].field.sql() {
+            None => selects_item(value),
+            Some(sql) => {
+                self.for_each.is_some()
+                    && self.is_precomputed(value)
+                    && sql.names_used().into_iter().any(selects_item)
+            }
+        }
+    }
+
+    /// Whether Postgres computes the value before the handler's statement, and not within it.
+    pub fn is_precomputed(&self, value: usize) -> bool {
+        let own = &self.values[value];
+        own.field.sql().is_some()
+            && (own.lookup.is_some() || self.merges || self.is_guarding(value))
+    }
+
+    /// Whether an event can leave the value out, so that its column stays as it is.
+    pub fn may_be_kept(&self, value: usize) -> bool {
+        let is_kept =
+            |value: usize| matches!(self.values[value].field.when_absent, WhenAbsent::Keep);
+        let sql = self.values[value]
+            .field
+            .sql()
+            .filter(|_| self.is_precomputed(value));
+        is_kept(value) || sql.is_some_and(|sql| sql.names_used().into_iter().any(is_kept))
+    }
+
+    /// Whether it takes rows away.
+    pub fn deletes_rows(&self) -> bool {
+        self.delete_when.is_some() && self.soft_delete.is_none()
+    }
+
+    /// Whether each element of its list is ranked by its own key, and not with the list as a whole.
+    pub fn ranks_items(&self) -> bool {
+        let is_ranked_list = self.for_each.is_some()
+            && !self.newest_by.values.is_empty()
+            && self.key.values.iter().any(|&value| self.reads_item(value));
+        let is_plain_upsert = self.action.mode() == Some(WriteMode::Upsert)
+            && self.delete_when.is_none()
+            && !self.reads_changes;
+        is_ranked_list && (self.merges || is_plain_upsert)
+    }
+
+    /// Whether it uses what the first release cannot do.
+    pub fn needs_later_release(&self) -> bool {
+        self.merges
+            || matches!(self.action, Action::Insert(_) | Action::History { .. })
+            || self.values.iter().any(|value| value.lookup.is_some())
     }
 
     /// The values that a statement takes to make this one: itself, unless the statement computes it.
@@ -75,7 +131,7 @@ impl Handler {
         self.values[value]
             .field
             .sql()
-            .filter(|_| !self.is_guarding(value))
+            .filter(|_| !self.is_precomputed(value))
     }
 
     /// Whether a delete reads the value.
@@ -121,6 +177,8 @@ impl Handler {
         let key = names("key");
         let newest_by = names("newest_by");
         let once_per = names("once_per");
+        let ranks = section.or("ranks", Ranks::PerRow, Setting::word);
+        let soft_delete = section.optional("soft_delete", Setting::text);
         let fold = section.or("fold", false, Setting::flag);
         let max_age = section.optional("max_age", Setting::duration);
         let delete_when = section.optional("delete_when", DeleteWhen::read);
@@ -152,6 +210,9 @@ impl Handler {
             when: when?,
             for_each: for_each?,
             guard: guard?,
+            ranks: ranks?,
+            soft_delete: soft_delete?,
+            merges: false,
             fold: fold?,
             values: values?,
             key: key?,
@@ -163,6 +224,7 @@ impl Handler {
             action_line,
             line: setting.line,
         };
+        handler.merges = handler.has_merge_settings();
         match section.get("columns") {
             Some(columns) => handler.mirror(columns, follows_changes)?,
             None if follows_changes => handler.follow_changes(),
@@ -173,7 +235,11 @@ impl Handler {
                 .get(key)
                 .map_or(setting.line, |setting| setting.line)
         };
-        for Problem { line, cause, fix } in handler_rules::problems(&handler, sources, line_of) {
+        let mut problems = handler_rules::problems(&handler, sources, line_of);
+        problems.extend(merge_rules::problems(&handler, |key| {
+            Some(section.get(key)?.line)
+        }));
+        for Problem { line, cause, fix } in problems {
             setting.at(line).refuse::<()>(cause, fix);
         }
         Some(handler)

@@ -65,10 +65,12 @@ fn action_problems(handler: &Handler, line_of: &impl Fn(&str) -> usize) -> Vec<P
             "add `key: [id]`, naming the values that identify a row",
         );
     }
-    if deletes && mode.is_none() && !matches!(handler.action, Action::Mirror(_)) {
+    let can_delete =
+        mode.is_some() || matches!(handler.action, Action::Mirror(_) | Action::History { .. });
+    if deletes && !can_delete {
         refuse(
             "delete_when",
-            "`delete_when` needs `upsert`, `update` or `replace`",
+            "`delete_when` needs `upsert`, `update`, `replace` or `history`",
             "write the DELETE in a handler of its own, with `when`",
         );
     }
@@ -89,10 +91,10 @@ fn action_problems(handler: &Handler, line_of: &impl Fn(&str) -> usize) -> Vec<P
             "add `for_each: $.lines`",
         );
     }
-    if handler.fold && !matches!(mode, Some(WriteMode::Upsert | WriteMode::Replace)) {
+    if handler.fold && mode.is_none() {
         refuse(
             "fold",
-            "`fold` needs `upsert` or `replace`, with `values`",
+            "`fold` needs `upsert`, `update` or `replace`, with `values`",
             "remove it",
         );
     }
@@ -105,7 +107,8 @@ fn action_problems(handler: &Handler, line_of: &impl Fn(&str) -> usize) -> Vec<P
     }
     let key = &handler.key.values;
     let is_keyed_by_item = has_key && key.iter().all(|&value| handler.reads_item(value));
-    if is_keyed_by_item && (has_rank || deletes) {
+    let judges_items = handler.merges || matches!(handler.action, Action::History { .. });
+    if is_keyed_by_item && (has_rank || deletes) && !judges_items {
         refuse(
             "key",
             "an event is judged once, and every part of this key differs by item",
@@ -137,14 +140,26 @@ fn value_problem(handler: &Handler, index: usize) -> Option<Problem> {
         );
     }
     let updates_row = matches!(mode, Some(WriteMode::Upsert | WriteMode::Update));
-    let can_keep = updates_row && value.store && !is_guarding;
+    let users = || {
+        let uses_it = |&other: &usize| {
+            let sql = handler.values[other].field.sql();
+            sql.is_some_and(|sql| sql.names_used().contains(&index))
+        };
+        (0..handler.values.len()).filter(uses_it)
+    };
+    let feeds_kept_column = users().next().is_some()
+        && users().all(|user| handler.is_precomputed(user) && !handler.is_guarding(user));
+    let can_keep = updates_row && (value.store || feeds_kept_column) && !is_guarding;
     if matches!(field.when_absent, WhenAbsent::Keep) && !can_keep {
         return refuse(
             "has no stored value to keep",
             "use `absent: keep` only on a column of an upsert or an update that is no key or rank",
         );
     }
-    if is_guarding && inputs.iter().any(|&input| handler.reads_item(input)) {
+    if is_guarding
+        && value.lookup.is_none()
+        && inputs.iter().any(|&input| handler.reads_item(input))
+    {
         return refuse(
             "is a key or a rank that is computed from an item",
             "select it, or use a citext or generated column",
@@ -157,7 +172,10 @@ fn value_problem(handler: &Handler, index: usize) -> Option<Problem> {
             "write that expression out",
         );
     }
-    if is_key && !value.store && mode.is_some() {
+    if is_key
+        && !value.store
+        && (mode.is_some() || matches!(handler.action, Action::History { .. }))
+    {
         return refuse(
             "is part of the key, so it must be a column",
             "remove `store: false`",

@@ -10,7 +10,9 @@ use schemars::JsonSchema;
 
 use super::format::Format;
 use super::shapes::{Any, AnyMap, Either, Flag, MapOf, OneOrMany, TextOrNumber, Texts, Word};
-use super::words::{Conflicts, Decimals, Delivery, KeyFormat, Order, ReplicaIdentity, Truncate};
+use super::words::{
+    Conflicts, Decimals, Delivery, KeyFormat, Merge, Order, Ranks, ReplicaIdentity, Truncate,
+};
 use crate::model::value::Notation;
 
 type Secret = Either<String, SecretFile>;
@@ -233,6 +235,10 @@ pub struct LongValue {
     absent: Option<Any>,
     /// An expression over the other values
     sql: Option<String>,
+    /// A query for one value, with :name parameters. With no row, the event waits
+    lookup: Option<String>,
+    /// How events combine in the column
+    merge: Option<Word<Merge>>,
 }
 
 #[derive(JsonSchema)]
@@ -251,6 +257,8 @@ pub struct Handler {
     key: Option<Texts>,
     /// The values that rank a key's events
     newest_by: Option<Texts>,
+    /// Whether a late event loses as a whole, or column by column
+    ranks: Option<Word<Ranks>>,
     /// A name under which handlers share a rank
     guard: Option<String>,
     /// The table's triggers need only the newest version of a row
@@ -265,7 +273,15 @@ pub struct Handler {
     update: Option<String>,
     /// A table of child rows
     replace: Option<String>,
+    /// A table that gets a row for each event
+    insert: Option<String>,
+    /// A table that keeps every version, with the time in which it held
+    history: Option<String>,
+    /// The column of `history` for the end of that time
+    until: Option<String>,
     delete_when: Option<Either<Tombstone, Condition>>,
+    /// A time or a boolean that `delete_when` sets, instead of deleting the row
+    soft_delete: Option<String>,
     /// Run for each event, with :name parameters
     sql: Option<OneOrMany<Statement>>,
     /// One statement over the relation events

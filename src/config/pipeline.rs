@@ -153,7 +153,10 @@ impl Pipeline {
                 .iter()
                 .filter_map(|source| Some((&source.webhook.as_ref()?.path, source.line))),
         );
-        let handlers = handlers?;
+        let mut handlers = handlers?;
+        for Problem { line, cause, fix } in super::merge_rules::spread(&mut handlers) {
+            root.at(line).refuse::<()>(cause, fix);
+        }
         refuse_repeats(
             root,
             "handler",

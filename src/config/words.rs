@@ -64,3 +64,31 @@ pub enum ReplicaIdentity {
     Default,
     Full,
 }
+
+/// A value's `merge`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Merge {
+    Newest,
+    Oldest,
+    Sum,
+    Min,
+    Max,
+    Union,
+}
+named!(Merge);
+
+impl Merge {
+    /// Whether every event's value counts, whatever its rank.
+    pub fn accumulates(self) -> bool {
+        !matches!(self, Self::Newest | Self::Oldest)
+    }
+}
+
+/// A handler's `ranks`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Ranks {
+    PerRow,
+    PerColumn,
+}

@@ -66,6 +66,9 @@ pub fn details(engine: &Engine, entries: &[Entry], tasks: &[Task], tally: &mut T
             if let Some(rank) = &task.beaten_by {
                 details.note_winner(task.step.handler, rank);
             }
+            if let Some(note) = &task.columns {
+                details.note_columns(task.step.handler, note);
+            }
         }
         let entry = &entries[of_event[0].event];
         details.push(&entry.origin, entry.time_micros, &effects);

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::definitions::{self, Change, Definition};
 use super::load_plan;
-use crate::config::{Pipeline, Problem};
+use crate::config::{Handler, Pipeline, Problem};
 use crate::ledger::decisions::Decision;
 use crate::ledger::locks::{self, Mode};
 use crate::ledger::pipelines::{self, Standing};
@@ -90,9 +90,14 @@ pub async fn observe(
     } else {
         Standing::default()
     };
+    let salt = pipelines::salt(db).await?;
     Ok(Registration {
         is_current: standing.is_current || !standing.has_run,
-        salt: pipelines::salt(db).await?,
+        salt,
+        is_past_first_release: version == 0
+            || salt.is_some()
+            || standing.shuts_out_first_release
+            || needs_later_release(pipeline),
         ..Registration::default()
     })
 }
@@ -119,11 +124,13 @@ async fn enter(
     }
     // A first look, without the lock, only tells which kind of lock is needed.
     let unlocked = pipelines::standing(db, pipeline).await?;
-    locks::pipeline(
-        db,
-        Mode::exclusive_if(takes_over(&unlocked) && !unlocked.is_current),
-    )
-    .await?;
+    let salt = pipelines::salt(db).await?;
+    let shuts_out = is_starting
+        && needs_later_release(pipeline)
+        && salt.is_none()
+        && !unlocked.shuts_out_first_release;
+    let changes_file = takes_over(&unlocked) && !unlocked.is_current;
+    locks::pipeline(db, Mode::exclusive_if(changes_file || shuts_out)).await?;
     let found = pipelines::standing(db, pipeline).await?;
     require_same_definitions(db, pipeline, plan).await?;
 
@@ -144,9 +151,12 @@ async fn enter(
     if is_current || is_starting {
         define(db, pipeline, plan, is_starting && takes_over(&found)).await?;
     }
+    // It would write past the ranks of columns, and prune the values of partial rows.
+    if shuts_out {
+        pipelines::shut_out_first_release(db).await?;
+    }
     heed_markers(db, plan).await?;
     let standing = pipelines::standing(db, pipeline).await?;
-    let salt = pipelines::salt(db).await?;
     Ok(Registration {
         revision: standing.revision,
         is_current,
@@ -154,6 +164,10 @@ async fn enter(
         salt,
         is_past_first_release: salt.is_some() || standing.shuts_out_first_release,
     })
+}
+
+fn needs_later_release(pipeline: &Pipeline) -> bool {
+    pipeline.handlers.iter().any(Handler::needs_later_release)
 }
 
 fn superseded() -> Pause {

@@ -65,7 +65,7 @@ async fn rehearse_and_roll_back(
     let transaction = connection.begin().await?;
     let db = transaction.db();
     let plan = load_plan(db, pipeline).await?;
-    let salt = registration::observe(db, pipeline, &plan).await?.salt;
+    let registration = registration::observe(db, pipeline, &plan).await?;
     migrate::upgrade_if_behind(db).await?;
     outbox::register(db, pipeline, false).await?;
 
@@ -75,11 +75,12 @@ async fn rehearse_and_roll_back(
         plan: &plan,
         now: db.now().await?,
         is_retry: false,
+        is_past_first_release: registration.is_past_first_release,
     };
     let warnings = handlers::warnings(db, pipeline, &plan).await?;
     let mut rehearsals = Vec::new();
     for record in samples {
-        rehearsals.push(rehearse_sample(context, salt, record).await?);
+        rehearsals.push(rehearse_sample(context, registration.salt, record).await?);
     }
     Ok(Findings {
         plan,

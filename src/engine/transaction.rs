@@ -127,6 +127,7 @@ impl<'a> Attempt<'a> {
             plan: &self.compiled.plan,
             now: opened.now,
             is_retry,
+            is_past_first_release: self.compiled.registration.is_past_first_release,
         }
     }
 
@@ -232,7 +233,7 @@ impl<'a> Attempt<'a> {
 
     /// Only handlers that write without a rank need to know.
     async fn has_failures(&self, db: Db<'_>) -> Result<bool, Pause> {
-        Ok(self.compiled.plan.has_unranked_writes() && inbox::has_failures(db).await?)
+        Ok(self.compiled.plan.needs_arrivals() && inbox::has_failures(db).await?)
     }
 
     /// From here on the transaction holds locks that an application may need, so it does not linger.
@@ -413,9 +414,11 @@ fn tasks<'a>(judged: &[Judged<'a>], may_be_retried: bool) -> Vec<Task<'a>> {
             waits_for_row: claim.is_some_and(|claim| claim.waits_for_row),
             is_forced: claim.is_some_and(|claim| claim.is_conflict),
         });
-        let task = |step| Task {
-            arrival,
-            ..Task::new(*index, step, entry.time_micros)
+        let task = |step| {
+            let mut task = Task::new(*index, step, entry.time_micros);
+            task.arrived = candidate.arrival;
+            task.arrival = arrival;
+            task
         };
         tasks.extend(entry.steps.iter().flatten().map(task));
     }

@@ -5,6 +5,7 @@ use crate::ledger::inbox::{self, Target, Wait};
 use crate::ledger::locks;
 use crate::model::pause::Pause;
 use crate::pg::{Db, quote};
+use crate::plan::computed;
 
 impl Engine {
     /// The ids of their rows in the inbox.
@@ -24,8 +25,8 @@ impl Engine {
 
     async fn ended(&self, db: Db<'_>, wait: &Wait) -> Result<Vec<i64>, Pause> {
         locks::give_way_after(db, GLANCE).await?;
-        let targets = match wait.updating_handler() {
-            Some(handler) => self.table_of(handler).into_iter().collect(),
+        let targets = match self.own_target(wait) {
+            Some(target) => vec![target],
             None => wait.parents(db).await?,
         };
         let mut ids = Vec::new();
@@ -35,17 +36,27 @@ impl Engine {
         Ok(ids)
     }
 
-    fn table_of(&self, name: &str) -> Option<Target> {
+    /// `None` unless the wait is for a lookup's row, or for that of an `update`.
+    fn own_target(&self, wait: &Wait) -> Option<Target> {
         let compiled = self.compiled();
         let mut handlers = self.pipeline.handlers.iter().zip(&compiled.plan.handlers);
-        let (handler, planned) = handlers.find(|(handler, _)| handler.name == name)?;
+        let (handler, planned) =
+            handlers.find(|(handler, _)| Some(&handler.name) == wait.handler.as_ref())?;
+        let name = |value: usize| &handler.values[value].name;
+        if let Some(subject) = &wait.subject {
+            let lookup = planned
+                .computed
+                .iter()
+                .find(|own| name(own.value) == subject)?;
+            return Some(Target {
+                width: lookup.parameters().count(),
+                condition: lookup.is_found.clone(),
+                name: computed::EVENT,
+            });
+        }
         let write = planned.work.write()?;
         let key = write.keys.of_row.iter();
-        Some(Target {
-            table: write.table.name.clone(),
-            columns: key
-                .map(|part| (quote(&handler.values[part.value].name), part.cast.clone()))
-                .collect(),
-        })
+        let columns = key.map(|part| (quote(name(part.value)), part.cast.clone()));
+        Some(Target::row(&write.table.name, columns))
     }
 }

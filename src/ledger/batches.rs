@@ -1,12 +1,15 @@
 //! The batch rows, which hold the details of their receipts.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
+use foldhash::HashMap;
 use jiff::Timestamp;
 use tokio_postgres::Row;
 use uuid::Uuid;
 
+use super::migrate;
 use super::receipts::ENTRY_BITS;
 use crate::config::Pipeline;
 use crate::model::key::Key;
@@ -15,6 +18,9 @@ use crate::model::pause::Pause;
 use crate::model::record::Origin;
 use crate::model::value::clamped_instant;
 use crate::pg::{Db, Param};
+
+/// Added to a handler's number in `beaten_by`, where the text is the place of a note.
+const NOTE: u16 = 1 << 15;
 
 /// The details of a batch's receipts, in the order of their entries.
 #[derive(Default)]
@@ -29,6 +35,9 @@ pub struct Details {
     /// For each stale write: its entry (u32), its handler (u16), and the rank that beat it, after
     /// that rank's length (u8).
     beaten_by: Vec<u8>,
+    /// What became of merged columns. `beaten_by` holds places in it too: see [`NOTE`].
+    notes: Vec<Arc<str>>,
+    note_places: HashMap<Arc<str>, usize>,
     newest_micros: Option<i64>,
     has_event_without_time: bool,
 }
@@ -52,6 +61,8 @@ pub struct HandlerEffect {
     pub handler: String,
     pub effect: Effect,
     pub beaten_by: Option<String>,
+    /// What became of its merged columns, as JSON.
+    pub columns: Option<String>,
 }
 
 /// Records the pipeline's handlers, and returns the id by which its batches refer to them.
@@ -94,8 +105,12 @@ pub async fn renew(db: Db<'_>, renewals: BTreeMap<i64, i64>) -> Result<(), Pause
 
 /// One for each of the keys that has a receipt.
 pub async fn find_receipts(db: Db<'_>, keys: &[Key]) -> Result<Vec<StoredReceipt>, Pause> {
+    let notes = match migrate::current_version(db).await? {
+        ..2 => "NULL::text[]",
+        _ => "b.notes",
+    };
     let sql = format!(
-        "SELECT r.entry, b.applied_at, b.streams, l.handlers, substring(b.entries FROM place * width + 1 FOR width), b.beaten_by, place
+        "SELECT r.entry, b.applied_at, b.streams, l.handlers, substring(b.entries FROM place * width + 1 FOR width), b.beaten_by, place, {notes}
          FROM {0}.receipt r LEFT JOIN {0}.batch b ON b.id = r.entry >> {ENTRY_BITS} LEFT JOIN {0}.layout l ON l.id = b.layout,
               LATERAL (SELECT (r.entry % (1 << {ENTRY_BITS}))::int, 10 + cardinality(l.handlers)) AS entry (place, width)
          WHERE r.key = ANY ($1)",
@@ -122,6 +137,13 @@ fn read_receipt(row: &Row) -> Result<StoredReceipt, Pause> {
     let mut packed: &[u8] = row.try_get(4)?;
     let beaten_by: &[u8] = row.try_get(5)?;
     let place: i32 = row.try_get(6)?;
+    let notes: Option<Vec<String>> = row.try_get(7)?;
+    let note = |handler: u16| {
+        let number: usize = remark(beaten_by, place as u32, handler | NOTE)?
+            .parse()
+            .ok()?;
+        notes.as_ref()?.get(number).cloned()
+    };
 
     let stream = match packed.try_get_u16() {
         Ok(index) => streams.get(usize::from(index)).copied().unwrap_or_default(),
@@ -134,7 +156,8 @@ fn read_receipt(row: &Row) -> Result<StoredReceipt, Pause> {
         effects.push(HandlerEffect {
             handler,
             effect: effect.unwrap_or(Effect::Unmatched),
-            beaten_by: winning_rank(beaten_by, place as u32, index as u16),
+            beaten_by: remark(beaten_by, place as u32, index as u16),
+            columns: note(index as u16),
         });
     }
     Ok(StoredReceipt::Applied {
@@ -145,8 +168,8 @@ fn read_receipt(row: &Row) -> Result<StoredReceipt, Pause> {
     })
 }
 
-/// Searches a batch's `beaten_by` for the rank that beat this handler in this entry.
-fn winning_rank(mut packed: &[u8], entry: u32, handler: u16) -> Option<String> {
+/// Searches a batch's `beaten_by` for its text about this handler in this entry.
+fn remark(mut packed: &[u8], entry: u32, handler: u16) -> Option<String> {
     loop {
         let beaten_entry = packed.try_get_u32().ok()?;
         let beaten_handler = packed.try_get_u16().ok()?;
@@ -161,11 +184,26 @@ fn winning_rank(mut packed: &[u8], entry: u32, handler: u16) -> Option<String> {
 impl Details {
     /// Notes the rank that beat the next entry. A very long one is cut.
     pub fn note_winner(&mut self, handler: usize, rank: &str) {
-        let rank = &rank[..rank.floor_char_boundary(u8::MAX.into())];
+        self.remark(
+            handler as u16,
+            &rank[..rank.floor_char_boundary(u8::MAX.into())],
+        );
+    }
+
+    /// Notes what became of the next entry's merged columns.
+    pub fn note_columns(&mut self, handler: usize, note: &Arc<str>) {
+        let place = *self.note_places.entry(note.clone()).or_insert_with(|| {
+            self.notes.push(note.clone());
+            self.notes.len() - 1
+        });
+        self.remark(handler as u16 | NOTE, itoa::Buffer::new().format(place));
+    }
+
+    fn remark(&mut self, handler: u16, text: &str) {
         self.beaten_by.put_u32(self.count);
-        self.beaten_by.put_u16(handler as u16);
-        self.beaten_by.put_u8(rank.len() as u8);
-        self.beaten_by.put_slice(rank.as_bytes());
+        self.beaten_by.put_u16(handler);
+        self.beaten_by.put_u8(text.len() as u8);
+        self.beaten_by.put_slice(text.as_bytes());
     }
 
     /// `effects` has one item for each handler of the layout.
@@ -202,9 +240,10 @@ impl Details {
             self.newest_micros.map(clamped_instant)
         };
         let sql = format!(
-            "INSERT INTO {}.batch (id, layout, newest_event, streams, ends, entries, beaten_by) VALUES ($1, $2, $3, $4, $5, $6, $7)",
+            "INSERT INTO {}.batch (id, layout, newest_event, streams, ends, entries, beaten_by, notes) VALUES ($1, $2, $3, $4, $5, $6, $7, nullif($8, '{{}}'))",
             db.schema
         );
+        let notes: Vec<&str> = self.notes.iter().map(|note| &**note).collect();
         let params: &[&dyn Param] = &[
             &batch,
             &layout,
@@ -213,6 +252,7 @@ impl Details {
             &self.ends,
             &self.entries,
             &self.beaten_by,
+            &notes,
         ];
         db.execute(&sql, params).await?;
         Ok(())

@@ -3,10 +3,12 @@
 
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use crate::model::key::Key;
-use crate::model::pause::Pause;
+use crate::model::pause::{Pause, PauseReason};
 use crate::pg::Db;
 
 fn sorted(keys: impl Iterator<Item = Key>) -> Vec<Uuid> {
@@ -94,6 +96,29 @@ pub async fn raise(
         .collect();
     db.execute(&sql, &params).await?;
     Ok(())
+}
+
+/// Stores what `encode` has made, in the place of ranks, for keys that this transaction has locked.
+pub async fn store(db: Db<'_>, as_of: Timestamp, texts: &[(Key, String)]) -> Result<(), Pause> {
+    let ranks: Vec<[&str; 1]> = texts.iter().map(|(_, text)| [text.as_str()]).collect();
+    let keys = texts.iter().map(|(key, _)| *key);
+    let ranks = keys.zip(ranks.iter().map(|rank| &rank[..])).collect();
+    raise(db, as_of, 1, ranks).await
+}
+
+pub fn encode(state: &impl Serialize) -> String {
+    serde_json::to_string(state).unwrap_or_default()
+}
+
+/// Reads what `store` has stored.
+pub fn decode<T: DeserializeOwned>(rank: &[String]) -> Result<T, Pause> {
+    let text = rank.first().map_or("", String::as_str);
+    serde_json::from_str(text).map_err(|_| {
+        Pause::new(
+            PauseReason::SchemaMismatch,
+            "a row of the ledger's table `guard` has been edited, and cannot be read",
+        )
+    })
 }
 
 /// Leaves the keys with no rank.

@@ -11,6 +11,7 @@ pub mod locks;
 pub mod meaning;
 pub mod migrate;
 pub mod outbox;
+pub mod partial_rows;
 pub mod pipelines;
 pub mod pruning;
 pub mod receipts;

@@ -258,7 +258,12 @@ pub async fn delete_keys(
 ) -> Result<Option<u64>, Pause> {
     let table = format!("{}.{}", db.schema, table(kept));
     let owner = db.owner();
-    let expired = format!("FROM {table} WHERE {IN_PAGES} AND owner = $3 AND as_of < $4");
+    // The values of a partial row are nowhere else.
+    let expired = format!(
+        "FROM {table} AS own WHERE {IN_PAGES} AND owner = $3 AND as_of < $4
+         AND NOT EXISTS (SELECT FROM {}.partial_row AS partial WHERE partial.key = own.key)",
+        db.schema
+    );
     let params: &[&dyn Param] = &[&pages.start, &pages.end, &owner, &cutoff];
     let remembers = if kept == Kept::Guards {
         "rank IS NOT NULL"

@@ -17,6 +17,8 @@ pub enum Planted {
     NoFence,
     /// No one asks which file is current, or which handlers wanted a parked event.
     NoFileCheck,
+    /// Of a merged row, each column takes the value that arrives last.
+    ColumnByArrival,
 }
 named!(Planted);
 

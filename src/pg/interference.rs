@@ -13,6 +13,7 @@ pub struct Interference {
     pub has_policies: bool,
     /// Whether those policies may keep it from seeing some rows.
     pub hides_rows: bool,
+    pub has_rules: bool,
     pub on_insert: Meddling,
     pub on_update: Meddling,
     pub on_delete: Meddling,
@@ -66,7 +67,8 @@ pub async fn of(db: Db<'_>, table: u32, triggers: &[Trigger]) -> Result<Interfer
          SELECT EXISTS (SELECT FROM pg_class JOIN family USING (oid) WHERE relpersistence = 'u' AND relkind = 'r'),
                 row_security_active($1),
                 EXISTS (SELECT FROM reading WHERE polpermissive AND condition = 'true')
-                    AND NOT EXISTS (SELECT FROM reading WHERE NOT polpermissive AND condition <> 'true')"
+                    AND NOT EXISTS (SELECT FROM reading WHERE NOT polpermissive AND condition <> 'true'),
+                EXISTS (SELECT FROM pg_rewrite WHERE ev_class = $1)"
     );
     let row = db.query_one(&sql, &[&table]).await?;
     let has_policies: bool = row.try_get(1)?;
@@ -74,6 +76,7 @@ pub async fn of(db: Db<'_>, table: u32, triggers: &[Trigger]) -> Result<Interfer
     let mut found = Interference {
         is_unlogged: row.try_get(0)?,
         has_policies,
+        has_rules: row.try_get(3)?,
         hides_rows: has_policies && !sees_every_row,
         ..Interference::default()
     };

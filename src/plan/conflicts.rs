@@ -6,7 +6,7 @@
 use super::footprint::{Brake, Fed, Footprint, Home, Order, Touch};
 use super::handler::HandlerPlan;
 use super::operand::{Operand, Question};
-use crate::config::{Action, Pipeline, WriteMode};
+use crate::config::{Action, Pipeline};
 use crate::pg::links::ForeignKey;
 
 #[derive(Debug, Default, PartialEq)]
@@ -28,6 +28,7 @@ pub struct Conduct {
     pub folds: bool,
     /// Whether a job can fail only because of the order of its wave, so that the blame needs proof.
     pub may_collide: bool,
+    pub locks_in_order: bool,
     /// That of its own rows comes first.
     pub keys: Vec<KeyUse>,
     pub rivals: Vec<Rival>,
@@ -99,8 +100,7 @@ impl Conflicts {
         conflicts
     }
 
-    /// Whether two transactions at once would seldom wait for each other. They lock the rows of a
-    /// statement in the order of their keys, but an `update` leaves that order to Postgres.
+    /// Whether two transactions at once would seldom wait for each other.
     pub fn suit_two_lanes(&self, pipeline: &Pipeline) -> bool {
         if self.by_event.is_some() {
             return false;
@@ -110,9 +110,8 @@ impl Conflicts {
             .iter()
             .zip(&self.handlers)
             .all(|(handler, conduct)| match conduct.order {
-                Order::ByKey => {
-                    conduct.rivals.is_empty()
-                        && !matches!(handler.action.mode(), Some(WriteMode::Update))
+                Order::ByKey | Order::Appended => {
+                    conduct.rivals.is_empty() && conduct.locks_in_order
                 }
                 Order::Last => matches!(handler.action, Action::Emit(_)),
                 Order::Neighbours | Order::Arrival => false,
@@ -181,7 +180,7 @@ impl Conflicts {
         let cause = interaction(&footprints[one], &footprints[other])?;
         let is_keyed = |handler: usize| {
             let footprint = &footprints[handler];
-            self.handlers[handler].order == Order::ByKey
+            matches!(self.handlers[handler].order, Order::ByKey | Order::Appended)
                 && footprint.beyond.is_none()
                 && footprint.tables.len() == 1
         };
@@ -193,7 +192,13 @@ impl Conflicts {
             return Some(cause);
         };
         let is_settled = if first.table.root == second.table.root {
-            true
+            // Rows that are only added meet in nothing but a unique index.
+            match [one, other].map(|handler| footprints[handler].order) {
+                [Order::Appended, Order::Appended] => {
+                    !footprints[one].may_collide && !footprints[other].may_collide
+                }
+                orders => !orders.contains(&Order::Appended),
+            }
         } else if first.table.links.inherits && second.table.links.inherits {
             false
         } else if first.table.referenced.contains(&second.table.root) {
@@ -258,6 +263,7 @@ impl Conduct {
             order: footprint.order,
             folds: footprint.folds,
             may_collide: footprint.may_collide,
+            locks_in_order: footprint.locks_in_order,
             keys: Vec::new(),
             rivals: Vec::new(),
             deferred: Deferred::AtCommit,
@@ -269,7 +275,10 @@ impl Conduct {
 fn by_event(pipeline: &Pipeline, plans: &[HandlerPlan], footprints: &[Footprint]) -> Option<Brake> {
     let mut handlers = pipeline.handlers.iter().zip(plans);
     handlers.find_map(|(handler, plan)| {
-        let cause = plan.computed.as_ref()?.needs_turn(footprints)?;
+        let cause = plan
+            .computed
+            .iter()
+            .find_map(|own| own.needs_turn(handler, footprints))?;
         let cause = format!("a computed key or rank of `{}` {cause}", handler.name);
         Some(Brake::new(cause, Some("compute it from the event alone")))
     })
@@ -277,7 +286,8 @@ fn by_event(pipeline: &Pipeline, plans: &[HandlerPlan], footprints: &[Footprint]
 
 fn share_home(one: &Footprint, other: &Footprint) -> bool {
     let homes = one.home.as_ref().zip(other.home.as_ref());
-    homes.is_some_and(|(one, other)| one.table.root == other.table.root)
+    let are_keyed = one.order == Order::ByKey && other.order == Order::ByKey;
+    are_keyed && homes.is_some_and(|(one, other)| one.table.root == other.table.root)
 }
 
 /// Whether the handlers find a row by one key, and each keeps to columns of its own.
@@ -414,7 +424,9 @@ fn deferred(footprint: &Footprint, has_company: bool) -> Deferred {
     match footprint.order {
         _ if !meets_one => Deferred::AtCommit,
         Order::Last => Deferred::AtCommit,
-        Order::ByKey if !has_company && !footprint.may_collide => Deferred::AfterEachWave,
+        Order::ByKey | Order::Appended if !has_company && !footprint.may_collide => {
+            Deferred::AfterEachWave
+        }
         _ => Deferred::AfterEachEvent,
     }
 }

@@ -2,15 +2,15 @@
 
 use serde::Serialize;
 
-use super::Plan;
 use super::conflicts::{Conduct, Deferred};
 use super::footprint::{Brake, Order};
+use super::{Plan, Work};
 use crate::config::Pipeline;
 
 #[derive(Debug, Serialize)]
 pub struct Explanation {
     pub handler: String,
-    /// `folded`, `waves`, `neighbours`, `loop`, `one_at_a_time` or `once_per_batch`.
+    /// `folded`, `waves`, `append`, `neighbours`, `loop`, `one_at_a_time` or `once_per_batch`.
     pub runs: &'static str,
     pub description: &'static str,
     /// The handlers that it waits for only where both have the same key.
@@ -42,7 +42,17 @@ pub fn handlers(pipeline: &Pipeline, plan: &Plan) -> Vec<Explanation> {
             can_loop = false;
             because.push(brake.clone());
         }
+        because.extend(staging(pipeline, plan, index));
+        let work = &plan.handlers[index].work;
         let (runs, description) = match order {
+            Order::ByKey if plan.merges_in_memory(index) => {
+                ("folded", "one statement for the merge of each key's events")
+            }
+            Order::ByKey if matches!(work, Work::History(_)) => (
+                "waves",
+                "one statement for the versions that start at different times",
+            ),
+            Order::Appended => ("append", "one statement for all its rows, in arrival order"),
             Order::ByKey if conduct.folds => {
                 ("folded", "one statement for the newest version of each key")
             }
@@ -76,6 +86,20 @@ pub fn handlers(pipeline: &Pipeline, plan: &Plan) -> Vec<Explanation> {
         }
     };
     conducts.iter().enumerate().map(explain).collect()
+}
+
+fn staging(pipeline: &Pipeline, plan: &Plan, handler: usize) -> Option<Brake> {
+    let feeder = plan.stages.feeders[handler]
+        .iter()
+        .find(|feeder| !feeder.by_deletes)?;
+    let name = &pipeline.handlers[feeder.handler].name;
+    let cause = match plan.stages.leaders {
+        Some(_) => format!(
+            "it reads what `{name}` writes, so a batch in which that changes such a row runs in stages"
+        ),
+        None => format!("it reads what `{name}` writes, so a batch runs in stages"),
+    };
+    Some(Brake::new(cause, None))
 }
 
 fn shares_space(one: &Conduct, other: &Conduct) -> bool {

@@ -13,6 +13,8 @@ pub enum Order {
     ByKey,
     /// All, but neighbours with different keys may share a statement.
     Neighbours,
+    /// All, but they share a statement, which adds their rows in that order.
+    Appended,
     /// All.
     Arrival,
     /// None. They share one statement, after every other handler's.
@@ -32,6 +34,8 @@ pub struct Footprint<'a> {
     pub folds: bool,
     /// Whether two keys can collide in another unique index, and are reordered all the same.
     pub may_collide: bool,
+    /// Whether a statement locks its rows in the order of their keys. An UPDATE leaves that to Postgres.
+    pub locks_in_order: bool,
     pub tables: Vec<Touch<'a>>,
     /// Why it may touch any table.
     pub beyond: Option<String>,
@@ -83,6 +87,7 @@ impl<'a> Footprint<'a> {
             order,
             folds: false,
             may_collide: false,
+            locks_in_order: true,
             tables: Vec::new(),
             beyond: None,
             key: Vec::new(),
@@ -119,12 +124,17 @@ impl<'a> Footprint<'a> {
 
     /// Whether one event's write can change what the next event reads in the table.
     pub fn may_change(&self, table: &Table) -> bool {
+        self.order != Order::Last && self.beyond.is_some() || self.is_known_to_change(table)
+    }
+
+    /// The same, by the tables that it names.
+    pub fn is_known_to_change(&self, table: &Table) -> bool {
         let changes = |touch: &Touch| {
             let may_cascade = touch.removes || touch.table.links.inherits;
             touch.table.root == table.root || may_cascade && touch.table.is_related_to(table)
         };
         let mut written = self.tables.iter().filter(|touch| touch.writes);
-        self.order != Order::Last && (self.beyond.is_some() || written.any(changes))
+        self.order != Order::Last && written.any(changes)
     }
 
     /// Adds what a user's SQL touches.

@@ -16,7 +16,9 @@ pub async fn with_grant(store: &Store, pipeline: &Pipeline, pause: Pause) -> Pau
         pipeline
             .handlers
             .iter()
-            .flat_map(|handler| needed_by(handler, table))
+            .flat_map(|handler| {
+                [needed_by(handler, table), needed_by_lookups(handler, table)].concat()
+            })
             .collect()
     };
     // A role that may not even connect keeps the general advice.
@@ -45,7 +47,15 @@ fn needed_by(handler: &Handler, table: &Candidate) -> Vec<&'static str> {
             writes
                 .iter()
                 .copied()
-                .chain(handler.delete_when.as_ref().map(|_| "DELETE"))
+                .chain(handler.deletes_rows().then_some("DELETE"))
+                .collect()
+        }
+        Action::Insert(name) if is_target(name) => vec!["INSERT"],
+        Action::History { table, .. } if is_target(table) => {
+            let deletes = handler.deletes_rows().then_some("DELETE");
+            ["SELECT", "INSERT", "UPDATE"]
+                .into_iter()
+                .chain(deletes)
                 .collect()
         }
         Action::Mirror(name) if is_target(name) => vec!["SELECT", "INSERT", "UPDATE", "DELETE"],
@@ -56,6 +66,12 @@ fn needed_by(handler: &Handler, table: &Candidate) -> Vec<&'static str> {
         Action::BatchSql(sql) => needed_by_sql(sql, table),
         _ => Vec::new(),
     }
+}
+
+fn needed_by_lookups(handler: &Handler, table: &Candidate) -> Vec<&'static str> {
+    let lookups = handler.values.iter().filter(|value| value.lookup.is_some());
+    let queries = lookups.filter_map(|value| value.field.sql());
+    queries.flat_map(|sql| needed_by_sql(sql, table)).collect()
 }
 
 /// As far as the words before the table's name show.

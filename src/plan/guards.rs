@@ -2,6 +2,7 @@
 
 use foldhash::HashSet;
 
+use super::actions::Work;
 use super::error::PlanError;
 use super::handler::{HandlerPlan, require_one_spelling};
 use super::operand::{Operand, Question};
@@ -32,6 +33,11 @@ pub struct Member {
     pub is_backup: bool,
     /// Set where each item is judged by this key of its own row, because another handler deletes single rows.
     pub item_key: Option<Vec<Operand>>,
+    /// Whether it is a list whose items are ranked by themselves. Its own rank is then only what was
+    /// imported, or what the first release wrote.
+    pub leaves_rank_to_items: bool,
+    /// Whether its handler's merging reads and raises these ranks.
+    pub is_merged: bool,
 }
 
 /// How a plan's handlers use the guard table.
@@ -80,6 +86,12 @@ impl GuardGroup {
         self.members.iter().find(|member| member.handler == handler)
     }
 
+    /// Whether the handler's list needs no rank of its own. A delete of the whole list would heed one.
+    pub fn leaves_rank_to_items(&self, handler: usize) -> bool {
+        let member = self.member(handler);
+        member.is_some_and(|member| member.leaves_rank_to_items && member.marker.is_none())
+    }
+
     fn marker_space(&self, step: &Step) -> Option<Key> {
         self.member(step.handler)?
             .marker
@@ -89,16 +101,25 @@ impl GuardGroup {
 
     fn absorb(&mut self, other: Self) {
         self.members.extend(other.members);
-        // Where one member ranks by an integer and another by a numeric, the numeric can hold both.
-        for (shared, theirs) in self.rank.iter_mut().zip(other.rank) {
-            if shared.answers(Question::Order) && !theirs.answers(Question::Order) {
-                *shared = Operand {
-                    value: shared.value,
-                    ..theirs
-                };
-            }
+        widen(&mut self.rank, other.rank);
+    }
+}
+
+/// Where one handler ranks by an integer and another by a numeric, the numeric can hold both.
+pub fn widen(rank: &mut [Operand], other: Vec<Operand>) {
+    for (shared, theirs) in rank.iter_mut().zip(other) {
+        if shared.answers(Question::Order) && !theirs.answers(Question::Order) {
+            *shared = Operand {
+                value: shared.value,
+                ..theirs
+            };
         }
     }
+}
+
+pub fn merged_member(groups: &[GuardGroup], handler: usize) -> Option<&Member> {
+    let mut members = groups.iter().flat_map(|group| &group.members);
+    members.find(|member| member.handler == handler && member.is_merged)
 }
 
 struct Candidate<'a> {
@@ -106,6 +127,10 @@ struct Candidate<'a> {
     handler: &'a Handler,
     planned: &'a HandlerPlan,
     key: Vec<&'a str>,
+    /// With the parts that differ by item.
+    whole_key: Vec<&'a str>,
+    /// Whether its items share its `guard` with a handler that writes them one by one.
+    shares_items: bool,
     table: Option<&'a str>,
 }
 
@@ -120,7 +145,7 @@ impl Candidate<'_> {
     }
 
     fn deletes_rows_of(&self, other: &Self) -> bool {
-        self.handler.delete_when.is_some()
+        self.handler.deletes_rows()
             && !self.planned.rank.is_empty()
             && (self.table, &self.key) == (other.table, &other.key)
     }
@@ -151,11 +176,16 @@ impl Candidate<'_> {
     }
 
     fn member(&self, pipeline: &str) -> Member {
-        let in_row = self.planned.work.write().filter(|write| write.ranks_in_row);
+        let is_list = self.handler.for_each.is_some();
+        let in_row = self
+            .planned
+            .work
+            .write()
+            .filter(|write| write.ranks_in_row && !is_list);
         let is_backup = self.handler.guard.is_none()
             && in_row.is_some_and(|write| write.table.interference.on_write() == Meddling::Diverts)
             && self.planned.key.iter().all(Operand::has_one_spelling);
-        let space = match &self.handler.guard {
+        let space = match self.handler.guard.as_ref().filter(|_| !self.shares_items) {
             Some(name) => Some(self.space("shared guard", pipeline, name)),
             None => (in_row.is_none() || is_backup)
                 .then(|| self.space("guard", pipeline, &self.handler.name)),
@@ -169,6 +199,8 @@ impl Candidate<'_> {
             rank_columns,
             is_backup,
             item_key: None,
+            leaves_rank_to_items: self.handler.ranks_items(),
+            is_merged: self.handler.merges && !self.handler.ranks_items(),
         }
     }
 
@@ -203,20 +235,33 @@ impl Candidate<'_> {
             let mut names: Vec<&str> = index.columns.iter().map(String::as_str).collect();
             names.sort_unstable();
             let key: Vec<Operand> = names.iter().map(operand).collect::<Option<_>>()?;
-            key.iter()
-                .any(|operand| self.handler.reads_item(operand.value))
-                .then(|| Member {
-                    handler: self.index,
-                    space: Some(self.space(
-                        "item guard",
-                        pipeline,
-                        &format!("{} {}", self.handler.name, names.join(" ")),
-                    )),
-                    marker: self.marker(&names),
-                    rank_columns: None,
-                    is_backup: false,
-                    item_key: Some(key),
-                })
+            let is_own_key = names == self.whole_key && self.handler.ranks_items();
+            let space = match self
+                .handler
+                .guard
+                .as_ref()
+                .filter(|_| is_own_key && self.shares_items)
+            {
+                Some(name) => self.space("shared guard", pipeline, name),
+                None => self.space(
+                    "item guard",
+                    pipeline,
+                    &format!("{} {}", self.handler.name, names.join(" ")),
+                ),
+            };
+            let is_by_item = key
+                .iter()
+                .any(|operand| self.handler.reads_item(operand.value));
+            is_by_item.then(|| Member {
+                handler: self.index,
+                space: Some(space),
+                marker: self.marker(&names),
+                rank_columns: None,
+                is_backup: false,
+                item_key: Some(key),
+                leaves_rank_to_items: false,
+                is_merged: self.handler.merges && is_own_key,
+            })
         };
         let mut members: Vec<Member> = write
             .table
@@ -229,6 +274,30 @@ impl Candidate<'_> {
         members
     }
 
+    /// Whether the member holds the only rank that each of the handler's items has.
+    fn ranks_items_by(&self, member: &Member) -> bool {
+        let in_row = self
+            .planned
+            .work
+            .write()
+            .is_some_and(|write| write.ranks_in_row);
+        let name = |operand: &Operand| self.handler.values[operand.value].name.as_str();
+        let is_own_key =
+            |key: &Vec<Operand>| key.iter().map(name).eq(self.whole_key.iter().copied());
+        self.handler.ranks_items()
+            && (!in_row || self.shares_items)
+            && member.item_key.as_ref().is_some_and(is_own_key)
+    }
+
+    /// The key by which it compares ranks with the others of its `guard`.
+    fn guarded_key(&self) -> &[&str] {
+        if self.shares_items {
+            &self.whole_key
+        } else {
+            &self.key
+        }
+    }
+
     /// A handler that cannot compare its rank with a delete's could revive the row with an old event.
     fn mismatch(&self, all: &[Self]) -> Option<Problem> {
         let shares_guard = |other: &Self| {
@@ -239,9 +308,10 @@ impl Candidate<'_> {
             .find(|other| other.deletes_rows_of(self))
             .into_iter()
             .chain(all.iter().find(|other| shares_guard(other)));
-        let other = firsts
-            .into_iter()
-            .find(|other| (other.rank_types(), &other.key) != (self.rank_types(), &self.key))?;
+        let other = firsts.into_iter().find(|other| {
+            let has_same_key = other.key == self.key || other.guarded_key() == self.guarded_key();
+            other.rank_types() != self.rank_types() || !has_same_key
+        })?;
         let name = &other.handler.name;
         let types = other.rank_types();
         let cause = format!(
@@ -265,23 +335,42 @@ pub fn groups(
     plans: &[Option<HandlerPlan>],
     marked: &HashSet<Key>,
 ) -> Result<Guards, PlanError> {
-    let candidates: Vec<Candidate> = (pipeline.handlers.iter().zip(plans).enumerate())
+    let mut candidates: Vec<Candidate> = (pipeline.handlers.iter().zip(plans).enumerate())
         .filter_map(|(index, (handler, planned))| {
-            let planned = planned.as_ref()?;
-            let key = planned
-                .key
-                .iter()
-                .map(|operand| handler.values[operand.value].name.as_str())
-                .collect();
+            // A history keeps its own ranks.
+            let planned = planned
+                .as_ref()
+                .filter(|planned| !matches!(planned.work, Work::History(_)))?;
+            let names = |key: &[Operand]| {
+                key.iter()
+                    .map(|operand| handler.values[operand.value].name.as_str())
+                    .collect()
+            };
+            let whole_key = planned
+                .work
+                .write()
+                .map_or(&planned.key, |write| &write.keys.of_row);
             Some(Candidate {
                 index,
                 handler,
                 planned,
-                key,
+                key: names(&planned.key),
+                whole_key: names(whole_key),
+                shares_items: false,
                 table: planned.work.write().map(|write| write.table.name.as_str()),
             })
         })
         .collect();
+    for place in 0..candidates.len() {
+        let own = &candidates[place];
+        let writes_one_item = |other: &Candidate| {
+            other.handler.guard == own.handler.guard && other.key == own.whole_key
+        };
+        let shares_items = own.handler.ranks_items()
+            && own.handler.guard.is_some()
+            && candidates.iter().any(writes_one_item);
+        candidates[place].shares_items = shares_items;
+    }
     PlanError::unless_empty(
         candidates
             .iter()
@@ -294,7 +383,7 @@ pub fn groups(
             .iter()
             .filter(|candidate| !candidate.planned.rank.is_empty())
     };
-    let deleters = ranked().filter(|candidate| candidate.handler.delete_when.is_some());
+    let deleters = ranked().filter(|candidate| candidate.handler.deletes_rows());
     let own: Vec<_> = deleters
         .filter_map(|deleter| deleter.marker(&deleter.key))
         .map(|(space, _)| space)
@@ -308,9 +397,12 @@ pub fn groups(
                 .marker
                 .take_if(|(space, _)| !marked.contains(space) && !own.contains(space));
             guards.unmarked.extend(unmarked.map(|(space, _)| space));
-            let is_needed =
-                member.marker.is_some() || member.space.is_some() && member.item_key.is_none();
-            if is_needed {
+            let is_needed = member.marker.is_some()
+                || member.space.is_some() && member.item_key.is_none()
+                || candidate.ranks_items_by(&member);
+            // A list whose items have no key in common has no rank of its own.
+            let has_key = member.item_key.is_some() || !candidate.key.is_empty();
+            if is_needed && has_key {
                 require_one_spelling(
                     candidate.handler,
                     &candidate.planned.key,

@@ -1,14 +1,16 @@
 //! One handler, compiled against the database.
 
+use super::action::{Deed, Form};
 use super::actions::Work;
-use super::computed::Computed;
-use super::error::{PlanError, refused};
+use super::computed::{Computed, type_lookups};
+use super::error::{PlanError, WhenLocked, refused};
 use super::operand::Operand;
-use super::statement::relation;
+use super::statement::{Size, relation};
 use super::values::{declared_types, type_remaining_guards};
+use super::vetting;
 use crate::config::{Handler, Names, Pipeline, Problem};
 use crate::model::value::PgType;
-use crate::pg::Db;
+use crate::pg::{Db, privileges};
 
 #[derive(Debug, PartialEq)]
 pub struct HandlerPlan {
@@ -18,7 +20,7 @@ pub struct HandlerPlan {
     pub key: Vec<Operand>,
     pub rank: Vec<Operand>,
     pub once_per: Vec<Operand>,
-    pub computed: Option<Computed>,
+    pub computed: Vec<Computed>,
     pub work: Work,
 }
 
@@ -29,13 +31,14 @@ impl HandlerPlan {
         handler: &Handler,
     ) -> Result<Self, PlanError> {
         let mut types = declared_types(db, handler).await?;
+        type_lookups(db, handler, &mut types).await?;
         let mut work = Work::compile(db, pipeline, handler, &mut types).await?;
         type_remaining_guards(db, handler, &mut types).await?;
-        let computed = Computed::load(db, handler, &mut types).await?;
+        let computed = Computed::all(db, handler, &mut types).await?;
 
         let column = |value: usize| {
-            work.write()
-                .and_then(|write| write.column(&handler.values[value]))
+            let value = &handler.values[value];
+            work.table()?.column(&value.name).filter(|_| value.store)
         };
         let operands = |names: &Names, is_key: bool| -> Vec<Operand> {
             let operand = |&value: &usize| {
@@ -65,17 +68,26 @@ impl HandlerPlan {
             let stored = column(operand.value).zip(types[operand.value].as_ref());
             stored.is_some_and(|(column, of_type)| column.of_type.cast == of_type.cast)
         };
-        // An event with items is judged once, and no one row can speak for it. Positions have
-        // rules of their own.
+        // No one row can speak for a list that is judged as a whole. Positions have rules of their own.
         let ranks_in_row = !rank.is_empty()
-            && handler.for_each.is_none()
+            && (handler.for_each.is_none() || handler.ranks_items())
             && !handler.is_positioned()
             && rank.iter().all(is_stored_whole);
-        if let Work::Write(write) = &mut work {
-            write.ranks_in_row = ranks_in_row;
-            write.keys.of_row = row_key;
-            write.keys.of_event = key.clone();
-            write.keys.rank = rank.clone();
+        let stores_rank = rank.iter().all(is_stored_whole);
+        match &mut work {
+            Work::Write(write) => {
+                write.ranks_in_row = ranks_in_row;
+                write.keys.of_row = row_key;
+                write.keys.of_event = key.clone();
+                write.keys.rank = rank.clone();
+            }
+            Work::History(history) => {
+                require_one_spelling(handler, &row_key, handler.key.line)?;
+                history.key = row_key;
+                history.rank = rank.clone();
+                history.stores_rank = stores_rank;
+            }
+            _ => {}
         }
         Ok(Self {
             types,
@@ -85,6 +97,53 @@ impl HandlerPlan {
             computed,
             work,
         })
+    }
+}
+
+impl HandlerPlan {
+    /// Has Postgres plan the statements of a merge, a history or an insert.
+    pub async fn vet(
+        &self,
+        db: Db<'_>,
+        handler: &Handler,
+        when_locked: WhenLocked,
+    ) -> Result<(), PlanError> {
+        let Some(table) = self
+            .work
+            .table()
+            .filter(|_| !matches!(self.work, Work::Write(_)))
+        else {
+            return Ok(());
+        };
+        let deletes = handler.deletes_rows().then_some(Deed::Delete);
+        let form = |deed| Form {
+            deed,
+            size: Size::One,
+            wins_ties: true,
+        };
+        let forms = std::iter::once(Deed::Write).chain(deletes).map(form);
+        let statements: Vec<_> = forms
+            .flat_map(|form| self.work.action().statements(&form))
+            .collect();
+        let is_vetted = vetting::explain(db, handler, table, &statements, when_locked).await?;
+        if let Some(merged) = self
+            .work
+            .merged()
+            .filter(|merged| is_vetted && merged.family.creates)
+        {
+            let columns = merged
+                .family
+                .columns
+                .iter()
+                .map(|own| own.column.name.as_str());
+            let key = handler
+                .key
+                .values
+                .iter()
+                .map(|&value| handler.values[value].name.as_str());
+            privileges::require_sequences(db, table, columns.chain(key).collect()).await?;
+        }
+        Ok(())
     }
 }
 

@@ -6,7 +6,7 @@
 pub mod action;
 pub mod actions;
 pub mod bind;
-mod computed;
+pub mod computed;
 pub mod conflicts;
 pub mod doubts;
 mod error;
@@ -17,14 +17,17 @@ mod grants;
 mod guards;
 mod handler;
 pub mod hazards;
-mod merges;
+pub mod merges;
 pub mod operand;
+pub mod order;
+pub mod rank_list;
 mod scheduler;
+pub mod stages;
 mod stamp;
 pub mod statement;
 mod step;
 mod value_reader;
-mod values;
+pub mod values;
 mod vetting;
 pub mod waves;
 
@@ -32,7 +35,7 @@ pub use actions::Work;
 pub use bind::{bind, wanted_by};
 pub use error::{PlanError, WhenLocked};
 pub use grants::with_grant;
-pub use guards::GuardGroup;
+pub use guards::{GuardGroup, Member as GuardMember};
 pub use handler::HandlerPlan;
 pub use stamp::stamp;
 pub use step::{Step, Steps};
@@ -41,6 +44,7 @@ use foldhash::HashSet;
 
 use self::conflicts::Conflicts;
 use self::operand::Operand;
+use self::stages::Stages;
 use crate::config::{Pipeline, Problem, WriteMode};
 use crate::model::key::Key;
 use crate::model::value::Kind;
@@ -52,6 +56,7 @@ pub struct Plan {
     pub handlers: Vec<HandlerPlan>,
     pub guards: Vec<GuardGroup>,
     pub conflicts: Conflicts,
+    pub stages: Stages,
     unmarked: Vec<Key>,
     /// The `replace` handlers whose rank does not already lock a key against all its writers.
     pub unguarded_replaces: Vec<usize>,
@@ -100,15 +105,25 @@ impl Plan {
             let work = handlers[index].as_mut().map(|planned| &mut planned.work);
             if let Some(Work::Write(write)) = work {
                 write.keys.ranks_of_row = ranks_of_row;
-                gather(write.vet(db, handler, when_locked).await, &mut problems)?;
+                if !handler.merges {
+                    gather(write.vet(db, handler, when_locked).await, &mut problems)?;
+                }
             }
         }
         let handlers: Option<Vec<_>> = handlers.into_iter().collect();
         let Some((handlers, guards)) = handlers.zip(guards).filter(|_| problems.is_empty()) else {
             return Err(PlanError::Problems(problems));
         };
+        actions::history::check_together(pipeline, &handlers)?;
+        let handlers = actions::merge::join_families(pipeline, handlers, &guards.groups)?;
+        for (handler, planned) in pipeline.handlers.iter().zip(&handlers) {
+            gather(planned.vet(db, handler, when_locked).await, &mut problems)?;
+        }
+        PlanError::unless_empty(problems)?;
+        let conflicts = Conflicts::among(pipeline, &handlers);
         Ok(Self {
-            conflicts: Conflicts::among(pipeline, &handlers),
+            stages: Stages::of(pipeline, &handlers, &conflicts),
+            conflicts,
             unguarded_replaces: unguarded_replaces(pipeline, &handlers),
             handlers,
             guards: guards.groups,
@@ -137,11 +152,33 @@ impl Plan {
 
     /// Whether the handler writes rows by their key, and arrival alone decides which event wins.
     pub fn writes_unranked(&self, handler: usize) -> bool {
-        self.handlers[handler].work.write().is_some() && self.handlers[handler].rank.is_empty()
+        matches!(self.handlers[handler].work, Work::Write(_))
+            && self.handlers[handler].rank.is_empty()
     }
 
     pub fn has_unranked_writes(&self) -> bool {
         (0..self.handlers.len()).any(|handler| self.writes_unranked(handler))
+    }
+
+    /// Whether some handler must know when each event first arrived.
+    pub fn needs_arrivals(&self) -> bool {
+        let mut merged = self
+            .handlers
+            .iter()
+            .filter_map(|planned| planned.work.merged());
+        self.has_unranked_writes() || merged.any(|own| own.family.ranks_by_arrival())
+    }
+
+    /// Whether the changes of many events to one merged row may be written as one.
+    pub fn merges_in_memory(&self, handler: usize) -> bool {
+        let Some(merged) = self.handlers[handler].work.merged() else {
+            return false;
+        };
+        let is_free = |member: &actions::merge::family::Member| {
+            let conduct = &self.conflicts.handlers[member.handler];
+            conduct.order == footprint::Order::ByKey && conduct.rivals.is_empty()
+        };
+        merged.family.unfolded_because.is_none() && merged.family.members.iter().all(is_free)
     }
 
     pub fn meaning(&self, handler: usize) -> Meaning {
@@ -159,7 +196,10 @@ impl Plan {
             key: terms(&planned.key),
             rank: terms(&planned.rank),
             once_per: terms(&planned.once_per),
-            table: planned.work.write().map(|write| write.table.name.clone()),
+            table: match &planned.work {
+                Work::Insert(_) => None,
+                work => work.table().map(|table| table.name.clone()),
+            },
             has_own_guard,
         }
     }
@@ -173,9 +213,16 @@ impl Plan {
     }
 
     pub fn uses_guard_table(&self, handler: usize) -> bool {
-        self.guards
-            .iter()
-            .any(|group| group.member(handler).is_some())
+        let keeps_own_ranks = match &self.handlers[handler].work {
+            Work::Merge(merged) => merged.family.keeps_ranks,
+            Work::History(history) => !history.stores_rank,
+            _ => false,
+        };
+        keeps_own_ranks
+            || self
+                .guards
+                .iter()
+                .any(|group| group.member(handler).is_some())
     }
 
     pub fn heeds_markers(&self, handler: usize) -> bool {

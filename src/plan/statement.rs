@@ -65,6 +65,8 @@ pub enum Answer {
         if_several: Box<Failure>,
         if_none: Option<Box<Failure>>,
     },
+    /// It is a COPY, which takes its rows as text in place of parameters.
+    Copy,
     /// A row if a version that is not written breaks a constraint.
     Broken,
     /// It runs a user's statements in a loop, so an error does not show which event caused it.

@@ -3,7 +3,8 @@
 use super::error::PlanError;
 use crate::config::{Handler, Problem, Sql};
 use crate::model::pause::Pause;
-use crate::model::value::PgType;
+use crate::model::value::{Kind, PgType};
+use crate::pg::catalog::Column;
 use crate::pg::{self, Db};
 
 /// The value in SQL, given how to write the text of each of its inputs.
@@ -25,6 +26,39 @@ pub fn expression(
     match &types[value] {
         Some(of_type) => format!("({inner}::{})", of_type.cast),
         None => inner,
+    }
+}
+
+/// The value as a text that `convert_stored` reads, whatever the session's settings.
+pub fn as_text(value: &str, of_type: &PgType) -> String {
+    let cast = &of_type.cast;
+    match of_type.kind {
+        // JSON spells a time the same under any DateStyle.
+        Kind::Date | Kind::Timestamp { .. } => format!("(to_json({value}::{cast}) #>> '{{}}')"),
+        _ => format!("({value}::{cast}::text COLLATE \"C\")"),
+    }
+}
+
+/// What orders values of the column: themselves, or their text if their type has no order.
+pub fn sortable(value: &str, column: &Column) -> String {
+    fn has_order(of_type: &PgType) -> bool {
+        match &of_type.kind {
+            Kind::Array { element, .. } => has_order(element),
+            kind => !matches!(kind, Kind::Json { binary: false } | Kind::Other),
+        }
+    }
+    if has_order(&column.of_type) {
+        collated(value, column)
+    } else {
+        format!("({value}::text COLLATE \"C\")")
+    }
+}
+
+/// The value, compared as the column's are.
+pub fn collated(value: &str, column: &Column) -> String {
+    match &column.collation {
+        Some(collation) => format!("({value} COLLATE {})", collation.name),
+        None => value.to_owned(),
     }
 }
 

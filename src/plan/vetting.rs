@@ -2,10 +2,11 @@
 
 use tokio_postgres::error::{ErrorPosition, SqlState};
 
-use super::error::{PlanError, refused};
+use super::error::{PlanError, WhenLocked, refused};
 use super::statement::Statement;
-use crate::config::{Problem, Sql};
-use crate::pg::{Db, Param, catalog};
+use crate::config::{Handler, Problem, Sql};
+use crate::pg::catalog::{self, Table};
+use crate::pg::{Db, Param, error};
 
 pub async fn check(
     db: Db<'_>,
@@ -101,4 +102,37 @@ async fn check_inserts(db: Db<'_>, line: usize, sql: &Sql) -> Result<(), PlanErr
         }
     }
     PlanError::unless_empty(problems)
+}
+
+/// Has Postgres plan statements of ours without running them. False if the table is locked.
+pub async fn explain(
+    db: Db<'_>,
+    handler: &Handler,
+    table: &Table,
+    statements: &[Statement],
+    when_locked: WhenLocked,
+) -> Result<bool, PlanError> {
+    for statement in statements {
+        let nulls = vec![&None::<&str> as &dyn Param; statement.parameters()];
+        let explained = db
+            .query(&format!("EXPLAIN {}", statement.sql), &nulls)
+            .await;
+        let is_locked = explained
+            .as_ref()
+            .is_err_and(|error| error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE));
+        if is_locked && when_locked == WhenLocked::Trust {
+            db.undo_probes().await?;
+            return Ok(false);
+        }
+        // The NULLs may upset what real values would not, so only what is wrong with any counts.
+        let refusal = db.tolerate(explained).await?.err();
+        if let Some(refusal) =
+            refusal.filter(|refusal| error::failure_reason(refusal.code().code()).is_none())
+        {
+            let what = format!("{} cannot take these values", table.name);
+            let fix = "correct the value's `type` or `sql`, or write to the table with `sql`";
+            return Err(refused(&refusal, handler.action_line, &what, fix).into());
+        }
+    }
+    Ok(true)
 }

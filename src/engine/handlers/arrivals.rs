@@ -156,16 +156,10 @@ pub async fn judge(context: Context<'_>, tasks: &mut [Task<'_>]) -> Result<(), F
 
     let texts: Vec<(Key, String)> = rows
         .iter()
-        .map(|(key, writes)| (*key, serde_json::to_string(writes).unwrap_or_default()))
-        .collect();
-    let ranks: Vec<[&str; 1]> = texts.iter().map(|(_, text)| [text.as_str()]).collect();
-    let raised = texts
-        .iter()
-        .zip(&ranks)
-        .map(|((key, _), rank)| (*key, &rank[..]))
+        .map(|(key, writes)| (*key, guards::encode(writes)))
         .collect();
     let chosen: Vec<usize> = touches.iter().map(|touch| touch.task).collect();
-    Ok(guards::raise(context.db, as_of(context, tasks, &chosen), 1, raised).await?)
+    Ok(guards::store(context.db, as_of(context, tasks, &chosen), &texts).await?)
 }
 
 fn overtaken(rows: &HashMap<Key, Writes>, touches: &[Touch], arrival: Arrival) -> Overtaken {

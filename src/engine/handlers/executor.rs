@@ -7,8 +7,8 @@ use tokio_postgres::types::Type;
 use super::answers::{self, Refusal, Report};
 use super::call::Caller;
 use super::runs::{Run, Runs};
-use super::{Context, Fault, Task};
-use crate::model::outcome::{Effect, Failure, FailureReason};
+use super::{Context, Fault, Task, copy};
+use crate::model::outcome::{Failure, FailureReason};
 use crate::model::value::Row;
 use crate::pg::{Param, error, in_order};
 use crate::plan::Work;
@@ -55,8 +55,10 @@ struct Sender<'a> {
 pub enum Checks {
     Never,
     BetweenWaves,
-    /// Each wave is one event, which is to blame if its check fails.
-    AfterEachEvent,
+    /// Each wave is one event, which is to blame if its check fails. One may be unfinished.
+    AfterEachEvent {
+        but: Option<usize>,
+    },
 }
 
 pub async fn run(
@@ -70,7 +72,7 @@ pub async fn run(
         context,
         tasks,
         runs,
-        has_wave_per_event: checks == Checks::AfterEachEvent,
+        has_wave_per_event: matches!(checks, Checks::AfterEachEvent { .. }),
     };
     let requests = sender.requests(&planned, checks);
     let caller = Caller::new(context);
@@ -114,8 +116,7 @@ pub async fn run(
         let task = &mut tasks[task];
         task.tied |= obstacle.is_tied;
         if obstacle.is_stale {
-            task.effect = Effect::Stale;
-            task.beaten_by = obstacle.rank;
+            task.lose_job(context, obstacle.rank);
         }
     }
     Ok(())
@@ -155,7 +156,11 @@ async fn prepare(context: Context<'_>, runs: &Runs<'_>) -> Result<Vec<Vec<Planne
 
 impl Request<'_> {
     fn is_pipelined(&self) -> bool {
-        !matches!(self.what, What::Call) && self.run.jobs.len() <= MOST_PIPELINED
+        match self.what {
+            What::Call => false,
+            What::Statement(planned, _) if planned.statement.answer == Answer::Copy => false,
+            _ => self.run.jobs.len() <= MOST_PIPELINED,
+        }
     }
 }
 
@@ -179,6 +184,7 @@ impl<'a> Sender<'a> {
             }
             let is_checked = match (checks, runs.get(index + 1)) {
                 (Checks::Never, _) | (Checks::BetweenWaves, None) => false,
+                (Checks::AfterEachEvent { but }, _) if but == Some(run.wave) => false,
                 (_, next) => next.is_none_or(|next| next.wave != run.wave),
             };
             if let Some(sql) = self
@@ -217,6 +223,10 @@ impl<'a> Sender<'a> {
                     },
                 )
                 .await
+            }
+            What::Statement(Planned { statement, .. }, _) if statement.answer == Answer::Copy => {
+                copy::send(self.context.db, statement, jobs).await?;
+                Ok(Report::default())
             }
             What::Statement(Planned { statement, .. }, _) => {
                 match self.send_many(statement, jobs).await {

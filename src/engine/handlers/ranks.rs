@@ -4,6 +4,7 @@
 use std::cmp::{Ordering, Reverse};
 
 use foldhash::HashMap;
+use jiff::Timestamp;
 use smallvec::SmallVec;
 
 use super::compare::{cells, classes};
@@ -14,7 +15,8 @@ use crate::ledger::guards;
 use crate::model::key::Key;
 use crate::model::outcome::Effect;
 use crate::plan::operand::Question;
-use crate::plan::{GuardGroup, Step};
+use crate::plan::rank_list::{Rank, RankList};
+use crate::plan::{GuardGroup, GuardMember as Member, Step};
 
 /// A rank in the guard table.
 #[derive(Clone, Copy)]
@@ -38,13 +40,44 @@ pub async fn judge(
     tasks: &mut [Task<'_>],
     yields: &mut Vec<Yield>,
 ) -> Result<(), Fault> {
+    judge_members(context, tasks, yields, |member| !member.is_merged).await
+}
+
+/// Also raises the ranks that a handler's merging reads, for an import.
+pub async fn seed(context: Context<'_>, tasks: &mut [Task<'_>]) -> Result<(), Fault> {
+    judge_members(context, tasks, &mut Vec::new(), |_| true).await
+}
+
+async fn judge_members(
+    context: Context<'_>,
+    tasks: &mut [Task<'_>],
+    yields: &mut Vec<Yield>,
+    is_judged: fn(&Member) -> bool,
+) -> Result<(), Fault> {
     for group in &context.plan.guards {
-        let claims = claims(context, group, tasks).await?;
+        let claims = claims(context, group, tasks, is_judged).await?;
         if !claims.is_empty() {
             judge_group(context, group, tasks, &claims, yields).await?;
         }
     }
     Ok(())
+}
+
+/// Stores the ranks for keys that this transaction has locked.
+pub async fn store_listed(
+    context: Context<'_>,
+    as_of: Timestamp,
+    list: &RankList<'_>,
+    ranks: Vec<(Key, Rank)>,
+) -> Result<(), Fault> {
+    let parts: Vec<&str> = ranks
+        .iter()
+        .flat_map(|(_, rank)| list.text(*rank))
+        .map(|part| &**part)
+        .collect();
+    let keys = ranks.iter().map(|(key, _)| *key);
+    let raised = keys.zip(parts.chunks(list.width().max(1))).collect();
+    Ok(guards::raise(context.db, as_of, list.width(), raised).await?)
 }
 
 async fn judge_group(
@@ -136,11 +169,17 @@ async fn judge_group(
         let standing = rival.map_or(Ordering::Greater, |(standing, _)| standing);
         let rival = rival.map(|(_, held)| held);
         tasks[task].tied |= standing == Ordering::Equal;
-        if standing == Ordering::Less || standing == Ordering::Equal && context.is_retry {
+        if standing == Ordering::Less
+            || standing == Ordering::Equal && tasks[task].loses_ties(context)
+        {
             let winner = rival.and_then(|held| ranks.chunks(width).nth(held.place));
             let to = rival.and_then(|held| Some(tasks[chosen[held.raised_by?]].event));
             yields.extend(to.map(|to| Yield { event, to }));
             lose(context, &mut tasks[task], claims[place].item, winner);
+        }
+        // The first release judges a list as a whole, so while it can run this one must too.
+        if context.is_past_first_release && group.leaves_rank_to_items(step.handler) {
+            continue;
         }
         for space in group.spaces_raised(step, standing == Ordering::Less) {
             let raised = Held {
@@ -169,7 +208,7 @@ async fn judge_group(
 }
 
 /// A task whose items lose is stale once all have. A `replace` must still delete its parent's other rows.
-fn lose(context: Context, task: &mut Task, item: Option<usize>, winner: Option<&[&str]>) {
+pub fn lose(context: Context, task: &mut Task, item: Option<usize>, winner: Option<&[&str]>) {
     if let Some(item) = item {
         task.stale_items.insert(
             task.stale_items.partition_point(|&other| other < item),
@@ -189,18 +228,19 @@ async fn claims(
     context: Context<'_>,
     group: &GuardGroup,
     tasks: &[Task<'_>],
+    is_judged: fn(&Member) -> bool,
 ) -> Result<Vec<Claim>, Fault> {
     let mut claims = Vec::new();
     for member in &group.members {
+        if !is_judged(member) {
+            continue;
+        }
         let own = due(tasks, |step| step.handler == member.handler);
         if let Some(key) = &member.item_key {
             let items = row_keys::of_items(context, member.handler, key, tasks, &own).await?;
-            let unbeaten = items.into_iter().filter(|item| {
-                tasks[item.task]
-                    .stale_items
-                    .binary_search(&item.place)
-                    .is_err()
-            });
+            let unbeaten = items
+                .into_iter()
+                .filter(|item| !tasks[item.task].is_stale_item(item.place));
             claims.extend(unbeaten.map(|item| Claim {
                 task: item.task,
                 item: Some(item.place),

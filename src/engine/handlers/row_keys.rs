@@ -5,12 +5,73 @@ use super::{Context, Fault, Task, due};
 use crate::ledger::guards;
 use crate::model::key::Key;
 use crate::plan::operand::Operand;
+use crate::plan::waves::Job;
 
 /// An item, by its task and its place there, and the digest of its key.
 pub struct ItemKey {
     pub task: usize,
     pub place: usize,
     pub key: Key,
+}
+
+/// A row that a task writes or deletes, and the digest of its whole key.
+pub struct KeyedRow<'a> {
+    pub job: Job<'a>,
+    /// Its item's place in the step.
+    pub item: Option<usize>,
+    pub key: Key,
+}
+
+/// The rows of these handlers' `wanted` tasks, in arrival order. Each handler comes with its key.
+pub async fn of_rows<'a>(
+    context: Context<'_>,
+    tasks: &[Task<'a>],
+    handlers: &[(usize, &[Operand])],
+    wanted: fn(&Task) -> bool,
+) -> Result<Vec<KeyedRow<'a>>, Fault> {
+    let mut all = Vec::new();
+    for &(handler, key) in handlers {
+        let has_items = context.pipeline.handlers[handler].for_each.is_some();
+        let mut rows = Vec::new();
+        for (number, task) in tasks.iter().enumerate() {
+            if task.step.handler != handler || !wanted(task) {
+                continue;
+            }
+            let job = task.job(number);
+            let of_item = |(place, item)| {
+                (
+                    Job {
+                        item: Some(item),
+                        ..job
+                    },
+                    Some(place),
+                )
+            };
+            if has_items && !task.step.deletes {
+                rows.extend(task.step.items.iter().enumerate().map(of_item));
+            } else {
+                rows.push((job, None));
+            }
+        }
+        if rows.is_empty() {
+            continue;
+        }
+        let mut texts = Vec::with_capacity(rows.len() * key.len());
+        for (job, _) in &rows {
+            texts.extend(
+                key.iter()
+                    .map(|part| job.cell(part.value).unwrap_or_default()),
+            );
+        }
+        let keys = digests(context.db, handler, key, &texts).await?;
+        all.extend(
+            rows.into_iter()
+                .zip(keys)
+                .map(|((job, item), key)| KeyedRow { job, item, key }),
+        );
+    }
+    all.sort_by_key(|row| row.job.task);
+    Ok(all)
 }
 
 /// Keeps apart the keys of different tables, and different keys of one.

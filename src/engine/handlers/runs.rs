@@ -63,7 +63,9 @@ impl<'a> Runs<'a> {
                 context.pipeline.handlers[turn.handler].action,
                 crate::config::Action::BatchSql(_)
             );
-            is_batch_sql || conduct(turn).may_collide
+            // What a merge writes depends on the events before it, of which some may fail.
+            let merges = context.plan.handlers[turn.handler].work.merged().is_some();
+            is_batch_sql || merges || conduct(turn).may_collide
         };
         let late = waves
             .skipped
@@ -95,6 +97,7 @@ impl<'a> Runs<'a> {
                 self.add_together(batch, turn, Deed::Write, &turn.jobs);
             }
             Order::Arrival => self.add_singly(batch, turn, deed, &turn.jobs),
+            Order::Appended => self.add_together(batch, turn, Deed::Write, &turn.jobs),
             Order::Neighbours => {
                 for (deed, jobs) in neighbours(&turn.jobs, deed) {
                     self.add_together(batch, turn, deed, jobs);
@@ -281,9 +284,10 @@ fn follows_own_rank(batch: Batch, task: usize) -> bool {
         .iter()
         .rev()
         .take_while(|earlier| earlier.event == own.event);
-    earlier.any(|earlier| {
-        earlier.effect == Effect::Applied
-            && rank_columns(earlier).is_some()
-            && rank_columns(earlier) == rank_columns(own)
-    })
+    own.meets_own_rank
+        || earlier.any(|earlier| {
+            earlier.effect == Effect::Applied
+                && rank_columns(earlier).is_some()
+                && rank_columns(earlier) == rank_columns(own)
+        })
 }

@@ -138,8 +138,7 @@ pub fn settle_folded(context: Context, tasks: &mut [Task], waves: &Waves) {
             .beaten_by
             .clone()
             .unwrap_or_else(|| shown(&cells(tasks, &[skipped.winner], rank)));
-        tasks[skipped.task].effect = Effect::Stale;
-        tasks[skipped.task].beaten_by = Some(beaten_by);
+        tasks[skipped.task].lose_job(context, Some(beaten_by));
     }
     for &task in &waves.tied {
         tasks[task].tied |= tasks[task].effect != Effect::Stale;

@@ -86,7 +86,7 @@ impl Context<'_> {
             Seed::BusinessKeys => {
                 gates::claim_business_keys(self, &mut tasks, &mut Vec::new()).await?
             }
-            Seed::Ranks | Seed::Deletes => ranks::judge(self, &mut tasks, &mut Vec::new()).await?,
+            Seed::Ranks | Seed::Deletes => ranks::seed(self, &mut tasks).await?,
         }
         Ok(tasks
             .iter()

@@ -15,6 +15,7 @@ pub async fn warnings(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<Ve
         plan,
         now: db.now().await?,
         is_retry: false,
+        is_past_first_release: false,
     })
     .await?;
     warnings.extend(outliving_children(pipeline, plan));

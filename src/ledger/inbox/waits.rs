@@ -6,27 +6,40 @@ use crate::pg::Db;
 /// Bounds the ids that one look returns.
 const MOST_WOKEN: usize = 20_000;
 
-/// What some events wait for: a foreign key's parent, or the row of a handler's `update`.
+/// What some events wait for: a foreign key's parent, a lookup's row, or the row of a handler's `update`.
 pub struct Wait {
-    handler: Option<String>,
-    constraint: Option<String>,
+    pub handler: Option<String>,
+    /// The name of the foreign key, or of the value that is looked up.
+    pub subject: Option<String>,
 }
 
-/// Where the awaited rows would be. Names and types are SQL.
+/// Tells whether an awaited row has come.
 pub struct Target {
-    pub table: String,
-    /// In the order of an awaited key: each column, with the cast of its text.
-    pub columns: Vec<(String, String)>,
+    /// How many texts an awaited key has.
+    pub width: usize,
+    /// SQL that reads them from the array `awaited` of the relation `name`.
+    pub condition: String,
+    pub name: &'static str,
+}
+
+impl Target {
+    /// For a row with these columns, each with the cast of its text. Names and types are SQL.
+    pub fn row(table: &str, columns: impl ExactSizeIterator<Item = (String, String)>) -> Self {
+        let width = columns.len();
+        let part = |((column, cast), place)| format!("t.{column} = i.awaited[{place}]{cast}");
+        let is_awaited: Vec<String> = columns.zip(1..).map(part).collect();
+        Self {
+            width,
+            condition: format!(
+                "EXISTS (SELECT FROM {table} AS t WHERE {})",
+                is_awaited.join(" AND ")
+            ),
+            name: "i",
+        }
+    }
 }
 
 impl Wait {
-    /// Set if it is for the row of an `update`.
-    pub fn updating_handler(&self) -> Option<&str> {
-        self.handler
-            .as_deref()
-            .filter(|_| self.constraint.is_none())
-    }
-
     /// The parents of each foreign key that has its name.
     pub async fn parents(&self, db: Db<'_>) -> Result<Vec<Target>, Pause> {
         let sql = "SELECT DISTINCT confrelid::regclass::text, array_agg(quote_ident(attname) ORDER BY place),
@@ -37,12 +50,9 @@ impl Wait {
         let target = |row: &tokio_postgres::Row| {
             let names: Vec<String> = row.try_get(1)?;
             let casts: Vec<String> = row.try_get(2)?;
-            Ok(Target {
-                table: row.try_get(0)?,
-                columns: names.into_iter().zip(casts).collect(),
-            })
+            Ok(Target::row(row.try_get(0)?, names.into_iter().zip(casts)))
         };
-        db.query(sql, &[&self.constraint])
+        db.query(sql, &[&self.subject])
             .await?
             .iter()
             .map(target)
@@ -51,24 +61,23 @@ impl Wait {
 
     /// The ids of its events whose row is in `target`, oldest first.
     pub async fn ended_by(&self, db: Db<'_>, target: &Target) -> Result<Vec<i64>, Pause> {
-        let part = |((column, cast), place)| format!("t.{column} = i.awaited[{place}]{cast}");
-        let columns = target.columns.iter().map(|(column, cast)| (column, cast));
-        let is_awaited: Vec<String> = columns.zip(1..).map(part).collect();
+        let Target {
+            width,
+            condition,
+            name,
+        } = target;
         // The offset keeps the keys of other waits, which have other types, from the casts.
         let sql = format!(
             "SELECT id FROM (
                  SELECT id, awaited FROM {}.inbox
-                 WHERE pipeline = $1 AND state = 'waiting' AND cardinality(awaited) = {}
+                 WHERE pipeline = $1 AND state = 'waiting' AND cardinality(awaited) = {width}
                    AND handler IS NOT DISTINCT FROM $2 AND subject IS NOT DISTINCT FROM $3 OFFSET 0
-             ) AS i
-             WHERE EXISTS (SELECT FROM {} AS t WHERE {}) ORDER BY id LIMIT {MOST_WOKEN}",
-            db.schema,
-            target.columns.len(),
-            target.table,
-            is_awaited.join(" AND ")
+             ) AS {name}
+             WHERE {condition} ORDER BY id LIMIT {MOST_WOKEN}",
+            db.schema
         );
         let rows = db
-            .query(&sql, &[&db.pipeline, &self.handler, &self.constraint])
+            .query(&sql, &[&db.pipeline, &self.handler, &self.subject])
             .await?;
         rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
     }
@@ -82,7 +91,7 @@ pub async fn waits(db: Db<'_>) -> Result<Vec<Wait>, Pause> {
     let wait = |row: &tokio_postgres::Row| {
         Ok(Wait {
             handler: row.try_get(0)?,
-            constraint: row.try_get(1)?,
+            subject: row.try_get(1)?,
         })
     };
     db.query(&sql, &[&db.pipeline])

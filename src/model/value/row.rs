@@ -116,6 +116,23 @@ impl Row {
             .for_each(|cell| cell.end += text.len() as u32);
     }
 
+    /// Makes a cell that is NULL stand for "leave the column as it is".
+    pub fn keep(&mut self, index: usize) {
+        self.cells[index].state = State::Kept;
+    }
+
+    pub fn push(&mut self, text: Option<&str>) {
+        self.text.push_str(text.unwrap_or_default());
+        self.cells.push(Cell {
+            end: self.text.len() as u32,
+            state: if text.is_some() {
+                State::Text
+            } else {
+                State::Null
+            },
+        });
+    }
+
     /// Whether the cell has no text. It does not touch the string.
     pub fn is_null(&self, index: usize) -> bool {
         self.cells

@@ -2,12 +2,20 @@
 
 mod batch_sql;
 mod emit;
+mod fit;
+pub mod history;
+mod insert;
+pub mod merge;
 pub mod mirror;
 mod rust;
 mod sql;
+mod target;
 pub mod write;
 
 use self::batch_sql::BatchSql;
+use self::history::History;
+use self::insert::Insert;
+use self::merge::Merged;
 use self::mirror::Mirror;
 use self::rust::Rust;
 use self::sql::Script;
@@ -17,11 +25,16 @@ use super::error::PlanError;
 use crate::config::{self, Handler, Pipeline};
 use crate::model::value::PgType;
 use crate::pg::Db;
+use crate::pg::catalog::Table;
 
 /// A handler's action, compiled.
 #[derive(Debug, PartialEq)]
 pub enum Work {
     Write(Box<Write>),
+    /// A `Write` becomes this once its table's other handlers are known.
+    Merge(Box<Merged>),
+    History(Box<History>),
+    Insert(Box<Insert>),
     Mirror(Mirror),
     Sql(Script),
     BatchSql(BatchSql),
@@ -40,6 +53,12 @@ impl Work {
             config::Action::Write { mode, table } => Self::Write(Box::new(
                 Write::compile(db, handler, *mode, table, types).await?,
             )),
+            config::Action::History { table, until } => Self::History(Box::new(
+                History::compile(db, handler, table, until, types).await?,
+            )),
+            config::Action::Insert(table) => {
+                Self::Insert(Box::new(Insert::compile(db, handler, table, types).await?))
+            }
             config::Action::Mirror(name) => Self::Mirror(Mirror::compile(db, handler, name).await?),
             config::Action::Sql(statements) => {
                 Self::Sql(Script::compile(db, handler, statements, types).await?)
@@ -59,6 +78,9 @@ impl Work {
     pub fn action(&self) -> &dyn Action {
         match self {
             Self::Write(write) => write.as_ref(),
+            Self::Merge(merged) => merged.as_ref(),
+            Self::History(history) => history.as_ref(),
+            Self::Insert(insert) => insert.as_ref(),
             Self::Mirror(mirror) => mirror,
             Self::Sql(script) => script,
             Self::BatchSql(statement) => statement,
@@ -66,10 +88,35 @@ impl Work {
         }
     }
 
+    /// What an `upsert`, `update` or `replace` writes, whether it merges or not.
     pub fn write(&self) -> Option<&Write> {
         match self {
             Self::Write(write) => Some(write),
+            Self::Merge(merged) => Some(&merged.write),
             _ => None,
+        }
+    }
+
+    pub fn merged(&self) -> Option<&Merged> {
+        match self {
+            Self::Merge(merged) => Some(merged),
+            _ => None,
+        }
+    }
+
+    pub fn history(&self) -> Option<&History> {
+        match self {
+            Self::History(history) => Some(history),
+            _ => None,
+        }
+    }
+
+    /// The one table whose columns its values feed.
+    pub fn table(&self) -> Option<&Table> {
+        match self {
+            Self::History(history) => Some(&history.target.table),
+            Self::Insert(insert) => Some(&insert.target.table),
+            _ => self.write().map(|write| &write.table),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Finds where a row can go wrong with no error, and no record could show it.
 
-mod rivals;
+pub(super) mod rivals;
 mod tables;
 
 use super::Plan;
@@ -12,7 +12,11 @@ use crate::pg::Db;
 /// Needs the ledger to be there, in any format.
 pub async fn all(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<Vec<Problem>, Pause> {
     let mut hazards = tables::hazards(pipeline, plan);
-    hazards.extend(rivals::hazards(pipeline, plan));
+    hazards.extend(
+        rivals::hazards(pipeline, plan)
+            .into_iter()
+            .map(|(_, hazard)| hazard),
+    );
     hazards.extend(forged_receipts(db, pipeline).await?);
     hazards.extend(unplaced_failures(db, pipeline, plan).await?);
     Ok(hazards)

@@ -11,7 +11,8 @@ struct Writer<'a> {
     write: &'a Write,
 }
 
-pub fn hazards(pipeline: &Pipeline, plan: &Plan) -> Vec<Problem> {
+/// Each comes with the index of its handler.
+pub fn hazards(pipeline: &Pipeline, plan: &Plan) -> Vec<(usize, Problem)> {
     let planned = pipeline.handlers.iter().zip(&plan.handlers).enumerate();
     let writers: Vec<Writer> = planned
         .filter_map(|(index, (handler, planned))| {
@@ -19,35 +20,40 @@ pub fn hazards(pipeline: &Pipeline, plan: &Plan) -> Vec<Problem> {
                 index,
                 handler,
                 planned,
-                write: planned.work.write()?,
+                write: planned.work.write().filter(|_| !handler.merges)?,
             })
         })
         .collect();
-    let mut hazards = Vec::new();
-    for writer in &writers {
-        let rivals = || writers.iter().filter(|other| writer.competes_with(other));
-        if !writer.is_ranked() {
-            hazards.extend(rivals().find_map(|rival| writer.retries_over(rival)));
-            continue;
-        }
-        let ranked = || rivals().filter(|rival| rival.is_ranked());
-        hazards.extend(ranked().find_map(|rival| writer.loses_columns_to(rival)));
-        hazards.extend(ranked().find_map(|rival| {
-            writer
-                .deletes_unseen_by(rival, plan)
-                .or_else(|| writer.overwrites(rival))
-        }));
-        let deleter = writers
-            .iter()
-            .find(|other| other.deletes() && other.write.table.root == writer.write.table.root);
-        hazards.extend(
-            deleter.and_then(|deleter| ranked().find_map(|rival| writer.outlives(deleter, rival))),
-        );
-    }
-    hazards
+    let of_writer = |writer: &Writer| {
+        let hazards = writer.hazards(&writers, plan).into_iter();
+        hazards
+            .flatten()
+            .map(|hazard| (writer.index, hazard))
+            .collect::<Vec<_>>()
+    };
+    writers.iter().flat_map(of_writer).collect()
 }
 
 impl Writer<'_> {
+    fn hazards(&self, all: &[Self], plan: &Plan) -> Vec<Option<Problem>> {
+        let rivals = || all.iter().filter(|other| self.competes_with(other));
+        if !self.is_ranked() {
+            return vec![rivals().find_map(|rival| self.retries_over(rival))];
+        }
+        let ranked = || rivals().filter(|rival| rival.is_ranked());
+        let deleter = all
+            .iter()
+            .find(|other| other.deletes() && other.write.table.root == self.write.table.root);
+        vec![
+            ranked().find_map(|rival| self.loses_columns_to(rival)),
+            ranked().find_map(|rival| {
+                self.deletes_unseen_by(rival, plan)
+                    .or_else(|| self.overwrites(rival))
+            }),
+            deleter.and_then(|deleter| ranked().find_map(|rival| self.outlives(deleter, rival))),
+        ]
+    }
+
     /// Handlers that take the very same events stand and fall together.
     fn competes_with(&self, other: &Self) -> bool {
         let filters = |writer: &Self| {
@@ -150,7 +156,7 @@ impl Writer<'_> {
         Some(Problem::new(
             self.handler.line,
             cause,
-            "write the column with one handler, or give both one `guard` and the same columns",
+            "give both `ranks: per_column`, or write the column with one handler",
         ))
     }
 
@@ -173,7 +179,7 @@ impl Writer<'_> {
         Some(Problem::new(
             self.handler.line,
             cause,
-            "never use a deleted key again, or let one handler write the whole row",
+            "give each handler `ranks: per_column`, or never use a deleted key again",
         ))
     }
 
@@ -210,7 +216,7 @@ impl Writer<'_> {
         let cause = format!(
             "`{name}` and `{rival}` share {shared}, so an event of `{name}` that comes after a newer one of `{rival}` is stale, and its `{lost}` is lost"
         );
-        let fix = "give each handler a rank of its own: a version column each, or `store: false` and no `guard`";
+        let fix = "give both `ranks: per_column`, or each a rank of its own: a version column each, or `store: false` and no `guard`";
         Some(Problem::new(self.handler.newest_by.line, cause, fix))
     }
 

@@ -19,6 +19,7 @@ pub fn hazards(pipeline: &Pipeline, plan: &Plan) -> Vec<Problem> {
                 .filter_map(|target| of_own_statement(handler, target)),
         );
         let seeks_rows = reached.is_empty()
+            && !matches!(planned.work, Work::Insert(_))
             && (handler.delete_when.is_some() || handler.action.mode() != Some(WriteMode::Upsert));
         for touch in planned
             .work

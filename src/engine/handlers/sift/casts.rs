@@ -6,7 +6,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::Sifted;
-use super::attempts::{Attempts, FLAG, Failed, Routine};
+use crate::engine::handlers::attempts::{Attempts, FLAG, Failed, Routine};
 use crate::engine::handlers::{Context, Fault, Task, schedule};
 use crate::model::outcome::FailureReason;
 use crate::model::pause::PauseReason;

@@ -3,16 +3,16 @@
 //!
 //! It runs in a transaction that is rolled back, and names an event only after Postgres has refused it.
 
-mod attempts;
 mod casts;
 mod screen;
 mod suspects;
 mod trial;
 
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
-use super::{Context, Fault, Task, Yield, compute, gates};
-use crate::model::outcome::Failure;
+use super::{Context, Fault, Task, Yield, compute, gates, merging, staging};
+use crate::model::outcome::{Failure, FailureReason};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sieve {
@@ -64,15 +64,96 @@ pub async fn run(
     if !unreadable.refused.is_empty() {
         return Ok(unreadable);
     }
-    let computed = compute::steps(context, tasks).await?;
-    let mut tasks = compute::completed(tasks, &computed);
-    let yields = super::judge(context, &mut tasks).await?;
-    match sieve {
-        Sieve::Screen => screen::run(context, &tasks, time).await,
-        Sieve::Trial => {
-            let mut sifted = trial::run(context, &tasks, time).await?;
-            sifted.stop_at_first_revived(&yields);
-            Ok(sifted)
-        }
+    match staging::cut(context, tasks, false).await? {
+        None => sift_stage(context, tasks, sieve, time).await,
+        // A loop cannot leave an event's deferred constraints for a later stage.
+        Some(_) if context.plan.check_deferred.is_some() => Ok(Sifted::default()),
+        Some(stages) => sift_stages(context, tasks, &stages, sieve, time).await,
     }
+}
+
+/// A stage reads what those before it wrote, so all but the last get a trial.
+async fn sift_stages(
+    context: Context<'_>,
+    tasks: &[Task<'_>],
+    stages: &[staging::Stage],
+    sieve: Sieve,
+    time: Duration,
+) -> Result<Sifted, Fault> {
+    let started = Instant::now();
+    let mut refused = BTreeMap::new();
+    let mut stopped_at: Option<usize> = None;
+    let mut has_written = vec![false; tasks.last().map_or(0, |last| last.event + 1)];
+    // Whether a refused event has left rows. They can only help one that waits for a row.
+    let mut has_leftovers = false;
+    for (place, stage) in stages.iter().enumerate() {
+        let mut staged = stage.copy_tasks(context, tasks);
+        staged.retain(|task| {
+            !refused.contains_key(&task.event) && stopped_at.is_none_or(|stop| task.event < stop)
+        });
+        let Some(first) = staged.first() else {
+            continue;
+        };
+        let Some(time_left) = time.checked_sub(started.elapsed()) else {
+            stopped_at = Some(first.event);
+            continue;
+        };
+        let sieve = if place + 1 == stages.len() {
+            sieve
+        } else {
+            Sieve::Trial
+        };
+        let sifted = sift_stage(context, &staged, sieve, time_left).await?;
+        stopped_at = sifted.stopped_at.or(stopped_at);
+        for (event, failure) in sifted.refused {
+            if has_leftovers && failure.reason != FailureReason::MissingParent {
+                stopped_at = Some(event);
+                break;
+            }
+            has_leftovers |= has_written[event];
+            refused.insert(event, failure);
+        }
+        staged
+            .iter()
+            .for_each(|task| has_written[task.event] = true);
+    }
+    refused.retain(|event, _| stopped_at.is_none_or(|stop| *event < stop));
+    Ok(Sifted {
+        refused: refused.into_iter().collect(),
+        stopped_at,
+    })
+}
+
+async fn sift_stage(
+    context: Context<'_>,
+    tasks: &[Task<'_>],
+    sieve: Sieve,
+    time: Duration,
+) -> Result<Sifted, Fault> {
+    let computed = compute::values(context, tasks).await?;
+    let tasks = computed.applied_to(tasks);
+    let vetted = merging::vet(context, &tasks).await?;
+    let mut tasks = vetted.applied_to(&tasks);
+    let merged = super::judge(context, &mut tasks, false).await?;
+    let tasks = merged.applied_to(&tasks);
+    let mut sifted = match sieve {
+        Sieve::Screen => screen::run(context, &tasks, time).await?,
+        Sieve::Trial => trial::run(context, &tasks, time).await?,
+    };
+    let unwritten = [&computed, &vetted, &merged]
+        .into_iter()
+        .flat_map(|revision| &revision.refused);
+    let is_reached =
+        |(event, _): &(&usize, &Failure)| sifted.stopped_at.is_none_or(|stop| **event < stop);
+    let unwritten: Vec<_> = unwritten
+        .filter(is_reached)
+        .map(|(event, failure)| (*event, failure.clone()))
+        .collect();
+    sifted.refused.extend(unwritten);
+    sifted.refused.sort_by_key(|(event, _)| *event);
+    // A screen has allowed for the events that others skip.
+    if sieve == Sieve::Trial {
+        sifted.stop_at_first_revived(&merged.yields);
+    }
+    Ok(sifted)
 }

@@ -26,10 +26,16 @@ pub async fn run(
     let mut facts = Vec::new();
     for (handler, planned) in context.plan.handlers.iter().enumerate() {
         let is_keyed = context.plan.conflicts.handlers[handler].order == Order::ByKey;
-        facts.push(match planned.work.write().filter(|_| is_keyed) {
-            Some(write) => gather(context, tasks, handler, write, time).await?,
-            None => Facts::default(),
-        });
+        facts.push(
+            match planned
+                .work
+                .write()
+                .filter(|_| is_keyed && planned.work.merged().is_none())
+            {
+                Some(write) => gather(context, tasks, handler, write, time).await?,
+                None => Facts::default(),
+            },
+        );
     }
     let lineup = suspects::pick(context, tasks, facts);
 

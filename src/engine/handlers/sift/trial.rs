@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::Sifted;
-use super::attempts::{Attempts, COUNT, Failed, REJECT, ROW, Routine};
 use crate::engine::handlers::answers::{missing_row, unexpected_count};
+use crate::engine::handlers::attempts::{Attempts, COUNT, Failed, REJECT, ROW, Routine};
 use crate::engine::handlers::runs::{Run, Runs};
 use crate::engine::handlers::{Context, Fault, Task, schedule};
 use crate::model::outcome::{Failure, FailureReason};

@@ -1,10 +1,9 @@
 //! What the statements of an `upsert`, `update` or `replace` are written from.
 
-use crate::config::{Handler, WhenAbsent, WriteMode};
+use crate::config::{Handler, WriteMode};
 use crate::model::value::{PgType, Row};
 use crate::pg::catalog::{Column, Table};
 use crate::pg::quote;
-use crate::plan::merges;
 use crate::plan::operand::Operand;
 use crate::plan::values::{expression, inputs};
 
@@ -35,9 +34,6 @@ pub struct Stored {
     pub value: usize,
     /// The event's value, over the relation `e`.
     pub incoming: String,
-    /// What the column becomes in an upsert's row `t`, and in an update's.
-    pub upserted: String,
-    pub updated: String,
     /// Set if an event can leave the column as it is.
     pub kept: Option<Kept>,
     pub is_fixed_identity: bool,
@@ -66,15 +62,11 @@ impl Mapping {
         let stored = |value: usize| {
             let config = &handler.values[value];
             let column = table.column(&config.name);
-            let name = &names[value];
             let incoming = expression(handler, types, value, &|input| format!("e.v{input}"));
-            let merge = merges::of(config);
-            let can_be_kept = matches!(config.field.when_absent, WhenAbsent::Keep)
-                || handler.reads_changes && handler.can_keep(value);
+            let can_be_kept =
+                handler.may_be_kept(value) || handler.reads_changes && handler.can_keep(value);
             Stored {
                 value,
-                upserted: merge.combine(&format!("t.{name}"), &format!("excluded.{name}")),
-                updated: merge.combine(&format!("t.{name}"), &incoming),
                 incoming,
                 kept: column
                     .filter(|_| can_be_kept)

@@ -1,34 +1,31 @@
 //! `upsert`, `update` and `replace`: write the rows of one table by their key.
 
-mod fit;
 mod folding;
 mod mapping;
 mod matching;
 pub mod rules;
 mod sql;
 
-use tokio_postgres::error::SqlState;
-
-pub use self::fit::only_deletes;
 use self::folding::{Folding, Probe};
 pub use self::mapping::Keys;
 use self::mapping::{Mapping, stored_values};
 use self::matching::Matcher;
 use self::rules::{Fitted, Rules};
 use self::sql::Writer;
+pub use super::fit::only_deletes;
+use super::target::Target;
 use crate::config::{Handler, Value, WriteMode};
-use crate::model::value::{Kind, PgType};
+use crate::model::value::PgType;
 use crate::pg::catalog::{Column, Constraint, Table};
 use crate::pg::reach::Reach;
-use crate::pg::{Db, Param, error, privileges};
+use crate::pg::{Db, privileges};
 use crate::plan::action::{Action, Deed, Form};
-use crate::plan::error::{PlanError, WhenLocked, refused};
+use crate::plan::error::{PlanError, WhenLocked};
 use crate::plan::footprint::{Brake, Fed, Footprint, Home, Order, Touch};
-use crate::plan::merges;
 use crate::plan::operand::{Operand, Question};
-use crate::plan::statement::{Size, Statement, list, relation};
+use crate::plan::statement::{Size, Statement, list};
 use crate::plan::step::Step;
-use crate::plan::values::{inputs, type_as_text};
+use crate::plan::vetting;
 
 #[derive(Debug, PartialEq)]
 pub struct Write {
@@ -56,40 +53,10 @@ impl Write {
         name: &str,
         types: &mut [Option<PgType>],
     ) -> Result<Self, PlanError> {
-        let table = fit::table(db, handler, name).await?;
-        let mut fed = Vec::new();
-        for value in stored_values(handler) {
-            let Some(column) = table.column(&handler.values[value].name) else {
-                continue;
-            };
-            let declared = types[value]
-                .take()
-                .filter(|declared| !adds_nothing(declared, column));
-            let of_type = types[value].insert(declared.unwrap_or_else(|| column.of_type.clone()));
-            if handler.inline_sql(value).is_none() {
-                fed.push(Fed {
-                    column: column.name.clone(),
-                    operand: Operand::of_column(value, of_type, Some(column), true),
-                });
-            }
-        }
-        type_as_text(db, handler, &inputs(handler, stored_values(handler)), types).await?;
-
+        let Target {
+            table, fed, reach, ..
+        } = Target::compile(db, handler, name, types).await?;
         let mapping = Mapping::new(handler, mode, &table, types);
-        let mut reach = Reach::default();
-        let computed: Vec<_> = mapping
-            .stored
-            .iter()
-            .filter(|stored| handler.inline_sql(stored.value).is_some())
-            .collect();
-        if !computed.is_empty() {
-            let sql = format!(
-                "SELECT {} FROM {}",
-                list(computed, |stored| stored.incoming.clone()),
-                relation(&mapping.inputs, false)
-            );
-            reach.add(db, &sql, mapping.inputs.len()).await?;
-        }
         let keepable = mapping
             .stored
             .iter()
@@ -145,26 +112,8 @@ impl Write {
                 wins_ties: true,
             });
         let statements: Vec<Statement> = forms.flat_map(|form| self.statements(&form)).collect();
-        for statement in statements {
-            let nulls = vec![&None::<&str> as &dyn Param; statement.parameters()];
-            let explained = db
-                .query(&format!("EXPLAIN {}", statement.sql), &nulls)
-                .await;
-            let is_locked = explained
-                .as_ref()
-                .is_err_and(|error| error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE));
-            if is_locked && when_locked == WhenLocked::Trust {
-                return Ok(db.undo_probes().await?);
-            }
-            // The NULLs may upset what real values would not, so only what is wrong with any counts.
-            let refusal = db.tolerate(explained).await?.err();
-            if let Some(refusal) =
-                refusal.filter(|refusal| error::failure_reason(refusal.code().code()).is_none())
-            {
-                let what = format!("{} cannot take these values", self.table.name);
-                let fix = "correct the value's `type` or `sql`, or write to the table with `sql`";
-                return Err(refused(&refusal, handler.action_line, &what, fix).into());
-            }
+        if !vetting::explain(db, handler, &self.table, &statements, when_locked).await? {
+            return Ok(());
         }
         if writes && self.mapping.mode != WriteMode::Update {
             let fed = stored_values(handler).map(|value| handler.values[value].name.as_str());
@@ -262,8 +211,6 @@ impl Write {
 
     /// Why each version of a key must be written.
     fn cannot_fold(&self, handler: &Handler) -> Option<Brake> {
-        let merges_all = stored_values(handler)
-            .any(|value| !merges::of(&handler.values[value]).is_decided_by_newest());
         let cause = match self.mapping.mode {
             _ if self.table.has_triggers && !handler.fold => {
                 let cause = format!("the triggers of {} see each version", self.table.name);
@@ -272,7 +219,6 @@ impl Write {
                     Some("set `fold: true`, if they need only the newest"),
                 ));
             }
-            _ if merges_all => "a column merges the values of all versions",
             WriteMode::Update if self.folding.probe == Probe::Insert => {
                 "a constraint could refuse an older version"
             }
@@ -306,17 +252,9 @@ async fn vet_row_check(db: Db<'_>, rules: &mut Rules) -> Result<(), PlanError> {
     Ok(())
 }
 
-/// A `type` of the column's own kind would only hide that a rank is stored.
-fn adds_nothing(declared: &PgType, column: &Column) -> bool {
-    match (&declared.kind, &column.of_type.kind) {
-        (Kind::Integer { .. }, Kind::Integer { .. }) | (Kind::Text, Kind::Text) => true,
-        _ => declared.cast == column.of_type.cast,
-    }
-}
-
 impl Action for Write {
     fn footprint(&self, handler: &Handler) -> Footprint<'_> {
-        let deletes = handler.delete_when.is_some() || self.mapping.mode == WriteMode::Replace;
+        let deletes = handler.deletes_rows() || self.mapping.mode == WriteMode::Replace;
         let is_key = |column: &String| {
             handler
                 .key
@@ -356,6 +294,7 @@ impl Action for Write {
         };
         footprint.key = key.iter().map(named).collect();
         footprint.may_collide = self.folding.keys_can_collide;
+        footprint.locks_in_order = self.mapping.mode != WriteMode::Update;
         footprint.home = Some(Home {
             table: &self.table,
             columns: &self.fed,

@@ -197,7 +197,7 @@ impl Writer<'_> {
              SELECT e.n, {}, CASE WHEN t.tableoid IS NOT NULL THEN {} END AS rank FROM {events} LEFT JOIN {} ON true
              WHERE t.tableoid IS NULL OR NOT {} {if_unwritten}",
             self.table.name,
-            self.assignments(|stored| &stored.updated),
+            self.assignments(|stored| stored.incoming.clone()),
             self.has_key(&self.keys.of_row, "t"),
             self.is_row_older(self.wins_ties),
             self.is_row_older(true),
@@ -456,7 +456,8 @@ impl Writer<'_> {
 
     fn upsert_where(&self, events: &str, condition: &str) -> String {
         let insert = self.insert_on_conflict(events);
-        let assignments = self.assignments(|stored| &stored.upserted);
+        let assignments =
+            self.assignments(|stored| format!("excluded.{}", self.mapping.names[stored.value]));
         if assignments.is_empty() {
             format!("{insert} DO NOTHING")
         } else {
@@ -465,7 +466,7 @@ impl Writer<'_> {
     }
 
     /// Empty if there is nothing to set.
-    fn assignments(&self, new: impl Fn(&Stored) -> &String) -> String {
+    fn assignments(&self, new: impl Fn(&Stored) -> String) -> String {
         // A key with several spellings takes the newest, as it does when versions are folded.
         let is_fixed = |stored: &Stored| {
             self.keys
@@ -477,7 +478,7 @@ impl Writer<'_> {
             && (self.ranks_in_row || self.mapping.mode == WriteMode::Update);
         let assignment = |stored: &Stored| {
             let column = self.mapping.names[stored.value].clone();
-            let value = self.unless_kept(stored, new(stored), &format!("t.{column}"));
+            let value = self.unless_kept(stored, &new(stored), &format!("t.{column}"));
             Assignment {
                 column,
                 value,

@@ -1,4 +1,4 @@
-//! Finds the table of an `upsert`, `update` or `replace`, and checks that the handler fits it.
+//! Finds the table that a handler's values feed, and checks that the handler fits it.
 
 use crate::config::{Handler, Problem, Value, WriteMode, nearest, suggest};
 use crate::pg::catalog::{self, Column, Table};
@@ -71,16 +71,16 @@ fn column_problems(handler: &Handler, table: &Table) -> Vec<Problem> {
 
 fn unfed_columns<'a>(handler: &'a Handler, table: &'a Table) -> impl Iterator<Item = Problem> + 'a {
     let is_fed = |column: &Column| {
-        handler
-            .values
-            .iter()
-            .any(|value| value.store && value.name == column.name)
+        let mut values = handler.values.iter();
+        values.any(|value| value.store && value.name == column.name)
     };
     table
         .required_columns()
         .filter(move |column| {
             !is_fed(column)
                 && !only_deletes(handler)
+                // Handlers that merge make a row together.
+                && !handler.merges
                 && handler.action.mode() != Some(WriteMode::Update)
         })
         .map(|Column { name, .. }| {
@@ -104,8 +104,11 @@ pub fn only_deletes(handler: &Handler) -> bool {
 }
 
 fn key_problem(handler: &Handler, table: &Table) -> Option<Problem> {
-    // The key of `replace` is the parent's, which many rows share.
-    if handler.action.mode() == Some(WriteMode::Replace) {
+    // Many rows share the key of any other action.
+    if !matches!(
+        handler.action.mode(),
+        Some(WriteMode::Upsert | WriteMode::Update)
+    ) {
         return None;
     }
     let key: Vec<&String> = handler

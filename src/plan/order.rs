@@ -1,0 +1,264 @@
+//! Says, for each handler, whether the order in which events arrive can change what it leaves.
+
+use serde::Serialize;
+
+use super::actions::merge::family::{Member, Merging};
+use super::actions::merge::{Merged, is_constrained};
+use super::actions::write::{Write, only_deletes};
+use super::{Plan, Work, hazards};
+use crate::config::{Handler, Lookup, Pipeline, Ranks, WriteMode};
+use crate::pg::catalog::Table;
+
+const ADD_RANK: &str = "add `newest_by`, with a version or a time that the events carry";
+const RANK_COLUMNS: &str = "set `ranks: per_column`";
+
+#[derive(Debug, Serialize)]
+pub struct Verdict {
+    pub handler: String,
+    pub depends_on_order: bool,
+    /// Whether, apart from that, the later arrival wins between events of equal rank.
+    pub ties_by_arrival: bool,
+    pub because: Vec<Reason>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Reason {
+    pub cause: String,
+    /// The setting that cures it, if there is one.
+    pub fix: Option<String>,
+}
+
+#[derive(Default)]
+struct Reasons(Vec<Reason>);
+
+impl Reasons {
+    fn add(&mut self, cause: impl Into<String>, fix: Option<&str>) {
+        self.0.push(Reason {
+            cause: cause.into(),
+            fix: fix.map(str::to_owned),
+        });
+    }
+}
+
+pub fn verdicts(pipeline: &Pipeline, plan: &Plan) -> Vec<Verdict> {
+    let hazards = hazards::rivals::hazards(pipeline, plan);
+    let verdict = |(index, handler): (usize, &Handler)| {
+        let mut reasons = of_action(plan, index, handler);
+        of_lookups(pipeline, plan, index, &mut reasons);
+        if let Some(table) = plan.handlers[index].work.table() {
+            of_table(handler, table, &mut reasons);
+        }
+        if !handler.once_per.values.is_empty() {
+            reasons.add(
+                "of events with one business key, the first to arrive is acted on",
+                None,
+            );
+        }
+        for (_, hazard) in hazards.iter().filter(|(own, _)| *own == index) {
+            reasons.add(&hazard.cause, Some(&hazard.fix));
+        }
+        let ranks_rows = handler.action.mode().is_some() && handler.ranks == Ranks::PerRow;
+        Verdict {
+            handler: handler.name.clone(),
+            depends_on_order: !reasons.0.is_empty(),
+            ties_by_arrival: ranks_rows
+                && !handler.newest_by.values.is_empty()
+                && !only_deletes(handler),
+            because: reasons.0,
+        }
+    };
+    pipeline.handlers.iter().enumerate().map(verdict).collect()
+}
+
+fn of_action(plan: &Plan, index: usize, handler: &Handler) -> Reasons {
+    let mut reasons = Reasons::default();
+    let is_ranked = !handler.newest_by.values.is_empty();
+    match &plan.handlers[index].work {
+        Work::Write(write) => of_write(handler, write, &mut reasons),
+        Work::Merge(merged) => {
+            if let Some(member) = merged.family.member(index) {
+                of_merge(handler, merged, member, &mut reasons);
+            }
+        }
+        Work::Sql(_) => reasons.add(
+            "its SQL runs in arrival order, and cannot be judged",
+            Some("write it as `upsert` with `merge`, or as `insert` or `history`"),
+        ),
+        Work::Rust(_) => reasons.add("its code runs in arrival order, and cannot be judged", None),
+        Work::Insert(_) | Work::BatchSql(_) if is_ranked => {
+            reasons.add(
+                "an event that comes after a newer one is skipped",
+                Some("remove `newest_by`"),
+            );
+        }
+        Work::Insert(_) | Work::BatchSql(_) | Work::History(_) | Work::Mirror(_) => {}
+    }
+    reasons
+}
+
+fn kept_column(handler: &Handler) -> Option<&String> {
+    let mut columns = handler.columns();
+    let (_, value) =
+        columns.find(|(index, value)| handler.may_be_kept(*index) && !value.merge.accumulates())?;
+    Some(&value.name)
+}
+
+fn of_write(handler: &Handler, write: &Write, reasons: &mut Reasons) {
+    let has_contents = handler.columns().next().is_some() || handler.delete_when.is_some();
+    let replaces = handler.action.mode() == Some(WriteMode::Replace);
+    if write.keys.rank.is_empty() {
+        if has_contents || replaces {
+            reasons.add("the event that arrives last wins", Some(ADD_RANK));
+        }
+        return;
+    }
+    if let Some(column) = kept_column(handler) {
+        reasons.add(
+            format!("a late event loses its `{column}`, even if the newer one left that out"),
+            Some(RANK_COLUMNS),
+        );
+    }
+    let is_keyed_by_item = handler
+        .key
+        .values
+        .iter()
+        .any(|&value| handler.reads_item(value));
+    if is_keyed_by_item && !handler.ranks_items() {
+        reasons.add(
+            "a late list is skipped whole, with the elements that the newer one lacks",
+            Some("use `replace`, or an `upsert` without `delete_when`"),
+        );
+    }
+}
+
+fn of_merge(handler: &Handler, merged: &Merged, member: &Member, reasons: &mut Reasons) {
+    let family = &merged.family;
+    let fed: Vec<&Merging> = member
+        .feeds
+        .iter()
+        .map(|(column, _)| &family.columns[*column])
+        .collect();
+    match member.ranks {
+        None if handler.needs_column_ranks() => {
+            reasons.add(
+                "arrival decides which event is the newest, and which the oldest",
+                Some(ADD_RANK),
+            );
+        }
+        Some(Ranks::PerRow) if !only_deletes(handler) => {
+            let is_ranked =
+                |(column, _): &&(usize, usize)| !family.columns[*column].merge.accumulates();
+            let lacked_by = |other: &Member| {
+                let mut own = member.feeds.iter().filter(is_ranked);
+                let (column, _) =
+                    own.find(|(column, _)| other.feeds.iter().all(|(theirs, _)| theirs != column))?;
+                Some(&family.columns[*column].column.name)
+            };
+            // A handler that only deletes has nothing but its rank.
+            let writes = |other: &Member| {
+                other
+                    .feeds
+                    .iter()
+                    .any(|(column, _)| !family.columns[*column].holds_rank)
+            };
+            let shares_track = |other: &&Member| {
+                writes(other)
+                    && other
+                        .tracks
+                        .iter()
+                        .any(|track| member.tracks.contains(track))
+            };
+            let lost = family
+                .members
+                .iter()
+                .filter(shares_track)
+                .find_map(lacked_by);
+            if let Some(column) = kept_column(handler).or(lost) {
+                reasons.add(
+                    format!(
+                        "a late event loses its `{column}`, even if the newer one left that out"
+                    ),
+                    Some(RANK_COLUMNS),
+                );
+            }
+        }
+        _ => {}
+    }
+    let table = &merged.write.table;
+    if let Some(own) = fed.iter().find(|own| is_constrained(table, own)) {
+        let cause = format!(
+            "a constraint on the merged column `{}` may refuse an event in one order and not in another",
+            own.column.name
+        );
+        reasons.add(cause, None);
+    }
+}
+
+fn of_lookups(pipeline: &Pipeline, plan: &Plan, index: usize, reasons: &mut Reasons) {
+    let mut lookups = pipeline.handlers[index]
+        .values
+        .iter()
+        .filter(|value| value.lookup.is_some())
+        .peekable();
+    if lookups.peek().is_none() {
+        return;
+    }
+    for value in lookups.filter(|value| value.lookup == Some(Lookup::Optional)) {
+        let cause = format!(
+            "`{}` is NULL if its event comes before the row that it looks up",
+            value.name
+        );
+        reasons.add(cause, Some("remove `optional`, so that the event waits"));
+    }
+    if let Some(feeder) = plan.stages.feeders[index]
+        .iter()
+        .find(|feeder| feeder.changes_rows)
+    {
+        let cause = format!(
+            "it looks up rows that `{}` may change",
+            pipeline.handlers[feeder.handler].name
+        );
+        reasons.add(
+            cause,
+            Some("look up by the key of those rows, and never delete them"),
+        );
+    }
+}
+
+fn of_table(handler: &Handler, table: &Table, reasons: &mut Reasons) {
+    let name = &table.name;
+    let is_key = |column: &String| {
+        handler
+            .key
+            .values
+            .iter()
+            .any(|&value| handler.values[value].name == *column)
+    };
+    let is_written = |column: &String| handler.columns().any(|(_, value)| value.name == *column);
+    let key_size = handler.key.values.len();
+    let can_collide = table.indexes.iter().any(|index| {
+        let has_whole_key = key_size > 0
+            && index.columns.iter().filter(|column| is_key(column)).count() == key_size;
+        !has_whole_key && index.columns.iter().any(is_written)
+    });
+    if can_collide {
+        reasons.add(
+            format!("of two events that meet in a unique index of {name}, the later one fails"),
+            None,
+        );
+    }
+    if let Some(trigger) = table.links.far_trigger.as_ref().filter(|_| !handler.fold) {
+        reasons.add(
+            format!("the trigger {trigger} of {name} sees the versions as they arrive"),
+            None,
+        );
+    }
+    if handler.deletes_rows() && !table.links.referenced_columns.is_empty() {
+        reasons.add(
+            format!(
+                "other rows refer to those of {name}, and meet a delete only if it is not stale"
+            ),
+            Some("use `soft_delete`"),
+        );
+    }
+}
