@@ -30,6 +30,14 @@ pub type Array = Box<dyn ToSql + Sync>;
 pub struct Statement {
     pub sql: &'static str,
     pub arrays: Vec<Array>,
+    /// The text that a COPY takes.
+    pub rows: Option<String>,
+}
+
+impl Statement {
+    pub fn new(sql: &'static str, arrays: Vec<Array>) -> Self {
+        Self { sql, arrays, rows: None }
+    }
 }
 
 /// One transaction.
@@ -100,15 +108,22 @@ fn write_share(url: &str, share: &[Batch]) {
     client.batch_execute(SETTINGS).unwrap();
     for batch in share {
         let mut transaction = client.transaction().unwrap();
-        let mut copy = transaction.copy_in(COPY_RECEIPTS).unwrap();
-        copy.write_all(&batch.receipts).unwrap();
-        copy.finish().unwrap();
-        for Statement { sql, arrays } in &batch.statements {
+        copy(&mut transaction, COPY_RECEIPTS, &batch.receipts);
+        for Statement { sql, arrays, rows } in &batch.statements {
             let arrays: Vec<_> = arrays.iter().map(Box::as_ref).collect();
-            transaction.execute(*sql, &arrays).unwrap();
+            match rows {
+                Some(rows) => copy(&mut transaction, sql, rows.as_bytes()),
+                None => drop(transaction.execute(*sql, &arrays).unwrap()),
+            }
         }
         let entries = vec![0_u8; ENTRY_BYTES * batch.events];
         transaction.execute(BATCH_ROW, &[&entries]).unwrap();
         transaction.commit().unwrap();
     }
+}
+
+fn copy(transaction: &mut postgres::Transaction, sql: &str, rows: &[u8]) {
+    let mut copy = transaction.copy_in(sql).unwrap();
+    copy.write_all(rows).unwrap();
+    copy.finish().unwrap();
 }

@@ -6,7 +6,7 @@ use self::Target::{AtLeast, AtMost};
 use crate::contenders::OURS;
 use crate::options::Options;
 use crate::orders::lopsided::{LOADS, Load, SCALES, Skew};
-use crate::orders::shapes::{PLAIN, SHAPES};
+use crate::orders::shapes::{INSERTS, PLAIN, SHAPES};
 use crate::orders::waiting;
 use crate::results::{RATE, Results, rounded};
 use crate::tables::markdown;
@@ -69,6 +69,12 @@ pub fn main_table(results: &Results) -> Option<String> {
             );
         }
     }
+    let copies = figure(results, INSERTS, "floor", RATE);
+    add(
+        "`insert`, against a bare COPY with the same receipts",
+        ours(INSERTS, RATE).zip(copies).map(|(ours, copies)| ours / copies),
+        AtLeast(0.7),
+    );
     add(
         "A Debezium mirror, against plain JSON",
         rate_ratio(results, "debezium-mirror", "json"),

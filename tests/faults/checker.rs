@@ -18,6 +18,9 @@ pub enum Breach {
     /// A row that no committed event accounts for.
     Phantom,
     StaleRow,
+    /// A column of a merged row is not that of the newest event which carried it.
+    StaleColumn,
+    WrongHistory,
     /// An event was applied without a handler that the current file had.
     HandlerLeftOut,
     WrongTotal,
@@ -50,6 +53,11 @@ struct Model {
     payouts: Rows,
     /// Each key's newest version, with its event's number unless that was a delete.
     states: BTreeMap<u64, (u64, Option<u64>)>,
+    /// For `even` and `odd`: each key's newest version, with its event's number.
+    columns: [BTreeMap<u64, (u64, u64)>; 2],
+    changes: Rows,
+    /// Each key and version, with its event's number unless that was a delete.
+    points: BTreeMap<(u64, u64), Option<u64>>,
     parents: Rows,
     children: Rows,
     dead: Rows,
@@ -67,7 +75,12 @@ impl Model {
                     model.entries.insert(n, 1);
                     *model.accounts.entry(account).or_default() += amount;
                 }
-                Event::Changed { key, version } => model.rank(key, (version, Some(n))),
+                Event::Changed { key, version } => {
+                    model.rank(key, (version, Some(n)));
+                    let newest = model.columns[n as usize % 2].entry(key).or_default();
+                    *newest = (version, n).max(*newest);
+                    *model.changes.entry(key).or_default() += 1;
+                }
                 Event::Removed { key, version } => model.rank(key, (version, None)),
                 Event::Approved { request } => drop(model.payouts.insert(request, 1)),
                 Event::Parent { parent } => drop(model.parents.insert(parent, 1)),
@@ -82,6 +95,16 @@ impl Model {
     fn rank(&mut self, key: u64, candidate: (u64, Option<u64>)) {
         let newest = self.states.entry(key).or_insert(candidate);
         *newest = candidate.max(*newest);
+        self.points.insert((key, candidate.0), candidate.1);
+    }
+
+    /// For each event that starts a version, the end of that; 0 for the current one.
+    fn ends(&self) -> Rows {
+        let end = |(&(key, version), n): (&(u64, u64), &Option<u64>)| {
+            let next = self.points.range((key, version + 1)..(key + 1, 0)).next();
+            Some(((*n)?, next.map_or(0, |((_, version), _)| *version)))
+        };
+        self.points.iter().filter_map(end).collect()
     }
 }
 
@@ -94,6 +117,8 @@ pub fn check(db: &Database, workload: Workload, events: u64) -> Vec<Violation> {
         .iter()
         .filter_map(|(&key, &(_, n))| Some((key, n?)))
         .collect();
+    let [even, odd] = model.columns.each_ref().map(|column| column.iter().map(|(&key, &(_, n))| (key, n)).collect());
+    let ends = model.ends();
     let counted = [Lost, AppliedTwice, Phantom];
     let parked = format!("n, 1 FROM {INBOX} WHERE state <> 'resolved'");
     let tables = [
@@ -118,6 +143,10 @@ pub fn check(db: &Database, workload: Workload, events: u64) -> Vec<Violation> {
             [WrongTotal; 3],
         ),
         ("state", "key, n FROM state", &states, [StaleRow; 3]),
+        ("merged.even", "key, even FROM merged WHERE even IS NOT NULL", &even, [Breach::StaleColumn; 3]),
+        ("merged.odd", "key, odd FROM merged WHERE odd IS NOT NULL", &odd, [Breach::StaleColumn; 3]),
+        ("merged.changes", "key, changes FROM merged", &model.changes, [WrongTotal; 3]),
+        ("past", "n, coalesce(until, 0) FROM past", &ends, [Breach::WrongHistory; 3]),
         ("inbox", &parked, &model.dead, [Lost, Lost, GoodEventParked]),
     ];
     let read = |query: &str| -> Rows {

@@ -128,6 +128,11 @@ mod the_checker_catches {
     }
 
     #[test]
+    fn a_column_that_goes_by_arrival() {
+        catches("column_by_arrival", "delay", &[Breach::StaleColumn]);
+    }
+
+    #[test]
     fn a_replica_that_ignores_the_current_file() {
         catches("no_file_check", "changed_file", &[Breach::HandlerLeftOut]);
     }

@@ -57,7 +57,7 @@ impl Scene {
             block: plan.block,
             folds: plan.needs(Needs::FoldingPipeline),
         };
-        let postgres = Postgres::new(plan.needs(Needs::OwnPostgres), workload.tables());
+        let postgres = Postgres::new(plan.needs(Needs::OwnPostgres), &workload.tables());
         let kafka = Kafka::new(plan.needs(Needs::OwnCluster), PARTITIONS);
         let sender = Sender::start(
             workload,

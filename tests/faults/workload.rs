@@ -27,6 +27,11 @@ const FOLDING_TABLES: &str = "
     CREATE TABLE parent (id bigint PRIMARY KEY);
     CREATE TABLE child (id bigint PRIMARY KEY, parent bigint NOT NULL)";
 
+/// Every pipeline has these. A `Changed` event patches one of `even` and `odd`, as its number is.
+const MERGED_TABLES: &str = "
+    CREATE TABLE merged (key bigint PRIMARY KEY, even bigint, odd bigint, changes bigint NOT NULL);
+    CREATE TABLE past (key bigint, since bigint, until bigint, n bigint NOT NULL, PRIMARY KEY (key, since))";
+
 /// `max_age` never applies, unless a replica believes its own wrong clock.
 const HANDLERS: &str = "
   - name: state
@@ -36,6 +41,26 @@ const HANDLERS: &str = "
     key: [key]
     newest_by: [version]
     upsert: state
+    delete_when: { event.type: Removed }
+  - name: merged
+    types: [Changed]
+    values:
+      key: $.key
+      version: { from: $.version, type: bigint, store: false }
+      even: { from: $.even, absent: keep }
+      odd: { from: $.odd, absent: keep }
+      changes: { const: 1, merge: sum }
+    key: [key]
+    newest_by: [version]
+    ranks: per_column
+    upsert: merged
+  - name: past
+    types: [Changed, Removed]
+    values: { key: $.key, since: $.version, n: $.n }
+    key: [key]
+    newest_by: [since]
+    history: past
+    until: until
     delete_when: { event.type: Removed }
   - { name: parent, types: [Parent], values: { id: $.parent }, key: [id], upsert: parent }
   - { name: child, types: [Child], values: { id: $.n, parent: $.parent }, key: [id], upsert: child }";
@@ -117,8 +142,9 @@ pub enum Poison {
 }
 
 impl Workload {
-    pub fn tables(self) -> &'static str {
-        if self.folds { FOLDING_TABLES } else { TABLES }
+    pub fn tables(self) -> String {
+        let own = if self.folds { FOLDING_TABLES } else { TABLES };
+        format!("{own};{MERGED_TABLES}")
     }
 
     /// Unless it folds, seeds take turns between statements for each event and for each batch.
@@ -182,7 +208,8 @@ impl Workload {
                 format!(r#""account":{account},"amount":{amount}"#),
             ),
             Event::Changed { key, version } => {
-                ("Changed", format!(r#""key":{key},"version":{version}"#))
+                let patched = ["even", "odd"][n as usize % 2];
+                ("Changed", format!(r#""key":{key},"version":{version},"{patched}":{n}"#))
             }
             Event::Removed { key, version } => {
                 ("Removed", format!(r#""key":{key},"version":{version}"#))

@@ -65,7 +65,7 @@ fn only_a_whole_row_can_fold() {
     let pipeline = world.pipeline(&format!("{ADD}\n    fold: true"));
     world
         .command(&["check"], &pipeline, &[])
-        .assert_fails(2, &["`fold` needs `upsert` or `replace`"]);
+        .assert_fails(2, &["`fold` needs `upsert`, `update` or `replace`"]);
 }
 
 #[test]

@@ -124,10 +124,7 @@ pub fn halves(batch: &[Event]) -> Vec<Statement> {
         arrays.push(array(half().map(|event| Some(event?.status()))));
         arrays.push(array(half().map(|event| Some(event?.version))));
     }
-    vec![Statement {
-        sql: UPSERT_HALVES,
-        arrays,
-    }]
+    vec![Statement::new(UPSERT_HALVES, arrays)]
 }
 
 pub fn with_lines(batch: &[Event]) -> Vec<Statement> {
@@ -155,11 +152,19 @@ pub fn with_counter(batch: &[Event]) -> Vec<Statement> {
     let mut customers: Vec<i64> = batch.iter().map(Event::customer).collect();
     // The connections share customers, and would deadlock in any other order.
     customers.sort_unstable();
-    let count = Statement {
-        sql: "SELECT count_each($1)",
-        arrays: vec![array(customers.into_iter())],
-    };
+    let count = Statement::new("SELECT count_each($1)", vec![array(customers.into_iter())]);
     vec![write_orders(UPSERT, &newest(batch)), count]
+}
+
+pub fn copied(batch: &[Event]) -> Vec<Statement> {
+    let line = |event: &Event| {
+        let Event { order, version, .. } = event;
+        format!("{order}\t{version}\t{}\t{}\t{}\n", event.status(), event.email(), event.total())
+    };
+    vec![Statement {
+        rows: Some(batch.iter().map(line).collect()),
+        ..Statement::new("COPY versions FROM STDIN", Vec::new())
+    }]
 }
 
 /// The last event of each order, in the order of the index.
@@ -172,10 +177,7 @@ fn newest(batch: &[Event]) -> Vec<Event> {
 fn by_version(sql: &'static str, rows: &[Event]) -> Statement {
     let ids = array(rows.iter().map(|event| event.order));
     let versions = array(rows.iter().map(|event| event.version));
-    Statement {
-        sql,
-        arrays: vec![ids, versions],
-    }
+    Statement::new(sql, vec![ids, versions])
 }
 
 /// Takes an array for each column of `orders`.

@@ -112,6 +112,20 @@ pub const SPEND: Check = Check {
     }),
 };
 
+pub const EVERY_VERSION: Check = Check {
+    query: "SELECT * FROM versions",
+    rows: Rows::OfAll(|events| events.iter().map(order_row).collect()),
+};
+
+pub const HISTORY: Check = Check {
+    query: "SELECT * FROM versions",
+    rows: Rows::OfOrder(|events| {
+        let ends = events.iter().skip(1).map(|next| next.version.to_string());
+        let versions = events.iter().zip(ends.chain(["NULL".to_owned()]));
+        versions.map(|(event, end)| format!("{}|{end}", order_row(event))).collect()
+    }),
+};
+
 pub const PLACED: Check = Check {
     query: "SELECT * FROM orders",
     rows: Rows::OfAll(|events| of_kind(events, Kind::Placed).map(order_row).collect()),

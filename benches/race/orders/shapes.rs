@@ -12,6 +12,8 @@ use crate::results::Heat;
 
 /// The shape that the others are compared with.
 pub const PLAIN: &str = "plain";
+/// The shape that is compared with its floor.
+pub const INSERTS: &str = "insert";
 const PARTITIONS: i32 = 12;
 const EVENTS_AN_ORDER: usize = 10;
 
@@ -53,6 +55,35 @@ const HALVES: &str = "
   key: [id]
   newest_by: [paid_version]
   values: { id: $.order, paid_version: $.version, paid: $.status }";
+
+const SUM: &str = "
+- name: spend
+  upsert: spend
+  key: [customer]
+  values: { customer: $.customer, events: { const: 1, merge: sum } }";
+
+const CUSTOMERS: &str = "CREATE TABLE customer (id bigint PRIMARY KEY, ref text UNIQUE);
+    INSERT INTO customer SELECT id, id FROM generate_series(-200000, 200000) AS id;
+    ALTER TABLE orders ADD customer bigint";
+
+const LOOKUP: &str = "    ref: { from: $.customer, store: false }
+    customer: { lookup: 'SELECT id FROM customer WHERE ref = :ref' }";
+
+/// For each event, a row with the columns of `orders`.
+const VERSIONS: &str = "CREATE TABLE versions (id bigint, version bigint, status text, email text, total numeric)";
+
+const HISTORY: &str = "
+- name: versions
+  history: versions
+  until: until
+  key: [id]
+  newest_by: [version]
+  values: { id: $.order, version: $.version, status: $.status, email: $.email, total: $.total }";
+
+const INSERT: &str = "
+- name: versions
+  insert: versions
+  values: { id: $.order, version: $.version, status: $.status, email: $.email, total: $.total }";
 
 pub const SHAPES: &[Shape] = &[
     Shape {
@@ -160,6 +191,56 @@ pub const SHAPES: &[Shape] = &[
             checks: &[model::NEWEST, model::SPEND],
         },
         floor: Some(floor::with_counter),
+    },
+    Shape {
+        name: "per-column",
+        target: Some(0.6),
+        pipeline: Pipeline {
+            tables: &[ORDERS, "ALTER TABLE orders ADD note text"],
+            handlers: &[UPSERT, "    note: { from: $.note, absent: keep }", "  ranks: per_column"],
+            checks: &[model::PATCHED],
+        },
+        floor: None,
+    },
+    Shape {
+        name: "upsert-and-sum",
+        target: Some(0.7),
+        pipeline: Pipeline {
+            tables: &[ORDERS, SPEND],
+            handlers: &[UPSERT, SUM],
+            checks: &[model::NEWEST, model::SPEND],
+        },
+        floor: None,
+    },
+    Shape {
+        name: "lookup",
+        target: Some(0.6),
+        pipeline: Pipeline {
+            tables: &[ORDERS, CUSTOMERS],
+            handlers: &[UPSERT, LOOKUP],
+            checks: &[model::WITH_CUSTOMER],
+        },
+        floor: None,
+    },
+    Shape {
+        name: "history",
+        target: Some(0.25),
+        pipeline: Pipeline {
+            tables: &[VERSIONS, "ALTER TABLE versions ADD until bigint, ADD PRIMARY KEY (id, version)"],
+            handlers: &[HISTORY],
+            checks: &[model::HISTORY],
+        },
+        floor: None,
+    },
+    Shape {
+        name: INSERTS,
+        target: None,
+        pipeline: Pipeline {
+            tables: &[VERSIONS],
+            handlers: &[INSERT],
+            checks: &[model::EVERY_VERSION],
+        },
+        floor: Some(floor::copied),
     },
 ];
 

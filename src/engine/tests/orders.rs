@@ -63,8 +63,8 @@ struct Order {
 struct Model {
     orders: BTreeMap<u8, Order>,
     lines: BTreeMap<u8, (u32, Vec<(u8, i64)>)>,
-    seen: BTreeMap<(u8, u8), i64>,
-    seen_version: BTreeMap<u8, u32>,
+    /// With its version.
+    seen: BTreeMap<(u8, u8), (i64, u32)>,
     sold: BTreeMap<u8, i64>,
     taken: i64,
     latest: BTreeMap<u8, (u32, &'static str)>,
@@ -129,14 +129,13 @@ impl Model {
                 state: order.state,
             };
         }
-        let newest = self.seen_version.entry(event.id).or_default();
         for &(line, quantity) in &event.lines {
             *self.sold.entry(line).or_default() += quantity;
-            if *newest <= event.version {
-                self.seen.insert((event.id, line), quantity);
+            let seen = self.seen.entry((event.id, line)).or_default();
+            if seen.1 <= event.version {
+                *seen = (quantity, event.version);
             }
         }
-        *newest = event.version.max(*newest);
     }
 
     fn tables(&self) -> [Vec<String>; 6] {
@@ -166,7 +165,7 @@ impl Model {
                 .collect(),
             self.seen
                 .iter()
-                .map(|((id, line), quantity)| format!("{id}|{line}|{quantity}"))
+                .map(|((id, line), (quantity, _))| format!("{id}|{line}|{quantity}"))
                 .collect(),
             self.sold
                 .iter()

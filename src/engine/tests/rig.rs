@@ -22,6 +22,11 @@ pub struct Rig {
 impl Rig {
     /// `rest` is the file from its sources on.
     pub fn new(database: &Database, name: &str, rest: &str) -> Self {
+        Self::on_partition(database, name, rest, 0)
+    }
+
+    /// Rigs on different partitions are replicas of one pipeline.
+    pub fn on_partition(database: &Database, name: &str, rest: &str, partition: i32) -> Self {
         let text = format!(
             "name: {name}\ndatabase: {{ url: '{}' }}\nkafka: {{ brokers: unused }}\n{rest}",
             database.url
@@ -43,13 +48,13 @@ impl Rig {
             .block_on(
                 engine
                     .store
-                    .transact(async |db| streams::start(db, "t", 0, None, 0).await),
+                    .transact(async |db| streams::start(db, "t", partition, None, 0).await),
             )
             .unwrap();
         let stream = Arc::new(Stream {
             id: stored.id,
             topic: stored.topic,
-            partition: 0,
+            partition,
         });
         Self {
             writer: Writer::new(&engine),
