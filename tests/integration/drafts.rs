@@ -321,3 +321,304 @@ fn init_does_not_take_one_thing_for_another() {
         .json();
     }
 }
+
+/// A file that `init` wrote, and that `check` accepts.
+struct Drafted<'a> {
+    world: &'a World,
+    file: String,
+    /// The file's text, and then the notes.
+    text: String,
+}
+
+impl<'a> Drafted<'a> {
+    #[track_caller]
+    fn new(world: &'a World, table: &str, events: &[Value]) -> Self {
+        let name = format!("{}-{table}.yaml", world.topic.name);
+        let file = world.folder.path().join(name).display().to_string();
+        let mut drafted = Self {
+            world,
+            file,
+            text: String::new(),
+        };
+        let report = drafted.command(&[
+            "init",
+            "--table",
+            table,
+            "--sample",
+            &world.save(events),
+            "--topic",
+            &world.topic.name,
+            "--brokers",
+            &world.topic.brokers,
+        ]);
+        let text = std::fs::read_to_string(&drafted.file).unwrap();
+        drafted.text = format!("{text}{}", report["notes"]);
+        let problems = &drafted.command(&["check"])["problems"];
+        assert_eq!(problems, &json!([]), "{}", drafted.text);
+        drafted
+    }
+
+    #[track_caller]
+    fn command(&self, arguments: &[&str]) -> Value {
+        let arguments = [arguments, &[&self.file, "--json"]].concat();
+        let process = Process::start_with(&arguments, &[("DATABASE_URL", &self.world.db.url)]);
+        process.finish().json().remove(0)
+    }
+
+    #[track_caller]
+    fn assert_has(&self, parts: &[&str]) {
+        for part in parts {
+            assert!(self.text.contains(part), "{part} in {}", self.text);
+        }
+    }
+
+    #[track_caller]
+    fn assert_lacks(&self, parts: &[&str]) {
+        for part in parts {
+            assert!(!self.text.contains(part), "no {part} in {}", self.text);
+        }
+    }
+
+    /// Sends the events in a random order, runs the draft, and returns the counts.
+    #[track_caller]
+    fn run_shuffled(&self, events: &[Value]) -> [i64; 5] {
+        let mut bodies: Vec<String> = events.iter().map(Value::to_string).collect();
+        fastrand::shuffle(&mut bodies);
+        // Shown if the test fails.
+        println!("{}", bodies.join("\n"));
+        self.world.topic.spread(bodies);
+        counts(&self.command(&["run", "--until-idle"]))
+    }
+}
+
+/// Puts each type and payload in an envelope. The first happens on 1 January, the next a day later.
+fn enveloped(events: &[(&str, Value)]) -> Vec<Value> {
+    let wrap = |(day, (kind, data)): (i32, &(&str, Value))| {
+        let time = format!("2030-01-{day:02}T00:00:00Z");
+        json!({ "id": format!("e{day}"), "type": kind, "time": time, "data": data })
+    };
+    (1..).zip(events).map(wrap).collect()
+}
+
+#[test]
+fn init_ranks_each_column_where_types_carry_parts_of_a_row() {
+    let world = World::new(2);
+    world.db.run(
+        "CREATE TABLE users (id int PRIMARY KEY, version int, email text NOT NULL, phone text)",
+    );
+    let events = enveloped(&[
+        (
+            "EmailChanged",
+            json!({ "id": 1, "version": 1, "email": "old" }),
+        ),
+        (
+            "EmailChanged",
+            json!({ "id": 1, "version": 2, "email": "new" }),
+        ),
+        (
+            "PhoneChanged",
+            json!({ "id": 1, "version": 3, "phone": "p" }),
+        ),
+        // With no email, it makes no row yet.
+        (
+            "PhoneChanged",
+            json!({ "id": 2, "version": 1, "phone": "q" }),
+        ),
+    ]);
+    let drafted = Drafted::new(&world, "users", &events);
+    drafted.assert_has(&[
+        "email: { from: $.data.email, absent: keep }",
+        "phone: { from: $.data.phone, absent: keep }",
+        "newest_by: [version]\n    ranks: per_column\n",
+    ]);
+    assert_eq!(drafted.run_shuffled(&events), [4, 0, 0, 0, 0]);
+    assert_eq!(world.db.rows("SELECT * FROM users"), ["1|3|new|p"]);
+}
+
+#[test]
+fn init_merges_parts_with_a_type_that_carries_the_whole_row() {
+    let world = World::new(2);
+    world
+        .db
+        .run("CREATE TABLE parcels (id int PRIMARY KEY, address text NOT NULL, status text)");
+    let events = enveloped(&[
+        (
+            "ParcelSent",
+            json!({ "id": 1, "address": "a", "status": "sent" }),
+        ),
+        ("ParcelArrived", json!({ "id": 1, "status": "arrived" })),
+        ("DriverChanged", json!({ "id": 1, "status": "asleep" })),
+    ]);
+    let drafted = Drafted::new(&world, "parcels", &events);
+    drafted.assert_has(&[
+        "types: [ParcelArrived, ParcelSent]",
+        "status: $.data.status",
+        "ranks: per_column",
+    ]);
+    assert_eq!(drafted.run_shuffled(&events), [2, 0, 0, 1, 0]);
+    assert_eq!(world.db.rows("SELECT * FROM parcels"), ["1|a|arrived"]);
+}
+
+#[test]
+fn init_deletes_softly_where_a_column_marks_deletes() {
+    let events = enveloped(&[
+        (
+            "UserSaved",
+            json!({ "id": 1, "version": 1, "name": "gone" }),
+        ),
+        ("UserDeleted", json!({ "id": 1, "version": 2 })),
+        ("UserDeleted", json!({ "id": 2, "version": 1 })),
+        (
+            "UserSaved",
+            json!({ "id": 2, "version": 2, "name": "back" }),
+        ),
+    ]);
+    for (column, of_type, is_marked, rows) in [
+        (
+            "deleted_at",
+            "timestamptz",
+            "deleted_at = '2030-01-02T00:00:00Z'",
+            ["1|gone|t", "2|back|NULL"],
+        ),
+        (
+            "is_deleted",
+            "boolean NOT NULL",
+            "is_deleted",
+            ["1|gone|t", "2|back|f"],
+        ),
+    ] {
+        let world = World::new(2);
+        world.db.run(&format!(
+            "CREATE TABLE users (id int PRIMARY KEY, version int, name text, {column} {of_type})"
+        ));
+        let drafted = Drafted::new(&world, "users", &events);
+        drafted.assert_has(&[&format!("soft_delete: {column}\n")]);
+        drafted.assert_lacks(&["No field"]);
+        assert_eq!(drafted.run_shuffled(&events), [4, 0, 0, 0, 0]);
+        let query = format!("SELECT id, name, {is_marked} FROM users ORDER BY id");
+        assert_eq!(world.db.rows(&query), rows);
+    }
+}
+
+#[test]
+fn init_keeps_a_history_in_a_table_with_a_start_and_an_end() {
+    let salary = |month: i32, amount: i32| json!({ "employee_id": 7, "amount": amount, "effective_date": format!("2031-0{month}-01") });
+    let events = enveloped(&[
+        ("SalarySet", salary(1, 10)),
+        ("SalarySet", salary(3, 30)),
+        // A correction: the later event wins an equal start.
+        ("SalarySet", salary(3, 20)),
+        (
+            "SalaryDeleted",
+            json!({ "employee_id": 7, "effective_date": "2031-05-01" }),
+        ),
+        ("SalarySet", salary(7, 40)),
+    ]);
+    for more in [
+        "",
+        ", PRIMARY KEY (employee_id, valid_from)",
+        ", id serial PRIMARY KEY",
+    ] {
+        let world = World::new(2);
+        world.db.run(&format!("CREATE TABLE salary_history (employee_id int, amount int, valid_from date, valid_to date{more})"));
+        let drafted = Drafted::new(&world, "salary_history", &events);
+        drafted.assert_has(&[
+            "valid_from: $.data.effective_date",
+            "key: [employee_id]",
+            "newest_by: [valid_from, rank]",
+            "history: public.salary_history\n    until: valid_to\n",
+        ]);
+        assert_eq!(drafted.run_shuffled(&events), [5, 0, 0, 0, 0]);
+        assert_eq!(
+            world
+                .db
+                .rows("SELECT amount, valid_from, valid_to FROM salary_history ORDER BY 2"),
+            [
+                "10|2031-01-01|2031-03-01",
+                "20|2031-03-01|2031-05-01",
+                "40|2031-07-01|NULL"
+            ]
+        );
+    }
+}
+
+#[test]
+fn init_drafts_no_merge_where_one_would_be_wrong_or_refused() {
+    let world = World::new(1);
+    world.db.run(
+        "CREATE TABLE rates (id int, valid_from date, valid_to date, PRIMARY KEY (id, valid_from));
+         CREATE TABLE prices (LIKE rates INCLUDING ALL);
+         CREATE TABLE fees (id int, valid_from date, valid_to timestamptz, PRIMARY KEY (id, valid_from));
+         CREATE TABLE bookings (id int PRIMARY KEY, valid_from date, valid_to date);
+         CREATE TABLE users (id int PRIMARY KEY, email text, phone text, deleted boolean);
+         CREATE TABLE guests (LIKE users INCLUDING ALL);
+         CREATE TABLE members (LIKE users INCLUDING ALL);
+         CREATE TABLE admins (LIKE users INCLUDING ALL);
+         CREATE FUNCTION ignore_row() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN IF NEW.id < 0 THEN RETURN NULL; END IF; RETURN NEW; END';
+         CREATE TRIGGER ignore_row BEFORE INSERT ON admins FOR EACH ROW EXECUTE FUNCTION ignore_row()",
+    );
+    let saved = |data: Value| enveloped(&[("Saved", data)]);
+    let open = saved(json!({ "id": 1, "valid_from": "2031-01-01" }));
+    let ended = saved(json!({ "id": 1, "valid_from": "2031-01-01", "valid_to": "2031-02-01" }));
+    let parts = enveloped(&[
+        ("EmailChanged", json!({ "id": 1, "email": "e" })),
+        ("PhoneChanged", json!({ "id": 1, "phone": "p" })),
+        ("Deleted", json!({ "id": 1 })),
+    ]);
+    let marked = enveloped(&[
+        ("Saved", json!({ "id": 1, "deleted": false })),
+        ("Deleted", json!({ "id": 1 })),
+    ]);
+    let as_feed = |events: &[Value]| -> Vec<Value> {
+        let change = |event: &Value| json!({ "op": "u", "source": { "lsn": 1 }, "type": event["type"], "time": event["time"], "after": event["data"] });
+        events.iter().map(change).collect()
+    };
+    for (table, events) in [
+        ("rates", ended),
+        ("prices", as_feed(&open)),
+        ("fees", open.clone()),
+        ("bookings", open),
+        ("users", marked),
+        ("guests", saved(json!({ "id": 1, "email": "e" }))),
+        ("members", as_feed(&parts)),
+        ("admins", parts),
+    ] {
+        let drafted = Drafted::new(&world, table, &events);
+        drafted.assert_lacks(&["history:", "soft_delete:", "ranks:"]);
+    }
+}
+
+#[test]
+fn init_takes_a_bare_id_for_the_events_when_rows_have_another_key() {
+    for (columns, key) in [
+        ("id int PRIMARY KEY", "order_id"),
+        ("order_id int PRIMARY KEY", "order_id"),
+        ("id serial PRIMARY KEY, code int UNIQUE", "code"),
+    ] {
+        let world = World::new(2);
+        world.db.run(&format!(
+            "CREATE TABLE orders ({columns}, version int, total int)"
+        ));
+        let event = |version: i32| json!({ "id": 100 + version, key: 7, "version": version, "total": version * 10 });
+        let events = [event(1), event(2), event(1)];
+        let drafted = Drafted::new(&world, "orders", &events);
+        drafted.assert_has(&["not to the row.\n      id: $.id\n", "The event id is $.id"]);
+        assert_eq!(drafted.run_shuffled(&events), [2, 1, 0, 0, 0]);
+        assert_eq!(world.db.rows("SELECT version, total FROM orders"), ["2|20"]);
+    }
+}
+
+#[test]
+fn init_leaves_a_bare_id_that_may_be_the_rows() {
+    let world = World::new(1);
+    world.db.run(
+        "CREATE TABLE products (id int PRIMARY KEY, sku text);
+         CREATE TABLE stock (sku text PRIMARY KEY)",
+    );
+    let events = [
+        json!({ "id": 1, "sku": "a" }),
+        json!({ "id": 2, "sku": "b" }),
+    ];
+    Drafted::new(&world, "products", &events).assert_has(&["id: position", "key: [id]"]);
+    Drafted::new(&world, "stock", &events).assert_has(&["id: position", "Set event.id to $.id"]);
+}

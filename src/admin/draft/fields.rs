@@ -192,7 +192,7 @@ impl Field<'_> {
     }
 
     /// The last part of its path.
-    fn own_name(&self) -> &str {
+    pub fn own_name(&self) -> &str {
         &self.names[0]
     }
 
@@ -236,9 +236,27 @@ impl Field<'_> {
 
     /// Whether the sample object with this index has it.
     pub fn is_in(&self, object: usize) -> bool {
-        self.values
-            .binary_search_by_key(&object, |&(index, _)| index)
-            .is_ok()
+        self.value_in(object).is_some()
+    }
+
+    pub fn value_in(&self, object: usize) -> Option<&Value> {
+        let place = self
+            .values
+            .binary_search_by_key(&object, |&(index, _)| index);
+        self.values.get(place.ok()?).map(|&(_, value)| value)
+    }
+
+    /// Whether its values are times with an offset, or numbers that count from the epoch.
+    pub fn holds_instants(&self) -> bool {
+        match self.rank_type() {
+            Some("bigint") => self.epoch_unit().is_some(),
+            other => other.is_some(),
+        }
+    }
+
+    /// Whether its values are days, with no time.
+    pub fn holds_dates(&self) -> bool {
+        self.values.iter().all(|(_, value)| is_date(value))
     }
 
     /// The unit of its numbers, if they are times. From 1973 on, seconds have at least 9 digits, and
@@ -260,6 +278,12 @@ impl Field<'_> {
             None
         }
     }
+}
+
+fn is_date(value: &Value) -> bool {
+    value
+        .as_str()
+        .is_some_and(|text| jiff::civil::Date::strptime("%Y-%m-%d", text).is_ok())
 }
 
 fn is_timestamp(value: &Value) -> bool {

@@ -1,6 +1,7 @@
 //! Writes one table's handler as YAML, with notes on what the user must decide about it.
 
 use super::columns::{ColumnSource, is_required, writable_columns};
+use super::history::History;
 use super::keys::Rank;
 use super::mapping::TableMapping;
 use super::types::{self, TypeRoles};
@@ -37,6 +38,7 @@ impl<'a> HandlerDraft<'a> {
         draft.note_unmatched_columns();
         let rank = draft.write_rank_value();
         draft.write_key(rank);
+        draft.write_ranks();
         draft.write_action();
         draft.write_delete_when();
         draft
@@ -44,6 +46,30 @@ impl<'a> HandlerDraft<'a> {
 
     fn line(&mut self, indent: usize, text: impl AsRef<str>) {
         self.text += &format!("{:indent$}{}\n", "", text.as_ref());
+    }
+
+    fn ranks_columns(&self) -> bool {
+        self.roles.are_partial && self.mapping.can_rank_columns
+    }
+
+    /// A version of a history is a new row, so it has nothing to keep.
+    fn keeps_absent_columns(&self) -> bool {
+        self.roles.are_partial && self.mapping.history.is_none()
+    }
+
+    /// The column for `soft_delete`.
+    pub fn delete_mark(&self) -> Option<&'a Column> {
+        let deletes = !self.roles.deleting.is_empty();
+        self.mapping.delete_mark.filter(|_| deletes)
+    }
+
+    /// The columns that need a value. Those of `until` and `soft_delete` may have none.
+    fn columns_to_feed(&self) -> Vec<&'a Column> {
+        let end = self.mapping.history.as_ref().map(|history| history.end);
+        let own = end.or(self.delete_mark());
+        writable_columns(self.mapping.table)
+            .filter(|column| own.is_none_or(|own| own.name != column.name))
+            .collect()
     }
 
     fn write_types(&mut self) {
@@ -59,9 +85,12 @@ impl<'a> HandlerDraft<'a> {
             .iter()
             .partition(|name| types::deletes_row_of(name, self.mapping));
         if !others.is_empty() {
+            let fix = match self.mapping.history {
+                Some(_) => "Each version of a history needs a whole row",
+                None => "Add a handler, such as an `update`, if they matter",
+            };
             self.notes.push(format!(
-                "{} lack fields that {table} needs, and are ignored for it. \
-                 Add a handler, such as an `update`, if they matter.",
+                "{} lack fields that {table} needs, and are ignored for it. {fix}.",
                 listed(others)
             ));
         }
@@ -96,7 +125,7 @@ impl<'a> HandlerDraft<'a> {
         }
         self.line(KEY, "# Each column, and where its value comes from.");
         self.line(KEY, "values:");
-        for column in writable_columns(mapping.table) {
+        for column in self.columns_to_feed() {
             match mapping.source_of(&column.name) {
                 Some(source) => self.write_value(source),
                 None => self.line(VALUE, format!("# {}: $.field", quoted(&column.name))),
@@ -134,7 +163,7 @@ impl<'a> HandlerDraft<'a> {
     fn when_absent(&self, source: ColumnSource) -> Option<&'static str> {
         if self.is_always_present(source) || self.mapping.is_key_or_rank(source.column) {
             None
-        } else if self.roles.are_partial {
+        } else if self.keeps_absent_columns() {
             Some("absent: keep")
         } else if source.column.not_null {
             None
@@ -158,7 +187,7 @@ impl<'a> HandlerDraft<'a> {
         let table = self.table;
         let mapping = self.mapping;
         let mut unwritten = Vec::new();
-        for column in writable_columns(mapping.table) {
+        for column in self.columns_to_feed() {
             if mapping.source_of(&column.name).is_some() {
                 continue;
             }
@@ -185,7 +214,7 @@ impl<'a> HandlerDraft<'a> {
     /// Adds a value for a rank that no column stores. Returns the name of the value for `newest_by`.
     fn write_rank_value(&mut self) -> Option<String> {
         let table = self.table;
-        if self.roles.are_partial {
+        if self.keeps_absent_columns() && !self.ranks_columns() {
             self.notes.push(format!(
                 "No type carries a whole row of {table}, so each keeps the columns that it lacks, \
                  and the last to arrive wins. \
@@ -205,6 +234,7 @@ impl<'a> HandlerDraft<'a> {
                 ));
                 Some(name)
             }
+            None if self.mapping.history.is_some() => None,
             None => {
                 self.note_no_rank();
                 None
@@ -233,16 +263,66 @@ impl<'a> HandlerDraft<'a> {
 
     fn write_key(&mut self, rank: Option<String>) {
         self.line(KEY, format!("key: {}", listed(&self.mapping.key)));
-        if let Some(rank) = rank {
-            let comment = "# An event that is older than the row is skipped, \
-                           so each must carry the row's whole state.";
-            self.line(KEY, comment);
-            self.line(KEY, format!("newest_by: {}", listed([rank])));
+        let start = self.mapping.start().map(|start| start.column.name.clone());
+        let ranks: Vec<String> = start.into_iter().chain(rank).collect();
+        if ranks.is_empty() {
+            return;
+        }
+        let comment = if self.mapping.history.is_some() {
+            "# The first is the start of a version. A late event is spliced in."
+        } else if self.ranks_columns() {
+            "# Each column takes its value from the newest event that carries it."
+        } else {
+            "# An event that is older than the row is skipped, \
+             so each must carry the row's whole state."
+        };
+        self.line(KEY, comment);
+        self.line(KEY, format!("newest_by: {}", listed(ranks)));
+    }
+
+    fn write_ranks(&mut self) {
+        if !self.ranks_columns() {
+            return;
+        }
+        self.line(KEY, "ranks: per_column");
+        self.notes.push(format!(
+            "{} carry different parts of a row of {}, so each column is ranked by itself. \
+             An event that lacks a field leaves its column alone.",
+            listed(&self.roles.writing),
+            self.table
+        ));
+    }
+
+    fn write_history(&mut self, history: &History) {
+        let table = self.table;
+        let end = quoted(&history.end.name);
+        self.line(KEY, format!("history: {}", quoted(table)));
+        self.line(KEY, format!("until: {end}"));
+        self.notes.push(format!(
+            "{table} is kept as a history: each event starts a version, \
+             and sets {end} of the one before. Use `upsert` if its rows may overlap."
+        ));
+        if history.is_key_a_guess {
+            self.notes.push(format!(
+                "No index says what the versions of a row of {table} share, \
+                 so the key {} is a guess.",
+                listed(&history.key)
+            ));
+        }
+        if self.roles.are_partial {
+            self.notes.push(format!(
+                "No type carries a whole row of {table}, and a version takes nothing from the one before. \
+                 What an event lacks is NULL, or fails it if the column is NOT NULL."
+            ));
         }
     }
 
     fn write_action(&mut self) {
         let table = self.table;
+        if let Some(history) = &self.mapping.history {
+            self.write_history(history);
+            return;
+        }
         if !self.mapping.replaces {
             self.line(KEY, format!("upsert: {}", quoted(table)));
             return;
@@ -264,9 +344,16 @@ impl<'a> HandlerDraft<'a> {
         let table = self.table;
         let deleting = listed(&self.roles.deleting);
         self.line(KEY, format!("delete_when: {{ event.type: {deleting} }}"));
-        self.notes.push(format!(
-            "{deleting} delete from {table}. Remove delete_when if they should not."
-        ));
+        let note = if let Some(mark) = self.delete_mark() {
+            let mark = quoted(&mark.name);
+            self.line(KEY, format!("soft_delete: {mark}"));
+            format!("{deleting} set {mark} of {table}. Remove soft_delete if the row should go.")
+        } else if self.mapping.history.is_some() {
+            format!("{deleting} end a version in {table}. Remove delete_when if they should not.")
+        } else {
+            format!("{deleting} delete from {table}. Remove delete_when if they should not.")
+        };
+        self.notes.push(note);
     }
 }
 

@@ -2,6 +2,8 @@
 
 use crate::pg::catalog::Table;
 
+/// Names for an event's id. Normalized, in order of preference.
+pub const ID_NAMES: &[&str] = &["eventid", "messageid", "idempotencykey"];
 /// Names for an event's time. Normalized, in order of preference.
 pub const TIME_NAMES: &[&str] = &["occurredat", "eventtime", "timestamp", "time"];
 /// Names for what grows with each change of a row. Normalized, in order of preference.
@@ -43,6 +45,16 @@ pub fn singular(name: &str) -> String {
         }
     }
     name.to_owned()
+}
+
+/// What a history keeps versions of: `salary`, for `salary_history`.
+pub fn versioned_name(table: &Table) -> String {
+    let row = row_name(table);
+    let stem = ["history", "version", "log"]
+        .iter()
+        .find_map(|suffix| row.strip_suffix(suffix))
+        .filter(|stem| !stem.is_empty());
+    stem.map_or_else(|| row.clone(), singular)
 }
 
 /// What one row is called: `orderline`, for `shop.order_lines`.

@@ -28,7 +28,7 @@ pub struct TypeRoles<'a> {
     pub missing_from_deletes: Vec<&'a str>,
     /// The indexes of the events that write.
     pub writing_events: Vec<usize>,
-    /// Whether no type carries the whole row.
+    /// Whether the types that write carry different parts of a row.
     pub are_partial: bool,
 }
 
@@ -79,8 +79,11 @@ impl<'a> EventTypes<'a> {
         }
 
         let whole = self.with_whole_row(&candidates, mapping);
-        let are_partial = whole.is_empty() && mapping.list.is_none();
-        let writing = if whole.is_empty() { candidates } else { whole };
+        let mut writing = candidates;
+        if !whole.is_empty() {
+            writing.retain(|name| whole.contains(name) || self.adds_a_part(name, &whole, mapping));
+        }
+        let are_partial = writing.len() > whole.len() && mapping.list.is_none();
         let ignored = self
             .names()
             .filter(|name| !writing.contains(name) && !deleting.contains(name))
@@ -154,10 +157,28 @@ impl<'a> EventTypes<'a> {
         whole
     }
 
+    /// Whether a type that lacks some of the row can be merged with the types that carry it whole.
+    fn adds_a_part(&self, name: &str, whole: &[&str], mapping: &TableMapping) -> bool {
+        let carries_a_column = mapping.sources.iter().any(|source| {
+            !mapping.is_key_or_rank(source.column) && self.ever_has(name, source.field)
+        });
+        mapping.can_rank_columns && carries_a_column && !is_of_another_entity(name, whole, mapping)
+    }
+
     fn is_missing_from_a_delete(&self, field: &Field, mapping: &TableMapping) -> bool {
         self.names()
             .any(|name| deletes_row_of(name, mapping) && !self.always_has(name, field))
     }
+}
+
+/// Beside `OrderPlaced`, the bare `id` of a `CustomerChanged` is no order's.
+fn is_of_another_entity(name: &str, whole: &[&str], mapping: &TableMapping) -> bool {
+    let entity = mapping.entity().unwrap_or_default();
+    let names_entity = |name: &str| normalize(name).contains(&entity);
+    let has_bare_key = mapping
+        .key_fields()
+        .all(|field| field.own_name() == "id" && !field.is_nested_as("id"));
+    has_bare_key && !names_entity(name) && whole.iter().all(|name| names_entity(name))
 }
 
 /// Judges by the type's name: `OrderDeleted` deletes an order, and `CouponRemoved` does not.
