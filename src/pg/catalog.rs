@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use tokio_postgres::Row;
 
+use super::index_limits;
 use super::interference::{self, Interference};
 use super::links::{self, FAMILY, Links};
 use super::{Db, quote, triggers, types};
@@ -18,7 +19,10 @@ pub struct Table {
     pub is_plain: bool,
     pub columns: Vec<Column>,
     pub indexes: Vec<UniqueIndex>,
+    /// With the expressions of its indexes that can fail.
     pub constraints: Vec<Constraint>,
+    /// Those whose values an index refuses if they are too long.
+    pub indexed_columns: Vec<String>,
     pub has_row_security: bool,
     /// The user's own, not those behind foreign keys.
     pub has_triggers: bool,
@@ -206,7 +210,12 @@ pub(super) async fn describe(db: Db<'_>, oid: u32) -> Result<Table, Pause> {
         links: links::of(db, oid, &triggers).await?,
         columns: columns(db, oid).await?,
         indexes: indexes(db, oid).await?,
-        constraints: constraints(db, oid).await?,
+        constraints: [
+            constraints(db, oid).await?,
+            index_limits::fallible_expressions(db, oid).await?,
+        ]
+        .concat(),
+        indexed_columns: index_limits::columns_of_limited_size(db, oid).await?,
     })
 }
 

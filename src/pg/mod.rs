@@ -3,6 +3,7 @@
 pub mod catalog;
 mod db;
 pub mod error;
+mod index_limits;
 pub mod interference;
 pub mod links;
 mod pool;

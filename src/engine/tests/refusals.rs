@@ -52,6 +52,9 @@ fn cases() -> Vec<Case> {
         ),
         upsert("ALTER TABLE t ADD x numeric(4, 2)", json!(1.5), json!(99.999), "bad_value 22003"),
         text("ALTER TABLE t ADD x varchar(3)", "abc", "bad_value 22001"),
+        upsert("ALTER TABLE t ADD x text; CREATE INDEX ON t ((x::int))", json!("1"), json!("one"), "bad_value 22P02"),
+        upsert("ALTER TABLE t ADD x int; CREATE INDEX ON t (k) WHERE 1 / x > 0", json!(1), json!(0), "bad_value 22012"),
+        upsert("ALTER TABLE t ADD x text; CREATE INDEX ON t (x)", json!("a"), json!(incompressible()), "too_large 54000"),
         text("CREATE TYPE e AS ENUM ('a'); ALTER TABLE t ADD x e", "a", "bad_value 22P02"),
         text("ALTER TABLE t ADD x tsquery", "a & b", "bad_value 42601"),
         Case {
@@ -64,6 +67,11 @@ fn cases() -> Vec<Case> {
             ..number("INSERT INTO t SELECT generate_series(0, 99)", "missing_parent")
         },
     ]
+}
+
+fn incompressible() -> String {
+    let mut random = fastrand::Rng::with_seed(1);
+    (0..4000).map(|_| random.alphanumeric()).collect()
 }
 
 fn is_bad(number: i64) -> bool {
@@ -142,5 +150,21 @@ fn a_value_that_is_given_up_within_the_batch_is_free_for_the_next_row() {
     assert_eq!(
         database.rows("SELECT count(*) FROM t WHERE x = k - 1"),
         ["50"]
+    );
+}
+
+#[test]
+fn an_update_after_its_rows_delete_waits_although_its_value_is_bad() {
+    let database = Database::new();
+    let setup =
+        "ALTER TABLE t ADD x int CHECK (x >= 0); INSERT INTO t VALUES (0, -1, 0), (1, -1, 0)";
+    let handler = "values: { k: $.k, v: $.number, x: $.x }, key: [k], newest_by: [v], update: t, delete_when: { $.x: 9 }";
+    let mut rig = rig(&database, setup, handler);
+    let events = [(0, -1); 20].into_iter().chain([(1, 9), (1, -1)]);
+    let event = |(number, (key, x))| json!({ "number": number, "k": key, "x": x }).to_string();
+    rig.apply(events.enumerate().map(event)).unwrap();
+    assert_eq!(
+        database.rows("SELECT reason, count(*) FROM counterfoil.failures GROUP BY 1 ORDER BY 1"),
+        ["constraint|20", "missing_parent|1"]
     );
 }

@@ -79,6 +79,7 @@ struct Walk<'a> {
     tables: Vec<Table<'a>>,
     /// The keys, with their spaces, of the rows that may have been made.
     made: HashSet<(usize, String)>,
+    has_deleted: bool,
 }
 
 impl Charge {
@@ -108,6 +109,7 @@ pub fn pick(context: Context, tasks: &[Task], facts: Vec<Facts>) -> Lineup {
         context,
         tables: facts.into_iter().enumerate().map(table).collect(),
         made: HashSet::default(),
+        has_deleted: false,
     };
     let mut lineup = Lineup::default();
     let jobs: Vec<Job> = (0..)
@@ -126,6 +128,7 @@ pub fn pick(context: Context, tasks: &[Task], facts: Vec<Facts>) -> Lineup {
                 break;
             }
             walk.note_made(job);
+            walk.has_deleted |= job.step.deletes;
         }
         for job in of_event {
             let table = &mut walk.tables[job.step.handler];
@@ -158,7 +161,8 @@ impl Walk<'_> {
             .mode();
         let may_be_stale = table.may_be_stale(job);
         // Postgres checks the row that an upsert proposes, even when the stored one is newer.
-        let is_checked = mode != Some(WriteMode::Update) || !may_be_stale;
+        // An update's values meet the table only if its row is older, and has not been deleted.
+        let is_checked = mode != Some(WriteMode::Update) || !may_be_stale && !self.has_deleted;
         if table.facts.broken.contains(&job.task) && is_checked {
             return Some(Charge::BadRow);
         }

@@ -14,9 +14,12 @@ use crate::plan::statement::{joined, list, relation};
 use crate::plan::step::Step;
 use crate::plan::values::{expression, inputs};
 
+/// A longer value is left for Postgres to judge.
+const FITS_AN_INDEX: Limit = Limit::Characters(500);
+
 #[derive(Debug, Default, PartialEq)]
 pub struct Rules {
-    /// The values whose column has a length or a precision.
+    /// The values whose column has a length, a precision or an index.
     pub limits: Vec<(usize, Limit)>,
     /// The values whose column refuses a NULL.
     pub not_null: Vec<usize>,
@@ -150,6 +153,12 @@ impl<'a> Fitted<'a> {
             let limit = own.column.of_type.limit.filter(|_| own.is_converted)?;
             Some((own.stored.value, limit))
         };
+        let is_indexed = |fed: &&Fed| {
+            self.table.indexed_columns.contains(&fed.column)
+                && !self.handler.key.values.contains(&fed.operand.value)
+        };
+        let indexed = self.fed.iter().filter(is_indexed);
+        let index_limits = indexed.map(|fed| (fed.operand.value, FITS_AN_INDEX));
         let refuses_null = |fed: &&Fed| {
             let column = self.table.column(&fed.column);
             column.is_some_and(|column| column.not_null)
@@ -158,7 +167,11 @@ impl<'a> Fitted<'a> {
         let failing = written.iter().filter(|own| own.may_fail());
         let indexes = self.table.indexes.iter();
         Rules {
-            limits: written.iter().filter_map(limit).collect(),
+            limits: written
+                .iter()
+                .filter_map(limit)
+                .chain(index_limits)
+                .collect(),
             not_null: not_null.map(|fed| fed.operand.value).collect(),
             casts: failing.map(|&own| self.cast(own)).collect(),
             row_check: self.row_check(&written),
