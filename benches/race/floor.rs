@@ -36,7 +36,11 @@ pub struct Statement {
 
 impl Statement {
     pub fn new(sql: &'static str, arrays: Vec<Array>) -> Self {
-        Self { sql, arrays, rows: None }
+        Self {
+            sql,
+            arrays,
+            rows: None,
+        }
     }
 }
 

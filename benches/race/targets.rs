@@ -72,7 +72,9 @@ pub fn main_table(results: &Results) -> Option<String> {
     let copies = figure(results, INSERTS, "floor", RATE);
     add(
         "`insert`, against a bare COPY with the same receipts",
-        ours(INSERTS, RATE).zip(copies).map(|(ours, copies)| ours / copies),
+        ours(INSERTS, RATE)
+            .zip(copies)
+            .map(|(ours, copies)| ours / copies),
         AtLeast(0.7),
     );
     add(

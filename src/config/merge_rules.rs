@@ -35,7 +35,12 @@ impl Handler {
             .map(|&value| &*self.values[value].name)
             .collect();
         key.sort_unstable();
-        Some((table.replace('"', "").to_lowercase(), key))
+        // Postgres folds what is not in quotes.
+        let fold = |(place, part): (usize, &str)| match place % 2 {
+            0 => part.to_ascii_lowercase(),
+            _ => part.to_owned(),
+        };
+        Some((table.split('"').enumerate().map(fold).collect(), key))
     }
 
     fn writes_by_key(&self) -> bool {

@@ -6,7 +6,7 @@ use super::actions::merge::family::{Member, Merging};
 use super::actions::merge::{Merged, is_constrained};
 use super::actions::write::{Write, only_deletes};
 use super::{Plan, Work, hazards};
-use crate::config::{Handler, Lookup, Pipeline, Ranks, WriteMode};
+use crate::config::{Action, Handler, Lookup, Pipeline, Ranks, WriteMode};
 use crate::pg::catalog::Table;
 
 const ADD_RANK: &str = "add `newest_by`, with a version or a time that the events carry";
@@ -85,6 +85,12 @@ fn of_action(plan: &Plan, index: usize, handler: &Handler) -> Reasons {
             Some("write it as `upsert` with `merge`, or as `insert` or `history`"),
         ),
         Work::Rust(_) => reasons.add("its code runs in arrival order, and cannot be judged", None),
+        Work::BatchSql(_) if matches!(handler.action, Action::BatchSql(_)) => {
+            reasons.add(
+                "its SQL sees each batch by itself, and cannot be judged",
+                None,
+            );
+        }
         Work::Insert(_) | Work::BatchSql(_) if is_ranked => {
             reasons.add(
                 "an event that comes after a newer one is skipped",

@@ -117,7 +117,10 @@ pub fn check(db: &Database, workload: Workload, events: u64) -> Vec<Violation> {
         .iter()
         .filter_map(|(&key, &(_, n))| Some((key, n?)))
         .collect();
-    let [even, odd] = model.columns.each_ref().map(|column| column.iter().map(|(&key, &(_, n))| (key, n)).collect());
+    let [even, odd] = model
+        .columns
+        .each_ref()
+        .map(|column| column.iter().map(|(&key, &(_, n))| (key, n)).collect());
     let ends = model.ends();
     let counted = [Lost, AppliedTwice, Phantom];
     let parked = format!("n, 1 FROM {INBOX} WHERE state <> 'resolved'");
@@ -143,10 +146,30 @@ pub fn check(db: &Database, workload: Workload, events: u64) -> Vec<Violation> {
             [WrongTotal; 3],
         ),
         ("state", "key, n FROM state", &states, [StaleRow; 3]),
-        ("merged.even", "key, even FROM merged WHERE even IS NOT NULL", &even, [Breach::StaleColumn; 3]),
-        ("merged.odd", "key, odd FROM merged WHERE odd IS NOT NULL", &odd, [Breach::StaleColumn; 3]),
-        ("merged.changes", "key, changes FROM merged", &model.changes, [WrongTotal; 3]),
-        ("past", "n, coalesce(until, 0) FROM past", &ends, [Breach::WrongHistory; 3]),
+        (
+            "merged.even",
+            "key, even FROM merged WHERE even IS NOT NULL",
+            &even,
+            [Breach::StaleColumn; 3],
+        ),
+        (
+            "merged.odd",
+            "key, odd FROM merged WHERE odd IS NOT NULL",
+            &odd,
+            [Breach::StaleColumn; 3],
+        ),
+        (
+            "merged.changes",
+            "key, changes FROM merged",
+            &model.changes,
+            [WrongTotal; 3],
+        ),
+        (
+            "past",
+            "n, coalesce(until, 0) FROM past",
+            &ends,
+            [Breach::WrongHistory; 3],
+        ),
         ("inbox", &parked, &model.dead, [Lost, Lost, GoodEventParked]),
     ];
     let read = |query: &str| -> Rows {

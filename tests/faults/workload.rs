@@ -209,7 +209,10 @@ impl Workload {
             ),
             Event::Changed { key, version } => {
                 let patched = ["even", "odd"][n as usize % 2];
-                ("Changed", format!(r#""key":{key},"version":{version},"{patched}":{n}"#))
+                (
+                    "Changed",
+                    format!(r#""key":{key},"version":{version},"{patched}":{n}"#),
+                )
             }
             Event::Removed { key, version } => {
                 ("Removed", format!(r#""key":{key},"version":{version}"#))

@@ -176,9 +176,10 @@ fn init_follows_nested_events_into_a_parent_and_its_children() {
             "{note} in {drafted}"
         );
     }
+    let checked = command(&["check"]);
     assert_eq!(
-        command(&["check"]),
-        json!({ "problems": [], "samples": [] })
+        (&checked["problems"], checked.get("warnings")),
+        (&json!([]), None)
     );
     let report = command(&["run", "--until-idle"]);
     assert_eq!(

@@ -391,6 +391,10 @@ fn every_pipeline_passes_check() {
     reader.create_readme_table();
     let mut secured = Vec::new();
     for page in Page::all() {
+        // These recipes bring their own tables.
+        if page.path.ends_with("merges.md") {
+            page.blocks("sql").for_each(|sql| reader.world.db.run(sql));
+        }
         for (text, block) in page.blocks("yaml").map(|text| (text, yaml(text))) {
             if text.contains("ssl") || text.contains("sasl") {
                 // Each waits seconds for its broker, so they wait together.

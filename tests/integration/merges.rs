@@ -47,11 +47,19 @@ fn check_says_what_depends_on_order_and_its_cure_works() {
     let cured = format!("{PER_ROW}{BALANCE}{PER_COLUMN}");
     assert_eq!(verdict(&world, &cured)["depends_on_order"], false);
     let printed = run(&["check", &world.write(&world.pipeline(&cured))]).stdout;
-    assert!(printed.contains("The result of account is the same in any order\n"), "{printed}");
+    assert!(
+        printed.contains("The result of account is the same in any order\n"),
+        "{printed}"
+    );
 
     world.db.run("ALTER TABLE account ADD CHECK (balance >= 0)");
     let cause = &verdict(&world, &cured)["because"][0]["cause"];
-    assert!(cause.to_string().contains("a constraint on the merged column `balance`"), "{cause}");
+    assert!(
+        cause
+            .to_string()
+            .contains("a constraint on the merged column `balance`"),
+        "{cause}"
+    );
 }
 
 #[test]
@@ -59,36 +67,74 @@ fn check_refuses_a_merge_that_does_not_fit() {
     let world = world();
     let deletes = "\n    delete_when: { $.deleted: true }";
     for (addition, cause, fix) in [
-        ("\n      score: { from: $.x, merge: sum }", "a sum of floats", "make the column numeric"),
-        ("\n      first_city: { from: $.x, merge: sum }", "only numbers and intervals add up", "choose another `merge`"),
-        ("\n      first_city: { from: $.x, merge: union }", "it is no array", "make the column an array"),
-        (&format!("{BALANCE}{deletes}"), "cannot be undone in any order", "use `soft_delete`"),
-        (&format!("{deletes}\n    soft_delete: first_city"), "cannot mark a row as deleted", "make it a boolean"),
+        (
+            "\n      score: { from: $.x, merge: sum }",
+            "a sum of floats",
+            "make the column numeric",
+        ),
+        (
+            "\n      first_city: { from: $.x, merge: sum }",
+            "only numbers and intervals add up",
+            "choose another `merge`",
+        ),
+        (
+            "\n      first_city: { from: $.x, merge: union }",
+            "it is no array",
+            "make the column an array",
+        ),
+        (
+            &format!("{BALANCE}{deletes}"),
+            "cannot be undone in any order",
+            "use `soft_delete`",
+        ),
+        (
+            &format!("{deletes}\n    soft_delete: first_city"),
+            "cannot mark a row as deleted",
+            "make it a boolean",
+        ),
     ] {
         let file = world.write(&world.pipeline(&format!("{PER_ROW}{addition}")));
         run(&["check", &file]).assert_fails(2, &[".yaml:", cause, fix]);
     }
-    assert_eq!(verdict(&world, &format!("{PER_ROW}{BALANCE}{deletes}\n    soft_delete: gone"))["handler"], "account");
+    assert_eq!(
+        verdict(
+            &world,
+            &format!("{PER_ROW}{BALANCE}{deletes}\n    soft_delete: gone")
+        )["handler"],
+        "account"
+    );
 }
 
 #[test]
 fn status_counts_partial_rows_and_explain_names_the_columns() {
     let world = world();
     let pipeline = world.pipeline(&format!("{PER_ROW}{BALANCE}{PER_COLUMN}"));
-    let partial_rows = || world.command(&["status"], &pipeline, &[]).json()[0]["partial_rows"].clone();
-    let columns = |id| world.command(&["explain"], &pipeline, &[id]).json()[0]["receipts"][0]["columns"]["account"].clone();
+    let partial_rows =
+        || world.command(&["status"], &pipeline, &[]).json()[0]["partial_rows"].clone();
+    let columns = |id| {
+        world.command(&["explain"], &pipeline, &[id]).json()[0]["receipts"][0]["columns"]["account"]
+            .clone()
+    };
 
     world.send(&[json!({ "id": "late", "key": 1, "version": 2, "city": "Oslo", "amount": 5 })]);
     world.drain(&pipeline);
     assert_eq!(world.db.rows(ACCOUNTS), [""; 0]);
-    assert_eq!((&partial_rows()[0]["table"], &partial_rows()[0]["rows"]), (&json!("public.account"), &json!(1)));
+    assert_eq!(
+        (&partial_rows()[0]["table"], &partial_rows()[0]["rows"]),
+        (&json!("public.account"), &json!(1))
+    );
     assert_eq!(columns("late")["kept_until_row_exists"], true);
 
-    world.send(&[json!({ "id": "early", "key": 1, "version": 1, "name": "a", "city": "Rome", "amount": 2 })]);
+    world.send(&[
+        json!({ "id": "early", "key": 1, "version": 1, "name": "a", "city": "Rome", "amount": 2 }),
+    ]);
     world.drain(&pipeline);
     assert_eq!(world.db.rows(ACCOUNTS), ["1|2|a|Oslo|7"]);
     assert_eq!(partial_rows(), json!([]));
-    assert_eq!(columns("early"), json!({ "won": ["name"], "lost": ["version", "city"], "merged": ["balance"] }));
+    assert_eq!(
+        columns("early"),
+        json!({ "won": ["name"], "lost": ["version", "city"], "merged": ["balance"] })
+    );
     let printed = run(&["explain", &world.write(&pipeline), "early"]).stdout;
     assert!(printed.contains("account lost version, city"), "{printed}");
 }
@@ -124,12 +170,21 @@ fn a_live_table_can_change_its_way_of_ranking_and_gain_merges() {
         let row_after = |handlers: &str, event: Value| {
             world.send(&[event]);
             world.drain(&world.pipeline(handlers));
-            world.db.rows("SELECT name, city, balance, first_city FROM account").remove(0)
+            world
+                .db
+                .rows("SELECT name, city, balance, first_city FROM account")
+                .remove(0)
         };
-        row_after(&per_row, json!({ "id": 1, "key": 1, "version": 5, "name": "five", "city": "five" }));
-        world.db.run("UPDATE account SET balance = 100, first_city = 'before'");
+        row_after(
+            &per_row,
+            json!({ "id": 1, "key": 1, "version": 5, "name": "five", "city": "five" }),
+        );
+        world
+            .db
+            .run("UPDATE account SET balance = 100, first_city = 'before'");
 
-        let older = json!({ "id": 2, "key": 1, "version": 4, "name": "four", "city": "four", "amount": 1 });
+        let older =
+            json!({ "id": 2, "key": 1, "version": 4, "name": "four", "city": "four", "amount": 1 });
         assert_eq!(row_after(&per_column, older), "five|five|101|before");
         let newer = json!({ "id": 3, "key": 1, "version": 8, "city": "eight" });
         assert_eq!(row_after(&per_column, newer), "five|eight|101|before");
@@ -138,7 +193,10 @@ fn a_live_table_can_change_its_way_of_ranking_and_gain_merges() {
 
         let late = json!({ "id": 5, "key": 1, "version": 7, "name": "seven", "city": "seven" });
         assert_eq!(row_after(&per_row, late), "six|eight|101|before");
-        row_after(&per_row, json!({ "id": 6, "key": 1, "version": 10, "name": "ten", "city": "ten" }));
+        row_after(
+            &per_row,
+            json!({ "id": 6, "key": 1, "version": 10, "name": "ten", "city": "ten" }),
+        );
         let late = json!({ "id": 7, "key": 1, "version": 9, "name": "nine" });
         assert_eq!(row_after(&per_column, late), "ten|ten|101|before");
     }
@@ -158,14 +216,21 @@ fn retention_keeps_the_values_of_a_partial_row() {
         json!({ "id": 2, "time": now, "key": 2, "version": 1, "name": "whole" }),
     ]);
     world.drain(&pipeline);
-    world.db.run("UPDATE counterfoil.guard SET as_of = now() - interval '1 year'");
-    let pruned = world.command(&["prune"], &pipeline, &[]);
+    world
+        .db
+        .run("UPDATE counterfoil.guard SET as_of = now() - interval '1 year'");
+    let pruned = world.command(&["prune"], &pipeline, &["--yes"]);
     assert_eq!(pruned.code, Some(0), "{}", pruned.stderr);
     assert_eq!(world.db.number("SELECT count(*) FROM counterfoil.guard"), 1);
 
-    world.send(&[json!({ "id": 3, "time": now, "key": 1, "version": 1, "name": "a", "city": "Rome" })]);
+    world.send(&[
+        json!({ "id": 3, "time": now, "key": 1, "version": 1, "name": "a", "city": "Rome" }),
+    ]);
     world.drain(&pipeline);
-    assert_eq!(world.db.rows(ACCOUNTS), ["1|2|a|Oslo|NULL", "2|1|whole|NULL|NULL"]);
+    assert_eq!(
+        world.db.rows(ACCOUNTS),
+        ["1|2|a|Oslo|NULL", "2|1|whole|NULL|NULL"]
+    );
 }
 
 #[test]
@@ -174,10 +239,22 @@ fn insert_keeps_arrival_order_and_parks_only_what_is_refused() {
     world.db.run("ALTER TABLE log ADD CHECK (text <> '70')");
     let pipeline = world.pipeline("\n  - { name: log, insert: log, values: { text: $.id } }");
     let ids: Vec<i64> = (0..100).rev().collect();
-    world.send(&ids.iter().chain(&ids).map(|id| json!({ "id": id })).collect::<Vec<_>>());
+    world.send(
+        &ids.iter()
+            .chain(&ids)
+            .map(|id| json!({ "id": id }))
+            .collect::<Vec<_>>(),
+    );
     world.drain(&pipeline);
-    let expected: Vec<String> = ids.iter().filter(|&&id| id != 70).map(i64::to_string).collect();
-    assert_eq!(world.db.rows("SELECT text FROM log ORDER BY place"), expected);
+    let expected: Vec<String> = ids
+        .iter()
+        .filter(|&&id| id != 70)
+        .map(i64::to_string)
+        .collect();
+    assert_eq!(
+        world.db.rows("SELECT text FROM log ORDER BY place"),
+        expected
+    );
     assert_eq!(column(&world.failures(&pipeline), "event_id"), ["70"]);
 }
 
@@ -197,12 +274,28 @@ fn a_lookup_sees_the_writes_before_it_and_none_after() {
       text: { lookup: 'SELECT id FROM person WHERE ref = :ref', optional: true }",
         )
     };
-    let steps = [("use", 0, "a"), ("person", 1, "a"), ("use", 0, "a"), ("person", 1, "b"), ("person", 2, "a"), ("use", 0, "a"), ("person", 3, "a"), ("use", 0, "a")];
-    let event = |(id, (kind, key, name))| json!({ "id": id, "type": kind, "key": key, "ref": name });
+    let steps = [
+        ("use", 0, "a"),
+        ("person", 1, "a"),
+        ("use", 0, "a"),
+        ("person", 1, "b"),
+        ("person", 2, "a"),
+        ("use", 0, "a"),
+        ("person", 3, "a"),
+        ("use", 0, "a"),
+    ];
+    let event =
+        |(id, (kind, key, name))| json!({ "id": id, "type": kind, "key": key, "ref": name });
     world.send(&steps.into_iter().enumerate().map(event).collect::<Vec<_>>());
     world.drain(&pipeline);
-    assert_eq!(world.db.rows("SELECT text FROM log ORDER BY place"), ["NULL", "1", "2"]);
+    assert_eq!(
+        world.db.rows("SELECT text FROM log ORDER BY place"),
+        ["NULL", "1", "2"]
+    );
     let failures = world.failures(&pipeline);
     assert_eq!(column(&failures, "event_id"), ["7"]);
-    assert!(column(&failures, "message")[0].contains("finds several rows"), "{failures:?}");
+    assert!(
+        column(&failures, "message")[0].contains("finds several rows"),
+        "{failures:?}"
+    );
 }

@@ -12,10 +12,12 @@ const SCHEMA: &str = include_str!("../../examples/orders/schema.sql");
 const PIPELINE: &str = include_str!("../../examples/orders/pipeline.yaml");
 const CUSTOMERS: u32 = 40;
 
-const ORDERS: &str = "SELECT o.id, version, ref, status, address, total, extract(minute FROM deleted_at)
+const ORDERS: &str =
+    "SELECT o.id, version, ref, status, address, total, extract(minute FROM deleted_at)
     FROM orders o JOIN customer c ON c.id = customer_id ORDER BY 1";
 const LINES: &str = "SELECT order_id, sku, amount FROM order_line ORDER BY 1, 2";
-const STATUSES: &str = "SELECT order_id, status, extract(minute FROM valid_from), extract(minute FROM valid_to)
+const STATUSES: &str =
+    "SELECT order_id, status, extract(minute FROM valid_from), extract(minute FROM valid_to)
     FROM order_status ORDER BY 1, 3";
 
 /// One order's life, lived in order.
@@ -103,21 +105,39 @@ impl Order {
     }
 
     fn row(&self) -> String {
-        let Self { id, row_version, address, .. } = self;
+        let Self {
+            id,
+            row_version,
+            address,
+            ..
+        } = self;
         let (status, _) = self.statuses.last().unwrap();
         let total: u32 = self.lines.values().sum();
-        format!("{id}|{row_version}|C-{}|{status}|{address}|{total}.00|{}", id % CUSTOMERS, shown(self.deleted_at))
+        format!(
+            "{id}|{row_version}|C-{}|{status}|{address}|{total}.00|{}",
+            id % CUSTOMERS,
+            shown(self.deleted_at)
+        )
     }
 
     fn line_rows(&self) -> impl Iterator<Item = String> {
-        self.lines.iter().map(|(sku, amount)| format!("{}|{sku}|{amount}.00", self.id))
+        self.lines
+            .iter()
+            .map(|(sku, amount)| format!("{}|{sku}|{amount}.00", self.id))
     }
 
     fn status_rows(&self) -> impl Iterator<Item = String> {
-        self.statuses.iter().enumerate().map(|(place, (status, start))| {
-            let next = self.statuses.get(place + 1).map(|(_, start)| *start);
-            format!("{}|{status}|{start}|{}", self.id, shown(next.or(self.deleted_at)))
-        })
+        self.statuses
+            .iter()
+            .enumerate()
+            .map(|(place, (status, start))| {
+                let next = self.statuses.get(place + 1).map(|(_, start)| *start);
+                format!(
+                    "{}|{status}|{start}|{}",
+                    self.id,
+                    shown(next.or(self.deleted_at))
+                )
+            })
     }
 }
 
@@ -126,11 +146,12 @@ fn shown(minute: Option<u32>) -> String {
 }
 
 fn shuffled_events(orders: &[Order], random: &mut Rng) -> Vec<String> {
-    let customer = |number| {
-        json!({ "Id": format!("c{number}"), "Type": "CustomerRegistered", "At": "2026-01-01T00:00:00Z", "Customer": format!("C-{number}"), "Name": "n" })
-    };
+    let customer = |number| json!({ "Id": format!("c{number}"), "Type": "CustomerRegistered", "At": "2026-01-01T00:00:00Z", "Customer": format!("C-{number}"), "Name": "n" });
     let of_orders = orders.iter().flat_map(|order| order.events.clone());
-    let mut events: Vec<String> = of_orders.chain((0..CUSTOMERS).map(customer)).map(|event| event.to_string()).collect();
+    let mut events: Vec<String> = of_orders
+        .chain((0..CUSTOMERS).map(customer))
+        .map(|event| event.to_string())
+        .collect();
     random.shuffle(&mut events);
     events.extend_from_within(..events.len() / 5);
     random.shuffle(&mut events);
@@ -148,27 +169,57 @@ fn two_replicas_get_every_row_of_shuffled_orders_right() {
     };
     let report = world.command(&["check"], &pipeline, &[]).json().remove(0);
     let is_in_doubt = |verdict: &&Value| verdict["depends_on_order"] != false;
-    let in_doubt: Vec<&Value> = report["order"].as_array().unwrap().iter().filter(is_in_doubt).collect();
+    let in_doubt: Vec<&Value> = report["order"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(is_in_doubt)
+        .collect();
     assert_eq!(in_doubt, [] as [&Value; 0]);
 
     let mut random = Rng::with_seed(1);
     let orders: Vec<Order> = (0..400).map(|id| Order::live(id, &mut random)).collect();
     let events = shuffled_events(&orders, &mut random);
     let replicas = [world.start(&pipeline), world.start(&pipeline)];
-    replicas.iter().for_each(|replica| replica.wait_for_partitions(2));
+    replicas
+        .iter()
+        .for_each(|replica| replica.wait_for_partitions(2));
     world.topic.spread(&events);
     wait_until("every event is read", || {
-        world.db.number("SELECT sum(next_offset) FROM counterfoil.stream") == events.len() as i64
+        world
+            .db
+            .number("SELECT sum(next_offset) FROM counterfoil.stream")
+            == events.len() as i64
     });
     wait_until("no event waits", || {
-        world.db.number("SELECT count(*) FROM counterfoil.inbox WHERE state = 'waiting'") == 0
+        world
+            .db
+            .number("SELECT count(*) FROM counterfoil.inbox WHERE state = 'waiting'")
+            == 0
     });
 
     assert_eq!(world.failures(&pipeline), [] as [Value; 0]);
-    assert_eq!(world.db.rows(ORDERS), orders.iter().map(Order::row).collect::<Vec<_>>());
-    assert_eq!(world.db.rows(LINES), orders.iter().flat_map(Order::line_rows).collect::<Vec<_>>());
-    assert_eq!(world.db.rows(STATUSES), orders.iter().flat_map(Order::status_rows).collect::<Vec<_>>());
-    assert_eq!(world.db.number("SELECT count(*) FROM counterfoil.partial_row"), 0);
+    assert_eq!(
+        world.db.rows(ORDERS),
+        orders.iter().map(Order::row).collect::<Vec<_>>()
+    );
+    assert_eq!(
+        world.db.rows(LINES),
+        orders.iter().flat_map(Order::line_rows).collect::<Vec<_>>()
+    );
+    assert_eq!(
+        world.db.rows(STATUSES),
+        orders
+            .iter()
+            .flat_map(Order::status_rows)
+            .collect::<Vec<_>>()
+    );
+    assert_eq!(
+        world
+            .db
+            .number("SELECT count(*) FROM counterfoil.partial_row"),
+        0
+    );
     assert_eq!(world.command(&["audit"], &pipeline, &[]).code, Some(0));
 }
 
@@ -178,7 +229,13 @@ fn its_own_events_end_as_its_page_says() {
     world.db.run(SCHEMA);
     let file = world.write_text(&PIPELINE.replace("${DATABASE_URL}", &world.db.url));
     let ingested = run(&["ingest", &file, "examples/orders/events.jsonl"]);
-    assert_eq!(ingested.code, Some(0), "{}{}", ingested.stdout, ingested.stderr);
+    assert_eq!(
+        ingested.code,
+        Some(0),
+        "{}{}",
+        ingested.stdout,
+        ingested.stderr
+    );
     assert_eq!(world.db.rows(ORDERS), ["1|6|C-17|paid|2 Mill Lane|5.25|0"]);
     assert_eq!(world.db.rows(LINES), ["1|pad|3.25", "1|pen|2.00"]);
     let hours = "SELECT status, extract(hour FROM valid_from AT TIME ZONE 'UTC'), extract(hour FROM valid_to AT TIME ZONE 'UTC')

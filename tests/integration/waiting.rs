@@ -39,15 +39,28 @@ fn only_the_events_whose_row_has_come_are_woken() {
         world.send(&events);
         let _replica = world.start(&pipeline);
         wait_until("all are read", || {
-            world.db.number("SELECT count(*) FROM pg_tables WHERE tablename = 'stream'") == 1
-                && world.db.number("SELECT coalesce(sum(next_offset), 0) FROM counterfoil.stream") == 80
+            world
+                .db
+                .number("SELECT count(*) FROM pg_tables WHERE tablename = 'stream'")
+                == 1
+                && world
+                    .db
+                    .number("SELECT coalesce(sum(next_offset), 0) FROM counterfoil.stream")
+                    == 80
         });
-        assert_eq!(column(&world.failures(&pipeline), "reason"), ["missing_parent"; 40], "{action}");
+        assert_eq!(
+            column(&world.failures(&pipeline), "reason"),
+            ["missing_parent"; 40],
+            "{action}"
+        );
         assert_eq!(world.command(&["audit"], &pipeline, &[]).code, Some(0));
 
-        world.db.run("INSERT INTO parent SELECT id, 'it''s ' || id FROM generate_series(0, 24) AS id");
+        world
+            .db
+            .run("INSERT INTO parent SELECT id, 'it''s ' || id FROM generate_series(0, 24) AS id");
         wait_until(action, || world.db.number(written) == 25);
-        let attempts = "SELECT attempts, count(*) FROM counterfoil.inbox WHERE state = 'waiting' GROUP BY 1";
+        let attempts =
+            "SELECT attempts, count(*) FROM counterfoil.inbox WHERE state = 'waiting' GROUP BY 1";
         assert_eq!(world.db.rows(attempts), ["1|15"], "{action}");
         assert_eq!(world.command(&["audit"], &pipeline, &[]).code, Some(0));
     }

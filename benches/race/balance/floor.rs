@@ -21,15 +21,13 @@ pub fn run(course: &Course, events: &Events) -> Heat {
 
 fn encode(batch: &[Event], note: &str) -> Batch {
     let newest: BTreeMap<i64, &Event> = batch.iter().map(|event| (event.key, event)).collect();
-    let upsert = Statement {
-        sql: UPSERT,
-        arrays: vec![
-            array(newest.values().map(|event| event.key)),
-            array(newest.values().map(|event| event.version)),
-            array(newest.values().map(|event| event.days)),
-            array(newest.values().map(|_| "annual")),
-            array(newest.values().map(|_| note.to_owned())),
-        ],
-    };
+    let arrays = vec![
+        array(newest.values().map(|event| event.key)),
+        array(newest.values().map(|event| event.version)),
+        array(newest.values().map(|event| event.days)),
+        array(newest.values().map(|_| "annual")),
+        array(newest.values().map(|_| note.to_owned())),
+    ];
+    let upsert = Statement::new(UPSERT, arrays);
     Batch::new(batch.iter().map(|event| event.id), vec![upsert])
 }

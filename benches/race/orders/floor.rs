@@ -159,7 +159,12 @@ pub fn with_counter(batch: &[Event]) -> Vec<Statement> {
 pub fn copied(batch: &[Event]) -> Vec<Statement> {
     let line = |event: &Event| {
         let Event { order, version, .. } = event;
-        format!("{order}\t{version}\t{}\t{}\t{}\n", event.status(), event.email(), event.total())
+        format!(
+            "{order}\t{version}\t{}\t{}\t{}\n",
+            event.status(),
+            event.email(),
+            event.total()
+        )
     };
     vec![Statement {
         rows: Some(batch.iter().map(line).collect()),

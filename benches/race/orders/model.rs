@@ -122,7 +122,9 @@ pub const HISTORY: Check = Check {
     rows: Rows::OfOrder(|events| {
         let ends = events.iter().skip(1).map(|next| next.version.to_string());
         let versions = events.iter().zip(ends.chain(["NULL".to_owned()]));
-        versions.map(|(event, end)| format!("{}|{end}", order_row(event))).collect()
+        versions
+            .map(|(event, end)| format!("{}|{end}", order_row(event)))
+            .collect()
     }),
 };
 

@@ -70,7 +70,8 @@ const LOOKUP: &str = "    ref: { from: $.customer, store: false }
     customer: { lookup: 'SELECT id FROM customer WHERE ref = :ref' }";
 
 /// For each event, a row with the columns of `orders`.
-const VERSIONS: &str = "CREATE TABLE versions (id bigint, version bigint, status text, email text, total numeric)";
+const VERSIONS: &str =
+    "CREATE TABLE versions (id bigint, version bigint, status text, email text, total numeric)";
 
 const HISTORY: &str = "
 - name: versions
@@ -197,7 +198,11 @@ pub const SHAPES: &[Shape] = &[
         target: Some(0.6),
         pipeline: Pipeline {
             tables: &[ORDERS, "ALTER TABLE orders ADD note text"],
-            handlers: &[UPSERT, "    note: { from: $.note, absent: keep }", "  ranks: per_column"],
+            handlers: &[
+                UPSERT,
+                "    note: { from: $.note, absent: keep }",
+                "  ranks: per_column",
+            ],
             checks: &[model::PATCHED],
         },
         floor: None,
@@ -226,7 +231,10 @@ pub const SHAPES: &[Shape] = &[
         name: "history",
         target: Some(0.25),
         pipeline: Pipeline {
-            tables: &[VERSIONS, "ALTER TABLE versions ADD until bigint, ADD PRIMARY KEY (id, version)"],
+            tables: &[
+                VERSIONS,
+                "ALTER TABLE versions ADD until bigint, ADD PRIMARY KEY (id, version)",
+            ],
             handlers: &[HISTORY],
             checks: &[model::HISTORY],
         },

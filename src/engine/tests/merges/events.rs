@@ -60,7 +60,9 @@ fn fields(random: &mut Rng) -> Fields {
         size: field(random, size),
         owner: field(random, owner),
         cents: random.bool().then(|| random.i64(-500..5000)),
-        tags: random.bool().then(|| vec![random.i64(0..20), random.i64(0..20)]),
+        tags: random
+            .bool()
+            .then(|| vec![random.i64(0..20), random.i64(0..20)]),
     }
 }
 
@@ -78,7 +80,11 @@ pub fn draw(shape: &Shape, random: &mut Rng) -> Vec<Event> {
         Event {
             number,
             kind,
-            id: if kind == Kind::Owner { number as i64 } else { random.i64(0..ids) },
+            id: if kind == Kind::Owner {
+                number as i64
+            } else {
+                random.i64(0..ids)
+            },
             version: random.i64(0..15),
             turn: random.i64(0..3),
             text: TEXTS[random.usize(..TEXTS.len())],
@@ -107,7 +113,11 @@ impl Event {
             Kind::Owner => "Owner",
         };
         let rows: Vec<Value> = self.rows.iter().map(Fields::json).collect();
-        let time = format!("2020-01-01T00:{:02}:{:02}Z", self.seconds() / 60, self.seconds() % 60);
+        let time = format!(
+            "2020-01-01T00:{:02}:{:02}Z",
+            self.seconds() / 60,
+            self.seconds() % 60
+        );
         let body = json!({
             "event": self.number, "type": kind, "time": time, "id": self.id, "ref": format!("owner-{}", self.id),
             "version": self.version, "turn": self.turn, "text": self.text, "row": rows.first(), "rows": rows,
@@ -118,8 +128,11 @@ impl Event {
 
 impl Fields {
     fn json(&self) -> Value {
-        let mut row = json!({ "part": self.part, "amount": self.cents.map(decimal), "tags": self.tags });
-        let owner = self.owner.map(|owner| json!(owner.map(|id| format!("owner-{id}"))));
+        let mut row =
+            json!({ "part": self.part, "amount": self.cents.map(decimal), "tags": self.tags });
+        let owner = self
+            .owner
+            .map(|owner| json!(owner.map(|id| format!("owner-{id}"))));
         let name = self.name.map(|name| json!(name));
         let size = self.size.map(|size| json!(size));
         for (key, value) in [("name", name), ("size", size), ("owner", owner)] {

@@ -29,7 +29,10 @@ fn assert_one_result(database: &Database, seed: u64) {
     let shape = Shape::draw(&mut random);
     let events = events::draw(&shape, &mut random);
     let name = format!("merges{seed}");
-    database.run(&format!("CREATE SCHEMA {name}; SET search_path = {name}; {}", shape.tables()));
+    database.run(&format!(
+        "CREATE SCHEMA {name}; SET search_path = {name}; {}",
+        shape.tables()
+    ));
     let file = shape.file().replace("SCHEMA", &name);
     let mut rigs = [0, 1].map(|partition| Rig::on_partition(database, &name, &file, partition));
 
@@ -48,7 +51,11 @@ fn assert_one_result(database: &Database, seed: u64) {
     let expected = model::tables(&shape, &events);
     for (query, expected) in expected {
         let query = query.replace("PIPELINE", &name);
-        assert_eq!(database.rows(&query), expected, "seed {seed}: {query}\n{shape:?}");
+        assert_eq!(
+            database.rows(&query),
+            expected,
+            "seed {seed}: {query}\n{shape:?}"
+        );
     }
 }
 

@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::events::{Event, Fields, Kind, decimal};
 use super::shape::{Deletes, Shape, Tiebreak};
 
-const THINGS: &str = "SELECT id, part, version, name, size, owner, first, total, low, high, tags, is_deleted,
+const THINGS: &str =
+    "SELECT id, part, version, name, size, owner, first, total, low, high, tags, is_deleted,
     extract(epoch FROM deleted_at - '2020-01-01Z')::int FROM thing ORDER BY 1, 2";
 const FAILED: &str = "SELECT event_id::int FROM counterfoil.inbox WHERE pipeline = 'PIPELINE' EXCEPT SELECT event FROM log ORDER BY 1";
 const PARTIAL: &str = "SELECT count(*) FROM counterfoil.partial_row WHERE pipeline = 'PIPELINE'";
@@ -26,33 +27,65 @@ pub fn tables(shape: &Shape, events: &[Event]) -> Vec<(&'static str, Vec<String>
     for &event in &applied {
         timelines.entry(event.id).or_default().push(event);
         for row in &event.rows {
-            words.entry((event.id, row.part)).or_default().push((event, row));
+            words
+                .entry((event.id, row.part))
+                .or_default()
+                .push((event, row));
         }
     }
-    let things: Vec<Thing> = words.into_iter().map(|(key, words)| Thing::new(shape, key, words)).collect();
+    let things: Vec<Thing> = words
+        .into_iter()
+        .map(|(key, words)| Thing::new(shape, key, words))
+        .collect();
     let partial = things.iter().filter(|thing| thing.is_partial()).count();
     let tally = |(id, events): (&i64, &Vec<&Event>)| {
-        let writes = events.iter().filter(|event| event.kind != Kind::Delete).count();
+        let writes = events
+            .iter()
+            .filter(|event| event.kind != Kind::Delete)
+            .count();
         (writes > 0).then(|| format!("{id}|{writes}"))
     };
     vec![
-        (FAILED, failed.iter().map(|event| event.number.to_string()).collect()),
-        (THINGS, things.iter().filter(|thing| thing.exists()).map(Thing::row).collect()),
+        (
+            FAILED,
+            failed
+                .iter()
+                .map(|event| event.number.to_string())
+                .collect(),
+        ),
+        (
+            THINGS,
+            things
+                .iter()
+                .filter(|thing| thing.exists())
+                .map(Thing::row)
+                .collect(),
+        ),
         (PARTIAL, vec![partial.to_string()]),
         (
             "SELECT id, since, until, text FROM past ORDER BY 1, 2",
-            timelines.values().flat_map(|events| history(shape, events)).collect(),
+            timelines
+                .values()
+                .flat_map(|events| history(shape, events))
+                .collect(),
         ),
         (
             "SELECT * FROM log ORDER BY 1",
-            applied.iter().map(|event| format!("{}|{}", event.number, event.text)).collect(),
+            applied
+                .iter()
+                .map(|event| format!("{}|{}", event.number, event.text))
+                .collect(),
         ),
-        ("SELECT * FROM tally ORDER BY 1", timelines.iter().filter_map(tally).collect()),
+        (
+            "SELECT * FROM tally ORDER BY 1",
+            timelines.iter().filter_map(tally).collect(),
+        ),
     ]
 }
 
 fn fails(shape: &Shape, event: &Event) -> bool {
-    let is_refused = |row: &Fields| row.size == Some(Some(-1)) || shape.needs_name && row.name == Some(None);
+    let is_refused =
+        |row: &Fields| row.size == Some(Some(-1)) || shape.needs_name && row.name == Some(None);
     event.kind != Kind::Delete && event.rows.iter().any(is_refused)
 }
 
@@ -71,8 +104,13 @@ struct Thing<'a> {
 
 impl<'a> Thing<'a> {
     fn new(shape: &'a Shape, key: (i64, i64), words: Vec<Word<'a>>) -> Self {
-        let (deletes, mut writes): (Vec<Word>, Vec<Word>) = words.into_iter().partition(|(event, _)| event.kind == Kind::Delete);
-        let newest_delete = deletes.iter().map(|(event, _)| (event.version, event.seconds())).max();
+        let (deletes, mut writes): (Vec<Word>, Vec<Word>) = words
+            .into_iter()
+            .partition(|(event, _)| event.kind == Kind::Delete);
+        let newest_delete = deletes
+            .iter()
+            .map(|(event, _)| (event.version, event.seconds()))
+            .max();
         if let Some((version, _)) = newest_delete.filter(|_| shape.deletes == Deletes::Hard) {
             writes.retain(|(event, _)| event.version > version);
         }
@@ -80,18 +118,23 @@ impl<'a> Thing<'a> {
             shape,
             key,
             writes,
-            soft_delete: newest_delete.filter(|_| matches!(shape.deletes, Deletes::ToFlag | Deletes::ToTime)),
+            soft_delete: newest_delete
+                .filter(|_| matches!(shape.deletes, Deletes::ToFlag | Deletes::ToTime)),
         }
     }
 
     /// `None` if no event has carried the field. A tie goes to the greater value.
     fn newest<T: Ord>(&self, field: impl Fn(&Fields) -> Option<Option<T>>) -> Option<Option<T>> {
-        let carried = self.writes.iter().filter_map(|(event, row)| Some((event.version, field(row)?)));
+        let carried = self
+            .writes
+            .iter()
+            .filter_map(|(event, row)| Some((event.version, field(row)?)));
         carried.max().map(|(_, value)| value)
     }
 
     fn exists(&self) -> bool {
-        let creates = |(event, _): &Word| event.kind == Kind::Put || !self.shape.patches_only_update;
+        let creates =
+            |(event, _): &Word| event.kind == Kind::Put || !self.shape.patches_only_update;
         let has_name = self.newest(|row| row.name).flatten().is_some();
         self.writes.iter().any(creates) && (has_name || !self.shape.needs_name)
     }
@@ -102,28 +145,49 @@ impl<'a> Thing<'a> {
             let has_total = self.shape.has_totals() && (row.cents.is_some() || row.tags.is_some());
             row.name.is_some() || row.size.is_some() || has_owner || has_total
         };
-        let creates = |(event, _): &Word| event.kind == Kind::Put || !self.shape.patches_only_update;
+        let creates =
+            |(event, _): &Word| event.kind == Kind::Put || !self.shape.patches_only_update;
         let marks = matches!(self.shape.deletes, Deletes::ToFlag | Deletes::ToTime);
-        let leaves_value = |word: &Word| carries(word) || creates(word) || self.shape.stores_rank || marks;
+        let leaves_value =
+            |word: &Word| carries(word) || creates(word) || self.shape.stores_rank || marks;
         !self.exists() && (self.soft_delete.is_some() || self.writes.iter().any(leaves_value))
     }
 
     fn row(&self) -> String {
         let newest_write = self.writes.iter().map(|(event, _)| event.version).max();
         let version = newest_write.max(self.soft_delete.map(|(version, _)| version));
-        let deleted_at = self.soft_delete.filter(|(version, _)| Some(*version) >= newest_write);
-        let deleted = |how| deleted_at.filter(|_| self.shape.deletes == how).map(|(_, seconds)| seconds);
+        let deleted_at = self
+            .soft_delete
+            .filter(|(version, _)| Some(*version) >= newest_write);
+        let deleted = |how| {
+            deleted_at
+                .filter(|_| self.shape.deletes == how)
+                .map(|(_, seconds)| seconds)
+        };
         let mut cells = vec![
             self.key.0.to_string(),
             self.key.1.to_string(),
             shown(version.filter(|_| self.shape.stores_rank)),
             shown(self.newest(|row| row.name).flatten()),
             shown(self.newest(|row| row.size).unwrap_or(Some(7))),
-            shown(self.newest(|row| row.owner).flatten().filter(|_| self.shape.has_lookup)),
+            shown(
+                self.newest(|row| row.owner)
+                    .flatten()
+                    .filter(|_| self.shape.has_lookup),
+            ),
         ];
-        let totals = self.totals().map(|total| total.filter(|_| self.shape.has_totals()));
+        let totals = self
+            .totals()
+            .map(|total| total.filter(|_| self.shape.has_totals()));
         cells.extend(totals.map(shown));
-        cells.push(if deleted(Deletes::ToFlag).is_some() { "t" } else { "f" }.to_owned());
+        cells.push(
+            if deleted(Deletes::ToFlag).is_some() {
+                "t"
+            } else {
+                "f"
+            }
+            .to_owned(),
+        );
         cells.push(shown(deleted(Deletes::ToTime)));
         cells.join("|")
     }
@@ -131,7 +195,10 @@ impl<'a> Thing<'a> {
     fn totals(&self) -> [Option<String>; 5] {
         let rows = || self.writes.iter().map(|(_, row)| row);
         let cents = || rows().filter_map(|row| row.cents);
-        let named = self.writes.iter().filter_map(|(event, row)| Some((Reverse(event.version), row.name?)));
+        let named = self
+            .writes
+            .iter()
+            .filter_map(|(event, row)| Some((Reverse(event.version), row.name?)));
         let lists = || rows().filter_map(|row| row.tags.as_ref());
         let tags: BTreeSet<i64> = lists().flatten().copied().collect();
         let tags: Vec<String> = tags.iter().map(i64::to_string).collect();
@@ -139,7 +206,10 @@ impl<'a> Thing<'a> {
             named.max().and_then(|(_, name)| name).map(str::to_owned),
             cents().reduce(|one, other| one + other).map(decimal),
             cents().min().map(decimal),
-            rows().filter_map(|row| row.name.flatten()).max().map(str::to_owned),
+            rows()
+                .filter_map(|row| row.name.flatten())
+                .max()
+                .map(str::to_owned),
             lists().next().map(|_| format!("{{{}}}", tags.join(","))),
         ]
     }
@@ -147,7 +217,11 @@ impl<'a> Thing<'a> {
 
 fn history(shape: &Shape, events: &[&Event]) -> Vec<String> {
     let standing = |event: &Event| {
-        let turn = if shape.tiebreak == Tiebreak::None { 0 } else { event.turn };
+        let turn = if shape.tiebreak == Tiebreak::None {
+            0
+        } else {
+            event.turn
+        };
         (turn, event.kind == Kind::Delete, event.text)
     };
     let mut points: BTreeMap<i64, &Event> = BTreeMap::new();
@@ -159,7 +233,8 @@ fn history(shape: &Shape, events: &[&Event]) -> Vec<String> {
     }
     let row = |(start, event): (&i64, &&Event)| {
         let end = points.range(start + 1..).next().map(|(end, _)| end);
-        (event.kind != Kind::Delete).then(|| format!("{}|{start}|{}|{}", event.id, shown(end), event.text))
+        (event.kind != Kind::Delete)
+            .then(|| format!("{}|{start}|{}|{}", event.id, shown(end), event.text))
     };
     points.iter().filter_map(row).collect()
 }

@@ -58,7 +58,13 @@ impl Shape {
     pub fn draw(random: &mut Rng) -> Self {
         let splits_types = random.bool();
         Self {
-            deletes: [Deletes::Never, Deletes::Hard, Deletes::Hard, Deletes::ToFlag, Deletes::ToTime][random.usize(..5)],
+            deletes: [
+                Deletes::Never,
+                Deletes::Hard,
+                Deletes::Hard,
+                Deletes::ToFlag,
+                Deletes::ToTime,
+            ][random.usize(..5)],
             stores_rank: random.bool(),
             needs_name: random.bool(),
             splits_types,
@@ -99,7 +105,11 @@ impl Shape {
     pub fn file(&self) -> String {
         let mut handlers = vec![OTHERS.to_owned(), self.history()];
         if self.splits_types {
-            let verb = if self.patches_only_update { "update" } else { "upsert" };
+            let verb = if self.patches_only_update {
+                "update"
+            } else {
+                "upsert"
+            };
             handlers.push(self.writer("put", "Put", "upsert"));
             handlers.push(self.writer("patch", "Patch", verb));
         } else {
@@ -134,7 +144,11 @@ handlers:{}",
     }
 
     fn writer(&self, name: &str, types: &str, verb: &str) -> String {
-        let (settings, row) = if self.has_items { ("\n  for_each: $.rows", "item") } else { ("", "$.row") };
+        let (settings, row) = if self.has_items {
+            ("\n  for_each: $.rows", "item")
+        } else {
+            ("", "$.row")
+        };
         let opening = self.opening(name, types, verb, settings);
         let totals = if self.has_totals() { TOTALS } else { "" };
         let lookup = if self.has_lookup { LOOKUP } else { "" };
@@ -154,14 +168,20 @@ handlers:{}",
             Deletes::ToTime => "\n  soft_delete: deleted_at",
         };
         let settings = format!("\n  delete_when: {{ event.type: Delete }}{softly}");
-        Some(self.opening("delete", "Delete", "upsert", &settings).replace("ROW", "$.row"))
+        Some(
+            self.opening("delete", "Delete", "upsert", &settings)
+                .replace("ROW", "$.row"),
+        )
     }
 
     fn history(&self) -> String {
         let (rank, turn) = match self.tiebreak {
             Tiebreak::None => ("since", ""),
             Tiebreak::Stored => ("since, turn", ", turn: $.turn"),
-            Tiebreak::Unstored => ("since, turn", ", turn: { from: $.turn, type: int, store: false }"),
+            Tiebreak::Unstored => (
+                "since, turn",
+                ", turn: { from: $.turn, type: int, store: false }",
+            ),
         };
         format!(
             "
