@@ -6,7 +6,9 @@ use super::triggers::Trigger;
 use crate::model::pause::Pause;
 
 /// The table and its partitions, whose own indexes, constraints and triggers also bind rows written through it.
-pub(super) const FAMILY: &str = "(SELECT $1 UNION SELECT relid::oid FROM pg_partition_tree($1))";
+/// The array makes the planner expect a few tables, and so use the catalog's indexes.
+pub(super) const FAMILY: &str =
+    "(SELECT unnest(ARRAY(SELECT $1 UNION SELECT relid::oid FROM pg_partition_tree($1))))";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Links {

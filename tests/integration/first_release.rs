@@ -390,6 +390,26 @@ fn an_accepted_change_shuts_it_out_of_one_pipeline_until_it_accepts_its_own_file
 
 #[test]
 #[ignore = "needs the first release"]
+fn a_file_that_merges_shuts_it_out_and_builds_on_its_ranks() {
+    let world = world(1);
+    let per_row = crate::world::KEEP.replace("$.amount", "{ from: $.amount, absent: keep }");
+    let original = world.write(&world.pipeline(&per_row));
+    let merging = world.write(&world.pipeline(&format!("{per_row}\n    ranks: per_column")));
+    world.send(&[json!({ "id": 1, "key": 1, "version": 5, "amount": 5 })]);
+    old(&["run", &original, "--until-idle"]).json();
+
+    world.send(&[
+        json!({ "id": 2, "key": 1, "version": 8 }),
+        json!({ "id": 3, "key": 1, "version": 6, "amount": 6 }),
+        json!({ "id": 4, "key": 1, "version": 4, "amount": 4 }),
+    ]);
+    new(&["run", &merging, "--until-idle"]).json();
+    assert_eq!(world.db.rows("SELECT * FROM state"), ["1|8|6"]);
+    old(&["run", &original, "--until-idle"]).assert_fails(2, &["closed to this release"]);
+}
+
+#[test]
+#[ignore = "needs the first release"]
 fn it_refuses_a_ledger_that_this_build_made() {
     let world = world(1);
     let file = file(&world, "");

@@ -170,6 +170,30 @@ fn only_a_right_and_timely_signature_is_stored_and_a_repeat_applies_once() {
 }
 
 #[test]
+fn webhooks_merge_in_any_order_and_each_counts_once() {
+    let site = Site::new(
+        OPEN,
+        "
+  - name: patch
+    upsert: state
+    key: [key]
+    newest_by: [version]
+    ranks: per_column
+    values: { key: $.key, version: $.version, amount: { from: $.amount, absent: keep } }
+  - { name: count, upsert: total, key: [key], values: { key: $.key, amount: { const: 1, merge: sum } } }",
+    );
+    let process = site.start();
+    let newer = json!({ "id": 2, "key": 1, "version": 2 }).to_string();
+    let older = json!({ "id": 1, "key": 1, "version": 1, "amount": 5 }).to_string();
+    for body in [&newer, &older, &newer] {
+        assert_eq!(post(&process, "/hook", &[], body), 200);
+    }
+    site.wait_until_applied();
+    assert_eq!(site.db.rows("SELECT * FROM state"), ["1|2|5"]);
+    assert_eq!(site.total(), 2);
+}
+
+#[test]
 fn a_webhook_is_ranked_retried_ignored_and_counted_as_any_event_is() {
     let update = KEEP.replace("upsert", "update");
     let site = Site::new(

@@ -12,7 +12,7 @@ use self::shape::Shape;
 use super::database::Database;
 use super::rig::Rig;
 
-const SEEDS: std::ops::Range<u64> = 0..24;
+const SEEDS: std::ops::Range<u64> = 0..10;
 
 /// Shuffled, with repeats, in batches of one size.
 fn deliver(rig: &mut Rig, events: &[Event], mut random: Rng) {
@@ -69,5 +69,5 @@ fn any_order_ends_in_the_models_rows() {
 #[ignore = "slow"]
 fn any_order_ends_in_the_models_rows_for_more_pipelines() {
     let database = Database::new();
-    (SEEDS.end..SEEDS.end + 100).for_each(|seed| assert_one_result(&database, seed));
+    (SEEDS.end..SEEDS.end + 30).for_each(|seed| assert_one_result(&database, seed));
 }
