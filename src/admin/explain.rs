@@ -1,6 +1,7 @@
 //! What became of one event.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -54,8 +55,8 @@ pub enum Receipt {
         /// For each handler that found it stale, the rank that was newer.
         beaten_by: Map<String, Value>,
         /// For each handler that merges, the columns that it `won`, `lost`, `tied` and `merged`.
-        #[serde(skip_serializing_if = "Map::is_empty")]
-        columns: Map<String, Value>,
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        columns: BTreeMap<String, Value>,
     },
     Discarded {
         failure: i64,
@@ -179,7 +180,7 @@ fn describe(stored: StoredReceipt, streams: &[StoredStream]) -> Receipt {
         } => {
             let mut handlers = Map::new();
             let mut beaten_by = Map::new();
-            let mut columns = Map::new();
+            let mut columns = BTreeMap::new();
             for handled in effects {
                 if let Some(note) = handled.columns.and_then(|note| note.parse().ok()) {
                     columns.insert(handled.handler.clone(), note);

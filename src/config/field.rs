@@ -65,6 +65,18 @@ pub struct Literal {
 }
 
 impl Field {
+    /// Whether every event that does not fail gives it a value.
+    pub fn is_never_null(&self) -> bool {
+        let is_required = !matches!(self.when_absent, WhenAbsent::Null | WhenAbsent::Keep);
+        match &self.input {
+            Input::Constant(constant) => !constant.datum().is_missing(),
+            Input::Selected(selector) => {
+                is_required && matches!(selector, Selector::Event(EventPart::Time))
+            }
+            Input::Computed(_) => false,
+        }
+    }
+
     pub fn sql(&self) -> Option<&Sql> {
         if let Input::Computed(sql) = &self.input {
             Some(sql)

@@ -214,7 +214,7 @@ impl Plan {
 
     pub fn uses_guard_table(&self, handler: usize) -> bool {
         let keeps_own_ranks = match &self.handlers[handler].work {
-            Work::Merge(merged) => merged.family.keeps_ranks,
+            Work::Merge(merged) => merged.family.keeps_state,
             Work::History(history) => !history.stores_rank,
             _ => false,
         };

@@ -79,6 +79,13 @@ fn of_action(plan: &Plan, index: usize, handler: &Handler) -> Reasons {
             if let Some(member) = merged.family.member(index) {
                 of_merge(handler, merged, member, &mut reasons);
             }
+            if plan.stages.feeders[index]
+                .iter()
+                .any(|feeder| feeder.by_deletes)
+            {
+                let cause = "a parent's delete takes whatever values have arrived by then";
+                reasons.add(cause, Some("give the parent a `soft_delete`"));
+            }
         }
         Work::Sql(_) => reasons.add(
             "its SQL runs in arrival order, and cannot be judged",
@@ -191,6 +198,16 @@ fn of_merge(handler: &Handler, merged: &Merged, member: &Member, reasons: &mut R
         _ => {}
     }
     let table = &merged.write.table;
+    if let Some(own) = fed
+        .iter()
+        .find(|own| table.links.trigger_may_set(&own.column.name))
+    {
+        let cause = format!(
+            "a trigger may change the merged column `{}` after each event",
+            own.column.name
+        );
+        reasons.add(cause, None);
+    }
     if let Some(own) = fed.iter().find(|own| is_constrained(table, own)) {
         let cause = format!(
             "a constraint on the merged column `{}` may refuse an event in one order and not in another",

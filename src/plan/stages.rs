@@ -146,7 +146,7 @@ impl<'a> Party<'a> {
             .planned
             .work
             .merged()
-            .filter(|merged| merged.family.keeps_ranks)
+            .filter(|merged| merged.family.keeps_state)
         else {
             return Vec::new();
         };

@@ -299,3 +299,61 @@ fn a_lookup_sees_the_writes_before_it_and_none_after() {
         "{failures:?}"
     );
 }
+
+#[test]
+fn totals_of_one_row_do_not_depend_on_which_handler_makes_it() {
+    let handlers = "
+  - { name: add, types: [add], upsert: score, key: [id], values: { id: $.key, total: { from: $.n, merge: sum } } }
+  - { name: least, types: [least], upsert: score, key: [id], values: { id: $.key, least: { from: $.n, merge: min } } }";
+    let world = world();
+    world.db.run("CREATE TABLE score (id int PRIMARY KEY, total int NOT NULL DEFAULT 0, least int NOT NULL DEFAULT 0, name text)");
+    let pipeline = Pipeline {
+        event: "id: $.id, type: $.type",
+        settings: "batch: { max_events: 1 }",
+        ..world.pipeline(handlers)
+    };
+    let mut steps = [("add", Some(5)), ("least", None), ("least", Some(7))];
+    for key in 0..3 {
+        steps.rotate_left(1);
+        let event = |(place, (kind, n))| json!({ "id": format!("{key}-{place}"), "type": kind, "key": key, "n": n });
+        world.send(&steps.into_iter().enumerate().map(event).collect::<Vec<_>>());
+    }
+    world.drain(&pipeline);
+    assert_eq!(world.db.rows("SELECT total, least FROM score"), ["5|7"; 3]);
+    assert_eq!(world.parked(), 0);
+
+    let plain =
+        "\n  - { name: name, upsert: score, key: [id], values: { id: $.key, name: $.name } }";
+    let with_plain = Pipeline {
+        handlers: format!("{handlers}{plain}"),
+        ..pipeline
+    };
+    run(&["check", &world.write(&with_plain)])
+        .assert_fails(2, &["the default of `least`", "drop that column's default"]);
+}
+
+#[test]
+fn what_cannot_heed_a_remembered_delete_says_so() {
+    let world = world();
+    let hard = format!("{PER_ROW}\n    delete_when: {{ $.deleted: true }}");
+    let soft = world.pipeline(&format!("{hard}\n    soft_delete: gone"));
+    world.send(&[json!({ "id": 1, "key": 1, "version": 5, "deleted": true })]);
+    world.drain(&soft);
+    assert!(!world.warnings(&soft).contains("partial rows"));
+    assert!(
+        world
+            .warnings(&world.pipeline(&hard))
+            .contains("1 partial rows of public.account")
+    );
+
+    let query = "SELECT 2 AS id, 5 AS version";
+    let imported = world.command(
+        &["import"],
+        &soft,
+        &["--handler", "account", "--deleted", "--sql", query],
+    );
+    imported.assert_fails(
+        2,
+        &["writes its deletes into its rows", "counterfoil ingest"],
+    );
+}

@@ -50,6 +50,14 @@ impl Context<'_> {
                 "compares ranks in its rows",
                 "leave it out: rows that are there are protected already",
             )),
+            Seed::Deletes
+                if config.delete_when.is_some() && (!config.deletes_rows() || member.is_none()) =>
+            {
+                Err((
+                    "writes its deletes into its rows",
+                    "load them as events, with `counterfoil ingest`",
+                ))
+            }
             Seed::Deletes if config.delete_when.is_none() => {
                 Err(("deletes nothing", "name a handler with `delete_when`"))
             }

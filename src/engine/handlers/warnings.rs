@@ -2,10 +2,11 @@
 
 use super::Context;
 use crate::config::{Handler, Kept, Pipeline, Problem};
+use crate::ledger::partial_rows;
 use crate::model::pause::Pause;
 use crate::pg::Db;
 use crate::pg::catalog::Table;
-use crate::plan::{Plan, hazards};
+use crate::plan::{HandlerPlan, Plan, hazards};
 
 /// Needs the ledger to be there.
 pub async fn warnings(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<Vec<Problem>, Pause> {
@@ -18,6 +19,7 @@ pub async fn warnings(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<Ve
         is_past_first_release: false,
     })
     .await?;
+    warnings.extend(stranded_values(db, pipeline, plan).await?);
     warnings.extend(outliving_children(pipeline, plan));
     warnings.extend(
         pipeline
@@ -29,6 +31,50 @@ pub async fn warnings(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<Ve
     warnings.extend(crate::plan::feed_warnings::unsent_arrays(pipeline, plan));
     warnings.sort();
     Ok(warnings)
+}
+
+/// An earlier file has merged these rows, and this one would write them without their values.
+async fn stranded_values(
+    db: Db<'_>,
+    pipeline: &Pipeline,
+    plan: &Plan,
+) -> Result<Vec<Problem>, Pause> {
+    let warning = |depth: partial_rows::Depth| {
+        let writes = |planned: &&HandlerPlan| {
+            planned
+                .work
+                .table()
+                .is_some_and(|table| table.name == depth.table)
+        };
+        let keeps_state = |planned: &HandlerPlan| {
+            planned
+                .work
+                .merged()
+                .is_some_and(|merged| merged.family.keeps_state)
+        };
+        if plan.handlers.iter().filter(writes).any(keeps_state) {
+            return None;
+        }
+        let (handler, _) = pipeline
+            .handlers
+            .iter()
+            .zip(&plan.handlers)
+            .find(|(_, planned)| writes(planned))?;
+        let cause = format!(
+            "{} partial rows of {} have values or deletes in the ledger, which `{}` does not heed",
+            depth.rows, depth.table, handler.name
+        );
+        Some(Problem::new(
+            handler.line,
+            cause,
+            "put its `ranks`, `merge` and `soft_delete` back, until `status` shows no partial rows",
+        ))
+    };
+    Ok(partial_rows::depths(db)
+        .await?
+        .into_iter()
+        .filter_map(warning)
+        .collect())
 }
 
 async fn unknown_ranks(context: Context<'_>) -> Result<Vec<Problem>, Pause> {

@@ -74,7 +74,7 @@ impl<'a> States<'a> {
             rows: Vec::with_capacity(firsts.len()),
             ranks,
         };
-        if family.keeps_ranks {
+        if family.keeps_state {
             let is_hard_delete =
                 |claim: &Claim| claim.job.step.deletes && family.soft_delete().is_none();
             states
@@ -152,7 +152,7 @@ impl<'a> States<'a> {
         as_of: Timestamp,
     ) -> Result<(), Fault> {
         let family = &merged.family;
-        if !family.keeps_ranks {
+        if !family.keeps_state {
             return Ok(());
         }
         let mut texts = Vec::new();

@@ -13,8 +13,8 @@ pub struct Family {
     pub members: Vec<Member>,
     /// Without the key.
     pub columns: Vec<Merging>,
-    /// False if all columns accumulate, so that the ledger need know nothing.
-    pub keeps_ranks: bool,
+    /// False if all columns accumulate and each event can make its row, so that the ledger need know nothing.
+    pub keeps_state: bool,
     /// Compares any two of its ranks. Without a `newest_by`, an event's arrival is its rank.
     pub rank: Vec<Operand>,
     /// Names those types. Stored ranks of other types mean nothing.
@@ -89,7 +89,7 @@ impl TrackHome {
 
 impl Family {
     pub fn ranks_by_arrival(&self) -> bool {
-        self.keeps_ranks && self.scale.is_empty()
+        !self.rank.is_empty() && self.scale.is_empty()
     }
 
     pub fn member(&self, handler: usize) -> Option<&Member> {
@@ -118,6 +118,16 @@ impl Merging {
             None => self.column.default.is_some() || self.marks_deleted,
         };
         self.column.not_null && !has_stand_in
+    }
+
+    /// Whether its default would change a total: it is no zero and no empty array.
+    pub fn default_counts(&self) -> bool {
+        let Some((merge, default)) = self.accumulator().zip(self.column.default.as_ref()) else {
+            return false;
+        };
+        let constant = default.split("::").next().unwrap_or_default();
+        let mut letters = constant.trim_start_matches("ARRAY").chars();
+        merge.neutral().is_none() || !letters.all(|letter| "0.:'(){}[]".contains(letter))
     }
 
     /// Whether only Postgres can tell if the column takes the text.

@@ -53,16 +53,11 @@ pub fn join_families(
             continue;
         }
         let is_kin = |other: &&Writer| {
-            other.handler.writes_same_rows(writer.handler)
+            other.handler.merges
+                && other.handler.writes_same_rows(writer.handler)
                 && other.write.table.root == writer.write.table.root
         };
-        let mut members: Vec<Writer> = writers.iter().filter(is_kin).copied().collect();
-        if !members
-            .iter()
-            .any(|member| member.handler.needs_column_ranks())
-        {
-            members = vec![*writer];
-        }
+        let members: Vec<Writer> = writers.iter().filter(is_kin).copied().collect();
         let family = family(pipeline, &members, guards)?;
         check_outsiders(pipeline, &family, writer, &writers)?;
         families.push(Arc::new(family));
@@ -119,9 +114,8 @@ fn family(
         require_feeding(first, &columns)?;
     }
 
-    let keeps_ranks = writers
-        .iter()
-        .any(|writer| writer.handler.needs_column_ranks());
+    let is_ranked = members.iter().any(|member| member.is_ranked);
+    let keeps_state = is_ranked || creates && may_lack_row(writers, &members, &columns);
     let (rank, scale) = shared_rank(writers)?;
     let mut tracks = Vec::new();
     let mut marker = None;
@@ -162,13 +156,28 @@ fn family(
         unfolded_because: unfolded_because(writers, table, &columns),
         members,
         columns,
-        keeps_ranks,
+        keeps_state,
         rank,
         scale,
         tracks,
         marker,
         creates,
     })
+}
+
+/// Whether an event can bring totals, and yet not be able to make their row.
+fn may_lack_row(writers: &[Writer], members: &[Member], columns: &[Merging]) -> bool {
+    let always_makes_row = |(writer, member): (&Writer, &Member)| {
+        let is_given = |column: usize| {
+            let mut feeds = member.feeds.iter();
+            feeds.any(|&(fed, value)| {
+                fed == column && writer.handler.values[value].field.is_never_null()
+            })
+        };
+        member.creates
+            && (0..columns.len()).all(|column| !columns[column].is_required() || is_given(column))
+    };
+    !writers.iter().zip(members).all(always_makes_row)
 }
 
 /// Adds the columns that no earlier member writes.
@@ -556,7 +565,22 @@ fn check_outsiders(
         };
         let has_same_key = handler.action.mode() != Some(WriteMode::Replace)
             && other.key_names() == own.key_names();
-        if family.keeps_ranks && has_same_key {
+        let is_skewed = |column: &&Merging| {
+            let is_fed = handler
+                .columns()
+                .any(|(_, value)| value.name == column.column.name);
+            handler.action.mode() == Some(WriteMode::Upsert) && !is_fed && column.default_counts()
+        };
+        if let Some(column) = family.columns.iter().find(is_skewed) {
+            let cause = format!(
+                "the default of `{}` would count in its `merge: {}` only where `{}` makes the row",
+                column.column.name,
+                column.merge.name(),
+                handler.name
+            );
+            return refuse(cause, "drop that column's default");
+        }
+        if !family.rank.is_empty() && has_same_key {
             let cause = format!(
                 "`{}` and `{name}` write the same rows, under two names for their table",
                 handler.name
@@ -573,7 +597,7 @@ fn check_outsiders(
                 "give it the same `key` and `merge` in both, or write it with one handler",
             );
         }
-        if family.keeps_ranks && removes {
+        if family.keeps_state && removes {
             let cause = format!(
                 "`{}` deletes rows by another key than `{name}` ranks their columns by",
                 handler.name

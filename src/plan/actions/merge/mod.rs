@@ -49,7 +49,7 @@ impl Action for Merged {
         let mut footprint = self.write.footprint(handler);
         // Its versions are folded before they are scheduled.
         footprint.folds = false;
-        footprint.locks_in_order = self.family.keeps_ranks || self.family.can_propose;
+        footprint.locks_in_order = self.family.keeps_state || self.family.can_propose;
         if footprint.order == Order::ByKey {
             footprint.brakes = self.family.unfolded_because.iter().cloned().collect();
         }

@@ -85,7 +85,7 @@ pub struct Found<'a> {
 
 /// Loading and storing.
 impl<'a> MergedRow<'a> {
-    /// For a family that keeps no ranks. Its statement finds out whether the row is there.
+    /// For a family that keeps no state. Its statement finds out whether the row is there.
     pub fn unknown(family: &'a Family) -> Self {
         Self {
             family,
@@ -393,7 +393,7 @@ impl<'a> MergedRow<'a> {
     /// Whether the table can be told of the pending changes now.
     pub fn is_writable(&self) -> bool {
         let has_pending = || self.columns.iter().any(|state| !state.pending.is_empty());
-        if !self.family.keeps_ranks {
+        if !self.family.keeps_state {
             return true;
         }
         if self.exists || !self.family.creates {

@@ -196,7 +196,7 @@ impl Writer<'_> {
                 list(&columns, merged)
             )
         };
-        if !family.keeps_ranks && family.can_propose {
+        if !family.keeps_state && family.can_propose {
             return Statement::new(
                 format!("{} {}", insert(&events), on_conflict()),
                 values,
@@ -217,7 +217,7 @@ impl Writer<'_> {
         let start =
             format!("WITH e AS MATERIALIZED (SELECT * FROM {events}), updated AS ({update})");
         let is_left = "NOT EXISTS (SELECT FROM updated WHERE updated.n = e.n)";
-        if !family.keeps_ranks && family.creates {
+        if !family.keeps_state && family.creates {
             let sql = format!(
                 "{start} {} {}",
                 insert(&format!("e WHERE {is_left}")),
