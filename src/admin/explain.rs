@@ -1,7 +1,6 @@
 //! What became of one event.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -45,23 +44,24 @@ pub struct Explanation {
 #[derive(Serialize)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
 pub enum Receipt {
-    Applied {
-        at: Timestamp,
-        topic: Option<String>,
-        partition: Option<i32>,
-        offset: i64,
-        /// What each handler that wanted it did.
-        handlers: Map<String, Value>,
-        /// For each handler that found it stale, the rank that was newer.
-        beaten_by: Map<String, Value>,
-        /// For each handler that merges, the columns that it `won`, `lost`, `tied` and `merged`.
-        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-        columns: BTreeMap<String, Value>,
-    },
-    Discarded {
-        failure: i64,
-    },
+    Applied(Box<Applied>),
+    Discarded { failure: i64 },
     Imported,
+}
+
+#[derive(Serialize)]
+pub struct Applied {
+    pub at: Timestamp,
+    pub topic: Option<String>,
+    pub partition: Option<i32>,
+    pub offset: i64,
+    /// What each handler that wanted it did.
+    pub handlers: Map<String, Value>,
+    /// For each handler that found it stale, the rank that was newer.
+    pub beaten_by: Map<String, Value>,
+    /// For each handler that merges, the columns that it `won`, `lost`, `tied` and `merged`.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub columns: Map<String, Value>,
 }
 
 impl Explanation {
@@ -124,7 +124,7 @@ async fn look_up(db: Db<'_>, sources: &[Source], request: &Request) -> Result<Ex
     };
 
     let outcome = match (receipts.first(), inbox.first()) {
-        (Some(Receipt::Applied { .. }), _) => "applied",
+        (Some(Receipt::Applied(_)), _) => "applied",
         (Some(Receipt::Discarded { .. }), _) => "discarded",
         (Some(Receipt::Imported), _) => "imported",
         (None, Some(row)) => &row.state,
@@ -180,7 +180,7 @@ fn describe(stored: StoredReceipt, streams: &[StoredStream]) -> Receipt {
         } => {
             let mut handlers = Map::new();
             let mut beaten_by = Map::new();
-            let mut columns = BTreeMap::new();
+            let mut columns = Map::new();
             for handled in effects {
                 if let Some(note) = handled.columns.and_then(|note| note.parse().ok()) {
                     columns.insert(handled.handler.clone(), note);
@@ -193,7 +193,7 @@ fn describe(stored: StoredReceipt, streams: &[StoredStream]) -> Receipt {
                 }
             }
             let stream = streams.iter().find(|known| known.id == stream);
-            Receipt::Applied {
+            Receipt::Applied(Box::new(Applied {
                 at,
                 topic: stream.map(|stream| stream.topic.clone()),
                 partition: stream.map(|stream| stream.partition),
@@ -201,7 +201,7 @@ fn describe(stored: StoredReceipt, streams: &[StoredStream]) -> Receipt {
                 handlers,
                 beaten_by,
                 columns,
-            }
+            }))
         }
     }
 }
