@@ -3,9 +3,8 @@
 use std::process::Command;
 
 use crate::course::Course;
+use crate::results::OURS;
 use crate::running::Running;
-
-pub const OURS: &str = "counterfoil";
 
 #[derive(Clone)]
 pub struct Contender {

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::contenders::OURS;
-
 /// Figures by name. Those of CPU and bytes are for one event.
 pub type Heat = BTreeMap<&'static str, f64>;
 
+/// The contender that the others are compared with.
+pub const OURS: &str = "counterfoil";
 pub const RATE: &str = "events_per_second";
 pub const UNFINISHED: &str = "unfinished";
 

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::contenders::OURS;
 use crate::orders::shapes::{SHAPES, Shape};
-use crate::results::{Entry, Heat, RATE, Results, UNFINISHED, rounded};
+use crate::results::{Entry, Heat, OURS, RATE, Results, UNFINISHED, rounded};
 
 const COLUMNS: [(&str, &str); 6] = [
     ("own_cpu_us", "Own CPU, µs"),

@@ -3,12 +3,11 @@
 use std::fmt;
 
 use self::Target::{AtLeast, AtMost};
-use crate::contenders::OURS;
 use crate::options::Options;
 use crate::orders::lopsided::{LOADS, Load, SCALES, Skew};
 use crate::orders::shapes::{INSERTS, PLAIN, SHAPES};
 use crate::orders::waiting;
-use crate::results::{RATE, Results, rounded};
+use crate::results::{OURS, RATE, Results, rounded};
 use crate::tables::markdown;
 
 #[derive(Clone, Copy)]

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use crate::balance::traffic::{Arrival, Format, Keys, Traffic};
 use crate::balance::{drain, files, latency, ledger, relay, webhooks};
-use crate::contenders::{Contender, OURS};
+use crate::contenders::Contender;
 use crate::options::Options;
 use crate::orders::lopsided::{LOADS, SCALES};
 use crate::orders::shapes::{self, SHAPES};
 use crate::orders::waiting;
-use crate::results::Heat;
+use crate::results::{Heat, OURS};
 
 /// The groups that run when none is named. They give every target its result.
 pub const DEFAULT: [&str; 4] = ["rivals", "shapes", "lopsided", "basics"];

@@ -97,6 +97,13 @@ impl Handler {
         is_kept(value) || sql.is_some_and(|sql| sql.names_used().into_iter().any(is_kept))
     }
 
+    pub fn has_key_column(&self, name: &str) -> bool {
+        self.key
+            .values
+            .iter()
+            .any(|&value| self.values[value].name == name)
+    }
+
     /// Whether it takes rows away.
     pub fn deletes_rows(&self) -> bool {
         self.delete_when.is_some() && self.soft_delete.is_none()

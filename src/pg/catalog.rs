@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use tokio_postgres::Row;
 
-use super::index_limits;
+use super::constraints;
+pub use super::constraints::Constraint;
 use super::interference::{self, Interference};
 use super::links::{self, FAMILY, Links};
 use super::{Db, quote, triggers, types};
@@ -67,15 +68,6 @@ pub struct UniqueIndex {
     pub is_computed: bool,
     /// Whether `ON CONFLICT (columns)` can use it.
     pub can_arbitrate: bool,
-}
-
-/// A CHECK or a foreign key.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Constraint {
-    pub columns: Vec<String>,
-    pub is_foreign_key: bool,
-    /// The name and the expression of a CHECK that binds the whole table.
-    pub check: Option<(String, String)>,
 }
 
 impl Table {
@@ -210,12 +202,8 @@ pub(super) async fn describe(db: Db<'_>, oid: u32) -> Result<Table, Pause> {
         links: links::of(db, oid, &triggers).await?,
         columns: columns(db, oid).await?,
         indexes: indexes(db, oid).await?,
-        constraints: [
-            constraints(db, oid).await?,
-            index_limits::fallible_expressions(db, oid).await?,
-        ]
-        .concat(),
-        indexed_columns: index_limits::columns_of_limited_size(db, oid).await?,
+        constraints: constraints::of(db, oid).await?,
+        indexed_columns: constraints::columns_of_limited_size(db, oid).await?,
     })
 }
 
@@ -281,27 +269,4 @@ async fn indexes(db: Db<'_>, oid: u32) -> Result<Vec<UniqueIndex>, Pause> {
         })
     };
     db.query(&sql, &[&oid]).await?.iter().map(index).collect()
-}
-
-async fn constraints(db: Db<'_>, oid: u32) -> Result<Vec<Constraint>, Pause> {
-    let sql = format!(
-        "SELECT DISTINCT ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey) ORDER BY 1),
-                contype = 'f', conname::text,
-                -- A column of 0 or below is the whole row or a system column. Newer servers can leave a CHECK unenforced.
-                CASE WHEN conrelid = $1 AND 0 < ALL (conkey) AND pg_get_constraintdef(oid) NOT LIKE '%NOT ENFORCED'
-                     THEN pg_get_expr(conbin, conrelid) END
-         FROM pg_constraint WHERE conrelid IN {FAMILY} AND contype IN ('c', 'f') ORDER BY 3, 1, 2, 4"
-    );
-    let constraint = |row: &Row| {
-        Ok(Constraint {
-            columns: row.try_get(0)?,
-            is_foreign_key: row.try_get(1)?,
-            check: Some(row.try_get(2)?).zip(row.try_get(3)?),
-        })
-    };
-    db.query(&sql, &[&oid])
-        .await?
-        .iter()
-        .map(constraint)
-        .collect()
 }

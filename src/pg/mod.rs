@@ -1,9 +1,9 @@
 //! Postgres: connections, transactions, the catalog and SQLSTATEs.
 
 pub mod catalog;
+mod constraints;
 mod db;
 pub mod error;
-mod index_limits;
 pub mod interference;
 pub mod links;
 mod pool;

@@ -17,6 +17,7 @@ mod grants;
 mod guards;
 mod handler;
 pub mod hazards;
+mod histories;
 pub mod merges;
 pub mod operand;
 pub mod order;
@@ -114,7 +115,7 @@ impl Plan {
         let Some((handlers, guards)) = handlers.zip(guards).filter(|_| problems.is_empty()) else {
             return Err(PlanError::Problems(problems));
         };
-        actions::history::check_together(pipeline, &handlers)?;
+        histories::check_together(pipeline, &handlers)?;
         let handlers = actions::merge::join_families(pipeline, handlers, &guards.groups)?;
         for (handler, planned) in pipeline.handlers.iter().zip(&handlers) {
             gather(planned.vet(db, handler, when_locked).await, &mut problems)?;

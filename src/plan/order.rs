@@ -250,13 +250,7 @@ fn of_lookups(pipeline: &Pipeline, plan: &Plan, index: usize, reasons: &mut Reas
 
 fn of_table(handler: &Handler, table: &Table, reasons: &mut Reasons) {
     let name = &table.name;
-    let is_key = |column: &String| {
-        handler
-            .key
-            .values
-            .iter()
-            .any(|&value| handler.values[value].name == *column)
-    };
+    let is_key = |column: &String| handler.has_key_column(column);
     let is_written = |column: &String| handler.columns().any(|(_, value)| value.name == *column);
     let key_size = handler.key.values.len();
     let can_collide = table.indexes.iter().any(|index| {

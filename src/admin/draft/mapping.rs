@@ -5,7 +5,7 @@ use super::fields::{Field, Fields, List};
 use super::history::History;
 use super::keys::{self, Rank};
 use super::names::{normalize, row_name, versioned_name};
-use super::{identity, merges};
+use super::{bare_id, merges};
 use crate::pg::catalog::{Column, Table};
 
 pub struct TableMapping<'a> {
@@ -44,7 +44,7 @@ impl<'a> TableMapping<'a> {
         let list = matcher.list_of_rows(lists);
         let matched = matcher.into_sources(list);
         let mut sources = matched.clone();
-        sources.retain(|source| !identity::is_mismatch(source, table, &matched));
+        sources.retain(|source| !bare_id::is_mismatch(source, table, &matched));
 
         // A change feed may leave out values that a merge needs, and a list's rows share one rank.
         let events_can_merge = !is_change_feed && list.is_none();

@@ -1,5 +1,6 @@
 //! Drafts a pipeline by matching tables' columns to the fields of sample events.
 
+mod bare_id;
 mod columns;
 mod fields;
 mod handler;

@@ -4,14 +4,13 @@
 //! shorten intervals, so they can come in any order, and no two intervals overlap at any moment.
 
 use super::target::{Target, Written, require_plain_writes};
-use crate::config::{Handler, Pipeline, Problem, suggest};
+use crate::config::{Handler, Problem, suggest};
 use crate::model::key::Key;
 use crate::model::value::PgType;
 use crate::pg::{Db, privileges, quote};
 use crate::plan::action::{Action, Deed, Form};
 use crate::plan::error::PlanError;
-use crate::plan::footprint::{Fed, Footprint, Home, Order, Touch};
-use crate::plan::handler::HandlerPlan;
+use crate::plan::footprint::{Fed, Footprint, Order};
 use crate::plan::operand::Operand;
 use crate::plan::statement::{Answer, Statement, joined, list, relation};
 use crate::plan::step::Step;
@@ -61,6 +60,15 @@ impl History {
     /// with one that no row holds.
     pub fn extra_cells(next_delete: Option<&str>, is_tied: bool) -> [Option<&str>; 2] {
         [next_delete, is_tied.then_some("tied")]
+    }
+
+    /// Equal for handlers that cut the same timelines.
+    pub fn shape(&self) -> (String, String, String, &String, bool) {
+        let named = |part: &Operand| format!("{} {}", self.name_of(part), part.family());
+        let key = list(&self.key, named);
+        let start = list(self.rank.iter().take(1), named);
+        let rank = list(&self.rank, |part| part.family().to_owned());
+        (key, start, rank, &self.until, self.stores_rank)
     }
 
     fn written(&self, value: usize) -> Option<&Written> {
@@ -245,13 +253,7 @@ fn check_columns(
             ),
         );
     }
-    let is_key = |column: &String| {
-        handler
-            .key
-            .values
-            .iter()
-            .any(|&value| handler.values[value].name == *column)
-    };
+    let is_key = |column: &String| handler.has_key_column(column);
     let mut indexes = table.indexes.iter();
     if indexes
         .any(|index| index.is_unique && !index.is_computed && index.columns.iter().all(is_key))
@@ -264,62 +266,10 @@ fn check_columns(
     Ok(())
 }
 
-/// The handlers of one history must cut the same timelines, and no other may write its table.
-pub fn check_together(pipeline: &Pipeline, plans: &[HandlerPlan]) -> Result<(), Problem> {
-    let all = || pipeline.handlers.iter().zip(plans);
-    let shape = |history: &History| {
-        let part = |part: &Operand| format!("{} {}", history.name_of(part), part.family());
-        let start = list(history.rank.iter().take(1), part);
-        let rank = list(&history.rank, |part| part.family().to_owned());
-        (
-            list(&history.key, part),
-            start,
-            rank,
-            history.until.clone(),
-            history.stores_rank,
-        )
-    };
-    for (first, planned) in all() {
-        let Some(history) = planned.work.history() else {
-            continue;
-        };
-        let table = &history.target.table;
-        let is_of_table = |(_, other): &(&Handler, &HandlerPlan)| {
-            other.work.table().is_some_and(|own| own.root == table.root)
-        };
-        let differs = |(_, other): &(&Handler, &HandlerPlan)| {
-            other.work.history().map(shape) != Some(shape(history))
-        };
-        if let Some((other, _)) = all().filter(is_of_table).find(differs) {
-            let cause = format!(
-                "`{}` keeps a history in {}, and `{}` writes that in another way",
-                first.name, table.name, other.name
-            );
-            return Err(Problem::new(
-                other.line,
-                cause,
-                "give both `history`, with the same `key`, `newest_by` and `until`",
-            ));
-        }
-    }
-    Ok(())
-}
-
 impl Action for History {
     fn footprint(&self, handler: &Handler) -> Footprint<'_> {
-        let Target {
-            table, fed, reach, ..
-        } = &self.target;
-        let mut footprint = Footprint::new(Order::ByKey);
-        footprint.reach(reach);
-        footprint.touch(Touch {
-            table,
-            writes: true,
-            removes: handler.deletes_rows(),
-        });
-        if let Some(brake) = self.target.rows_interact() {
-            footprint.order = Order::Arrival;
-            footprint.brakes.push(brake);
+        let mut footprint = self.target.footprint(Order::ByKey, handler.deletes_rows());
+        if footprint.order == Order::Arrival {
             return footprint;
         }
         // Versions that start at different times share a statement.
@@ -334,13 +284,6 @@ impl Action for History {
             .map(named)
             .collect();
         footprint.may_collide = true;
-        footprint.home = Some(Home {
-            table,
-            columns: fed,
-            has_row_key: false,
-            changes_referenced_column: false,
-            private_columns: None,
-        });
         footprint
     }
 

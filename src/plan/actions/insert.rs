@@ -6,7 +6,7 @@ use crate::model::value::PgType;
 use crate::pg::{Db, privileges};
 use crate::plan::action::{Action, Form};
 use crate::plan::error::PlanError;
-use crate::plan::footprint::{Footprint, Home, Order, Touch};
+use crate::plan::footprint::{Footprint, Order};
 use crate::plan::statement::{Answer, Loss, Statement, list, relation};
 
 #[derive(Debug, PartialEq)]
@@ -46,19 +46,8 @@ impl Insert {
 
 impl Action for Insert {
     fn footprint(&self, _: &Handler) -> Footprint<'_> {
-        let Target {
-            table, fed, reach, ..
-        } = &self.target;
-        let mut footprint = Footprint::new(Order::Appended);
-        footprint.reach(reach);
-        footprint.touch(Touch {
-            table,
-            writes: true,
-            removes: false,
-        });
-        if let Some(brake) = self.target.rows_interact() {
-            footprint.order = Order::Arrival;
-            footprint.brakes.push(brake);
+        let mut footprint = self.target.footprint(Order::Appended, false);
+        if footprint.order == Order::Arrival {
             return footprint;
         }
         let is_written = |name: &String| {
@@ -67,18 +56,11 @@ impl Action for Insert {
                 .iter()
                 .any(|own| own.column.name == *name)
         };
-        let mut indexes = table.indexes.iter();
+        let mut indexes = self.target.table.indexes.iter();
         footprint.may_collide =
             indexes.any(|index| index.is_computed || index.columns.iter().any(is_written));
         // A row that is never written again cannot move from one parent to another.
-        footprint.key = fed.clone();
-        footprint.home = Some(Home {
-            table,
-            columns: fed,
-            has_row_key: false,
-            changes_referenced_column: false,
-            private_columns: None,
-        });
+        footprint.key = self.target.fed.clone();
         footprint
     }
 

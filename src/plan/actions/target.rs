@@ -8,7 +8,7 @@ use crate::pg::interference::Meddling;
 use crate::pg::reach::Reach;
 use crate::pg::{Db, quote};
 use crate::plan::error::PlanError;
-use crate::plan::footprint::{Brake, Fed};
+use crate::plan::footprint::{Brake, Fed, Footprint, Home, Order, Touch};
 use crate::plan::operand::Operand;
 use crate::plan::statement::{list, relation};
 use crate::plan::values::{expression, inputs, type_as_text};
@@ -95,8 +95,33 @@ impl Target {
         })
     }
 
+    /// For an action that keeps this `order` unless its rows interact, and finds no row by a key.
+    pub fn footprint(&self, order: Order, removes: bool) -> Footprint<'_> {
+        let table = &self.table;
+        let mut footprint = Footprint::new(order);
+        footprint.reach(&self.reach);
+        footprint.touch(Touch {
+            table,
+            writes: true,
+            removes,
+        });
+        if let Some(brake) = self.rows_interact() {
+            footprint.order = Order::Arrival;
+            footprint.brakes.push(brake);
+            return footprint;
+        }
+        footprint.home = Some(Home {
+            table,
+            columns: &self.fed,
+            has_row_key: false,
+            changes_referenced_column: false,
+            private_columns: None,
+        });
+        footprint
+    }
+
     /// Why a row must be written before the next one's statement begins.
-    pub fn rows_interact(&self) -> Option<Brake> {
+    fn rows_interact(&self) -> Option<Brake> {
         let Table { name, links, .. } = &self.table;
         let reads_own_table = self
             .reach

@@ -255,13 +255,7 @@ async fn vet_row_check(db: Db<'_>, rules: &mut Rules) -> Result<(), PlanError> {
 impl Action for Write {
     fn footprint(&self, handler: &Handler) -> Footprint<'_> {
         let deletes = handler.deletes_rows() || self.mapping.mode == WriteMode::Replace;
-        let is_key = |column: &String| {
-            handler
-                .key
-                .values
-                .iter()
-                .any(|&value| handler.values[value].name == *column)
-        };
+        let is_key = |column: &String| handler.has_key_column(column);
         let is_written = |column: &String| {
             stored_values(handler).any(|value| handler.values[value].name == *column)
         };

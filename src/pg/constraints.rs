@@ -1,9 +1,8 @@
-//! How an index can refuse a row, apart from uniqueness.
+//! What can refuse a row, apart from its columns' types and from uniqueness.
 
 use tokio_postgres::Row;
 
 use super::Db;
-use super::catalog::Constraint;
 use super::links::FAMILY;
 use crate::model::pause::Pause;
 
@@ -11,8 +10,46 @@ use crate::model::pause::Pause;
 const HARMLESS: &str = "'lower', 'upper', 'btrim', 'md5', 'enum_eq', 'enum_ne', 'numeric_eq', 'numeric_ne', 'numeric_gt',
     'numeric_ge', 'numeric_lt', 'numeric_le', 'jsonb_object_field', 'jsonb_object_field_text'";
 
+/// A CHECK or a foreign key.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Constraint {
+    pub columns: Vec<String>,
+    pub is_foreign_key: bool,
+    /// The name and the expression of a CHECK that binds the whole table.
+    pub check: Option<(String, String)>,
+}
+
+pub async fn of(db: Db<'_>, oid: u32) -> Result<Vec<Constraint>, Pause> {
+    let mut constraints = declared(db, oid).await?;
+    constraints.extend(fallible_expressions(db, oid).await?);
+    Ok(constraints)
+}
+
+async fn declared(db: Db<'_>, oid: u32) -> Result<Vec<Constraint>, Pause> {
+    let sql = format!(
+        "SELECT DISTINCT ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey) ORDER BY 1),
+                contype = 'f', conname::text,
+                -- A column of 0 or below is the whole row or a system column. Newer servers can leave a CHECK unenforced.
+                CASE WHEN conrelid = $1 AND 0 < ALL (conkey) AND pg_get_constraintdef(oid) NOT LIKE '%NOT ENFORCED'
+                     THEN pg_get_expr(conbin, conrelid) END
+         FROM pg_constraint WHERE conrelid IN {FAMILY} AND contype IN ('c', 'f') ORDER BY 3, 1, 2, 4"
+    );
+    let constraint = |row: &Row| {
+        Ok(Constraint {
+            columns: row.try_get(0)?,
+            is_foreign_key: row.try_get(1)?,
+            check: Some(row.try_get(2)?).zip(row.try_get(3)?),
+        })
+    };
+    db.query(&sql, &[&oid])
+        .await?
+        .iter()
+        .map(constraint)
+        .collect()
+}
+
 /// A CHECK for each index whose expression or predicate can raise an error. It is never false, and fails where that does.
-pub async fn fallible_expressions(db: Db<'_>, oid: u32) -> Result<Vec<Constraint>, Pause> {
+async fn fallible_expressions(db: Db<'_>, oid: u32) -> Result<Vec<Constraint>, Pause> {
     let sql = format!(
         r"SELECT ARRAY(
                      SELECT DISTINCT attname::text FROM regexp_matches(tree, ':varattno (\d+)', 'g') AS used
