@@ -27,8 +27,7 @@ const MATCHES: &str =
     AND ($7 IS NULL OR event_type = $7) AND ($8 IS NULL OR handler = $8) AND ($9 IS NULL OR source = $9)
     AND ($10 IS NULL OR received_at >= $10) AND ($11 IS NULL OR received_at < $11)
     AND (NOT $12 OR state = 'waiting' AND (next_attempt_at <= now() OR $13 AND attempts = 1))
-    AND (cardinality($14) = 0 OR receipt_key = ANY ($14)) AND ($16 IS NULL OR id <= $16)
-    AND ($18 IS NULL OR $18 = coalesce(awaited <> '{}', false))";
+    AND (cardinality($14) = 0 OR receipt_key = ANY ($14)) AND ($16 IS NULL OR id <= $16)";
 
 /// Chooses rows. By default, all that are waiting or dead.
 #[derive(Clone, Debug, Default)]
@@ -134,7 +133,7 @@ impl Filter {
         sql: &str,
         extra: &dyn Param,
     ) -> Result<Vec<Row>, Pause> {
-        let params: [&dyn Param; 18] = [
+        let params: [&dyn Param; 17] = [
             &db.pipeline,
             &self.with_closed,
             &self.ids,
@@ -152,7 +151,6 @@ impl Filter {
             extra,
             &self.last_id,
             &self.with_unerased,
-            &self.is_watched,
         ];
         // Without fresh statistics Postgres would sort the whole inbox for each page.
         if sql.contains("ORDER BY id LIMIT")
@@ -170,9 +168,16 @@ impl Filter {
         } else {
             "(SELECT * FROM INBOX WHERE id = ANY ((SELECT $3)::bigint[]) OFFSET 0) AS inbox"
         };
+        // A ledger of the first format, which commands that only look leave as it is, lacks the column.
+        let matches = match self.is_watched {
+            Some(is_watched) => {
+                format!("{MATCHES} AND coalesce(awaited <> '{{}}', false) = {is_watched}")
+            }
+            None => MATCHES.to_owned(),
+        };
         // The schema goes in last, since its name may hold one of these words.
         let sql = sql
-            .replace("MATCHES", MATCHES)
+            .replace("MATCHES", &matches)
             .replace("NAMED", named)
             .replace("INBOX", "SCHEMA.inbox")
             .replace("SCHEMA", db.schema);
