@@ -86,10 +86,10 @@ impl GuardGroup {
         self.members.iter().find(|member| member.handler == handler)
     }
 
-    /// Whether the handler's list needs no rank of its own. A delete of the whole list would heed one.
-    pub fn leaves_rank_to_items(&self, handler: usize) -> bool {
-        let member = self.member(handler);
-        member.is_some_and(|member| member.leaves_rank_to_items && member.marker.is_none())
+    /// Whether its lists need no ranks of their own, because no handler judges a list as a whole.
+    pub fn leaves_rank_to_items(&self) -> bool {
+        let mut members = self.members.iter();
+        members.all(|member| member.leaves_rank_to_items && member.marker.is_none())
     }
 
     fn marker_space(&self, step: &Step) -> Option<Key> {
@@ -236,13 +236,9 @@ impl Candidate<'_> {
             names.sort_unstable();
             let key: Vec<Operand> = names.iter().map(operand).collect::<Option<_>>()?;
             let is_own_key = names == self.whole_key && self.handler.ranks_items();
-            let space = match self
-                .handler
-                .guard
-                .as_ref()
-                .filter(|_| is_own_key && self.shares_items)
-            {
-                Some(name) => self.space("shared guard", pipeline, name),
+            let space = match self.handler.guard.as_ref().filter(|_| is_own_key) {
+                Some(name) if self.shares_items => self.space("shared guard", pipeline, name),
+                Some(name) => self.space("shared item guard", pipeline, name),
                 None => self.space(
                     "item guard",
                     pipeline,
@@ -285,7 +281,7 @@ impl Candidate<'_> {
         let is_own_key =
             |key: &Vec<Operand>| key.iter().map(name).eq(self.whole_key.iter().copied());
         self.handler.ranks_items()
-            && (!in_row || self.shares_items)
+            && (!in_row || self.handler.guard.is_some())
             && member.item_key.as_ref().is_some_and(is_own_key)
     }
 

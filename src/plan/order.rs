@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::actions::merge::family::{Member, Merging};
 use super::actions::merge::{Merged, is_constrained};
 use super::actions::write::{Write, only_deletes};
-use super::{Plan, Work, hazards};
+use super::{GuardGroup, Plan, Work, hazards};
 use crate::config::{Action, Handler, Lookup, Pipeline, Ranks, WriteMode};
 use crate::pg::catalog::Table;
 
@@ -45,6 +45,19 @@ pub fn verdicts(pipeline: &Pipeline, plan: &Plan) -> Vec<Verdict> {
     let verdict = |(index, handler): (usize, &Handler)| {
         let mut reasons = of_action(plan, index, handler);
         of_lookups(pipeline, plan, index, &mut reasons);
+        let judges_list = |group: &GuardGroup| {
+            group
+                .member(index)
+                .is_some_and(|own| own.leaves_rank_to_items)
+                && !group.leaves_rank_to_items()
+        };
+        if plan.guards.iter().any(judges_list) {
+            let cause = "a late list is skipped whole, since another handler deletes or guards it by its parent's key";
+            reasons.add(
+                cause,
+                Some("use `replace`, or give that handler the whole key"),
+            );
+        }
         if let Some(table) = plan.handlers[index].work.table() {
             of_table(handler, table, &mut reasons);
         }

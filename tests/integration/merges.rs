@@ -357,3 +357,47 @@ fn what_cannot_heed_a_remembered_delete_says_so() {
         &["writes its deletes into its rows", "counterfoil ingest"],
     );
 }
+
+#[test]
+fn lists_that_share_a_guard_heed_each_other_and_a_handler_of_their_parent() {
+    let list = |name: &str| {
+        format!(
+            "
+  - name: {name}
+    types: [{name}]
+    upsert: line
+    for_each: $.lines
+    key: [parent, line]
+    newest_by: [version]
+    guard: lines
+    values: {{ parent: $.key, line: item, text: $.id, version: {{ from: $.version, type: int, store: false }} }}"
+        )
+    };
+    let clear = "
+  - name: clear
+    types: [clear]
+    key: [parent]
+    newest_by: [version]
+    guard: lines
+    values: { parent: $.key, version: { from: $.version, type: int } }
+    sql: DELETE FROM line WHERE parent = :parent";
+    for (third, expected) in [("", &["1|new", "2|old"][..]), (clear, &["1|new"])] {
+        let world = world();
+        world
+            .db
+            .run("CREATE TABLE line (parent int, line int, text text, PRIMARY KEY (parent, line))");
+        world.send(&[
+            json!({ "id": "new", "type": "one", "key": 1, "version": 5, "lines": [1] }),
+            json!({ "id": "old", "type": "other", "key": 1, "version": 4, "lines": [1, 2] }),
+            json!({ "id": "older", "type": "clear", "key": 1, "version": 3 }),
+        ]);
+        world.drain(&Pipeline {
+            event: "id: $.id, type: $.type",
+            ..world.pipeline(&[list("one"), list("other"), third.to_owned()].concat())
+        });
+        assert_eq!(
+            world.db.rows("SELECT line, text FROM line ORDER BY 1"),
+            expected
+        );
+    }
+}

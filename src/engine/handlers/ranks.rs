@@ -178,7 +178,7 @@ async fn judge_group(
             lose(context, &mut tasks[task], claims[place].item, winner);
         }
         // The first release judges a list as a whole, so while it can run this one must too.
-        if context.is_past_first_release && group.leaves_rank_to_items(step.handler) {
+        if context.is_past_first_release && group.leaves_rank_to_items() {
             continue;
         }
         for space in group.spaces_raised(step, standing == Ordering::Less) {

@@ -171,7 +171,7 @@ handlers:
     }
 
     /// Repeats some events, shuffles them all, and applies them in batches of any size.
-    fn deliver(&mut self, rig: &mut Rig, events: &[Event]) -> Vec<Event> {
+    fn deliver(&mut self, rig: &mut Rig, events: &[Event], mut model: Model) -> Vec<Event> {
         let mut stream = events.to_vec();
         stream.extend(
             (0..self.random.usize(..=events.len() / 2))
@@ -181,16 +181,19 @@ handlers:
         if self.shape.rank == Rank::Arrival {
             drop_repeats_of_failures(&mut stream);
         }
+        let mut delivered = Vec::new();
         let mut rest = &stream[..];
         let largest = [8, 60, 1000][self.random.usize(..3)];
         while !rest.is_empty() {
             let (batch, later) = rest.split_at(self.random.usize(1..=largest).min(rest.len()));
+            let batch = without_cured_repeats(batch, self.shape, &mut model);
             let bodies: Vec<String> = batch.iter().map(|event| self.body(event)).collect();
             rig.apply(bodies)
                 .unwrap_or_else(|stop| panic!("seed {}: {stop:?}", self.seed));
+            delivered.extend(batch);
             rest = later;
         }
-        stream
+        delivered
     }
 
     fn body(&mut self, event: &Event) -> String {
@@ -255,6 +258,22 @@ fn drop_repeats_of_failures(stream: &mut Vec<Event>) {
     });
 }
 
+/// A repeat may share the fate of a copy that has failed in its batch, even if it would now be stale.
+fn without_cured_repeats(batch: &[Event], shape: Shape, model: &mut Model) -> Vec<Event> {
+    let mut failed = Vec::new();
+    let mut kept = Vec::new();
+    for event in batch {
+        if failed.contains(&event) && model.clone().apply(shape, event) == "applied" {
+            continue;
+        }
+        if model.apply(shape, event) == "failed" {
+            failed.push(event);
+        }
+        kept.push(event.clone());
+    }
+    kept
+}
+
 fn database() -> Database {
     let database = Database::new();
     database.run("CREATE EXTENSION citext");
@@ -270,7 +289,7 @@ fn check_against_model(seeds: std::ops::Range<u64>) {
         case.seed_rows(&database, &mut model);
         let count = case.random.u32(1..400);
         let events = case.events(count, false);
-        let delivered = case.deliver(&mut rig, &events);
+        let delivered = case.deliver(&mut rig, &events, model.clone());
         let outcomes: Vec<&str> = delivered
             .iter()
             .map(|event| model.apply(case.shape, event))
@@ -371,7 +390,7 @@ fn distinct_ranks_end_in_the_same_rows_in_any_order() {
         let events = case.events(150, true);
         let [first, second] = ["first", "second"].map(|run| {
             let mut rig = case.rig(&database, &format!("{run}{}", case.seed));
-            case.deliver(&mut rig, &events);
+            case.deliver(&mut rig, &events, Model::default());
             case.rows(&database)
         });
         assert_eq!(first, second, "seed {}", case.seed);

@@ -69,5 +69,5 @@ fn any_order_ends_in_the_models_rows() {
 #[ignore = "slow"]
 fn any_order_ends_in_the_models_rows_for_more_pipelines() {
     let database = Database::new();
-    (SEEDS.end..SEEDS.end + 30).for_each(|seed| assert_one_result(&database, seed));
+    (SEEDS.end..SEEDS.end + 50).for_each(|seed| assert_one_result(&database, seed));
 }

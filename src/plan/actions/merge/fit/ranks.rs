@@ -75,8 +75,10 @@ pub(super) fn add_tracks(
         homes.extend(holding.map(|holding| (format!("row {name}"), TrackHome::Row(holding))));
     }
     if let Some(space) = space.filter(|_| !write.ranks_in_row || handler.guard.is_some()) {
-        let name = handler.guard.as_ref().unwrap_or(&handler.name);
-        homes.push((format!("guard {name}"), TrackHome::Ledger(space)));
+        homes.push((
+            format!("guard {:x}", space.short()),
+            TrackHome::Ledger(space),
+        ));
     }
     for (name, home) in homes {
         let known = tracks.iter().position(|track| track.home == home);
