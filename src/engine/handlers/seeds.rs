@@ -3,10 +3,12 @@
 use super::compare::{cells, digests};
 use super::{Context, Fault, Task, due, gates, ranks};
 use crate::ledger::guards;
+use crate::model::key::Key;
 use crate::model::outcome::{Effect, Failure, FailureReason};
 use crate::model::value::{Kind, NEEDS_ZONE, Reading, Row, convert_stored};
 use crate::pg::quote;
 use crate::plan::Step;
+use crate::plan::operand::Operand;
 use crate::plan::statement::list;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -107,19 +109,42 @@ impl Context<'_> {
     pub async fn lacks_seeds(self, handler: usize) -> Result<bool, Fault> {
         let config = &self.pipeline.handlers[handler];
         let planned = &self.plan.handlers[handler];
-        let space = self
+        let write = planned.work.write();
+        let Some(write) = write.filter(|write| !write.ranks_in_row && !config.is_positioned())
+        else {
+            return Ok(false);
+        };
+        let mut lacks_all = false;
+        // A list's ranks may be its own, or its items'.
+        for member in self
             .plan
             .guards
             .iter()
-            .find_map(|group| group.member(handler)?.space);
-        let write = planned
-            .work
-            .write()
-            .filter(|write| !write.ranks_in_row && !config.is_positioned());
-        let Some((space, write)) = space.zip(write) else {
-            return Ok(false);
-        };
-        let key: Vec<usize> = planned.key.iter().map(|operand| operand.value).collect();
+            .filter_map(|group| group.member(handler))
+        {
+            let key = member.item_key.as_ref().unwrap_or(&planned.key);
+            if let Some(space) = member.space {
+                if !self
+                    .lacks_ranks(handler, &write.table.name, key, space)
+                    .await?
+                {
+                    return Ok(false);
+                }
+                lacks_all = true;
+            }
+        }
+        Ok(lacks_all)
+    }
+
+    async fn lacks_ranks(
+        self,
+        handler: usize,
+        table: &str,
+        operands: &[Operand],
+        space: Key,
+    ) -> Result<bool, Fault> {
+        let config = &self.pipeline.handlers[handler];
+        let key: Vec<usize> = operands.iter().map(|operand| operand.value).collect();
         let columns = list(&key, |&value| {
             format!("{}::text", quote(&config.values[value].name))
         });
@@ -127,10 +152,7 @@ impl Context<'_> {
         let rows = self
             .db
             .query(
-                &format!(
-                    "SELECT ARRAY[{columns}] FROM {} LIMIT 100",
-                    write.table.name
-                ),
+                &format!("SELECT ARRAY[{columns}] FROM {table} LIMIT 100"),
                 &[],
             )
             .await?;
@@ -144,8 +166,8 @@ impl Context<'_> {
         let keys = digests(
             self.db,
             handler,
-            &planned.key,
-            &cells(&tasks, &due(&tasks, |_| true), &planned.key),
+            operands,
+            &cells(&tasks, &due(&tasks, |_| true), operands),
         )
         .await?;
         Ok(!keys.is_empty()
