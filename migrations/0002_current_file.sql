@@ -16,8 +16,10 @@ CREATE TABLE pipeline (
     -- False while only commands, such as `ingest`, have used the pipeline.
     has_run     boolean NOT NULL DEFAULT false,
     -- The oldest format whose releases may still write for this pipeline.
-    usable_from integer NOT NULL DEFAULT 1
-);
+    usable_from integer NOT NULL DEFAULT 1,
+    -- How many of its events are held.
+    held        bigint NOT NULL DEFAULT 0
+) WITH (fillfactor = 50);
 
 -- The file that may apply a pipeline's events. There are several only if they share no input.
 CREATE TABLE current_file (
@@ -57,7 +59,72 @@ ALTER TABLE inbox
     -- As a receipt's. A failing record with the same one, and the same key, gets no row of its own.
     ADD fingerprint bigint,
     -- For each stream that has had such a repeat, the offset after its last.
-    ADD repeats jsonb;
+    ADD repeats jsonb,
+    -- The key and the name of its entity, its `event.sequence`, and its time in microseconds since 1970.
+    ADD entity uuid,
+    ADD entity_name text,
+    ADD sequence bigint,
+    ADD event_time bigint,
+    -- Under an `order`, its place among its entity's events: its number, or when it came.
+    ADD turn bigint;
+CREATE INDEX ON inbox (entity, turn, id) WHERE entity IS NOT NULL;
+
+-- A held event has not failed.
+CREATE OR REPLACE VIEW failures AS
+SELECT pipeline, id, state, reason, handler, subject, sqlstate, event_id, event_type, tenant, source, topic, nullif(partition, -1) AS partition, "offset",
+           received_at, attempts, next_attempt_at
+FROM inbox WHERE state NOT IN ('accepted', 'held');
+
+-- How far an entity of an ordered source has got. The row is also the entity's lock.
+CREATE TABLE entity (
+    -- Derived from the pipeline, the scope, the tenant and the entity's name.
+    key       uuid PRIMARY KEY,
+    -- As in `business_key`.
+    owner     bigint NOT NULL,
+    scope     text NOT NULL,
+    -- The number that is due. NULL under `order: arrival`.
+    next      bigint,
+    -- Those that were imported, skipped, or used up ahead of it.
+    numbers   jsonb,
+    held      bigint NOT NULL DEFAULT 0,
+    -- The first turn among its held events. Under `order: arrival`, the failures that hold them count too.
+    front     bigint,
+    -- While it has held events: `number`, `failure`, or `release` once the first one's turn has come.
+    waits_for text,
+    since     timestamptz
+) WITH (fillfactor = 60);
+CREATE INDEX ON entity (owner, waits_for, since) WHERE waits_for IS NOT NULL;
+
+-- A partition that has met the limit on held events, and the offset at which it pauses.
+CREATE TABLE search (
+    stream   bigint PRIMARY KEY,
+    pipeline text NOT NULL,
+    until    bigint NOT NULL
+);
+
+-- The events of one entity that one batch has applied, packed. They are kept as long as their receipts.
+CREATE TABLE timeline (
+    entity uuid NOT NULL,
+    batch  bigint NOT NULL,
+    events bytea NOT NULL
+);
+ALTER TABLE timeline ALTER events SET STORAGE EXTERNAL;
+CREATE INDEX ON timeline (entity);
+
+-- Since when a source has had this `event.entity`.
+CREATE TABLE timeline_start (
+    pipeline text,
+    source   text,
+    entity   text NOT NULL,
+    since    timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (pipeline, source)
+);
+
+-- The keys of erased entities, and hashes of those of their payloads that had no id.
+CREATE TABLE erased (
+    key       uuid PRIMARY KEY,
+    erased_at timestamptz NOT NULL DEFAULT now()
+);
 
 -- What became of the columns of merged rows, as JSON. An item of `beaten_by` whose handler has its
 -- highest bit set holds a place in this array, counted from 0, instead of a rank.
@@ -69,13 +136,15 @@ CREATE TABLE partial_row (
     pipeline text NOT NULL,
     -- Of the table.
     name     text NOT NULL,
-    since    timestamptz NOT NULL DEFAULT now()
+    since    timestamptz NOT NULL DEFAULT now(),
+    -- Whose events have brought its values. A NULL stands for events that have no entity.
+    entities uuid[] NOT NULL
 );
 
 -- `part` and `meaning` stay, as the text that the first release reads and writes. In its rows these
 -- columns are NULL, until a later release starts with a file that means the same.
 ALTER TABLE definition
-    -- `topic_identity`, `source_identity`, `key_and_rank` or `business_key`.
+    -- `topic_identity`, `source_identity`, `key_and_rank`, `business_key` or `order`.
     ADD kind text,
     -- Of the topic, the source or the handler.
     ADD name text,
@@ -192,13 +261,15 @@ DECLARE
     given record;
 BEGIN
     SELECT relowner, relacl INTO model FROM pg_class WHERE oid = 'definition'::regclass;
-    FOREACH added IN ARRAY ARRAY['pipeline', 'current_file', 'salt', 'partial_row'] LOOP
+    FOREACH added IN ARRAY ARRAY[
+        'pipeline', 'current_file', 'salt', 'partial_row', 'entity', 'search', 'timeline', 'timeline_start', 'erased'
+    ] LOOP
         EXECUTE format('ALTER TABLE %I OWNER TO %s', added, model.relowner::regrole);
-    END LOOP;
-    FOR given IN SELECT * FROM aclexplode(model.relacl) LOOP
-        EXECUTE format(
-            'GRANT %s ON pipeline, current_file, salt, partial_row TO %s',
-            given.privilege_type, CASE given.grantee WHEN 0 THEN 'PUBLIC' ELSE given.grantee::regrole::text END
-        );
+        FOR given IN SELECT * FROM aclexplode(model.relacl) LOOP
+            EXECUTE format(
+                'GRANT %s ON %I TO %s',
+                given.privilege_type, added, CASE given.grantee WHEN 0 THEN 'PUBLIC' ELSE given.grantee::regrole::text END
+            );
+        END LOOP;
     END LOOP;
 END $$;

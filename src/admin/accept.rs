@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{Error, Ledger};
+use super::sequences::{self, Gaps};
+use super::{Entity, Error, Ledger, Released};
 use crate::config::Problem;
 use crate::engine::{accept_definitions, changed_definitions};
 use crate::ledger::decisions::{self, Decision};
@@ -12,7 +13,6 @@ use crate::model::pause::{Pause, PauseReason};
 use crate::pg::Db;
 use crate::source::kafka::{Inspector, Partition, View, missed_deletes};
 
-#[derive(Clone, Copy)]
 pub enum Request {
     /// Go on without the records that Kafka has lost, or may have compacted away.
     Gap {
@@ -23,6 +23,8 @@ pub enum Request {
     Change,
     /// Let the breaker pass the events that are in the topics now.
     Failures,
+    /// Skip the numbers that this entity lacks; or, with none, those that are overdue.
+    Sequence(Option<Entity>),
 }
 
 pub struct Preview {
@@ -36,6 +38,12 @@ enum Work {
     Change,
     /// Each partition that is behind, with the end of its log.
     Failures(Vec<(StoredStream, i64)>),
+    Sequences(Gaps),
+}
+
+pub struct Accepted {
+    pub findings: Vec<String>,
+    pub released: Released,
 }
 
 /// A partition whose log no longer fits its stored offset.
@@ -50,6 +58,13 @@ pub async fn preview(ledger: &Ledger, request: Request) -> Result<Preview, Error
         Request::Gap { recreated } => find_gaps(ledger, recreated).await?,
         Request::Change => find_changes(ledger).await?,
         Request::Failures => find_backlogs(ledger).await?,
+        Request::Sequence(entity) => {
+            let gaps = sequences::find(ledger, entity.as_ref()).await?;
+            Preview {
+                findings: gaps.findings(),
+                work: Work::Sequences(gaps),
+            }
+        }
     };
     if preview.findings.is_empty() {
         return Err(Error::failed(
@@ -60,9 +75,11 @@ pub async fn preview(ledger: &Ledger, request: Request) -> Result<Preview, Error
     Ok(preview)
 }
 
-/// Returns what was accepted. Changes are looked for again, under the pipeline's lock.
-pub async fn carry_out(ledger: &Ledger, preview: Preview) -> Result<Vec<String>, Error> {
+/// Changes and missing numbers are looked for again, under their locks.
+pub async fn carry_out(ledger: &Ledger, preview: Preview) -> Result<Accepted, Error> {
     let store = &ledger.store;
+    let mut findings = preview.findings;
+    let mut released = Released::default();
     match &preview.work {
         Work::Gaps(broken, compacted) => {
             store
@@ -76,10 +93,11 @@ pub async fn carry_out(ledger: &Ledger, preview: Preview) -> Result<Vec<String>,
         }
         Work::Change => {
             let changes = accept_definitions(store, &ledger.pipeline).await;
-            return Ok(causes(changes.map_err(|error| ledger.plan_error(error))?));
+            findings = causes(changes.map_err(|error| ledger.plan_error(error))?);
         }
+        Work::Sequences(gaps) => (findings, released) = gaps.skip(ledger).await?,
     }
-    Ok(preview.findings)
+    Ok(Accepted { findings, released })
 }
 
 async fn find_changes(ledger: &Ledger) -> Result<Preview, Error> {

@@ -9,6 +9,7 @@ use crate::config::Problem;
 use crate::engine::{self, Decoder, Entry, Role};
 use crate::ledger::streams::{self, StoredStream};
 use crate::ledger::{inbox, pruning, receipts};
+use crate::model::outcome::InboxState;
 use crate::model::pause::Pause;
 use crate::model::record::Record;
 use crate::pg::Db;
@@ -33,6 +34,8 @@ pub struct Account {
     pub to_offset: i64,
     pub receipts: u64,
     pub inbox: u64,
+    /// Behind an earlier event of their entity.
+    pub held: u64,
     pub discarded: u64,
     pub ignored: u64,
     pub in_gaps: u64,
@@ -113,6 +116,14 @@ pub async fn audit(ledger: &Ledger, progress: impl Fn(Progress)) -> Result<Audit
 }
 
 impl Account {
+    fn add_stored(&mut self, state: Option<InboxState>) {
+        match state {
+            Some(InboxState::Discarded) => self.discarded += 1,
+            Some(InboxState::Held) => self.held += 1,
+            _ => self.inbox += 1,
+        }
+    }
+
     /// Records from the offset `same_filters_from` on were read under this file's filters.
     async fn add(
         &mut self,
@@ -126,7 +137,7 @@ impl Account {
         let offsets = entries.iter().map(|entry| entry.origin.offset).collect();
         let parked = inbox::holding(db, stream, offsets).await?;
         let keys: Vec<_> = entries.iter().flat_map(Entry::receipt_keys).collect();
-        // The repeats of a failing event share its row.
+        // The repeats of a failing or held event share its row.
         let failing = inbox::open_keys(db, &keys).await?;
         let known = receipts::existing(db, keys).await?;
         // Last, since pruning moves these two marks before it deletes.
@@ -140,16 +151,13 @@ impl Account {
         for entry in entries {
             let offset = entry.origin.offset;
             let is_old = entry.time_micros().is_some() && entry.time_micros() <= horizon;
-            if let Some(&is_discarded) = parked.get(&offset) {
-                if is_discarded {
-                    self.discarded += 1;
-                } else {
-                    self.inbox += 1;
-                }
+            let shared = entry.receipt_keys().find_map(|key| failing.get(&key));
+            if let Some(&state) = parked.get(&offset) {
+                self.add_stored(state);
             } else if entry.receipt_keys().any(|key| known.contains(&key)) {
                 self.receipts += 1;
-            } else if entry.receipt_keys().any(|key| failing.contains(&key)) {
-                self.inbox += 1;
+            } else if let Some(&state) = shared {
+                self.add_stored(state);
             } else if entry.is_unwanted() {
                 self.ignored += 1;
             } else if gaps.iter().any(|gap| gap.contains(&offset)) {

@@ -1,17 +1,21 @@
 //! Takes over what the consumer being replaced has done.
 
+use std::borrow::Cow;
+
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow};
 
-use super::{Error, Ledger};
-use crate::config::{EventPart, Source, Sql};
+use super::{Error, Ledger, Released, entity};
+use crate::config::{EventPart, Field, Source, Sql};
+use crate::decode::event::entity::name_of;
 use crate::decode::event::identity::Identifier;
 use crate::engine::handlers::{Context, Fault};
 use crate::engine::{self, Role};
 use crate::ledger::decisions::{self, Decision};
-use crate::ledger::{migrate, pipelines, receipts};
+use crate::ledger::{entities, migrate, pipelines, receipts};
+use crate::model::key::Key;
 use crate::model::pause::Pause;
-use crate::model::value::{Datum, identifier};
+use crate::model::value::{Datum, identifier, whole_number};
 use crate::pg::{Db, error, with_deadline};
 
 pub use crate::engine::handlers::Seed;
@@ -27,6 +31,8 @@ pub struct Request {
 pub enum What {
     /// The source need be named only if there are several.
     EventIds { source: Option<String> },
+    /// The last number that was applied for each entity.
+    Sequences { source: Option<String> },
     /// A handler's business keys, ranks or deletes.
     OfHandler { handler: String, seed: Seed },
 }
@@ -38,12 +44,15 @@ pub struct Imported {
     pub known: usize,
     /// Only a person who sees a row can tell that the query has the wrong column.
     pub first_row: Option<String>,
+    /// Held events whose turn the imported numbers have brought.
+    pub released: Released,
 }
 
 /// `What`, with its names looked up.
 #[derive(Clone, Copy)]
 enum Target<'a> {
     Ids(&'a Source),
+    Sequences(&'a Source),
     Handler(usize, Seed),
 }
 
@@ -76,7 +85,7 @@ pub async fn import(ledger: &Ledger, request: &Request) -> Result<Imported, Erro
         is_retry: false,
         is_past_first_release: false,
     };
-    let result = import_rows(context, target, &query).await?;
+    let (mut result, released) = import_rows(context, target, &query).await?;
     if !request.dry_run {
         let decision = Decision::Import {
             of_event_ids: matches!(target, Target::Ids(_)),
@@ -86,41 +95,69 @@ pub async fn import(ledger: &Ledger, request: &Request) -> Result<Imported, Erro
         };
         decisions::record(db, decision).await?;
         transaction.commit().await.map_err(Pause::from)?;
+        result.released = entity::release(ledger, &released).await?;
     }
     Ok(result)
 }
 
 fn target<'a>(ledger: &'a Ledger, what: &What) -> Result<Target<'a>, Error> {
-    let sources = &ledger.pipeline.sources[..];
     match what {
         What::OfHandler { handler, seed } => {
             Ok(Target::Handler(ledger.handler_index(handler)?, *seed))
         }
-        What::EventIds { source: Some(name) } => {
-            Ok(Target::Ids(&sources[ledger.source_index(name)?]))
+        What::EventIds { source } => Ok(Target::Ids(choose_source(ledger, source.as_deref())?)),
+        What::Sequences { source } => {
+            let numbered = ledger
+                .pipeline
+                .sources
+                .iter()
+                .filter(|source| source.is_numbered());
+            let numbered: Vec<&Source> = numbered.collect();
+            let is_one_scope = numbered
+                .windows(2)
+                .all(|pair| pair[0].event.scope == pair[1].event.scope);
+            let source = match numbered.first() {
+                Some(first) if is_one_scope && source.is_none() => first,
+                _ => choose_source(ledger, source.as_deref())?,
+            };
+            if !source.is_numbered() {
+                return Err(Error::bad_request(
+                    format!(
+                        "the source `{}` does not apply its events by number",
+                        source.name
+                    ),
+                    "give it `order: sequence`",
+                ));
+            }
+            Ok(Target::Sequences(source))
         }
-        What::EventIds { source: None } => match sources {
-            [only] => Ok(Target::Ids(only)),
-            [] => Err(Error::bad_request(
-                "the pipeline has no source",
-                "import with the file that consumes the events",
-            )),
-            _ => Err(Error::bad_request(
-                "the pipeline has several sources",
-                "name one with --source",
-            )),
-        },
     }
 }
 
+fn choose_source<'a>(ledger: &'a Ledger, name: Option<&str>) -> Result<&'a Source, Error> {
+    match (&ledger.pipeline.sources[..], name) {
+        (sources, Some(name)) => Ok(&sources[ledger.source_index(name)?]),
+        ([only], None) => Ok(only),
+        ([], None) => Err(Error::bad_request(
+            "the pipeline has no source",
+            "import with the file that consumes the events",
+        )),
+        _ => Err(Error::bad_request(
+            "the pipeline has several sources",
+            "name one with --source",
+        )),
+    }
+}
+
+/// Also returns the entities whose held events it has released.
 async fn import_rows(
     context: Context<'_>,
     target: Target<'_>,
     query: &Sql,
-) -> Result<Imported, Error> {
+) -> Result<(Imported, Vec<Key>), Error> {
     let db = context.db;
     let values = match target {
-        Target::Ids(_) => Vec::new(),
+        Target::Ids(_) | Target::Sequences(_) => Vec::new(),
         Target::Handler(handler, seed) => {
             let name = &context.pipeline.handlers[handler].name;
             let refuse =
@@ -136,10 +173,11 @@ async fn import_rows(
     db.client.batch_execute(&declare).await.map_err(refused)?;
 
     let mut result = Imported::default();
+    let mut released = Vec::new();
     loop {
         let rows = fetch(db).await?;
         let Some(first) = rows.first() else {
-            return Ok(result);
+            return Ok((result, released));
         };
         result.first_row.get_or_insert_with(|| {
             let cells: Vec<&str> = (0..first.len()).filter_map(|at| first.get(at)).collect();
@@ -148,6 +186,13 @@ async fn import_rows(
         let columns: Vec<&str> = first.columns().iter().map(|column| column.name()).collect();
         let imported = match target {
             Target::Ids(source) => import_ids(db, source, &columns, &rows).await?,
+            Target::Sequences(source) => {
+                let positions = read_positions(db, source, &columns, &rows)?;
+                let (imported, more) =
+                    entities::import(db, &source.event.scope, &positions).await?;
+                released.extend(more);
+                imported
+            }
             Target::Handler(handler, seed) => {
                 import_for_handler(context, handler, seed, &values, &columns, &rows).await?
             }
@@ -206,36 +251,102 @@ async fn import_ids(
             "import business keys, or rely on the group's offset",
         ));
     }
-    let (tenants, parts): (Vec<usize>, Vec<usize>) =
-        (0..columns.len()).partition(|&index| columns[index] == "tenant");
-    let has_tenant = source.event.part(EventPart::Tenant).is_some();
-    if parts.len() != source.event.id.len() || tenants.len() != usize::from(has_tenant) {
-        let id: Vec<String> = source.event.id.iter().map(ToString::to_string).collect();
-        let how_many = if has_tenant { "one" } else { "none" };
-        return Err(Error::bad_request(
-            format!(
-                "the query's columns do not match the source's identity: it has [{}]",
-                columns.join(", ")
-            ),
-            format!(
-                "select a column for each of [{}], and {how_many} named tenant",
-                id.join(", ")
-            ),
-        ));
-    }
+    let names = Names::find(source, &source.event.id, columns, None)?;
     let key_maker = Identifier::new(db.pipeline, source, pipelines::salt(db).await?);
     let mut keys = Vec::new();
     for row in rows {
+        let (tenant, id) = names.read(row)?;
+        keys.push(key_maker.key(tenant.as_deref(), &id));
+    }
+    Ok(receipts::import(db, keys).await?)
+}
+
+/// The number is the column named `sequence`, or else the last but for the tenant.
+fn read_positions(
+    db: Db,
+    source: &Source,
+    columns: &[&str],
+    rows: &[SimpleQueryRow],
+) -> Result<Vec<(Key, i64)>, Error> {
+    let named = columns.iter().position(|column| *column == "sequence");
+    let number = named
+        .or(columns.iter().rposition(|column| *column != "tenant"))
+        .unwrap_or(0);
+    let names = Names::find(source, &source.event.entity, columns, Some(number))?;
+    let key_maker = Identifier::new(db.pipeline, source, None);
+    let position = |row| {
+        let (tenant, parts) = names.read(row)?;
+        let last = whole_number(Datum::Text(cell(row, number)?), 63).map_err(|why| {
+            Error::bad_request(
+                format!(
+                    "a value of `{}` {why}, and nothing was imported",
+                    columns[number]
+                ),
+                "name the column of the numbers `sequence`",
+            )
+        })?;
+        Ok((
+            key_maker.entity_key(tenant.as_deref(), &name_of(&parts)),
+            last,
+        ))
+    };
+    rows.iter().map(position).collect()
+}
+
+/// The columns that hold an event's id, or an entity's name.
+struct Names {
+    tenant: Option<usize>,
+    parts: Vec<usize>,
+}
+
+impl Names {
+    fn find(
+        source: &Source,
+        fields: &[Field],
+        columns: &[&str],
+        number: Option<usize>,
+    ) -> Result<Self, Error> {
+        let others = (0..columns.len()).filter(|&index| Some(index) != number);
+        let (tenants, parts): (Vec<usize>, Vec<usize>) =
+            others.partition(|&index| columns[index] == "tenant");
+        let has_tenant = source.event.part(EventPart::Tenant).is_some();
+        if parts.len() == fields.len() && tenants.len() == usize::from(has_tenant) {
+            let tenant = tenants.first().copied();
+            return Ok(Self { tenant, parts });
+        }
+        let fields: Vec<String> = fields.iter().map(ToString::to_string).collect();
+        let how_many = if has_tenant { "one" } else { "none" };
+        let (what, also) = match number {
+            Some(_) => ("entity", " one named sequence,"),
+            None => ("identity", ""),
+        };
+        Err(Error::bad_request(
+            format!(
+                "the query's columns do not match the source's {what}: it has [{}]",
+                columns.join(", ")
+            ),
+            format!(
+                "select a column for each of [{}],{also} and {how_many} named tenant",
+                fields.join(", ")
+            ),
+        ))
+    }
+
+    fn read<'a>(
+        &self,
+        row: &'a SimpleQueryRow,
+    ) -> Result<(Option<Cow<'a, str>>, Vec<Cow<'a, str>>), Error> {
         let read = |&index: &usize| {
             identifier(Datum::Text(cell(row, index)?)).map_err(|why| {
                 Error::bad_request(format!("an id {why}"), "leave it out with WHERE")
             })
         };
-        let tenant = tenants.first().map(read).transpose()?;
-        let id = parts.iter().map(read).collect::<Result<Vec<_>, _>>()?;
-        keys.push(key_maker.key(tenant.as_deref(), &id));
+        let tenant = self.tenant.as_ref().map(read).transpose()?;
+        Ok((
+            tenant,
+            self.parts.iter().map(read).collect::<Result<_, _>>()?,
+        ))
     }
-    Ok(receipts::import(db, keys).await?)
 }
 
 /// Returns how many were new. `values` are those of the handler that each row must give.

@@ -38,11 +38,19 @@ impl Ledger {
     }
 
     pub async fn exists(&self) -> Result<bool, Error> {
-        let version = self
+        Ok(self.version().await? > 0)
+    }
+
+    /// Whether it has this release's format.
+    pub(super) async fn is_upgraded(&self) -> Result<bool, Error> {
+        Ok(self.version().await? >= migrate::FORMAT)
+    }
+
+    async fn version(&self) -> Result<usize, Error> {
+        Ok(self
             .store
             .transact(async |db| migrate::current_version(db).await)
-            .await?;
-        Ok(version > 0)
+            .await?)
     }
 
     /// Checks the file against the database, as `run` does.

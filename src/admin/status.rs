@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::{Error, Ledger, feeds};
 use crate::config::Problem;
 use crate::engine;
+use crate::ledger::entities::{self, HeldEntity, Which};
 use crate::ledger::replicas::{self, Paused, Replica};
 use crate::ledger::streams::{self, StoredStream};
 use crate::ledger::{inbox, outbox, partial_rows};
@@ -22,6 +23,10 @@ pub struct Status {
     pub inbox: Vec<inbox::Depth>,
     pub outbox: Vec<outbox::Depth>,
     pub partial_rows: Vec<partial_rows::Depth>,
+    #[serde(flatten)]
+    pub held: entities::Counts,
+    /// Some of those that have held events: the one with the most, and those that have waited longest.
+    pub entities: Vec<HeldEntity>,
     pub pauses: Vec<Paused>,
     /// Of events that no handler wanted, since the replicas started.
     pub ignored_types: Vec<String>,
@@ -60,13 +65,20 @@ pub async fn status(Ledger { pipeline, store }: &Ledger) -> Result<Status, Error
     let partial_rows = store
         .transact(async |db| partial_rows::depths(db).await)
         .await?;
+    let held = store
+        .transact(async |db| entities::counts(db, pipeline).await)
+        .await?;
+    let entities = store
+        .transact(async |db| entities::held(db, pipeline, Which::Examples).await)
+        .await?;
     let inspector = Inspector::new(pipeline)?;
     let (partitions, faults) = match inspector.partial_views(store).await {
         Ok(views) => positions(views, &stored),
         // What Postgres knows is still worth showing.
         Err(pause) => (stored.into_iter().map(without_kafka).collect(), vec![pause]),
     };
-    let pauses = distinct_pauses(faults, &replicas);
+    let mut pauses = distinct_pauses(faults, &replicas);
+    name_entity(&mut pauses, &entities);
     let ignored_types: BTreeSet<String> = replicas
         .iter()
         .flat_map(|replica| replica.ignored_types.clone())
@@ -87,10 +99,25 @@ pub async fn status(Ledger { pipeline, store }: &Ledger) -> Result<Status, Error
         inbox,
         outbox,
         partial_rows,
+        held,
+        entities,
         pauses,
         ignored_types: ignored_types.into_iter().collect(),
         warnings,
     })
+}
+
+/// A replica cannot say which entity has filled the limit on held events, since it logs its pauses.
+fn name_entity(pauses: &mut [Paused], entities: &[HeldEntity]) {
+    let Some(largest) = entities.iter().max_by_key(|entity| entity.held_events) else {
+        return;
+    };
+    for pause in pauses
+        .iter_mut()
+        .filter(|pause| pause.reason == PauseReason::HeldLimit.name())
+    {
+        pause.cause += &format!("; the entity with the most is {largest}");
+    }
 }
 
 /// Also returns what is wrong with the partitions.

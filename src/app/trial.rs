@@ -30,6 +30,8 @@ pub enum Outcome {
     Conflict,
     /// No handler wanted it.
     Ignored,
+    /// It waits for an earlier event of its entity, and is applied along with that.
+    Held,
     /// It failed with this message, and would be tried again.
     Waiting(String),
     /// It failed with this message, for good.
@@ -63,7 +65,7 @@ impl Trial {
         body: impl Into<Vec<u8>>,
     ) -> Result<Outcome, Error> {
         let record = self.record(source, headers, body.into())?;
-        let before = self.engine.metrics().total();
+        let before = self.writer.tally().clone();
         loop {
             let mut decoder = Decoder::new(&self.engine);
             let entry = decoder.decode(record.clone());
@@ -73,7 +75,7 @@ impl Trial {
                 Err(Stop::Moved | Stop::Recompiled | Stop::BytesDropped) => {}
             }
         }
-        let after = self.engine.metrics().total();
+        let after = self.writer.tally();
         let has_risen = |outcome| after.events(outcome) > before.events(outcome);
         if has_risen(outcome::Outcome::Applied) {
             Ok(Outcome::Applied)
@@ -83,6 +85,8 @@ impl Trial {
             Ok(Outcome::Conflict)
         } else if has_risen(outcome::Outcome::Ignored) {
             Ok(Outcome::Ignored)
+        } else if has_risen(outcome::Outcome::Held) {
+            Ok(Outcome::Held)
         } else {
             self.failure(record.origin.stream.id).await
         }

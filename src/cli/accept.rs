@@ -5,9 +5,13 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::consent::Consent;
+use super::entity::EntityFlags;
 use super::error::Error;
 use super::{output, pipeline_file};
 use crate::admin::accept::{self, Request};
+
+/// How many findings the question names.
+const SHOWN: usize = 50;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -17,6 +21,8 @@ pub struct Arguments {
     /// With `gap`, where Kafka has no topic ids: the truncated topics were deleted and created again
     #[arg(long)]
     recreated: bool,
+    #[command(flatten)]
+    entity: EntityFlags,
     #[command(flatten)]
     consent: Consent,
 }
@@ -29,6 +35,8 @@ enum What {
     Change,
     /// Let the breaker pass the events that are in the topics now
     Failures,
+    /// Skip the numbers that --entity lacks; without it, all that are overdue
+    Sequence,
 }
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
@@ -39,6 +47,15 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
             "leave it out",
         ));
     }
+    let entity = arguments.entity.named();
+    if arguments.entity.are_given()
+        && (entity.is_none() || !matches!(arguments.what, What::Sequence))
+    {
+        return Err(Error::usage(
+            "--entity, with its --tenant and --source, goes only with `sequence`",
+            "write `accept FILE sequence --entity E`, or leave them out",
+        ));
+    }
     let (request, action) = match arguments.what {
         What::Gap => (Request::Gap { recreated }, "go on without the lost records"),
         What::Change => (
@@ -46,18 +63,25 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
             "let earlier events apply again if they come back, because",
         ),
         What::Failures => (Request::Failures, "park"),
+        What::Sequence => (Request::Sequence(entity), "give up waiting"),
     };
     let ledger = pipeline_file::open_ledger(&arguments.file).await?;
     let preview = accept::preview(&ledger, request).await?;
-    let findings = preview.findings.join("; ");
+    let mut findings = preview.findings[..preview.findings.len().min(SHOWN)].join("; ");
+    if preview.findings.len() > SHOWN {
+        findings += &format!("; and {} more", preview.findings.len() - SHOWN);
+    }
     arguments.consent.ask(&format!("{action}: {findings}"))?;
     let accepted = accept::carry_out(&ledger, preview).await?;
 
     if json {
-        return Ok(output::json_line(&json!({ "accepted": accepted }))?);
+        return Ok(output::json_with_released(
+            json!({ "accepted": accepted.findings }),
+            accepted.released,
+        )?);
     }
-    for finding in accepted {
+    for finding in accepted.findings {
         output::line(&format!("Accepted: {finding}"))?;
     }
-    Ok(())
+    Ok(output::released(accepted.released)?)
 }

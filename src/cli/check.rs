@@ -103,6 +103,8 @@ fn print_plan(plan: &Explanation) -> io::Result<()> {
 fn print_verdict(verdict: &Verdict) -> io::Result<()> {
     let summary = if verdict.depends_on_order {
         "can depend on arrival order"
+    } else if verdict.relies_on_sequence {
+        "follows `order: sequence`, and is the same in any order unless entities share a row"
     } else if verdict.ties_by_arrival {
         "is the same in any order, unless two ranks are equal"
     } else {

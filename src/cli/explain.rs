@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
+use super::entity::EntityFlags;
 use super::error::Error;
-use super::{output, pipeline_file};
+use super::{output, pipeline_file, timeline};
 use crate::admin::explain::{self, Explanation, Request};
 use crate::admin::messages::{Consequence, Message};
 
@@ -14,22 +15,25 @@ pub struct Arguments {
     /// The pipeline file
     file: PathBuf,
     /// The event's id; one argument for each part of a list, and TOPIC/PARTITION@OFFSET for a position
-    #[arg(required = true, value_name = "EVENT_ID")]
+    #[arg(
+        required_unless_present = "entity",
+        conflicts_with = "entity",
+        value_name = "EVENT_ID"
+    )]
     id: Vec<String>,
-    /// The event's tenant, where its source defines one
-    #[arg(long)]
-    tenant: Option<String>,
-    /// Look only among this source's ids
-    #[arg(long, value_name = "NAME")]
-    source: Option<String>,
+    #[command(flatten)]
+    flags: EntityFlags,
 }
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let ledger = pipeline_file::open_ledger(&arguments.file).await?;
+    if let Some(entity) = arguments.flags.named() {
+        return timeline::run(&ledger, &entity, json).await;
+    }
     let request = Request {
         id: arguments.id,
-        tenant: arguments.tenant,
-        source: arguments.source,
+        tenant: arguments.flags.tenant,
+        source: arguments.flags.source,
     };
     let explanation = explain::explain(&ledger, &request).await?;
     if json {

@@ -14,12 +14,16 @@ pub struct Arguments {
     /// The pipeline file
     file: PathBuf,
     /// A query on the pipeline's database. For ids: a column for each part, and one named `tenant`
-    /// where the source has one. With --handler: columns named as its values
+    /// where the source has one. With --sequences: the same for the entity, and one named `sequence`.
+    /// With --handler: columns named as its values
     #[arg(long, value_name = "QUERY")]
     sql: String,
-    /// The source whose event ids these are, if there are several
+    /// The source whose event ids or numbers these are, if there are several
     #[arg(long, value_name = "NAME", conflicts_with = "handler")]
     source: Option<String>,
+    /// Load the last number that was applied for each entity, instead of event ids
+    #[arg(long, conflicts_with = "handler")]
+    sequences: bool,
     /// Load this handler's business keys instead of event ids
     #[arg(long, value_name = "NAME")]
     handler: Option<String>,
@@ -45,6 +49,9 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     };
     let what = match arguments.handler {
         Some(handler) => What::OfHandler { handler, seed },
+        None if arguments.sequences => What::Sequences {
+            source: arguments.source,
+        },
         None => What::EventIds {
             source: arguments.source,
         },
@@ -58,6 +65,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         imported,
         known,
         first_row,
+        released,
     } = import::import(&ledger, &request).await?;
 
     if json {
@@ -66,7 +74,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
             report["dry_run"] = true.into();
             report["first"] = first_row.into();
         }
-        return Ok(output::json_line(&report)?);
+        return Ok(output::json_with_released(report, released)?);
     }
     let verb = if request.dry_run {
         "would be imported"
@@ -80,5 +88,6 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
             line += ", and only an event that spells it so is stopped";
         }
     }
-    Ok(output::line(&line)?)
+    output::line(&line)?;
+    Ok(output::released(released)?)
 }

@@ -4,6 +4,8 @@ mod accept;
 mod audit;
 mod check;
 mod consent;
+mod entity;
+mod erase;
 mod error;
 mod explain;
 mod failures;
@@ -21,6 +23,7 @@ mod run;
 mod samples;
 mod status;
 mod time;
+mod timeline;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -81,8 +84,10 @@ enum Command {
     Failures(failures::Command),
     /// Show lag, rate, the inbox, and why the pipeline is paused
     Status(status::Arguments),
-    /// Say what became of one event
+    /// Say what became of one event, or of all those of an entity
     Explain(explain::Arguments),
+    /// Remove all that is readable of an entity from the ledger
+    Erase(erase::Arguments),
     /// Reread the topics, and account for every record
     Audit(audit::Arguments),
     /// Move the stored offsets
@@ -91,7 +96,7 @@ enum Command {
     Prune(prune::Arguments),
     /// End a pause that needs a person, on the record
     Accept(accept::Arguments),
-    /// Load the event ids or business keys of the consumer being replaced
+    /// Load the event ids, business keys or numbers of the consumer being replaced
     Import(import::Arguments),
     /// Load CSV, JSON Lines or JSON files
     Ingest(ingest::Arguments),
@@ -140,6 +145,7 @@ fn execute(Arguments { command, json, .. }: Arguments) -> Result<(), Error> {
             Command::Failures(command) => failures::run(command, json).await,
             Command::Status(arguments) => status::run(arguments, json).await,
             Command::Explain(arguments) => explain::run(arguments, json).await,
+            Command::Erase(arguments) => erase::run(arguments, json).await,
             Command::Audit(arguments) => audit::run(arguments, json).await,
             Command::Rewind(arguments) => rewind::run(arguments, json).await,
             Command::Prune(arguments) => prune::run(arguments, json).await,

@@ -8,6 +8,9 @@ use comfy_table::{Table, presets};
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::admin::Released;
+use crate::ledger::entities::{Counts, HeldEntity};
+
 static IS_CLOSED: AtomicBool = AtomicBool::new(false);
 
 /// A reader that has seen enough, as `head` has, changes neither the work nor the exit status.
@@ -58,6 +61,37 @@ pub fn ignored_types(indent: &str, types: &[String]) -> io::Result<()> {
         Ok(())
     } else {
         line(&format!("{indent}Ignored types: {}", types.join(", ")))
+    }
+}
+
+pub fn held(counts: &Counts, examples: &[HeldEntity]) -> io::Result<()> {
+    if counts.held_events > 0 {
+        line(&format!(
+            "Held: {} events of {} entities, {} overdue",
+            counts.held_events, counts.held_entities, counts.overdue_entities
+        ))?;
+    }
+    examples
+        .iter()
+        .try_for_each(|entity| line(&format!("  {entity}")))
+}
+
+/// A command's report, with what became of any held events that it has released.
+pub fn json_with_released(mut report: Value, released: Released) -> io::Result<()> {
+    if released.events > 0 {
+        report["released"] = released.events.into();
+        report["released_and_failed"] = released.failed.into();
+    }
+    json_line(&report)
+}
+
+pub fn released(released: Released) -> io::Result<()> {
+    match (released.events, released.failed) {
+        (0, _) => Ok(()),
+        (events, 0) => line(&format!("{events} held events were released")),
+        (events, failed) => line(&format!(
+            "{events} held events were released, of which {failed} failed; see `counterfoil failures list`"
+        )),
     }
 }
 

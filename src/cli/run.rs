@@ -73,9 +73,9 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     ))
     .await;
     listeners.finish().await;
-    runners
-        .iter()
-        .try_for_each(|runner| report(runner, arguments.until_idle, json))?;
+    for runner in &runners {
+        report(runner, arguments.until_idle, json).await?;
+    }
     // The ending that stopped the others says the most.
     endings.sort_by_key(|ending| matches!(ending, Ending::Stopped));
     endings
@@ -174,21 +174,25 @@ fn exit_status(ending: Ending, until_idle: bool) -> Result<(), Error> {
     }
 }
 
-fn report(runner: &Runner, until_idle: bool, json: bool) -> std::io::Result<()> {
-    // Types are values of payloads, and a service's output ends in its log.
-    let ignored_types = if until_idle {
-        runner.metrics().ignored_types()
-    } else {
-        Vec::new()
-    };
+async fn report(runner: &Runner, until_idle: bool, json: bool) -> std::io::Result<()> {
+    let (held, mut entities) = runner.held().await;
+    let mut ignored_types = runner.metrics().ignored_types();
+    // Types and entities are values of payloads, and a service's output ends in its log.
+    if !until_idle {
+        ignored_types.clear();
+        entities.clear();
+    }
     let pipeline = runner.pipeline();
-    let total = runner.metrics().total();
+    let total = runner.metrics().total().with_held(held.held_events as u64);
     let deliveries =
         Some(runner.metrics().deliveries(pipeline)).filter(|_| !pipeline.destinations.is_empty());
     if json {
         let mut report = total.to_json(pipeline);
         if !ignored_types.is_empty() {
             report["ignored_types"] = ignored_types.into();
+        }
+        if !entities.is_empty() {
+            report["entities"] = serde_json::json!(entities);
         }
         deliveries
             .into_iter()
@@ -217,5 +221,5 @@ fn report(runner: &Runner, until_idle: bool, json: bool) -> std::io::Result<()> 
             output::line(&format!("  {} skipped {}", handler.name, skips.join(", ")))?;
         }
     }
-    Ok(())
+    output::held(&held, &entities)
 }

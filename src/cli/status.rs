@@ -71,6 +71,7 @@ fn print(status: &Status) -> std::io::Result<()> {
             age(depth.oldest_seconds)
         ))?;
     }
+    output::held(&status.held, &status.entities)?;
     if status.partitions.is_empty() {
         return Ok(());
     }

@@ -13,12 +13,17 @@ pub struct Envelope {
     pub scope: String,
     /// What tells a duplicate from a conflict. With none, the whole body does.
     pub compare: Vec<Selector>,
+    /// The parts of the name of what an event is about. Empty if the source does not say.
+    pub entity: Vec<Field>,
     parts: Vec<(EventPart, Field)>,
 }
 
 impl Envelope {
-    /// The field for any part but the id.
+    /// The field for any part but the id. For the entity, its first.
     pub fn part(&self, part: EventPart) -> Option<&Field> {
+        if part == EventPart::Entity {
+            return self.entity.first();
+        }
         self.parts
             .iter()
             .find(|(known, _)| *known == part)
@@ -28,6 +33,7 @@ impl Envelope {
     pub fn fields(&self) -> impl Iterator<Item = &Field> {
         self.id
             .iter()
+            .chain(&self.entity)
             .chain(self.parts.iter().map(|(_, field)| field))
     }
 
@@ -56,7 +62,8 @@ impl Envelope {
                 }),
         };
         let mut parts = Vec::new();
-        for &part in EventPart::ALL.iter().filter(|&&part| part != EventPart::Id) {
+        let is_single = |part: &&EventPart| !matches!(part, EventPart::Id | EventPart::Entity);
+        for &part in EventPart::ALL.iter().filter(is_single) {
             let key = part.name().trim_start_matches("event.");
             let field = match section.get(key) {
                 Some(setting) if part == EventPart::Tenant => read_identity_field(setting),
@@ -69,12 +76,14 @@ impl Envelope {
             parts.push(field.map(|field| (part, field)));
         }
         let parts = all(parts);
+        let entity = section.or("entity", Vec::new(), |entity| entity.list(read_field));
         let scope = section.or("scope", source_name.to_owned(), Setting::name);
         let compare = section.or("compare", Vec::new(), |compare| compare.list(read_compared));
         Some(Self {
             id: id?,
             scope: scope?,
             compare: compare?,
+            entity: entity?,
             parts: parts?,
         })
     }

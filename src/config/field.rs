@@ -100,6 +100,7 @@ impl Field {
             Selector::Origin(OriginPart::Timestamp) | Selector::Event(EventPart::Time) => {
                 Some("timestamptz")
             }
+            Selector::Event(EventPart::Sequence) => Some("bigint"),
             Selector::Event(EventPart::Position) => Some("numeric"),
             _ => None,
         }

@@ -11,7 +11,8 @@ use schemars::JsonSchema;
 use super::format::Format;
 use super::shapes::{Any, AnyMap, Either, Flag, MapOf, OneOrMany, TextOrNumber, Texts, Word};
 use super::words::{
-    Conflicts, Decimals, Delivery, KeyFormat, Merge, Order, Ranks, ReplicaIdentity, Truncate,
+    Conflicts, Decimals, Delivery, EntityOrder, KeyFormat, Merge, Order, Ranks, ReplicaIdentity,
+    Truncate,
 };
 use crate::model::value::Notation;
 
@@ -95,6 +96,10 @@ pub struct Limits {
     connections: Option<TextOrNumber>,
     request_time: Option<String>,
     inbox_depth: Option<TextOrNumber>,
+    /// Events that may wait for an earlier one of their entity
+    held_events: Option<TextOrNumber>,
+    /// Records that a partition reads past that limit, in search of what they wait for
+    held_search: Option<TextOrNumber>,
 }
 
 #[derive(JsonSchema)]
@@ -143,6 +148,17 @@ pub struct Source {
     event: Option<Event>,
     /// What to do when a known id comes with other content
     conflicts: Option<Word<Conflicts>>,
+    /// In which order an entity's events apply
+    order: Option<Word<EntityOrder>>,
+    sequence: Option<Sequence>,
+}
+
+#[derive(JsonSchema)]
+pub struct Sequence {
+    /// The number of an entity's first event
+    first: Option<TextOrNumber>,
+    /// How long a number may be missing before that is reported
+    overdue_after: Option<String>,
 }
 
 #[derive(JsonSchema)]
@@ -200,6 +216,10 @@ pub struct Event {
     tenant: Option<Field>,
     correlation: Option<Field>,
     causation: Option<Field>,
+    /// What the event is about: a selector, or a list of them
+    entity: Option<OneOrMany<Field>>,
+    /// The event's number among those of its entity
+    sequence: Option<Field>,
     /// Sources with one scope share their ids
     scope: Option<String>,
     /// What tells a duplicate from a conflict

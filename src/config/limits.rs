@@ -23,6 +23,10 @@ pub struct Limits {
     pub request_time: Duration,
     /// Webhooks that have been accepted and not yet tried.
     pub inbox_depth: usize,
+    /// Events that wait for an earlier one of their entity.
+    pub held_events: i64,
+    /// The records that a partition reads past that limit, in search of what they wait for.
+    pub held_search: i64,
 }
 
 impl BatchLimits {
@@ -53,7 +57,14 @@ impl Limits {
         connections: 512,
         request_time: Duration::from_secs(10),
         inbox_depth: 1_000_000,
+        held_events: 5_000_000,
+        held_search: 100_000,
     };
+
+    /// The most held events with which files and webhooks are still taken.
+    pub fn held_ceiling(self) -> i64 {
+        self.held_events + self.held_search
+    }
 
     pub(super) fn read(setting: Setting) -> Option<Self> {
         let section = setting.section::<keys::Limits>()?;
@@ -70,6 +81,9 @@ impl Limits {
         let inbox_depth = section.or("inbox_depth", Self::DEFAULT.inbox_depth, |count| {
             count.count(1..=100_000_000)
         });
+        let large = |count: Setting| Some(count.count(1..=1_000_000_000)? as i64);
+        let held_events = section.or("held_events", Self::DEFAULT.held_events, large);
+        let held_search = section.or("held_search", Self::DEFAULT.held_search, large);
         let event_bytes = section.or("event_bytes", Self::DEFAULT.event_bytes, Setting::bytes)?;
         Some(Self {
             event_bytes,
@@ -77,6 +91,8 @@ impl Limits {
             connections: connections?,
             request_time: request_time?,
             inbox_depth: inbox_depth?,
+            held_events: held_events?,
+            held_search: held_search?,
         })
     }
 }

@@ -60,6 +60,8 @@ pub enum EventPart {
     Correlation,
     Causation,
     Position,
+    Entity,
+    Sequence,
 }
 named!(EventPart);
 

@@ -3,7 +3,10 @@
 use super::reader::{Section, Setting};
 use super::topic::read_topics;
 use super::words::KeyFormat;
-use super::{Conflicts, Csv, Debezium, Envelope, Files, Format, Segment, Selector, Webhook, keys};
+use super::{
+    Conflicts, Csv, Debezium, EntityOrder, Envelope, Files, Format, Segment, Selector, Sequence,
+    Webhook, keys,
+};
 
 #[derive(Clone)]
 pub struct Source {
@@ -21,6 +24,8 @@ pub struct Source {
     pub keep: Option<Vec<Vec<Segment>>>,
     pub event: Envelope,
     pub conflicts: Conflicts,
+    pub order: EntityOrder,
+    pub sequence: Sequence,
     pub line: usize,
 }
 
@@ -61,6 +66,14 @@ impl Source {
         });
         let conflicts = section.or("conflicts", usual, Setting::word);
         let keep = section.optional("keep", |keep| keep.list(read_kept));
+        let order = section.or("order", EntityOrder::Any, Setting::word);
+        let sequence = section.or("sequence", Sequence::DEFAULT, |setting| match order? {
+            EntityOrder::Sequence => Sequence::read(setting),
+            _ => setting.refuse(
+                "`sequence` does nothing without `order: sequence`",
+                "add that, or remove it",
+            ),
+        });
         let webhook = webhook?;
         let format = format?;
         refuse_unread(section, format);
@@ -93,6 +106,8 @@ impl Source {
             keep: keep?,
             event,
             conflicts: conflicts?,
+            order: order?,
+            sequence: sequence?,
             line: setting.line,
         })
     }

@@ -1,6 +1,6 @@
 //! The rules that tie a source to what the rest of the pipeline asks of it.
 
-use super::{EventPart, Pipeline, Problem, Read, Segment, Selector, Source};
+use super::{EventPart, Pipeline, Problem, Read, Segment, Selector, Source, order};
 
 pub fn problems(pipeline: &Pipeline) -> Vec<Problem> {
     let mut problems = Vec::new();
@@ -8,6 +8,7 @@ pub fn problems(pipeline: &Pipeline) -> Vec<Problem> {
         let reads = pipeline.reads(index);
         problems.extend(reads.iter().filter_map(|read| read_problem(source, read)));
         problems.extend(age_problems(pipeline, index));
+        problems.extend(order::problems(pipeline, index));
     }
     problems
 }

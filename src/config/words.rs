@@ -92,3 +92,13 @@ pub enum Ranks {
     PerRow,
     PerColumn,
 }
+
+/// A source's `order`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum EntityOrder {
+    Any,
+    Arrival,
+    Sequence,
+}
+named!(EntityOrder);

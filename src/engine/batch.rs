@@ -25,6 +25,14 @@ pub(super) enum Fence {
 }
 
 impl Fence {
+    /// Empty unless its entries are from the inbox.
+    pub fn claims(&self) -> &[Claim] {
+        match self {
+            Self::Rows { claims, .. } => claims,
+            _ => &[],
+        }
+    }
+
     pub fn is_dry_run(&self) -> bool {
         matches!(
             self,

@@ -1,5 +1,6 @@
 //! Turns records into entries: everything that can be done to a record before its transaction.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::entry::{Entry, ParkedAs, Workspace};
@@ -12,7 +13,6 @@ use crate::ledger::inbox::{Labels, Retained};
 use crate::model::outcome::Failure;
 use crate::model::pause::Pause;
 use crate::model::record::Record;
-use crate::model::value::identifier;
 use crate::plan::wanted_by;
 use crate::telemetry::traces;
 
@@ -108,7 +108,7 @@ impl Decoder {
     }
 }
 
-/// The id, type, tenant and handlers, as far as they can be read.
+/// The id, type, tenant, entity and handlers, as far as they can be read.
 pub(super) fn labels(pipeline: &Pipeline, translator: &Translator, record: &Record) -> Labels {
     let mut scratch = Scratch::default();
     let envelope = &pipeline.sources[record.source].event;
@@ -116,15 +116,12 @@ pub(super) fn labels(pipeline: &Pipeline, translator: &Translator, record: &Reco
     else {
         return Labels::default();
     };
+    let label = |part| event.label(part).map(Cow::into_owned);
     Labels {
-        id: label(&event, EventPart::Id),
-        kind: label(&event, EventPart::Type),
-        tenant: label(&event, EventPart::Tenant),
+        id: label(EventPart::Id),
+        kind: label(EventPart::Type),
+        tenant: label(EventPart::Tenant),
+        entity: label(EventPart::Entity),
         handlers: wanted_by(pipeline, &event),
     }
-}
-
-fn label(event: &Event, part: EventPart) -> Option<String> {
-    let datum = event.part(part).ok()?;
-    Some(identifier(datum).ok()?.into_owned())
 }

@@ -9,6 +9,9 @@ use crate::ledger::meaning::{Meaning, Part, PartKind, Term};
 use crate::model::key::Key;
 use crate::plan::Plan;
 
+const FIX: &str = "put it back, or run `counterfoil accept FILE change`: what the ledger holds will then not stop earlier events";
+const ORDER_FIX: &str = "put it back, or run `counterfoil accept FILE change`: held events are then tried as they came, under the new order";
+
 pub struct Definition {
     pub part: Part,
     pub meaning: Meaning,
@@ -27,7 +30,47 @@ pub fn of(pipeline: &Pipeline, plan: &Plan) -> Vec<Definition> {
     let of_sources = pipeline.sources.iter().flat_map(of_source);
     let of_handlers =
         (0..pipeline.handlers.len()).flat_map(|index| of_handler(pipeline, plan, index));
-    of_sources.chain(of_handlers).collect()
+    let orders = pipeline.sources.iter().filter_map(order);
+    of_sources.chain(orders).chain(of_handlers).collect()
+}
+
+fn order_part(source: &Source) -> Part {
+    Part {
+        kind: PartKind::Order,
+        name: source.name.clone(),
+    }
+}
+
+fn order(source: &Source) -> Option<Definition> {
+    let number = source
+        .event
+        .part(EventPart::Sequence)
+        .filter(|_| source.is_numbered());
+    source.is_ordered().then(|| Definition {
+        part: order_part(source),
+        meaning: Meaning::Order {
+            entity: source.event.entity.iter().map(Field::to_string).collect(),
+            sequence: number.map(|field| (field.to_string(), source.sequence.first)),
+        },
+        line: source.line,
+        depends_on_name: false,
+    })
+}
+
+/// The sources that the ledger has in order, and this file has not. It would let events pass the held ones.
+pub fn dropped_orders(pipeline: &Pipeline, stored: &Definitions) -> Vec<Change> {
+    let dropped = |source: &Source| {
+        let part = order_part(source);
+        let was = stored.active.get(&part).filter(|_| !source.is_ordered())?;
+        let cause = format!(
+            "{} has changed from ({}) to (any)",
+            describe_part(&part),
+            describe_stored(was)
+        );
+        let problem = Problem::new(source.line, cause, ORDER_FIX);
+        Some(Change { part, problem })
+    };
+    pipeline.sources.iter().filter_map(dropped).collect()
 }
 
 fn of_source(source: &Source) -> Vec<Definition> {
@@ -118,10 +161,14 @@ fn origin_of(pipeline: &Pipeline, handler: &Handler, value: usize) -> String {
 }
 
 pub fn changes(definitions: &[Definition], stored: &Definitions) -> Vec<Change> {
-    let fix = "put it back, or run `counterfoil accept FILE change`: what the ledger holds will then not stop earlier events";
     let change = |definition: &Definition| {
         let cause = changed_meaning(definition, stored)
             .or_else(|| possible_rename(definition, definitions, stored))?;
+        let fix = if definition.part.kind == PartKind::Order {
+            ORDER_FIX
+        } else {
+            FIX
+        };
         Some(Change {
             part: definition.part.clone(),
             problem: Problem::new(definition.line, cause, fix),
@@ -136,10 +183,7 @@ fn changed_meaning(definition: &Definition, stored: &Definitions) -> Option<Stri
     if was.is(meaning) {
         return None;
     }
-    let was = match was {
-        StoredMeaning::Data(was) => describe_meaning(was),
-        StoredMeaning::Text(was) => was.clone(),
-    };
+    let was = describe_stored(was);
     Some(format!(
         "{} has changed from ({was}) to ({})",
         describe_part(part),
@@ -172,6 +216,14 @@ fn describe_part(Part { kind, name }: &Part) -> String {
         PartKind::SourceIdentity => format!("the identity of events from {name}"),
         PartKind::KeyAndRank => format!("the key and rank of {name}"),
         PartKind::BusinessKey => format!("the business key of {name}"),
+        PartKind::Order => format!("the order of events from {name}"),
+    }
+}
+
+fn describe_stored(stored: &StoredMeaning) -> String {
+    match stored {
+        StoredMeaning::Data(meaning) => describe_meaning(meaning),
+        StoredMeaning::Text(text) => text.clone(),
     }
 }
 
@@ -205,6 +257,13 @@ fn describe_meaning(meaning: &Meaning) -> String {
             words.extend(guard.iter().map(|guard| format!(" as {guard}")));
         }
         Meaning::BusinessKey(terms) => words.push(list(terms)),
+        Meaning::Order { entity, sequence } => {
+            words.push(match sequence {
+                Some((number, first)) => format!("sequence {number} from {first}"),
+                None => "arrival".to_owned(),
+            });
+            words.push(format!(", entity {}", entity.join(" + ")));
+        }
     }
     words.concat()
 }

@@ -1,11 +1,12 @@
 //! A decoded record: which event it is, and what its handlers are to do with it.
 
-use crate::config::{EventPart, Pipeline};
+use crate::config::{EventPart, Pipeline, Source};
 use crate::decode::change::Turn;
 use crate::decode::event::identity::{Identifier, Receipt};
 use crate::decode::event::{Event, Scratch};
 use crate::decode::wire::Translator;
 use crate::ledger::inbox::Parked;
+use crate::ledger::timeline::Label;
 use crate::model::key::Key;
 use crate::model::outcome::{Failure, FailureReason};
 use crate::model::record::{Origin, Record};
@@ -24,6 +25,8 @@ pub struct Entry {
     /// `None` when no handler wants the record, or its id cannot be read.
     pub(super) receipt: Option<Receipt>,
     history: Option<Box<History>>,
+    /// `None` if it has no entity, or that cannot be read.
+    pub(super) about: Option<Box<About>>,
     /// Whether a known key with another fingerprint is another event, whatever `conflicts` says.
     pub(super) has_occurrences: bool,
     pub(super) time_micros: Option<i64>,
@@ -33,12 +36,21 @@ pub struct Entry {
     pub(super) steps: Result<Steps, Box<Failure>>,
 }
 
+/// What an event is about, and what the timeline says of it.
+pub(super) struct About {
+    pub entity: Key,
+    pub sequence: Option<i64>,
+    pub label: Label,
+}
+
 /// Few entries have any of this, so it is boxed to keep the others small.
 #[derive(Default)]
 struct History {
     /// Another key that its receipt may have, from an earlier release.
     former_key: Option<Key>,
     parked: Option<ParkedAs>,
+    /// Of a numbered event that no handler wants.
+    unwanted_receipt: Option<Receipt>,
 }
 
 /// What the inbox knows of a record that is being retried.
@@ -67,6 +79,7 @@ impl Entry {
             record: None,
             receipt: None,
             history: None,
+            about: None,
             has_occurrences: false,
             time_micros: None,
             is_named_by_position: false,
@@ -110,7 +123,8 @@ impl Entry {
         translator: &Translator,
         workspace: &mut Workspace,
     ) -> Result<Steps, Failure> {
-        let envelope = &pipeline.sources[record.source].event;
+        let source = &pipeline.sources[record.source];
+        let envelope = &source.event;
         let scratch = &mut workspace.scratch;
         let event = &Event::decode(record, envelope, translator, pipeline.limits, scratch)?;
         let mut steps = Steps::new();
@@ -124,15 +138,60 @@ impl Entry {
             {
                 workspace.unwanted_type.push_str(&name);
             }
+            if source.is_numbered() {
+                self.number_unwanted(event, source, identifier);
+            }
             return Ok(steps);
         }
         // An event whose values do not fit may have been applied before, and is then no failure.
         // So it is identified before `bound` is looked at.
+        let placed = self.find_entity(event, source, identifier);
         let receipt = self.identify(event, identifier)?;
         let seed = || identifier.message_seed(event, receipt);
         stamp(pipeline, &mut steps, receipt, seed, self.time_micros);
         self.builds_on_earlier = builds_on_earlier(event, &steps);
-        bound.map(|()| steps)
+        placed.and(bound).map(|()| steps)
+    }
+
+    /// What it learns of the entity stays, even if the number is wrong.
+    fn find_entity(
+        &mut self,
+        event: &Event,
+        source: &Source,
+        identifier: &Identifier,
+    ) -> Result<(), Failure> {
+        let Some(entity) = identifier.entity(event)? else {
+            return Ok(());
+        };
+        let label = |part| event.label(part).unwrap_or_default();
+        let about = self.about.insert(Box::new(About {
+            entity,
+            sequence: None,
+            label: Label::new(&label(EventPart::Id), &label(EventPart::Type)),
+        }));
+        let first = source.sequence.first;
+        match event.sequence()? {
+            Some(number) if source.is_numbered() && number < first => {
+                let message = format!(
+                    "event.sequence is {number}, and an entity's first number is {first}; correct `sequence.first` or the producer"
+                );
+                return Err(Failure::new(FailureReason::BadValue, message)
+                    .about(EventPart::Sequence.name()));
+            }
+            number => about.sequence = number,
+        }
+        Ok(())
+    }
+
+    /// It uses up its number all the same. One that has none is simply not for this pipeline.
+    fn number_unwanted(&mut self, event: &Event, source: &Source, identifier: &Identifier) {
+        if self.find_entity(event, source, identifier).is_err() {
+            self.about = None;
+        }
+        if self.about.is_some() {
+            self.history.get_or_insert_default().unwanted_receipt = identifier.receipt(event).ok();
+            self.time_micros = event.time_micros().unwrap_or(self.record_micros);
+        }
     }
 
     /// Notes which event this is, and when it happened.
@@ -156,7 +215,11 @@ impl Entry {
             Ok(steps) => steps_size(steps),
             Err(failure) => failure_size(failure),
         };
-        size_of::<Self>() + history + record + steps
+        let about = self
+            .about
+            .as_deref()
+            .map_or(0, |about| size_of_val(about) + about.label.size());
+        size_of::<Self>() + history + about + record + steps
     }
 
     /// Whether it still has its record's bytes, and so can be parked.
@@ -170,6 +233,20 @@ impl Entry {
             .map(|receipt| receipt.key)
             .into_iter()
             .chain(self.former_key())
+    }
+
+    /// Which event it is, whether or not a handler wants it.
+    pub(super) fn identity(&self) -> Option<Receipt> {
+        self.receipt.or(self
+            .history
+            .as_ref()
+            .and_then(|history| history.unwanted_receipt))
+    }
+
+    /// See [`Receipt::of_ignored`].
+    pub(super) fn receipt_if_ignored(&self) -> Option<Receipt> {
+        let about = self.about.as_deref()?;
+        Some(self.identity()?.of_ignored(about.entity, about.sequence?))
     }
 
     pub(super) fn former_key(&self) -> Option<Key> {

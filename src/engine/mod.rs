@@ -1,14 +1,19 @@
 //! Applies batches of records exactly once. It knows nothing of where they come from.
 
 mod accounting;
-mod admit;
+mod admission;
 mod backoff;
 mod batch;
 mod breaker;
+mod candidate;
 mod decode;
 mod definitions;
+mod driver;
 mod entry;
 pub mod handlers;
+mod known;
+mod lines;
+mod ordering;
 mod queues;
 mod recovery;
 mod registration;

@@ -10,8 +10,11 @@ use super::load_plan;
 use crate::config::{Handler, Pipeline, Problem};
 use crate::ledger::decisions::Decision;
 use crate::ledger::locks::{self, Mode};
+use crate::ledger::meaning::PartKind;
 use crate::ledger::pipelines::{self, Standing};
-use crate::ledger::{self, batches, decisions, guards, migrate, outbox, pruning};
+use crate::ledger::{
+    self, batches, decisions, entities, guards, migrate, outbox, pruning, timeline,
+};
 use crate::model::pause::{Pause, PauseReason};
 use crate::model::planted::Planted;
 use crate::pg::{Db, Store};
@@ -83,7 +86,7 @@ pub async fn observe(
 ) -> Result<Registration, PlanError> {
     let version = migrate::current_version(db).await?;
     if version > 0 {
-        require_same_definitions(db, pipeline, plan).await?;
+        require_same_definitions(db, pipeline, plan, Occasion::Starting).await?;
     }
     let standing = if version > 1 {
         pipelines::standing(db, pipeline).await?
@@ -132,7 +135,7 @@ async fn enter(
     let changes_file = takes_over(&unlocked) && !unlocked.is_current;
     locks::pipeline(db, Mode::exclusive_if(changes_file || shuts_out)).await?;
     let found = pipelines::standing(db, pipeline).await?;
-    require_same_definitions(db, pipeline, plan).await?;
+    require_same_definitions(db, pipeline, plan, occasion).await?;
 
     let is_current = found.is_current || takes_over(&found);
     if role == Role::Replica && !is_current && !Planted::NoFileCheck.is_on() {
@@ -149,9 +152,16 @@ async fn enter(
     // A command's keys go into the ledger too, and its messages need their destinations. Later it
     // must not bring back what a replica has retired meanwhile.
     if is_current || is_starting {
-        define(db, pipeline, plan, is_starting && takes_over(&found)).await?;
+        define(
+            db,
+            pipeline,
+            plan,
+            is_current,
+            is_starting && takes_over(&found),
+        )
+        .await?;
     }
-    // It would write past the ranks of columns, and prune the values of partial rows.
+    // It would write past the ranks of columns and past held events, and prune the values of partial rows.
     if shuts_out {
         pipelines::shut_out_first_release(db).await?;
     }
@@ -167,7 +177,7 @@ async fn enter(
 }
 
 fn needs_later_release(pipeline: &Pipeline) -> bool {
-    pipeline.handlers.iter().any(Handler::needs_later_release)
+    pipeline.has_entities() || pipeline.handlers.iter().any(Handler::needs_later_release)
 }
 
 fn superseded() -> Pause {
@@ -177,13 +187,28 @@ fn superseded() -> Pause {
     )
 }
 
+/// A replica that is running when a file with an order takes over is superseded, and needs no person.
+async fn changes(
+    db: Db<'_>,
+    pipeline: &Pipeline,
+    defined: &[Definition],
+    occasion: Occasion,
+) -> Result<Vec<Change>, Pause> {
+    let stored = ledger::definitions::all(db).await?;
+    let mut changes = definitions::changes(defined, &stored);
+    if occasion == Occasion::Starting {
+        changes.extend(definitions::dropped_orders(pipeline, &stored));
+    }
+    Ok(changes)
+}
+
 async fn require_same_definitions(
     db: Db<'_>,
     pipeline: &Pipeline,
     plan: &Plan,
+    occasion: Occasion,
 ) -> Result<(), PlanError> {
-    let stored = ledger::definitions::all(db).await?;
-    let changes = definitions::changes(&definitions::of(pipeline, plan), &stored);
+    let changes = changes(db, pipeline, &definitions::of(pipeline, plan), occasion).await?;
     if changes.is_empty() {
         Ok(())
     } else {
@@ -200,9 +225,16 @@ async fn define(
     db: Db<'_>,
     pipeline: &Pipeline,
     plan: &Plan,
+    is_current: bool,
     retire_others: bool,
 ) -> Result<(), Pause> {
-    let defined = definitions::of(pipeline, plan);
+    let mut defined = definitions::of(pipeline, plan);
+    if is_current {
+        timeline::note_starts(db, pipeline, retire_others).await?;
+    } else {
+        // A command's order must not keep the replicas' own file from starting.
+        defined.retain(|definition| definition.part.kind != PartKind::Order);
+    }
     if retire_others {
         let kept: Vec<_> = defined.iter().map(|definition| &definition.part).collect();
         ledger::definitions::retire_all_but(db, &kept).await?;
@@ -241,8 +273,9 @@ pub async fn changed_definitions(
 ) -> Result<Vec<Problem>, PlanError> {
     let look = async |db: Db<'_>| {
         let defined = definitions::of(pipeline, &load_plan(db, pipeline).await?);
-        let stored = ledger::definitions::all(db).await?;
-        Ok(problems(definitions::changes(&defined, &stored)))
+        Ok(problems(
+            changes(db, pipeline, &defined, Occasion::Starting).await?,
+        ))
     };
     store.transact_or(look).await
 }
@@ -256,7 +289,7 @@ pub async fn accept_definitions(
     let accept = async |db: Db<'_>| {
         let defined = definitions::of(pipeline, &load_plan(db, pipeline).await?);
         locks::pipeline(db, Mode::Exclusive).await?;
-        let changes = definitions::changes(&defined, &ledger::definitions::all(db).await?);
+        let changes = changes(db, pipeline, &defined, Occasion::Starting).await?;
         if changes.is_empty() {
             return Ok(Vec::new());
         }
@@ -265,7 +298,11 @@ pub async fn accept_definitions(
         add_definitions(db, &defined).await?;
         // It would go on under the old meanings: for ten seconds, or after a rename for good.
         pipelines::shut_out_first_release(db).await?;
+        timeline::note_starts(db, pipeline, true).await?;
         for Change { part, problem } in &changes {
+            if part.kind == PartKind::Order {
+                entities::dismiss(db, &part.name).await?;
+            }
             let decision = Decision::AcceptChange {
                 part: part.kind.name(),
                 name: &part.name,

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use super::breaker::Windows;
 use super::handlers::Fault;
+use crate::model::key::Key;
 use crate::model::outcome::{Failure, Outcome};
 use crate::model::pause::Pause;
 use crate::telemetry::Tally;
@@ -17,6 +18,8 @@ pub struct Done {
     /// The breaker, having seen these events.
     pub breaker: Option<Windows>,
     pub retried: Vec<Retried>,
+    /// The entities whose held events can now be applied.
+    pub released: Vec<Key>,
     /// When it began to lock the user's tables.
     pub handlers_began: Instant,
 }
@@ -30,9 +33,9 @@ pub struct Retried {
 }
 
 impl Retried {
-    /// Its id, if it no longer fails.
+    /// Its id, if the inbox is done with it.
     pub fn cured(&self) -> Option<i64> {
-        self.failure.is_none().then_some(self.id)
+        (self.failure.is_none() && self.outcome != Outcome::Held).then_some(self.id)
     }
 }
 
@@ -48,7 +51,7 @@ pub enum Refusal {
     BytesDropped,
     /// A receipt turned out to be there.
     Known,
-    /// The breaker tripped, on a stretch that starts after `good` entries.
+    /// The source must pause after `good` entries, as when the breaker trips.
     Tripped {
         good: usize,
         pause: Pause,

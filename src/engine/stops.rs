@@ -1,8 +1,8 @@
 //! Stops a topic before a failure that holds it, or that trips the breaker.
 
 use super::breaker::{Watched, Windows};
+use super::candidate::Judged;
 use super::results::Refusal;
-use super::verdicts::Judged;
 use crate::config::Pipeline;
 use crate::ledger::streams;
 use crate::model::outcome::Failure;

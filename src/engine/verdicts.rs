@@ -2,19 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
-use std::time::Duration;
 
-use super::Entry;
-use super::admit::{Known, Standing};
 use super::backoff::wait_after;
-use super::breaker::{Watched, Windows};
+use super::candidate::{Candidate, Judged, Verdict};
+use super::known::{Known, Standing};
+use super::lines::{Lines, Turn};
 use super::queues::Queues;
 use crate::config::{Conflicts, Pipeline};
-use crate::decode::event::identity::Receipt;
-use crate::ledger::inbox::Claim;
-use crate::ledger::pruning::Horizons;
 use crate::model::outcome::{Failure, FailureReason, Outcome};
-use crate::plan::{Plan, Step};
 
 pub static TOO_OLD: LazyLock<Failure> = LazyLock::new(|| {
     let message = "the event is older than what `retention` has pruned, so it may be a repeat, or older than a rank or a delete \
@@ -22,188 +17,172 @@ pub static TOO_OLD: LazyLock<Failure> = LazyLock::new(|| {
     Failure::new(FailureReason::TooOld, message)
 });
 
-/// An entry, as one attempt at a transaction sees it.
-pub struct Candidate<'a> {
-    /// Its place in the transaction's range.
-    pub index: usize,
-    pub entry: &'a Entry,
-    /// Known from decoding, or from an earlier attempt.
-    pub failure: Option<&'a Failure>,
-    /// Its inbox row, if this is a retry.
-    pub claim: Option<&'a Claim>,
-    /// Its number among all that the ledger has seen. A retry keeps the one that it first had.
-    pub arrival: i64,
-    /// Whether that was in an earlier transaction.
-    pub came_before: bool,
-    /// A handler that wanted it when it was parked, and that this file would leave out.
-    pub lacks_handler: Option<String>,
+pub struct Verdicts<'a> {
+    /// In the order in which they apply: that of arrival, but an early event follows its predecessor.
+    pub judged: Vec<Judged<'a>>,
+    /// For each batch whose receipts an event has met, the latest time of such an event.
+    pub renewals: BTreeMap<i64, i64>,
 }
 
-#[derive(Clone, Debug)]
-pub struct Verdict {
-    pub outcome: Outcome,
-    /// Whether it is applied although its id is known, under a receipt of its own.
-    pub overrides: bool,
-    /// Why it goes to the inbox, or stays there.
-    pub failure: Option<Box<Failure>>,
-    /// `None` for a failure that is dead.
-    pub retry_in: Option<Duration>,
+pub struct Judge<'a> {
+    pub pipeline: &'a Pipeline,
+    pub known: Known,
+    pub queues: Queues<'a>,
+    pub batch: i64,
 }
 
-pub type Judged<'a> = (Candidate<'a>, Verdict);
+impl<'a> Judge<'a> {
+    pub fn judge_all(
+        mut self,
+        candidates: Vec<Candidate<'a>>,
+        lines: &mut Lines<'a>,
+    ) -> Verdicts<'a> {
+        let mut verdicts = Verdicts {
+            judged: Vec::with_capacity(candidates.len()),
+            renewals: BTreeMap::new(),
+        };
+        let unknown = candidates.len().saturating_sub(self.known.0.len());
+        self.known.0.reserve(unknown);
+        for candidate in candidates {
+            let mut next = Some(candidate);
+            while let Some(candidate) = next {
+                let place = candidate.place;
+                match lines.turn_of(&candidate) {
+                    Turn::Early => lines.put_off(candidate),
+                    turn => self.judge(candidate, turn, lines, &mut verdicts),
+                }
+                next = place.and_then(|place| lines.take_due(place.entity));
+            }
+        }
+        for candidate in lines.take_early() {
+            self.judge(candidate, Turn::Early, lines, &mut verdicts);
+        }
+        verdicts
+    }
 
-/// The receipt to write.
-pub fn new_receipt((candidate, verdict): &Judged) -> Option<Receipt> {
-    let receipt = candidate
-        .entry
-        .receipt
-        .filter(|_| verdict.outcome == Outcome::Applied)?;
-    Some(if verdict.overrides {
-        receipt.of_conflict()
-    } else {
-        receipt
-    })
-}
-
-/// Also returns, for each batch whose receipts an event has met, the latest time of such an event.
-pub fn judge_all<'a>(
-    pipeline: &Pipeline,
-    candidates: Vec<Candidate<'a>>,
-    mut known: Known,
-    mut queues: Queues<'a>,
-    batch: i64,
-) -> (Vec<Judged<'a>>, BTreeMap<i64, i64>) {
-    let mut judged = Vec::with_capacity(candidates.len());
-    let mut renewals = BTreeMap::new();
-    known
-        .0
-        .reserve(candidates.len().saturating_sub(known.0.len()));
-    for mut candidate in candidates {
-        candidate.failure = candidate.failure.or_else(|| queues.holds(candidate.entry));
-        let verdict = candidate.judge(pipeline, &mut known, batch);
+    fn judge(
+        &mut self,
+        mut candidate: Candidate<'a>,
+        turn: Turn,
+        lines: &mut Lines,
+        verdicts: &mut Verdicts<'a>,
+    ) {
         let entry = candidate.entry;
+        candidate.failure = candidate.failure.or_else(|| self.queues.holds(entry));
+        let verdict = self.verdict(&candidate, turn);
+        lines.note(&candidate, &verdict);
+        if let Some(receipt) = verdict.receipt {
+            self.known.add(receipt, self.batch);
+        }
         if verdict.outcome == Outcome::Failed {
-            queues.note_parked(entry);
+            self.queues.note_parked(entry);
         } else if let Some((receipt, time)) = entry.receipt.zip(entry.time_micros)
-            && (verdict.outcome != Outcome::Applied || verdict.overrides)
+            && verdict.receipt != Some(receipt)
         {
-            for met in known.batches_behind(receipt, candidate.conflicts(pipeline)) {
-                renewals
-                    .entry(met)
-                    .and_modify(|latest: &mut i64| *latest = time.max(*latest))
-                    .or_insert(time);
+            for met in self
+                .known
+                .batches_behind(receipt, candidate.conflicts(self.pipeline))
+            {
+                let latest = verdicts.renewals.entry(met).or_insert(time);
+                *latest = time.max(*latest);
             }
         }
-        judged.push((candidate, verdict));
-    }
-    (judged, renewals)
-}
-
-impl Candidate<'_> {
-    /// A webhook's first try is none.
-    pub fn is_retry(&self) -> bool {
-        self.claim.is_some_and(Claim::has_failed)
+        verdicts.judged.push((candidate, verdict));
     }
 
-    pub fn conflicts(&self, pipeline: &Pipeline) -> Conflicts {
-        match self.claim {
-            // Only a person retries a conflict, and means that it is to be applied.
-            Some(Claim {
-                is_conflict: true, ..
-            }) => Conflicts::Apply,
-            _ if self.entry.has_occurrences => Conflicts::Apply,
-            _ => pipeline.sources[self.entry.source].conflicts,
-        }
-    }
-
-    /// Whether retention may have taken what would stop this event, were it a repeat or stale.
-    pub fn is_behind(&self, horizons: Horizons, plan: &Plan) -> bool {
-        let (Ok(steps), Some(time)) = (&self.entry.steps, self.entry.time_micros) else {
-            return false;
-        };
-        let is_behind = |horizon: Option<i64>| horizon.is_some_and(|horizon| time <= horizon);
-        let is_unguarded = |step: &Step| {
-            is_behind(horizons.receipts)
-                || is_behind(horizons.business_keys) && plan.has_business_key(step.handler)
-                || is_behind(horizons.guards) && plan.uses_guard_table(step.handler)
-                || is_behind(horizons.guards)
-                    && self.is_retry()
-                    && plan.writes_unranked(step.handler)
-                || is_behind(horizons.markers) && plan.heeds_markers(step.handler)
-        };
-        steps.iter().any(is_unguarded) && !self.claim.is_some_and(|claim| claim.is_age_accepted)
-    }
-
-    /// Adds its receipt, if it gets one, to `known`.
-    fn judge(&self, pipeline: &Pipeline, known: &mut Known, batch: i64) -> Verdict {
-        let conflicts = self.conflicts(pipeline);
-        let left_out = self.lacks_handler.as_deref().map(without_handler);
-        let (outcome, failure) = match (
-            self.entry
-                .receipt
-                .map(|receipt| known.standing(receipt, conflicts)),
-            left_out.as_ref().or(self.failure),
-        ) {
-            (Some(Standing::New(receipt)), None) => {
-                known.add(receipt, batch);
-                let overrides = self.entry.receipt != Some(receipt);
-                return Verdict {
-                    outcome: Outcome::Applied,
-                    overrides,
-                    failure: None,
-                    retry_in: None,
-                };
+    fn verdict(&self, candidate: &Candidate, turn: Turn) -> Verdict {
+        let entry = candidate.entry;
+        let conflicts = candidate.conflicts(self.pipeline);
+        let receipt = match entry
+            .receipt
+            .map(|receipt| self.known.standing(receipt, conflicts))
+        {
+            Some(Standing::New(receipt)) => Some(receipt),
+            Some(Standing::Duplicate) => return Verdict::plain(Outcome::Duplicate),
+            Some(Standing::Conflict) if conflicts != Conflicts::Park => {
+                return Verdict::plain(Outcome::Conflict);
             }
-            (Some(Standing::Duplicate), _) => (Outcome::Duplicate, None),
-            (Some(Standing::Conflict), _) => (
-                Outcome::Conflict,
-                (conflicts == Conflicts::Park).then(|| conflict().into()),
-            ),
-            (Some(Standing::Taken), _) => (Outcome::Conflict, Some(taken().into())),
+            Some(Standing::Conflict) => {
+                return self.parked(candidate, Outcome::Conflict, conflict());
+            }
+            Some(Standing::Taken) => return self.parked(candidate, Outcome::Conflict, taken()),
+            None => None,
+        };
+        // A conflict that is applied has the number of the event that it corrects.
+        let is_correction = receipt != entry.receipt;
+        if (!is_correction || turn == Turn::Early)
+            && let Some(verdict) = self.out_of_turn(candidate, turn)
+        {
+            return verdict;
+        }
+        let left_out = candidate.lacks_handler.as_deref().map(without_handler);
+        match left_out.or_else(|| candidate.failure.cloned()) {
+            Some(failure) => self.parked(candidate, Outcome::Failed, failure),
+            None if receipt.is_some() => Verdict {
+                receipt,
+                ..Verdict::plain(Outcome::Applied)
+            },
             // This process may have an older file than the one that parked it.
-            (None, None) if self.is_retry() => (Outcome::Failed, Some(unwanted().into())),
-            (None, None) => (Outcome::Ignored, None),
-            (_, Some(failure)) => (Outcome::Failed, Some(Box::new(failure.clone()))),
+            None if candidate.is_retry() => self.parked(candidate, Outcome::Failed, unwanted()),
+            None => Verdict {
+                receipt: entry.receipt_if_ignored().filter(|_| turn == Turn::Now),
+                ..Verdict::plain(Outcome::Ignored)
+            },
+        }
+    }
+
+    /// `None` if its entity's order has nothing against the event, which has no receipt.
+    fn out_of_turn(&self, candidate: &Candidate, turn: Turn) -> Option<Verdict> {
+        let entry = candidate.entry;
+        let is_too_old = candidate
+            .failure
+            .is_some_and(|failure| failure.reason == FailureReason::TooOld);
+        let was_ignored = || {
+            let mark = entry.receipt_if_ignored();
+            mark.is_some_and(|mark| self.known.0.contains_key(&mark.key))
         };
-        let attempts = self.claim.map_or(1, |claim| {
+        let failure = match turn {
+            // It is left to a process whose file has that handler.
+            _ if candidate.was_held() && candidate.lacks_handler.is_some() => {
+                return Some(Verdict::plain(Outcome::Held));
+            }
+            Turn::Now => return None,
+            Turn::Imported if !entry.is_unwanted() => {
+                return Some(Verdict::plain(Outcome::Duplicate));
+            }
+            // Only now can a person tell whether it is a repeat.
+            _ if is_too_old => return None,
+            Turn::Early => return Some(Verdict::plain(Outcome::Held)),
+            _ if entry.is_unwanted() || candidate.may_be_late() || was_ignored() => return None,
+            Turn::Skipped => sequence_skipped(),
+            Turn::Used | Turn::Imported => sequence_reused(),
+        };
+        Some(self.parked(candidate, Outcome::Failed, failure))
+    }
+
+    fn parked(&self, candidate: &Candidate, outcome: Outcome, failure: Failure) -> Verdict {
+        let attempts = candidate.claim.map_or(1, |claim| {
             claim.attempts as usize + usize::from(!claim.is_woken)
         });
-        let retry_in = failure
-            .as_ref()
-            .and_then(|failure| wait_after(&pipeline.retry, failure, attempts, fastrand::f64()));
         Verdict {
             outcome,
-            overrides: false,
-            failure,
-            retry_in,
+            receipt: None,
+            retry_in: wait_after(&self.pipeline.retry, &failure, attempts, fastrand::f64()),
+            failure: Some(Box::new(failure)),
         }
     }
+}
 
-    /// Shows the event to the breaker, and returns what it trips. One that waits says nothing yet,
-    /// and neither does one that no handler wanted.
-    pub fn show(&self, verdict: &Verdict, windows: &mut Windows) -> Option<Watched> {
-        if verdict.retry_in.is_some() || verdict.outcome == Outcome::Ignored {
-            return None;
-        }
-        let mut note = |watched| {
-            windows
-                .note(watched, verdict.failure.is_some())
-                .then_some(watched)
-        };
-        let by_source = note(Watched::Source(self.entry.source));
-        let by_handler = match &verdict.failure {
-            Some(failure) => failure
-                .handler
-                .and_then(|handler| note(Watched::Handler(handler))),
-            None => self
-                .entry
-                .steps
-                .iter()
-                .flatten()
-                .find_map(|step| note(Watched::Handler(step.handler))),
-        };
-        by_handler.or(by_source)
-    }
+fn sequence_reused() -> Failure {
+    let message = "another event of its entity has had this number; correct the number, discard the event, \
+                   or retry it by its id to apply it out of turn";
+    Failure::new(FailureReason::SequenceReused, message)
+}
+
+fn sequence_skipped() -> Failure {
+    let message = "its number was skipped with `accept sequence`, and later events have been applied; \
+                   discard the event, or retry it by its id to apply it out of turn";
+    Failure::new(FailureReason::SequenceSkipped, message)
 }
 
 fn unwanted() -> Failure {

@@ -1,40 +1,34 @@
-//! Applies one batch after another, by doing what `recovery` says.
+//! Applies one batch after another, and the held events that each transaction releases.
 
 use std::sync::Arc;
-use std::time::Instant;
 
-use super::batch::{Batch, Fence};
-use super::breaker::Windows;
-use super::handlers::Fault;
-use super::handlers::sift::Sieve;
-use super::recovery::{Next, Recovery, Shape, is_deadlock};
-use super::results::{Done, Refusal, Retried, Stop};
-use super::transaction::Attempt;
-use super::{Decoder, Engine, Entry};
-use crate::ledger::{receipts, streams};
-use crate::model::pause::{Pause, PauseReason};
-use crate::telemetry::{Tally, traces};
+use super::batch::Batch;
+use super::driver::Driver;
+use super::results::{Retried, Stop};
+use super::{Decoder, Engine};
+use crate::ledger::{inbox, streams};
+use crate::model::key::Key;
+use crate::model::pause::Pause;
+use crate::pg::Db;
+use crate::telemetry::Tally;
+
+/// A page of released events is for this many entities, so that each has several in it to fold.
+const ENTITIES_AT_ONCE: usize = 1000;
+const RELEASED_AT_ONCE: usize = 10_000;
 
 pub struct Writer {
     engine: Arc<Engine>,
-    recovery: Recovery,
-    /// The id and the counts of a commit whose answer was lost. They are added once Postgres says
-    /// that it happened.
-    uncertain: Option<(i64, Tally)>,
-    breaker: Option<Windows>,
-    retried: Vec<Retried>,
-    tally: Tally,
+    batches: Driver,
+    /// Releases come between the transactions of a batch, so they recover by themselves.
+    releases: Driver,
 }
 
 impl Writer {
     pub fn new(engine: &Arc<Engine>) -> Self {
         Self {
             engine: engine.clone(),
-            recovery: Recovery::new(engine.pipeline.batch, engine.folds()),
-            uncertain: None,
-            breaker: Windows::new(&engine.pipeline),
-            retried: Vec::new(),
-            tally: Tally::new(&engine.pipeline),
+            batches: Driver::new(engine),
+            releases: Driver::new(engine),
         }
     }
 
@@ -42,49 +36,87 @@ impl Writer {
     /// locks between tries.
     pub fn patient(engine: &Arc<Engine>) -> Self {
         let mut writer = Self::new(engine);
-        writer.recovery.be_patient();
+        writer.batches.be_patient();
+        writer.releases.be_patient();
         writer
     }
 
     /// For a writer that takes over a batch on which another has given way, and so has had its turn.
     pub fn expect_outsider(&mut self) {
-        self.recovery.expect_outsider(Instant::now());
+        self.batches.expect_outsider();
     }
 
     pub async fn apply(&mut self, batch: &mut Batch) -> Result<(), Stop> {
-        self.prepare(batch).await?;
-        let mut next = self.recovery.begin(Shape {
-            events: batch.entries.len(),
-            is_dry_run: batch.fence.is_dry_run(),
-            comes_back: matches!(batch.fence, Fence::Offsets(_)),
-        });
-        loop {
-            next = match next {
-                Next::Try => self.try_once(batch).await,
-                Next::Wait(time) => {
-                    tokio::time::sleep(time).await;
-                    Next::Try
-                }
-                Next::RecheckCatalog => {
-                    self.recheck_catalog(batch).await?;
-                    self.recovery.catalog_fits()
-                }
-                Next::Sift(sieve) => self.sift(batch, sieve).await,
-                Next::CatchUp => return Err(self.catch_up(batch).await),
-                Next::Stop(stop) => return Err(stop),
-                Next::Finished => return Ok(()),
-            };
+        let mut next = self.batches.begin(batch).await?;
+        while let Some(following) = self.batches.step(batch, next).await? {
+            next = following;
+            let released = self.batches.take_released();
+            self.release(&released).await?;
+        }
+        Ok(())
+    }
+
+    /// Applies the released events of these entities, a page at a time. Returns whether there were any.
+    ///
+    /// The transaction that released them has noted that in the ledger, so if this is cut short,
+    /// any replica finishes it.
+    pub async fn release(&mut self, entities: &[Key]) -> Result<bool, Pause> {
+        let mut has_any = false;
+        for some in entities.chunks(ENTITIES_AT_ONCE) {
+            while self.release_page(some).await? {
+                has_any = true;
+            }
+        }
+        Ok(has_any)
+    }
+
+    /// False if there are none, or another process has taken them.
+    async fn release_page(&mut self, entities: &[Key]) -> Result<bool, Pause> {
+        let engine = &self.engine;
+        let most = engine.pipeline.batch.max_events.min(RELEASED_AT_ONCE);
+        let load =
+            async |db: Db<'_>| inbox::load_released(db, &engine.pipeline, entities, most).await;
+        let mut rows = engine.store.transact(load).await?;
+        if rows.is_empty() {
+            return Ok(false);
+        }
+        // A file that is not the current one may be an old checkout, which lacks a handler.
+        let is_current = engine.is_current();
+        for row in &mut rows {
+            row.claim.may_lack_handlers = is_current;
+        }
+        let mut batch = Decoder::new(engine).retries(rows, false);
+        let driver = &mut self.releases;
+        let apply = async {
+            let mut next = driver.begin(&mut batch).await?;
+            while let Some(following) = driver.step(&mut batch, next).await? {
+                next = following;
+            }
+            Ok(())
+        };
+        let result = apply.await;
+        driver.take_released();
+        let has_moved_any = !driver.take_retried().is_empty();
+        match result {
+            Ok(()) => Ok(has_moved_any),
+            Err(Stop::Paused(pause)) => Err(pause),
+            Err(Stop::Moved | Stop::Recompiled | Stop::BytesDropped) => Ok(true),
         }
     }
 
-    /// What this writer has applied.
+    /// What became of the records of its batches.
     pub fn tally(&self) -> &Tally {
-        &self.tally
+        self.batches.tally()
     }
 
-    /// What became of the inbox rows that were applied since the last call.
+    /// What became of the held events that it has released.
+    pub fn released(&self) -> &Tally {
+        self.releases.tally()
+    }
+
+    /// What became of the inbox rows of its batches since the last call.
     pub fn take_retried(&mut self) -> Vec<Retried> {
-        std::mem::take(&mut self.retried)
+        self.batches.take_retried()
     }
 
     /// Checks that streams which are not moving are still where this process left them.
@@ -107,156 +139,9 @@ impl Writer {
         }
     }
 
-    /// Counts a commit whose answer was lost, if it happened.
+    /// Counts the commits whose answers were lost, if they happened.
     pub async fn settle(&mut self) -> Result<(), Pause> {
-        let Some((id, _)) = self.uncertain else {
-            return Ok(());
-        };
-        let committed = self
-            .engine
-            .store
-            .transact(async |db| receipts::has_committed(db, id).await)
-            .await?;
-        if let Some((_, tally)) = self
-            .uncertain
-            .take_if(|_| committed.is_some())
-            .filter(|_| committed == Some(true))
-        {
-            self.engine.metrics.add(&tally);
-        }
-        Ok(())
-    }
-
-    async fn prepare(&mut self, batch: &mut Batch) -> Result<(), Stop> {
-        self.settle().await?;
-        if batch.entries.iter().any(Entry::lacks_schema) {
-            let mut decoder = Decoder::new(&self.engine);
-            decoder.complete(&mut batch.entries).await?;
-        }
-        // Only a failure within a handler depends on the tables.
-        let fails_in_handler = |entry: &Entry| {
-            let failure = entry.steps.as_ref().err();
-            failure.is_some_and(|failure| failure.handler.is_some())
-        };
-        self.require_current(batch)?;
-        if batch.entries.iter().any(fails_in_handler) {
-            self.recheck_catalog(batch).await?;
-        }
-        Ok(())
-    }
-
-    /// Runs one transaction, and tells `recovery` what came of it.
-    async fn try_once(&mut self, batch: &mut Batch) -> Next {
-        let started = Instant::now();
-        let how = self.recovery.next_try(started);
-        let fence = batch.fence_for(&how.range);
-        let entries = &batch.entries[how.range.clone()];
-        let attempt = Attempt {
-            engine: &self.engine,
-            compiled: &batch.compiled,
-            entries,
-            fence: &fence,
-            breaker: self.breaker.as_ref(),
-            how,
-        };
-        match attempt.run().await {
-            Ok(done) => {
-                let next = self.committed(done, entries, started);
-                batch.note_committed(&fence);
-                next
-            }
-            Err(refusal) => self.refused(refusal, entries),
-        }
-    }
-
-    fn committed(&mut self, done: Done, entries: &[Entry], started: Instant) -> Next {
-        let Engine {
-            pipeline, metrics, ..
-        } = &*self.engine;
-        let took = started.elapsed();
-        let records = entries.iter().map(|entry| entry.record.as_deref());
-        traces::committed(&pipeline.name, records, &done.tally, took);
-        metrics.add(&done.tally);
-        metrics.observe_transaction(entries.len(), took);
-        self.tally.add(&done.tally);
-        self.retried.extend(done.retried);
-        self.breaker = done.breaker.or(self.breaker.take());
-
-        let held_locks = done.handlers_began.elapsed();
-        let (next, has_ended_deadlock) = self.recovery.committed(done.met_receipts, held_locks);
-        if has_ended_deadlock {
-            metrics.count_deadlock();
-        }
-        next
-    }
-
-    fn refused(&mut self, refusal: Refusal, entries: &[Entry]) -> Next {
-        let lacks_bytes = || entries.iter().any(|entry| entry.record.is_none());
-        let refusal = match refusal {
-            Refusal::Fault(Fault::Event { .. }) if lacks_bytes() => Refusal::BytesDropped,
-            Refusal::Uncertain(_, ref done) => {
-                self.uncertain = Some((done.transaction_id, done.tally.clone()));
-                refusal
-            }
-            Refusal::Fault(Fault::Pause(pause)) if is_deadlock(&pause) => {
-                tracing::info!(
-                    "deadlock; trying again, and taking turns with the pipeline's other writers for a minute"
-                );
-                self.engine.metrics.count_deadlock();
-                pause.into()
-            }
-            other => other,
-        };
-        self.recovery.refused(refusal, Instant::now())
-    }
-
-    /// Fails those of the next transaction's entries that Postgres would refuse.
-    async fn sift(&mut self, batch: &mut Batch, sieve: Sieve) -> Next {
-        let how = self.recovery.next_sift(Instant::now());
-        let range = how.range.clone();
-        let attempt = Attempt {
-            engine: &self.engine,
-            compiled: &batch.compiled,
-            entries: &batch.entries[range.clone()],
-            fence: &batch.fence_for(&range),
-            breaker: None,
-            how,
-        };
-        let sifted = attempt.sift(sieve).await;
-        let has_found = !sifted.refused.is_empty();
-        for (event, failure) in sifted.refused {
-            batch.entries[range.start + event].steps = Err(Box::new(failure));
-        }
-        self.recovery.sifted(sieve, has_found, sifted.stopped_at)
-    }
-
-    /// After a transaction has found that the ledger has moved on from what the batch was decoded for.
-    async fn catch_up(&self, batch: &Batch) -> Stop {
-        match self.engine.recompile().await {
-            Err(pause) => pause.into(),
-            Ok(()) if Arc::ptr_eq(&batch.compiled, &self.engine.compiled()) => Pause::new(
-                PauseReason::DatabaseBusy,
-                "a table has got delete markers, and one is locked",
-            )
-            .into(),
-            Ok(()) => Stop::Recompiled,
-        }
-    }
-
-    /// A table that no longer fits must pause the pipeline, not park its events.
-    async fn recheck_catalog(&self, batch: &Batch) -> Result<(), Stop> {
-        self.engine.recompile().await?;
-        self.require_current(batch)
-    }
-
-    fn require_current(&self, batch: &Batch) -> Result<(), Stop> {
-        if let Some(pause) = self.engine.outdated() {
-            return Err(pause.into());
-        }
-        if batch.entries.is_empty() || Arc::ptr_eq(&batch.compiled, &self.engine.compiled()) {
-            Ok(())
-        } else {
-            Err(Stop::Recompiled)
-        }
+        self.batches.settle().await?;
+        self.releases.settle().await
     }
 }

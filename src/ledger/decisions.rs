@@ -42,6 +42,17 @@ pub enum Decision<'a> {
         #[serde(skip)]
         shown: &'a str,
     },
+    AcceptSequence {
+        entity_key: String,
+        entity: &'a str,
+        tenant: Option<&'a str>,
+        from: i64,
+        to: i64,
+    },
+    /// Partitions that have paused at the limit on held events read on.
+    AcceptHeld { held: i64 },
+    /// It holds the entity's key, and not its name.
+    Erase { entity_key: String },
 }
 
 impl Decision<'_> {
@@ -68,6 +79,15 @@ impl Decision<'_> {
             } => format!("accepted any failures in {topic}/{partition} before offset {before}"),
             Self::AcceptGap { shown, .. } | Self::AcceptChange { shown, .. } => {
                 format!("accepted that {shown}")
+            }
+            Self::AcceptSequence {
+                entity, from, to, ..
+            } => format!("skipped the numbers from {from} to {to} of {entity}"),
+            Self::AcceptHeld { held } => {
+                format!("let the partitions read on with {held} events held")
+            }
+            Self::Erase { ref entity_key } => {
+                format!("erased the entity with the key {entity_key}")
             }
         }
     }

@@ -94,3 +94,15 @@ impl Version<'_> {
         Ok(db.execute(&sql, params).await? > 0)
     }
 }
+
+/// The names of those of these streams that are files.
+pub async fn names(db: Db<'_>, streams: Vec<i64>) -> Result<Vec<(i64, String)>, Pause> {
+    let sql = format!(
+        "SELECT id, name FROM {}.file WHERE id = ANY ($1)",
+        db.schema
+    );
+    let rows = db.query(&sql, &[&streams]).await?;
+    rows.iter()
+        .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
+        .collect()
+}

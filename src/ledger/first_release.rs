@@ -19,6 +19,8 @@ fn prefix(kind: PartKind) -> &'static str {
         PartKind::SourceIdentity => "the identity of events from ",
         PartKind::KeyAndRank => "the key and rank of ",
         PartKind::BusinessKey => "the business key of ",
+        // It knows no such part, but every row needs a text.
+        PartKind::Order => "the order of events from ",
     }
 }
 
@@ -63,6 +65,7 @@ pub fn encode_meaning(meaning: &Meaning) -> String {
             optional(" as ", guard),
         ),
         Meaning::BusinessKey(terms) => encode_terms(terms),
+        Meaning::Order { .. } => serde_json::json!(meaning).to_string(),
     }
 }
 

@@ -35,6 +35,12 @@ pub async fn pipeline(db: Db<'_>, mode: Mode) -> Result<(), Pause> {
     take(db, Key::digest("pipeline lock", &names), mode).await
 }
 
+/// Keeps two replicas from applying stored webhooks side by side, and so out of their order.
+pub async fn webhooks(db: Db<'_>) -> Result<(), Pause> {
+    let names = [db.schema.as_bytes(), db.pipeline.as_bytes()];
+    take(db, Key::digest("webhook lock", &names), Mode::Exclusive).await
+}
+
 async fn take(db: Db<'_>, key: Key, mode: Mode) -> Result<(), Pause> {
     let sql = match mode {
         Mode::Shared => "SELECT pg_advisory_xact_lock_shared($1)",

@@ -22,14 +22,17 @@ pub enum PartKind {
     KeyAndRank,
     /// A handler's `once_per`.
     BusinessKey,
+    /// A source's `order`, unless that is `any`.
+    Order,
 }
 
 impl PartKind {
-    pub const ALL: [Self; 4] = [
+    pub const ALL: [Self; 5] = [
         Self::TopicIdentity,
         Self::SourceIdentity,
         Self::KeyAndRank,
         Self::BusinessKey,
+        Self::Order,
     ];
 
     /// As it is stored.
@@ -39,6 +42,7 @@ impl PartKind {
             Self::SourceIdentity => "source_identity",
             Self::KeyAndRank => "key_and_rank",
             Self::BusinessKey => "business_key",
+            Self::Order => "order",
         }
     }
 }
@@ -62,6 +66,11 @@ pub enum Meaning {
         guard: Option<String>,
     },
     BusinessKey(Vec<Term>),
+    Order {
+        entity: Vec<String>,
+        /// The selector of an event's number, and the first of those. `None` for `order: arrival`.
+        sequence: Option<(String, i64)>,
+    },
 }
 
 /// One value of a key or a rank.

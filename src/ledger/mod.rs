@@ -3,6 +3,8 @@
 pub mod batches;
 pub mod decisions;
 pub mod definitions;
+pub mod entities;
+pub mod erasure;
 pub mod files;
 pub mod first_release;
 pub mod guards;
@@ -18,3 +20,4 @@ pub mod receipts;
 pub mod replicas;
 pub mod retention;
 pub mod streams;
+pub mod timeline;

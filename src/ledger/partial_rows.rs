@@ -8,6 +8,9 @@ use crate::model::key::Key;
 use crate::model::pause::Pause;
 use crate::pg::Db;
 
+/// A row that several entities share is never erased, so it need not name them all.
+const MOST_ENTITIES: usize = 100;
+
 #[derive(Serialize)]
 pub struct Depth {
     pub table: String,
@@ -19,16 +22,26 @@ fn uuids(keys: &[Key]) -> Vec<Uuid> {
     keys.iter().map(|&key| key.into()).collect()
 }
 
-/// The keys are those of the rows' states in the guard table, which the caller has locked.
-pub async fn add(db: Db<'_>, table: &str, keys: &[Key]) -> Result<(), Pause> {
-    if !keys.is_empty() {
-        let sql = format!(
-            "INSERT INTO {}.partial_row (key, pipeline, name) SELECT unnest($1), $2, $3 ON CONFLICT DO NOTHING",
-            db.schema
-        );
-        db.execute(&sql, &[&uuids(keys), &db.pipeline, &table])
-            .await?;
+/// Takes the key of a row's state in the guard table, which the caller has locked, with the entity
+/// of each event that has met the row.
+pub async fn add(db: Db<'_>, table: &str, rows: &[(Key, Option<Key>)]) -> Result<(), Pause> {
+    if rows.is_empty() {
+        return Ok(());
     }
+    let sql = format!(
+        "INSERT INTO {}.partial_row AS p (key, pipeline, name, entities)
+         SELECT key, $3, $4, array_agg(DISTINCT entity) FROM unnest($1, $2) AS r (key, entity) GROUP BY key
+         ON CONFLICT (key) DO UPDATE SET entities = ARRAY(SELECT DISTINCT unnest(p.entities || excluded.entities) LIMIT {MOST_ENTITIES})
+         WHERE p.entities <> excluded.entities",
+        db.schema
+    );
+    let keys: Vec<Uuid> = rows.iter().map(|&(key, _)| key.into()).collect();
+    let entities: Vec<Option<Uuid>> = rows
+        .iter()
+        .map(|(_, entity)| entity.map(Uuid::from))
+        .collect();
+    db.execute(&sql, &[&keys, &entities, &db.pipeline, &table])
+        .await?;
     Ok(())
 }
 

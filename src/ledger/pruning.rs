@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::receipts::ENTRY_BITS;
-use super::streams;
+use super::{inbox, streams};
 use crate::config::Kept;
 use crate::model::pause::Pause;
 use crate::pg::{Db, Param};
@@ -17,7 +17,8 @@ pub const MARKERS: &str = "markers";
 const ROWS_AT_ONCE: usize = 5000;
 const SKIPPED_AT_ONCE: usize = 20_000;
 /// Rows on the pages from `$1` up to `$2`.
-const IN_PAGES: &str = "ctid >= format('(%s,0)', $1)::tid AND ctid < format('(%s,0)', $2)::tid";
+pub(super) const IN_PAGES: &str =
+    "ctid >= format('(%s,0)', $1)::tid AND ctid < format('(%s,0)', $2)::tid";
 
 /// The ledger may have forgotten events whose time is at or before these, in microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,7 +54,7 @@ pub enum NextExpired {
     NoMore,
 }
 
-fn table(kept: Kept) -> &'static str {
+pub fn table(kept: Kept) -> &'static str {
     match kept {
         Kept::Receipts => "receipt",
         Kept::BusinessKeys => "business_key",
@@ -144,9 +145,9 @@ pub async fn take_turn(db: Db<'_>, kept: Kept, period: Duration) -> Result<bool,
     Ok(db.execute(&sql, params).await? > 0)
 }
 
-pub async fn extent(db: Db<'_>, kept: Kept) -> Result<Extent, Pause> {
+pub async fn extent(db: Db<'_>, table: &str) -> Result<Extent, Pause> {
     let sql = "SELECT pg_relation_size($1::regclass) / current_setting('block_size')::int, pg_relation_filenode($1::regclass)";
-    let table = format!("{}.{}", db.schema, table(kept));
+    let table = format!("{}.{table}", db.schema);
     let row = db.query_one(sql, &[&table]).await?;
     Ok(Extent {
         pages: row.try_get(0)?,
@@ -209,13 +210,7 @@ pub async fn delete_receipts(
     );
     let params: &[&dyn Param] = &[&pages.start, &pages.end, &last_batch];
     let batches: Vec<i64> = db.query_one(&sql, params).await?.try_get(0)?;
-
-    let sql = format!(
-        "SELECT ARRAY(SELECT id FROM {schema}.batch WHERE id = ANY ($3) AND {})",
-        is_expired(db)
-    );
-    let params: &[&dyn Param] = &[&db.pipeline, &cutoff, &batches];
-    let expired: Vec<i64> = db.query_one(&sql, params).await?.try_get(0)?;
+    let expired = expired_among(db, cutoff, batches).await?;
     if expired.is_empty() {
         return Ok(0);
     }
@@ -225,6 +220,22 @@ pub async fn delete_receipts(
     );
     let params: &[&dyn Param] = &[&pages.start, &pages.end, &expired];
     Ok(db.execute(&sql, params).await?)
+}
+
+pub(super) async fn expired_among(
+    db: Db<'_>,
+    cutoff: Timestamp,
+    batches: Vec<i64>,
+) -> Result<Vec<i64>, Pause> {
+    let sql = format!(
+        "SELECT ARRAY(SELECT id FROM {}.batch WHERE id = ANY ($3) AND {})",
+        db.schema,
+        is_expired(db)
+    );
+    Ok(db
+        .query_one(&sql, &[&db.pipeline, &cutoff, &batches])
+        .await?
+        .try_get(0)?)
 }
 
 /// Deletes some expired batches whose ids are in the range, and returns the last one's.
@@ -282,15 +293,15 @@ pub async fn delete_keys(
     Ok(Some(db.execute(&delete, params).await?))
 }
 
-/// Deletes some failures that no longer wait, and have not been touched since `cutoff`. The caller
-/// holds the pipeline's lock alone.
+/// Deletes some failures that no longer wait, hold no one, and have not been touched since `cutoff`.
+/// The caller holds the pipeline's lock alone.
 pub async fn delete_failures(db: Db<'_>, cutoff: Timestamp) -> Result<u64, Pause> {
     streams::lock_all(db).await?;
     let sql = format!(
         r#"WITH deleted AS (
                DELETE FROM {0}.inbox WHERE id = ANY (ARRAY(
                    SELECT id FROM {0}.inbox WHERE pipeline = $1 AND state IN ('dead', 'discarded', 'resolved') AND received_at < $2
-                   AND coalesce(changed_at < $2, true) LIMIT {ROWS_AT_ONCE} FOR UPDATE SKIP LOCKED
+                   AND coalesce(changed_at < $2, true) AND (turn IS NULL OR NOT {1}) LIMIT {ROWS_AT_ONCE} FOR UPDATE SKIP LOCKED
                )) RETURNING stream, "offset", detached, repeats
            ), ends (stream, reached) AS (
                SELECT stream, "offset" + 1 FROM deleted WHERE detached = 0
@@ -299,7 +310,8 @@ pub async fn delete_failures(db: Db<'_>, cutoff: Timestamp) -> Result<u64, Pause
                UPDATE {0}.stream s SET failures_pruned_before = greatest(failures_pruned_before, reached)
                FROM (SELECT stream, max(reached) FROM ends GROUP BY 1) AS r (id, reached) WHERE s.id = r.id
            ) SELECT count(*) FROM deleted"#,
-        db.schema
+        db.schema,
+        inbox::holding_failure("sequence IS NOT NULL")
     );
     let row = db.query_one(&sql, &[&db.pipeline, &cutoff]).await?;
     let deleted: i64 = row.try_get(0)?;

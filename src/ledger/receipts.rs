@@ -62,6 +62,11 @@ pub async fn open_dry_run(db: Db<'_>) -> Result<Opened, Pause> {
     number(db, Some(fastrand::i64(1 << 41..1 << 42))).await
 }
 
+/// Takes a later number, which is above that of every transaction whose locks this one has waited for.
+pub async fn renumber(db: Db<'_>) -> Result<Opened, Pause> {
+    number(db, None).await
+}
+
 async fn number(db: Db<'_>, batch: Option<i64>) -> Result<Opened, Pause> {
     let sql =
         "SELECT coalesce($1, nextval($2::regclass)), pg_current_xact_id()::text::bigint, now()";

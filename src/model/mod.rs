@@ -7,6 +7,7 @@ pub mod fuzzing;
 pub mod json;
 pub mod key;
 pub mod named;
+pub mod numbers;
 pub mod outcome;
 pub mod pause;
 pub mod planted;

@@ -13,6 +13,8 @@ pub enum Outcome {
     Conflict,
     Ignored,
     Failed,
+    /// It waits for an earlier event of its entity, and comes to one of the others when it is released.
+    Held,
 }
 named!(Outcome);
 
@@ -55,10 +57,34 @@ pub enum FailureReason {
     Refused,
     Unknown,
     MissingPartition,
+    SequenceReused,
+    SequenceSkipped,
+    /// No fault, but what the inbox says of a held event.
+    Held,
 }
 named!(FailureReason);
 
 impl FailureReason {
+    /// Under `order: arrival`, later events pass one that has failed for such a reason.
+    pub const HOLDING_NO_ONE: [Self; 4] = [
+        Self::MissingParent,
+        Self::Conflict,
+        Self::SequenceReused,
+        Self::SequenceSkipped,
+    ];
+
+    pub fn holds_others(self) -> bool {
+        !Self::HOLDING_NO_ONE.contains(&self)
+    }
+
+    /// Whether the event has missed its time, so that only a person can have it applied.
+    pub fn is_late(self) -> bool {
+        matches!(
+            self,
+            Self::TooOld | Self::SequenceReused | Self::SequenceSkipped
+        )
+    }
+
     /// Whether it is why a message was not sent, and not why an event was not applied.
     pub fn is_of_message(self) -> bool {
         matches!(self, Self::Refused | Self::Unknown)
@@ -71,6 +97,8 @@ impl FailureReason {
 pub enum InboxState {
     /// A webhook that has not been tried yet.
     Accepted,
+    /// Behind an earlier event of its entity.
+    Held,
     Waiting,
     Dead,
     Discarded,
@@ -148,7 +176,7 @@ mod tests {
     fn released_names_stay() {
         assert_eq!(
             Outcome::NAMES.join(" "),
-            "applied duplicate conflict ignored failed"
+            "applied duplicate conflict ignored failed held"
         );
         assert_eq!(
             Effect::NAMES.join(" "),
@@ -158,11 +186,11 @@ mod tests {
             FailureReason::NAMES.join(" "),
             "undecodable too_large too_deep missing_value bad_value constraint missing_parent \
              rejected conflict unwanted too_old unknown_schema not_yet panicked refused unknown \
-             missing_partition"
+             missing_partition sequence_reused sequence_skipped held"
         );
         assert_eq!(
             InboxState::NAMES.join(" "),
-            "accepted waiting dead discarded resolved"
+            "accepted held waiting dead discarded resolved"
         );
     }
 }

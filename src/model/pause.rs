@@ -48,6 +48,7 @@ pub enum PauseReason {
     UnknownConnector,
     Superseded,
     TablePartitionMissing,
+    HeldLimit,
 }
 named!(PauseReason);
 
@@ -129,6 +130,9 @@ impl PauseReason {
             Self::TablePartitionMissing => {
                 "create the table's partition, or run `counterfoil accept FILE failures` to park these events"
             }
+            Self::HeldLimit => {
+                "`counterfoil status FILE` names the entity; have its missing event sent, retry its failure, run `counterfoil accept FILE sequence --entity E`, or raise limits.held_events"
+            }
             Self::LedgerTooNew => "run the release that upgraded the ledger, or a later one",
             Self::DefinitionChanged => {
                 "restart with the current pipeline file, or run `counterfoil accept FILE change`"
@@ -194,7 +198,7 @@ mod tests {
              topic_missing topic_recreated log_truncated gap unreadable_batch breaker \
              definition_changed ledger_too_new destination_unavailable destination_access \
              file_refused registry_unavailable registry_access source_truncated \
-             unknown_connector superseded table_partition_missing"
+             unknown_connector superseded table_partition_missing held_limit"
         );
     }
 }

@@ -19,6 +19,8 @@ pub enum Planted {
     NoFileCheck,
     /// Of a merged row, each column takes the value that arrives last.
     ColumnByArrival,
+    /// An event whose number is just ahead passes the one that is missing.
+    PassInLine,
 }
 named!(Planted);
 

@@ -6,7 +6,9 @@ use super::actions::merge::family::{Member, Merging};
 use super::actions::merge::{Merged, is_constrained};
 use super::actions::write::{Write, only_deletes};
 use super::{GuardGroup, Plan, Work, hazards};
-use crate::config::{Action, Handler, Lookup, Pipeline, Ranks, WriteMode};
+use crate::config::{
+    Action, EventPart, Field, Handler, Lookup, Pipeline, Ranks, Selector, Source, WriteMode,
+};
 use crate::pg::catalog::Table;
 
 const ADD_RANK: &str = "add `newest_by`, with a version or a time that the events carry";
@@ -18,6 +20,8 @@ pub struct Verdict {
     pub depends_on_order: bool,
     /// Whether, apart from that, the later arrival wins between events of equal rank.
     pub ties_by_arrival: bool,
+    /// Whether only `order: sequence` makes it independent of that, provided that entities share no row.
+    pub relies_on_sequence: bool,
     pub because: Vec<Reason>,
 }
 
@@ -71,16 +75,57 @@ pub fn verdicts(pipeline: &Pipeline, plan: &Plan) -> Vec<Verdict> {
             reasons.add(&hazard.cause, Some(&hazard.fix));
         }
         let ranks_rows = handler.action.mode().is_some() && handler.ranks == Ranks::PerRow;
+        let is_sequenced = follows_sequence(pipeline, handler);
+        let relies_on_sequence = is_sequenced && !reasons.0.is_empty();
+        if is_sequenced {
+            reasons.0.clear();
+        }
         Verdict {
             handler: handler.name.clone(),
             depends_on_order: !reasons.0.is_empty(),
+            relies_on_sequence,
             ties_by_arrival: ranks_rows
+                && !is_sequenced
                 && !handler.newest_by.values.is_empty()
                 && !only_deletes(handler),
             because: reasons.0,
         }
     };
     pipeline.handlers.iter().enumerate().map(verdict).collect()
+}
+
+/// Whether its events apply by number, and its key, if it has one, keeps their entities apart.
+fn follows_sequence(pipeline: &Pipeline, handler: &Handler) -> bool {
+    let sources: Vec<&Source> = handler
+        .sources
+        .iter()
+        .map(|&source| &pipeline.sources[source])
+        .collect();
+    let key = handler
+        .key
+        .values
+        .iter()
+        .filter_map(|&value| handler.values[value].field.selector());
+    let key: Vec<&Selector> = key.collect();
+    let is_in_key = |field: &Field| {
+        field
+            .selector()
+            .is_none_or(|selector| key.contains(&selector))
+    };
+    let keeps_apart = |source: &Source| {
+        handler.key.values.is_empty()
+            || key.contains(&&Selector::Event(EventPart::Entity))
+            || source.event.entity.iter().all(is_in_key)
+    };
+    let is_one_scope = sources
+        .windows(2)
+        .all(|pair| pair[0].event.scope == pair[1].event.scope);
+    // A batch's SQL sees a set, in which nothing comes first.
+    is_one_scope
+        && !matches!(handler.action, Action::BatchSql(_))
+        && sources
+            .iter()
+            .all(|source| source.is_numbered() && keeps_apart(source))
 }
 
 fn of_action(plan: &Plan, index: usize, handler: &Handler) -> Reasons {
@@ -102,9 +147,9 @@ fn of_action(plan: &Plan, index: usize, handler: &Handler) -> Reasons {
         }
         Work::Sql(_) => reasons.add(
             "its SQL runs in arrival order, and cannot be judged",
-            Some("write it as `upsert` with `merge`, or as `insert` or `history`"),
+            Some("write it as `upsert` with `merge`, or as `insert` or `history`; or number the events, and set `order: sequence`"),
         ),
-        Work::Rust(_) => reasons.add("its code runs in arrival order, and cannot be judged", None),
+        Work::Rust(_) => reasons.add("its code runs in arrival order, and cannot be judged", Some("number the events, and set `order: sequence`")),
         Work::BatchSql(_) if matches!(handler.action, Action::BatchSql(_)) => {
             reasons.add(
                 "its SQL sees each batch by itself, and cannot be judged",

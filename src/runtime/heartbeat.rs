@@ -1,5 +1,5 @@
 //! What a replica does every few seconds: it tells `status` how it is doing, gives up on webhooks
-//! whose source is gone, and measures the inbox and the outbox.
+//! whose source is gone, and measures the inbox, the outbox and the held events.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,12 +8,15 @@ use uuid::Uuid;
 
 use crate::engine::Engine;
 use crate::ledger::replicas::{self, Replica};
-use crate::ledger::{inbox, outbox};
+use crate::ledger::{entities, inbox, outbox};
 use crate::pg::{Db, Store};
 use crate::telemetry::{Pauses, PipelineMetrics};
 
 const BEAT_EVERY: Duration = Duration::from_secs(2);
 const LEAVE_WITHIN: Duration = Duration::from_secs(1);
+/// Counting held entities reads them all, so it takes at most one part in this many of the time.
+const COUNTS_APART: u32 = 100;
+const COUNT_AT_LEAST_EVERY: Duration = Duration::from_secs(60);
 
 pub struct Heartbeat {
     engine: Arc<Engine>,
@@ -40,6 +43,7 @@ impl Heartbeat {
         let name = format!("{host} ({})", std::process::id());
         let mut last_beat = Instant::now();
         let mut last_events = 0;
+        let mut count_held_at = Instant::now();
         loop {
             let events = metrics.total().all_events();
             let seconds = last_beat.elapsed().as_secs_f64().max(0.001);
@@ -64,6 +68,17 @@ impl Heartbeat {
                 let _ = store.transact(give_up).await;
             }
             measure_queues(store, metrics).await;
+            let started = Instant::now();
+            if pipeline.is_ordered() && started >= count_held_at {
+                if let Ok(counts) = store
+                    .transact(async |db| entities::counts(db, pipeline).await)
+                    .await
+                {
+                    metrics.set_held(&counts);
+                }
+                count_held_at =
+                    started + (started.elapsed() * COUNTS_APART).min(COUNT_AT_LEAST_EVERY);
+            }
             tokio::time::sleep(BEAT_EVERY).await;
         }
     }

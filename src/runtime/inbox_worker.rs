@@ -1,4 +1,5 @@
-//! Applies what waits in the table `inbox`: retries that are due, and stored webhooks.
+//! Applies what waits in the table `inbox`: retries that are due, stored webhooks, and released
+//! events that their own writer has left behind.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,6 +22,8 @@ const INBOX: &str = "the inbox";
 const LOOKS_APART: u32 = 25;
 /// The same for trying those events, although their rows have not come.
 const VAIN_TRIES_APART: u32 = 50;
+/// Until then, released events are left to the writer that has released them.
+const LEFT_BEHIND_AFTER: Duration = Duration::from_secs(2);
 /// Fewer than this cost little, and keep to their backoff.
 const MANY_WAITING: usize = 100;
 
@@ -34,6 +37,7 @@ struct Retries {
 
 impl Retries {
     async fn pass(&mut self) -> Result<(), Pause> {
+        self.retrier.work_released(LEFT_BEHIND_AFTER).await?;
         let started = Instant::now();
         if started >= self.next_look {
             let woken = self.engine.woken().await?;
@@ -75,8 +79,9 @@ impl Retries {
             ..Filter::default()
         };
         let of_due = self.retrier.work(&due).await?;
+        let of_released = self.retrier.work_released(Duration::ZERO).await?;
         let woken = self.engine.woken().await?;
-        Ok(self.retrier.work_woken(woken).await? || of_this_run || of_due)
+        Ok(self.retrier.work_woken(woken).await? || of_this_run || of_due || of_released)
     }
 }
 

@@ -14,6 +14,7 @@ use super::succession::Succession;
 use super::{inbox_worker, pruner};
 use crate::config::{Pipeline, Problem, Problems};
 use crate::engine::{Engine, Role};
+use crate::ledger::entities::{self, Counts, HeldEntity, Which};
 use crate::ledger::outbox;
 use crate::model::pause::{Pause, PauseReason};
 use crate::model::record::Ends;
@@ -31,6 +32,7 @@ const RECONNECT_EVERY: Duration = Duration::from_secs(1);
 const STUCK_AFTER: Duration = Duration::from_secs(2);
 const POLL_EVERY: Duration = Duration::from_millis(50);
 const RELAY_DEADLINE: Duration = Duration::from_secs(12);
+const COUNT_WITHIN: Duration = Duration::from_secs(5);
 const DATABASE: &str = "the database";
 
 pub struct Runner {
@@ -112,6 +114,25 @@ impl Runner {
 
     pub fn metrics(&self) -> &PipelineMetrics {
         self.engine.metrics()
+    }
+
+    /// What is held now, with examples. Nothing, if the database does not answer at once.
+    pub async fn held(&self) -> (Counts, Vec<HeldEntity>) {
+        let pipeline = self.pipeline();
+        if !pipeline.is_ordered() {
+            return Default::default();
+        }
+        let look = self.engine.store().transact(async |db| {
+            Ok((
+                entities::counts(db, pipeline).await?,
+                entities::held(db, pipeline, Which::Examples).await?,
+            ))
+        });
+        tokio::time::timeout(COUNT_WITHIN, look)
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or_default()
     }
 
     /// `intake` is there if the pipeline takes webhooks.

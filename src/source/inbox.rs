@@ -2,14 +2,16 @@
 //! and guards.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio_postgres::error::SqlState;
 
 use crate::engine::{Decoder, Engine, Retried, Stop, Writer};
+use crate::ledger::entities;
 use crate::ledger::inbox::{Filter, PAGE_ROWS, Retained};
 use crate::model::outcome::InboxState;
 use crate::model::pause::Pause;
+use crate::telemetry::Tally;
 
 /// Why events are tried now. See the fields of `Claim`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,6 +61,24 @@ impl Retrier {
             ..due.clone()
         };
         Ok((self.work(&page).await?, ids.len()))
+    }
+
+    /// Applies held events that were released at least that long `ago`. Returns whether there were any.
+    pub async fn work_released(&mut self, ago: Duration) -> Result<bool, Pause> {
+        if !self.engine.pipeline().is_ordered() {
+            return Ok(false);
+        }
+        let released = self
+            .engine
+            .store()
+            .transact(async |db| entities::released(db, ago).await)
+            .await?;
+        self.writer.release(&released).await
+    }
+
+    /// What became of the held events that its retries have released.
+    pub fn released(&self) -> &Tally {
+        self.writer.released()
     }
 
     /// Retries the events whose missing row has come.
@@ -135,7 +155,7 @@ impl Retrier {
         let mut has_cured = false;
         if count > 0 {
             let report = |page: Vec<Retried>| {
-                has_cured |= page.iter().any(|retried| retried.failure.is_none())
+                has_cured |= page.iter().any(|retried| retried.cured().is_some())
             };
             let adjust = |row: &mut Retained| {
                 row.claim.is_extra = manner == Manner::Extra;
@@ -168,6 +188,17 @@ impl Retrier {
                 return Ok(());
             };
             let mut rows: Vec<Retained> = page.into_iter().filter_map(|(_, row)| row).collect();
+            // An event that was overtaken loses its ties, and one that has kept its place wins them.
+            // A transaction can do only one of the two.
+            let mut last = last;
+            let is_in_line = rows.first().is_some_and(|row| row.claim.is_in_line);
+            if let Some(other) = rows
+                .iter()
+                .position(|row| row.claim.is_in_line != is_in_line)
+            {
+                last = rows[other].claim.id - 1;
+                rows.truncate(other);
+            }
             rows.iter_mut().for_each(&adjust);
             let result = self
                 .writer
@@ -177,7 +208,10 @@ impl Retrier {
             after = if result.is_ok() {
                 last
             } else {
-                retried.last().map_or(after, |retried| retried.id)
+                retried
+                    .iter()
+                    .map(|retried| retried.id)
+                    .fold(after, i64::max)
             };
             report(retried);
             if result.is_ok() && Some(last) == filter.last_id {

@@ -26,6 +26,9 @@ pub struct Metrics {
     pub(super) requests: IntCounterVec,
     pub(super) paused: IntGaugeVec,
     pub(super) compaction_gaps: IntGaugeVec,
+    pub(super) held_events: IntGaugeVec,
+    pub(super) held_entities: IntGaugeVec,
+    pub(super) overdue_entities: IntGaugeVec,
 }
 
 impl Metrics {
@@ -129,6 +132,21 @@ impl Metrics {
             compaction_gaps: count(
                 "compaction_gaps",
                 "Partitions that may have lost deletes to compaction, until a person accepts that.",
+                &["pipeline"],
+            )?,
+            held_events: count(
+                "held_events",
+                "Events that wait for an earlier one of their entity.",
+                &["pipeline"],
+            )?,
+            held_entities: count(
+                "held_entities",
+                "Entities that have held events.",
+                &["pipeline"],
+            )?,
+            overdue_entities: count(
+                "overdue_entities",
+                "Entities that have lacked a number for longer than sequence.overdue_after.",
                 &["pipeline"],
             )?,
             registry: registry.clone(),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::{Metrics, Tally};
 use crate::config::Pipeline;
+use crate::ledger::entities;
 use crate::ledger::inbox::Depth;
 use crate::ledger::outbox::{self, Fate};
 use crate::model::outcome::{Effect, Outcome};
@@ -48,6 +49,7 @@ impl Metrics {
         };
         metrics.add(&Tally::new(pipeline));
         metrics.set_paused(|_| false);
+        metrics.set_held(&entities::Counts::default());
         for source in pipeline
             .sources
             .iter()
@@ -158,6 +160,16 @@ impl PipelineMetrics {
             .inbox_oldest_seconds
             .with_label_values(&labels)
             .set(depth.oldest_seconds);
+    }
+
+    pub fn set_held(&self, counts: &entities::Counts) {
+        for (gauge, count) in [
+            (&self.all.held_events, counts.held_events),
+            (&self.all.held_entities, counts.held_entities),
+            (&self.all.overdue_entities, counts.overdue_entities),
+        ] {
+            gauge.with_label_values(&[&self.pipeline]).set(count);
+        }
     }
 
     pub fn count_request(&self, source: &str, status: &str) {

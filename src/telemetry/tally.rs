@@ -37,6 +37,21 @@ impl Tally {
         self.events[source][outcome as usize] += 1;
     }
 
+    /// For an event that was counted as held, and repeats one that is stored.
+    pub fn recount_as_duplicate(&mut self, source: usize) {
+        let held = &mut self.events[source][Outcome::Held as usize];
+        *held = held.saturating_sub(1);
+        self.count_event(source, Outcome::Duplicate);
+    }
+
+    /// A report gives the events that are still held, and not how many have been.
+    pub fn with_held(mut self, held: u64) -> Self {
+        for (source, counts) in self.events.iter_mut().enumerate() {
+            counts[Outcome::Held as usize] = if source == 0 { held } else { 0 };
+        }
+        self
+    }
+
     pub fn count_effect(&mut self, handler: usize, effect: Effect, tied: bool) {
         self.effects[handler][effect as usize] += 1;
         self.ties[handler] += u64::from(tied);
@@ -81,6 +96,7 @@ impl Tally {
     pub fn summary(&self) -> String {
         Outcome::ALL
             .iter()
+            .filter(|&&outcome| outcome != Outcome::Held || self.events(outcome) > 0)
             .map(|&outcome| format!("{} {}", self.events(outcome), outcome.name()))
             .collect::<Vec<_>>()
             .join(", ")

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::admin::{Error, Ledger};
+use crate::admin::{Entity, Error, Ledger, entity};
 use crate::ledger::inbox::Filter;
 use crate::model::outcome::{FailureReason, InboxState};
 
@@ -10,23 +10,26 @@ use crate::model::outcome::{FailureReason, InboxState};
 #[derive(Default)]
 pub struct Choice {
     pub ids: Vec<i64>,
-    /// Confirms that having no ids is meant. Only a list does without.
+    /// Confirms that having no ids and no entity is meant. Only a list does without.
     pub all: bool,
     pub state: Option<InboxState>,
     pub reason: Option<FailureReason>,
     pub event_type: Option<String>,
     pub handler: Option<String>,
     pub source: Option<String>,
+    pub tenant: Option<String>,
+    /// The parts of its name.
+    pub entity: Vec<String>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
 }
 
 impl Choice {
     pub fn require_ids_or_all(&self) -> Result<(), Error> {
-        if self.ids.is_empty() && !self.all {
+        if self.ids.is_empty() && self.entity.is_empty() && !self.all {
             return Err(Error::bad_request(
                 "no failure was chosen",
-                "give ids from `counterfoil failures list`, or --all",
+                "give ids from `counterfoil failures list`, --entity, or --all",
             ));
         }
         Ok(())
@@ -48,11 +51,22 @@ impl Choice {
 
     pub(super) async fn for_discarding(&self, ledger: &Ledger) -> Result<Filter, Error> {
         self.require_ids_or_all()?;
+        if let Some(entity) = self.entity() {
+            entity.find_surely(ledger).await?;
+        }
         let scope = Filter {
             with_unerased: self.names_rows(),
             ..Filter::default()
         };
         self.narrow(ledger, scope).await
+    }
+
+    fn entity(&self) -> Option<Entity> {
+        (!self.entity.is_empty()).then(|| Entity {
+            parts: self.entity.clone(),
+            tenant: self.tenant.clone(),
+            source: self.source.clone(),
+        })
     }
 
     fn names_rows(&self) -> bool {
@@ -62,7 +76,13 @@ impl Choice {
     async fn narrow(&self, ledger: &Ledger, scope: Filter) -> Result<Filter, Error> {
         self.require_known_names(ledger, &scope).await?;
         self.require_known_ids(ledger, &scope).await?;
+        let entities = match self.entity() {
+            Some(entity) => entity::uuids(&entity.find(ledger).await?),
+            None => Vec::new(),
+        };
         Ok(Filter {
+            entities,
+            tenant: self.tenant.clone(),
             ids: self.ids.clone(),
             state: self.state.map(InboxState::name),
             reason: self.reason.map(FailureReason::name),

@@ -1,8 +1,9 @@
 //! Erases failures' payloads, and treats their ids as done.
 
 use super::Choice;
-use crate::admin::{Error, Ledger, Progress};
-use crate::ledger::inbox::{self, Filter};
+use crate::admin::{Error, Ledger, Progress, Released, entity};
+use crate::ledger::entities;
+use crate::ledger::inbox::Filter;
 
 pub struct Preview {
     pub events: u64,
@@ -22,22 +23,26 @@ pub async fn preview(ledger: &Ledger, choice: &Choice) -> Result<Preview, Error>
     })
 }
 
-/// Returns how many were discarded.
+/// Returns how many were discarded, and what became of the events that they held.
 pub async fn carry_out(
     ledger: &Ledger,
     preview: Preview,
     progress: impl Fn(Progress),
-) -> Result<u64, Error> {
+) -> Result<(u64, Released), Error> {
     let total = preview.events;
     let mut done = 0;
+    let mut released = Vec::new();
     loop {
-        let discarded = ledger
+        let (discarded, more) = ledger
             .store
-            .transact(async |db| inbox::discard(db, &preview.filter).await)
+            .transact(async |db| entities::discard(db, &preview.filter).await)
             .await?;
         if discarded == 0 {
-            return Ok(done);
+            released.sort_unstable();
+            released.dedup();
+            return Ok((done, entity::release(ledger, &released).await?));
         }
+        released.extend(more);
         done += discarded as u64;
         progress(Progress { done, total });
     }

@@ -1,7 +1,7 @@
 //! Applies failed events, and sends failed messages, now.
 
 use super::Choice;
-use crate::admin::{Error, Ledger, Progress};
+use crate::admin::{Error, Ledger, Progress, Released};
 use crate::decode::event::keep::Keeper;
 use crate::engine::{Retried, Role};
 use crate::ledger::inbox::{self, Filter, Retained};
@@ -13,11 +13,13 @@ use crate::source::inbox::Retrier;
 /// How many of the events that still fail are named.
 const EXAMPLES: usize = 20;
 
-/// These may be repeats. Applying one is a decision of its own, which "retry all" must not make.
-const ONLY_WHEN_NAMED: [FailureReason; 3] = [
+/// These may be repeats, or out of turn. Applying one is a decision of its own, which "retry all" must not make.
+const ONLY_WHEN_NAMED: [FailureReason; 5] = [
     FailureReason::Conflict,
     FailureReason::TooOld,
     FailureReason::Unknown,
+    FailureReason::SequenceReused,
+    FailureReason::SequenceSkipped,
 ];
 
 pub struct Request {
@@ -34,6 +36,8 @@ pub struct Report {
     /// Messages.
     pub sent: u64,
     pub still_failing: u64,
+    /// The events that were held behind those that are now applied.
+    pub released: Released,
     /// The first of those that still fail, by their ids.
     pub examples: Vec<(i64, Failure)>,
     /// What ended the retry early. What was counted before it stands.
@@ -110,9 +114,9 @@ pub async fn retry(
         }
         progress(report.progress());
     };
-    let mut result = Retrier::patient(&engine)
-        .pass(&filter, dry_run, prepare, count_events)
-        .await;
+    let mut retrier = Retrier::patient(&engine);
+    let mut result = retrier.pass(&filter, dry_run, prepare, count_events).await;
+    report.released = retrier.released().into();
 
     for (destination, sender) in pipeline.destinations.iter().zip(senders) {
         let count_message = |id, failure: Option<Failure>| {

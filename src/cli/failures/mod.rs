@@ -35,7 +35,7 @@ pub enum Command {
         #[command(flatten)]
         choice: Choice,
     },
-    /// Apply events now. A conflict, an event that is too old, or a message whose fate is unknown, is retried only when chosen by its id or by --reason
+    /// Apply events now. A conflict, an event that is too old or whose number is used up, or a message whose fate is unknown, is retried only when chosen by its id or by --reason
     Retry {
         #[command(flatten)]
         choice: Choice,
@@ -46,7 +46,7 @@ pub enum Command {
         #[arg(long, value_name = "FILE")]
         payload: Option<PathBuf>,
     },
-    /// Erase events' payloads, and treat their ids as done. One that was corrected is chosen by its id, or by --state resolved
+    /// Erase events' payloads, and treat their ids as done. One that is held or was corrected is chosen by its id, or by --state
     Discard {
         #[command(flatten)]
         choice: Choice,
@@ -81,6 +81,12 @@ pub struct Choice {
     /// Only events from this source
     #[arg(long, value_name = "NAME")]
     source: Option<String>,
+    /// Only events of this tenant
+    #[arg(long)]
+    tenant: Option<String>,
+    /// Only events of this entity; once for each part of its name
+    #[arg(long, allow_negative_numbers = true)]
+    entity: Vec<String>,
     /// Only events parked at or after this time, or within this age, such as 2h
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     since: Option<Timestamp>,
@@ -99,6 +105,8 @@ impl From<Choice> for failures::Choice {
             event_type: choice.event_type,
             handler: choice.handler,
             source: choice.source,
+            tenant: choice.tenant,
+            entity: choice.entity,
             since: choice.since,
             until: choice.until,
         }
@@ -158,11 +166,12 @@ async fn run_discard(
             "erase {events} events for ever, and treat their ids as done"
         ))?;
     }
-    let discarded = discard::carry_out(ledger, preview, progress::bar()).await?;
+    let (discarded, released) = discard::carry_out(ledger, preview, progress::bar()).await?;
     if json {
-        output::json_line(&json!({ "discarded": discarded }))?;
+        output::json_with_released(json!({ "discarded": discarded }), released)?;
     } else {
         output::line(&format!("{discarded} discarded"))?;
+        output::released(released)?;
     }
     Ok(())
 }

@@ -33,7 +33,7 @@ pub async fn run(
     };
     let report = retry::retry(ledger, request, progress::bar()).await?;
     if json {
-        output::json_line(&to_json(&ledger.pipeline, &report, dry_run))?;
+        output::json_with_released(to_json(&ledger.pipeline, &report, dry_run), report.released)?;
     } else {
         print(&ledger.pipeline, &report, dry_run)?;
     }
@@ -63,7 +63,9 @@ fn read_payload(path: &Path, limit: usize) -> Result<Vec<u8>, Error> {
 fn counts(pipeline: &Pipeline, report: &Report) -> Vec<(&'static str, u64)> {
     let mut counts = Vec::new();
     for &outcome in Outcome::ALL.iter() {
-        counts.push((outcome.name(), report.count(outcome)));
+        if outcome != Outcome::Held || pipeline.is_ordered() {
+            counts.push((outcome.name(), report.count(outcome)));
+        }
     }
     if !pipeline.destinations.is_empty() {
         counts.push(("sent", report.sent));
@@ -92,5 +94,5 @@ fn print(pipeline: &Pipeline, report: &Report, dry_run: bool) -> std::io::Result
     for (id, failure) in &report.examples {
         output::line(&format!("  {id}: {}", failure.message))?;
     }
-    Ok(())
+    output::released(report.released)
 }

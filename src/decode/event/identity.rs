@@ -75,6 +75,21 @@ impl Receipt {
         }
     }
 
+    /// What shows that this event, which no handler wanted, has used up a number. A receipt of its
+    /// own would keep it from applying once a handler does want it.
+    pub fn of_ignored(self, entity: Key, number: i64) -> Self {
+        let parts = [
+            &self.key.to_bytes()[..],
+            &entity.to_bytes(),
+            &number.to_be_bytes(),
+        ];
+        Self {
+            key: Key::digest("ignored", &parts),
+            space: None,
+            ..self
+        }
+    }
+
     /// Each key that such a receipt can have. The first release keyed it by the content as it was written.
     pub fn conflict_keys(self) -> impl Iterator<Item = Key> {
         let as_written = (self.fingerprint != self.trimmed).then_some(self.fingerprint);
@@ -160,6 +175,19 @@ impl Identifier {
 
     pub fn key(&self, tenant: Option<&str>, id: &[Cow<str>]) -> Key {
         self.key_and_space(tenant, id).0
+    }
+
+    pub fn entity_key(&self, tenant: Option<&str>, name: &str) -> Key {
+        self.digest("entity", tenant, [name.as_bytes()])
+    }
+
+    /// The key of the event's entity, if it has one.
+    pub fn entity(&self, event: &Event) -> Result<Option<Key>, Failure> {
+        let Some(name) = event.entity()? else {
+            return Ok(None);
+        };
+        let tenant = identifier(event.part(EventPart::Tenant)?).ok();
+        Ok(Some(self.entity_key(tenant.as_deref(), &name)))
     }
 
     /// What the ids of an event's messages are made from. They depend on the content, since a

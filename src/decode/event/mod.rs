@@ -1,9 +1,11 @@
 //! A decoded record, and what selectors find in it.
 
 mod condition;
+pub mod entity;
 pub mod identity;
 pub mod keep;
 
+use std::borrow::Cow;
 use std::cell::{Cell, OnceCell};
 
 use elsa::FrozenMap;
@@ -42,6 +44,7 @@ pub struct Event<'a> {
     key: OnceCell<Result<Option<Json<'a>>, Failure>>,
     key_tape: Cell<Option<&'a mut Tape>>,
     joined_id: OnceCell<String>,
+    entity_name: OnceCell<String>,
     /// Strings that a selector has reached into, by their address; `None` for one that is not JSON.
     nested: FrozenMap<usize, Box<Option<Tape>>>,
 }
@@ -75,6 +78,7 @@ impl<'a> Event<'a> {
             key: OnceCell::new(),
             key_tape,
             joined_id: OnceCell::new(),
+            entity_name: OnceCell::new(),
             nested: FrozenMap::new(),
             view,
         })
@@ -216,8 +220,10 @@ impl<'a> Event<'a> {
     /// A part that the source defines must be there, or a misspelt selector would drop a whole
     /// topic in silence. Correlation and causation are often absent, and a tombstone has no body.
     pub fn part(&self, part: EventPart) -> Result<Datum<'_>, Failure> {
-        if part == EventPart::Id {
-            return self.id();
+        match part {
+            EventPart::Id => return self.id(),
+            EventPart::Entity => return self.entity_as_datum(),
+            _ => {}
         }
         let Some(field) = self.envelope.part(part) else {
             return Ok(Datum::Absent);
@@ -241,6 +247,11 @@ impl<'a> Event<'a> {
                 .map_err(|why| unfit(part.name(), field, &why)),
             _ => Ok(datum),
         }
+    }
+
+    /// A part as text, if it can be read.
+    pub fn label(&self, part: EventPart) -> Option<Cow<'_, str>> {
+        identifier(self.part(part).ok()?).ok()
     }
 
     /// `event.time`, or else the record's own timestamp.

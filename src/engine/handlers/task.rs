@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{Arrival, Context};
+use crate::model::key::Key;
 use crate::model::outcome::Effect;
 use crate::model::value::{Row, clamped_instant};
 use crate::plan::Step;
@@ -16,6 +17,7 @@ pub struct Task<'a> {
     pub event: usize,
     pub step: &'a Step,
     pub time_micros: Option<i64>,
+    pub entity: Option<&'a Key>,
     /// When its event first came. It rises with each event that the ledger sees.
     pub arrived: i64,
     /// `None` while the pipeline has no failure that could come back.
@@ -50,6 +52,7 @@ impl<'a> Task<'a> {
             event,
             step,
             time_micros,
+            entity: None,
             arrived: i64::MAX,
             arrival: None,
             meets_own_rank: false,

@@ -27,7 +27,7 @@ pub struct Claim {
     pub(super) detached: i64,
     pub attempts: i32,
     pub is_conflict: bool,
-    /// Only a person retries an event that is too old, and means that it is to be applied.
+    /// Only a person retries an event that is too old, or whose number is used up, and means that it is to be applied.
     pub is_age_accepted: bool,
     /// Whether its `update` found no row.
     pub waits_for_row: bool,
@@ -37,6 +37,19 @@ pub struct Claim {
     pub is_extra: bool,
     /// Whether it is tried early, because the row that it waits for has come. That spends no attempt either.
     pub is_woken: bool,
+    /// Set if its source is ordered.
+    pub place: Option<Place>,
+    pub is_held: bool,
+    /// Whether no later event of its entity can have passed it.
+    pub is_in_line: bool,
+}
+
+/// Where an event stands among those of its entity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub entity: Key,
+    /// Its number; or, under `order: arrival`, when it came.
+    pub turn: i64,
 }
 
 /// What a row remembers of the time when it was parked.
@@ -46,9 +59,14 @@ pub struct Past {
 }
 
 impl Claim {
-    /// False for a webhook that has not been tried yet.
+    /// False for a webhook or a held event that has not been tried yet.
     pub fn has_failed(&self) -> bool {
         self.attempts > 0
+    }
+
+    /// Whether later events may have been applied since it failed.
+    pub fn was_overtaken(&self) -> bool {
+        self.has_failed() && !self.is_in_line
     }
 }
 
@@ -131,7 +149,7 @@ pub async fn resolve(db: Db<'_>, ids: Vec<i64>) -> Result<(), Pause> {
     let sql = format!(
         "WITH removed AS (DELETE FROM {0}.inbox WHERE id = ANY ($1) AND NOT {1})
          UPDATE {0}.inbox SET state = 'resolved', next_attempt_at = NULL, awaited = NULL, revision = revision + 1 WHERE id = ANY ($1) AND {1}",
-        db.schema, "(changed_by IS NOT NULL OR reason IN ('conflict', 'too_old') OR conflict_accepted OR age_accepted)"
+        db.schema, "(changed_by IS NOT NULL OR reason IN ('conflict', 'too_old', 'sequence_reused', 'sequence_skipped') OR conflict_accepted OR age_accepted)"
     );
     db.execute(&sql, &[&ids]).await?;
     Ok(())

@@ -1,7 +1,11 @@
 //! Changes that a person asks for.
 
+use uuid::Uuid;
+
+use super::claims::Place;
 use super::rows::Filter;
-use crate::ledger::decisions;
+use crate::ledger::{decisions, migrate};
+use crate::model::outcome::InboxState;
 use crate::model::pause::Pause;
 use crate::pg::Db;
 
@@ -18,20 +22,48 @@ pub async fn correct(db: Db<'_>, id: i64, payload: &[u8]) -> Result<(), Pause> {
     Ok(())
 }
 
-/// Discards up to a page of the chosen rows, and returns how many. Each loses everything that could
-/// quote its payload, and leaves a receipt whose entry is its own id, negated. One that was resolved
-/// stays so, since its event has been applied.
-pub async fn discard(db: Db<'_>, filter: &Filter) -> Result<usize, Pause> {
-    let sql = "UPDATE INBOX SET state = CASE state WHEN 'resolved' THEN state ELSE 'discarded' END,
-                                message = '', payload = NULL, original_payload = NULL, key = NULL, headers = '',
-                                awaited = NULL, next_attempt_at = NULL, changed_by = $15 || ' as ' || session_user, changed_at = now(), revision = revision + 1
-               WHERE id IN (SELECT id FROM INBOX WHERE MATCHES ORDER BY id LIMIT 10000 FOR UPDATE) RETURNING id";
-    let ids = filter
-        .query(db, sql, &decisions::login())
-        .await?
-        .iter()
-        .map(|row| row.try_get(0))
-        .collect::<Result<Vec<i64>, _>>()?;
+/// A row that has been discarded.
+pub struct Discarded {
+    /// Where it stood, if it was still in its entity's line.
+    pub place: Option<Place>,
+    pub was_held: bool,
+}
+
+/// Discards up to a page of the chosen rows. Each loses everything that could quote its payload, and
+/// leaves a receipt whose entry is its own id, negated. One that was resolved stays so, since its
+/// event has been applied.
+pub(in crate::ledger) async fn discard(
+    db: Db<'_>,
+    filter: &Filter,
+) -> Result<Vec<Discarded>, Pause> {
+    // Discarding does not upgrade the ledger.
+    let (place, unawait) = match migrate::current_version(db).await? {
+        ..2 => ("NULL::uuid AS entity, NULL::bigint AS turn", ""),
+        _ => ("entity, turn", ", awaited = NULL"),
+    };
+    let sql = format!(
+        "UPDATE INBOX i SET state = CASE i.state WHEN 'resolved' THEN i.state ELSE 'discarded' END,
+                            message = '', payload = NULL, original_payload = NULL, key = NULL, headers = '', next_attempt_at = NULL,
+                            changed_by = $15 || ' as ' || session_user, changed_at = now(), revision = revision + 1{unawait}
+         FROM (SELECT id, state, {place} FROM INBOX WHERE MATCHES ORDER BY id LIMIT 10000 FOR UPDATE) AS was
+         WHERE i.id = was.id RETURNING i.id, was.state, was.entity, was.turn"
+    );
+    let mut ids: Vec<i64> = Vec::new();
+    let mut discarded = Vec::new();
+    for row in filter.query(db, &sql, &decisions::login()).await? {
+        ids.push(row.try_get(0)?);
+        let state = InboxState::named(row.try_get(1)?);
+        let entity = row
+            .try_get::<_, Option<Uuid>>(2)?
+            .filter(|_| !matches!(state, Some(InboxState::Resolved | InboxState::Discarded)));
+        discarded.push(Discarded {
+            place: entity.zip(row.try_get(3)?).map(|(entity, turn)| Place {
+                entity: entity.into(),
+                turn,
+            }),
+            was_held: state == Some(InboxState::Held),
+        });
+    }
     let sql = format!(
         "INSERT INTO {0}.receipt SELECT receipt_key, -id, 0 FROM {0}.inbox WHERE id = ANY ($1) AND receipt_key IS NOT NULL
          ORDER BY 1 ON CONFLICT DO NOTHING",
@@ -44,7 +76,7 @@ pub async fn discard(db: Db<'_>, filter: &Filter) -> Result<usize, Pause> {
         db.schema
     );
     db.execute(&sql, &[&ids]).await?;
-    Ok(ids.len())
+    Ok(discarded)
 }
 
 /// Frees the offsets that a stream's rows hold, because a truncated log gives them to new records.

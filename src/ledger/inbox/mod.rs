@@ -1,9 +1,10 @@
-//! The table `inbox`. It keeps, with their bytes, the events that failed, the webhooks that are yet
-//! to be tried, and the messages that could not be sent.
+//! The table `inbox`. It keeps, with their bytes, the events that failed or are held, the webhooks that
+//! are yet to be tried, and the messages that could not be sent.
 
 mod claims;
 mod edits;
 mod headers;
+mod held;
 mod park;
 mod repeats;
 mod rows;
@@ -12,6 +13,7 @@ mod webhooks;
 
 pub use claims::*;
 pub use edits::*;
+pub use held::*;
 pub use park::*;
 pub use repeats::*;
 pub use rows::*;

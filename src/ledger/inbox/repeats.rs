@@ -1,8 +1,8 @@
-//! Keeps one row for a failing event and its repeats.
+//! Keeps one row for a failing or held event and its repeats.
 
 use std::collections::BTreeMap;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use uuid::Uuid;
 
 use super::park::Parked;
@@ -21,12 +21,21 @@ struct First {
     is_waiting: bool,
 }
 
+pub struct Stored {
+    /// The ids of the repeats that had rows already, as webhooks do.
+    pub needless: Vec<i64>,
+    /// The entity of each row that has become held.
+    pub held: Vec<Key>,
+    /// The source of each event that would have been held, had it not been stored before.
+    pub repeats_of_held: Vec<usize>,
+}
+
 /// Takes the repeats out of `events`, and notes them on their events' rows. Stores the rest.
-/// Returns the ids of the repeats that had rows already, as webhooks do.
-pub async fn park_once(db: Db<'_>, events: &mut Vec<Parked<'_>>) -> Result<Vec<i64>, Pause> {
+pub async fn park_once(db: Db<'_>, events: &mut Vec<Parked<'_>>) -> Result<Stored, Pause> {
     let mut firsts = stored(db, events.iter().filter_map(identity)).await?;
     let mut repeats: BTreeMap<(i64, i64), BTreeMap<String, i64>> = BTreeMap::new();
     let mut needless = Vec::new();
+    let mut repeats_of_held = Vec::new();
     events.retain(|event| {
         let Some(identity) = identity(event) else {
             return true;
@@ -36,7 +45,11 @@ pub async fn park_once(db: Db<'_>, events: &mut Vec<Parked<'_>>) -> Result<Vec<i
             origin: (origin.stream.id, origin.offset),
             is_waiting: event.state() == InboxState::Waiting,
         };
-        match firsts.get(&identity) {
+        let first = firsts.get(&identity);
+        let is_repeat =
+            first.is_some_and(|first| first.origin != own.origin || event.claim.is_none());
+        repeats_of_held.extend((event.is_held() && is_repeat).then_some(event.record.source));
+        match first {
             // A repeat of a dead event gets its own attempts.
             Some(first) if first.origin != own.origin && (first.is_waiting || !own.is_waiting) => {
                 let ends = repeats.entry(first.origin).or_default();
@@ -50,28 +63,42 @@ pub async fn park_once(db: Db<'_>, events: &mut Vec<Parked<'_>>) -> Result<Vec<i
             }
         }
     });
-    super::park(db, events).await?;
+    let held = super::park(db, events).await?;
     note(db, repeats).await?;
-    Ok(needless)
+    Ok(Stored {
+        needless,
+        held,
+        repeats_of_held,
+    })
 }
 
-/// Those of the keys that have an event which is waiting or dead.
-pub async fn open_keys(db: Db<'_>, keys: &[Key]) -> Result<HashSet<Key>, Pause> {
+/// Those of the keys that have an event which is held, waiting or dead, each with that state.
+pub async fn open_keys(
+    db: Db<'_>,
+    keys: &[Key],
+) -> Result<HashMap<Key, Option<InboxState>>, Pause> {
     let sql = format!(
-        "SELECT receipt_key FROM {}.inbox WHERE receipt_key = ANY ($1) AND state IN ('waiting', 'dead')",
+        "SELECT receipt_key, state FROM {}.inbox WHERE receipt_key = ANY ($1) AND state IN ('held', 'waiting', 'dead')",
         db.schema
     );
     let keys: Vec<Uuid> = keys.iter().map(|&key| key.into()).collect();
     let rows = db.query(&sql, &[&keys]).await?;
     rows.iter()
-        .map(|row| Ok(row.try_get::<_, Uuid>(0)?.into()))
+        .map(|row| {
+            Ok((
+                row.try_get::<_, Uuid>(0)?.into(),
+                InboxState::named(row.try_get(1)?),
+            ))
+        })
         .collect()
 }
 
-/// `None` for an event that has no id, and for a retry, which keeps its row.
+/// `None` for an event that has no id, and for a retry or a release, which keeps its row.
 fn identity(event: &Parked) -> Option<Identity> {
-    let is_retry = event.claim.is_some_and(|claim| claim.has_failed());
-    let receipt = event.receipt.filter(|_| !is_retry)?;
+    let keeps_row = event
+        .claim
+        .is_some_and(|claim| claim.has_failed() || claim.is_held);
+    let receipt = event.receipt.filter(|_| !keeps_row && !event.is_erased)?;
     Some((receipt.key, receipt.trimmed.0))
 }
 
@@ -90,7 +117,7 @@ async fn stored(
            FROM unnest($1) AS k (wanted), LATERAL (
                SELECT * FROM {}.inbox WHERE receipt_key = wanted OFFSET 0 FOR NO KEY UPDATE SKIP LOCKED
            ) AS i
-           WHERE state IN ('waiting', 'dead') AND fingerprint IS NOT NULL AND detached = 0 ORDER BY 5"#,
+           WHERE state IN ('held', 'waiting', 'dead') AND fingerprint IS NOT NULL AND detached = 0 ORDER BY 5"#,
         db.schema
     );
     let first = |row: &tokio_postgres::Row| {

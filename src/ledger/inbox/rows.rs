@@ -8,9 +8,10 @@ use serde::Serialize;
 use tokio_postgres::Row;
 use uuid::Uuid;
 
-use super::claims::{Claim, Retained};
+use super::claims::{Claim, Place, Retained};
 use super::headers::unpack_headers;
 use crate::config::Pipeline;
+use crate::ledger::migrate;
 use crate::model::outcome::{FailureReason, InboxState};
 use crate::model::pause::Pause;
 use crate::model::record::{Header, Origin, Record, Stream};
@@ -18,23 +19,26 @@ use crate::pg::{Db, Param};
 
 /// A page of records ends at whichever of these it reaches first.
 pub const PAGE_ROWS: i64 = 2000;
-const PAGE_BYTES: i64 = 8 << 20;
+pub(super) const PAGE_BYTES: i64 = 8 << 20;
+/// The columns that `retained` reads, but for `entity` and `turn`, which the first format lacks.
+pub(in crate::ledger) const RETAINED: &str = r#"id, revision, detached, conflict_accepted, age_accepted, attempts, state, reason, sqlstate, source, stream,
+    topic, partition, "offset", record_time, receipt_key, key, headers, payload"#;
 
 const MATCHES: &str =
-    "pipeline = $1 AND ($2 OR state IN ('waiting', 'dead') OR $17 AND state = 'resolved' AND message <> '')
+    "pipeline = $1 AND ($2 OR state IN ('waiting', 'dead') OR $17 AND (state = 'held' OR state = 'resolved' AND message <> ''))
     AND (cardinality($3) = 0 OR id = ANY ($3))
     AND ($4 IS NULL OR state = $4) AND ($5 IS NULL OR reason = $5) AND reason <> ALL ($6)
     AND ($7 IS NULL OR event_type = $7) AND ($8 IS NULL OR handler = $8) AND ($9 IS NULL OR source = $9)
     AND ($10 IS NULL OR received_at >= $10) AND ($11 IS NULL OR received_at < $11)
     AND (NOT $12 OR state = 'waiting' AND (next_attempt_at <= now() OR $13 AND attempts = 1))
-    AND (cardinality($14) = 0 OR receipt_key = ANY ($14)) AND ($16 IS NULL OR id <= $16)";
+    AND (cardinality($14) = 0 OR receipt_key = ANY ($14)) AND ($16 IS NULL OR id <= $16) AND ($18 IS NULL OR tenant = $18)";
 
 /// Chooses rows. By default, all that are waiting or dead.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
-    /// Also rows that were discarded or resolved.
+    /// Rows in any state.
     pub with_closed: bool,
-    /// Also rows that were resolved, and still hold their payloads.
+    /// Also rows that are held, or were resolved and still hold their payloads.
     pub with_unerased: bool,
     pub ids: Vec<i64>,
     pub state: Option<&'static str>,
@@ -43,6 +47,9 @@ pub struct Filter {
     pub event_type: Option<String>,
     pub handler: Option<String>,
     pub source: Option<String>,
+    pub tenant: Option<String>,
+    /// The keys of one entity, in each scope that may have it.
+    pub entities: Vec<Uuid>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
     /// Only rows whose next attempt is due.
@@ -67,6 +74,12 @@ pub struct Listed {
     pub event_id: Option<String>,
     pub event_type: Option<String>,
     pub tenant: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub entity: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sequence: Option<i64>,
+    #[serde(skip)]
+    pub event_micros: Option<i64>,
     pub source: String,
     pub topic: String,
     /// `None` outside Kafka.
@@ -133,7 +146,7 @@ impl Filter {
         sql: &str,
         extra: &dyn Param,
     ) -> Result<Vec<Row>, Pause> {
-        let params: [&dyn Param; 17] = [
+        let params: [&dyn Param; 19] = [
             &db.pipeline,
             &self.with_closed,
             &self.ids,
@@ -151,11 +164,14 @@ impl Filter {
             extra,
             &self.last_id,
             &self.with_unerased,
+            &self.tenant,
+            &self.entities,
         ];
         // Without fresh statistics Postgres would sort the whole inbox for each page.
         if sql.contains("ORDER BY id LIMIT")
             && self.ids.is_empty()
             && self.receipt_keys.is_empty()
+            && self.entities.is_empty()
             && !self.due
         {
             db.client
@@ -168,13 +184,14 @@ impl Filter {
         } else {
             "(SELECT * FROM INBOX WHERE id = ANY ((SELECT $3)::bigint[]) OFFSET 0) AS inbox"
         };
-        // A ledger of the first format, which commands that only look leave as it is, lacks the column.
-        let matches = match self.is_watched {
-            Some(is_watched) => {
-                format!("{MATCHES} AND coalesce(awaited <> '{{}}', false) = {is_watched}")
-            }
-            None => MATCHES.to_owned(),
-        };
+        // A ledger of the first format, which commands that only look leave as it is, lacks these columns.
+        let mut matches = MATCHES.to_owned();
+        if let Some(is_watched) = self.is_watched {
+            matches += &format!(" AND coalesce(awaited <> '{{}}', false) = {is_watched}");
+        }
+        if !self.entities.is_empty() {
+            matches += " AND entity = ANY ($19)";
+        }
         // The schema goes in last, since its name may hold one of these words.
         let sql = sql
             .replace("MATCHES", &matches)
@@ -215,9 +232,13 @@ impl Filter {
 
     /// The next page of rows whose ids follow `after`, oldest first.
     pub async fn list(&self, db: Db<'_>, after: i64) -> Result<Vec<Listed>, Pause> {
+        let of_entity = match migrate::current_version(db).await? {
+            ..2 => "NULL AS entity_name, NULL::bigint AS sequence, NULL::bigint AS event_time",
+            _ => "entity_name, sequence, event_time",
+        };
         let sql = format!(
             r#"SELECT id, state, reason, message, handler, sqlstate, event_id, event_type, tenant, source, topic, nullif(partition, -1) AS partition, "offset",
-                      received_at, attempts, next_attempt_at, changed_by, changed_at
+                      received_at, attempts, next_attempt_at, changed_by, changed_at, {of_entity}
                FROM INBOX WHERE MATCHES AND id > $15 ORDER BY id LIMIT {PAGE_ROWS}"#
         );
         self.query(db, &sql, &after)
@@ -234,8 +255,12 @@ impl Filter {
         pipeline: &Pipeline,
         after: i64,
     ) -> Result<Vec<(i64, Option<Retained>)>, Pause> {
+        let place = match pipeline.is_ordered() && migrate::current_version(db).await? >= 2 {
+            true => "entity, turn",
+            false => "NULL::uuid AS entity, NULL::bigint AS turn",
+        };
         let sql = format!(
-            r#"SELECT id, revision, detached, conflict_accepted, age_accepted, attempts, reason, sqlstate, source, stream, topic, partition, "offset", record_time, receipt_key, key, headers, payload
+            r#"SELECT {RETAINED}, {place}
                FROM (SELECT *, sum(length(payload)) OVER (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
                      FROM (SELECT * FROM NAMED WHERE MATCHES AND id > $15 ORDER BY id LIMIT {PAGE_ROWS}) AS page) AS sized
                WHERE coalesce(bytes_before, 0) < {PAGE_BYTES} ORDER BY id"#
@@ -280,6 +305,9 @@ fn listed(row: &Row) -> Result<Listed, Pause> {
         event_id: row.try_get("event_id")?,
         event_type: row.try_get("event_type")?,
         tenant: row.try_get("tenant")?,
+        entity: row.try_get("entity_name")?,
+        sequence: row.try_get("sequence")?,
+        event_micros: row.try_get("event_time")?,
         source: row.try_get("source")?,
         topic: row.try_get("topic")?,
         partition: row.try_get("partition")?,
@@ -292,7 +320,10 @@ fn listed(row: &Row) -> Result<Listed, Pause> {
     })
 }
 
-fn retained(row: &Row, pipeline: &Pipeline) -> Result<Option<Retained>, Pause> {
+pub(in crate::ledger) fn retained(
+    row: &Row,
+    pipeline: &Pipeline,
+) -> Result<Option<Retained>, Pause> {
     let stream = Stream {
         id: row.try_get("stream")?,
         topic: row.try_get("topic")?,
@@ -310,6 +341,17 @@ fn retained(row: &Row, pipeline: &Pipeline) -> Result<Option<Retained>, Pause> {
     let Some(source) = source.filter(|_| !reason.is_some_and(FailureReason::is_of_message)) else {
         return Ok(None);
     };
+    let entity: Option<Uuid> = row.try_get("entity")?;
+    let place = entity
+        .zip(row.try_get("turn")?)
+        .map(|(entity, turn)| Place {
+            entity: entity.into(),
+            turn,
+        });
+    let is_numbered = pipeline.sources[source].is_numbered();
+    let holds_others = |reason: FailureReason| {
+        reason.holds_others() || is_numbered && reason == FailureReason::MissingParent
+    };
     Ok(Some(Retained {
         claim: Claim {
             id: row.try_get("id")?,
@@ -318,13 +360,16 @@ fn retained(row: &Row, pipeline: &Pipeline) -> Result<Option<Retained>, Pause> {
             attempts: row.try_get("attempts")?,
             is_conflict: reason == Some(FailureReason::Conflict)
                 || row.try_get("conflict_accepted")?,
-            is_age_accepted: reason == Some(FailureReason::TooOld)
+            is_age_accepted: reason.is_some_and(FailureReason::is_late)
                 || row.try_get("age_accepted")?,
             waits_for_row: reason == Some(FailureReason::MissingParent)
                 && row.try_get::<_, Option<&str>>("sqlstate")?.is_none(),
             may_lack_handlers: false,
             is_extra: false,
             is_woken: false,
+            place,
+            is_held: row.try_get::<_, &str>("state")? == InboxState::Held.name(),
+            is_in_line: place.is_some() && reason.is_some_and(holds_others),
         },
         receipt_key: row
             .try_get::<_, Option<Uuid>>("receipt_key")?
@@ -380,20 +425,20 @@ pub async fn first_of(db: Db<'_>, stream: i64) -> Result<(bool, String), Pause> 
     Ok((row.try_get(0)?, row.try_get(1)?))
 }
 
-/// Those of the offsets that have a row, each with whether it was discarded.
+/// Those of the offsets that have a row, each with its state.
 pub async fn holding(
     db: Db<'_>,
     stream: i64,
     offsets: Vec<i64>,
-) -> Result<BTreeMap<i64, bool>, Pause> {
+) -> Result<BTreeMap<i64, Option<InboxState>>, Pause> {
     let sql = format!(
-        r#"SELECT "offset", state = 'discarded' FROM {}.inbox WHERE stream = $1 AND detached = 0 AND "offset" = ANY ($2)"#,
+        r#"SELECT "offset", state FROM {}.inbox WHERE stream = $1 AND detached = 0 AND "offset" = ANY ($2)"#,
         db.schema
     );
     db.query(&sql, &[&stream, &offsets])
         .await?
         .iter()
-        .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
+        .map(|row| Ok((row.try_get(0)?, InboxState::named(row.try_get(1)?))))
         .collect()
 }
 

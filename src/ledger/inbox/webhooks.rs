@@ -1,9 +1,15 @@
 //! Webhooks that have been answered, and are yet to be tried.
 
 use super::headers::pack_headers;
+use crate::model::key::Key;
 use crate::model::pause::Pause;
 use crate::model::record::Record;
 use crate::pg::Db;
+
+/// The id of the stream of a source's webhooks.
+pub fn webhook_stream(pipeline: &str, source: &str) -> i64 {
+    Key::digest("webhook", &[pipeline.as_bytes(), source.as_bytes()]).short()
+}
 
 /// Stores webhooks that are yet to be tried. Each one's offset is its row's id, and its time the
 /// database's, which decides ages.

@@ -75,6 +75,19 @@ pub async fn list(db: Db<'_>, wanted: Wanted<'_>) -> Result<Vec<Listed>, Pause> 
     }
 }
 
+/// All that handlers have emitted for these receipts, each with its receipt.
+pub async fn emitted_for(db: Db<'_>, receipts: Vec<Uuid>) -> Result<Vec<(Uuid, Listed)>, Pause> {
+    let sql = format!(
+        "SELECT o.id::text, o.*, receipt_key FROM {0}.message m, LATERAL (SELECT * FROM {0}.outbox WHERE id = m.id OFFSET 0) AS o
+         WHERE receipt_key = ANY ($1) ORDER BY number",
+        db.schema
+    );
+    let rows = db.query(&sql, &[&receipts]).await?;
+    rows.iter()
+        .map(|row| Ok((row.try_get("receipt_key")?, read_listed(row)?)))
+        .collect()
+}
+
 async fn list_where(
     db: Db<'_>,
     condition: &str,

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::config::Kept;
 use crate::ledger::pruning::{self, Expired, NextExpired};
-use crate::ledger::{outbox, receipts};
+use crate::ledger::{entities, outbox, receipts, timeline};
 use crate::model::pause::Pause;
 use crate::pg::{Db, Store};
 
@@ -58,16 +58,27 @@ impl<Report: Fn(u64)> Sweep<'_, Report> {
             return Ok(());
         };
         let cutoff = self.cutoff;
-        let extent = self.extent().await?;
-        for pages in page_ranges(extent.pages) {
+        let receipts = self.extent("receipt").await?;
+        for pages in page_ranges(receipts.pages) {
             let deleted = self
                 .step(async |db| pruning::delete_receipts(db, pages, cutoff, last_batch).await)
                 .await?;
             self.count(deleted);
         }
-        // A table that was rewritten may have moved receipts behind the sweep. The batches then
-        // stay, since the next sweep finds those receipts by them.
-        if self.extent().await?.file != extent.file {
+        let timeline = self.extent("timeline").await?;
+        for pages in page_ranges(timeline.pages) {
+            self.step(async |db| timeline::delete_expired(db, pages, cutoff, last_batch).await)
+                .await?;
+        }
+        for pages in page_ranges(self.extent("entity").await?.pages) {
+            self.step(async |db| entities::delete_idle(db, pages).await)
+                .await?;
+        }
+        // A table that was rewritten may have moved rows behind the sweep. The batches then
+        // stay, since the next sweep finds those rows by them.
+        if self.extent("receipt").await?.file != receipts.file
+            || self.extent("timeline").await?.file != timeline.file
+        {
             return Ok(());
         }
         let mut next = Some(0);
@@ -106,7 +117,7 @@ impl<Report: Fn(u64)> Sweep<'_, Report> {
     /// Raises the horizon only once there is something to forget.
     async fn keys(&mut self) -> Result<(), Pause> {
         let mut may_forget = false;
-        for pages in page_ranges(self.extent().await?.pages) {
+        for pages in page_ranges(self.extent(pruning::table(self.kept)).await?.pages) {
             loop {
                 if let Some(deleted) = self.delete_keys(pages.clone(), may_forget).await? {
                     self.count(deleted);
@@ -177,9 +188,9 @@ impl<Report: Fn(u64)> Sweep<'_, Report> {
         Ok(())
     }
 
-    async fn extent(&self) -> Result<pruning::Extent, Pause> {
+    async fn extent(&self, table: &str) -> Result<pruning::Extent, Pause> {
         self.store
-            .transact(async |db| pruning::extent(db, self.kept).await)
+            .transact(async |db| pruning::extent(db, table).await)
             .await
     }
 

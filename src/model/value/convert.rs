@@ -87,19 +87,26 @@ pub fn parse_uuid(text: &str) -> Option<Uuid> {
 }
 
 fn integer(datum: Datum, bits: u32, out: &mut String) -> Result<(), Mismatch> {
+    // Too short to be out of range, and spelt as it would be here.
+    if let Datum::Number(text) | Datum::Text(text) = datum
+        && text.len() < bits as usize * 3 / 10
+        && text.starts_with(|first| matches!(first, '1'..='9'))
+        && text.bytes().all(|byte| byte.is_ascii_digit())
+    {
+        out.push_str(text);
+    } else {
+        out.push_str(itoa::Buffer::new().format(whole_number(datum, bits)?));
+    }
+    Ok(())
+}
+
+/// The value as a signed integer of that many bits.
+pub fn whole_number(datum: Datum, bits: u32) -> Result<i64, Mismatch> {
     let value = match datum {
         Datum::Integer(value) => Some(value.into()),
         Datum::Instant(micros) => Some(micros.div_euclid(1000).into()),
         _ => {
             let text = datum.text()?;
-            // Too short to be out of range, and spelt as it would be here.
-            if text.len() < bits as usize * 3 / 10
-                && text.starts_with(|first| matches!(first, '1'..='9'))
-                && text.bytes().all(|byte| byte.is_ascii_digit())
-            {
-                out.push_str(&text);
-                return Ok(());
-            }
             match text.parse::<i64>() {
                 Ok(value) => Some(value.into()),
                 Err(_) => Decimal::parse(&text)
@@ -113,8 +120,7 @@ fn integer(datum: Datum, bits: u32, out: &mut String) -> Result<(), Mismatch> {
     let value = value
         .filter(|value| (-limit..limit).contains(value))
         .ok_or("is out of range")?;
-    out.push_str(itoa::Buffer::new().format(value as i64));
-    Ok(())
+    Ok(value as i64)
 }
 
 fn is_special_number(text: &str) -> bool {

@@ -13,7 +13,7 @@ use std::borrow::Cow;
 
 use strum::{IntoStaticStr, VariantArray, VariantNames};
 
-pub use convert::{array_element, convert, convert_stored, identifier, parse_uuid};
+pub use convert::{array_element, convert, convert_stored, identifier, parse_uuid, whole_number};
 pub use decimal::Decimal;
 pub use row::Row;
 pub use time::{NEEDS_ZONE, clamped_instant, instant_micros, rfc3339};

@@ -17,6 +17,7 @@ use crate::config::{FilePart, Selector};
 use crate::decode::file::{self, Piece, Sink, Splitter, Text, Unreadable};
 use crate::engine::{Batch, Decoder, Engine, Stop, Writer};
 use crate::ledger::files::Version;
+use crate::ledger::inbox;
 use crate::model::outcome::{Failure, FailureReason};
 use crate::model::pause::Pause;
 use crate::model::record::{Header, Origin, Record, Stream};
@@ -184,13 +185,25 @@ impl Surveyed {
                 (decoded, Ok(())) => break decoded?,
             }
         }
-        if !dry_run {
-            engine
-                .store()
-                .transact(async |db| self.file.version().mark_loaded(db, self.records).await)
-                .await?;
+        let mut tally = writer.tally().clone();
+        if dry_run {
+            return Ok(tally);
         }
-        Ok(writer.tally().clone())
+        let version = self.file.version();
+        let store = engine.store();
+        store
+            .transact(async |db| version.mark_loaded(db, self.records).await)
+            .await?;
+        if !engine.pipeline().is_ordered() {
+            return Ok(tally);
+        }
+        tally.add(writer.released());
+        let stream = version.id(&engine.pipeline().name);
+        Ok(tally.with_held(
+            store
+                .transact(async |db| inbox::held_in(db, stream).await)
+                .await?,
+        ))
     }
 
     fn decode(&self, pass: Pass, batches: &mpsc::Sender<Batch>) -> Result<(), Unreadable> {

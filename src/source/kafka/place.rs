@@ -10,6 +10,7 @@ use super::shared::Shared;
 use super::start::GroupOffset;
 use super::start::{self, LastRecord, Log};
 use super::tasks::blocking;
+use crate::ledger::entities::{Fullness, limit_pause};
 use crate::ledger::streams::{self, NewStream, StoredStream};
 use crate::model::pause::Pause;
 
@@ -70,6 +71,11 @@ pub async fn place(
                 .await?,
         ));
     }
+    let pipeline = shared.engine.pipeline();
+    let fullness = match pipeline.is_ordered() {
+        true => store.transact(async |db| Fullness::read(db).await).await?,
+        false => Fullness::default(),
+    };
     let mut placements = Vec::new();
     for (
         (partition, log),
@@ -79,6 +85,11 @@ pub async fn place(
     ) in asked.logs.into_iter().zip(unplaced)
     {
         let placement = match (log, stored.remove(&partition), &asked.committed) {
+            (_, Some(stored), _)
+                if fullness.stops(pipeline.limits, stored.id, stored.next_offset) =>
+            {
+                Err(limit_pause(pipeline.limits, &partition))
+            }
             (Ok(log), Some(mut stored), _) => {
                 if start::must_mark_truncated(
                     &stored,

@@ -19,7 +19,7 @@ use super::shared::Shared;
 use super::tasks::{blocking, joined};
 use crate::engine::{Entry, Stop, Writer};
 use crate::ledger::streams::Advance;
-use crate::model::pause::Pause;
+use crate::model::pause::{Pause, PauseReason};
 
 /// Records decoded between two looks at the transaction in flight.
 const READ_AT_ONCE: usize = 256;
@@ -143,6 +143,8 @@ impl Track {
         }
         self.needs_refit = !matches!(setback, Setback::Locked(..));
         match setback {
+            // Placing pauses that partition alone. The others may bring what its events wait for.
+            Setback::Writing(Stop::Paused(pause)) if pause.reason == PauseReason::HeldLimit => {}
             Setback::Locked(pause, _)
             | Setback::Placing(pause)
             | Setback::Writing(Stop::Paused(pause)) => {

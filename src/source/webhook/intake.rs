@@ -8,6 +8,7 @@ use tokio::sync::{Notify, mpsc, oneshot};
 
 use crate::config::Pipeline;
 use crate::decode::event::keep::KeptOfWebhooks;
+use crate::ledger::entities::Fullness;
 use crate::ledger::{inbox, pipelines};
 use crate::model::pause::{Pause, PauseReason};
 use crate::model::record::Record;
@@ -24,6 +25,8 @@ type Waiting = (Record, oneshot::Sender<()>);
 pub struct Intake {
     store: Store,
     max_depth: usize,
+    /// `None` if the pipeline holds no webhooks.
+    held_ceiling: Option<i64>,
     kept: KeptOfWebhooks,
     queue: mpsc::UnboundedSender<Waiting>,
     /// As last measured, plus what this process has stored since.
@@ -43,9 +46,12 @@ impl Intake {
     /// The queue is bounded by the listener's limits, since a request waits for its commit.
     pub fn start(store: Store, pipeline: &Pipeline) -> Arc<Self> {
         let (queue, queued) = mpsc::unbounded_channel();
+        let mut sources = pipeline.sources.iter();
+        let holds_webhooks = sources.any(|source| source.webhook.is_some() && source.is_ordered());
         let intake = Arc::new(Self {
             store,
             max_depth: pipeline.limits.inbox_depth,
+            held_ceiling: holds_webhooks.then(|| pipeline.limits.held_ceiling()),
             kept: KeptOfWebhooks::new(pipeline),
             queue,
             depth: AtomicUsize::new(0),
@@ -131,6 +137,16 @@ impl Intake {
         }
     }
 
+    /// Any webhook may end up held, so the inbox has no more room than the limit on those leaves.
+    async fn measure(&self, db: Db<'_>) -> Result<usize, Pause> {
+        let accepted = inbox::accepted(db, self.max_depth).await?;
+        let Some(ceiling) = self.held_ceiling else {
+            return Ok(accepted);
+        };
+        let room = (ceiling - Fullness::read(db).await?.held).max(0) as usize;
+        Ok(accepted + self.max_depth.saturating_sub(room))
+    }
+
     async fn keep_measuring(self: Arc<Self>) {
         loop {
             // A process that is not ready gets no request that could show it has recovered. And one
@@ -146,9 +162,7 @@ impl Intake {
             {
                 self.commit(&[]).await;
             }
-            let measured = self
-                .store
-                .transact(async |db| inbox::accepted(db, self.max_depth).await);
+            let measured = self.store.transact(async |db| self.measure(db).await);
             if let Ok(Ok(depth)) = tokio::time::timeout(COMMIT_DEADLINE, measured).await {
                 self.depth.store(depth, Ordering::Relaxed);
             }

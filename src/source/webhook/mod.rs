@@ -22,7 +22,7 @@ use crate::decode::event::identity::Identifier;
 use crate::decode::event::keep::Keeper;
 use crate::decode::event::{Event, Scratch};
 use crate::decode::wire::{Translator, header_from_http};
-use crate::model::key::Key;
+use crate::ledger::inbox;
 use crate::model::record::{Header, Origin, Record, Stream};
 use crate::telemetry::PipelineMetrics;
 
@@ -57,11 +57,7 @@ pub fn route(
         let Some(webhook) = &source.webhook else {
             continue;
         };
-        let id = Key::digest(
-            "webhook",
-            &[pipeline.name.as_bytes(), source.name.as_bytes()],
-        )
-        .short();
+        let id = inbox::webhook_stream(&pipeline.name, &source.name);
         let hook = Arc::new(Hook {
             index,
             source: source.clone(),

@@ -49,8 +49,11 @@ pub async fn revise(
         let (mut states, claims) = States::load(context, handler, first, tasks, rows).await?;
         let folds = may_fold && context.plan.merges_in_memory(handler);
         Folder::new(context, &first.family, &mut states, &claims, folds).run(tasks, revision);
+        let entities = claims
+            .iter()
+            .map(|claim| (claim.row, tasks[claim.job.task].entity.copied()));
         states
-            .store(context, first, as_of(context, tasks, &chosen))
+            .store(context, first, as_of(context, tasks, &chosen), entities)
             .await?;
     }
     Ok(())

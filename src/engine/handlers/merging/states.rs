@@ -145,11 +145,13 @@ impl<'a> States<'a> {
         Ok(())
     }
 
+    /// `entities` has that of each claim, with the number of its row.
     pub async fn store(
         &self,
         context: Context<'_>,
         merged: &Merged,
         as_of: Timestamp,
+        entities: impl Iterator<Item = (usize, Option<Key>)>,
     ) -> Result<(), Fault> {
         let family = &merged.family;
         if !family.keeps_state {
@@ -157,7 +159,6 @@ impl<'a> States<'a> {
         }
         let mut texts = Vec::new();
         let mut risen = Vec::new();
-        let mut begun = Vec::new();
         let mut ended = Vec::new();
         for State {
             key,
@@ -172,15 +173,17 @@ impl<'a> States<'a> {
             let marker = (family.marker, row.risen_marker(&self.ranks));
             let all = homes.zip(row.risen_tracks(&self.ranks)).chain([marker]);
             risen.extend(all.filter_map(|(space, rank)| Some((key.within(space?), rank?))));
-            match (was_partial, row.is_partial()) {
-                (false, true) => begun.push(own_key),
-                (true, false) => ended.push(own_key),
-                _ => {}
-            }
+            ended.extend((*was_partial && !row.is_partial()).then_some(own_key));
         }
+        let if_partial = |(row, entity): (usize, Option<Key>)| {
+            let state = &self.rows[row];
+            (state.has_changed && state.row.is_partial())
+                .then(|| (state.key.within(family.space), entity))
+        };
+        let partial: Vec<_> = entities.filter_map(if_partial).collect();
         guards::store(context.db, as_of, &texts).await?;
         ranks::store_listed(context, as_of, &self.ranks, risen).await?;
-        partial_rows::add(context.db, &merged.write.table.name, &begun).await?;
+        partial_rows::add(context.db, &merged.write.table.name, &partial).await?;
         Ok(partial_rows::remove(context.db, &ended).await?)
     }
 }
