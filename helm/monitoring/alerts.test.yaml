@@ -132,3 +132,37 @@ tests:
               summary: "Partitions of pay that may have lost deletes to compaction: 2."
               runbook_url: docs/runbook.md#missed-deletes
       - { alertname: CounterfoilMissedDeletes, eval_time: 11m }
+
+  - name: overdue entities are counted once, until their numbers come or are skipped
+    interval: 1m
+    input_series:
+      - { series: 'counterfoil_overdue_entities{job="counterfoil", pipeline="pay", instance="a"}', values: 0+0x9 2+0x9 0 }
+      - { series: 'counterfoil_overdue_entities{job="counterfoil", pipeline="pay", instance="b"}', values: 0+0x9 2+0x9 0 }
+      - { series: 'counterfoil_held_entities{job="counterfoil", pipeline="pay", instance="a"}', values: 5+0x20 }
+    alert_rule_test:
+      - { alertname: CounterfoilOverdueEntities, eval_time: 14m }
+      - alertname: CounterfoilOverdueEntities
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { job: counterfoil, pipeline: pay, severity: warning }
+            exp_annotations:
+              summary: "Entities of pay whose missing number is overdue: 2."
+              runbook_url: docs/runbook.md#events-are-held
+      - { alertname: CounterfoilOverdueEntities, eval_time: 20m }
+
+  - name: an hour of held entities is an alert across a restart, and shorter spells are none
+    interval: 1m
+    input_series:
+      - { series: 'counterfoil_held_entities{job="counterfoil", pipeline="pay", instance="a"}', values: 3+0x29 0 3+0x38 0 }
+      - { series: 'counterfoil_held_entities{job="counterfoil", pipeline="pay", instance="b"}', values: 3+0x69 0 }
+      - { series: 'counterfoil_held_entities{job="counterfoil", pipeline="calm", instance="a"}', values: 9+0x39 0 9+0x29 }
+    alert_rule_test:
+      - { alertname: CounterfoilHeldEntities, eval_time: 59m }
+      - alertname: CounterfoilHeldEntities
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: { job: counterfoil, pipeline: pay, severity: warning }
+            exp_annotations:
+              summary: "Entities of pay whose events stay held: 3."
+              runbook_url: docs/runbook.md#events-are-held
+      - { alertname: CounterfoilHeldEntities, eval_time: 70m }

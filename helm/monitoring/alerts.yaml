@@ -35,6 +35,23 @@ groups:
           summary: "Events of {{ $labels.pipeline }} that were not applied and wait for a person: {{ $value }}."
           runbook_url: docs/runbook.md#failures
 
+      - alert: CounterfoilOverdueEntities
+        expr: max by (namespace, job, pipeline) (counterfoil_overdue_entities{job="counterfoil"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Entities of {{ $labels.pipeline }} whose missing number is overdue: {{ $value }}."
+          runbook_url: docs/runbook.md#events-are-held
+
+      # A count cannot tell one entity from the next. Where some are always held for a moment, raise the threshold.
+      - alert: CounterfoilHeldEntities
+        expr: max by (namespace, job, pipeline) (counterfoil_held_entities{job="counterfoil"}) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "Entities of {{ $labels.pipeline }} whose events stay held: {{ $value }}."
+          runbook_url: docs/runbook.md#events-are-held
+
       - alert: CounterfoilMissedDeletes
         expr: max by (namespace, job, pipeline) (counterfoil_compaction_gaps{job="counterfoil"}) > 0
         for: 5m
