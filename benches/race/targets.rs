@@ -6,7 +6,7 @@ use self::Target::{AtLeast, AtMost};
 use crate::options::Options;
 use crate::orders::lopsided::{LOADS, Load, SCALES, Skew};
 use crate::orders::shapes::{INSERTS, PLAIN, SHAPES};
-use crate::orders::waiting;
+use crate::orders::{entities, waiting};
 use crate::results::{OURS, RATE, Results, rounded};
 use crate::tables::markdown;
 
@@ -149,6 +149,62 @@ pub fn lopsided_table(results: &Results, options: &Options) -> Option<String> {
         ],
         rows,
     )
+}
+
+pub fn entities_table(results: &Results, options: &Options) -> Option<String> {
+    let count = |size| rounded(options.scaled(size) as f64);
+    let rate = |workload, control| rate_ratio(results, workload, control);
+    let peak = |workload| figure(results, workload, OURS, "peak_mb");
+    let crowd = count(entities::CROWD);
+    let rows = [
+        (
+            "`entity`, against none".to_owned(),
+            rate("entity", "no-entity"),
+            AtLeast(0.75),
+        ),
+        (
+            "`order: sequence` on an ordered stream, against none".to_owned(),
+            rate("sequence", "no-entity"),
+            AtLeast(0.6),
+        ),
+        (
+            "The same on a shuffled stream".to_owned(),
+            rate("sequence-shuffled", "no-entity-shuffled"),
+            AtLeast(0.15),
+        ),
+        (
+            format!("Rate beside {crowd} held events, against none"),
+            rate("held-crowd", "sequence"),
+            AtLeast(0.9),
+        ),
+        (
+            "Peak memory, the same".to_owned(),
+            peak("held-crowd")
+                .zip(peak("sequence"))
+                .map(|(with, without)| with / without),
+            AtMost(1.25),
+        ),
+        (
+            format!(
+                "Rate of releasing one entity's {} events, against a tenth as many",
+                count(10 * entities::RELEASED)
+            ),
+            rate("release-10x", "release-1x"),
+            AtLeast(0.8),
+        ),
+        (
+            format!(
+                "Seconds for a timeline, on {} receipts",
+                count(entities::RECEIPTS)
+            ),
+            figure(results, "timeline", OURS, entities::TIMELINE_SECONDS),
+            AtMost(1.0),
+        ),
+    ];
+    let rows = rows
+        .into_iter()
+        .filter_map(|(measure, result, target)| row(&measure, &[result], target));
+    markdown(&["Entities", "Result", "Target", ""], rows)
 }
 
 fn figure(results: &Results, workload: &str, contender: &str, name: &str) -> Option<f64> {

@@ -8,18 +8,19 @@ use crate::contenders::Contender;
 use crate::options::Options;
 use crate::orders::lopsided::{LOADS, SCALES};
 use crate::orders::shapes::{self, SHAPES};
-use crate::orders::waiting;
+use crate::orders::{entities, waiting};
 use crate::results::{Heat, OURS};
 
 /// The groups that run when none is named. They give every target its result.
-pub const DEFAULT: [&str; 4] = ["rivals", "shapes", "lopsided", "basics"];
+pub const DEFAULT: [&str; 5] = ["rivals", "shapes", "lopsided", "basics", "entities"];
 
 /// One of each kind that is quick, so that a change which breaks the benchmark is noticed.
-pub const TINY: [&str; 10] = [
+pub const TINY: [&str; 11] = [
     "upserts",
     "parent-and-lines",
     "hot-update-1x",
     "refused-check-10x",
+    "sequence-shuffled",
     "debezium-mirror",
     "protobuf",
     "pruning",
@@ -97,6 +98,7 @@ pub fn all() -> Vec<Workload> {
         ("shapes", shapes()),
         ("basics", basics()),
         ("lopsided", lopsided()),
+        ("entities", entities()),
         ("formats", formats()),
         ("extras", extras()),
     ];
@@ -217,6 +219,31 @@ fn lopsided() -> Vec<Workload> {
         .within("waiting")
     }));
     workloads
+}
+
+fn entities() -> Vec<Workload> {
+    let stream = |name, source, is_shuffled| {
+        Workload::new(name, move |_, options| {
+            entities::run(source, is_shuffled, options)
+        })
+    };
+    let release = |scale| {
+        Workload::new(&format!("release-{scale}x"), move |_, options| {
+            entities::release(scale, options)
+        })
+    };
+    vec![
+        stream("no-entity", entities::UNNAMED, false),
+        stream("entity", entities::NAMED, false).beside("no-entity"),
+        stream("sequence", entities::NUMBERED, false).beside("no-entity"),
+        Workload::new("held-crowd", |_, options| entities::beside_crowd(options))
+            .beside("sequence"),
+        stream("no-entity-shuffled", entities::UNNAMED, true),
+        stream("sequence-shuffled", entities::NUMBERED, true).beside("no-entity-shuffled"),
+        release(1),
+        release(10).beside("release-1x"),
+        Workload::new("timeline", |_, options| entities::timeline(options)).once(),
+    ]
 }
 
 fn formats() -> Vec<Workload> {

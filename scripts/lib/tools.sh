@@ -36,9 +36,13 @@ provide_first_release() {
   say "Building the first release, from commit $commit"
   mkdir -p "$folder/source"
   git -C "$ROOT" archive "$commit" | tar -x -C "$folder/source"
-  # The two builds have most of their dependencies in common.
-  cargo build --locked --bin counterfoil --manifest-path "$folder/source/Cargo.toml" --target-dir "$target"
+  # The two builds have most of their dependencies in common. But Cargo takes them for one package,
+  # and would give either the other's build script.
+  local package=(--manifest-path "$folder/source/Cargo.toml" --target-dir "$target" --package counterfoil)
+  cargo clean --quiet "${package[@]}"
+  cargo build --locked --bin counterfoil "${package[@]}"
   mv "$target/debug/counterfoil" "$COUNTERFOIL_FIRST_RELEASE"
+  cargo clean --quiet "${package[@]}"
   rm -rf "$folder/source"
 }
 

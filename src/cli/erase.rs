@@ -59,7 +59,9 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     };
     output::line(&format!("{verb} {}.", describe(erased)))?;
     print_left(&preview.unattributed)?;
-    output::line("Kept: the hashes and ranks that stop repeats and stale events.")?;
+    output::line(
+        "Kept: the hashes and ranks that stop repeats and stale events, and the names of loaded files.",
+    )?;
     Ok(output::line(&format!("Out of reach: {OUT_OF_REACH}."))?)
 }
 

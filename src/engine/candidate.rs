@@ -65,11 +65,6 @@ impl Candidate<'_> {
         self.claim.is_some_and(|claim| claim.is_held)
     }
 
-    /// Whether a person has chosen to apply it, although it has missed its time.
-    pub fn may_be_late(&self) -> bool {
-        self.claim.is_some_and(|claim| claim.is_age_accepted)
-    }
-
     pub fn conflicts(&self, pipeline: &Pipeline) -> Conflicts {
         match self.claim {
             // Only a person retries a conflict, and means that it is to be applied.
@@ -97,7 +92,7 @@ impl Candidate<'_> {
                     && plan.writes_unranked(step.handler)
                 || is_behind(horizons.markers) && plan.heeds_markers(step.handler)
         };
-        steps.iter().any(is_unguarded) && !self.may_be_late()
+        steps.iter().any(is_unguarded) && !self.claim.is_some_and(|claim| claim.is_age_accepted)
     }
 
     /// Shows the event to the breaker, and returns what it trips. One that waits says nothing yet,

@@ -34,21 +34,19 @@ pub fn of(pipeline: &Pipeline, plan: &Plan) -> Vec<Definition> {
     of_sources.chain(orders).chain(of_handlers).collect()
 }
 
-fn order_part(source: &Source) -> Part {
-    Part {
-        kind: PartKind::Order,
-        name: source.name.clone(),
-    }
-}
-
 fn order(source: &Source) -> Option<Definition> {
     let number = source
         .event
         .part(EventPart::Sequence)
         .filter(|_| source.is_numbered());
     source.is_ordered().then(|| Definition {
-        part: order_part(source),
+        part: Part {
+            kind: PartKind::Order,
+            name: source.name.clone(),
+        },
         meaning: Meaning::Order {
+            scope: source.event.scope.clone(),
+            tenant: source.event.part(EventPart::Tenant).map(Field::to_string),
             entity: source.event.entity.iter().map(Field::to_string).collect(),
             sequence: number.map(|field| (field.to_string(), source.sequence.first)),
         },
@@ -59,18 +57,28 @@ fn order(source: &Source) -> Option<Definition> {
 
 /// The sources that the ledger has in order, and this file has not. It would let events pass the held ones.
 pub fn dropped_orders(pipeline: &Pipeline, stored: &Definitions) -> Vec<Change> {
-    let dropped = |source: &Source| {
-        let part = order_part(source);
-        let was = stored.active.get(&part).filter(|_| !source.is_ordered())?;
+    let dropped = |(part, was): (&Part, &StoredMeaning)| {
+        let StoredMeaning::Data(Meaning::Order { scope, .. }) = was else {
+            return None;
+        };
+        // A source that is renamed keeps its scope, or that is a change of its own.
+        let is_heir = |source: &&Source| source.name == part.name || source.event.scope == *scope;
+        let heir = pipeline
+            .sources
+            .iter()
+            .filter(is_heir)
+            .find(|source| !source.is_ordered())?;
         let cause = format!(
             "{} has changed from ({}) to (any)",
-            describe_part(&part),
+            describe_part(part),
             describe_stored(was)
         );
-        let problem = Problem::new(source.line, cause, ORDER_FIX);
-        Some(Change { part, problem })
+        Some(Change {
+            part: part.clone(),
+            problem: Problem::new(heir.line, cause, ORDER_FIX),
+        })
     };
-    pipeline.sources.iter().filter_map(dropped).collect()
+    stored.active.iter().filter_map(dropped).collect()
 }
 
 fn of_source(source: &Source) -> Vec<Definition> {
@@ -257,12 +265,19 @@ fn describe_meaning(meaning: &Meaning) -> String {
             words.extend(guard.iter().map(|guard| format!(" as {guard}")));
         }
         Meaning::BusinessKey(terms) => words.push(list(terms)),
-        Meaning::Order { entity, sequence } => {
+        Meaning::Order {
+            scope,
+            tenant,
+            entity,
+            sequence,
+        } => {
             words.push(match sequence {
                 Some((number, first)) => format!("sequence {number} from {first}"),
                 None => "arrival".to_owned(),
             });
             words.push(format!(", entity {}", entity.join(" + ")));
+            words.push(format!(", scope {scope}"));
+            words.extend(tenant.iter().map(|tenant| format!(", tenant {tenant}")));
         }
     }
     words.concat()

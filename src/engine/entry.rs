@@ -160,7 +160,11 @@ impl Entry {
         source: &Source,
         identifier: &Identifier,
     ) -> Result<(), Failure> {
-        let Some(entity) = identifier.entity(event)? else {
+        let entity = identifier.entity(event)?;
+        if source.is_ordered() && event.is_tombstone() {
+            event.require_place(source.is_numbered())?;
+        }
+        let Some(entity) = entity else {
             return Ok(());
         };
         let label = |part| event.label(part).unwrap_or_default();

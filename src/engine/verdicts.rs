@@ -137,6 +137,9 @@ impl<'a> Judge<'a> {
         let is_too_old = candidate
             .failure
             .is_some_and(|failure| failure.reason == FailureReason::TooOld);
+        let is_forced = candidate
+            .claim
+            .is_some_and(|claim| claim.may_be_out_of_turn);
         let was_ignored = || {
             let mark = entry.receipt_if_ignored();
             mark.is_some_and(|mark| self.known.0.contains_key(&mark.key))
@@ -153,7 +156,7 @@ impl<'a> Judge<'a> {
             // Only now can a person tell whether it is a repeat.
             _ if is_too_old => return None,
             Turn::Early => return Some(Verdict::plain(Outcome::Held)),
-            _ if entry.is_unwanted() || candidate.may_be_late() || was_ignored() => return None,
+            _ if entry.is_unwanted() || is_forced || was_ignored() => return None,
             Turn::Skipped => sequence_skipped(),
             Turn::Used | Turn::Imported => sequence_reused(),
         };
@@ -174,7 +177,7 @@ impl<'a> Judge<'a> {
 }
 
 fn sequence_reused() -> Failure {
-    let message = "another event of its entity has had this number; correct the number, discard the event, \
+    let message = "its entity has had an event with this number, or this one and its receipt is pruned; correct the number, discard the event, \
                    or retry it by its id to apply it out of turn";
     Failure::new(FailureReason::SequenceReused, message)
 }

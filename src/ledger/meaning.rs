@@ -67,6 +67,8 @@ pub enum Meaning {
     },
     BusinessKey(Vec<Term>),
     Order {
+        scope: String,
+        tenant: Option<String>,
         entity: Vec<String>,
         /// The selector of an event's number, and the first of those. `None` for `order: arrival`.
         sequence: Option<(String, i64)>,

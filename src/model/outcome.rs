@@ -77,14 +77,6 @@ impl FailureReason {
         !Self::HOLDING_NO_ONE.contains(&self)
     }
 
-    /// Whether the event has missed its time, so that only a person can have it applied.
-    pub fn is_late(self) -> bool {
-        matches!(
-            self,
-            Self::TooOld | Self::SequenceReused | Self::SequenceSkipped
-        )
-    }
-
     /// Whether it is why a message was not sent, and not why an event was not applied.
     pub fn is_of_message(self) -> bool {
         matches!(self, Self::Refused | Self::Unknown)

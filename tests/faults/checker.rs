@@ -21,6 +21,8 @@ pub enum Breach {
     /// A column of a merged row is not that of the newest event which carried it.
     StaleColumn,
     WrongHistory,
+    /// An entity's events were not applied by their numbers, or one is held although its turn has come.
+    OutOfOrder,
     /// An event was applied without a handler that the current file had.
     HandlerLeftOut,
     WrongTotal,
@@ -61,6 +63,8 @@ struct Model {
     parents: Rows,
     children: Rows,
     dead: Rows,
+    /// Each wallet and number, with its event's number.
+    moves: BTreeMap<(u64, u64), u64>,
 }
 
 impl Model {
@@ -85,6 +89,7 @@ impl Model {
                 Event::Approved { request } => drop(model.payouts.insert(request, 1)),
                 Event::Parent { parent } => drop(model.parents.insert(parent, 1)),
                 Event::Child { .. } => drop(model.children.insert(n, 1)),
+                Event::Moved { wallet, number } => drop(model.moves.insert((wallet, number), n)),
                 Event::Poison(_) => drop(model.dead.insert(n, 1)),
                 Event::Unwanted => {}
             }
@@ -96,6 +101,24 @@ impl Model {
         let newest = self.states.entry(key).or_insert(candidate);
         *newest = candidate.max(*newest);
         self.points.insert((key, candidate.0), candidate.1);
+    }
+
+    /// Each wallet's digest, and the events that are held behind a number that was never sent.
+    fn wallets(&self) -> (Rows, Rows) {
+        let mut digests = Rows::new();
+        let mut applied = Rows::new();
+        let mut held = Rows::new();
+        for (&(wallet, number), &n) in &self.moves {
+            let last = applied.entry(wallet).or_default();
+            if number == *last + 1 {
+                *last = number;
+                let digest = digests.entry(wallet).or_default();
+                *digest = (*digest * 31 + n) % 1_000_000_007;
+            } else {
+                held.insert(n, 1);
+            }
+        }
+        (digests, held)
     }
 
     /// For each event that starts a version, the end of that; 0 for the current one.
@@ -123,7 +146,9 @@ pub fn check(db: &Database, workload: Workload, events: u64) -> Vec<Violation> {
         .map(|column| column.iter().map(|(&key, &(_, n))| (key, n)).collect());
     let ends = model.ends();
     let counted = [Lost, AppliedTwice, Phantom];
-    let parked = format!("n, 1 FROM {INBOX} WHERE state <> 'resolved'");
+    let parked = format!("n, 1 FROM {INBOX} WHERE state NOT IN ('resolved', 'held')");
+    let (digests, held) = model.wallets();
+    let still_held = format!("n, 1 FROM {INBOX} WHERE state = 'held'");
     let tables = [
         (
             "entry",
@@ -170,6 +195,13 @@ pub fn check(db: &Database, workload: Workload, events: u64) -> Vec<Violation> {
             &ends,
             [Breach::WrongHistory; 3],
         ),
+        (
+            "wallet",
+            "id, digest FROM wallet",
+            &digests,
+            [Breach::OutOfOrder; 3],
+        ),
+        ("held events", &still_held, &held, [Breach::OutOfOrder; 3]),
         ("inbox", &parked, &model.dead, [Lost, Lost, GoodEventParked]),
     ];
     let read = |query: &str| -> Rows {

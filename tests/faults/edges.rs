@@ -32,6 +32,7 @@ const EVERY: Duration = Duration::from_millis(100);
 pub struct Edges {
     /// The log of each replica that is running, which names its address.
     pub replica_logs: Arc<Mutex<Vec<Weak<PathBuf>>>>,
+    workload: Workload,
     watched: PathBuf,
     notices: Topic,
     mailer: Mailer,
@@ -55,6 +56,7 @@ impl Edges {
         let feeder = Some(std::thread::spawn(move || feeder.run(&ends)));
         Self {
             replica_logs,
+            workload,
             watched,
             notices: Topic::on(brokers, 1),
             mailer: Mailer::start(),
@@ -67,6 +69,7 @@ impl Edges {
     pub fn sources(&self) -> String {
         let event = "id: $.id, type: $.type, scope: main";
         let folder = self.watched.display();
+        let order = self.workload.order();
         // `max_age` needs a time, which a file's records do not have.
         let time = format!(
             "time: {{ from: $.at, default: '{}' }}",
@@ -74,8 +77,8 @@ impl Edges {
         );
         format!(
             "
-  - {{ name: hooks, webhook: {{ path: /hooks, verify: none }}, event: {{ {event} }} }}
-  - {{ name: files, files: {{ paths: ['{folder}/*.jsonl'], settle: 0s, move_to: '{folder}/done' }}, format: jsonl, event: {{ {event}, {time} }} }}"
+  - {{ name: hooks, webhook: {{ path: /hooks, verify: none }}, event: {{ {event}{order} }}
+  - {{ name: files, files: {{ paths: ['{folder}/*.jsonl'], settle: 0s, move_to: '{folder}/done' }}, format: jsonl, event: {{ {event}, {time}{order} }}"
         )
     }
 

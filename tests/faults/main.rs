@@ -133,6 +133,11 @@ mod the_checker_catches {
     }
 
     #[test]
+    fn an_event_that_passes_another() {
+        catches("pass_in_line", "delay", &[Breach::OutOfOrder]);
+    }
+
+    #[test]
     fn a_replica_that_ignores_the_current_file() {
         catches("no_file_check", "changed_file", &[Breach::HandlerLeftOut]);
     }

@@ -219,6 +219,10 @@ fn judge(scene: &mut Scene, outcome: &mut Outcome) {
     scene.wait_until("every child whose parent has come is retried", |scene| {
         scene.postgres.db.number(curable) == 0
     });
+    scene.wait_until("every released event is applied", |scene| {
+        let released = "SELECT count(*) FROM counterfoil.entity WHERE waits_for = 'release'";
+        scene.postgres.db.number(released) == 0
+    });
     if let Some(what) = scene
         .postgres
         .db

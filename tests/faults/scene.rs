@@ -121,6 +121,7 @@ impl Scene {
         } else {
             ""
         };
+        let order = self.workload.order();
         let text = format!(
             "name: faults
 database: {{ url: '${{DATABASE_URL}}' }}
@@ -131,7 +132,7 @@ kafka:
 retry: {{ attempts: 1000, backoff: {{ first: 200ms, max: 2s }} }}
 batch: {{ max_events: 2000 }}
 sources:
-  - {{ name: main, kafka: {{ topics: [{topic}] }}, event: {{ id: $.id, type: $.type }} }}{sources}
+  - {{ name: main, kafka: {{ topics: [{topic}] }}, event: {{ id: $.id, type: $.type{order} }}{sources}
 handlers:{emitters}{witnesses}{idle}{}
 {destinations}
 ",

@@ -5,6 +5,8 @@ use fastrand::Rng;
 /// Events from this number on are only ever sent in transactions that abort.
 pub const ABORTED: u64 = 1 << 40;
 const ACCOUNTS: u64 = 200;
+/// One event in this many is numbered, where the pipeline does not fold.
+const NUMBERED_ONE_IN: u64 = 20;
 
 /// `entry` and `payout` have no unique key, so an event that is applied twice shows by its number.
 const TABLES: &str = "
@@ -30,7 +32,8 @@ const FOLDING_TABLES: &str = "
 /// Every pipeline has these. A `Changed` event patches one of `even` and `odd`, as its number is.
 const MERGED_TABLES: &str = "
     CREATE TABLE merged (key bigint PRIMARY KEY, even bigint, odd bigint, changes bigint NOT NULL);
-    CREATE TABLE past (key bigint, since bigint, until bigint, n bigint NOT NULL, PRIMARY KEY (key, since))";
+    CREATE TABLE past (key bigint, since bigint, until bigint, n bigint NOT NULL, PRIMARY KEY (key, since));
+    CREATE TABLE wallet (id bigint PRIMARY KEY, digest bigint NOT NULL)";
 
 /// `max_age` never applies, unless a replica believes its own wrong clock.
 const HANDLERS: &str = "
@@ -64,6 +67,13 @@ const HANDLERS: &str = "
     delete_when: { event.type: Removed }
   - { name: parent, types: [Parent], values: { id: $.parent }, key: [id], upsert: parent }
   - { name: child, types: [Child], values: { id: $.n, parent: $.parent }, key: [id], upsert: child }";
+
+/// Two events that change places change the digest.
+const NUMBERED: &str = "
+  - name: wallet
+    types: [Moved]
+    values: { id: $.wallet, n: { from: $.n, type: bigint } }
+    sql: INSERT INTO wallet AS w VALUES (:id, :n) ON CONFLICT (id) DO UPDATE SET digest = (w.digest * 31 + :n) % 1000000007";
 
 const IN_ORDER: &str = "
   - name: credit
@@ -130,6 +140,7 @@ pub enum Event {
     Approved { request: u64 },
     Parent { parent: u64 },
     Child { parent: u64 },
+    Moved { wallet: u64, number: u64 },
     Unwanted,
     Poison(Poison),
 }
@@ -156,7 +167,18 @@ impl Workload {
         } else {
             SET_BASED
         };
-        format!("{HANDLERS}{rest}")
+        let numbered = if self.folds { "" } else { NUMBERED };
+        format!("{HANDLERS}{numbered}{rest}")
+    }
+
+    /// What follows the `id` and `type` of a source's `event`. A held event needs its bytes, so
+    /// a pipeline that is to drop them keeps no order.
+    pub fn order(self) -> &'static str {
+        if self.folds {
+            " }"
+        } else {
+            ", entity: { from: $.wallet, optional: true }, sequence: $.number }, order: sequence"
+        }
     }
 
     /// The event at this place in the stream, with its number: an earlier one for a duplicate.
@@ -179,6 +201,7 @@ impl Workload {
             (last, _) if last == self.block - 1 => Event::Parent {
                 parent: n / self.block,
             },
+            _ if !self.folds && n % NUMBERED_ONE_IN == 1 => moved(n / NUMBERED_ONE_IN),
             _ if rng.u64(..self.block) == 0 => Event::Poison(
                 [Poison::CutShort, Poison::NotANumber, Poison::BreaksACheck][rng.usize(..3)],
             ),
@@ -220,6 +243,9 @@ impl Workload {
             Event::Approved { request } => ("Approved", format!(r#""request":{request}"#)),
             Event::Parent { parent } => ("Parent", format!(r#""parent":{parent}"#)),
             Event::Child { parent } => ("Child", format!(r#""parent":{parent}"#)),
+            Event::Moved { wallet, number } => {
+                ("Moved", format!(r#""wallet":{wallet},"number":{number}"#))
+            }
             Event::Unwanted => ("Unwanted", r#""amount":1"#.into()),
             Event::Poison(Poison::CutShort) => ("Credited", r#""account":"#.into()),
             Event::Poison(Poison::NotANumber) => {
@@ -230,5 +256,14 @@ impl Workload {
             }
         };
         format!(r#"{{"n":{n},"id":"event-{n}","type":"{kind}",{fields}}}"#)
+    }
+}
+
+/// Four wallets at a time get forty events each. Those come in runs of five, and each run backwards.
+fn moved(place: u64) -> Event {
+    let own = place % 160 / 4;
+    Event::Moved {
+        wallet: place / 160 * 4 + place % 4,
+        number: own / 5 * 5 + 5 - own % 5,
     }
 }

@@ -19,6 +19,8 @@ const TABLES: &str = "CREATE SCHEMA mirror;
     CREATE TABLE order_line (order_id int, version int, line int, quantity int, PRIMARY KEY (order_id, line));
     CREATE TABLE unpaid (employee_id bigint PRIMARY KEY, days numeric);
     CREATE TABLE sold (sku text PRIMARY KEY, quantity bigint);
+    CREATE TABLE wallet (account text PRIMARY KEY, balance numeric NOT NULL);
+    CREATE TABLE old_positions AS SELECT 'acct-9' AS account, 5 AS last_number;
     CREATE TABLE leave_request AS SELECT 7 AS id, 'open' AS status;
     CREATE TABLE processed_events AS SELECT 'old' AS event_id;
     CREATE TABLE approved_requests AS SELECT 7 AS request_id";
@@ -337,6 +339,19 @@ impl Reader {
         None
     }
 
+    /// The page's own pipeline, with an account that lacks its third event.
+    fn prepare_wallet(&self, page: &Page) -> String {
+        let pipeline = self.complete(yaml(page.blocks("yaml").next().unwrap()));
+        let file = self.write("wallet.yaml", read(self.save(pipeline, None)));
+        let event = |number: i32| json!({ "Id": number, "Type": "Deposited", "Account": "acct-7", "Seq": number, "Amount": 10 });
+        self.world.send(&[1, 2, 4].map(event));
+        assert_eq!(
+            run(&["run", &file, "--until-idle", "--json"]).json()[0]["held"],
+            1
+        );
+        file
+    }
+
     /// The pipeline, events and files that a page's commands expect. Returns the pipeline's path.
     fn prepare(&self, page: &Page) -> String {
         let (mut pipeline, reference) = (self.pipeline.clone(), Page::read("docs/pipeline.md"));
@@ -449,7 +464,13 @@ fn run_pages(pages: impl Iterator<Item = Page>) {
         let mut running = Vec::new();
         let db = &reader.world.db;
         let has_own_table = page.path == Path::new("README.md");
-        let file = reader.prepare(&page);
+        let has_wallet = page.path.ends_with("entities.md");
+        let file = if has_wallet {
+            reader.prepare_wallet(&page)
+        } else {
+            reader.prepare(&page)
+        };
+        let has_own_table = has_own_table || has_wallet;
         if !has_own_table {
             reader.create_readme_table();
             run(&["migrate", &file, "--json"]).json();

@@ -45,9 +45,8 @@ async fn act(event: Event<Order>, transaction: Transaction<'_>) -> Result<(), Er
             .execute("SELECT $1::int", &[&"text"])
             .await
             .map(drop),
-        "abandon" => {
-            Ok(_ = futures_util::FutureExt::now_or_never(transaction.execute("SELECT 1", &[])))
-        }
+        "abandon" => Ok(_ =
+            futures_util::FutureExt::now_or_never(transaction.execute("SELECT pg_sleep(2)", &[]))),
         "swallow" => transaction
             .execute("INSERT INTO state VALUES (1, 1, -1)", &[])
             .await

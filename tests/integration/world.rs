@@ -54,6 +54,8 @@ pub struct Pipeline {
     pub group: String,
     pub properties: &'static str,
     pub event: &'static str,
+    /// Further settings of the source, each after a comma.
+    pub source: &'static str,
     pub handlers: String,
     /// Further top-level settings.
     pub settings: &'static str,
@@ -93,6 +95,7 @@ impl World {
             group: self.topic.name.clone(),
             properties: "session.timeout.ms: 3000, heartbeat.interval.ms: 300",
             event: "id: $.id",
+            source: "",
             handlers: handlers.into(),
             settings: "",
         }
@@ -107,6 +110,7 @@ impl World {
             group,
             properties,
             event,
+            source,
             handlers,
             settings,
         } = pipeline;
@@ -115,7 +119,7 @@ impl World {
             "name: {name}
 database: {{ url: '{url}' }}
 kafka: {{ brokers: '{brokers}', group: {group}, properties: {{ {properties} }} }}
-sources: [{{ name: main, kafka: {{ topics: [{topic}] }}, event: {{ {event} }} }}]
+sources: [{{ name: main, kafka: {{ topics: [{topic}] }}, event: {{ {event} }}{source} }}]
 handlers:{handlers}
 {settings}"
         ))

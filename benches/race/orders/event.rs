@@ -14,6 +14,8 @@ pub struct Event {
     pub order: i64,
     /// Unique among a heat's events.
     pub version: i64,
+    /// Its place among its order's events, where a workload needs that.
+    pub number: Option<i64>,
     pub is_gone: bool,
     has_note: bool,
     pub flaw: Option<Flaw>,
@@ -65,6 +67,7 @@ impl Generator {
             },
             order,
             version: self.version,
+            number: None,
             is_gone: self.random.f64() < 0.05,
             has_note: self.random.f64() < 0.3,
             flaw: None,
@@ -158,8 +161,12 @@ impl Event {
             .note()
             .map(|note| format!(r#", "note": "{note}""#))
             .unwrap_or_default();
+        let number = self
+            .number
+            .map(|number| format!(r#", "number": {number}"#))
+            .unwrap_or_default();
         format!(
-            r#"{{"id": "{id}", "type": "{kind}", "order": {order}, "customer": {customer}, "version": {version}, "status": "{status}", "email": "{email}", "total": {total}, "gone": {is_gone}, "lines": [{lines}]{note}}}"#
+            r#"{{"id": "{id}", "type": "{kind}", "order": {order}, "customer": {customer}, "version": {version}, "status": "{status}", "email": "{email}", "total": {total}, "gone": {is_gone}, "lines": [{lines}]{note}{number}}}"#
         )
     }
 }

@@ -61,6 +61,20 @@ impl<'a> Consumer<'a> {
         self.sent += events.len() as i64;
     }
 
+    pub fn time(&mut self, events: &Events) -> Option<Heat> {
+        let database = &self.course.database;
+        self.send(&events.warm_up);
+        self.settle()?;
+        // Now, so that little is left to flush while the frozen consumer's session runs out.
+        database.run("CHECKPOINT");
+        self.running.signal("STOP");
+        self.send(&events.timed);
+        let meters = Meters::start(database, self.running.child.id());
+        self.running.signal("CONT");
+        self.settle()?;
+        Some(meters.stop(events.timed.len()))
+    }
+
     /// Until the query gives this number. `None` if the deadline passes first.
     pub fn wait_for(&mut self, query: &str, number: i64) -> Option<()> {
         let database = &self.course.database;
@@ -74,31 +88,21 @@ impl<'a> Consumer<'a> {
         self.wait_for("SELECT sum(next_offset) FROM counterfoil.stream", self.sent)
     }
 
-    /// The same, and until no event waits for a retry.
-    fn settle(&mut self) -> Option<()> {
+    /// The same, and until no event waits for a retry or for its release.
+    pub fn settle(&mut self) -> Option<()> {
         self.catch_up()?;
+        self.wait_for(
+            "SELECT EXISTS (SELECT FROM counterfoil.entity WHERE waits_for = 'release')::int",
+            0,
+        )?;
         self.wait_for("SELECT EXISTS (SELECT FROM counterfoil.inbox WHERE pipeline = 'race' AND state = 'waiting')::int", 0)
     }
 }
 
 pub fn run(course: &Course, pipeline: &Pipeline, events: &Events, options: &Options) -> Heat {
-    let Some(mut heat) = time(course, events, options) else {
+    let Some(mut heat) = Consumer::start(course, options).time(events) else {
         return unfinished();
     };
     heat.insert("wrong_rows", events.wrong_rows(course, pipeline));
     heat
-}
-
-fn time(course: &Course, events: &Events, options: &Options) -> Option<Heat> {
-    let mut consumer = Consumer::start(course, options);
-    consumer.send(&events.warm_up);
-    consumer.settle()?;
-    // Now, so that little is left to flush while the frozen consumer's session runs out.
-    course.database.run("CHECKPOINT");
-    consumer.running.signal("STOP");
-    consumer.send(&events.timed);
-    let meters = Meters::start(&course.database, consumer.running.child.id());
-    consumer.running.signal("CONT");
-    consumer.settle()?;
-    Some(meters.stop(events.timed.len()))
 }

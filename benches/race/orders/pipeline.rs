@@ -13,6 +13,8 @@ pub struct Pipeline {
     pub checks: &'static [Check],
 }
 
+pub const EVENT: &str = "event: { id: $.id, type: $.type }";
+
 pub const ORDERS: &str = "CREATE TABLE orders (id bigint PRIMARY KEY, version bigint NOT NULL, status text, email text, total numeric)";
 pub const LINE: &str =
     "CREATE TABLE line (id bigint, n int, sku text, quantity int, PRIMARY KEY (id, n))";
@@ -54,6 +56,12 @@ impl Pipeline {
     pub fn course(&self, partitions: i32, settings: &str) -> Course {
         let course = Course::new(Database::new(), Topic::new(partitions), None);
         course.database.run(&self.tables.join(";"));
+        self.write_file(&course, EVENT, settings);
+        course
+    }
+
+    /// `source` is the source's keys from `event` on.
+    pub fn write_file(&self, course: &Course, source: &str, settings: &str) {
         let Topic { name, brokers, .. } = &course.topic;
         let url = &course.url;
         let handlers = self.handlers.join("\n");
@@ -64,12 +72,11 @@ kafka: {{ brokers: '{brokers}', group: {name} }}
 sources:
   - name: shop
     kafka: {{ topics: [{name}] }}
-    event: {{ id: $.id, type: $.type }}
+    {source}
 handlers:
 {handlers}
 {settings}"
         );
         std::fs::write(course.pipeline_file(), text).unwrap();
-        course
     }
 }

@@ -14,7 +14,7 @@ use crate::results::Heat;
 pub const PLAIN: &str = "plain";
 /// The shape that is compared with its floor.
 pub const INSERTS: &str = "insert";
-const PARTITIONS: i32 = 12;
+pub const PARTITIONS: i32 = 12;
 const EVENTS_AN_ORDER: usize = 10;
 
 pub struct Shape {
@@ -268,7 +268,7 @@ impl Shape {
 }
 
 /// The warm-up creates half of the orders, so that the backlog both inserts and updates.
-fn events(count: usize) -> Events {
+pub fn events(count: usize) -> Events {
     let half = count.div_ceil(2 * EVENTS_AN_ORDER) as i64;
     let mut generator = Generator::new();
     let mut random = generator.random.fork();

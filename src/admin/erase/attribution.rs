@@ -5,6 +5,7 @@ use memchr::memmem;
 use crate::admin::entity::{Scoped, is_distinctive};
 use crate::config::{EventPart, Field, Segment, Selector, Source};
 use crate::model::record::Record;
+use crate::model::value::parse_uuid;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Likelihood {
@@ -33,9 +34,16 @@ pub fn by_text(entity: &Scoped, record: Option<(&Source, &Record)>, text: &[u8])
 
 /// `stated` is what stands where the selector points, if that can be made out.
 fn likelihood(word: &str, stated: Option<&[u8]>, text: &[u8]) -> Likelihood {
+    let is_uuid = parse_uuid(word).is_some();
+    let is_there = has_word(text, word) || is_uuid && has_word(text, &word.to_ascii_uppercase());
     match stated {
-        Some(stated) if stated == word.as_bytes() => Likelihood::Sure,
-        _ if !has_word(text, word) => Likelihood::Unmentioned,
+        Some(stated)
+            if stated == word.as_bytes()
+                || is_uuid && stated.eq_ignore_ascii_case(word.as_bytes()) =>
+        {
+            Likelihood::Sure
+        }
+        _ if !is_there => Likelihood::Unmentioned,
         None if is_distinctive(word) => Likelihood::Sure,
         _ => Likelihood::Mentioned,
     }

@@ -105,6 +105,8 @@ pub async fn retry(
         row.claim.may_lack_handlers = may_lack_handlers;
         if let Some(body) = &correction {
             row.record.body = Some(body.clone());
+            // A corrected number must be a free one.
+            row.claim.may_be_out_of_turn = false;
         }
     };
     let count_events = |page: Vec<Retried>| {

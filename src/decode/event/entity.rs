@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use smallvec::SmallVec;
 
 use super::{Event, unfit};
-use crate::config::{EventPart, WhenAbsent};
-use crate::model::outcome::Failure;
+use crate::config::{EventPart, Field, WhenAbsent};
+use crate::model::outcome::{Failure, FailureReason};
 use crate::model::value::{Datum, identifier, whole_number};
 
 /// Several parts are joined by colons. One that holds a colon is escaped, so no two entities share a name.
@@ -64,6 +64,21 @@ impl Event<'_> {
             0 | 1 => parts.pop(),
             _ => Some(name_of(&parts).into()),
         })
+    }
+
+    /// A tombstone may lack any part. But with no entity or no number, it would pass the events that it must follow.
+    pub fn require_place(&self, is_numbered: bool) -> Result<(), Failure> {
+        let is_optional = |field: &Field| matches!(field.when_absent, WhenAbsent::Null);
+        let lacking = match self.entity()? {
+            None if !self.envelope.entity.iter().any(is_optional) => EventPart::Entity,
+            Some(_) if is_numbered && self.sequence()?.is_none() => EventPart::Sequence,
+            _ => return Ok(()),
+        };
+        let message = format!(
+            "the tombstone has no {}, and so no place in its source's order; correct the producer",
+            lacking.name()
+        );
+        Err(Failure::new(FailureReason::MissingValue, message).about(lacking.name()))
     }
 
     pub(super) fn entity_as_datum(&self) -> Result<Datum<'_>, Failure> {

@@ -3,6 +3,7 @@
 #[allow(dead_code, reason = "shared with the integration tests")]
 #[path = "../../../tests/support/database.rs"]
 mod database;
+mod entities;
 mod merges;
 mod model;
 mod orders;

@@ -7,7 +7,10 @@ use tokio::runtime::Runtime;
 use super::database::Database;
 use crate::config::Pipeline;
 use crate::engine::{Decoder, Engine, Role, Stop, Writer};
+use crate::ledger::entities;
+use crate::ledger::inbox::Filter;
 use crate::ledger::streams::{self, Advance};
+use crate::model::key::Key;
 use crate::model::record::{Origin, Record, Stream};
 use crate::telemetry::Metrics;
 
@@ -63,6 +66,21 @@ impl Rig {
             next_offset: stored.next_offset,
             runtime,
         }
+    }
+
+    /// Discards every failure. Returns the entities that this has released, and leaves their events.
+    pub fn discard_failures(&self) -> Vec<Key> {
+        let discard = self
+            .engine
+            .store
+            .transact(async |db| entities::discard(db, &Filter::default()).await);
+        self.runtime.block_on(discard).unwrap().1
+    }
+
+    pub fn release(&mut self, entities: &[Key]) {
+        self.runtime
+            .block_on(self.writer.release(entities))
+            .unwrap();
     }
 
     /// Applies the bodies as one batch.

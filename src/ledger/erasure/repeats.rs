@@ -52,7 +52,9 @@ pub async fn strip_repeats(db: Db<'_>, events: &mut [Parked<'_>]) -> Result<(), 
             None
         }
         _ if event.receipt.is_none() => Some(payload_key(db, event.record.body.as_deref()?)),
-        FailureReason::Conflict | FailureReason::TooOld => event.entity,
+        FailureReason::Conflict | FailureReason::TooOld | FailureReason::SequenceReused => {
+            event.entity
+        }
         _ => None,
     };
     let keys: Vec<Option<Key>> = events.iter().map(key).collect();

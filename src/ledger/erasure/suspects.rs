@@ -9,6 +9,7 @@ use crate::ledger::inbox::{RETAINED, retained};
 use crate::model::key::Key;
 use crate::model::pause::Pause;
 use crate::model::record::Record;
+use crate::model::value::parse_uuid;
 use crate::pg::Db;
 
 /// Each statement looks at this many rows, so that none takes long.
@@ -49,12 +50,22 @@ pub async fn suspect_events(
         "SELECT {RETAINED}, entity, turn, original_payload, text FROM {}.inbox,
              LATERAL (SELECT coalesce(key, '') || ' ' || headers || ' ' || coalesce(payload, '') || ' ' || convert_to(concat(message, ' ', event_id), 'UTF8')) AS t (text)
          WHERE id > $2 AND id <= $3 AND pipeline = $1 AND reason NOT IN ('refused', 'unknown') AND coalesce(entity <> ALL ($4), true)
-           AND (entity IS NULL AND payload IS NOT NULL OR original_payload IS NOT NULL OR position($5 IN text) > 0)",
+           AND (entity IS NULL AND payload IS NOT NULL OR original_payload IS NOT NULL OR position($5 IN text) > 0 OR position($6 IN text) > 0)",
         db.schema
     );
     let own: Vec<Uuid> = own.iter().map(|&key| key.into()).collect();
     let rows = db
-        .query(&sql, &[&db.pipeline, &after, &last, &own, &word.as_bytes()])
+        .query(
+            &sql,
+            &[
+                &db.pipeline,
+                &after,
+                &last,
+                &own,
+                &word.as_bytes(),
+                &shouted(word).into_bytes(),
+            ],
+        )
         .await?;
     let suspect = |row: &Row| {
         Ok(SuspectEvent {
@@ -84,11 +95,21 @@ pub async fn suspect_messages(
         "SELECT number, id, text, coalesce(created_at >= $5 AND EXISTS (SELECT FROM {0}.receipt WHERE key = receipt_key), false)
          FROM {0}.message, concat_ws(' ', key, headers, body, correlation, causation, tenant) AS text
          WHERE number > $2 AND number <= $3 AND destination IN (SELECT id FROM {0}.destination WHERE pipeline = $1)
-           AND body IS NOT NULL AND strpos(text, $4) > 0",
+           AND body IS NOT NULL AND strpos(text, $4) + strpos(text, $6) > 0",
         db.schema
     );
     let rows = db
-        .query(&sql, &[&db.pipeline, &after, &last, &word, &known_from])
+        .query(
+            &sql,
+            &[
+                &db.pipeline,
+                &after,
+                &last,
+                &word,
+                &known_from,
+                &shouted(word),
+            ],
+        )
         .await?;
     let suspect = |row: &Row| {
         Ok(SuspectMessage {
@@ -116,6 +137,14 @@ pub async fn shared_partial_rows(db: Db<'_>, own: &[Key], word: &str) -> Result<
         .query_one(&sql, &[&db.pipeline, &own, &word])
         .await?
         .try_get(0)?)
+}
+
+/// A UUID means the same in capitals.
+fn shouted(word: &str) -> String {
+    match parse_uuid(word) {
+        Some(_) => word.to_ascii_uppercase(),
+        None => word.to_owned(),
+    }
 }
 
 async fn last_of_page(

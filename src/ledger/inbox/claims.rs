@@ -27,8 +27,10 @@ pub struct Claim {
     pub(super) detached: i64,
     pub attempts: i32,
     pub is_conflict: bool,
-    /// Only a person retries an event that is too old, or whose number is used up, and means that it is to be applied.
+    /// Only a person retries an event that is too old, and means that it is to be applied.
     pub is_age_accepted: bool,
+    /// The same, for one whose number is used up.
+    pub may_be_out_of_turn: bool,
     /// Whether its `update` found no row.
     pub waits_for_row: bool,
     /// Whether a person means it to apply even without a handler that wanted it.

@@ -138,7 +138,7 @@ async fn park_some(db: Db<'_>, events: &[Parked<'_>]) -> Result<Vec<Key>, Pause>
                (excluded.state, excluded.reason, excluded.message, excluded.handler, excluded.sqlstate, excluded.subject, excluded.event_id,
                 excluded.event_type, excluded.tenant, excluded.receipt_key, excluded.next_attempt_at, excluded.sequence, excluded.event_time, excluded.turn),
                conflict_accepted = i.conflict_accepted OR i.reason = 'conflict',
-               age_accepted = i.age_accepted OR i.reason IN ('too_old', 'sequence_reused', 'sequence_skipped'),
+               age_accepted = i.age_accepted OR i.reason = 'too_old',
                handlers = CASE WHEN excluded.reason = 'unwanted' THEN i.handlers ELSE excluded.handlers END, arrival = excluded.arrival,
                fingerprint = excluded.fingerprint, attempts = i.attempts + excluded.attempts * (NOT $28)::int, revision = i.revision + 1,
                awaited = CASE WHEN i.subject IS NOT DISTINCT FROM excluded.subject AND (i.awaited = '{{}}' OR $28 AND i.awaited = excluded.awaited)

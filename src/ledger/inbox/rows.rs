@@ -360,8 +360,12 @@ pub(in crate::ledger) fn retained(
             attempts: row.try_get("attempts")?,
             is_conflict: reason == Some(FailureReason::Conflict)
                 || row.try_get("conflict_accepted")?,
-            is_age_accepted: reason.is_some_and(FailureReason::is_late)
+            is_age_accepted: reason == Some(FailureReason::TooOld)
                 || row.try_get("age_accepted")?,
+            may_be_out_of_turn: matches!(
+                reason,
+                Some(FailureReason::SequenceReused | FailureReason::SequenceSkipped)
+            ),
             waits_for_row: reason == Some(FailureReason::MissingParent)
                 && row.try_get::<_, Option<&str>>("sqlstate")?.is_none(),
             may_lack_handlers: false,
