@@ -293,6 +293,8 @@ fn read_positions(
     rows.iter().map(position).collect()
 }
 
+type TenantAndParts<'a> = (Option<Cow<'a, str>>, Vec<Cow<'a, str>>);
+
 /// The columns that hold an event's id, or an entity's name.
 struct Names {
     tenant: Option<usize>,
@@ -335,7 +337,7 @@ impl Names {
     fn read<'a>(
         &self,
         row: &'a SimpleQueryRow,
-    ) -> Result<(Option<Cow<'a, str>>, Vec<Cow<'a, str>>), Error> {
+    ) -> Result<TenantAndParts<'a>, Error> {
         let read = |&index: &usize| {
             identifier(Datum::Text(cell(row, index)?)).map_err(|why| {
                 Error::bad_request(format!("an id {why}"), "leave it out with WHERE")

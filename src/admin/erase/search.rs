@@ -90,14 +90,17 @@ impl Search<'_> {
         let is_unreadable = matches!(reading, Reading::Unreadable) && !has_entity;
         let likelihood = self.likelihood(record.as_ref(), &text);
         match reading {
-            Reading::Own(event) => return Ok(self.subject.events.push(event)),
+            Reading::Own(event) => {
+                self.subject.events.push(event);
+                return Ok(());
+            }
             _ if is_unreadable && likelihood == Likelihood::Sure => {
-                let (receipt, numbered) = (None, None);
-                return Ok(self.subject.events.push(FoundEvent {
+                self.subject.events.push(FoundEvent {
                     id,
-                    receipt,
-                    numbered,
-                }));
+                    receipt: None,
+                    numbered: None,
+                });
+                return Ok(());
             }
             _ if likelihood != Likelihood::Unmentioned => self.unattributed.failures.push(id),
             _ if is_unreadable => self.unattributed.unreadable.push(id),

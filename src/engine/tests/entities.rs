@@ -154,7 +154,7 @@ fn rigs(database: &Database, name: &str, order: &str, handlers: &str) -> [Rig; 2
 
 fn assert_in_order(database: &Database, seed: u64) {
     let mut random = Rng::with_seed(seed);
-    let is_numbered = seed % 3 > 0;
+    let is_numbered = !seed.is_multiple_of(3);
     let name = format!("entities{seed}");
     let mut rigs = rigs(
         database,
