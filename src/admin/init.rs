@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Error, Ledger};
+use super::{Error, Ledger, cases};
 use crate::config::Pipeline;
 use crate::pg::catalog::{self, Table};
 use crate::pg::{Db, Store};
@@ -32,8 +32,24 @@ pub struct Request {
     pub brokers: String,
 }
 
+pub struct Drafted {
+    pub draft: Draft,
+    /// The events that it has learnt from, as JSON.
+    samples: Vec<String>,
+    database_url: String,
+}
+
+impl Drafted {
+    /// The text of a file with one case, if any sample suits. Runs it as `test` would.
+    pub async fn first_case(&self) -> Option<String> {
+        let variable = |name: &str| (name == "DATABASE_URL").then(|| self.database_url.clone());
+        let pipeline = Pipeline::parse("the draft", &self.draft.text, &variable).ok()?;
+        Box::pin(cases::first_case(&pipeline, &self.samples)).await
+    }
+}
+
 /// Writes nothing.
-pub async fn draft(request: Request) -> Result<Draft, Error> {
+pub async fn draft(request: Request) -> Result<Drafted, Error> {
     let name = pipeline_name(&request.name);
     let topic = request.topic.as_ref().unwrap_or(&name);
     let variable = |name: &str| match name {
@@ -56,18 +72,25 @@ pub async fn draft(request: Request) -> Result<Draft, Error> {
                 .await?
         }
     };
-    let events: Vec<Value> = bodies
-        .iter()
-        .filter_map(|body| serde_json::from_slice(body).ok())
-        .filter(Value::is_object)
-        .collect();
+    let object = |body: Vec<u8>| {
+        let event = serde_json::from_slice(&body)
+            .ok()
+            .filter(Value::is_object)?;
+        Some((String::from_utf8(body).ok()?, event))
+    };
+    let (samples, events): (Vec<String>, Vec<Value>) =
+        bodies.into_iter().filter_map(object).unzip();
     if events.is_empty() {
         return Err(Error::bad_request(
             "there is no event that is a JSON object to learn from",
             "give one in a file with --sample",
         ));
     }
-    Draft::new(&name, &request.brokers, topic, &tables, &events)
+    Ok(Drafted {
+        draft: Draft::new(&name, &request.brokers, topic, &tables, &events)?,
+        samples,
+        database_url: request.database_url,
+    })
 }
 
 fn pipeline_name(text: &str) -> String {

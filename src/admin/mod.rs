@@ -5,6 +5,7 @@
 
 pub mod accept;
 pub mod audit;
+pub mod cases;
 pub mod check;
 mod draft;
 mod entity;

@@ -15,7 +15,7 @@ use crate::config::{Pipeline, Problem, nearest};
 pub struct Arguments {
     /// The pipeline file
     file: PathBuf,
-    /// Show what these events would write, then roll back: JSON Lines, or a JSON array
+    /// Show what these events would write, then roll back: JSON Lines, a JSON array, or a YAML list of events as a case has them
     #[arg(long, value_name = "EVENTS")]
     sample: Option<PathBuf>,
     /// The source that the samples are from. Default: the first
@@ -29,9 +29,12 @@ pub struct Arguments {
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let ledger = Ledger::new(pipeline_file::load(&arguments.file)?)?;
     let pipeline = &ledger.pipeline;
-    let samples = arguments.sample.as_deref().map(samples::read).transpose()?;
     let request = Request {
-        samples: samples.unwrap_or_default(),
+        samples: arguments
+            .sample
+            .as_deref()
+            .map(samples::read_events)
+            .transpose()?,
         source: arguments.source,
         explains: arguments.plan,
     };
@@ -51,8 +54,13 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     }
     if !json {
         let file = &pipeline.file;
+        let brokers = if report.lacks_brokers {
+            ""
+        } else {
+            " and the brokers"
+        };
         output::line(&format!(
-            "{file} fits the database and the brokers. Nothing was written."
+            "{file} fits the database{brokers}. Nothing was written."
         ))?;
     }
     Ok(())

@@ -1,17 +1,17 @@
-//! `counterfoil init`: gathers tables and sample events, and writes a pipeline for them.
+//! `counterfoil init`: gathers tables and sample events, and writes a pipeline and its first case.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
 use super::error::Error;
 use super::{output, samples};
-use crate::admin::init::{self, Request};
+use crate::admin::init::{self, Drafted, Request};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The pipeline file to write. It must not exist
+    /// The pipeline file to write. It must not exist. A first case goes beside it, in NAME.cases.yaml
     file: PathBuf,
     /// The table to keep up to date. Repeat it for others, parents first
     #[arg(long = "table", value_name = "TABLE", required = true)]
@@ -43,26 +43,45 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         database_url: arguments.database_url,
         brokers: arguments.brokers,
     };
-    let draft = init::draft(request).await?;
+    let drafted = init::draft(request).await?;
+    let draft = &drafted.draft;
 
     let file = path.display().to_string();
-    std::fs::File::create_new(&path)
-        .and_then(|mut created| created.write_all(draft.text.as_bytes()))
-        .map_err(|error| {
-            Error::usage(
-                format!("cannot write {file}: {error}"),
-                "name a new file in a folder that exists",
-            )
-        })?;
+    write_new(&path, &draft.text).map_err(|error| {
+        Error::usage(
+            format!("cannot write {file}: {error}"),
+            "name a new file in a folder that exists",
+        )
+    })?;
+    let cases = write_case(&path.with_extension("cases.yaml"), &drafted).await;
     if json {
-        let report = json!({ "file": file, "notes": draft.notes });
+        let report = json!({ "file": file, "notes": draft.notes, "cases": cases.ok() });
         return Ok(output::json_line(&report)?);
     }
     output::line(&format!(
         "Wrote {file}. Read it, then run `counterfoil check {file}`."
     ))?;
-    for note in draft.notes {
+    for note in &draft.notes {
         output::line(&format!("  {note}"))?;
     }
-    Ok(())
+    Ok(output::line(&match cases {
+        Ok(cases) => format!("A first case is in {cases}. Run `counterfoil test {file} {cases}`."),
+        Err(why) => format!("No first case was written: {why}."),
+    })?)
+}
+
+/// Returns its path, or why there is none. The pipeline is of use without it.
+async fn write_case(path: &Path, drafted: &Drafted) -> Result<String, String> {
+    let file = path.display().to_string();
+    if path.exists() {
+        return Err(format!("{file} exists"));
+    }
+    let text = drafted.first_case().await;
+    let text = text.ok_or("the draft is not complete, or the samples are too large")?;
+    write_new(path, &text).map_err(|error| format!("cannot write {file}: {error}"))?;
+    Ok(file)
+}
+
+fn write_new(path: &Path, text: &str) -> std::io::Result<()> {
+    std::fs::File::create_new(path)?.write_all(text.as_bytes())
 }

@@ -22,6 +22,7 @@ mod rewind;
 mod run;
 mod samples;
 mod status;
+mod test;
 mod time;
 mod timeline;
 
@@ -77,6 +78,8 @@ enum Command {
     Init(init::Arguments),
     /// Check a file against the database and the brokers
     Check(check::Arguments),
+    /// Run cases against the real tables, with no Kafka, and leave nothing behind
+    Test(test::Arguments),
     /// Create or upgrade the ledger's tables
     Migrate(migrate::Arguments),
     /// Work with the events that were not applied
@@ -135,6 +138,7 @@ fn execute(Arguments { command, json, .. }: Arguments) -> Result<(), Error> {
             Command::Run(arguments) => run::run(arguments, json).await,
             Command::Init(arguments) => init::run(arguments, json).await,
             Command::Check(arguments) => check::run(arguments, json).await,
+            Command::Test(arguments) => test::run(arguments, json).await,
             Command::Schema => Ok(output::document(
                 "schema",
                 &crate::config::json_schema(),

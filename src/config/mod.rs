@@ -5,6 +5,7 @@
 //! start at `pipeline`.
 
 mod action;
+pub mod cases;
 mod changes;
 mod condition;
 mod csv;

@@ -51,17 +51,17 @@ pub enum SqlError {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+pub(super) enum Kind {
     Word,
     QuotedName,
     Parameter,
     Other,
 }
 
-struct Token<'a> {
-    kind: Kind,
-    text: &'a str,
-    start: usize,
+pub(super) struct Token<'a> {
+    pub kind: Kind,
+    pub text: &'a str,
+    pub start: usize,
 }
 
 impl Sql {
@@ -266,7 +266,7 @@ fn dollar_quoted_length(text: &str) -> Result<usize, SqlError> {
     Ok(text[tag.len()..].find(tag).ok_or(SqlError::Unclosed)? + 2 * tag.len())
 }
 
-fn tokenize(text: &str) -> Result<Vec<Token<'_>>, SqlError> {
+pub(super) fn tokenize(text: &str) -> Result<Vec<Token<'_>>, SqlError> {
     let mut tokens = Vec::new();
     let mut start = 0;
     while let Some(first) = text[start..].chars().next() {

@@ -39,7 +39,7 @@ pub use decode::Decoder;
 pub use definitions::filters;
 pub use entry::Entry;
 pub use registration::{Role, accept_definitions, changed_definitions};
-pub use rehearse::{Rehearsal, rehearse};
+pub use rehearse::{Rehearsal, RehearsedStep, rehearse};
 pub use results::{Retried, Stop};
 pub use writer::Writer;
 
@@ -100,7 +100,16 @@ impl Engine {
         metrics: Arc<PipelineMetrics>,
         role: Role,
     ) -> Result<Arc<Self>, PlanError> {
-        let store = Store::new(pipeline)?;
+        Self::open_on(Store::new(pipeline)?, pipeline, metrics, role).await
+    }
+
+    /// The same on a given store, such as a sandbox.
+    pub async fn open_on(
+        store: Store,
+        pipeline: &Pipeline,
+        metrics: Arc<PipelineMetrics>,
+        role: Role,
+    ) -> Result<Arc<Self>, PlanError> {
         let translators = Translator::all(pipeline)?;
         let fit = async {
             let look = async |db: Db<'_>| glance_at_plan(db, pipeline).await;
@@ -156,6 +165,10 @@ impl Engine {
     }
 
     async fn recompile_on(&self, occasion: Occasion) -> Result<(), Pause> {
+        // Planning tells what a statement touches by the locks held, and a sandbox keeps those of earlier batches.
+        if self.store.is_sandbox() {
+            return Ok(());
+        }
         let compiled = match self.fit(occasion).await {
             Ok(compiled) => compiled,
             Err(pause) => {

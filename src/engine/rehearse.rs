@@ -1,12 +1,14 @@
 //! Tries a pipeline against the database in a transaction that is rolled back, ledger and all.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 use serde_json::{Map, Value};
 use uuid::Uuid;
 
 use super::entry::{Entry, Workspace};
 use super::handlers::{self, Context, Fault, Task};
-use super::{load_plan, registration};
+use super::{Decoder, Engine, load_plan, registration};
 use crate::config::{Carried, Handler, Input, Pipeline, Problem};
 use crate::decode::event::identity::Identifier;
 use crate::decode::event::keep::Keeper;
@@ -16,6 +18,7 @@ use crate::model::outcome::{Failure, Outcome};
 use crate::model::record::Record;
 use crate::model::value::Row;
 use crate::pg::{Store, with_deadline};
+use crate::plan::order::{self, Verdict};
 use crate::plan::{Plan, PlanError, Step};
 
 /// What `rehearse` found out.
@@ -44,6 +47,20 @@ pub struct RehearsedStep {
     pub deletes: bool,
     /// One for the event, or one for each of its items.
     pub rows: Vec<Map<String, Value>>,
+}
+
+impl Engine {
+    /// What the handlers that want the record read from it. Asks nothing of the database.
+    pub fn steps_of(self: &Arc<Self>, record: Record) -> Vec<RehearsedStep> {
+        let entry = Decoder::new(self).decode(record);
+        let describe = |step| describe_step(&self.pipeline, &Task::new(0, step, entry.time_micros));
+        entry.steps.iter().flatten().map(describe).collect()
+    }
+
+    /// For each handler, whether the order of arrival can change what it leaves.
+    pub fn order_verdicts(&self) -> Vec<Verdict> {
+        order::verdicts(&self.pipeline, &self.compiled().plan)
+    }
 }
 
 /// Each sample sees what those before it wrote.

@@ -19,5 +19,6 @@ pub mod pruning;
 pub mod receipts;
 pub mod replicas;
 pub mod retention;
+pub mod scratch;
 pub mod streams;
 pub mod timeline;

@@ -1,6 +1,7 @@
 //! Postgres: connections, transactions, the catalog and SQLSTATEs.
 
 pub mod catalog;
+pub mod cells;
 mod constraints;
 mod db;
 pub mod error;
@@ -10,6 +11,7 @@ mod pool;
 pub mod privileges;
 pub mod reach;
 pub mod routines;
+mod sandbox;
 mod store;
 mod triggers;
 pub mod types;

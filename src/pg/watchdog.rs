@@ -37,10 +37,16 @@ pub struct Watchdog<'a> {
 
 impl<'a> Watchdog<'a> {
     pub(super) fn new(connections: &'a pool::Connections) -> Self {
-        Self {
-            connections,
-            tag: fastrand::u32(..1 << 31),
-        }
+        Self::with_tag(connections, fastrand::u32(..1 << 31))
+    }
+
+    /// For a transaction that is marked already.
+    pub(super) fn with_tag(connections: &'a pool::Connections, tag: u32) -> Self {
+        Self { connections, tag }
+    }
+
+    pub(super) fn tag(self) -> u32 {
+        self.tag
     }
 
     /// The expression with which a transaction shows itself to this watchdog.

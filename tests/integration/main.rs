@@ -3,6 +3,7 @@
 mod bad_events;
 mod brokers;
 mod captures;
+mod cases;
 mod changes;
 mod commands;
 mod compaction;

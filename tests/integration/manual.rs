@@ -97,6 +97,11 @@ fn yaml(text: &str) -> Value {
     serde_saphyr::from_str(text).unwrap_or_else(|error| panic!("{text}{error}"))
 }
 
+/// Such a block is no pipeline, and its page's `counterfoil test` runs it.
+fn holds_cases(text: &str) -> bool {
+    yaml(text)[0].get("events").is_some()
+}
+
 /// The words of each command. A shell would run them unseen, with the manual's addresses.
 fn commands(script: &str) -> Vec<Vec<String>> {
     let mut commands = Vec::new();
@@ -388,6 +393,9 @@ impl Reader {
             [event(1, 5), event(1, 5), event(2, -1), event(3, -1)].map(|event| event.to_string()),
         );
         self.write("corrected.json", event(2, 1));
+        let cases = page.blocks("yaml").filter(|text| holds_cases(text));
+        self.write("cases.yaml", cases.collect::<String>());
+        self.write("report.xml", "");
         let rows: String = (10..1210)
             .map(|id| format!("{id},{kind},{time},{id},5\n"))
             .collect();
@@ -410,7 +418,8 @@ fn every_pipeline_passes_check() {
         if page.path.ends_with("merges.md") {
             page.blocks("sql").for_each(|sql| reader.world.db.run(sql));
         }
-        for (text, block) in page.blocks("yaml").map(|text| (text, yaml(text))) {
+        let pipelines = page.blocks("yaml").filter(|text| !holds_cases(text));
+        for (text, block) in pipelines.map(|text| (text, yaml(text))) {
             if text.contains("ssl") || text.contains("sasl") {
                 // Each waits seconds for its broker, so they wait together.
                 let file = reader

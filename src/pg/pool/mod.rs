@@ -11,7 +11,7 @@ mod tls;
 use deadpool::managed::{Manager, Metrics, Object, Pool, PoolError, RecycleError, RecycleResult};
 
 use self::login::Login;
-use self::session::Session;
+pub use self::session::Session;
 use crate::config::Pipeline;
 use crate::model::pause::{Pause, PauseReason};
 

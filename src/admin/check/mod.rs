@@ -1,28 +1,29 @@
 //! Checks a file against the database, the brokers and the destinations. Writes nothing.
 
-use std::sync::Arc;
+mod brokers;
+mod samples;
 
 use tokio_postgres::error::SqlState;
 
 use super::{Error, Ledger, feeds};
-use crate::config::{Action, Handler, Merge, Pipeline, Problem, Problems};
+use crate::config::{Action, Handler, Merge, Pipeline, Problem, Problems, Target};
 use crate::engine::{plan, rehearse};
 use crate::ledger::{decisions, migrate, streams};
 use crate::model::pause::{Pause, PauseReason};
-use crate::model::record::{Origin, Record, Stream};
 use crate::pg::Db;
 use crate::plan::{PlanError, explain, order, with_grant};
 use crate::relay::Sender;
 use crate::source::kafka::Inspector;
 
+pub use self::samples::{Content, Samples};
 pub use crate::engine::Rehearsal;
 pub use crate::plan::explain::Explanation;
 pub use crate::plan::order::Verdict;
 
 pub struct Request {
     /// Events to try in a transaction that is rolled back.
-    pub samples: Vec<String>,
-    /// The source that they are from. By default, the first.
+    pub samples: Option<Samples>,
+    /// The source of those that name none. By default, the first.
     pub source: Option<String>,
     /// Whether to say how each handler will run.
     pub explains: bool,
@@ -34,6 +35,8 @@ pub struct Report {
     pub problems: Vec<Problem>,
     pub warnings: Vec<Problem>,
     pub samples: Vec<Rehearsal>,
+    /// Whether no broker has answered. With samples, that is only a warning.
+    pub lacks_brokers: bool,
     /// One for each handler, if the file fits.
     pub order: Vec<Verdict>,
     /// One for each handler, if it was asked for and the file fits.
@@ -53,26 +56,26 @@ pub async fn check(ledger: &Ledger, request: Request) -> Result<Report, Error> {
         Some(name) => ledger.source_index(name)?,
         None => 0,
     };
-    if pipeline.sources.is_empty() && !request.samples.is_empty() {
+    if pipeline.sources.is_empty() && request.samples.is_some() {
         return Err(Error::bad_request(
             "the pipeline has no source for the samples to be from",
             "leave out --sample",
         ));
     }
-    let inspector = Inspector::new(pipeline);
-    let (rehearsed, problems) = tokio::join!(
-        rehearse(store, pipeline, records(pipeline, source, request.samples)),
-        kafka_problems(pipeline, &inspector)
-    );
-    let mut report = Report {
-        problems,
-        ..Report::default()
+    let needs_brokers = request.samples.is_none();
+    let records = match request.samples {
+        Some(given) => samples::records(ledger, given, source).await?,
+        None => Vec::new(),
     };
-    report.problems.extend(destination_problems(pipeline).await);
+    let inspector = Inspector::new(pipeline);
+    let (rehearsed, mut report) = tokio::join!(
+        rehearse(store, pipeline, records),
+        check_outside(pipeline, &inspector, needs_brokers)
+    );
     match rehearsed {
         Ok(findings) => {
             report.samples = findings.samples;
-            report.warnings = findings.warnings;
+            report.warnings.extend(findings.warnings);
             report.order = order::verdicts(pipeline, &findings.plan);
             if request.explains {
                 report.plan = Some(explain::handlers(pipeline, &findings.plan));
@@ -83,6 +86,7 @@ pub async fn check(ledger: &Ledger, request: Request) -> Result<Report, Error> {
             .extend(database_problems(ledger, error).await),
     }
     if report.problems.is_empty()
+        && !report.lacks_brokers
         && let Ok(inspector) = inspector
     {
         report
@@ -104,34 +108,39 @@ async fn kafka_warnings(ledger: &Ledger, inspector: &Inspector<'_>) -> Vec<Probl
     warnings
 }
 
-/// The samples, as if they had just been read from the source.
-fn records(pipeline: &Pipeline, source: usize, bodies: Vec<String>) -> Vec<Record> {
-    let Some(own) = pipeline.sources.get(source) else {
-        return Vec::new();
+/// Checks the brokers and the destinations.
+async fn check_outside(
+    pipeline: &Pipeline,
+    inspector: &Result<Inspector<'_>, Problems>,
+    needs_brokers: bool,
+) -> Report {
+    let is_kafka = |target: &Target| matches!(target, Target::Kafka { .. });
+    let uses_kafka = pipeline.topics().next().is_some()
+        || pipeline
+            .destinations
+            .iter()
+            .any(|own| is_kafka(&own.target));
+    let lacks_brokers =
+        uses_kafka && !needs_brokers && !brokers::any_listens(&pipeline.kafka.brokers).await;
+    let mut report = Report {
+        lacks_brokers,
+        ..Report::default()
     };
-    let topic = own.topics.first();
-    let stream = Arc::new(Stream {
-        id: 0,
-        topic: topic.unwrap_or(&own.name).clone(),
-        partition: topic.map_or(Stream::UNPARTITIONED, |_| 0),
-    });
-    let time_micros = Some(jiff::Timestamp::now().as_microsecond());
-    let record = |(body, offset): (String, i64)| {
-        let origin = Origin {
-            stream: stream.clone(),
-            offset,
-            epoch: None,
-        };
-        Record {
-            source,
-            origin,
-            time_micros,
-            key: None,
-            headers: Vec::new(),
-            body: Some(body.into_bytes()),
-        }
-    };
-    bodies.into_iter().zip(0..).map(record).collect()
+    if lacks_brokers {
+        report.warnings.push(Problem::new(
+            pipeline.kafka.line,
+            "no broker can be reached, so the topics were not checked",
+            "samples need none; to check the topics too, start Kafka or correct kafka.brokers",
+        ));
+    }
+    // Settings that no client takes are wrong with or without a broker.
+    if !lacks_brokers || inspector.is_err() {
+        report.problems = kafka_problems(pipeline, inspector).await;
+    }
+    report
+        .problems
+        .extend(destination_problems(pipeline, !lacks_brokers).await);
+    report
 }
 
 async fn kafka_problems(
@@ -190,10 +199,11 @@ async fn takeover_warning(
     Some(Problem::new(handler.line, cause, fix))
 }
 
-async fn destination_problems(pipeline: &Pipeline) -> Vec<Problem> {
+async fn destination_problems(pipeline: &Pipeline, probes: bool) -> Vec<Problem> {
     let mut problems = Vec::new();
     for destination in &pipeline.destinations {
         problems.extend(match Sender::new(pipeline, destination) {
+            Ok(_) if !probes => None,
             Ok(sender) => sender
                 .probe()
                 .await
