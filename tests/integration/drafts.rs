@@ -323,7 +323,7 @@ fn init_does_not_take_one_thing_for_another() {
     }
 }
 
-/// A file that `init` wrote, and that `check` accepts.
+/// A file that `init` wrote, that `check` accepts, and whose first case passes.
 struct Drafted<'a> {
     world: &'a World,
     file: String,
@@ -356,6 +356,16 @@ impl<'a> Drafted<'a> {
         drafted.text = format!("{text}{}", report["notes"]);
         let problems = &drafted.command(&["check"])["problems"];
         assert_eq!(problems, &json!([]), "{}", drafted.text);
+        let cases = report["cases"].as_str().unwrap();
+        let case = std::fs::read_to_string(cases).unwrap();
+        let variables = [("DATABASE_URL", &*world.db.url)];
+        let tested = Process::start_with(&["test", &drafted.file, cases], &variables).finish();
+        assert!(
+            tested.code == Some(0) && case.contains("\n  expect:"),
+            "{case}{}{}",
+            tested.stdout,
+            tested.stderr
+        );
         drafted
     }
 

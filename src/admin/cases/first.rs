@@ -4,13 +4,11 @@ use serde_json::Value;
 
 use super::report::{Found, Report};
 use super::rig::{Candidate, Rig};
-use super::verdict;
+use super::{first_query, verdict};
 use crate::admin::Error;
+use crate::config::Pipeline;
 use crate::config::cases::{CaseFile, parse_events};
-use crate::config::{Handler, Pipeline, Selector};
 use crate::engine::RehearsedStep;
-use crate::pg::{Db, catalog, quote};
-use crate::plan::statement::literal;
 
 const FILE: &str = "the first case";
 const EVENTS: usize = 3;
@@ -57,7 +55,11 @@ impl Sketch {
         let rig = Rig::open(pipeline, [].into_iter()).await?;
         let steps = self.keep_wanted(&rig)?;
         for handler in &pipeline.handlers {
-            let query = query(&rig, handler, &steps).await?;
+            let query = rig
+                .engine
+                .store()
+                .transact(async |db| first_query::of(db, handler, &steps).await)
+                .await?;
             self.expect.extend(query.map(|query| (query, Vec::new())));
         }
 
@@ -130,10 +132,7 @@ impl Sketch {
             text += "  expect:\n";
         }
         for (query, rows) in &self.expect {
-            text += &format!(
-                "    - query: {}\n",
-                as_yaml(&Value::from(&**query).to_string())
-            );
+            text += &format!("    - query: {}\n", query_as_yaml(query));
             text += if rows.is_empty() {
                 "      rows: []\n"
             } else {
@@ -150,61 +149,6 @@ impl Sketch {
     }
 }
 
-/// Selects the handler's columns from the rows of the steps' keys, since the table may have others.
-async fn query(
-    rig: &Rig,
-    handler: &Handler,
-    steps: &[RehearsedStep],
-) -> Result<Option<String>, Error> {
-    let Some(name) = handler.action.table() else {
-        return Ok(None);
-    };
-    let find = async |db: Db<'_>| {
-        db.begin_probing().await?;
-        catalog::table(db, name).await
-    };
-    let table = rig.engine.store().transact(find).await?;
-    let key: Vec<&str> = (handler.key.values.iter())
-        .map(|&value| &*handler.values[value].name)
-        .collect();
-    let mut keys = Vec::new();
-    let own = steps.iter().filter(|step| step.handler == handler.name);
-    for row in own.flat_map(|step| &step.rows) {
-        let parts = key
-            .iter()
-            .map(|name| Some(literal(row.get(*name)?.as_str()?)));
-        let tuple = parts.collect::<Option<Vec<_>>>().map(|parts| tuple(&parts));
-        keys.extend(tuple.filter(|tuple| !keys.contains(tuple)));
-    }
-    let Some(table) = table.filter(|_| !keys.is_empty() && !key.is_empty()) else {
-        return Ok(None);
-    };
-
-    // A record's timestamp is another on every run.
-    let is_of_body =
-        |selector: &Selector| matches!(selector, Selector::Body(_) | Selector::Item(_));
-    let others = handler
-        .columns()
-        .filter(|(_, value)| value.field.selector().is_some_and(is_of_body))
-        .map(|(_, value)| &*value.name)
-        .filter(|name| !key.contains(name));
-    let columns: Vec<String> = key.iter().copied().chain(others).map(quote).collect();
-    Ok(Some(format!(
-        "SELECT {} FROM {} WHERE {} IN ({})",
-        columns.join(", "),
-        table.name,
-        tuple(&columns[..key.len()]),
-        keys.join(", ")
-    )))
-}
-
-fn tuple(parts: &[String]) -> String {
-    match parts {
-        [only] => only.clone(),
-        _ => format!("({})", parts.join(", ")),
-    }
-}
-
 /// The sample as a YAML map if that reads back the same, and else as text.
 fn body(pipeline: &Pipeline, sample: &str) -> String {
     // No string of JSON holds a line break, so this changes none.
@@ -216,6 +160,15 @@ fn body(pipeline: &Pipeline, sample: &str) -> String {
     match read.first() {
         Some(event) if value(&event.body.json) == value(&format!("[[{sample}]]")) => map,
         _ => as_yaml(&Value::from(sample).to_string()),
+    }
+}
+
+/// As a block if it is plain text, since there its quotes need no escapes.
+fn query_as_yaml(query: &str) -> String {
+    if query.contains(char::is_control) || as_yaml(query) != query {
+        as_yaml(&Value::from(query).to_string())
+    } else {
+        format!("|\n        {query}")
     }
 }
 

@@ -9,6 +9,7 @@ mod cures;
 mod delivery;
 mod emitters;
 mod first;
+mod first_query;
 mod records;
 mod report;
 mod rig;

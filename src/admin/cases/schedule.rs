@@ -4,11 +4,9 @@ use fastrand::Rng;
 
 /// Up to this many events run in every order.
 const EVERY_ORDER: usize = 5;
-/// Up to this many, every order runs with a transaction for each event. A batch ends as its events
-/// would one at a time, and is far quicker.
-const EVERY_ORDER_SINGLY: usize = 3;
 const SEEDED_ORDERS: usize = 40;
-const SEEDED_CUTS: usize = 2;
+/// One order in this many is cut in two.
+const CUT_EVERY: usize = 8;
 
 /// Batches of events, which are indexes into the case's records. No batch has one twice.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,50 +60,46 @@ impl Schedule {
 
 /// All the schedules to try after the written one. They are the same on every call.
 ///
-/// `sees_batches` says that a handler can tell how events are cut, as `batch_sql` can.
+/// A run costs by its transactions, and a batch ends as its events would one at a time. So most
+/// orders are one batch, unless a handler `sees_batches`, as `batch_sql` does.
 pub fn variants(count: usize, sees_batches: bool) -> Vec<Schedule> {
     let written: Vec<usize> = (0..count).collect();
     let reversed: Vec<usize> = (0..count).rev().collect();
     let mut random = Rng::with_seed(count as u64);
-    let mut shuffled = || {
-        let mut order = written.clone();
+    let mut orders = match count {
+        ..=EVERY_ORDER => permutations(&written),
+        _ => shuffles(&written, &mut random),
+    };
+    orders.retain(|order| *order != written && *order != reversed);
+
+    // Backwards, the first event is the likeliest to wait for the others. It comes twice meanwhile.
+    let mut all = vec![Schedule::singly(
+        reversed.iter().take(1).chain(&reversed).copied(),
+    )];
+    for (index, mut order) in orders.into_iter().enumerate() {
+        if sees_batches {
+            all.push(Schedule::singly(order.clone()));
+        }
+        if index % CUT_EVERY == 0 {
+            let back = order.split_off(random.usize(1..count));
+            all.push(Schedule(vec![order, back]));
+        } else if !sees_batches {
+            all.push(Schedule(vec![order]));
+        }
+    }
+    if count > 1 {
+        all.push(Schedule(vec![written, reversed]));
+    }
+    all
+}
+
+fn shuffles(events: &[usize], random: &mut Rng) -> Vec<Vec<usize>> {
+    let shuffled = |_| {
+        let mut order = events.to_vec();
         random.shuffle(&mut order);
         order
     };
-    let orders = match count {
-        ..=EVERY_ORDER => permutations(&written),
-        _ => (0..SEEDED_ORDERS).map(|_| shuffled()).collect(),
-    };
-
-    let mut all = vec![Schedule::singly(reversed.clone())];
-    for order in orders {
-        all.push(match count <= EVERY_ORDER_SINGLY || sees_batches {
-            true => Schedule::singly(order),
-            false => Schedule(vec![order]),
-        });
-    }
-    // Repeats of events that are applied, and of one that may still wait for the others.
-    all.push(Schedule(vec![written.clone(), reversed.clone()]));
-    if let [last, rest @ ..] = &reversed[..]
-        && !rest.is_empty()
-    {
-        all.push(Schedule(vec![vec![*last], vec![*last], rest.to_vec()]));
-    }
-    if count > 2 {
-        let orders: Vec<_> = (0..SEEDED_CUTS).map(|_| shuffled()).collect();
-        for mut front in orders {
-            let back = front.split_off(random.usize(1..count));
-            all.push(Schedule(vec![front, back]));
-        }
-    }
-
-    let mut distinct = vec![Schedule::singly(written)];
-    for schedule in all {
-        if !distinct.contains(&schedule) {
-            distinct.push(schedule);
-        }
-    }
-    distinct.split_off(1)
+    (0..SEEDED_ORDERS).map(shuffled).collect()
 }
 
 fn permutations(events: &[usize]) -> Vec<Vec<usize>> {

@@ -15,6 +15,9 @@ impl Statement {
     /// One for each statement of the setting's text.
     pub(super) fn read_all(setting: Setting) -> Option<Vec<Self>> {
         let text = setting.verbatim()?;
+        if text.contains('\0') {
+            return setting.refuse("the SQL holds a NUL character", "remove it");
+        }
         let tokens = match tokenize(text) {
             Ok(tokens) => tokens,
             Err(error) => return setting.refuse(error.to_string(), "correct the SQL"),

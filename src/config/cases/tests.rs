@@ -38,6 +38,7 @@ fn each_mistake_gets_its_line_cause_and_fix() {
         ("order: sorted", "use one of any, as_written"),
         ("given: SELECT 1; /* x */ commit", "cannot run COMMIT"),
         ("given: SELECT 'a", "never closes"),
+        (r#"given: "SELECT '\0'""#, "a NUL character"),
         ("failures: -1", "a whole number"),
         ("failures: [constrant]", "did you mean `constraint`?"),
         (

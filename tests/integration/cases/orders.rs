@@ -96,7 +96,9 @@ fn a_result_that_depends_on_batches_is_found() {
     let cases = case(&[1, 2, 3], "SELECT max(size) FROM log", "[[1]]");
     let difference = &project.fails(&cases)[0]["difference"];
     assert_eq!(difference["varies_with"], "batches");
-    assert_eq!(difference["runs"][1]["batches"], json!([[1, 2]]));
+    let [first, second] = [0, 1].map(|index| &difference["events"][index]["event"]);
+    assert_eq!(difference["runs"][0]["batches"], json!([[first], [second]]));
+    assert_eq!(difference["runs"][1]["batches"], json!([[first, second]]));
 }
 
 #[test]

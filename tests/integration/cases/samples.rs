@@ -89,7 +89,14 @@ fn init_writes_a_first_case_that_passes() {
     let samples = r#"{"EventId": 1, "Key": 2, "Version": 2, "Amount": 20}
                      {"EventId": 2, "Key": 2, "Version": 1, "Amount": 10}"#;
     let ranked = init(&project, "ranked", "state", samples);
-    assert_says(&ranked, &[r#"- body: {"EventId": 2, "#, "- [2, 2, 20]"]);
+    assert_says(
+        &ranked,
+        &[
+            r#"- body: {"EventId": 2, "#,
+            "SELECT key, version, amount FROM public.state WHERE key IN ('2')",
+            "- [2, 2, 20]",
+        ],
+    );
     assert!(!ranked.contains("as_written"), "{ranked}");
     assert_eq!(project.db.rows("TABLE state"), ["9|9|9"]);
 
