@@ -4,6 +4,7 @@
 LOCK TABLE stream IN SHARE ROW EXCLUSIVE MODE;
 SET LOCAL lock_timeout = '1s';
 LOCK TABLE inbox, receipt, batch;
+LOCK TABLE message IN SHARE ROW EXCLUSIVE MODE;
 
 -- No caller's temporary table may stand in for one of ours.
 SELECT set_config('search_path', current_setting('search_path') || ', pg_temp', true);
@@ -31,6 +32,8 @@ CREATE TABLE current_file (
     sources  text[] NOT NULL,
     -- The headers, and the parts of a body, that it needs of each source's webhooks.
     kept     text[] NOT NULL,
+    -- Set by a rebuild until a replica has the file. No other takes over by itself meanwhile.
+    is_awaited boolean NOT NULL DEFAULT false,
     PRIMARY KEY (pipeline, file)
 );
 
@@ -66,7 +69,11 @@ ALTER TABLE inbox
     ADD sequence bigint,
     ADD event_time bigint,
     -- Under an `order`, its place among its entity's events: its number, or when it came.
-    ADD turn bigint;
+    ADD turn bigint,
+    -- For a failure of a backfill, the handlers that are to run.
+    ADD only_handlers text[],
+    -- Whether the event has been applied for the others, so that `receipt_key` is not its own.
+    ADD is_addition boolean;
 CREATE INDEX ON inbox (entity, turn, id) WHERE entity IS NOT NULL;
 
 -- A held event has not failed.
@@ -141,6 +148,63 @@ CREATE TABLE partial_row (
     entities uuid[] NOT NULL
 );
 
+-- Which handlers have missed events.
+CREATE TABLE handler (
+    pipeline        text,
+    name            text,
+    sources         text[] NOT NULL DEFAULT '{}',
+    -- Whether a current file has it.
+    is_active       boolean NOT NULL DEFAULT false,
+    -- Whether events were applied while none had, and no backfill has made up for that.
+    lacks_events    boolean NOT NULL DEFAULT false,
+    -- What its last whole backfill has covered.
+    backfilled      jsonb,
+    -- A rebuild has run it for the events of the batches up to this one.
+    rebuilt_through bigint NOT NULL DEFAULT 0,
+    PRIMARY KEY (pipeline, name)
+);
+
+-- A backfill or a rebuild that has not ended. A rebuild has schemas of its own, named after its id.
+CREATE TABLE job (
+    id           bigint PRIMARY KEY,
+    pipeline     text NOT NULL,
+    kind         text NOT NULL,
+    handlers     text[] NOT NULL,
+    tables       text[] NOT NULL,
+    -- Only the same file, with the same options, can go on from `cursor`.
+    settings     text NOT NULL,
+    cursor       jsonb,
+    -- The process that runs it, which renews `seen_at`. NULL once that has stopped.
+    owner        uuid,
+    seen_at      timestamptz NOT NULL DEFAULT now(),
+    started_at   timestamptz NOT NULL DEFAULT now(),
+    who          text NOT NULL,
+    done         bigint NOT NULL DEFAULT 0,
+    total        bigint NOT NULL DEFAULT 0,
+    seconds_left bigint
+) WITH (fillfactor = 50);
+
+-- The sources that a person has paused. An empty name stands for all.
+CREATE TABLE pause (
+    pipeline text,
+    source   text,
+    reason   text,
+    who      text NOT NULL,
+    since    timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (pipeline, source)
+);
+
+-- Under `limits.events_per_second`, until when the pipeline has used up its rate.
+CREATE TABLE throttle (
+    pipeline text PRIMARY KEY,
+    until    timestamptz NOT NULL
+) WITH (fillfactor = 50);
+
+-- The triggers that a rebuild fires send no message.
+CREATE FUNCTION skip_row() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+CREATE TRIGGER silent_in_rebuild BEFORE INSERT ON message FOR EACH ROW
+WHEN (current_setting('counterfoil.rebuilding', true) = 'on') EXECUTE FUNCTION skip_row();
+
 -- `part` and `meaning` stay, as the text that the first release reads and writes. In its rows these
 -- columns are NULL, until a later release starts with a file that means the same.
 ALTER TABLE definition
@@ -183,6 +247,8 @@ BEGIN
     IF EXISTS (SELECT FROM pipeline p WHERE p.name = pipeline_name AND p.usable_from > 1) AND is_counterfoil() THEN
         RAISE invalid_transaction_state USING MESSAGE =
             'a later release has shut this one out of the pipeline; run that release, or roll back with `counterfoil accept FILE change`';
+    ELSIF EXISTS (SELECT FROM pause p WHERE p.pipeline = pipeline_name) AND is_counterfoil() THEN
+        RAISE invalid_transaction_state USING MESSAGE = 'the pipeline is paused; a later release can end that with `counterfoil resume FILE`';
     END IF;
     RETURN coalesce(NEW, OLD);
 END $$;
@@ -262,7 +328,8 @@ DECLARE
 BEGIN
     SELECT relowner, relacl INTO model FROM pg_class WHERE oid = 'definition'::regclass;
     FOREACH added IN ARRAY ARRAY[
-        'pipeline', 'current_file', 'salt', 'partial_row', 'entity', 'search', 'timeline', 'timeline_start', 'erased'
+        'pipeline', 'current_file', 'salt', 'partial_row', 'entity', 'search', 'timeline', 'timeline_start', 'erased',
+        'handler', 'job', 'pause', 'throttle'
     ] LOOP
         EXECUTE format('ALTER TABLE %I OWNER TO %s', added, model.relowner::regrole);
         FOR given IN SELECT * FROM aclexplode(model.relacl) LOOP

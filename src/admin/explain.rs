@@ -9,15 +9,14 @@ use uuid::Uuid;
 
 use super::messages::{self, Consequence, Message};
 use super::{Error, Ledger};
-use crate::config::{EventPart, Source};
+use crate::config::{EventPart, Handler, Source};
 use crate::decode::event::identity::{Identifier, position_key};
 use crate::decode::feed;
 use crate::ledger::batches::{self, StoredReceipt};
 use crate::ledger::inbox::{Filter, Listed};
-use crate::ledger::pipelines;
 use crate::ledger::streams::{self, StoredStream};
+use crate::ledger::{pipelines, receipts};
 use crate::model::key::Key;
-use crate::model::outcome::Effect;
 use crate::model::value::{Datum, identifier};
 use crate::pg::Db;
 
@@ -78,11 +77,16 @@ pub async fn explain(ledger: &Ledger, request: &Request) -> Result<Explanation, 
     };
     ledger
         .store
-        .transact_or(async |db| look_up(db, sources, request).await)
+        .transact_or(async |db| look_up(db, sources, &pipeline.handlers, request).await)
         .await
 }
 
-async fn look_up(db: Db<'_>, sources: &[Source], request: &Request) -> Result<Explanation, Error> {
+async fn look_up(
+    db: Db<'_>,
+    sources: &[Source],
+    handlers: &[Handler],
+    request: &Request,
+) -> Result<Explanation, Error> {
     let streams = streams::all(db).await?;
     let salt = pipelines::salt(db).await?;
     let mut keys = Vec::new();
@@ -103,14 +107,15 @@ async fn look_up(db: Db<'_>, sources: &[Source], request: &Request) -> Result<Ex
             "give one argument for each part of the id, and --tenant exactly where the source defines a tenant",
         ));
     }
-    let receipt_keys: Vec<Uuid> = keys.iter().map(|&key| key.into()).collect();
+    let mut receipt_keys: Vec<Uuid> = keys.iter().map(|&key| key.into()).collect();
     let tenant = request.tenant.as_deref();
     let emitted = messages::consequences(db, &event_id, tenant, receipt_keys.clone()).await?;
-    let receipts: Vec<Receipt> = batches::find_receipts(db, &keys)
-        .await?
-        .into_iter()
-        .map(|stored| describe(stored, &streams))
-        .collect();
+    let mut receipts = Vec::new();
+    for mut stored in batches::find_receipts(db, &keys).await? {
+        let additions = add_backfills(db, handlers, &mut stored).await?;
+        receipt_keys.extend(additions.into_iter().map(Uuid::from));
+        receipts.push(describe(stored, &streams));
+    }
     // A filter with no keys would match every row.
     let inbox = if keys.is_empty() {
         Vec::new()
@@ -139,6 +144,25 @@ async fn look_up(db: Db<'_>, sources: &[Source], request: &Request) -> Result<Ex
         came_from,
         emitted,
     })
+}
+
+/// Adds what handlers have done with the event later. Returns the keys that such receipts have.
+async fn add_backfills(
+    db: Db<'_>,
+    handlers: &[Handler],
+    stored: &mut StoredReceipt,
+) -> Result<Vec<Key>, Error> {
+    let StoredReceipt::Applied { entry, effects, .. } = stored else {
+        return Ok(Vec::new());
+    };
+    let key = |handler: &Handler| receipts::additions(db.pipeline, &handler.name)(*entry);
+    let keys: Vec<Key> = handlers.iter().map(key).collect();
+    for addition in batches::find_receipts(db, &keys).await? {
+        if let StoredReceipt::Applied { effects: more, .. } = addition {
+            effects.extend(more);
+        }
+    }
+    Ok(keys)
 }
 
 /// `None` if the source's ids have another form.
@@ -177,6 +201,7 @@ fn describe(stored: StoredReceipt, streams: &[StoredStream]) -> Receipt {
             stream,
             offset,
             effects,
+            ..
         } => {
             let mut handlers = Map::new();
             let mut beaten_by = Map::new();
@@ -188,7 +213,7 @@ fn describe(stored: StoredReceipt, streams: &[StoredStream]) -> Receipt {
                 if let Some(rank) = handled.beaten_by {
                     beaten_by.insert(handled.handler.clone(), rank.into());
                 }
-                if handled.effect != Effect::Unmatched {
+                if handled.effect.was_wanted() {
                     handlers.insert(handled.handler, handled.effect.name().into());
                 }
             }

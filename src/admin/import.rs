@@ -334,10 +334,7 @@ impl Names {
         ))
     }
 
-    fn read<'a>(
-        &self,
-        row: &'a SimpleQueryRow,
-    ) -> Result<TenantAndParts<'a>, Error> {
+    fn read<'a>(&self, row: &'a SimpleQueryRow) -> Result<TenantAndParts<'a>, Error> {
         let read = |&index: &usize| {
             identifier(Datum::Text(cell(row, index)?)).map_err(|why| {
                 Error::bad_request(format!("an id {why}"), "leave it out with WHERE")

@@ -55,8 +55,17 @@ impl Ledger {
 
     /// Checks the file against the database, as `run` does.
     pub(super) async fn engine(&self, role: Role) -> Result<Arc<Engine>, Error> {
+        self.engine_of(&self.pipeline, role).await
+    }
+
+    /// The same for a pipeline that a job has made from the file.
+    pub(super) async fn engine_of(
+        &self,
+        pipeline: &Pipeline,
+        role: Role,
+    ) -> Result<Arc<Engine>, Error> {
         let metrics = Metrics::new().map_err(|error| Error::Internal(error.to_string()))?;
-        Engine::open(&self.pipeline, metrics.for_pipeline(&self.pipeline), role)
+        Engine::open(pipeline, metrics.for_pipeline(pipeline), role)
             .await
             .map_err(|error| self.plan_error(error))
     }

@@ -5,6 +5,7 @@
 
 pub mod accept;
 pub mod audit;
+pub mod backfill;
 pub mod cases;
 pub mod check;
 mod draft;
@@ -17,11 +18,14 @@ mod feeds;
 pub mod import;
 pub mod ingest;
 pub mod init;
+pub mod job;
 mod ledger;
 pub mod messages;
 pub mod migrate;
+pub mod pause;
 mod progress;
 pub mod prune;
+pub mod rebuild;
 pub mod rewind;
 mod sequences;
 pub mod status;

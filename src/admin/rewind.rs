@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{Error, Ledger};
+use crate::engine;
 use crate::ledger::decisions::{self, Decision};
 use crate::ledger::receipts;
 use crate::ledger::streams::{self, StoredStream};
@@ -34,6 +35,8 @@ pub enum Target {
 pub struct Preview {
     moves: Vec<Move>,
     force: bool,
+    /// Of this file.
+    filters: i64,
 }
 
 #[derive(Serialize)]
@@ -54,6 +57,33 @@ impl Preview {
     pub fn offsets_read_again(&self) -> i64 {
         let distance = |step: &Move| (step.from - step.to).max(0);
         self.moves.iter().map(distance).sum()
+    }
+
+    /// What a person who hopes to apply events again should know. `None` if none is read again.
+    pub fn caveat(&self) -> Option<String> {
+        let is_in_vain = |Move { to, stream, .. }: &Move| {
+            let known_from = (stream.filters_since)
+                .max(stream.start_offset)
+                .max(stream.receipts_pruned_before)
+                .max(stream.failures_pruned_before);
+            stream.filters == Some(self.filters) && *to >= known_from
+        };
+        let mut back = self
+            .moves
+            .iter()
+            .filter(|step| step.to < step.from)
+            .peekable();
+        back.peek()?;
+        let effect = match back.all(is_in_vain) {
+            true => {
+                "this will change nothing but for records that were skipped or have lost their receipts"
+            }
+            false => "this will change nothing for the events that were applied",
+        };
+        Some(format!(
+            "{effect}, since receipts stop a repeat; `counterfoil backfill` runs a new handler over earlier events, \
+             and `counterfoil rebuild` repairs a table"
+        ))
     }
 
     pub fn offsets_skipped(&self) -> i64 {
@@ -117,6 +147,7 @@ pub async fn preview(ledger: &Ledger, request: &Request) -> Result<Preview, Erro
     Ok(Preview {
         moves,
         force: request.force,
+        filters: engine::filters(&ledger.pipeline),
     })
 }
 

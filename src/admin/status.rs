@@ -8,9 +8,10 @@ use super::{Error, Ledger, feeds};
 use crate::config::Problem;
 use crate::engine;
 use crate::ledger::entities::{self, HeldEntity, Which};
+use crate::ledger::jobs::{self, Job};
 use crate::ledger::replicas::{self, Paused, Replica};
 use crate::ledger::streams::{self, StoredStream};
-use crate::ledger::{inbox, outbox, partial_rows};
+use crate::ledger::{inbox, outbox, partial_rows, pauses};
 use crate::model::pause::{Pause, PauseReason};
 use crate::source::kafka::{Inspector, Views};
 
@@ -28,6 +29,8 @@ pub struct Status {
     /// Some of those that have held events: the one with the most, and those that have waited longest.
     pub entities: Vec<HeldEntity>,
     pub pauses: Vec<Paused>,
+    /// The backfills and rebuilds that are running, or have stopped.
+    pub jobs: Vec<Job>,
     /// Of events that no handler wanted, since the replicas started.
     pub ignored_types: Vec<String>,
     /// What `check` warns of.
@@ -71,6 +74,9 @@ pub async fn status(Ledger { pipeline, store }: &Ledger) -> Result<Status, Error
     let entities = store
         .transact(async |db| entities::held(db, pipeline, Which::Examples).await)
         .await?;
+    let (requested, jobs) = store
+        .transact(async |db| Ok((pauses::all(db).await?, jobs::all(db).await?)))
+        .await?;
     let inspector = Inspector::new(pipeline)?;
     let (partitions, faults) = match inspector.partial_views(store).await {
         Ok(views) => positions(views, &stored),
@@ -78,6 +84,9 @@ pub async fn status(Ledger { pipeline, store }: &Ledger) -> Result<Status, Error
         Err(pause) => (stored.into_iter().map(without_kafka).collect(), vec![pause]),
     };
     let mut pauses = distinct_pauses(faults, &replicas);
+    // The replicas learn of these a moment later than the ledger does.
+    pauses.retain(|pause| pause.reason != PauseReason::Requested.name());
+    pauses.extend(requested.iter().map(|own| Paused::from(Pause::from(own))));
     name_entity(&mut pauses, &entities);
     let ignored_types: BTreeSet<String> = replicas
         .iter()
@@ -102,6 +111,7 @@ pub async fn status(Ledger { pipeline, store }: &Ledger) -> Result<Status, Error
         held,
         entities,
         pauses,
+        jobs,
         ignored_types: ignored_types.into_iter().collect(),
         warnings,
     })

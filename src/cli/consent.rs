@@ -13,16 +13,21 @@ pub struct Consent {
 }
 
 impl Consent {
-    /// `action` completes "This will …".
-    pub fn ask(&self, action: &str) -> Result<(), Error> {
-        if self.yes {
-            return Ok(());
-        }
-        if !std::io::stdin().is_terminal() {
+    /// Whether a person is yet to be asked. Fails if there is none to ask.
+    pub fn is_needed(&self, action: &str) -> Result<bool, Error> {
+        if !self.yes && !std::io::stdin().is_terminal() {
             return Err(Error::usage(
                 format!("this would {action}"),
                 "add --yes to do so",
             ));
+        }
+        Ok(!self.yes)
+    }
+
+    /// `action` completes "This will …".
+    pub fn ask(&self, action: &str) -> Result<(), Error> {
+        if !self.is_needed(action)? {
+            return Ok(());
         }
         let action = output::printable(action);
         write!(std::io::stderr(), "This will {action}. Go on? [y/N] ")?;

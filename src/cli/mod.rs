@@ -2,6 +2,7 @@
 
 mod accept;
 mod audit;
+mod backfill;
 mod check;
 mod consent;
 mod entity;
@@ -12,12 +13,15 @@ mod failures;
 mod import;
 mod ingest;
 mod init;
+mod job;
 mod listen;
 mod migrate;
 mod output;
+mod pause;
 mod pipeline_file;
 mod progress;
 mod prune;
+mod rebuild;
 mod rewind;
 mod run;
 mod samples;
@@ -95,6 +99,14 @@ enum Command {
     Audit(audit::Arguments),
     /// Move the stored offsets
     Rewind(rewind::Arguments),
+    /// Run a handler that was added later over the events that it has not seen
+    Backfill(backfill::Arguments),
+    /// Recompute handlers' tables from their events, and repair the rows that differ
+    Rebuild(rebuild::Arguments),
+    /// Stop applying events, on every replica
+    Pause(pause::PauseArguments),
+    /// End what `pause` began
+    Resume(pause::ResumeArguments),
     /// Apply `retention` now
     Prune(prune::Arguments),
     /// End a pause that needs a person, on the record
@@ -152,6 +164,10 @@ fn execute(Arguments { command, json, .. }: Arguments) -> Result<(), Error> {
             Command::Erase(arguments) => erase::run(arguments, json).await,
             Command::Audit(arguments) => audit::run(arguments, json).await,
             Command::Rewind(arguments) => rewind::run(arguments, json).await,
+            Command::Backfill(arguments) => backfill::run(arguments, json).await,
+            Command::Rebuild(arguments) => rebuild::run(arguments, json).await,
+            Command::Pause(arguments) => pause::pause(arguments, json).await,
+            Command::Resume(arguments) => pause::resume(arguments, json).await,
             Command::Prune(arguments) => prune::run(arguments, json).await,
             Command::Accept(arguments) => accept::run(arguments, json).await,
             Command::Ingest(arguments) => ingest::run(arguments, json).await,

@@ -55,6 +55,15 @@ pub fn line(text: &str) -> io::Result<()> {
     print(format_args!("{}\n", printable(text)))
 }
 
+/// A remark beside a result. Under `--json` it is a log line, so that the result keeps its form.
+pub fn note(text: &str, json: bool) -> io::Result<()> {
+    if json {
+        tracing::warn!("{text}");
+        return Ok(());
+    }
+    line(&format!("Note: {text}"))
+}
+
 /// Names what a misspelt or forgotten entry of `types` would otherwise hide.
 pub fn ignored_types(indent: &str, types: &[String]) -> io::Result<()> {
     if types.is_empty() {

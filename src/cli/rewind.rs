@@ -62,6 +62,9 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
             preview.moves().iter().map(row),
         )?;
     }
+    if let Some(caveat) = preview.caveat() {
+        output::note(&caveat, json)?;
+    }
     if arguments.dry_run {
         return Ok(());
     }

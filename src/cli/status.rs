@@ -71,6 +71,21 @@ fn print(status: &Status) -> std::io::Result<()> {
             age(depth.oldest_seconds)
         ))?;
     }
+    for job in &status.jobs {
+        let state = match (job.is_running, job.seconds_left) {
+            (true, Some(seconds)) => format!("about {} left", age(seconds as f64)),
+            (true, None) => "running".to_owned(),
+            (false, _) => "stopped; run it again to go on, or with --cancel".to_owned(),
+        };
+        output::line(&format!(
+            "Job: {} of {} by {}, {} of {} records, {state}",
+            job.kind,
+            job.handlers.join(", "),
+            job.who,
+            job.done,
+            job.total
+        ))?;
+    }
     output::held(&status.held, &status.entities)?;
     if status.partitions.is_empty() {
         return Ok(());

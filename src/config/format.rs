@@ -25,6 +25,11 @@ pub enum Format {
 named!(Format);
 
 impl Format {
+    /// Whether a record's values are known by their places, and not by names beside them.
+    pub fn has_rows(self) -> bool {
+        self == Self::Csv
+    }
+
     pub fn needs_registry(self) -> bool {
         matches!(self, Self::Avro | Self::Protobuf | Self::JsonSchema)
     }

@@ -29,6 +29,8 @@ pub struct Handler {
     pub fold: bool,
     pub once_per: Names,
     pub max_age: Option<Duration>,
+    /// `starts: after_backfill`.
+    pub awaits_backfill: bool,
     pub delete_when: Option<DeleteWhen>,
     /// The column that a delete sets.
     pub soft_delete: Option<String>,
@@ -123,6 +125,7 @@ impl Handler {
     /// Whether it uses what the first release cannot do.
     pub fn needs_later_release(&self) -> bool {
         self.merges
+            || self.awaits_backfill
             || matches!(self.action, Action::Insert(_) | Action::History { .. })
             || self.values.iter().any(|value| value.lookup.is_some())
     }
@@ -188,6 +191,11 @@ impl Handler {
         let soft_delete = section.optional("soft_delete", Setting::text);
         let fold = section.or("fold", false, Setting::flag);
         let max_age = section.optional("max_age", Setting::duration);
+        let awaits_backfill = section.or("starts", false, |starts| {
+            starts.parsed("the word after_backfill", |word| {
+                (word == "after_backfill").then_some(true)
+            })
+        });
         let delete_when = section.optional("delete_when", DeleteWhen::read);
         let action = Action::read(section, &value_names, values.as_mut());
         let sources = sources?;
@@ -226,6 +234,7 @@ impl Handler {
             newest_by: newest_by?,
             once_per: once_per?,
             max_age: max_age?,
+            awaits_backfill: awaits_backfill?,
             delete_when: delete_when?,
             action,
             action_line,

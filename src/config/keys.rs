@@ -100,6 +100,8 @@ pub struct Limits {
     held_events: Option<TextOrNumber>,
     /// Records that a partition reads past that limit, in search of what they wait for
     held_search: Option<TextOrNumber>,
+    /// Over all replicas
+    events_per_second: Option<TextOrNumber>,
 }
 
 #[derive(JsonSchema)]
@@ -287,6 +289,9 @@ pub struct Handler {
     once_per: Option<Texts>,
     /// Older events are skipped, such as 24h
     max_age: Option<String>,
+    /// Keeps the handler off for live events until its backfill has caught up
+    #[schemars(extend("const" = "after_backfill"))]
+    starts: Option<Any>,
     /// A table
     upsert: Option<String>,
     /// A table whose row must be there

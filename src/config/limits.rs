@@ -27,14 +27,25 @@ pub struct Limits {
     pub held_events: i64,
     /// The records that a partition reads past that limit, in search of what they wait for.
     pub held_search: i64,
+    /// Over all replicas.
+    pub events_per_second: Option<usize>,
 }
 
 impl BatchLimits {
-    pub(super) const DEFAULT: Self = Self {
+    pub const DEFAULT: Self = Self {
         max_events: 40_000,
         max_bytes: 8 << 20,
         max_time: Duration::from_secs(2),
     };
+
+    /// Small enough that the rate is kept within each second, and not only on average.
+    pub fn for_rate(self, events_per_second: Option<usize>) -> Self {
+        let most = events_per_second.map_or(usize::MAX, |rate| rate.div_ceil(5));
+        Self {
+            max_events: self.max_events.min(most),
+            ..self
+        }
+    }
 
     pub(super) fn read(setting: Setting) -> Option<Self> {
         let section = setting.section::<keys::Batch>()?;
@@ -59,6 +70,7 @@ impl Limits {
         inbox_depth: 1_000_000,
         held_events: 5_000_000,
         held_search: 100_000,
+        events_per_second: None,
     };
 
     /// The most held events with which files and webhooks are still taken.
@@ -84,6 +96,8 @@ impl Limits {
         let large = |count: Setting| Some(count.count(1..=1_000_000_000)? as i64);
         let held_events = section.or("held_events", Self::DEFAULT.held_events, large);
         let held_search = section.or("held_search", Self::DEFAULT.held_search, large);
+        let events_per_second =
+            section.optional("events_per_second", |rate| rate.count(1..=1_000_000_000));
         let event_bytes = section.or("event_bytes", Self::DEFAULT.event_bytes, Setting::bytes)?;
         Some(Self {
             event_bytes,
@@ -93,6 +107,7 @@ impl Limits {
             inbox_depth: inbox_depth?,
             held_events: held_events?,
             held_search: held_search?,
+            events_per_second: events_per_second?,
         })
     }
 }

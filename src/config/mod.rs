@@ -48,6 +48,7 @@ mod shapes;
 mod source;
 mod source_rules;
 mod sql;
+mod sql_targets;
 #[cfg(test)]
 mod tests;
 mod topic;
@@ -83,6 +84,7 @@ pub use secret::Secret;
 pub use selector::{EventPart, FilePart, OriginPart, Segment, Selector};
 pub use source::Source;
 pub use sql::{Sql, refused_opening};
+pub use sql_targets::Redirect;
 pub use topic::matches_topic;
 pub use webhook::{Hash, Hmac, Verify, Webhook};
 pub use words::{Conflicts, Delivery, EntityOrder, Merge, Ranks};

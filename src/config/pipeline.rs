@@ -198,7 +198,7 @@ impl Pipeline {
             handlers,
             destinations,
             functions: Functions::default(),
-            batch: batch?,
+            batch: batch?.for_rate(limits?.events_per_second),
             lanes: lanes?,
             limits: limits?,
             retry: retry?,

@@ -156,6 +156,10 @@ impl Sql {
             .collect()
     }
 
+    pub(super) fn text(&self) -> &str {
+        &self.text
+    }
+
     /// The indexes of the names that it uses, each once, in order of first use.
     pub fn names_used(&self) -> Vec<usize> {
         let mut used = Vec::new();
@@ -312,7 +316,7 @@ pub(super) fn tokenize(text: &str) -> Result<Vec<Token<'_>>, SqlError> {
 }
 
 /// Reads `INSERT INTO table [AS alias] (column, …)` from the front of `tokens`.
-fn insert_at(tokens: &[Token]) -> Option<(String, Vec<String>)> {
+pub(super) fn insert_at(tokens: &[Token]) -> Option<(String, Vec<String>)> {
     let is = |token: &Token, word: &str| token.text.eq_ignore_ascii_case(word);
     let [insert, into, rest @ ..] = tokens else {
         return None;

@@ -5,9 +5,9 @@ use super::decode::labels;
 use super::handlers::{Fault, Task};
 use super::lines::stays_as_it_is;
 use super::results::{Done, Refusal, Retried};
-use super::{Engine, Entry};
-use crate::ledger::batches::Details;
-use crate::ledger::inbox::Parked;
+use super::{Compiled, Engine, Entry};
+use crate::ledger::batches::{Cause, Details};
+use crate::ledger::inbox::{Parked, Part};
 use crate::ledger::receipts::Opened;
 use crate::ledger::timeline;
 use crate::model::outcome::{Effect, Failure, FailureReason, Outcome};
@@ -101,8 +101,17 @@ fn for_inbox<'a>(
     if source.is_ordered() && entity.is_none() {
         failure.message += ". Its entity cannot be read, so it holds no other event";
     }
+    let part = entry.replay().map(|replay| {
+        let handlers = pipeline.handlers.iter().enumerate();
+        let offered = handlers.filter(|(index, _)| !replay.withheld.has(*index));
+        Part {
+            handlers: offered.map(|(_, handler)| handler.name.clone()).collect(),
+            is_addition: replay.addition.is_some(),
+        }
+    });
     Some(Parked {
         record,
+        part,
         source: &source.name,
         handler: failure
             .handler
@@ -134,16 +143,22 @@ impl Receipted<'_> {
     /// Counts what each handler did with each event, and returns that for the ledger.
     pub fn details(
         self,
-        engine: &Engine,
+        compiled: &Compiled,
         tasks: &[Task],
         tally: &mut Tally,
     ) -> (Details, timeline::Entries) {
         let mut details = Details::default();
         let mut timeline = timeline::Entries::default();
-        let mut effects = vec![Effect::Unmatched; engine.pipeline.handlers.len()];
+        let mut effects = vec![Effect::Unmatched; compiled.plan.handlers.len()];
         let mut tasks = tasks.iter().peekable();
         for WithReceipt { event, entry, .. } in self.0 {
-            effects.fill(Effect::Unmatched);
+            let withheld = compiled.withheld_from(entry);
+            for (handler, effect) in effects.iter_mut().enumerate() {
+                *effect = match withheld.has(handler) {
+                    true => Effect::Unseen,
+                    false => Effect::Unmatched,
+                };
+            }
             while let Some(task) = tasks.next_if(|task| task.event == event) {
                 effects[task.step.handler] = task.effect;
                 tally.count_effect(task.step.handler, task.effect, task.tied);
@@ -154,8 +169,14 @@ impl Receipted<'_> {
                     details.note_columns(task.step.handler, note);
                 }
             }
-            details.push(&entry.origin, entry.time_micros, &effects);
-            if let Some((about, receipt)) = entry.about.as_ref().zip(entry.identity()) {
+            let cause = match entry.replay() {
+                None => Cause::Live,
+                Some(replay) if replay.addition.is_some() => Cause::Addition,
+                Some(_) => Cause::Backfill,
+            };
+            details.push(&entry.origin, entry.time_micros, &effects, cause);
+            let about = entry.about.as_ref().filter(|_| cause != Cause::Addition);
+            if let Some((about, receipt)) = about.zip(entry.identity()) {
                 timeline.push(timeline::Entry {
                     entity: about.entity,
                     receipt: receipt.key,

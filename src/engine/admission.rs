@@ -75,6 +75,10 @@ impl<'a> Attempt<'a> {
         if !is_unchanged {
             return Err(Refusal::Outdated);
         }
+        let paused = |entry: &Entry| self.compiled.paused(entry.source);
+        if let Some(pause) = self.entries.iter().find_map(paused) {
+            return Err(pause.clone().into());
+        }
         let mut candidates = candidates.ok_or(Refusal::Moved)?;
         let opened = found.renumbered.unwrap_or(opened);
         if has_failures {
@@ -137,6 +141,7 @@ impl<'a> Attempt<'a> {
     async fn open(&self, db: Db<'_>) -> Result<Opened, Pause> {
         match self.fence.is_dry_run() {
             true => receipts::open_dry_run(db).await,
+            false if self.engine.is_sheltered() => receipts::renumber(db).await,
             false => receipts::open(db, self.how.runs_alone).await,
         }
     }
@@ -232,7 +237,14 @@ impl<'a> Attempt<'a> {
                 .collect(),
             Err(_) => labels(pipeline, &self.engine.translators[entry.source], record).handlers,
         };
-        wanted.into_iter().find(|name| !wanting.contains(name))
+        // It will have the event from its own backfill.
+        let is_withheld = |name: &String| {
+            let index = pipeline.handlers.iter().position(|own| own.name == *name);
+            index.is_some_and(|index| self.compiled.withheld_from(entry).has(index))
+        };
+        wanted
+            .into_iter()
+            .find(|name| !wanting.contains(name) && !is_withheld(name))
     }
 
     /// An event that may be parked writes no receipt, so the index cannot speak for it: it is always looked up.
@@ -268,7 +280,7 @@ impl<'a> Attempt<'a> {
         all.extend(renamed().map(|(_, former_key)| former_key));
         let mut known = Known(receipts::find(db, all).await?);
         for (receipt, former_key) in renamed() {
-            if let Some(batch) = known.0.get(&former_key).map(|found| found.batch) {
+            if let Some(batch) = known.0.get(&former_key).map(|found| found.batch()) {
                 known.add_former(receipt, batch);
             }
         }
@@ -309,7 +321,8 @@ fn tasks<'a>(judged: &[Judged<'a>], opened: Opened, may_be_retried: bool) -> Vec
             first_arrival,
             ..
         } = candidate;
-        let arrived = first_arrival.unwrap_or(opened.arrival(event));
+        let replayed = entry.replay().and_then(|replay| replay.arrival);
+        let arrived = first_arrival.or(replayed).unwrap_or(opened.arrival(event));
         let arrival = may_be_retried.then(|| Arrival {
             number: arrived,
             is_retry: first_arrival.is_some(),

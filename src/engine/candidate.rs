@@ -81,10 +81,14 @@ impl Candidate<'_> {
         let (Ok(steps), Some(time)) = (&self.entry.steps, self.entry.time_micros) else {
             return false;
         };
+        // A job has looked at what is pruned before it began.
+        if self.entry.replay().is_some() && self.claim.is_none() {
+            return false;
+        }
         let is_behind = |horizon: Option<i64>| horizon.is_some_and(|horizon| time <= horizon);
         // A held event was found to be new when it came, and no repeat can have passed it.
         let is_unguarded = |step: &Step| {
-            is_behind(horizons.receipts) && !self.was_held()
+            is_behind(horizons.receipts) && !self.was_held() && self.entry.replay().is_none()
                 || is_behind(horizons.business_keys) && plan.has_business_key(step.handler)
                 || is_behind(horizons.guards) && plan.uses_guard_table(step.handler)
                 || is_behind(horizons.guards)

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::entry::{Entry, ParkedAs, Workspace};
+use super::entry::{Entry, ParkedAs, Replay, Workspace};
 use super::{Compiled, Engine};
 use crate::config::{EventPart, Pipeline};
 use crate::decode::event::keep::Keeper;
@@ -13,7 +13,7 @@ use crate::ledger::inbox::{Labels, Retained};
 use crate::model::outcome::Failure;
 use crate::model::pause::Pause;
 use crate::model::record::Record;
-use crate::plan::wanted_by;
+use crate::plan::{Withheld, wanted_by};
 use crate::telemetry::traces;
 
 pub struct Decoder {
@@ -27,19 +27,22 @@ pub struct Decoder {
 impl Decoder {
     pub fn new(engine: &Arc<Engine>) -> Self {
         let pipeline = &engine.pipeline;
-        Self {
+        let mut decoder = Self {
             engine: engine.clone(),
             compiled: engine.compiled(),
             keepers: (0..pipeline.sources.len())
                 .map(|source| Keeper::new(pipeline, source))
                 .collect(),
             workspace: Workspace::default(),
-        }
+        };
+        decoder.refresh();
+        decoder
     }
 
     /// Decodes for the tables as they are now. One batch must not hold entries from both sides.
     pub fn refresh(&mut self) {
         self.compiled = self.engine.compiled();
+        self.workspace.withheld = self.compiled.registration.withheld.clone();
     }
 
     /// Decodes again those entries whose schemas had to be fetched first.
@@ -52,7 +55,10 @@ impl Decoder {
                 .fetch_schemas(record)
                 .await?;
             let parked = entry.parked_as();
-            *entry = self.decode(record.clone());
+            *entry = match entry.replay() {
+                Some(replay) => self.replay(record.clone(), replay.clone()),
+                None => self.decode(record.clone()),
+            };
             if let Some(parked) = parked {
                 entry.note_parked(parked);
             }
@@ -72,8 +78,29 @@ impl Decoder {
             receipt_key: row.receipt_key,
             is_age_accepted: row.claim.is_age_accepted,
         };
-        let mut entry = self.decode(row.record);
+        let mut entry = match row.part {
+            Some(part) => {
+                let pipeline = &self.engine.pipeline;
+                let replay = Replay {
+                    withheld: Withheld::from(pipeline, |own| !part.handlers.contains(&own.name)),
+                    addition: row.receipt_key.filter(|_| part.is_addition),
+                    ..Replay::default()
+                };
+                self.replay(row.record, replay)
+            }
+            None => self.decode(row.record),
+        };
         entry.note_parked(parked);
+        entry
+    }
+
+    /// For a record that a backfill or a rebuild reads again.
+    pub fn replay(&mut self, record: Record, mut replay: Replay) -> Entry {
+        std::mem::swap(&mut self.workspace.withheld, &mut replay.withheld);
+        let mut entry = self.decode(record);
+        std::mem::swap(&mut self.workspace.withheld, &mut replay.withheld);
+        replay.addition.take_if(|_| entry.is_unwanted());
+        entry.set_replay(replay);
         entry
     }
 

@@ -11,9 +11,10 @@ use super::handlers::sift::Sieve;
 use super::recovery::{Next, Recovery, Shape, is_deadlock};
 use super::results::{Done, Refusal, Retried, Stop};
 use super::{Decoder, Engine, Entry};
-use crate::ledger::receipts;
+use crate::ledger::{receipts, throttle};
 use crate::model::key::Key;
 use crate::model::pause::{Pause, PauseReason};
+use crate::pg::Db;
 use crate::telemetry::{Tally, traces};
 
 pub struct Driver {
@@ -26,6 +27,8 @@ pub struct Driver {
     retried: Vec<Retried>,
     released: Vec<Key>,
     tally: Tally,
+    /// How many of the batch's entries have had their share of `limits.events_per_second`.
+    allowed: usize,
 }
 
 impl Driver {
@@ -38,6 +41,7 @@ impl Driver {
             retried: Vec::new(),
             released: Vec::new(),
             tally: Tally::new(&engine.pipeline),
+            allowed: 0,
         }
     }
 
@@ -51,6 +55,7 @@ impl Driver {
 
     pub async fn begin(&mut self, batch: &mut Batch) -> Result<Next, Stop> {
         self.prepare(batch).await?;
+        self.allowed = 0;
         Ok(self.recovery.begin(Shape {
             events: batch.entries.len(),
             is_dry_run: batch.fence.is_dry_run(),
@@ -61,7 +66,10 @@ impl Driver {
     /// Does `next`, and returns what follows; `None` once the batch is finished.
     pub async fn step(&mut self, batch: &mut Batch, next: Next) -> Result<Option<Next>, Stop> {
         Ok(Some(match next {
-            Next::Try => self.try_once(batch).await,
+            Next::Try => {
+                self.keep_to_rate(batch).await?;
+                self.try_once(batch).await
+            }
             Next::Wait(time) => {
                 tokio::time::sleep(time).await;
                 Next::Try
@@ -126,6 +134,21 @@ impl Driver {
         if batch.entries.iter().any(fails_in_handler) {
             self.recheck_catalog(batch).await?;
         }
+        Ok(())
+    }
+
+    /// Waits, with no transaction open, until the next one's entries are within the pipeline's rate.
+    async fn keep_to_rate(&mut self, batch: &Batch) -> Result<(), Pause> {
+        let Some(rate) = self.engine.pipeline.limits.events_per_second else {
+            return Ok(());
+        };
+        let events = self.recovery.next_end().saturating_sub(self.allowed);
+        if events == 0 || batch.fence.is_dry_run() {
+            return Ok(());
+        }
+        let reserve = async |db: Db<'_>| throttle::reserve(db, events, rate).await;
+        tokio::time::sleep(self.engine.store.transact(reserve).await?).await;
+        self.allowed += events;
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use crate::config::{EventPart, Pipeline, Source};
 use crate::decode::change::Turn;
-use crate::decode::event::identity::{Identifier, Receipt};
+use crate::decode::event::identity::{Fingerprint, Identifier, Receipt};
 use crate::decode::event::{Event, Scratch};
 use crate::decode::wire::Translator;
 use crate::ledger::inbox::Parked;
@@ -11,7 +11,7 @@ use crate::model::key::Key;
 use crate::model::outcome::{Failure, FailureReason};
 use crate::model::record::{Origin, Record};
 use crate::model::value::{Row, identifier as identifier_of};
-use crate::plan::{Plan, Step, Steps, bind, stamp};
+use crate::plan::{Plan, Step, Steps, Withheld, bind, stamp};
 
 /// A record, and what its handlers are to do with it.
 pub struct Entry {
@@ -51,6 +51,19 @@ struct History {
     parked: Option<ParkedAs>,
     /// Of a numbered event that no handler wants.
     unwanted_receipt: Option<Receipt>,
+    replay: Option<Replay>,
+}
+
+/// How a backfill or a rebuild applies an event that the pipeline has read before.
+#[derive(Clone, Default)]
+pub struct Replay {
+    pub withheld: Withheld,
+    /// Takes the place of the event's own receipt, which stands for its first application.
+    pub addition: Option<Key>,
+    /// The entry of that receipt.
+    pub arrival: Option<i64>,
+    /// Whether no later event of the job may pass this one if it fails.
+    pub keeps_order: bool,
 }
 
 /// What the inbox knows of a record that is being retried.
@@ -67,6 +80,7 @@ pub(super) struct Workspace {
     row: Row,
     /// The last record's type, if it has one and no handler wants it. Otherwise empty.
     pub unwanted_type: String,
+    pub withheld: Withheld,
 }
 
 impl Entry {
@@ -125,18 +139,23 @@ impl Entry {
     ) -> Result<Steps, Failure> {
         let source = &pipeline.sources[record.source];
         let envelope = &source.event;
-        let scratch = &mut workspace.scratch;
+        let Workspace {
+            scratch,
+            row,
+            unwanted_type,
+            withheld,
+        } = workspace;
         let event = &Event::decode(record, envelope, translator, pipeline.limits, scratch)?;
         let mut steps = Steps::new();
         if event.view.is_ignored {
             return Ok(steps);
         }
-        let bound = bind(pipeline, plan, event, &mut workspace.row, &mut steps);
+        let bound = bind(pipeline, plan, event, withheld, row, &mut steps);
         if bound.is_ok() && steps.is_empty() {
             if let Ok(event_type) = event.part(EventPart::Type)
                 && let Ok(name) = identifier_of(event_type)
             {
-                workspace.unwanted_type.push_str(&name);
+                unwanted_type.push_str(&name);
             }
             if source.is_numbered() {
                 self.number_unwanted(event, source, identifier);
@@ -240,7 +259,7 @@ impl Entry {
     }
 
     /// Which event it is, whether or not a handler wants it.
-    pub(super) fn identity(&self) -> Option<Receipt> {
+    pub fn identity(&self) -> Option<Receipt> {
         self.receipt.or(self
             .history
             .as_ref()
@@ -248,13 +267,42 @@ impl Entry {
     }
 
     /// See [`Receipt::of_ignored`].
-    pub(super) fn receipt_if_ignored(&self) -> Option<Receipt> {
+    pub fn receipt_if_ignored(&self) -> Option<Receipt> {
         let about = self.about.as_deref()?;
         Some(self.identity()?.of_ignored(about.entity, about.sequence?))
     }
 
     pub(super) fn former_key(&self) -> Option<Key> {
         self.history.as_ref()?.former_key
+    }
+
+    pub(super) fn replay(&self) -> Option<&Replay> {
+        self.history.as_ref()?.replay.as_ref()
+    }
+
+    /// It must have been decoded with `replay.withheld`. The order of entities does not apply to it.
+    pub fn set_replay(&mut self, replay: Replay) {
+        let history = self.history.get_or_insert_default();
+        if let Some(key) = replay.addition {
+            history.former_key = None;
+            self.has_occurrences = false;
+            self.receipt = Some(Receipt {
+                key,
+                fingerprint: Fingerprint(0),
+                trimmed: Fingerprint(0),
+                space: None,
+            });
+        }
+        history.replay = Some(replay);
+    }
+
+    pub fn entity(&self) -> Option<Key> {
+        Some(self.about.as_ref()?.entity)
+    }
+
+    /// Empty if it fails.
+    pub fn steps(&self) -> &[Step] {
+        self.steps.as_deref().unwrap_or_default()
     }
 
     pub(super) fn parked_as(&self) -> Option<ParkedAs> {

@@ -50,13 +50,13 @@ impl Known {
     }
 
     pub fn add(&mut self, receipt: Receipt, batch: i64) {
-        self.0.insert(receipt.key, Found { receipt, batch });
+        self.0.insert(receipt.key, Found::of(receipt, batch));
     }
 
     /// For an event that an earlier release has applied, under another key.
     pub fn add_former(&mut self, receipt: Receipt, batch: i64) {
         for key in [receipt.key, receipt.of_conflict().key] {
-            self.0.entry(key).or_insert(Found { receipt, batch });
+            self.0.entry(key).or_insert(Found::of(receipt, batch));
         }
     }
 
@@ -66,6 +66,6 @@ impl Known {
         receipt: Receipt,
         conflicts: Conflicts,
     ) -> impl Iterator<Item = i64> {
-        keys_of(receipt, conflicts).filter_map(|key| Some(self.0.get(&key)?.batch))
+        keys_of(receipt, conflicts).filter_map(|key| Some(self.0.get(&key)?.batch()))
     }
 }

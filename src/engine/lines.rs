@@ -34,6 +34,9 @@ pub struct Lines<'a> {
 
 /// Where an event stands. One that is new under `order: arrival` gets the turn `arrival`.
 pub fn place_of(candidate: &Candidate, source: &Source, arrival: i64) -> Option<Place> {
+    if candidate.entry.replay().is_some() {
+        return None;
+    }
     let stored = candidate.claim.and_then(|claim| claim.place);
     // A correction that cannot be read must not let the events behind it go.
     let Some(about) = candidate.entry.about.as_deref() else {

@@ -28,6 +28,7 @@ mod verdicts;
 mod waking;
 mod writer;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
@@ -37,8 +38,8 @@ use uuid::Uuid;
 pub use batch::Batch;
 pub use decode::Decoder;
 pub use definitions::filters;
-pub use entry::Entry;
-pub use registration::{Role, accept_definitions, changed_definitions};
+pub use entry::{Entry, Replay};
+pub use registration::{Role, accept_definitions, adopt, changed_definitions, changes_of};
 pub use rehearse::{Rehearsal, RehearsedStep, rehearse};
 pub use results::{Retried, Stop};
 pub use writer::Writer;
@@ -51,7 +52,7 @@ use crate::ledger::{guards, locks, migrate};
 use crate::model::pause::{Pause, PauseReason};
 use crate::model::value::Kind;
 use crate::pg::{Db, Store};
-use crate::plan::{Plan, PlanError, WhenLocked, with_grant};
+use crate::plan::{Plan, PlanError, WhenLocked, Withheld, with_grant};
 use crate::telemetry::PipelineMetrics;
 
 /// How long a look at the tables that can be done without waits for one that is locked.
@@ -67,6 +68,8 @@ pub struct Engine {
     compiled: RwLock<Arc<Compiled>>,
     /// Set while the ledger means something else than this process's file says.
     outdated: RwLock<Option<Pause>>,
+    /// See [`Engine::shelter`].
+    is_sheltered: AtomicBool,
 }
 
 /// The pipeline as it fits the database. Replaced when a table, or the pipeline's current file, changes.
@@ -90,6 +93,15 @@ impl Compiled {
             identifiers,
             filters: filters(pipeline),
         }
+    }
+
+    fn paused(&self, source: usize) -> Option<&Pause> {
+        self.registration.pauses.get(source)?.as_ref()
+    }
+
+    fn withheld_from<'a>(&'a self, entry: &'a Entry) -> &'a Withheld {
+        let replayed = entry.replay().map(|replay| &replay.withheld);
+        replayed.unwrap_or(&self.registration.withheld)
     }
 }
 
@@ -139,6 +151,7 @@ impl Engine {
             translators,
             compiled,
             outdated,
+            is_sheltered: AtomicBool::new(false),
         }))
     }
 
@@ -156,6 +169,9 @@ impl Engine {
 
     /// Reads the catalog and the current file again, and brings back a ledger that a restore took away.
     pub async fn recompile(&self) -> Result<(), Pause> {
+        if self.is_sheltered() {
+            return Ok(());
+        }
         self.recompile_on(Occasion::Running).await
     }
 
@@ -234,6 +250,24 @@ impl Engine {
     /// Whether this file was the pipeline's current one at the last recompile.
     pub fn is_current(&self) -> bool {
         self.outdated().is_none() && self.compiled().registration.is_current
+    }
+
+    /// Set if a person has paused the source. Only replicas heed that.
+    pub fn paused(&self, source: usize) -> Option<Pause> {
+        self.compiled().paused(source).cloned()
+    }
+
+    /// Lets it write without the pipeline's lock, while another transaction of the caller holds that alone.
+    pub fn shelter(&self, is_sheltered: bool) {
+        self.is_sheltered.store(is_sheltered, Ordering::Relaxed);
+    }
+
+    fn is_sheltered(&self) -> bool {
+        self.is_sheltered.load(Ordering::Relaxed)
+    }
+
+    pub fn plan(&self) -> Arc<Plan> {
+        self.compiled().plan.clone()
     }
 
     /// The pipeline's revision at the last recompile that succeeded.

@@ -77,7 +77,9 @@ fn entities_of<'a>(
     fence: &Fence,
 ) -> Vec<(Key, &'a str)> {
     let source = |entry: &Entry| &pipeline.sources[entry.source];
-    let ordered = entries.iter().filter(|entry| source(entry).is_ordered());
+    let ordered = entries
+        .iter()
+        .filter(|entry| source(entry).is_ordered() && entry.replay().is_none());
     let own = ordered.filter_map(|entry| Some((entry.about.as_ref()?.entity, entry)));
     // A correction can take an event out of one entity's line, and into another's.
     let claimed = entries.iter().zip(fence.claims());

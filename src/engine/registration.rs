@@ -13,12 +13,13 @@ use crate::ledger::locks::{self, Mode};
 use crate::ledger::meaning::PartKind;
 use crate::ledger::pipelines::{self, Standing};
 use crate::ledger::{
-    self, batches, decisions, entities, guards, migrate, outbox, pruning, timeline,
+    self, batches, decisions, entities, guards, handlers, migrate, outbox, pauses, pruning,
+    timeline,
 };
 use crate::model::pause::{Pause, PauseReason};
 use crate::model::planted::Planted;
 use crate::pg::{Db, Store};
-use crate::plan::{Plan, PlanError};
+use crate::plan::{Plan, PlanError, Withheld};
 
 /// What a process is to the pipeline.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,6 +58,10 @@ pub struct Registration {
     pub salt: Option<Uuid>,
     /// Whether the first release can no longer run the pipeline, and so need not understand its rows.
     pub is_past_first_release: bool,
+    /// The handlers that await their backfill.
+    pub withheld: Withheld,
+    /// For a replica, one for each source.
+    pub pauses: Vec<Option<Pause>>,
 }
 
 /// Fails with `Problems` if the file's identities, keys or ranks are not those of the ledger.
@@ -147,7 +152,10 @@ async fn enter(
         pipelines::add(db).await?;
     }
     if role == Role::Replica {
-        pipelines::note_run(db).await?;
+        pipelines::note_run(db, pipeline).await?;
+    }
+    if is_current && (is_starting || !found.is_current) {
+        handlers::note_current(db, pipeline).await?;
     }
     // A command's keys go into the ledger too, and its messages need their destinations. Later it
     // must not bring back what a replica has retired meanwhile.
@@ -167,7 +175,14 @@ async fn enter(
     }
     heed_markers(db, plan).await?;
     let standing = pipelines::standing(db, pipeline).await?;
+    let complete = handlers::complete(db).await?;
+    let is_withheld = |own: &Handler| own.awaits_backfill && !complete.contains(&own.name);
     Ok(Registration {
+        withheld: Withheld::from(pipeline, is_withheld),
+        pauses: match role {
+            Role::Replica => pauses::of_sources(db, pipeline).await?,
+            _ => Vec::new(),
+        },
         revision: standing.revision,
         is_current,
         layout: batches::register_layout(db, pipeline).await?,
@@ -280,6 +295,16 @@ pub async fn changed_definitions(
     store.transact_or(look).await
 }
 
+/// The same, each with the part that has changed.
+pub async fn changes_of(
+    db: Db<'_>,
+    pipeline: &Pipeline,
+    plan: &Plan,
+) -> Result<Vec<Change>, Pause> {
+    let defined = definitions::of(pipeline, plan);
+    changes(db, pipeline, &defined, Occasion::Starting).await
+}
+
 /// Makes the file's definitions those of the ledger, and the file the current one. Returns the changes.
 pub async fn accept_definitions(
     store: &Store,
@@ -287,30 +312,53 @@ pub async fn accept_definitions(
 ) -> Result<Vec<Problem>, PlanError> {
     migrate::migrate(store).await?;
     let accept = async |db: Db<'_>| {
-        let defined = definitions::of(pipeline, &load_plan(db, pipeline).await?);
+        let plan = load_plan(db, pipeline).await?;
         locks::pipeline(db, Mode::Exclusive).await?;
-        let changes = changes(db, pipeline, &defined, Occasion::Starting).await?;
-        if changes.is_empty() {
-            return Ok(Vec::new());
-        }
-        pipelines::make_current(db, pipeline).await?;
-        ledger::definitions::retire_all_but(db, &[]).await?;
-        add_definitions(db, &defined).await?;
-        // It would go on under the old meanings: for ten seconds, or after a rename for good.
-        pipelines::shut_out_first_release(db).await?;
-        timeline::note_starts(db, pipeline, true).await?;
-        for Change { part, problem } in &changes {
-            if part.kind == PartKind::Order {
-                entities::dismiss(db, &part.name).await?;
-            }
-            let decision = Decision::AcceptChange {
-                part: part.kind.name(),
-                name: &part.name,
-                shown: &problem.cause,
-            };
-            decisions::record(db, decision).await?;
+        let changes = changes_of(db, pipeline, &plan).await?;
+        if !changes.is_empty() {
+            take_changes(db, pipeline, &plan, &changes).await?;
         }
         Ok(problems(changes))
     };
     store.transact_or(accept).await
+}
+
+async fn take_changes(
+    db: Db<'_>,
+    pipeline: &Pipeline,
+    plan: &Plan,
+    changes: &[Change],
+) -> Result<(), Pause> {
+    pipelines::make_current(db, pipeline).await?;
+    ledger::definitions::retire_all_but(db, &[]).await?;
+    add_definitions(db, &definitions::of(pipeline, plan)).await?;
+    // It would go on under the old meanings: for ten seconds, or after a rename for good.
+    pipelines::shut_out_first_release(db).await?;
+    timeline::note_starts(db, pipeline, true).await?;
+    for Change { part, problem } in changes {
+        if part.kind == PartKind::Order {
+            entities::dismiss(db, &part.name).await?;
+        }
+        let decision = Decision::AcceptChange {
+            part: part.kind.name(),
+            name: &part.name,
+            shown: &problem.cause,
+        };
+        decisions::record(db, decision).await?;
+    }
+    Ok(())
+}
+
+/// Makes the file the current one for a job, with any changes of its definitions. The replicas of
+/// another file stand by until it has its own. The caller holds both locks alone.
+pub async fn adopt(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<(), Pause> {
+    let was_current = pipelines::standing(db, pipeline).await?.is_current;
+    let changes = changes_of(db, pipeline, plan).await?;
+    take_changes(db, pipeline, plan, &changes).await?;
+    if !was_current {
+        pipelines::await_replicas(db, pipeline).await?;
+    }
+    outbox::register(db, pipeline, true).await?;
+    handlers::note_current(db, pipeline).await?;
+    heed_markers(db, plan).await
 }

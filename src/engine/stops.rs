@@ -1,10 +1,11 @@
-//! Stops a topic before a failure that holds it, or that trips the breaker.
+//! Stops a topic before a failure that holds it, or that trips the breaker; and a backfill behind
+//! one that later events must not pass.
 
 use super::breaker::{Watched, Windows};
 use super::candidate::Judged;
 use super::results::Refusal;
 use crate::config::Pipeline;
-use crate::ledger::streams;
+use crate::ledger::{inbox, streams};
 use crate::model::outcome::Failure;
 use crate::model::pause::{Pause, PauseReason};
 use crate::model::record::Origin;
@@ -54,6 +55,32 @@ pub async fn check(
         }
     }
     Ok(breaker)
+}
+
+/// Ends the transaction with the first event that fails, and refuses every later one while it is parked.
+pub async fn keep_replay_in_order(
+    db: Db<'_>,
+    pipeline: &Pipeline,
+    judged: &[Judged<'_>],
+) -> Result<(), Refusal> {
+    let first = judged.first().and_then(|(first, _)| first.entry.replay());
+    let Some(replay) = first.filter(|replay| replay.keeps_order) else {
+        return Ok(());
+    };
+    let pause = Pause::new(PauseReason::Breaker, "an event of the backfill has failed");
+    let handlers = pipeline.handlers.iter().enumerate();
+    for (_, handler) in handlers.filter(|(index, _)| !replay.withheld.has(*index)) {
+        if inbox::first_of_backfill(db, &handler.name).await?.is_some() {
+            return Err(pause.into());
+        }
+    }
+    match judged.iter().position(|(_, own)| own.failure.is_some()) {
+        Some(place) if place + 1 < judged.len() => Err(Refusal::Tripped {
+            good: place + 1,
+            pause,
+        }),
+        _ => Ok(()),
+    }
 }
 
 fn breaker_pause(

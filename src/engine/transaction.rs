@@ -66,6 +66,7 @@ impl<'a> Attempt<'a> {
             return Err(Refusal::BytesDropped);
         }
         ordering::heed_limit(db, pipeline, self.fence, fullness, &judged).await?;
+        stops::keep_replay_in_order(db, pipeline, &judged).await?;
         // Only a topic has no end. Other events are in the inbox already, or in a file.
         let breaker = match self.fence {
             Fence::Offsets(_) => stops::check(db, pipeline, self.breaker.cloned(), &judged).await?,
@@ -87,7 +88,7 @@ impl<'a> Attempt<'a> {
         self.run_handlers(context, &mut tasks)
             .await
             .map_err(|refusal| receipted.in_range(refusal))?;
-        let (details, timeline) = receipted.details(self.engine, &tasks, &mut done.tally);
+        let (details, timeline) = receipted.details(self.compiled, &tasks, &mut done.tally);
         drop(tasks);
         if self.fence.is_dry_run() {
             return Ok((transaction, done, parked));

@@ -150,7 +150,8 @@ impl<'a> Judge<'a> {
                 return Some(Verdict::plain(Outcome::Held));
             }
             Turn::Now => return None,
-            Turn::Imported if !entry.is_unwanted() => {
+            // A failure of this pipeline's own may never have reached the other consumer.
+            Turn::Imported if !entry.is_unwanted() && !candidate.is_retry() => {
                 return Some(Verdict::plain(Outcome::Duplicate));
             }
             // Only now can a person tell whether it is a repeat.

@@ -77,6 +77,7 @@ impl Writer {
         let load =
             async |db: Db<'_>| inbox::load_released(db, &engine.pipeline, entities, most).await;
         let mut rows = engine.store.transact(load).await?;
+        rows.retain(|row| engine.paused(row.record.source).is_none());
         if rows.is_empty() {
             return Ok(false);
         }

@@ -22,6 +22,27 @@ use crate::pg::{Db, Param};
 /// Added to a handler's number in `beaten_by`, where the text is the place of a note.
 const NOTE: u16 = 1 << 15;
 
+/// Why an entry was written. It is stored in the two highest bits of each of its effects.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    Live = 0,
+    /// A backfill has applied an event that was ignored.
+    Backfill = 0x40,
+    /// A backfill has run a handler for an event that has an entry already.
+    Addition = 0x80,
+}
+
+/// Takes apart one handler's byte of an entry.
+pub(super) fn read_effect(code: u8) -> (Effect, Cause) {
+    let causes = [Cause::Backfill, Cause::Addition];
+    let cause = causes.into_iter().find(|&cause| code & cause as u8 != 0);
+    let effect = Effect::ALL.get(usize::from(code & 0x3f)).copied();
+    (
+        effect.unwrap_or(Effect::Unmatched),
+        cause.unwrap_or(Cause::Live),
+    )
+}
+
 /// The details of a batch's receipts, in the order of their entries.
 #[derive(Default)]
 pub struct Details {
@@ -45,6 +66,7 @@ pub struct Details {
 /// How a receipt came about.
 pub enum StoredReceipt {
     Applied {
+        entry: i64,
         at: Timestamp,
         stream: i64,
         offset: i64,
@@ -152,15 +174,15 @@ fn read_receipt(row: &Row) -> Result<StoredReceipt, Pause> {
     let offset = packed.try_get_i64().unwrap_or_default();
     let mut effects = Vec::new();
     for (index, (handler, &code)) in handlers.into_iter().zip(packed).enumerate() {
-        let effect = Effect::ALL.get(usize::from(code)).copied();
         effects.push(HandlerEffect {
             handler,
-            effect: effect.unwrap_or(Effect::Unmatched),
+            effect: read_effect(code).0,
             beaten_by: remark(beaten_by, place as u32, index as u16),
             columns: note(index as u16),
         });
     }
     Ok(StoredReceipt::Applied {
+        entry,
         at,
         stream,
         offset,
@@ -207,13 +229,19 @@ impl Details {
     }
 
     /// `effects` has one item for each handler of the layout.
-    pub fn push(&mut self, origin: &Origin, time_micros: Option<i64>, effects: &[Effect]) {
+    pub fn push(
+        &mut self,
+        origin: &Origin,
+        time_micros: Option<i64>,
+        effects: &[Effect],
+        cause: Cause,
+    ) {
         let index = self.stream_index(origin.stream.id);
         self.ends[index] = self.ends[index].max(origin.offset + 1);
         self.entries.put_u16(index as u16);
         self.entries.put_i64(origin.offset);
         self.entries
-            .extend(effects.iter().map(|&effect| effect as u8));
+            .extend(effects.iter().map(|&effect| effect as u8 | cause as u8));
         self.count += 1;
         self.newest_micros = self.newest_micros.max(time_micros);
         self.has_event_without_time |= time_micros.is_none();

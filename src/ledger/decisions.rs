@@ -50,9 +50,32 @@ pub enum Decision<'a> {
         to: i64,
     },
     /// Partitions that have paused at the limit on held events read on.
-    AcceptHeld { held: i64 },
+    AcceptHeld {
+        held: i64,
+    },
     /// It holds the entity's key, and not its name.
-    Erase { entity_key: String },
+    Erase {
+        entity_key: String,
+    },
+    /// With no source, of the whole pipeline.
+    Pause {
+        source: Option<&'a str>,
+        reason: Option<&'a str>,
+    },
+    Resume {
+        source: Option<&'a str>,
+    },
+    StartJob {
+        job: &'a str,
+        handlers: &'a [String],
+        /// As the command line has them.
+        options: &'a [String],
+    },
+    EndJob {
+        job: &'a str,
+        handlers: &'a [String],
+        outcome: &'a str,
+    },
 }
 
 impl Decision<'_> {
@@ -89,6 +112,24 @@ impl Decision<'_> {
             Self::Erase { ref entity_key } => {
                 format!("erased the entity with the key {entity_key}")
             }
+            Self::Pause { source, reason } => {
+                let reason = reason.map(|text| format!(": {text}")).unwrap_or_default();
+                format!("paused {}{reason}", source.unwrap_or("the pipeline"))
+            }
+            Self::Resume { source } => format!("resumed {}", source.unwrap_or("the pipeline")),
+            Self::StartJob {
+                job,
+                handlers,
+                options,
+            } => {
+                let options: String = options.iter().map(|option| format!(" {option}")).collect();
+                format!("started a {job} of {}{options}", handlers.join(", "))
+            }
+            Self::EndJob {
+                job,
+                handlers,
+                outcome,
+            } => format!("ended the {job} of {}: {outcome}", handlers.join(", ")),
         }
     }
 }
@@ -143,4 +184,21 @@ pub async fn has_imported_event_ids(db: Db<'_>) -> Result<bool, Pause> {
         }
     }
     Ok(false)
+}
+
+/// Whether anything was ever imported.
+pub async fn has_imports(db: Db<'_>) -> Result<bool, Pause> {
+    let sql = format!(
+        "SELECT FROM {}.decision WHERE pipeline = $1 AND (kind = 'import' OR kind IS NULL AND starts_with(what, 'imported '))",
+        db.schema
+    );
+    Ok(db.execute(&sql, &[&db.pipeline]).await? > 0)
+}
+
+pub async fn erasures(db: Db<'_>) -> Result<u64, Pause> {
+    let sql = format!(
+        "SELECT FROM {}.decision WHERE pipeline = $1 AND kind = 'erase'",
+        db.schema
+    );
+    Ok(db.execute(&sql, &[&db.pipeline]).await?)
 }

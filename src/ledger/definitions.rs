@@ -147,3 +147,19 @@ pub async fn retire_all_but(db: Db<'_>, kept: &[&Part]) -> Result<(), Pause> {
     db.execute(&sql, &[&db.pipeline, &kept, &RETIRED]).await?;
     Ok(())
 }
+
+/// Another pipeline whose current file writes one of these tables by a key, with that table.
+pub async fn other_writer(
+    db: Db<'_>,
+    tables: Vec<&str>,
+) -> Result<Option<(String, String)>, Pause> {
+    let sql = format!(
+        "SELECT pipeline, terms #>> '{{key_and_rank,table}}' FROM {}.definition
+         WHERE pipeline <> $1 AND NOT is_retired AND terms #>> '{{key_and_rank,table}}' = ANY ($2) LIMIT 1",
+        db.schema
+    );
+    match db.query(&sql, &[&db.pipeline, &tables]).await?.first() {
+        Some(row) => Ok(Some((row.try_get(0)?, row.try_get(1)?))),
+        None => Ok(None),
+    }
+}

@@ -106,3 +106,31 @@ pub async fn names(db: Db<'_>, streams: Vec<i64>) -> Result<Vec<(i64, String)>, 
         .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
         .collect()
 }
+
+/// A file that has been loaded, or begun.
+pub struct Stored {
+    pub id: i64,
+    pub name: String,
+    pub hash: String,
+    /// `None` until all of it is loaded.
+    pub records: Option<i64>,
+    pub loaded_at: Option<jiff::Timestamp>,
+}
+
+pub async fn of_source(db: Db<'_>, source: &str) -> Result<Vec<Stored>, Pause> {
+    let sql = format!(
+        "SELECT id, name, hash, records, loaded_at FROM {}.file WHERE pipeline = $1 AND source = $2 ORDER BY loaded_at",
+        db.schema
+    );
+    let read = |row: &tokio_postgres::Row| {
+        Ok(Stored {
+            id: row.try_get(0)?,
+            name: row.try_get(1)?,
+            hash: row.try_get(2)?,
+            records: row.try_get(3)?,
+            loaded_at: row.try_get(4)?,
+        })
+    };
+    let rows = db.query(&sql, &[&db.pipeline, &source]).await?;
+    rows.iter().map(read).collect()
+}

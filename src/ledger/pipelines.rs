@@ -24,7 +24,7 @@ pub struct Standing {
     pub shuts_out_first_release: bool,
     /// The other current files that take some of its events.
     rivals: Vec<i64>,
-    /// Whether a replica of one of those is reporting.
+    /// Whether a replica of one of those is reporting, or is awaited after a rebuild.
     pub is_rival_running: bool,
 }
 
@@ -63,7 +63,7 @@ pub async fn standing(db: Db<'_>, pipeline: &Pipeline) -> Result<Standing, Pause
     let sql = format!(
         "SELECT revision, coalesce(usable_from, 1) AS usable_from, file, topics, sources,
                 has_run IS TRUE OR EXISTS (SELECT FROM {0}.replicas WHERE pipeline = $1) AS has_run,
-                EXISTS (SELECT FROM {0}.replica r WHERE (r.pipeline, r.file) = ($1, f.file) AND seen_at > now() - {SILENT_FOR}) AS is_running
+                is_awaited OR EXISTS (SELECT FROM {0}.replica r WHERE (r.pipeline, r.file) = ($1, f.file) AND seen_at > now() - {SILENT_FOR}) AS is_running
          FROM (SELECT) AS always LEFT JOIN {0}.pipeline ON name = $1 LEFT JOIN {0}.current_file f ON f.pipeline = $1",
         db.schema
     );
@@ -140,9 +140,44 @@ pub async fn make_current(db: Db<'_>, pipeline: &Pipeline) -> Result<(), Pause> 
     Ok(())
 }
 
-pub async fn note_run(db: Db<'_>) -> Result<(), Pause> {
+/// A replica has this file.
+pub async fn note_run(db: Db<'_>, pipeline: &Pipeline) -> Result<(), Pause> {
     let sql = format!(
-        "UPDATE {}.pipeline SET has_run = true WHERE name = $1 AND NOT has_run",
+        "WITH come AS (UPDATE {0}.current_file SET is_awaited = false WHERE pipeline = $1 AND file = $2 AND is_awaited)
+         UPDATE {0}.pipeline SET has_run = true WHERE name = $1 AND NOT has_run",
+        db.schema
+    );
+    db.execute(&sql, &[&db.pipeline, &pipeline.digest]).await?;
+    Ok(())
+}
+
+/// Keeps the replicas of other files from taking over by themselves, until this one has a replica.
+pub async fn await_replicas(db: Db<'_>, pipeline: &Pipeline) -> Result<(), Pause> {
+    let sql = format!(
+        "UPDATE {}.current_file SET is_awaited = true WHERE pipeline = $1 AND file = $2",
+        db.schema
+    );
+    db.execute(&sql, &[&db.pipeline, &pipeline.digest]).await?;
+    Ok(())
+}
+
+/// Whether a rebuild has made a file current that no replica has yet.
+pub async fn awaits_replicas(db: Db<'_>) -> Result<bool, Pause> {
+    if migrate::current_version(db).await? < 2 {
+        return Ok(false);
+    }
+    let sql = format!(
+        "SELECT FROM {}.current_file WHERE pipeline = $1 AND is_awaited",
+        db.schema
+    );
+    Ok(db.execute(&sql, &[&db.pipeline]).await? > 0)
+}
+
+/// Waits for the pipeline's transactions. Once this commits, none writes without having registered again.
+pub async fn revise(db: Db<'_>) -> Result<(), Pause> {
+    locks::pipeline(db, Mode::Exclusive).await?;
+    let sql = format!(
+        "INSERT INTO {}.pipeline (name) VALUES ($1) ON CONFLICT (name) DO UPDATE SET revision = excluded.revision",
         db.schema
     );
     db.execute(&sql, &[&db.pipeline]).await?;

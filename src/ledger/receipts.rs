@@ -37,8 +37,23 @@ pub struct Opened {
 #[derive(Clone, Copy, Debug)]
 pub struct Found {
     pub receipt: Receipt,
+    /// Its batch and its place there. 0 if it was imported, and negative if it was discarded.
+    pub entry: i64,
+}
+
+impl Found {
+    /// One whose place in its batch does not matter.
+    pub fn of(receipt: Receipt, batch: i64) -> Self {
+        Self {
+            receipt,
+            entry: batch << ENTRY_BITS,
+        }
+    }
+
     /// Not positive for a receipt that no batch wrote.
-    pub batch: i64,
+    pub fn batch(self) -> i64 {
+        self.entry >> ENTRY_BITS
+    }
 }
 
 impl Opened {
@@ -46,6 +61,13 @@ impl Opened {
     pub fn arrival(self, place: usize) -> i64 {
         (self.batch << ENTRY_BITS) + place as i64
     }
+}
+
+/// The key of the receipt that says that a handler has had, later, the event of this entry. These keys
+/// rise with the entries, so they are cheap to add to the index.
+pub fn additions(pipeline: &str, handler: &str) -> impl Fn(i64) -> Key + use<> {
+    let space = Key::digest("addition", &[pipeline.as_bytes(), handler.as_bytes()]);
+    move |entry| space.plus(entry as u128)
 }
 
 /// Takes the pipeline's lock: shared, or `alone` to wait until no other transaction of the
@@ -138,7 +160,7 @@ pub async fn find(db: Db<'_>, mut keys: Vec<Key>) -> Result<HashMap<Key, Found>,
             receipt.key,
             Found {
                 receipt,
-                batch: entries[index] >> ENTRY_BITS,
+                entry: entries[index],
             },
         )
     };

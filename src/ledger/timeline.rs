@@ -149,7 +149,7 @@ fn unpack(packed: &mut &[u8], handlers: &[String], applied_at: Timestamp) -> Opt
     let effect = |(handler, &code): (&String, &u8)| {
         let effect = Effect::ALL
             .get(usize::from(code))
-            .filter(|&&effect| effect != Effect::Unmatched)?;
+            .filter(|effect| effect.was_wanted())?;
         Some((handler.clone(), *effect))
     };
     let codes = packed.split_off(..handlers.len())?;

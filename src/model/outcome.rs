@@ -29,11 +29,18 @@ pub enum Effect {
     Repeat,
     Expired,
     Superseded,
+    /// The event was not offered to it: it awaited its backfill, or the backfill was another's.
+    Unseen,
 }
 named!(Effect);
 
 impl Effect {
     pub const SKIPS: [Self; 4] = [Self::Stale, Self::Repeat, Self::Expired, Self::Superseded];
+
+    /// Whether the handler has had the event, and wanted it.
+    pub fn was_wanted(self) -> bool {
+        !matches!(self, Self::Unmatched | Self::Unseen)
+    }
 }
 
 /// The kind of fault that sent an event to the inbox.
@@ -172,7 +179,7 @@ mod tests {
         );
         assert_eq!(
             Effect::NAMES.join(" "),
-            "unmatched applied stale repeat expired superseded"
+            "unmatched applied stale repeat expired superseded unseen"
         );
         assert_eq!(
             FailureReason::NAMES.join(" "),

@@ -49,6 +49,8 @@ pub enum PauseReason {
     Superseded,
     TablePartitionMissing,
     HeldLimit,
+    /// By `counterfoil pause`.
+    Requested,
 }
 named!(PauseReason);
 
@@ -133,6 +135,7 @@ impl PauseReason {
             Self::HeldLimit => {
                 "`counterfoil status FILE` names the entity; have its missing event sent, retry its failure, run `counterfoil accept FILE sequence --entity E`, or raise limits.held_events"
             }
+            Self::Requested => "run `counterfoil resume FILE`",
             Self::LedgerTooNew => "run the release that upgraded the ledger, or a later one",
             Self::DefinitionChanged => {
                 "restart with the current pipeline file, or run `counterfoil accept FILE change`"
@@ -198,7 +201,7 @@ mod tests {
              topic_missing topic_recreated log_truncated gap unreadable_batch breaker \
              definition_changed ledger_too_new destination_unavailable destination_access \
              file_refused registry_unavailable registry_access source_truncated \
-             unknown_connector superseded table_partition_missing held_limit"
+             unknown_connector superseded table_partition_missing held_limit requested"
         );
     }
 }

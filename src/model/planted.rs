@@ -21,6 +21,10 @@ pub enum Planted {
     ColumnByArrival,
     /// An event whose number is just ahead passes the one that is missing.
     PassInLine,
+    /// A backfill forgets which events it has applied, but for its cursor.
+    BackfillByCursor,
+    /// A rebuild switches without the events that came last.
+    EarlySwitch,
 }
 named!(Planted);
 

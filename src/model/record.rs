@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -40,6 +41,15 @@ pub struct Origin {
     pub offset: i64,
     /// Tells apart two records that held the same offset before and after a truncation.
     pub epoch: Option<i32>,
+}
+
+/// Some records of a stream.
+#[derive(Clone)]
+pub struct Span {
+    /// Index into the pipeline's sources.
+    pub source: usize,
+    pub stream: Arc<Stream>,
+    pub offsets: Range<i64>,
 }
 
 /// Where a pipeline's partitions ended, a moment ago.

@@ -12,10 +12,15 @@ use super::{Db, quote, triggers, types};
 use crate::model::pause::Pause;
 use crate::model::value::PgType;
 
+/// The comment on a rebuild's copy of a table, before the name of the original.
+pub const COPY_OF: &str = "Counterfoil's copy of ";
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Table {
     /// Qualified and quoted.
     pub name: String,
+    /// What the ledger's keys are made from: its name, or for a rebuild's copy that of the original.
+    pub ledger_name: String,
     /// False for a view or a foreign table.
     pub is_plain: bool,
     pub columns: Vec<Column>,
@@ -186,13 +191,18 @@ pub(super) async fn describe(db: Db<'_>, oid: u32) -> Result<Table, Pause> {
          )
          SELECT format('%s.%I', relnamespace::regnamespace, relname), relkind IN ('r', 'p'), relrowsecurity,
                 coalesce(pg_partition_root(oid)::oid, oid),
-                ARRAY(SELECT DISTINCT coalesce(pg_partition_root(oid)::oid, oid) FROM referenced ORDER BY 1)
+                ARRAY(SELECT DISTINCT coalesce(pg_partition_root(oid)::oid, oid) FROM referenced ORDER BY 1),
+                obj_description(oid, 'pg_class')
          FROM pg_class WHERE oid = $1"
     );
     let row = db.query_one(&sql, &[&oid]).await?;
     let triggers = triggers::of(db, oid).await?;
+    let name: String = row.try_get(0)?;
+    let comment: Option<&str> = row.try_get(5)?;
+    let original = comment.and_then(|comment| comment.strip_prefix(COPY_OF));
     Ok(Table {
-        name: row.try_get(0)?,
+        ledger_name: original.unwrap_or(&name).to_owned(),
+        name,
         is_plain: row.try_get(1)?,
         has_row_security: row.try_get(2)?,
         root: row.try_get(3)?,

@@ -2,10 +2,13 @@
 
 pub mod catalog;
 pub mod cells;
+pub mod comparison;
 mod constraints;
+pub mod copies;
 mod db;
 pub mod error;
 pub mod interference;
+mod lengthy;
 pub mod links;
 mod pool;
 pub mod privileges;

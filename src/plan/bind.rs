@@ -1,5 +1,7 @@
 //! Finds the handlers that want an event, and makes a step for each.
 
+use std::sync::Arc;
+
 use super::doubts::{self, not_logged};
 use super::step::{Step, Steps};
 use super::value_reader::ValueReader;
@@ -9,11 +11,27 @@ use crate::decode::event::{Event, Holds};
 use crate::model::outcome::{Failure, FailureReason};
 use crate::model::value::{Datum, Row};
 
-/// Adds a step for each handler that wants the event. `scratch` is a buffer to reuse.
+/// The handlers from which an event is kept.
+#[derive(Clone, Default, PartialEq)]
+pub struct Withheld(Arc<[bool]>);
+
+impl Withheld {
+    pub fn from(pipeline: &Pipeline, is_withheld: impl Fn(&Handler) -> bool) -> Self {
+        Self(pipeline.handlers.iter().map(is_withheld).collect())
+    }
+
+    pub fn has(&self, handler: usize) -> bool {
+        self.0.get(handler) == Some(&true)
+    }
+}
+
+/// Adds a step for each handler that wants the event, unless that is `withheld`. `scratch` is a
+/// buffer to reuse.
 pub fn bind(
     pipeline: &Pipeline,
     plan: &Plan,
     event: &Event,
+    withheld: &Withheld,
     scratch: &mut Row,
     steps: &mut Steps,
 ) -> Result<(), Failure> {
@@ -24,6 +42,9 @@ pub fn bind(
         event.part(EventPart::Type)?
     };
     for (index, handler) in pipeline.handlers.iter().enumerate() {
+        if withheld.has(index) {
+            continue;
+        }
         match step_for(pipeline, plan, index, event, event_type, scratch) {
             Ok(Some(step)) => steps.push(step),
             Ok(None) => {}

@@ -353,7 +353,7 @@ pub fn groups(
                 key: names(&planned.key),
                 whole_key: names(whole_key),
                 shares_items: false,
-                table: planned.work.write().map(|write| write.table.name.as_str()),
+                table: planned.work.write().map(|write| &*write.table.ledger_name),
             })
         })
         .collect();

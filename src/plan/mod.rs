@@ -33,7 +33,7 @@ mod vetting;
 pub mod waves;
 
 pub use actions::Work;
-pub use bind::{bind, wanted_by};
+pub use bind::{Withheld, bind, wanted_by};
 pub use error::{PlanError, WhenLocked};
 pub use grants::with_grant;
 pub use guards::{GuardGroup, Member as GuardMember};

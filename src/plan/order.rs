@@ -23,6 +23,9 @@ pub struct Verdict {
     /// Whether only `order: sequence` makes it independent of that, provided that entities share no row.
     pub relies_on_sequence: bool,
     pub because: Vec<Reason>,
+    /// Those that `order: sequence` has settled.
+    #[serde(skip)]
+    pub settled: Vec<Reason>,
 }
 
 #[derive(Debug, Serialize)]
@@ -30,6 +33,20 @@ pub struct Reason {
     pub cause: String,
     /// The setting that cures it, if there is one.
     pub fix: Option<String>,
+    #[serde(skip)]
+    pub stake: Stake,
+}
+
+/// What the order of events decides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stake {
+    Rows,
+    /// No one can tell, since it is the user's SQL or code.
+    Unknown,
+    /// Which event of a business key is acted on.
+    FirstOfKey,
+    /// Which event a constraint refuses, or what a trigger sees.
+    Constraints,
 }
 
 #[derive(Default)]
@@ -37,9 +54,14 @@ struct Reasons(Vec<Reason>);
 
 impl Reasons {
     fn add(&mut self, cause: impl Into<String>, fix: Option<&str>) {
+        self.add_for(Stake::Rows, cause, fix);
+    }
+
+    fn add_for(&mut self, stake: Stake, cause: impl Into<String>, fix: Option<&str>) {
         self.0.push(Reason {
             cause: cause.into(),
             fix: fix.map(str::to_owned),
+            stake,
         });
     }
 }
@@ -66,7 +88,8 @@ pub fn verdicts(pipeline: &Pipeline, plan: &Plan) -> Vec<Verdict> {
             of_table(handler, table, &mut reasons);
         }
         if !handler.once_per.values.is_empty() {
-            reasons.add(
+            reasons.add_for(
+                Stake::FirstOfKey,
                 "of events with one business key, the first to arrive is acted on",
                 None,
             );
@@ -77,9 +100,7 @@ pub fn verdicts(pipeline: &Pipeline, plan: &Plan) -> Vec<Verdict> {
         let ranks_rows = handler.action.mode().is_some() && handler.ranks == Ranks::PerRow;
         let is_sequenced = follows_sequence(pipeline, handler);
         let relies_on_sequence = is_sequenced && !reasons.0.is_empty();
-        if is_sequenced {
-            reasons.0.clear();
-        }
+        let settled = reasons.0.extract_if(.., |_| is_sequenced).collect();
         Verdict {
             handler: handler.name.clone(),
             depends_on_order: !reasons.0.is_empty(),
@@ -89,6 +110,7 @@ pub fn verdicts(pipeline: &Pipeline, plan: &Plan) -> Vec<Verdict> {
                 && !handler.newest_by.values.is_empty()
                 && !only_deletes(handler),
             because: reasons.0,
+            settled,
         }
     };
     pipeline.handlers.iter().enumerate().map(verdict).collect()
@@ -145,13 +167,13 @@ fn of_action(plan: &Plan, index: usize, handler: &Handler) -> Reasons {
                 reasons.add(cause, Some("give the parent a `soft_delete`"));
             }
         }
-        Work::Sql(_) => reasons.add(
+        Work::Sql(_) => reasons.add_for(Stake::Unknown,
             "its SQL runs in arrival order, and cannot be judged",
             Some("write it as `upsert` with `merge`, or as `insert` or `history`; or number the events, and set `order: sequence`"),
         ),
-        Work::Rust(_) => reasons.add("its code runs in arrival order, and cannot be judged", Some("number the events, and set `order: sequence`")),
+        Work::Rust(_) => reasons.add_for(Stake::Unknown, "its code runs in arrival order, and cannot be judged", Some("number the events, and set `order: sequence`")),
         Work::BatchSql(_) if matches!(handler.action, Action::BatchSql(_)) => {
-            reasons.add(
+            reasons.add_for(Stake::Unknown,
                 "its SQL sees each batch by itself, and cannot be judged",
                 None,
             );
@@ -271,7 +293,7 @@ fn of_merge(handler: &Handler, merged: &Merged, member: &Member, reasons: &mut R
             "a constraint on the merged column `{}` may refuse an event in one order and not in another",
             own.column.name
         );
-        reasons.add(cause, None);
+        reasons.add_for(Stake::Constraints, cause, None);
     }
 }
 
@@ -317,19 +339,22 @@ fn of_table(handler: &Handler, table: &Table, reasons: &mut Reasons) {
         !has_whole_key && index.columns.iter().any(is_written)
     });
     if can_collide {
-        reasons.add(
+        reasons.add_for(
+            Stake::Constraints,
             format!("of two events that meet in a unique index of {name}, the later one fails"),
             None,
         );
     }
     if let Some(trigger) = table.links.far_trigger.as_ref().filter(|_| !handler.fold) {
-        reasons.add(
+        reasons.add_for(
+            Stake::Constraints,
             format!("the trigger {trigger} of {name} sees the versions as they arrive"),
             None,
         );
     }
     if handler.deletes_rows() && !table.links.referenced_columns.is_empty() {
-        reasons.add(
+        reasons.add_for(
+            Stake::Constraints,
             format!(
                 "other rows refer to those of {name}, and meet a delete only if it is not stale"
             ),

@@ -1,5 +1,5 @@
 //! What a replica does every few seconds: it tells `status` how it is doing, gives up on webhooks
-//! whose source is gone, and measures the inbox, the outbox and the held events.
+//! whose source is gone and on abandoned jobs, and measures the inbox, the outbox and the held events.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use crate::engine::Engine;
 use crate::ledger::replicas::{self, Replica};
-use crate::ledger::{entities, inbox, outbox};
+use crate::ledger::{entities, inbox, jobs, outbox};
 use crate::pg::{Db, Store};
 use crate::telemetry::{Pauses, PipelineMetrics};
 
@@ -66,6 +66,9 @@ impl Heartbeat {
                 let give_up =
                     async |db: Db<'_>| inbox::give_up_on_others(db, sources.collect()).await;
                 let _ = store.transact(give_up).await;
+                let _ = store
+                    .transact(async |db| jobs::remove_abandoned(db).await)
+                    .await;
             }
             measure_queues(store, metrics).await;
             let started = Instant::now();

@@ -53,6 +53,7 @@ impl Succession {
         let mut attended_at = Instant::now();
         let mut seen_revision = self.engine.revision();
         loop {
+            self.show_requested_pauses();
             tokio::time::sleep(LOOK_EVERY).await;
             let standing = self.standing().await;
             let mut has_changed = false;
@@ -82,6 +83,17 @@ impl Succession {
             };
             refit_at = Instant::now() + wait;
             self.pause_or_resume(result, standing.as_ref());
+        }
+    }
+
+    /// An idle source would not meet its pause, and so not report it.
+    fn show_requested_pauses(&self) {
+        for (index, source) in self.engine.pipeline().sources.iter().enumerate() {
+            let part = format!("the pause of {}", source.name);
+            match self.engine.paused(index) {
+                Some(pause) => self.pauses.set(&part, pause),
+                None => self.pauses.clear(&part),
+            }
         }
     }
 

@@ -147,6 +147,12 @@ impl Retrier {
     }
 
     async fn work_once(&mut self, due: &Filter, manner: Manner) -> Result<bool, Pause> {
+        let sources = self.engine.pipeline().sources.iter().enumerate();
+        let paused = sources.filter(|(index, _)| self.engine.paused(*index).is_some());
+        let due = Filter {
+            except_sources: paused.map(|(_, source)| source.name.clone()).collect(),
+            ..due.clone()
+        };
         let (due, count) = self
             .engine
             .store()

@@ -20,7 +20,12 @@ pub fn by_text(entity: &Scoped, record: Option<(&Source, &Record)>, text: &[u8])
     let envelope = &record.map_or(entity.source, |(source, _)| source).event;
     let of_part = |(field, word): (&Field, &String)| {
         let stated = record.and_then(|(_, record)| stated(field, record));
-        likelihood(word, stated, text)
+        let found = likelihood(word, stated, text);
+        // In a ragged row, no one can tell which cell names its own entity.
+        match record.is_some_and(|(source, _)| source.format.has_rows()) && stated.is_none() {
+            true => found.min(Likelihood::Mentioned),
+            false => found,
+        }
     };
     let of_name = envelope.entity.iter().zip(&entity.parts).map(of_part).min();
     let of_tenant = envelope

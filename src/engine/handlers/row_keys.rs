@@ -79,7 +79,7 @@ pub fn space(context: Context, handler: usize, key: &[Operand]) -> Key {
     let table = context.plan.handlers[handler]
         .work
         .write()
-        .map_or("", |write| &write.table.name);
+        .map_or("", |write| &write.table.ledger_name);
     let names = key.iter().map(|operand| {
         context.pipeline.handlers[handler].values[operand.value]
             .name

@@ -1,8 +1,8 @@
 //! Finds what fits the database, and is yet unlikely to be meant.
 
 use super::Context;
-use crate::config::{Handler, Kept, Pipeline, Problem};
-use crate::ledger::partial_rows;
+use crate::config::{Action, Handler, Kept, Pipeline, Problem};
+use crate::ledger::{handlers, partial_rows, pipelines};
 use crate::model::pause::Pause;
 use crate::pg::Db;
 use crate::pg::catalog::Table;
@@ -20,6 +20,8 @@ pub async fn warnings(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<Ve
     })
     .await?;
     warnings.extend(stranded_values(db, pipeline, plan).await?);
+    warnings.extend(unseen_events(db, pipeline).await?);
+    warnings.extend(awaited_file(db, pipeline).await?);
     warnings.extend(outliving_children(pipeline, plan));
     warnings.extend(
         pipeline
@@ -31,6 +33,37 @@ pub async fn warnings(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<Ve
     warnings.extend(crate::plan::feed_warnings::unsent_arrays(pipeline, plan));
     warnings.sort();
     Ok(warnings)
+}
+
+/// No one expects a new `emit` to announce the past, so that is no cause for a warning.
+async fn unseen_events(db: Db<'_>, pipeline: &Pipeline) -> Result<Vec<Problem>, Pause> {
+    let warning = |handler: &Handler| {
+        let name = &handler.name;
+        let consequence = match handler.awaits_backfill {
+            true => ", and stays off until it has",
+            false => "",
+        };
+        Problem::new(
+            handler.line,
+            format!(
+                "`{name}` has not seen the events that were read before it was added{consequence}"
+            ),
+            format!(
+                "run `counterfoil backfill FILE --handler {name}`; with `--from now` it goes without them"
+            ),
+        )
+    };
+    let lacking = handlers::lacking_events(db, pipeline).await?.into_iter();
+    Ok(lacking
+        .filter(|own| own.awaits_backfill || !matches!(own.action, Action::Emit(_)))
+        .map(warning)
+        .collect())
+}
+
+async fn awaited_file(db: Db<'_>, pipeline: &Pipeline) -> Result<Option<Problem>, Pause> {
+    let cause = "a rebuild has made its file the current one, and no replica has that file yet";
+    let warning = || Problem::new(pipeline.name_line, cause, "deploy it");
+    Ok(pipelines::awaits_replicas(db).await?.then(warning))
 }
 
 /// An earlier file has merged these rows, and this one would write them without their values.

@@ -154,6 +154,11 @@ impl Recovery {
         self.start_transaction()
     }
 
+    /// Where the next transaction ends, at the latest.
+    pub fn next_end(&self) -> usize {
+        self.batch.search.range().end
+    }
+
     /// The next transaction, as far as it is known. A repeat must not be taken for a new event.
     pub fn next_sift(&mut self, now: Instant) -> Try<'_> {
         Try {

@@ -5,7 +5,7 @@ use tokio_postgres::Row;
 use uuid::Uuid;
 
 use crate::config::Pipeline;
-use crate::ledger::inbox::{RETAINED, retained};
+use crate::ledger::inbox::{LATER, RETAINED, retained};
 use crate::model::key::Key;
 use crate::model::pause::Pause;
 use crate::model::record::Record;
@@ -47,7 +47,7 @@ pub async fn suspect_events(
     let last = last_of_page(db, "inbox", "id", after, SEARCHED_AT_ONCE).await?;
     // A message that was not sent has a row here too, and goes with the message.
     let sql = format!(
-        "SELECT {RETAINED}, entity, turn, original_payload, text FROM {}.inbox,
+        "SELECT {RETAINED}, {LATER}, original_payload, text FROM {}.inbox,
              LATERAL (SELECT coalesce(key, '') || ' ' || headers || ' ' || coalesce(payload, '') || ' ' || convert_to(concat(message, ' ', event_id), 'UTF8')) AS t (text)
          WHERE id > $2 AND id <= $3 AND pipeline = $1 AND reason NOT IN ('refused', 'unknown') AND coalesce(entity <> ALL ($4), true)
            AND (entity IS NULL AND payload IS NOT NULL OR original_payload IS NOT NULL OR position($5 IN text) > 0 OR position($6 IN text) > 0)",

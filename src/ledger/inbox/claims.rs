@@ -17,6 +17,25 @@ pub struct Retained {
     pub claim: Claim,
     pub record: Record,
     pub receipt_key: Option<Key>,
+    pub part: Option<Part>,
+}
+
+/// What a job wanted done with an event that has failed.
+pub struct Part {
+    pub handlers: Vec<String>,
+    /// Whether the event has a receipt apart from the row's.
+    pub is_addition: bool,
+}
+
+impl Part {
+    /// The event may have a row of its own at the same offset, and one for each other backfill.
+    pub(super) fn detached(&self) -> i64 {
+        let names = self.handlers.join(" ");
+        match self.is_addition {
+            true => -1 - Key::digest("addition", &[names.as_bytes()]).short(),
+            false => 0,
+        }
+    }
 }
 
 /// A row as it was read.
@@ -144,6 +163,16 @@ pub async fn has_failures(db: Db<'_>) -> Result<bool, Pause> {
         db.schema
     );
     Ok(!db.query(&sql, &[&db.pipeline]).await?.is_empty())
+}
+
+/// The id of the oldest failure of the handler's backfill that is waiting or dead.
+pub async fn first_of_backfill(db: Db<'_>, handler: &str) -> Result<Option<i64>, Pause> {
+    let sql = format!(
+        "SELECT min(id) FROM {}.inbox WHERE pipeline = $1 AND state IN ('dead', 'waiting') AND $2 = ANY (only_handlers)",
+        db.schema
+    );
+    let row = db.query_one(&sql, &[&db.pipeline, &handler]).await?;
+    Ok(row.try_get(0)?)
 }
 
 /// Closes rows whose events no longer fail. One that a person had a hand in stays as a record.

@@ -37,9 +37,21 @@ pub(in crate::ledger) async fn discard(
     filter: &Filter,
 ) -> Result<Vec<Discarded>, Pause> {
     // Discarding does not upgrade the ledger.
-    let (place, unawait) = match migrate::current_version(db).await? {
-        ..2 => ("NULL::uuid AS entity, NULL::bigint AS turn", ""),
-        _ => ("entity, turn", ", awaited = NULL"),
+    let (place, unawait, has_no_rival) = match migrate::current_version(db).await? {
+        ..2 => (
+            "NULL::uuid AS entity, NULL::bigint AS turn",
+            "",
+            String::new(),
+        ),
+        // A held event with the same id and other content came before this decision, and is not part of it.
+        _ => (
+            "entity, turn",
+            ", awaited = NULL",
+            format!(
+                "AND NOT EXISTS (SELECT FROM {}.inbox o WHERE o.receipt_key = i.receipt_key AND o.state = 'held' AND o.fingerprint <> i.fingerprint)",
+                db.schema
+            ),
+        ),
     };
     let sql = format!(
         "UPDATE INBOX i SET state = CASE i.state WHEN 'resolved' THEN i.state ELSE 'discarded' END,
@@ -65,7 +77,7 @@ pub(in crate::ledger) async fn discard(
         });
     }
     let sql = format!(
-        "INSERT INTO {0}.receipt SELECT receipt_key, -id, 0 FROM {0}.inbox WHERE id = ANY ($1) AND receipt_key IS NOT NULL
+        "INSERT INTO {0}.receipt SELECT receipt_key, -id, 0 FROM {0}.inbox i WHERE id = ANY ($1) AND receipt_key IS NOT NULL {has_no_rival}
          ORDER BY 1 ON CONFLICT DO NOTHING",
         db.schema
     );

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::claims::Retained;
-use super::rows::{PAGE_BYTES, RETAINED, retained};
+use super::rows::{LATER, PAGE_BYTES, RETAINED, retained};
 use crate::config::Pipeline;
 use crate::model::key::Key;
 use crate::model::outcome::FailureReason;
@@ -102,7 +102,7 @@ pub async fn load_released(
          ), page AS (
              SELECT place, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before FROM (SELECT * FROM run WHERE id > 0 LIMIT {most}) AS found
          )
-         SELECT {RETAINED}, entity, turn FROM page, LATERAL (SELECT * FROM {0}.inbox WHERE ctid = place OFFSET 0) AS i WHERE bytes_before < {PAGE_BYTES}",
+         SELECT {RETAINED}, {LATER} FROM page, LATERAL (SELECT * FROM {0}.inbox WHERE ctid = place OFFSET 0) AS i WHERE bytes_before < {PAGE_BYTES}",
         db.schema
     );
     let keys: Vec<Uuid> = entities.iter().map(|&key| key.into()).collect();

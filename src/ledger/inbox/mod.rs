@@ -8,6 +8,7 @@ mod held;
 mod park;
 mod repeats;
 mod rows;
+mod traces;
 mod waits;
 mod webhooks;
 
@@ -17,5 +18,6 @@ pub use held::*;
 pub use park::*;
 pub use repeats::*;
 pub use rows::*;
+pub use traces::*;
 pub use waits::*;
 pub use webhooks::*;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
-use super::claims::Claim;
+use super::claims::{Claim, Part};
 use super::headers::pack_headers;
 use crate::decode::event::identity::Receipt;
 use crate::model::key::Key;
@@ -22,6 +22,7 @@ const PARKED_AT_ONCE: usize = 500;
 /// An event on its way into the inbox.
 pub struct Parked<'a> {
     pub record: &'a Record,
+    pub part: Option<Part>,
     pub source: &'a str,
     pub handler: Option<&'a str>,
     pub failure: Failure,
@@ -128,11 +129,13 @@ async fn park_some(db: Db<'_>, events: &[Parked<'_>]) -> Result<Vec<Key>, Pause>
         r#"WITH parked AS (
            INSERT INTO {}.inbox AS i (pipeline, source, topic, state, reason, message, handler, sqlstate, subject, event_id, event_type,
                                  tenant, stream, partition, "offset", record_time, receipt_key, key, headers, payload, next_attempt_at, detached,
-                                 arrival, handlers, fingerprint, awaited, entity, entity_name, sequence, event_time, turn, attempts)
+                                 arrival, handlers, fingerprint, awaited, entity, entity_name, sequence, event_time, turn, attempts,
+                                 only_handlers, is_addition)
            SELECT $1, unnest($2), unnest($3), unnest($4), unnest($5), unnest($6), unnest($7), unnest($8), unnest($9), unnest($10),
                   unnest($11), unnest($12), unnest($13), unnest($14), unnest($15), unnest($16), unnest($17), unnest($18), unnest($19),
                   unnest($20), now() + unnest($21) * interval '1 millisecond', unnest($23), unnest($24), string_to_array(unnest($25), ' '),
-                  unnest($26), unnest($27)::text[], unnest($29), unnest($30), unnest($31), unnest($32), unnest($33), unnest($34)
+                  unnest($26), unnest($27)::text[], unnest($29), unnest($30), unnest($31), unnest($32), unnest($33), unnest($34),
+                  string_to_array(unnest($35), ' '), unnest($36)
            ON CONFLICT (stream, "offset", detached) DO UPDATE
            SET (state, reason, message, handler, sqlstate, subject, event_id, event_type, tenant, receipt_key, next_attempt_at, sequence, event_time, turn) =
                (excluded.state, excluded.reason, excluded.message, excluded.handler, excluded.sqlstate, excluded.subject, excluded.event_id,
@@ -187,7 +190,8 @@ async fn park_some(db: Db<'_>, events: &[Parked<'_>]) -> Result<Vec<Key>, Pause>
                 &column(events, |event| Some(event.retry_in?.as_millis() as i64)),
                 &events.iter().any(|event| event.claim.is_some()),
                 &column(events, |event| {
-                    event.claim.map_or(0, |claim| claim.detached)
+                    let new = || event.part.as_ref().map_or(0, Part::detached);
+                    event.claim.map_or_else(new, |claim| claim.detached)
                 }),
                 &column(events, |event| event.arrival),
                 // No name holds a space.
@@ -203,6 +207,10 @@ async fn park_some(db: Db<'_>, events: &[Parked<'_>]) -> Result<Vec<Key>, Pause>
                 &column(events, |event| event.time_micros),
                 &column(events, |event| event.turn),
                 &column(events, |event| i32::from(!event.is_held())),
+                &column(events, |event| {
+                    Some(event.part.as_ref()?.handlers.join(" "))
+                }),
+                &column(events, |event| Some(event.part.as_ref()?.is_addition)),
             ],
         )
         .await?;

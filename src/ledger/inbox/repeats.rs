@@ -93,11 +93,12 @@ pub async fn open_keys(
         .collect()
 }
 
-/// `None` for an event that has no id, and for a retry or a release, which keeps its row.
+/// `None` for an event that has no id or is a job's, and for a retry or a release, which keeps its row.
 fn identity(event: &Parked) -> Option<Identity> {
-    let keeps_row = event
-        .claim
-        .is_some_and(|claim| claim.has_failed() || claim.is_held);
+    let keeps_row = event.part.is_some()
+        || event
+            .claim
+            .is_some_and(|claim| claim.has_failed() || claim.is_held);
     let receipt = event.receipt.filter(|_| !keeps_row && !event.is_erased)?;
     Some((receipt.key, receipt.trimmed.0))
 }
@@ -117,7 +118,7 @@ async fn stored(
            FROM unnest($1) AS k (wanted), LATERAL (
                SELECT * FROM {}.inbox WHERE receipt_key = wanted OFFSET 0 FOR NO KEY UPDATE SKIP LOCKED
            ) AS i
-           WHERE state IN ('held', 'waiting', 'dead') AND fingerprint IS NOT NULL AND detached = 0 ORDER BY 5"#,
+           WHERE state IN ('held', 'waiting', 'dead') AND fingerprint IS NOT NULL AND detached = 0 AND only_handlers IS NULL ORDER BY 5"#,
         db.schema
     );
     let first = |row: &tokio_postgres::Row| {

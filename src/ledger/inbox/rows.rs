@@ -8,7 +8,7 @@ use serde::Serialize;
 use tokio_postgres::Row;
 use uuid::Uuid;
 
-use super::claims::{Claim, Place, Retained};
+use super::claims::{Claim, Part, Place, Retained};
 use super::headers::unpack_headers;
 use crate::config::Pipeline;
 use crate::ledger::migrate;
@@ -20,9 +20,12 @@ use crate::pg::{Db, Param};
 /// A page of records ends at whichever of these it reaches first.
 pub const PAGE_ROWS: i64 = 2000;
 pub(super) const PAGE_BYTES: i64 = 8 << 20;
-/// The columns that `retained` reads, but for `entity` and `turn`, which the first format lacks.
+/// The columns that `retained` reads, but for `LATER`.
 pub(in crate::ledger) const RETAINED: &str = r#"id, revision, detached, conflict_accepted, age_accepted, attempts, state, reason, sqlstate, source, stream,
     topic, partition, "offset", record_time, receipt_key, key, headers, payload"#;
+
+/// Those that the first format lacks.
+pub(in crate::ledger) const LATER: &str = "entity, turn, only_handlers, is_addition";
 
 const MATCHES: &str =
     "pipeline = $1 AND ($2 OR state IN ('waiting', 'dead') OR $17 AND (state = 'held' OR state = 'resolved' AND message <> ''))
@@ -31,7 +34,8 @@ const MATCHES: &str =
     AND ($7 IS NULL OR event_type = $7) AND ($8 IS NULL OR handler = $8) AND ($9 IS NULL OR source = $9)
     AND ($10 IS NULL OR received_at >= $10) AND ($11 IS NULL OR received_at < $11)
     AND (NOT $12 OR state = 'waiting' AND (next_attempt_at <= now() OR $13 AND attempts = 1))
-    AND (cardinality($14) = 0 OR receipt_key = ANY ($14)) AND ($16 IS NULL OR id <= $16) AND ($18 IS NULL OR tenant = $18)";
+    AND (cardinality($14) = 0 OR receipt_key = ANY ($14)) AND ($16 IS NULL OR id <= $16) AND ($18 IS NULL OR tenant = $18)
+    AND source <> ALL ($20)";
 
 /// Chooses rows. By default, all that are waiting or dead.
 #[derive(Clone, Debug, Default)]
@@ -47,6 +51,7 @@ pub struct Filter {
     pub event_type: Option<String>,
     pub handler: Option<String>,
     pub source: Option<String>,
+    pub except_sources: Vec<String>,
     pub tenant: Option<String>,
     /// The keys of one entity, in each scope that may have it.
     pub entities: Vec<Uuid>,
@@ -146,7 +151,7 @@ impl Filter {
         sql: &str,
         extra: &dyn Param,
     ) -> Result<Vec<Row>, Pause> {
-        let params: [&dyn Param; 19] = [
+        let params: [&dyn Param; 20] = [
             &db.pipeline,
             &self.with_closed,
             &self.ids,
@@ -166,6 +171,7 @@ impl Filter {
             &self.with_unerased,
             &self.tenant,
             &self.entities,
+            &self.except_sources,
         ];
         // Without fresh statistics Postgres would sort the whole inbox for each page.
         if sql.contains("ORDER BY id LIMIT")
@@ -255,12 +261,12 @@ impl Filter {
         pipeline: &Pipeline,
         after: i64,
     ) -> Result<Vec<(i64, Option<Retained>)>, Pause> {
-        let place = match pipeline.is_ordered() && migrate::current_version(db).await? >= 2 {
-            true => "entity, turn",
-            false => "NULL::uuid AS entity, NULL::bigint AS turn",
+        let later = match migrate::current_version(db).await? {
+            ..2 => "NULL::uuid AS entity, NULL::bigint AS turn, NULL::text[] AS only_handlers",
+            _ => LATER,
         };
         let sql = format!(
-            r#"SELECT {RETAINED}, {place}
+            r#"SELECT {RETAINED}, {later}
                FROM (SELECT *, sum(length(payload)) OVER (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
                      FROM (SELECT * FROM NAMED WHERE MATCHES AND id > $15 ORDER BY id LIMIT {PAGE_ROWS}) AS page) AS sized
                WHERE coalesce(bytes_before, 0) < {PAGE_BYTES} ORDER BY id"#
@@ -343,6 +349,7 @@ pub(in crate::ledger) fn retained(
     };
     let entity: Option<Uuid> = row.try_get("entity")?;
     let place = entity
+        .filter(|_| pipeline.is_ordered())
         .zip(row.try_get("turn")?)
         .map(|(entity, turn)| Place {
             entity: entity.into(),
@@ -352,7 +359,15 @@ pub(in crate::ledger) fn retained(
     let holds_others = |reason: FailureReason| {
         reason.holds_others() || is_numbered && reason == FailureReason::MissingParent
     };
+    let part = match row.try_get("only_handlers")? {
+        Some(handlers) => Some(Part {
+            handlers,
+            is_addition: row.try_get("is_addition")?,
+        }),
+        None => None,
+    };
     Ok(Some(Retained {
+        part,
         claim: Claim {
             id: row.try_get("id")?,
             revision: row.try_get("revision")?,

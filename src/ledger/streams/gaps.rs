@@ -101,3 +101,12 @@ pub async fn accept_compaction(db: Db<'_>, gap: &OpenCompaction) -> Result<(), P
     db.execute(&sql, &[&gap.id, &COMPACTED_ACCEPTED]).await?;
     Ok(())
 }
+
+/// The streams that have a gap of any kind.
+pub async fn with_gaps(db: Db<'_>) -> Result<Vec<i64>, Pause> {
+    let sql = format!(
+        "SELECT ARRAY(SELECT DISTINCT stream FROM {}.gap WHERE pipeline = $1)",
+        db.schema
+    );
+    Ok(db.query_one(&sql, &[&db.pipeline]).await?.try_get(0)?)
+}

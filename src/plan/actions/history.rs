@@ -46,7 +46,7 @@ impl History {
         let fed = target.columns.iter().map(|own| own.column.name.as_str());
         privileges::require_sequences(db, &target.table, fed.collect()).await?;
         Ok(Self {
-            space: Key::digest("history", &[target.table.name.as_bytes()]),
+            space: Key::digest("history", &[target.table.ledger_name.as_bytes()]),
             target,
             key: Vec::new(),
             rank: Vec::new(),

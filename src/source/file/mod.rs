@@ -1,6 +1,7 @@
 //! Files as a source. A file is read through, and refused or counted, before any of it is applied.
 //! It has no offset: after an interruption it is loaded again, and receipts stop the repeats.
 
+mod again;
 mod watch;
 
 use std::fs::{File, Metadata};
@@ -12,6 +13,7 @@ use std::time::SystemTime;
 
 use tokio::sync::mpsc;
 
+pub use self::again::{Rereader, find};
 pub use self::watch::Watcher;
 use crate::config::{FilePart, Selector};
 use crate::decode::file::{self, Piece, Sink, Splitter, Text, Unreadable};
@@ -207,11 +209,44 @@ impl Surveyed {
     }
 
     fn decode(&self, pass: Pass, batches: &mpsc::Sender<Batch>) -> Result<(), Unreadable> {
-        let Pass {
-            done,
-            drops_bytes,
-            dry_run,
-        } = pass;
+        let engine = &self.file.engine;
+        let limits = engine.pipeline().batch;
+        let mut decoder = Decoder::new(engine);
+        let mut entries = Vec::new();
+        let mut bytes = 0;
+        self.read(|record, fault| {
+            let number = record.origin.offset as u64;
+            if number <= pass.done {
+                return ControlFlow::Continue(());
+            }
+            let entry = match fault {
+                Some(message) => decoder.failed(
+                    record,
+                    Failure::new(FailureReason::Undecodable, message).about("record"),
+                ),
+                None => decoder.decode_and_drop_bytes(record, pass.drops_bytes),
+            };
+            bytes += entry.size();
+            entries.push(entry);
+            if entries.len() >= limits.max_events
+                || bytes >= limits.max_bytes
+                || number == self.records
+            {
+                bytes = 0;
+                let batch = decoder.unfenced(std::mem::take(&mut entries), pass.dry_run);
+                if self.file.require_unchanged().is_err() || batches.blocking_send(batch).is_err() {
+                    return ControlFlow::Break(());
+                }
+            }
+            ControlFlow::Continue(())
+        })
+    }
+
+    /// Hands over each record, with what is wrong with it. Their offsets count from 1.
+    fn read(
+        &self,
+        mut take: impl FnMut(Record, Option<String>) -> ControlFlow<()>,
+    ) -> Result<(), Unreadable> {
         let Opened {
             engine,
             source,
@@ -220,7 +255,6 @@ impl Surveyed {
             ..
         } = &self.file;
         let pipeline = engine.pipeline();
-        let mut decoder = Decoder::new(engine);
         let stream = Arc::new(Stream {
             id: self.file.version().id(&pipeline.name),
             topic: name.clone(),
@@ -234,14 +268,9 @@ impl Surveyed {
             name: FilePart::Hash.name().into(),
             value: Some(text.hash.clone().into_bytes()),
         });
-        let mut entries = Vec::new();
-        let mut bytes = 0;
         let mut offset = 0;
         let sink: Sink = &mut |Piece { body, fault }| {
             offset += 1;
-            if offset as u64 <= done {
-                return ControlFlow::Continue(());
-            }
             let origin = Origin {
                 stream: stream.clone(),
                 offset,
@@ -255,26 +284,7 @@ impl Surveyed {
                 headers: hash.iter().cloned().collect(),
                 body: Some(body),
             };
-            let entry = match fault {
-                Some(message) => decoder.failed(
-                    record,
-                    Failure::new(FailureReason::Undecodable, message).about("record"),
-                ),
-                None => decoder.decode_and_drop_bytes(record, drops_bytes),
-            };
-            bytes += entry.size();
-            entries.push(entry);
-            if entries.len() >= pipeline.batch.max_events
-                || bytes >= pipeline.batch.max_bytes
-                || offset as u64 == self.records
-            {
-                bytes = 0;
-                let batch = decoder.unfenced(std::mem::take(&mut entries), dry_run);
-                if self.file.require_unchanged().is_err() || batches.blocking_send(batch).is_err() {
-                    return ControlFlow::Break(());
-                }
-            }
-            ControlFlow::Continue(())
+            take(record, fault)
         };
         self.splitter.read(text, sink)?;
         self.file.require_unchanged()

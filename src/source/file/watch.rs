@@ -117,7 +117,8 @@ impl Watcher {
                             }
                         }
                     };
-                    if file.due.is_some_and(|due| due <= Instant::now()) {
+                    let is_due = file.due.is_some_and(|due| due <= Instant::now());
+                    if is_due && self.engine.paused(source).is_none() {
                         let (pause, wait) = match self.load(source, files, &key.1, state).await {
                             Ok(is_done) => (None, (!is_done).then_some(AGAIN_AFTER)),
                             Err(Stopped::Paused(pause)) => (Some(pause), Some(AGAIN_AFTER)),
@@ -299,6 +300,15 @@ fn list(files: &Files) -> Listing {
         files: paths.into_iter().filter_map(described).collect(),
         ..listing
     }
+}
+
+/// The files that the patterns find, and those that have been moved away.
+pub(super) fn watched_and_moved(files: &Files) -> Vec<PathBuf> {
+    let watched = list(files).files.into_iter().map(|(path, ..)| path);
+    let moved = files.move_to.iter().flat_map(std::fs::read_dir).flatten();
+    watched
+        .chain(moved.flatten().map(|entry| entry.path()))
+        .collect()
 }
 
 /// Leaves a file that has been replaced since it was loaded, and overwrites none with other content.

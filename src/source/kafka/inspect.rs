@@ -4,16 +4,14 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use rdkafka::error::RDKafkaErrorCode;
-
 use super::brokers::Wanted;
 use super::consumer::Prepared;
-use super::fetcher::{Fetcher, unreadable};
-use super::ffi::Fetched;
+use super::fetcher::Fetcher;
 use super::member::Member;
 use super::partition::Partition;
 use super::place::by_partition;
 use super::settings;
+use super::spans::Reading;
 use super::start::{self, LastRecord, Log};
 use super::survey::Survey;
 use super::tasks::blocking;
@@ -22,13 +20,12 @@ use crate::config::{Pipeline, Problem, Problems};
 use crate::ledger::migrate;
 use crate::ledger::streams::{self, StoredStream};
 use crate::model::pause::{Pause, PauseReason};
-use crate::model::record::{Ends, Record, Stream};
+use crate::model::record::{Ends, Record, Span, Stream};
 use crate::model::sync::lock;
 use crate::pg::{Db, Store};
 
 const SCAN_RECORDS: usize = 10_000;
 const SCAN_BYTES: usize = 8 << 20;
-const SCAN_PATIENCE: Duration = Duration::from_secs(30);
 /// A partition does not answer for a moment whenever its leader changes.
 const ELECTION: Duration = Duration::from_secs(2);
 
@@ -324,60 +321,36 @@ impl<'a> Inspector<'a> {
         else {
             return Ok(());
         };
-        let partition = Partition::new(&stored.topic, stored.partition);
         let stream = Arc::new(Stream {
             id: stored.id,
             topic: stored.topic.clone(),
             partition: stored.partition,
         });
-        if !std::mem::replace(&mut self.has_scanned, true) {
-            self.fetcher.learn_leaders().await;
-        }
-        self.fetcher.start(&partition, offsets.start)?;
+        let span = Span {
+            source,
+            stream,
+            offsets,
+        };
+        let mut reading = self.read(vec![span]).await?;
         let mut records = Vec::new();
         let mut bytes = 0;
-        let mut next = offsets.start;
-        while next < offsets.end {
-            let polled = self.fetcher.poll(|fetched| match fetched {
-                Fetched::Record(message) if message.offset >= offsets.end => Ok(offsets.end),
-                Fetched::Record(message) => {
-                    let record = message.into_record(source, &stream);
-                    let after = record.origin.offset + 1;
-                    bytes += record.memory();
-                    records.push(record);
-                    Ok(after)
-                }
-                Fetched::Signal {
-                    code: RDKafkaErrorCode::PartitionEOF,
-                    ..
-                } => Ok(offsets.end),
-                Fetched::Signal {
-                    topic,
-                    partition,
-                    code,
-                    text,
-                    ..
-                } => Err(unreadable(topic, partition, code, text)),
-                Fetched::Note(_) => Ok(next),
-            });
-            match polled {
-                Some(reached) => next = reached?,
-                None => tokio::time::timeout(SCAN_PATIENCE, self.fetcher.has_records.notified())
-                    .await
-                    .map_err(|_| {
-                        Pause::new(
-                            PauseReason::KafkaUnavailable,
-                            format!("Kafka has stopped sending {partition}"),
-                        )
-                    })?,
-            }
-            if next >= offsets.end || records.len() >= SCAN_RECORDS || bytes >= SCAN_BYTES {
+        while let Some(record) = reading.next().await? {
+            bytes += record.memory();
+            records.push(record);
+            if records.len() >= SCAN_RECORDS || bytes >= SCAN_BYTES {
                 bytes = 0;
                 take(std::mem::take(&mut records)).await?;
             }
         }
-        self.fetcher.stop(&partition);
-        Ok(())
+        take(records).await
+    }
+
+    /// Reads the spans of different partitions side by side, and those of one in their order.
+    pub async fn read(&mut self, spans: Vec<Span>) -> Result<Reading<'_>, Pause> {
+        if !spans.is_empty() && !std::mem::replace(&mut self.has_scanned, true) {
+            self.fetcher.learn_leaders().await;
+        }
+        Reading::start(&mut self.fetcher, spans)
     }
 }
 

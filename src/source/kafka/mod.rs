@@ -28,6 +28,7 @@ mod reader;
 mod renewal;
 mod settings;
 mod shared;
+mod spans;
 mod stall;
 mod start;
 mod subscription;

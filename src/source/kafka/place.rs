@@ -84,6 +84,11 @@ pub async fn place(
         },
     ) in asked.logs.into_iter().zip(unplaced)
     {
+        let source = pipeline.source_of(&partition.topic);
+        if let Some(pause) = source.and_then(|source| shared.engine.paused(source)) {
+            placements.push((partition, Err(pause)));
+            continue;
+        }
         let placement = match (log, stored.remove(&partition), &asked.committed) {
             (_, Some(stored), _)
                 if fullness.stops(pipeline.limits, stored.id, stored.next_offset) =>

@@ -144,7 +144,11 @@ impl Track {
         self.needs_refit = !matches!(setback, Setback::Locked(..));
         match setback {
             // Placing pauses that partition alone. The others may bring what its events wait for.
-            Setback::Writing(Stop::Paused(pause)) if pause.reason == PauseReason::HeldLimit => {}
+            Setback::Writing(Stop::Paused(pause))
+                if matches!(
+                    pause.reason,
+                    PauseReason::HeldLimit | PauseReason::Requested
+                ) => {}
             Setback::Locked(pause, _)
             | Setback::Placing(pause)
             | Setback::Writing(Stop::Paused(pause)) => {

@@ -183,7 +183,7 @@ impl<'a> States<'a> {
         let partial: Vec<_> = entities.filter_map(if_partial).collect();
         guards::store(context.db, as_of, &texts).await?;
         ranks::store_listed(context, as_of, &self.ranks, risen).await?;
-        partial_rows::add(context.db, &merged.write.table.name, &partial).await?;
+        partial_rows::add(context.db, &merged.write.table.ledger_name, &partial).await?;
         Ok(partial_rows::remove(context.db, &ended).await?)
     }
 }

@@ -149,7 +149,7 @@ fn family(
             "merged row",
             &[
                 pipeline.name.as_bytes(),
-                table.name.as_bytes(),
+                table.ledger_name.as_bytes(),
                 key.as_bytes(),
             ],
         ),
