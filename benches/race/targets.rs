@@ -6,7 +6,7 @@ use self::Target::{AtLeast, AtMost};
 use crate::options::Options;
 use crate::orders::lopsided::{LOADS, Load, SCALES, Skew};
 use crate::orders::shapes::{INSERTS, PLAIN, SHAPES};
-use crate::orders::{entities, waiting};
+use crate::orders::{entities, jobs, waiting};
 use crate::results::{OURS, RATE, Results, rounded};
 use crate::tables::markdown;
 
@@ -205,6 +205,46 @@ pub fn entities_table(results: &Results, options: &Options) -> Option<String> {
         .into_iter()
         .filter_map(|(measure, result, target)| row(&measure, &[result], target));
     markdown(&["Entities", "Result", "Target", ""], rows)
+}
+
+pub fn jobs_table(results: &Results, options: &Options) -> Option<String> {
+    let of =
+        |job: &str, scale: usize, name| figure(results, &format!("{job}-{scale}x"), OURS, name);
+    let events = rounded(options.scaled(jobs::EVENTS) as f64);
+    let mut rows = Vec::new();
+    for job in ["backfill", "rebuild"] {
+        let rates = SCALES.map(|scale| Some(of(job, scale, RATE)? / of("live", scale, RATE)?));
+        let growth = of(job, 10, "peak_mb").zip(of(job, 1, "peak_mb"));
+        let growth = growth.map(|(large, small)| large / small);
+        rows.extend([
+            row(
+                &format!("`{job}`: rate against the live one ({events} events)"),
+                &rates,
+                AtLeast(0.6),
+            ),
+            row(
+                &format!("`{job}`: peak memory against the first size"),
+                &[None, growth],
+                AtMost(1.25),
+            ),
+        ]);
+    }
+    let still = SCALES.map(|scale| of("rebuild", scale, jobs::STILL_SECONDS));
+    let cases = figure(results, "cases", OURS, jobs::SECONDS);
+    rows.extend([
+        row(
+            "Seconds that the pipeline stands still at the switch",
+            &still,
+            AtMost(2.0),
+        ),
+        row(
+            &format!("Seconds for {} cases of three events", jobs::CASES),
+            &[cases, None],
+            AtMost(10.0),
+        ),
+    ]);
+    let header = ["Jobs", "Result", "At ten times the size", "Target", ""];
+    markdown(&header, rows.into_iter().flatten())
 }
 
 fn figure(results: &Results, workload: &str, contender: &str, name: &str) -> Option<f64> {

@@ -8,19 +8,20 @@ use crate::contenders::Contender;
 use crate::options::Options;
 use crate::orders::lopsided::{LOADS, SCALES};
 use crate::orders::shapes::{self, SHAPES};
-use crate::orders::{entities, waiting};
+use crate::orders::{entities, jobs, waiting};
 use crate::results::{Heat, OURS};
 
 /// The groups that run when none is named. They give every target its result.
-pub const DEFAULT: [&str; 5] = ["rivals", "shapes", "lopsided", "basics", "entities"];
+pub const DEFAULT: [&str; 6] = ["rivals", "shapes", "lopsided", "basics", "entities", "jobs"];
 
 /// One of each kind that is quick, so that a change which breaks the benchmark is noticed.
-pub const TINY: [&str; 11] = [
+pub const TINY: [&str; 12] = [
     "upserts",
     "parent-and-lines",
     "hot-update-1x",
     "refused-check-10x",
     "sequence-shuffled",
+    "rebuild-1x",
     "debezium-mirror",
     "protobuf",
     "pruning",
@@ -99,6 +100,7 @@ pub fn all() -> Vec<Workload> {
         ("basics", basics()),
         ("lopsided", lopsided()),
         ("entities", entities()),
+        ("jobs", jobs()),
         ("formats", formats()),
         ("extras", extras()),
     ];
@@ -244,6 +246,21 @@ fn entities() -> Vec<Workload> {
         release(10).beside("release-1x"),
         Workload::new("timeline", |_, options| entities::timeline(options)).once(),
     ]
+}
+
+fn jobs() -> Vec<Workload> {
+    let mut workloads = vec![Workload::new("cases", |_, _| jobs::cases())];
+    for scale in SCALES {
+        let live = format!("live-{scale}x");
+        let backfill = move |_: &_, options: &_| jobs::backfill(scale, options);
+        let rebuild = move |_: &_, options: &_| jobs::rebuild(scale, options);
+        workloads.extend([
+            Workload::new(&live, move |_, options| jobs::live(scale, options)),
+            Workload::new(&format!("backfill-{scale}x"), backfill).beside(&live),
+            Workload::new(&format!("rebuild-{scale}x"), rebuild).beside(&live),
+        ]);
+    }
+    workloads
 }
 
 fn formats() -> Vec<Workload> {

@@ -251,6 +251,21 @@ pub fn check_witnesses(
     firsts.iter().enumerate().flat_map(of_rollout).collect()
 }
 
+/// A handler that was added later, and backfilled, must have had each credit once.
+pub fn check_tally(db: &Database, workload: Workload, events: u64) -> Vec<Violation> {
+    let pair = |row: &String| {
+        let (n, count) = row.split_once('|').unwrap();
+        (n.parse().unwrap(), count.parse().unwrap())
+    };
+    let found = db.rows("SELECT n, count(*) FROM tally GROUP BY 1");
+    compare(
+        "tally",
+        &Model::of(workload, events).entries,
+        &found.iter().map(pair).collect(),
+        [Breach::Lost, Breach::AppliedTwice, Breach::Phantom],
+    )
+}
+
 /// The breaches are those of a row that is missing, that differs, and that should not be there.
 pub fn compare(
     table: &str,

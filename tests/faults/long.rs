@@ -40,7 +40,7 @@ struct Options {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "database,cluster,edges,folding"
+        default_value = "database,cluster,edges,folding,jobs"
     )]
     rounds: Vec<Round>,
     /// Instead, one round for each seed with only these faults
@@ -71,6 +71,8 @@ enum Round {
     Edges,
     /// A pipeline of upserts alone, whose large batches drop their bytes, under the quick faults
     Folding,
+    /// A backfill and a rebuild, among the quick faults
+    Jobs,
 }
 
 fn main() -> ExitCode {
@@ -167,6 +169,11 @@ fn plan(options: &Options, seed: u64, round: Round) -> Plan {
             }),
             30,
             0,
+        ),
+        Round::Jobs => (
+            those(|fault| fault.needs == Needs::WholeHistory || fault.pace == Pace::Quick),
+            20,
+            50_000,
         ),
         Round::Folding => (
             those(|fault| fault.needs == Needs::FoldingPipeline || fault.pace == Pace::Quick),

@@ -73,6 +73,11 @@ fn a_round_in_which_batches_drop_their_bytes() {
 }
 
 #[test]
+fn a_round_with_a_backfill_and_a_rebuild() {
+    holds(plan(5, "killed_backfill killed_rebuild kill"));
+}
+
+#[test]
 #[ignore = "slow"]
 fn a_round_of_faults_that_never_end_by_themselves() {
     holds(plan(
@@ -135,6 +140,22 @@ mod the_checker_catches {
     #[test]
     fn an_event_that_passes_another() {
         catches("pass_in_line", "delay", &[Breach::OutOfOrder]);
+    }
+
+    #[test]
+    #[ignore = "slow"]
+    fn a_backfill_that_trusts_its_cursor() {
+        catches(
+            "backfill_by_cursor",
+            "killed_backfill",
+            &[Breach::AppliedTwice],
+        );
+    }
+
+    #[test]
+    #[ignore = "slow"]
+    fn a_rebuild_that_switches_too_early() {
+        catches("early_switch", "killed_rebuild", &[Breach::WrongTotal]);
     }
 
     #[test]

@@ -264,5 +264,9 @@ fn judge(scene: &mut Scene, outcome: &mut Outcome) {
         &scene.witnessed_from,
         outcome.events,
     ));
+    if scene.has_tally {
+        let violations = checker::check_tally(&scene.postgres.db, scene.workload, outcome.events);
+        outcome.violations.extend(violations);
+    }
     outcome.violations.extend(scene.watcher.finish());
 }

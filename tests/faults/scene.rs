@@ -41,6 +41,8 @@ pub struct Scene {
     pub witnessed_from: Vec<u64>,
     /// Makes the file another, with a handler that wants no event.
     pub has_idle_handler: bool,
+    /// Whether the file has the handler that a backfill fills.
+    pub has_tally: bool,
     /// Holds the pipeline file and the logs.
     pub folder: PathBuf,
     /// Set by a fault that the replicas get over while it lasts.
@@ -81,6 +83,7 @@ impl Scene {
             is_classic: plan.seed % 2 == 1 || !plan.needs(Needs::OwnCluster),
             witnessed_from: Vec::new(),
             has_idle_handler: false,
+            has_tally: false,
             folder,
             recovered_in: None,
             binary: plan.binary.clone(),
@@ -121,6 +124,7 @@ impl Scene {
         } else {
             ""
         };
+        let tally = if self.has_tally { workload::TALLY } else { "" };
         let order = self.workload.order();
         let text = format!(
             "name: faults
@@ -133,7 +137,7 @@ retry: {{ attempts: 1000, backoff: {{ first: 200ms, max: 2s }} }}
 batch: {{ max_events: 2000 }}
 sources:
   - {{ name: main, kafka: {{ topics: [{topic}] }}, event: {{ id: $.id, type: $.type{order} }}{sources}
-handlers:{emitters}{witnesses}{idle}{}
+handlers:{emitters}{witnesses}{idle}{tally}{}
 {destinations}
 ",
             MAX_POLL_INTERVAL.as_millis(),
@@ -151,10 +155,6 @@ handlers:{emitters}{witnesses}{idle}{}
         let name = format!("replica-{}", self.started_replicas);
         let proxy = Proxy::new(&self.postgres.address());
         let mut command = self.command("run", &self.postgres.url_for(&name, &proxy.url));
-        command.envs(
-            self.planted
-                .map(|fault| ("COUNTERFOIL_PLANTED_FAULT", fault)),
-        );
         adjust(&mut command);
         let log = self.folder.join(format!("{name}.log"));
         let replica = Replica::start(name, proxy, command, log);
@@ -180,11 +180,14 @@ handlers:{emitters}{witnesses}{idle}{}
 
     /// Runs an operator's command.
     pub fn operate(&self, command: &str, arguments: &[&str]) -> Output {
+        self.operator(command, arguments).output().unwrap()
+    }
+
+    pub fn operator(&self, command: &str, arguments: &[&str]) -> Command {
         let url = self.postgres.url_for("operator", &self.postgres.address());
-        self.command(command, &url)
-            .args(arguments)
-            .output()
-            .unwrap()
+        let mut command = self.command(command, &url);
+        command.args(arguments);
+        command
     }
 
     fn command(&self, name: &str, url: &str) -> Command {
@@ -192,7 +195,11 @@ handlers:{emitters}{witnesses}{idle}{}
         command
             .arg(name)
             .arg(self.folder.join("pipeline.yaml"))
-            .env("DATABASE_URL", url);
+            .env("DATABASE_URL", url)
+            .envs(
+                self.planted
+                    .map(|fault| ("COUNTERFOIL_PLANTED_FAULT", fault)),
+            );
         command
     }
 

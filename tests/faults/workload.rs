@@ -33,6 +33,7 @@ const FOLDING_TABLES: &str = "
 const MERGED_TABLES: &str = "
     CREATE TABLE merged (key bigint PRIMARY KEY, even bigint, odd bigint, changes bigint NOT NULL);
     CREATE TABLE past (key bigint, since bigint, until bigint, n bigint NOT NULL, PRIMARY KEY (key, since));
+    CREATE TABLE tally (n bigint NOT NULL);
     CREATE TABLE wallet (id bigint PRIMARY KEY, digest bigint NOT NULL)";
 
 /// `max_age` never applies, unless a replica believes its own wrong clock.
@@ -109,6 +110,9 @@ const FOLDING: &str = "
 
 pub const IDLE: &str =
     "\n  - { name: idle, types: [NeverSent], values: { id: $.n }, key: [id], upsert: parent }";
+
+pub const TALLY: &str =
+    "\n  - { name: tally, types: [Credited], values: { n: $.n }, insert: tally }";
 
 /// The handler that the rollout with this number adds.
 pub fn witness(rollout: usize) -> String {

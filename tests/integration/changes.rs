@@ -368,3 +368,36 @@ fn an_update_that_lacks_a_large_value_waits_for_the_parked_change_that_has_it() 
         );
     }
 }
+
+#[test]
+fn a_rebuild_repairs_a_mirror_and_keeps_a_column_of_its_own() {
+    let world = World::new(1);
+    world.db.run(SAMPLE);
+    world.db.run("ALTER TABLE mirror.sample ADD local text");
+    let file = world.write_rest(&example("A mirror"));
+    world.replay(
+        captured("debezium")
+            .iter()
+            .filter(|record| !is_truncate(record)),
+    );
+    drain(&file);
+    let handler = world
+        .db
+        .rows("SELECT name FROM counterfoil.handler")
+        .remove(0);
+    let rebuild =
+        |more: &[&str]| run(&[&["rebuild", &file, "--json", "--handler", &handler], more].concat());
+    rebuild(&["--dry-run"]).json();
+    for manner in ["--partial", "--any-order"] {
+        world
+            .db
+            .run("UPDATE mirror.sample SET n = 99, local = 'mine'");
+        rebuild(&["--dry-run"]).assert_fails(1, &["2 rows differ"]);
+        rebuild(&[manner, "--yes"]).json();
+        assert_eq!(world.db.rows(SHOWN), ROWS);
+        assert_eq!(
+            world.db.rows("SELECT DISTINCT local FROM mirror.sample"),
+            ["mine"]
+        );
+    }
+}

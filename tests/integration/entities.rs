@@ -680,3 +680,52 @@ fn a_rust_handler_gets_its_events_by_number() {
     );
     assert_eq!(trail(&world, "a"), "1 2 3");
 }
+
+#[test]
+fn a_failure_from_before_an_import_is_not_taken_for_a_duplicate() {
+    let world = world(1);
+    let unordered = Pipeline {
+        source: "",
+        ..numbered(&world)
+    };
+    world.send(&[
+        moved("a", 1),
+        with(moved("a", 2), "amount", -1),
+        moved("a", 3),
+    ]);
+    world.drain(&unordered);
+    let pipeline = numbered(&world);
+    let positions = ["--sequences", "--sql", "SELECT 'a' AS key, 3 AS sequence"];
+    operate(&world, &pipeline, &["import"], &positions);
+    world
+        .db
+        .run("ALTER TABLE trail DROP CONSTRAINT trail_amount_check");
+    let id = world.failures(&pipeline)[0]["id"].to_string();
+    world.command(&["failures", "retry"], &pipeline, &[&id]);
+    assert_eq!(
+        column(&world.failures(&pipeline), "reason"),
+        ["sequence_reused"]
+    );
+    operate(&world, &pipeline, &["failures", "retry"], &[&id]);
+    assert_eq!(trail(&world, "a"), "1 3 2");
+}
+
+#[test]
+fn discarding_a_failure_spares_the_correction_that_is_held_behind_it() {
+    let world = world(1);
+    let pipeline = Pipeline {
+        source: ", order: arrival",
+        ..numbered(&world)
+    };
+    world.send(&[with(moved("a", 1), "amount", -1)]);
+    world.drain(&pipeline);
+    world.send(&[moved("a", 1), moved("a", 2)]);
+    world.drain(&pipeline);
+    operate(
+        &world,
+        &pipeline,
+        &["failures", "discard"],
+        &["--entity", "a", "--yes"],
+    );
+    assert_eq!(trail(&world, "a"), "1 2");
+}

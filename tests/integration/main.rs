@@ -1,5 +1,6 @@
 //! The real binary, between a real Kafka and a real Postgres.
 
+mod backfills;
 mod bad_events;
 mod brokers;
 mod captures;
@@ -35,9 +36,12 @@ mod operating;
 mod orders_example;
 mod outages;
 mod outbox;
+mod pauses;
 mod plans;
 mod ranks;
+mod rebuilds;
 mod receipts;
+mod repairing;
 mod retention;
 mod retries;
 mod rollouts;

@@ -242,3 +242,42 @@ fn its_own_events_end_as_its_page_says() {
         FROM order_status ORDER BY 2";
     assert_eq!(world.db.rows(hours), ["open|10|13", "paid|13|9"]);
 }
+
+#[test]
+fn a_rebuild_restores_every_table_and_the_merges_go_on_from_there() {
+    let world = World::new(4);
+    world.db.run(SCHEMA);
+    let (_, handlers) = PIPELINE.split_once("\nhandlers:").unwrap();
+    let file = |handlers: &str| Pipeline {
+        event: "id: $.Id, type: $.Type, time: $.At",
+        ..world.pipeline(handlers)
+    };
+    let mut random = Rng::with_seed(2);
+    let orders: Vec<Order> = (0..100).map(|id| Order::live(id, &mut random)).collect();
+    let events = shuffled_events(&orders, &mut random);
+    let (first, rest) = events.split_at(events.len() * 2 / 3);
+    world.topic.spread(first);
+    let wrong = handlers
+        .replace("from: $.Address,", "from: $.Type,")
+        .replace("-:amount", "2 * :amount")
+        .replace("status: $.Status", "status: $.Type");
+    world.drain(&file(&wrong));
+
+    let all = "order,total-added,total-removed,lines-added,line-removed,status-history";
+    let rebuild =
+        |manner| world.command(&["rebuild"], &file(handlers), &["--handler", all, manner]);
+    rebuild("--dry-run").assert_fails(1, &["differ"]);
+    rebuild("--yes").json();
+    world.topic.spread(rest);
+    let _replica = world.start(&file(handlers));
+    let rows: Vec<String> = orders.iter().map(Order::row).collect();
+    let lines: Vec<String> = orders.iter().flat_map(Order::line_rows).collect();
+    let statuses: Vec<String> = orders.iter().flat_map(Order::status_rows).collect();
+    world.drain(&file(handlers));
+    wait_until("no event waits", || world.parked() == 0);
+    assert_eq!(
+        [ORDERS, LINES, STATUSES].map(|sql| world.db.rows(sql)),
+        [rows, lines, statuses]
+    );
+    rebuild("--dry-run").json();
+}

@@ -153,6 +153,26 @@ handlers:{handlers}
         ])
     }
 
+    /// Starts a command on the pipeline, with `--json`.
+    pub fn start_command(&self, command: &str, pipeline: &Pipeline, arguments: &[&str]) -> Process {
+        Process::start(&[&[command, &self.write(pipeline), "--json"], arguments].concat())
+    }
+
+    /// How many jobs, and schemas of jobs, there are.
+    pub fn left_of_jobs(&self) -> i64 {
+        self.db.number(
+            "SELECT (SELECT count(*) FROM counterfoil.job) + (SELECT count(*) FROM pg_namespace WHERE nspname ~ '^counterfoil_job')",
+        )
+    }
+
+    pub fn wait_for_job(&self) {
+        wait_until("a job has made progress", || {
+            self.db
+                .number("SELECT count(*) FROM counterfoil.job WHERE done > 0")
+                > 0
+        });
+    }
+
     pub fn failures(&self, pipeline: &Pipeline) -> Vec<Value> {
         self.command(&["failures", "list"], pipeline, &[]).json()
     }

@@ -98,6 +98,12 @@ impl Topic {
         });
     }
 
+    /// As retention would.
+    pub fn delete_before(&self, partition: i32, offset: i64) {
+        let before = self.at(partition, offset);
+        block_on(self.admin.delete_records(&before, &AdminOptions::new())).unwrap();
+    }
+
     pub fn delete(&self) {
         let _ = block_on(self.admin.delete_topics(
             &[&self.name],

@@ -5,6 +5,7 @@ pub mod entities;
 mod event;
 mod floor;
 mod heat;
+pub mod jobs;
 pub mod lopsided;
 mod model;
 mod pipeline;

@@ -5,6 +5,7 @@ mod backlogs;
 mod brokers;
 mod consumers;
 mod database;
+mod jobs;
 mod logs;
 mod network;
 mod restores;
@@ -27,6 +28,8 @@ pub enum Needs {
     OwnCluster,
     /// The whole round then has that workload; see [`crate::workload::Workload::folds`].
     FoldingPipeline,
+    /// No webhook, and no fault that takes records from Kafka.
+    WholeHistory,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,6 +63,8 @@ faults! {
     backlogs::dropped_bytes, Opening, FoldingPipeline;
     rollouts::changed_file, Opening, Nothing;
     rollouts::failed_rollout, Alone, Nothing;
+    jobs::killed_backfill, Opening, WholeHistory;
+    jobs::killed_rebuild, Alone, WholeHistory;
     network::cut, Quick, Nothing;
     network::black_hole, Alone, Nothing;
     network::delay, Quick, Nothing;

@@ -37,7 +37,7 @@ pub fn failed_rollout(scene: &mut Scene) {
     drop(scene.replicas.pop());
 }
 
-fn start_replica(scene: &mut Scene) {
+pub(super) fn start_replica(scene: &mut Scene) {
     scene.add_replica();
     scene.wait_until("the new replica has started", |scene| {
         scene
