@@ -2,6 +2,7 @@
 
 use super::migrate;
 use crate::model::pause::{Pause, PauseReason};
+use crate::pg::privileges::require_create;
 use crate::pg::{Db, Store, quote};
 
 /// The ledger's locks derive from its schema's name, so no one else takes those of this one.
@@ -12,7 +13,7 @@ pub fn new_schema_name() -> String {
 /// Returns the names of its tables and views.
 pub async fn create(sandbox: &Store) -> Result<Vec<String>, Pause> {
     sandbox
-        .transact(async |db| require_create(db).await)
+        .transact(async |db| require_create(db, "the schema that holds the ledger of a test").await)
         .await?;
     migrate::migrate(sandbox).await?;
     let relations = async |db: Db<'_>| {
@@ -20,20 +21,6 @@ pub async fn create(sandbox: &Store) -> Result<Vec<String>, Pause> {
         Ok(db.query_one(sql, &[&db.schema]).await?.try_get(0)?)
     };
     sandbox.transact(relations).await
-}
-
-async fn require_create(db: Db<'_>) -> Result<(), Pause> {
-    let sql = "SELECT has_database_privilege(current_database(), 'CREATE'),
-                      format('GRANT CREATE ON DATABASE %I TO %I', current_database(), current_user)";
-    let row = db.query_one(sql, &[]).await?;
-    if row.try_get(0)? {
-        return Ok(());
-    }
-    let grant: &str = row.try_get(1)?;
-    Err(refusal(
-        "this role may not create the schema that holds the ledger of a test".into(),
-        format!("run `{grant}`, or test as another role"),
-    ))
 }
 
 /// Makes the function `emit` of the schema `real` write to this ledger, for this transaction alone.

@@ -143,3 +143,18 @@ pub async fn require_sequences(db: Db<'_>, table: &Table, fed: Vec<&str>) -> Res
         )
     })
 }
+
+/// Fails unless this role may create schemas. `schemas` says which.
+pub async fn require_create(db: Db<'_>, schemas: &str) -> Result<(), Pause> {
+    let sql = "SELECT format('GRANT CREATE ON DATABASE %I TO %I', current_database(), current_user)
+               WHERE NOT has_database_privilege(current_database(), 'CREATE')";
+    let Some(row) = db.query(sql, &[]).await?.pop() else {
+        return Ok(());
+    };
+    let grant: &str = row.try_get(0)?;
+    let cause = format!("this role may not create {schemas}");
+    Err(Pause {
+        fix: Some(format!("run `{grant}`, or use another role")),
+        ..Pause::new(PauseReason::DatabaseAccess, cause)
+    })
+}

@@ -72,7 +72,7 @@ handlers:{ADD}",
     let operate = |command, source| run(&[command, &file, "--source", source, "--json"]).json();
     let event = |amount: i64| json!({ "id": amount, "key": 1, "amount": amount }).to_string();
     let post = |amount| {
-        Client::connect(&replica.listening(""))
+        Client::connect(&replica.listening("address"))
             .unwrap()
             .post("/in", &[], &event(amount))
     };

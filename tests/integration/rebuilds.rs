@@ -397,7 +397,7 @@ fn it_refuses_what_would_be_wrong() {
     replica.wait_for_log("consuming");
     let body = change(77, 1, "set", 1).to_string();
     assert_eq!(
-        Client::connect(&replica.listening(""))
+        Client::connect(&replica.listening("address"))
             .unwrap()
             .post("/in", &[], &body),
         Some(200)

@@ -12,7 +12,7 @@ use crate::world::{ADD, World};
 const KEYS: i64 = 300;
 const HANDLERS: &str = "
   - { name: keep, values: { key: $.key, version: $.version, amount: $.amount }, key: [key], newest_by: [version], upsert: state, delete_when: { $.op: gone } }
-  - { name: tell, when: { $.key: 1 }, values: { id: $.id }, emit: { to: out } }";
+  - { name: tell, when: { $.key: 1 }, values: { id: $.id }, emit: { to: out, type: { const: Told } } }";
 
 fn is_delete(id: i64) -> bool {
     id % 7 == 0

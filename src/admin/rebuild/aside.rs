@@ -11,7 +11,8 @@ use crate::config::{Action, EntityOrder, Handler, Pipeline, Redirect, Sql};
 use crate::engine::{Engine, Role};
 use crate::ledger::workshop::{self, Workshop};
 use crate::ledger::{decisions, journal, pruning};
-use crate::model::pause::{Pause, PauseReason};
+use crate::model::pause::Pause;
+use crate::pg::privileges::require_create;
 use crate::pg::{Db, copies, quote};
 use crate::plan::{Plan, Work};
 
@@ -106,7 +107,7 @@ async fn create(
     copies: &[Copy],
     job: i64,
 ) -> Result<Workshop, Pause> {
-    require_create(db).await?;
+    require_create(db, "the schemas that hold a rebuild's copies").await?;
     let erasures = decisions::erasures(db).await? as i64;
     let mut workshop = Workshop::create(db, job, journal::end(db).await?, erasures).await?;
     let Targets { tables, cascades } = &preview.targets;
@@ -152,20 +153,6 @@ async fn create(
             .await?;
     }
     Ok(workshop)
-}
-
-async fn require_create(db: Db<'_>) -> Result<(), Pause> {
-    let sql = "SELECT format('GRANT CREATE ON DATABASE %I TO %I', current_database(), current_user)
-               WHERE NOT has_database_privilege(current_database(), 'CREATE')";
-    let Some(row) = db.query(sql, &[]).await?.pop() else {
-        return Ok(());
-    };
-    let grant: &str = row.try_get(0)?;
-    let cause = "this role may not create the schemas that hold a rebuild's copies";
-    Err(Pause {
-        fix: Some(format!("run `{grant}`, or rebuild as another role")),
-        ..Pause::new(PauseReason::DatabaseAccess, cause)
-    })
 }
 
 /// `work` is the handler's for the real tables.
