@@ -137,6 +137,9 @@ CREATE TABLE erased (
 -- highest bit set holds a place in this array, counted from 0, instead of a rank.
 ALTER TABLE batch ADD notes text[];
 
+-- True for retries that later events may have overtaken. They lose ties, in a rebuild too.
+ALTER TABLE batch ADD is_late boolean;
+
 -- The merged rows whose values wait in `guard`, under the same key, because they do not make a row yet.
 CREATE TABLE partial_row (
     key      uuid PRIMARY KEY,
@@ -161,6 +164,8 @@ CREATE TABLE handler (
     backfilled      jsonb,
     -- A rebuild has run it for the events of the batches up to this one.
     rebuilt_through bigint NOT NULL DEFAULT 0,
+    -- A hash of which events it wanted then.
+    rebuilt_filters bigint,
     PRIMARY KEY (pipeline, name)
 );
 
@@ -183,6 +188,43 @@ CREATE TABLE job (
     total        bigint NOT NULL DEFAULT 0,
     seconds_left bigint
 ) WITH (fillfactor = 50);
+
+-- Bulk work that a person has asked of the console. Any console of the pipeline takes it up.
+CREATE TABLE queued_job (
+    id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    pipeline   text NOT NULL,
+    kind       text NOT NULL,
+    request    jsonb NOT NULL,
+    -- As in `current_file`, of the console that was asked.
+    file       bigint NOT NULL,
+    who        text NOT NULL,
+    -- `queued`, `running`, `done`, `failed` or `cancelled`.
+    state      text NOT NULL DEFAULT 'queued',
+    -- As in `job`.
+    owner      uuid,
+    seen_at    timestamptz NOT NULL DEFAULT now(),
+    started_at timestamptz NOT NULL DEFAULT now(),
+    done       bigint NOT NULL DEFAULT 0,
+    total      bigint NOT NULL,
+    -- What it has come to so far.
+    report     jsonb NOT NULL DEFAULT '{}',
+    -- The part of that which quotes events or rows. `erase` removes it.
+    quotes     jsonb NOT NULL DEFAULT '{}'
+);
+
+-- What one replica has done in the seconds before `at`, for the console's charts.
+CREATE TABLE activity (
+    pipeline text NOT NULL,
+    at       timestamptz NOT NULL DEFAULT now(),
+    replica  uuid NOT NULL,
+    millis   bigint NOT NULL,
+    -- Events by outcome: applied, duplicate, conflict, ignored, failed and held.
+    outcomes bigint[] NOT NULL,
+    lag      bigint NOT NULL,
+    -- The counts of its sources, handlers and destinations.
+    parts    jsonb NOT NULL,
+    PRIMARY KEY (pipeline, at, replica)
+);
 
 -- The sources that a person has paused. An empty name stands for all.
 CREATE TABLE pause (
@@ -329,7 +371,7 @@ BEGIN
     SELECT relowner, relacl INTO model FROM pg_class WHERE oid = 'definition'::regclass;
     FOREACH added IN ARRAY ARRAY[
         'pipeline', 'current_file', 'salt', 'partial_row', 'entity', 'search', 'timeline', 'timeline_start', 'erased',
-        'handler', 'job', 'pause', 'throttle'
+        'handler', 'job', 'pause', 'throttle', 'queued_job', 'activity'
     ] LOOP
         EXECUTE format('ALTER TABLE %I OWNER TO %s', added, model.relowner::regrole);
         FOR given IN SELECT * FROM aclexplode(model.relacl) LOOP

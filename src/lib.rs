@@ -45,6 +45,7 @@ mod admin;
 mod app;
 mod cli;
 mod config;
+mod console;
 mod decode;
 mod engine;
 mod ledger;

@@ -17,6 +17,13 @@ pub enum Error {
     /// The request is sound, but cannot be met as things are.
     #[error("{cause}\n  fix: {fix}")]
     Failed { cause: String, fix: String },
+    /// The same, with a failure's message, which may quote a payload.
+    #[error("{cause}: {quote}\n  fix: {fix}")]
+    Quoting {
+        cause: String,
+        quote: String,
+        fix: String,
+    },
     /// A file could not be loaded, or not all of it.
     #[error("{file}: {cause}\n  fix: {fix}\n  {consequence}")]
     Ingest {
@@ -43,6 +50,22 @@ impl Error {
         Self::Failed {
             cause: cause.into(),
             fix: fix.into(),
+        }
+    }
+
+    /// Neither quotes a payload.
+    pub fn cause_and_fix(&self) -> (String, String) {
+        match self {
+            Self::BadRequest { cause, fix }
+            | Self::Failed { cause, fix }
+            | Self::Quoting { cause, fix, .. }
+            | Self::Ingest { cause, fix, .. } => (cause.clone(), fix.clone()),
+            Self::BadPipeline(problems) => (
+                problems.to_string(),
+                "correct the file or the tables".to_owned(),
+            ),
+            Self::Paused(pause) => (pause.cause.clone(), pause.advice().to_owned()),
+            Self::Internal(cause) => (cause.clone(), "report this".to_owned()),
         }
     }
 

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Map, Value};
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::messages::{self, Consequence, Message};
@@ -28,7 +29,8 @@ pub struct Request {
     pub source: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = EventStory)]
 pub struct Explanation {
     pub event_id: String,
     /// That of its receipt, or else its state in the inbox, or else `message` or `unknown`.
@@ -40,7 +42,7 @@ pub struct Explanation {
     pub emitted: Vec<Consequence>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
 pub enum Receipt {
     Applied(Box<Applied>),
@@ -48,18 +50,21 @@ pub enum Receipt {
     Imported,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Applied {
     pub at: Timestamp,
     pub topic: Option<String>,
     pub partition: Option<i32>,
     pub offset: i64,
     /// What each handler that wanted it did.
+    #[schema(value_type = Object)]
     pub handlers: Map<String, Value>,
     /// For each handler that found it stale, the rank that was newer.
+    #[schema(value_type = Object)]
     pub beaten_by: Map<String, Value>,
     /// For each handler that merges, the columns that it `won`, `lost`, `tied` and `merged`.
     #[serde(skip_serializing_if = "Map::is_empty")]
+    #[schema(value_type = Object)]
     pub columns: Map<String, Value>,
 }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::Error;
 use crate::config::{Pipeline, suggest};
 use crate::engine::{Engine, Role};
-use crate::ledger::migrate;
-use crate::pg::Store;
+use crate::ledger::{migrate, pipelines};
+use crate::pg::{Db, Store};
 use crate::plan::PlanError;
 use crate::telemetry::Metrics;
 
@@ -44,6 +44,24 @@ impl Ledger {
     /// Whether it has this release's format.
     pub(super) async fn is_upgraded(&self) -> Result<bool, Error> {
         Ok(self.version().await? >= migrate::FORMAT)
+    }
+
+    /// For what only this release's ledger has room for.
+    pub async fn require_upgraded(&self) -> Result<(), Error> {
+        if self.is_upgraded().await? {
+            return Ok(());
+        }
+        Err(Error::failed(
+            "the database has no ledger of this release yet",
+            "run the pipeline, or `counterfoil migrate FILE`",
+        ))
+    }
+
+    /// Whether the replicas apply events as this file would. True before any has run.
+    pub async fn is_file_current(&self) -> Result<bool, Error> {
+        let read = async |db: Db<'_>| pipelines::standing(db, &self.pipeline).await;
+        let standing = self.store.transact(read).await?;
+        Ok(standing.is_current || !standing.has_run)
     }
 
     async fn version(&self) -> Result<usize, Error> {

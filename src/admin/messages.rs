@@ -1,6 +1,7 @@
 //! Follows causation through the messages that the outbox still keeps, for `explain`.
 
 use serde::Serialize;
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 use crate::ledger::outbox::{self, Wanted};
@@ -14,7 +15,7 @@ pub use crate::ledger::outbox::Listed as Message;
 const MAX_STEPS: usize = 20;
 const MAX_MESSAGES: usize = 500;
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Consequence {
     /// 1 for what the event caused itself.
     pub depth: usize,

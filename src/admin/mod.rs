@@ -4,6 +4,7 @@
 //! has a `preview`, which changes nothing, and a `carry_out`, which takes that preview.
 
 pub mod accept;
+pub mod activity;
 pub mod audit;
 pub mod backfill;
 pub mod cases;
@@ -23,12 +24,16 @@ mod ledger;
 pub mod messages;
 pub mod migrate;
 pub mod pause;
+pub mod picture;
 mod progress;
 pub mod prune;
+pub mod queue;
 pub mod rebuild;
+pub mod record;
 pub mod rewind;
 mod sequences;
 pub mod status;
+pub mod time;
 pub mod timeline;
 
 pub use entity::{Entity, Released};

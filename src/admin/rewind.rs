@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::time::parse_time;
 use super::{Error, Ledger};
 use crate::engine;
 use crate::ledger::decisions::{self, Decision};
@@ -30,6 +31,23 @@ pub enum Target {
     Group,
     Offset(i64),
     Time(Timestamp),
+}
+
+impl Target {
+    /// The error is the fix.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        match text {
+            "earliest" => Ok(Self::Earliest),
+            "start" => Ok(Self::Start),
+            "latest" => Ok(Self::Latest),
+            "group" => Ok(Self::Group),
+            _ => text
+                .parse()
+                .map(Self::Offset)
+                .or_else(|_| parse_time(text).map(Self::Time))
+                .map_err(|fix| format!("{fix}; or earliest, start, latest, group or an offset")),
+        }
+    }
 }
 
 pub struct Preview {

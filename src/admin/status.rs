@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::{Error, Ledger, feeds};
 use crate::config::Problem;
@@ -37,7 +38,7 @@ pub struct Status {
     pub warnings: Vec<Problem>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Clone, ToSchema)]
 pub struct Position {
     pub topic: String,
     pub partition: i32,
@@ -118,7 +119,7 @@ pub async fn status(Ledger { pipeline, store }: &Ledger) -> Result<Status, Error
 }
 
 /// A replica cannot say which entity has filled the limit on held events, since it logs its pauses.
-fn name_entity(pauses: &mut [Paused], entities: &[HeldEntity]) {
+pub fn name_entity(pauses: &mut [Paused], entities: &[HeldEntity]) {
     let Some(largest) = entities.iter().max_by_key(|entity| entity.held_events) else {
         return;
     };

@@ -4,6 +4,7 @@ use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Map, Value};
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::entity::{self, Entity, Scoped};
@@ -34,7 +35,7 @@ pub struct Timeline {
     pub waiting: Vec<HeldEntity>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, ToSchema)]
 pub struct Happening {
     pub event_id: Option<String>,
     pub event_type: Option<String>,
@@ -49,6 +50,7 @@ pub struct Happening {
     /// When it was applied, or stored.
     pub at: Timestamp,
     /// What each handler that wanted it did.
+    #[schema(value_type = Object)]
     pub handlers: Map<String, Value>,
     pub messages: Vec<Message>,
     #[serde(flatten)]
@@ -56,7 +58,7 @@ pub struct Happening {
 }
 
 /// Its row in the inbox.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Stored {
     /// The id that the `failures` commands take.
     pub failure: i64,

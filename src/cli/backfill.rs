@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use super::error::Error;
-use super::job::{self, JobFlags, Start, parse_start};
+use super::job::{self, JobFlags};
 use super::{output, pipeline_file, progress};
 use crate::admin::backfill::{self, Outcome, Request};
 use crate::admin::job::Kind;
+use crate::admin::time::{Start, parse_start};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -56,8 +57,8 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         };
         return report(&nothing, json);
     };
-    for missing in &preview.missing {
-        output::note(missing, json)?;
+    for note in &preview.notes {
+        output::note(note, json)?;
     }
     arguments.job.consent.ask(&format!(
         "run `{handler}` over {} events that were applied without it, and over any that were ignored",

@@ -10,7 +10,7 @@ use super::consent::Consent;
 use super::entity::EntityFlags;
 use super::error::Error;
 use super::{output, pipeline_file};
-use crate::admin::erase::{self, Erased, OUT_OF_REACH, Unattributed};
+use crate::admin::erase::{self, OUT_OF_REACH, Unattributed};
 
 /// How many ids a line names.
 const EXAMPLES: usize = 20;
@@ -40,7 +40,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     } else {
         arguments
             .consent
-            .ask(&format!("erase for ever {}", describe(&preview.erased)))?;
+            .ask(&format!("erase for ever {}", preview.erased))?;
         done = erase::carry_out(&ledger, &preview).await?;
         &done
     };
@@ -57,24 +57,12 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     } else {
         "Erased"
     };
-    output::line(&format!("{verb} {}.", describe(erased)))?;
+    output::line(&format!("{verb} {erased}."))?;
     print_left(&preview.unattributed)?;
     output::line(
         "Kept: the hashes and ranks that stop repeats and stale events, and the names of loaded files.",
     )?;
     Ok(output::line(&format!("Out of reach: {OUT_OF_REACH}."))?)
-}
-
-fn describe(erased: &Erased) -> String {
-    format!(
-        "{} events of its timeline, {} stored events ({} not applied), {} messages ({} not sent) and {} partial rows",
-        erased.events,
-        erased.payloads,
-        erased.unapplied,
-        erased.messages,
-        erased.unsent,
-        erased.partial_rows
-    )
 }
 
 fn print_left(left: &Unattributed) -> io::Result<()> {

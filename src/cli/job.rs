@@ -3,12 +3,10 @@
 use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
-use jiff::Timestamp;
 
 use super::consent::Consent;
 use super::error::Error;
 use super::output;
-use super::time::parse_time;
 use crate::admin::Ledger;
 use crate::admin::job::{self, Kind};
 
@@ -28,20 +26,6 @@ pub struct JobFlags {
     pub cancel: bool,
     #[command(flatten)]
     pub consent: Consent,
-}
-
-/// `None` is the earliest.
-#[derive(Clone, Copy)]
-pub struct Start(pub Option<Timestamp>);
-
-pub fn parse_start(text: &str) -> Result<Start, String> {
-    match text {
-        "earliest" => Ok(Start(None)),
-        "now" => Ok(Start(Some(Timestamp::now()))),
-        _ => parse_time(text)
-            .map(|time| Start(Some(time)))
-            .map_err(|fix| format!("{fix}; or earliest, or now")),
-    }
 }
 
 pub async fn cancel(

@@ -1,6 +1,7 @@
-//! What `run` serves over HTTP: metrics, probes and webhooks.
+//! What `run` serves over HTTP: metrics, probes and webhooks. `console` serves the rest.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -127,16 +128,26 @@ impl Listeners {
     }
 }
 
-async fn bind(flag: &str, address: &str) -> Result<TcpListener, Error> {
+pub async fn bind(flag: &str, address: &str) -> Result<TcpListener, Error> {
+    let bound = TcpListener::bind(&resolve(flag, address).await?[..]).await;
+    bound.map_err(|error| cannot_listen(flag, address, &error))
+}
+
+pub async fn resolve(flag: &str, address: &str) -> Result<Vec<SocketAddr>, Error> {
     let whole = if address.starts_with(':') {
         format!("0.0.0.0{address}")
     } else {
         address.to_owned()
     };
-    TcpListener::bind(whole).await.map_err(|error| {
-        Error::usage(
-            format!("cannot listen on {address}: {error}"),
-            format!("give {flag} a free host:port, such as 127.0.0.1:9464"),
-        )
-    })
+    let found = tokio::net::lookup_host(whole).await;
+    Ok(found
+        .map_err(|error| cannot_listen(flag, address, &error))?
+        .collect())
+}
+
+fn cannot_listen(flag: &str, address: &str, error: &std::io::Error) -> Error {
+    Error::usage(
+        format!("cannot listen on {address}: {error}"),
+        format!("give {flag} a free host:port, such as 127.0.0.1:9464"),
+    )
 }

@@ -5,6 +5,7 @@ mod audit;
 mod backfill;
 mod check;
 mod consent;
+mod console;
 mod entity;
 mod erase;
 mod error;
@@ -25,9 +26,9 @@ mod rebuild;
 mod rewind;
 mod run;
 mod samples;
+mod signals;
 mod status;
 mod test;
-mod time;
 mod timeline;
 
 use std::io::Write;
@@ -78,6 +79,8 @@ struct Arguments {
 enum Command {
     /// Migrate, then consume
     Run(run::Arguments),
+    /// Serve the web console and its API
+    Console(console::Arguments),
     /// Write a pipeline from tables and sample events
     Init(init::Arguments),
     /// Check a file against the database and the brokers
@@ -148,6 +151,7 @@ fn execute(Arguments { command, json, .. }: Arguments) -> Result<(), Error> {
     let result = runtime.block_on(async {
         match command {
             Command::Run(arguments) => run::run(arguments, json).await,
+            Command::Console(arguments) => console::run(arguments, json).await,
             Command::Init(arguments) => init::run(arguments, json).await,
             Command::Check(arguments) => check::run(arguments, json).await,
             Command::Test(arguments) => test::run(arguments, json).await,

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use serde_json::{Map, Value, json};
 
 use super::error::Error;
-use super::job::{self, JobFlags, Start, parse_start};
+use super::job::{self, JobFlags};
 use super::{output, pipeline_file, progress};
 use crate::admin::job::Kind;
-use crate::admin::rebuild::{self, Built, Difference, Request, Row};
+use crate::admin::rebuild::{self, Built, Confirm, Difference, Request, Row};
+use crate::admin::time::{Start, parse_start};
 
 /// An example's value is cut after this many characters.
 const LONGEST_VALUE: usize = 60;
@@ -75,7 +76,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let confirm = |differences: &[Difference]| {
         (json || print(differences).is_ok()) && flags.consent.ask(&action).is_ok()
     };
-    let confirm = must_ask.then_some(&confirm as &dyn Fn(&[Difference]) -> bool);
+    let confirm = must_ask.then_some(&confirm as Confirm);
     let bar = progress::bar();
     let kind = if dry_run {
         Kind::Comparison

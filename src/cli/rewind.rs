@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use super::consent::Consent;
 use super::error::Error;
-use super::time::parse_time;
 use super::{output, pipeline_file};
 use crate::admin::rewind::{self, Move, Request, Target};
 
@@ -13,7 +12,7 @@ pub struct Arguments {
     /// The pipeline file
     file: PathBuf,
     /// earliest, start (where the pipeline began), latest, group (the group's offset in Kafka), an offset, a time, or an age such as 2h
-    #[arg(long, value_name = "WHERE", value_parser = parse_target)]
+    #[arg(long, value_name = "WHERE", value_parser = Target::parse)]
     to: Target,
     /// Only this topic
     #[arg(long)]
@@ -29,20 +28,6 @@ pub struct Arguments {
     force: bool,
     #[command(flatten)]
     consent: Consent,
-}
-
-fn parse_target(text: &str) -> Result<Target, String> {
-    match text {
-        "earliest" => Ok(Target::Earliest),
-        "start" => Ok(Target::Start),
-        "latest" => Ok(Target::Latest),
-        "group" => Ok(Target::Group),
-        _ => text
-            .parse()
-            .map(Target::Offset)
-            .or_else(|_| parse_time(text).map(Target::Time))
-            .map_err(|fix| format!("{fix}; or earliest, start, latest, group or an offset")),
-    }
 }
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {

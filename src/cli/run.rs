@@ -4,15 +4,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use futures_util::future::join_all;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
+use futures_util::future::{OptionFuture, join_all};
 use tracing::Instrument;
 
 use super::error::Error;
 use super::listen::{Addresses, Listeners};
-use super::{output, pipeline_file};
-use crate::config::{Pipeline, Problem, Problems};
+use super::pipeline_file::{self, all_or_problems};
+use super::signals::stop_on_signal;
+use super::{console, output};
+use crate::config::Pipeline;
+use crate::console::Server;
 use crate::model::outcome::Effect;
 use crate::runtime::runner::{Ending, Runner};
 use crate::telemetry::Metrics;
@@ -27,16 +28,20 @@ pub struct Arguments {
     until_idle: bool,
     #[command(flatten)]
     addresses: Addresses,
+    /// Serve the web console and its API on this address, such as 127.0.0.1:9465
+    #[arg(long, value_name = "ADDR")]
+    console_listen: Option<String>,
 }
 
 pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
-    let pipelines = all_or_problems(arguments.files.iter().map(|file| pipeline_file::load(file)))?;
-    refuse_shared_names(&pipelines)?;
+    let pipelines = pipeline_file::load_all(&arguments.files)?;
     let metrics = Metrics::new().map_err(|error| Error::Failed(error.to_string()))?;
     let ready = Arc::new(AtomicBool::new(false));
-    let stop = CancellationToken::new();
-    stop_on_signal(&stop, &ready)
-        .map_err(|error| Error::Failed(format!("cannot handle signals: {error}")))?;
+    let stop = stop_on_signal(ready.clone())?;
+    let console = match &arguments.console_listen {
+        Some(address) => Some(console::start(&pipelines, "--console-listen", address, json).await?),
+        None => None,
+    };
     let listeners = Listeners::start(
         &arguments.addresses,
         &pipelines,
@@ -72,7 +77,10 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         },
     ))
     .await;
-    listeners.finish().await;
+    tokio::join!(
+        listeners.finish(),
+        OptionFuture::from(console.map(Server::finish))
+    );
     for runner in &runners {
         report(runner, arguments.until_idle, json).await?;
     }
@@ -85,79 +93,6 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
 
 fn span(pipeline: &Pipeline) -> tracing::Span {
     tracing::error_span!("run", pipeline = pipeline.name)
-}
-
-fn all_or_problems<T>(
-    results: impl IntoIterator<Item = Result<T, Problems>>,
-) -> Result<Vec<T>, Error> {
-    let mut values = Vec::new();
-    let mut reports = Vec::new();
-    for result in results {
-        match result {
-            Ok(value) => values.push(value),
-            Err(problems) => reports.push(problems.to_string()),
-        }
-    }
-    if reports.is_empty() {
-        Ok(values)
-    } else {
-        Err(Error::Usage(reports.join("\n")))
-    }
-}
-
-fn refuse_shared_names(pipelines: &[Pipeline]) -> Result<(), Problems> {
-    for (index, pipeline) in pipelines.iter().enumerate() {
-        for earlier in &pipelines[..index] {
-            if let Some(problem) = clash(earlier, pipeline) {
-                return Err(pipeline.problems(vec![problem]));
-            }
-        }
-    }
-    Ok(())
-}
-
-fn clash(earlier: &Pipeline, later: &Pipeline) -> Option<Problem> {
-    if earlier.name == later.name {
-        return Some(Problem::new(
-            later.name_line,
-            format!("{} has the same name", earlier.file),
-            "give each pipeline its own `name`",
-        ));
-    }
-    let both_read_kafka = earlier.topics().next().is_some() && later.topics().next().is_some();
-    let is_same_group =
-        earlier.kafka.group == later.kafka.group && earlier.kafka.brokers == later.kafka.brokers;
-    // Two pipelines in one group would each get only some of the partitions.
-    (both_read_kafka && is_same_group).then(|| {
-        Problem::new(
-            later.kafka.line,
-            format!("{} uses the same consumer group", earlier.file),
-            "give each pipeline its own `group`",
-        )
-    })
-}
-
-/// The first SIGTERM or SIGINT drains; a second one ends the process at once, which is safe too.
-fn stop_on_signal(stop: &CancellationToken, ready: &Arc<AtomicBool>) -> std::io::Result<()> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let stop = stop.clone();
-    let ready = ready.clone();
-    tokio::spawn(async move {
-        loop {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-            if stop.is_cancelled() {
-                std::process::exit(1);
-            }
-            ready.store(false, Ordering::Relaxed);
-            tracing::info!("stopping: finishing the open transactions");
-            stop.cancel();
-        }
-    });
-    Ok(())
 }
 
 fn exit_status(ending: Ending, until_idle: bool) -> Result<(), Error> {

@@ -58,6 +58,17 @@ pub enum DeleteWhen {
 }
 
 impl Handler {
+    /// For a part of an item, the path that leads there through `for_each`. Any other selector stays.
+    pub fn in_body(&self, selector: &Selector) -> Selector {
+        match (selector, self.for_each.as_ref().and_then(Field::selector)) {
+            (Selector::Item(rest), Some(Selector::Body(list))) => {
+                Selector::Body([&list[..], rest].concat())
+            }
+            (Selector::Item(_), Some(other)) => other.clone(),
+            _ => selector.clone(),
+        }
+    }
+
     pub fn is_key_or_rank(&self, value: usize) -> bool {
         self.key.values.contains(&value) || self.newest_by.values.contains(&value)
     }

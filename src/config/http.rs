@@ -1,5 +1,7 @@
 //! The URLs and header names that several sections hold.
 
+use std::net::IpAddr;
+
 use reqwest::Url;
 use reqwest::header::HeaderName;
 
@@ -25,4 +27,10 @@ pub(super) fn read_header_name(header: Setting) -> Option<HeaderName> {
         .parse()
         .ok()
         .or_else(|| header.refuse(cause, "use letters, digits, dashes and underscores"))
+}
+
+/// For a host as a URL has it, without its port.
+pub fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
 }

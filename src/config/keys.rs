@@ -8,6 +8,7 @@
 
 use schemars::JsonSchema;
 
+use super::console::Role;
 use super::format::Format;
 use super::shapes::{Any, AnyMap, Either, Flag, MapOf, OneOrMany, TextOrNumber, Texts, Word};
 use super::words::{
@@ -45,6 +46,52 @@ pub struct Pipeline {
     breaker: Option<Either<Flag, Breaker>>,
     /// How long each is kept: a duration such as 30d, or forever
     retention: Option<Retention>,
+    console: Option<Console>,
+}
+
+#[derive(JsonSchema)]
+pub struct Console {
+    /// Where people reach it, if that is through a proxy
+    url: Option<String>,
+    auth: Option<Auth>,
+    /// Selectors of values that no role sees
+    mask: Option<Texts>,
+}
+
+#[derive(JsonSchema)]
+pub struct Auth {
+    tokens: Option<Vec<Token>>,
+    /// OpenID Connect
+    oidc: Option<Oidc>,
+}
+
+#[derive(JsonSchema)]
+pub struct Token {
+    /// Who the record says it was
+    name: String,
+    role: Word<Role>,
+    token: Secret,
+}
+
+#[derive(JsonSchema)]
+pub struct Oidc {
+    issuer: String,
+    client_id: TextOrNumber,
+    client_secret: Secret,
+    /// Besides openid. Default: email and profile
+    scopes: Option<Texts>,
+    /// The claim whose values give roles. Default: groups
+    claim: Option<String>,
+    roles: Roles,
+    /// Certificates to trust, in PEM
+    ca: Option<Secret>,
+}
+
+#[derive(JsonSchema)]
+pub struct Roles {
+    viewer: Option<Texts>,
+    operator: Option<Texts>,
+    admin: Option<Texts>,
 }
 
 #[derive(JsonSchema)]

@@ -7,9 +7,9 @@ use super::env::Lookup;
 use super::keys;
 use super::reader::{Reader, Setting};
 use super::{
-    Action, BatchLimits, Breaker, Database, Destination, Format, Handler, Kafka, Limits, Problem,
-    Problems, Registry, Retention, Retry, Source, Target, digest, disk, matches_topic,
-    source_rules, suggest, yaml,
+    Action, BatchLimits, Breaker, Console, Database, Destination, Format, Handler, Kafka, Limits,
+    Problem, Problems, Registry, Retention, Retry, Source, Target, digest, disk, mask,
+    matches_topic, source_rules, suggest, yaml,
 };
 use crate::model::custom::Functions;
 
@@ -36,6 +36,7 @@ pub struct Pipeline {
     pub retry: Retry,
     pub breaker: Option<Breaker>,
     pub retention: Retention,
+    pub console: Console,
 }
 
 impl Pipeline {
@@ -58,6 +59,7 @@ impl Pipeline {
             return Err(Problems::new(file, problems));
         };
         problems.extend(source_rules::problems(&pipeline));
+        problems.extend(mask::problems(&pipeline));
         if !problems.is_empty() {
             return Err(Problems::new(file, problems));
         }
@@ -132,6 +134,7 @@ impl Pipeline {
         let breaker = section.or("breaker", Some(Breaker::DEFAULT), Breaker::read);
         let retention = section.or("retention", Retention::default(), Retention::read);
         let lanes = section.or("lanes", None, read_lanes);
+        let console = section.or("console", Console::default(), Console::read);
 
         let sources = sources?;
         refuse_repeats(
@@ -204,6 +207,7 @@ impl Pipeline {
             retry: retry?,
             breaker: breaker?,
             retention: retention?,
+            console: console?,
         })
     }
 }

@@ -2,9 +2,12 @@
 
 use std::fmt;
 
+use utoipa::ToSchema;
+
 use crate::model::pause::Pause;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, ToSchema)]
+#[schema(as = Warning)]
 pub struct Problem {
     /// 0 when the fault is with the file as a whole.
     pub line: usize,

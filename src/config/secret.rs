@@ -35,6 +35,10 @@ impl Secret {
         }
     }
 
+    pub(super) fn inline(text: String) -> Self {
+        Self(Kept::Inline(text))
+    }
+
     /// The value as it is now: a file is read again on every call. The error names only the path.
     pub fn reveal(&self) -> Result<String, String> {
         match &self.0 {

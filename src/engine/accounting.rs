@@ -121,7 +121,7 @@ fn for_inbox<'a>(
         failure,
         retry_in: verdict.retry_in,
         claim: claim.copied(),
-        arrival: candidate.first_arrival.unwrap_or(arrival),
+        arrival: candidate.earlier_arrival().unwrap_or(arrival),
         entity,
         sequence: about.and_then(|about| about.sequence),
         time_micros: entry.time_micros,

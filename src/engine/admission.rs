@@ -124,7 +124,8 @@ impl<'a> Attempt<'a> {
             pipeline: &self.engine.pipeline,
             plan: &self.compiled.plan,
             now: opened.now,
-            is_retry: self.fence.claims().iter().any(Claim::was_overtaken),
+            is_retry: self.fence.claims().iter().any(Claim::was_overtaken)
+                || self.entries.first().is_some_and(Entry::is_late),
             is_past_first_release: self.compiled.registration.is_past_first_release,
         }
     }
@@ -321,8 +322,7 @@ fn tasks<'a>(judged: &[Judged<'a>], opened: Opened, may_be_retried: bool) -> Vec
             first_arrival,
             ..
         } = candidate;
-        let replayed = entry.replay().and_then(|replay| replay.arrival);
-        let arrived = first_arrival.or(replayed).unwrap_or(opened.arrival(event));
+        let arrived = candidate.earlier_arrival().unwrap_or(opened.arrival(event));
         let arrival = may_be_retried.then(|| Arrival {
             number: arrived,
             is_retry: first_arrival.is_some(),

@@ -61,6 +61,11 @@ impl Candidate<'_> {
         self.claim.is_some_and(Claim::has_failed)
     }
 
+    /// When a retried or a replayed event came.
+    pub fn earlier_arrival(&self) -> Option<i64> {
+        self.first_arrival.or_else(|| self.entry.replay()?.arrival)
+    }
+
     pub fn was_held(&self) -> bool {
         self.claim.is_some_and(|claim| claim.is_held)
     }

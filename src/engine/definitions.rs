@@ -286,6 +286,15 @@ fn describe_meaning(meaning: &Meaning) -> String {
 /// A hash that changes whenever the same record could get another receipt, or none. It is stored
 /// with the offsets, so what goes into it is frozen.
 pub fn filters(pipeline: &Pipeline) -> i64 {
+    filters_with(pipeline, &pipeline.handlers)
+}
+
+/// The same, were this the only handler.
+pub fn filters_of(pipeline: &Pipeline, handler: &Handler) -> i64 {
+    filters_with(pipeline, std::slice::from_ref(handler))
+}
+
+fn filters_with(pipeline: &Pipeline, handlers: &[Handler]) -> i64 {
     let of_handler = |handler: &Handler| {
         let sources: Vec<&str> = handler
             .sources
@@ -301,7 +310,7 @@ pub fn filters(pipeline: &Pipeline) -> i64 {
         let event_type = source.event.part(EventPart::Type).map(Field::to_string);
         format!("{identity} {}", event_type.unwrap_or_default())
     };
-    let mut parts: Vec<String> = pipeline.handlers.iter().map(of_handler).collect();
+    let mut parts: Vec<String> = handlers.iter().map(of_handler).collect();
     parts.extend(pipeline.sources.iter().map(of_source));
     parts.sort();
     parts.dedup();

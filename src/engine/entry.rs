@@ -60,8 +60,10 @@ pub struct Replay {
     pub withheld: Withheld,
     /// Takes the place of the event's own receipt, which stands for its first application.
     pub addition: Option<Key>,
-    /// The entry of that receipt.
+    /// When it came, as an entry of the journal. `None` is now.
     pub arrival: Option<i64>,
+    /// Whether it loses ties, as the retry that it was. A batch has only such entries, or none.
+    pub is_late: bool,
     /// Whether no later event of the job may pass this one if it fails.
     pub keeps_order: bool,
 }
@@ -294,6 +296,10 @@ impl Entry {
             });
         }
         history.replay = Some(replay);
+    }
+
+    pub fn is_late(&self) -> bool {
+        self.replay().is_some_and(|replay| replay.is_late)
     }
 
     pub fn entity(&self) -> Option<Key> {

@@ -37,7 +37,7 @@ use uuid::Uuid;
 
 pub use batch::Batch;
 pub use decode::Decoder;
-pub use definitions::filters;
+pub use definitions::{filters, filters_of};
 pub use entry::{Entry, Replay};
 pub use registration::{Role, accept_definitions, adopt, changed_definitions, changes_of};
 pub use rehearse::{Rehearsal, RehearsedStep, rehearse};

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::{Map, Value};
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::entry::{Entry, Workspace};
@@ -40,12 +41,14 @@ pub struct Rehearsal {
 }
 
 /// What one handler would do with a sample.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = Step)]
 pub struct RehearsedStep {
     pub handler: String,
     pub effect: &'static str,
     pub deletes: bool,
     /// One for the event, or one for each of its items.
+    #[schema(value_type = Vec<Object>)]
     pub rows: Vec<Map<String, Value>>,
 }
 

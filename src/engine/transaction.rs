@@ -96,7 +96,7 @@ impl<'a> Attempt<'a> {
         let layout = self.compiled.registration.layout;
         tokio::try_join!(
             biased;
-            details.insert(db, opened.batch, layout),
+            details.insert(db, opened.batch, layout, context.is_retry),
             timeline.insert(db, opened.batch),
             batches::renew(db, renewals),
         )?;

@@ -257,7 +257,13 @@ impl Details {
         self.streams.len() - 1
     }
 
-    pub async fn insert(&self, db: Db<'_>, batch: i64, layout: i64) -> Result<(), Pause> {
+    pub async fn insert(
+        &self,
+        db: Db<'_>,
+        batch: i64,
+        layout: i64,
+        is_late: bool,
+    ) -> Result<(), Pause> {
         if self.entries.is_empty() {
             return Ok(());
         }
@@ -268,7 +274,8 @@ impl Details {
             self.newest_micros.map(clamped_instant)
         };
         let sql = format!(
-            "INSERT INTO {}.batch (id, layout, newest_event, streams, ends, entries, beaten_by, notes) VALUES ($1, $2, $3, $4, $5, $6, $7, nullif($8, '{{}}'))",
+            "INSERT INTO {}.batch (id, layout, newest_event, streams, ends, entries, beaten_by, notes, is_late)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, nullif($8, '{{}}'), nullif($9, false))",
             db.schema
         );
         let notes: Vec<&str> = self.notes.iter().map(|note| &**note).collect();
@@ -281,6 +288,7 @@ impl Details {
             &self.entries,
             &self.beaten_by,
             &notes,
+            &is_late,
         ];
         db.execute(&sql, params).await?;
         Ok(())

@@ -1,6 +1,8 @@
 //! The record of what people have decided.
 
+use jiff::Timestamp;
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::{first_release, migrate};
 use crate::model::pause::Pause;
@@ -76,6 +78,54 @@ pub enum Decision<'a> {
         handlers: &'a [String],
         outcome: &'a str,
     },
+    /// The rest are made in the console. `failures` is empty for a whole group.
+    Retry {
+        events: u64,
+        failures: &'a [i64],
+        job: Option<i64>,
+    },
+    Discard {
+        events: u64,
+        failures: &'a [i64],
+        job: Option<i64>,
+    },
+    Correct {
+        failure: i64,
+    },
+    /// One that is queued. A backfill or a rebuild also records its own start and end.
+    QueueJob {
+        id: i64,
+        job: &'a str,
+    },
+    CancelJob {
+        id: i64,
+        job: &'a str,
+    },
+    /// At a payload, or at what would be written from it.
+    Look {
+        failure: i64,
+    },
+    /// At the rows, or the message, that a job quotes.
+    LookAtJob {
+        job: i64,
+    },
+}
+
+/// A decision, as people read it.
+#[derive(Serialize, ToSchema)]
+#[schema(as = Decision)]
+pub struct Recorded {
+    pub id: i64,
+    pub decided_at: Timestamp,
+    pub who: String,
+    pub what: String,
+    /// `None` for one that the first release has recorded.
+    pub kind: Option<String>,
+}
+
+tokio::task_local! {
+    /// The person for whom a console acts.
+    static ACTOR: String;
 }
 
 impl Decision<'_> {
@@ -130,12 +180,44 @@ impl Decision<'_> {
                 handlers,
                 outcome,
             } => format!("ended the {job} of {}: {outcome}", handlers.join(", ")),
+            Self::Retry {
+                events,
+                failures,
+                job,
+            } => format!("retried {}", chosen(events, failures, job)),
+            Self::Discard {
+                events,
+                failures,
+                job,
+            } => format!("discarded {}", chosen(events, failures, job)),
+            Self::Correct { failure } => format!("corrected failure {failure}"),
+            Self::QueueJob { id, job } => format!("asked for job {id}, a {job}"),
+            Self::CancelJob { id, job } => format!("cancelled job {id}, a {job}"),
+            Self::Look { failure } => format!("looked at the payload of failure {failure}"),
+            Self::LookAtJob { job } => format!("looked at the values that job {job} quotes"),
         }
     }
 }
 
-/// The operator's login on their own machine. Postgres adds its own name for them.
-pub(super) fn login() -> String {
+fn chosen(events: u64, failures: &[i64], job: Option<i64>) -> String {
+    let ids: Vec<String> = failures.iter().map(i64::to_string).collect();
+    match (job, &ids[..]) {
+        (Some(job), _) => format!("{events} failures, as job {job}"),
+        (None, [only]) => format!("failure {only}"),
+        (None, _) => format!("the failures {}", ids.join(", ")),
+    }
+}
+
+/// All that `work` decides goes on the record under this name.
+pub async fn acting_for<T>(person: String, work: impl Future<Output = T>) -> T {
+    ACTOR.scope(person, work).await
+}
+
+/// The console's user, or else the operator's login on their own machine. Postgres adds its own name for them.
+pub fn login() -> String {
+    if let Ok(person) = ACTOR.try_with(String::clone) {
+        return person;
+    }
     ["SUDO_USER", "USER", "LOGNAME"]
         .iter()
         .find_map(|name| std::env::var(name).ok())
@@ -201,4 +283,32 @@ pub async fn erasures(db: Db<'_>) -> Result<u64, Pause> {
         db.schema
     );
     Ok(db.execute(&sql, &[&db.pipeline]).await?)
+}
+
+/// Up to `most` of those with an id up to `last`, newest first. An import's query is left out, since it may quote anything.
+pub async fn list(
+    db: Db<'_>,
+    last: i64,
+    most: i64,
+    with_looks: bool,
+) -> Result<Vec<Recorded>, Pause> {
+    let sql = format!(
+        r"SELECT id, decided_at, who, coalesce(substring(what FROM '^imported \d+ of \d+ (?:event ids|rows)'), what), kind
+          FROM {}.decision WHERE pipeline = $1 AND id <= $2 AND ($4 OR coalesce(kind NOT IN ('look', 'look_at_job'), true))
+          ORDER BY id DESC LIMIT $3",
+        db.schema
+    );
+    let read = |row: &tokio_postgres::Row| {
+        Ok(Recorded {
+            id: row.try_get(0)?,
+            decided_at: row.try_get(1)?,
+            who: row.try_get(2)?,
+            what: row.try_get(3)?,
+            kind: row.try_get(4)?,
+        })
+    };
+    let rows = db
+        .query(&sql, &[&db.pipeline, &last, &most, &with_looks])
+        .await?;
+    rows.iter().map(read).collect()
 }

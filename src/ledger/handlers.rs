@@ -20,6 +20,8 @@ pub struct Standing {
     pub backfilled: Option<Backfilled>,
     /// A rebuild has run it for the entries before this one.
     pub rebuilt_before: i64,
+    /// The hash of its filters then.
+    pub rebuilt_filters: Option<i64>,
 }
 
 /// What a whole backfill has covered. It is stored, so do not rename its fields.
@@ -34,7 +36,7 @@ pub struct Backfilled {
 
 pub async fn standing(db: Db<'_>, handler: &str) -> Result<Standing, Pause> {
     let sql = format!(
-        "SELECT is_active, lacks_events, backfilled::text, rebuilt_through FROM {}.handler WHERE pipeline = $1 AND name = $2",
+        "SELECT is_active, lacks_events, backfilled::text, rebuilt_through, rebuilt_filters FROM {}.handler WHERE pipeline = $1 AND name = $2",
         db.schema
     );
     let Some(row) = db.query(&sql, &[&db.pipeline, &handler]).await?.pop() else {
@@ -46,6 +48,7 @@ pub async fn standing(db: Db<'_>, handler: &str) -> Result<Standing, Pause> {
         lacks_events: row.try_get(1)?,
         backfilled: backfilled.and_then(|json| serde_json::from_str(json).ok()),
         rebuilt_before: journal::first_entry(row.try_get::<_, i64>(3)? + 1),
+        rebuilt_filters: row.try_get(4)?,
     })
 }
 
@@ -161,14 +164,14 @@ pub async fn note_backfill(db: Db<'_>, handler: &str, covered: &Backfilled) -> R
     Ok(())
 }
 
-/// The handlers, which are active, have now had every entry before `end`.
-pub async fn note_rebuild(db: Db<'_>, handlers: &[String], end: i64) -> Result<(), Pause> {
+/// The handler, which is active, has now had every entry before `end` that these `filters` want.
+pub async fn note_rebuild(db: Db<'_>, handler: &str, filters: i64, end: i64) -> Result<(), Pause> {
     let sql = format!(
-        "UPDATE {}.handler SET rebuilt_through = $3 WHERE pipeline = $1 AND name = ANY ($2)",
+        "UPDATE {}.handler SET rebuilt_through = $3, rebuilt_filters = $4 WHERE pipeline = $1 AND name = $2",
         db.schema
     );
     let through = journal::batch_of(end) - 1;
-    db.execute(&sql, &[&db.pipeline, &handlers.to_vec(), &through])
+    db.execute(&sql, &[&db.pipeline, &handler, &through, &filters])
         .await?;
     Ok(())
 }

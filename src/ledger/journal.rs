@@ -24,6 +24,9 @@ pub struct Cursor {
     pub entry: i64,
     /// For each stream, the first offset that has not been read.
     pub offsets: BTreeMap<i64, i64>,
+    /// The number of the last record that was read. Records that no entry names get one too, so
+    /// these run a little ahead of the entries'.
+    pub arrival: i64,
 }
 
 /// An event's first application.
@@ -40,6 +43,8 @@ pub struct Applied {
     /// Whether no handler wanted it, and it has only used up its entity's number.
     pub was_ignored: bool,
     pub is_by_backfill: bool,
+    /// Whether it was retried after later events may have been applied.
+    pub is_late: bool,
 }
 
 /// The number of a batch's first entry.
@@ -79,7 +84,7 @@ pub async fn read(
 ) -> Result<i64, Pause> {
     let layouts = layouts(db).await?;
     let sql = format!(
-        "SELECT id, layout, applied_at, streams, entries FROM (
+        "SELECT id, layout, applied_at, streams, entries, coalesce(is_late, false) FROM (
              SELECT *, sum(length(entries)) OVER (ORDER BY id) - length(entries) AS bytes_before
              FROM (SELECT * FROM {}.batch WHERE id >= $1 AND id < $2 AND layout = ANY ($3) ORDER BY id LIMIT {BATCHES_AT_ONCE}) AS page
          ) AS sized WHERE bytes_before < {BYTES_AT_ONCE} ORDER BY id",
@@ -96,6 +101,7 @@ pub async fn read(
         let at = row.try_get(2)?;
         let streams: Vec<i64> = row.try_get(3)?;
         let packed: &[u8] = row.try_get(4)?;
+        let is_late = row.try_get(5)?;
         let names = layouts.get(&layout).map_or(&[][..], Vec::as_slice);
         let place = |handler| names.iter().position(|name| name == handler);
         let places: Vec<Option<usize>> = handlers.iter().map(place).collect();
@@ -123,6 +129,7 @@ pub async fn read(
                     .collect(),
                 was_ignored: !(0..names.len()).map(effect).any(Effect::was_wanted),
                 is_by_backfill: cause == Some(Cause::Backfill),
+                is_late,
             });
         }
         next = first_entry(batch + 1);

@@ -1,5 +1,6 @@
 //! Counterfoil's own tables, and every statement on them.
 
+pub mod activity;
 pub mod batches;
 pub mod decisions;
 pub mod definitions;
@@ -20,6 +21,7 @@ pub mod partial_rows;
 pub mod pauses;
 pub mod pipelines;
 pub mod pruning;
+pub mod queue;
 pub mod receipts;
 pub mod replicas;
 pub mod retention;

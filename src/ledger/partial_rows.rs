@@ -1,6 +1,7 @@
 //! Lists the merged rows whose values wait in the ledger, because they do not make a row yet.
 
 use serde::Serialize;
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::migrate;
@@ -11,7 +12,8 @@ use crate::pg::Db;
 /// A row that several entities share is never erased, so it need not name them all.
 const MOST_ENTITIES: usize = 100;
 
-#[derive(Serialize)]
+#[derive(Serialize, Clone, ToSchema)]
+#[schema(as = PartialRows)]
 pub struct Depth {
     pub table: String,
     pub rows: i64,

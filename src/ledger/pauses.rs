@@ -2,13 +2,15 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::{decisions, migrate, pipelines};
 use crate::config::Pipeline;
 use crate::model::pause::{Pause, PauseReason};
 use crate::pg::Db;
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = RequestedPause)]
 pub struct Requested {
     /// `None` for the whole pipeline.
     pub source: Option<String>,

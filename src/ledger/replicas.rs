@@ -2,12 +2,13 @@
 
 use serde::Serialize;
 use tokio_postgres::Row;
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 use crate::model::pause::Pause;
 use crate::pg::{Db, Param};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
 pub struct Replica {
     pub name: String,
     pub events_per_second: i64,
@@ -18,7 +19,7 @@ pub struct Replica {
 }
 
 /// A pause in words, since the replica may be of another release.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct Paused {
     pub reason: String,
     pub cause: String,

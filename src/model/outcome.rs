@@ -1,6 +1,8 @@
 //! The words for what became of an event. They appear in metrics, reports and stored rows.
 
+use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray, VariantNames};
+use utoipa::ToSchema;
 
 use super::named::named;
 
@@ -44,8 +46,22 @@ impl Effect {
 }
 
 /// The kind of fault that sent an event to the inbox.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray, VariantNames)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    IntoStaticStr,
+    VariantArray,
+    VariantNames,
+    Serialize,
+    Deserialize,
+    ToSchema,
+)]
 #[strum(serialize_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
 pub enum FailureReason {
     Undecodable,
     TooLarge,
@@ -91,8 +107,22 @@ impl FailureReason {
 }
 
 /// Where an event in the inbox stands. The last two are closed, and kept as a record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray, VariantNames)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    IntoStaticStr,
+    VariantArray,
+    VariantNames,
+    Serialize,
+    Deserialize,
+    ToSchema,
+)]
 #[strum(serialize_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
 pub enum InboxState {
     /// A webhook that has not been tried yet.
     Accepted,

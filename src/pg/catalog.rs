@@ -280,3 +280,11 @@ async fn indexes(db: Db<'_>, oid: u32) -> Result<Vec<UniqueIndex>, Pause> {
     };
     db.query(&sql, &[&oid]).await?.iter().map(index).collect()
 }
+
+/// The columns of the constraints and indexes of that name, on any table.
+pub async fn columns_of_constraint(db: Db<'_>, name: &str) -> Result<Vec<String>, Pause> {
+    let sql = "SELECT ARRAY(
+        SELECT attname::text FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY (conkey) WHERE conname = $1::name
+        UNION SELECT attname::text FROM pg_class c JOIN pg_attribute ON attrelid = c.oid WHERE relname = $1::name AND relkind = 'i')";
+    Ok(db.query_one(sql, &[&name]).await?.try_get(0)?)
+}

@@ -1,13 +1,15 @@
 //! Says how each handler will run, for `check --plan`.
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::conflicts::{Conduct, Deferred};
 use super::footprint::{Brake, Order};
 use super::{Plan, Work};
 use crate::config::Pipeline;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Clone, ToSchema)]
+#[schema(as = HandlerPlan)]
 pub struct Explanation {
     pub handler: String,
     /// `folded`, `waves`, `append`, `neighbours`, `loop`, `one_at_a_time` or `once_per_batch`.

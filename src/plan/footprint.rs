@@ -1,6 +1,7 @@
 //! What an action says of itself, so that the plan can tell what it conflicts with.
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::operand::Operand;
 use crate::pg::catalog::Table;
@@ -22,7 +23,7 @@ pub enum Order {
 }
 
 /// Why a handler runs slower than it could.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
 pub struct Brake {
     pub cause: String,
     pub fix: Option<&'static str>,

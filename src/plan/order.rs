@@ -1,6 +1,7 @@
 //! Says, for each handler, whether the order in which events arrive can change what it leaves.
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::actions::merge::family::{Member, Merging};
 use super::actions::merge::{Merged, is_constrained};
@@ -14,7 +15,8 @@ use crate::pg::catalog::Table;
 const ADD_RANK: &str = "add `newest_by`, with a version or a time that the events carry";
 const RANK_COLUMNS: &str = "set `ranks: per_column`";
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Clone, ToSchema)]
+#[schema(as = OrderVerdict)]
 pub struct Verdict {
     pub handler: String,
     pub depends_on_order: bool,
@@ -28,7 +30,8 @@ pub struct Verdict {
     pub settled: Vec<Reason>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Clone, ToSchema)]
+#[schema(as = OrderReason)]
 pub struct Reason {
     pub cause: String,
     /// The setting that cures it, if there is one.

@@ -1,4 +1,4 @@
-//! What a replica does every few seconds: it tells `status` how it is doing, gives up on webhooks
+//! What a replica does every few seconds: it tells `status` and the console how it is doing, gives up on webhooks
 //! whose source is gone and on abandoned jobs, and measures the inbox, the outbox and the held events.
 
 use std::sync::Arc;
@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
+use super::sampler::Sampler;
 use crate::engine::Engine;
 use crate::ledger::replicas::{self, Replica};
 use crate::ledger::{entities, inbox, jobs, outbox};
@@ -44,6 +45,7 @@ impl Heartbeat {
         let mut last_beat = Instant::now();
         let mut last_events = 0;
         let mut count_held_at = Instant::now();
+        let mut sampler = Sampler::new(&self.engine, self.id);
         loop {
             let events = metrics.total().all_events();
             let seconds = last_beat.elapsed().as_secs_f64().max(0.001);
@@ -60,6 +62,7 @@ impl Heartbeat {
             let report =
                 async |db: Db<'_>| replicas::report(db, self.id, pipeline.digest, &replica).await;
             let _ = store.transact(report).await;
+            sampler.sample(&self.engine).await;
 
             if self.engine.is_current() {
                 let sources = pipeline.sources.iter().map(|source| source.name.as_str());

@@ -5,4 +5,5 @@ mod inbox_worker;
 pub mod listener;
 mod pruner;
 pub mod runner;
+mod sampler;
 mod succession;

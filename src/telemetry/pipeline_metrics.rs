@@ -1,6 +1,6 @@
 //! Records one pipeline's figures in the process's metrics.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -26,6 +26,8 @@ pub struct PipelineMetrics {
     handlers: Vec<String>,
     total: Mutex<Tally>,
     ignored_types: Mutex<BTreeSet<String>>,
+    /// Records, by topic and partition.
+    lags: Mutex<BTreeMap<(String, i32), i64>>,
 }
 
 impl Metrics {
@@ -46,6 +48,7 @@ impl Metrics {
                 .collect(),
             total: Mutex::new(Tally::new(pipeline)),
             ignored_types: Mutex::default(),
+            lags: Mutex::default(),
         };
         metrics.add(&Tally::new(pipeline));
         metrics.set_paused(|_| false);
@@ -134,6 +137,7 @@ impl PipelineMetrics {
         let labels = [&self.pipeline, topic, &partition.to_string()];
         self.all.lag_records.with_label_values(&labels).set(records);
         self.all.lag_seconds.with_label_values(&labels).set(seconds);
+        lock(&self.lags).insert((topic.to_owned(), partition), records);
     }
 
     /// Another process reports the partition now.
@@ -141,6 +145,18 @@ impl PipelineMetrics {
         let labels = [&self.pipeline, topic, &partition.to_string()];
         let _ = self.all.lag_records.remove_label_values(&labels);
         let _ = self.all.lag_seconds.remove_label_values(&labels);
+        lock(&self.lags).remove(&(topic.to_owned(), partition));
+    }
+
+    /// The records that this process's partitions are behind.
+    pub fn lag(&self) -> i64 {
+        lock(&self.lags).values().sum()
+    }
+
+    /// Messages, since the process started.
+    pub fn sent_to(&self, destination: &str) -> u64 {
+        let labels = [&self.pipeline, destination, "sent"];
+        self.all.deliveries.with_label_values(&labels).get()
     }
 
     pub fn set_compaction_gaps(&self, gaps: usize) {

@@ -109,6 +109,10 @@ impl Tally {
             .sum()
     }
 
+    pub fn events_of(&self, source: usize) -> u64 {
+        self.events[source].iter().sum()
+    }
+
     pub fn all_events(&self) -> u64 {
         self.events.iter().flatten().sum()
     }

@@ -389,7 +389,11 @@ fn it_refuses_what_would_be_wrong() {
             .assert_fails(code, &[part]);
         assert_eq!((world.left_of_jobs(), world.total()), (0, 0));
     }
+}
 
+#[test]
+fn it_refuses_webhooks_since_they_are_not_kept() {
+    let world = World::new(1);
     let file = world.write_rest(&format!(
         "sources: [{{ name: hooks, webhook: {{ path: /in, verify: none }}, event: {{ id: $.id }} }}]\nhandlers:{KEEP}"
     ));

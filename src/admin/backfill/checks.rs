@@ -69,14 +69,15 @@ pub async fn history(
     plan: &Plan,
     preview: &mut Preview,
     order: Option<&str>,
-    is_off: bool,
 ) -> Result<(), Error> {
     let Ledger { pipeline, store } = ledger;
     let Request { handler: name, .. } = &preview.request;
     let (logs, _) = open_logs(ledger, &preview.scope).await?;
     let mut layouts = HashSet::default();
     let mut is_overtaken = false;
+    let mut reaches_rebuild = false;
     let needs = |applied: &Applied, _| {
+        reaches_rebuild |= applied.entry < preview.rebuilt_before && !applied.was_ignored;
         let is_unseen =
             applied.effects[0] == Effect::Unseen && applied.entry >= preview.rebuilt_before;
         if is_unseen {
@@ -88,8 +89,19 @@ pub async fn history(
     };
     let mut survey = history::survey(store, &logs, &preview.scope, &preview.start, needs).await?;
 
+    if reaches_rebuild && preview.was_rebuilt_otherwise {
+        return Err(Error::failed(
+            format!(
+                "`{name}` was rebuilt when it wanted other events, and the ledger cannot tell which of the earlier ones it has had"
+            ),
+            format!(
+                "run `counterfoil rebuild FILE --handler {name}` first, and then this for the events that were ignored"
+            ),
+        ));
+    }
     let has_nothing_to_read = survey.events == 0 && logs.progress(&preview.start).total == 0;
-    if let Some(cause) = order.filter(|_| !has_nothing_to_read && (!is_off || is_overtaken)) {
+    if let Some(cause) = order.filter(|_| !has_nothing_to_read && (!preview.is_off || is_overtaken))
+    {
         let fix = match (
             is_overtaken,
             pipeline.handlers[preview.handler].awaits_backfill,
@@ -145,7 +157,11 @@ pub async fn history(
         ));
     }
     preview.events = survey.events;
-    preview.missing = survey.missing;
+    preview.notes = survey.missing;
+    if !preview.is_off && order::verdicts(pipeline, plan)[preview.handler].ties_by_arrival {
+        let note = "an earlier event wins over a live one of equal rank; a rebuild afterwards would put that right";
+        preview.notes.push(note.to_owned());
+    }
     Ok(())
 }
 

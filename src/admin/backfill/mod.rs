@@ -6,7 +6,7 @@ mod work;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use self::work::Backfill;
 use super::job::logs::{Cut, Scope};
@@ -20,6 +20,8 @@ use crate::ledger::locks::{self, Mode};
 use crate::ledger::{migrate, pipelines};
 use crate::pg::Db;
 
+/// A queued job stores it, so do not rename its fields.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Request {
     pub handler: String,
     /// `None` is the earliest.
@@ -45,12 +47,16 @@ pub struct Preview {
     /// Where an earlier backfill has ended.
     start: Cursor,
     rebuilt_before: i64,
+    /// Whether that rebuild may have wanted other events than this file does.
+    was_rebuilt_otherwise: bool,
+    /// Whether the handler gets no live event until this has caught up.
+    is_off: bool,
     /// Whether a failure must stop it.
     keeps_order: bool,
     /// Those that other handlers have applied without it. Ignored ones come on top.
     pub events: u64,
-    /// What it goes without, under `force`.
-    pub missing: Vec<String>,
+    /// What a person should know of the result, such as what it goes without under `force`.
+    pub notes: Vec<String>,
 }
 
 #[derive(Default, Serialize)]
@@ -91,7 +97,12 @@ pub async fn preview(ledger: &Ledger, request: Request) -> Result<Option<Preview
         .await?;
     let covers =
         |done: &Backfilled| done.from <= request.from && done.filters == engine::filters(pipeline);
-    let earlier = standing.backfilled.filter(covers);
+    let was_rebuilt_otherwise = standing
+        .rebuilt_filters
+        .is_some_and(|then| then != engine::filters_of(pipeline, handler));
+    let earlier = standing
+        .backfilled
+        .filter(|done| covers(done) && !was_rebuilt_otherwise);
     if earlier.is_some() && standing.is_active && !standing.lacks_events {
         return Ok(None);
     }
@@ -116,10 +127,12 @@ pub async fn preview(ledger: &Ledger, request: Request) -> Result<Option<Preview
         rebuilt_before: standing.rebuilt_before,
         keeps_order: order.is_some() && handler.sources.iter().any(is_ordered),
         events: 0,
-        missing: Vec::new(),
+        notes: Vec::new(),
+        was_rebuilt_otherwise,
+        is_off,
         request,
     };
-    checks::history(ledger, &plan, &mut preview, order.as_deref(), is_off).await?;
+    checks::history(ledger, &plan, &mut preview, order.as_deref()).await?;
     Ok(Some(preview))
 }
 

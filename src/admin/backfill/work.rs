@@ -187,6 +187,7 @@ impl Work for Backfill<'_> {
             let event = Event::decode(decoder, item.record, &self.withheld).await?;
             events.extend(event.map(|event| Event {
                 applied: item.applied,
+                arrival: item.arrival,
                 is_doubtful: item.is_doubtful,
                 ..event
             }));

@@ -1,13 +1,23 @@
 //! Which failures an action is about.
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::admin::{Entity, Error, Ledger, entity};
-use crate::ledger::inbox::Filter;
+use crate::ledger::inbox::{Filter, Kind, TextSearch};
 use crate::model::outcome::{FailureReason, InboxState};
 
-/// Every filter that is given must hold.
-#[derive(Default)]
+/// These may be repeats, or out of turn. Applying one is a decision of its own, which "retry all" must not make.
+pub const ONLY_WHEN_NAMED: [FailureReason; 5] = [
+    FailureReason::Conflict,
+    FailureReason::TooOld,
+    FailureReason::Unknown,
+    FailureReason::SequenceReused,
+    FailureReason::SequenceSkipped,
+];
+
+/// Every filter that is given must hold. A queued job stores it, so do not rename its fields.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Choice {
     pub ids: Vec<i64>,
     /// Confirms that having no ids and no entity is meant. Only a list does without.
@@ -22,6 +32,10 @@ pub struct Choice {
     pub entity: Vec<String>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
+    pub kind: Option<Kind>,
+    pub search: Option<TextSearch>,
+    pub after_id: Option<i64>,
+    pub last_id: Option<i64>,
 }
 
 impl Choice {
@@ -44,12 +58,16 @@ impl Choice {
         self.narrow(ledger, scope).await
     }
 
-    pub(super) async fn for_retrying(&self, ledger: &Ledger) -> Result<Filter, Error> {
+    pub(in crate::admin) async fn for_retrying(&self, ledger: &Ledger) -> Result<Filter, Error> {
         self.require_ids_or_all()?;
-        self.narrow(ledger, Filter::default()).await
+        let mut scope = Filter::default();
+        if self.ids.is_empty() && self.reason.is_none() {
+            scope.except_reasons = ONLY_WHEN_NAMED.map(FailureReason::name).into();
+        }
+        self.narrow(ledger, scope).await
     }
 
-    pub(super) async fn for_discarding(&self, ledger: &Ledger) -> Result<Filter, Error> {
+    pub(in crate::admin) async fn for_discarding(&self, ledger: &Ledger) -> Result<Filter, Error> {
         self.require_ids_or_all()?;
         if let Some(entity) = self.entity() {
             entity.find_surely(ledger).await?;
@@ -91,6 +109,10 @@ impl Choice {
             source: self.source.clone(),
             since: self.since,
             until: self.until,
+            kind: self.kind.clone(),
+            search: self.search.clone(),
+            after_id: self.after_id,
+            last_id: self.last_id,
             ..scope
         })
     }

@@ -3,24 +3,15 @@
 use super::Choice;
 use crate::admin::{Error, Ledger, Progress, Released};
 use crate::decode::event::keep::Keeper;
-use crate::engine::{Retried, Role};
+use crate::engine::{RehearsedStep, Retried, Role, rehearse};
 use crate::ledger::inbox::{self, Filter, Retained};
-use crate::model::outcome::{Failure, FailureReason, Outcome};
+use crate::model::outcome::{Failure, Outcome};
 use crate::model::pause::Pause;
 use crate::relay::{Relay, Sender};
 use crate::source::inbox::Retrier;
 
 /// How many of the events that still fail are named.
 const EXAMPLES: usize = 20;
-
-/// These may be repeats, or out of turn. Applying one is a decision of its own, which "retry all" must not make.
-const ONLY_WHEN_NAMED: [FailureReason; 5] = [
-    FailureReason::Conflict,
-    FailureReason::TooOld,
-    FailureReason::Unknown,
-    FailureReason::SequenceReused,
-    FailureReason::SequenceSkipped,
-];
 
 pub struct Request {
     pub choice: Choice,
@@ -79,10 +70,7 @@ pub async fn retry(
 ) -> Result<Report, Error> {
     let Ledger { pipeline, store } = ledger;
     let dry_run = request.dry_run;
-    let mut filter = request.choice.for_retrying(ledger).await?;
-    if filter.ids.is_empty() && filter.reason.is_none() {
-        filter.except_reasons = ONLY_WHEN_NAMED.map(FailureReason::name).into();
-    }
+    let filter = request.choice.for_retrying(ledger).await?;
     // Before the engine opens, so that a bad destination ends the action before anything has changed.
     let senders = Sender::all(pipeline)?;
     let engine = ledger.engine(Role::of_command(dry_run)).await?;
@@ -178,4 +166,41 @@ pub fn id_to_correct(ids: &[i64]) -> Result<i64, Error> {
             "give exactly one id",
         )),
     }
+}
+
+/// What the handlers would write for a failed event, with this body or else its own. Nothing if it would fail.
+pub async fn would_write(
+    ledger: &Ledger,
+    id: i64,
+    body: Option<Vec<u8>>,
+) -> Result<Vec<RehearsedStep>, Error> {
+    let Ledger { pipeline, store } = ledger;
+    let filter = Filter {
+        ids: vec![id],
+        ..Filter::default()
+    };
+    let mut page = store
+        .transact(async |db| filter.load(db, pipeline, 0).await)
+        .await?;
+    let Some((
+        _,
+        Some(Retained {
+            mut record, part, ..
+        }),
+    )) = page.pop()
+    else {
+        return Ok(Vec::new());
+    };
+    record.body = body.or(record.body);
+    let findings = rehearse(store, pipeline, vec![record]).await;
+    let samples = findings.map_err(|error| ledger.plan_error(error))?.samples;
+    let runs = |step: &RehearsedStep| {
+        part.as_ref()
+            .is_none_or(|part| part.handlers.contains(&step.handler))
+    };
+    Ok(samples
+        .into_iter()
+        .flat_map(|sample| sample.steps)
+        .filter(runs)
+        .collect())
 }

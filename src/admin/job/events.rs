@@ -21,6 +21,7 @@ pub struct Event {
     /// It still has the event's own receipt.
     pub entry: Entry,
     pub applied: Option<Applied>,
+    pub arrival: i64,
     pub is_doubtful: bool,
     pub withheld: Withheld,
 }
@@ -52,6 +53,7 @@ impl Event {
         Ok((!entry.is_unwanted()).then(|| Self {
             entry,
             applied: None,
+            arrival: 0,
             is_doubtful: false,
             withheld: withheld.clone(),
         }))
@@ -64,11 +66,14 @@ impl Event {
 
     /// For the engine. With an `addition`, that receipt takes the place of the event's own.
     pub fn into_entry(mut self, addition: Option<Key>, keeps_order: bool) -> Entry {
-        let arrival = self.first_application().map(|applied| applied.entry);
+        let is_late = self
+            .first_application()
+            .is_some_and(|applied| applied.is_late);
         self.entry.set_replay(Replay {
             withheld: self.withheld,
             addition,
-            arrival,
+            arrival: Some(self.arrival),
+            is_late,
             keeps_order,
         });
         self.entry

@@ -28,7 +28,7 @@ pub struct Scope {
     pub sources: Vec<usize>,
     /// Of the records, for a backfill. Of their application, for a rebuild.
     pub from: Option<Timestamp>,
-    /// Whether it also reads the records that no entry of the journal names, as a backfill does.
+    /// Whether it also reads the records that no entry of the journal names, in their turn.
     pub reads_ignored: bool,
     /// Files that were loaded, and are in no source's folder.
     pub files: Vec<PathBuf>,
@@ -55,6 +55,8 @@ pub struct Log {
     /// Before this offset, a record may not be the one that was applied: a correction may have been
     /// pruned, or the log truncated.
     pub doubtful_before: i64,
+    /// For a file, when all of it had been loaded.
+    pub loaded_at: Option<Timestamp>,
 }
 
 pub struct Logs {
@@ -116,6 +118,7 @@ impl Log {
             floor: 0,
             gaps: Vec::new(),
             doubtful_before: 0,
+            loaded_at: None,
         }
     }
 }
@@ -233,6 +236,7 @@ impl Logs {
             for (file, path) in loaded.iter().zip(paths) {
                 let mut log = Log::new(index, file.id, &file.name, Home::File(path));
                 log.offsets.end += file.records.unwrap_or_default();
+                log.loaded_at = file.loaded_at;
                 // The ledger does not note which files have lost a correction to retention.
                 log.doubtful_before = i64::MAX;
                 if file.loaded_at.is_some() && file.loaded_at < scope.from {

@@ -12,13 +12,14 @@ pub(super) mod replay;
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use strum::IntoStaticStr;
+use strum::{IntoStaticStr, VariantArray, VariantNames};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Error, Ledger, Progress};
 use crate::ledger::decisions::{self, Decision};
 use crate::ledger::jobs::{self, Job, LEASE, Lease, Purpose};
 use crate::ledger::journal::Cursor;
+use crate::model::named::named;
 use crate::model::pause::Pause;
 use crate::pg::{Db, Store};
 
@@ -28,7 +29,7 @@ const REST: Duration = Duration::from_secs(1);
 /// For how long a job that gets no further waits for Postgres or Kafka.
 const PATIENCE: Duration = Duration::from_secs(300);
 
-#[derive(Clone, Copy, PartialEq, Eq, IntoStaticStr)]
+#[derive(Clone, Copy, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
 #[strum(serialize_all = "snake_case")]
 pub enum Kind {
     Backfill,
@@ -36,6 +37,7 @@ pub enum Kind {
     /// `rebuild --dry-run`. It decides nothing, and so is not on the record.
     Comparison,
 }
+named!(Kind);
 
 /// A job that this process holds.
 pub(super) struct Held<'a> {
@@ -61,7 +63,7 @@ pub async fn cancel(
         let mut chosen = jobs::all(db).await?;
         chosen.retain(|job| {
             let has_handler = handlers.iter().any(|name| job.handlers.contains(name));
-            kinds.iter().any(|&kind| job.kind == <&str>::from(kind))
+            kinds.iter().any(|&kind| job.kind == kind.name())
                 && (handlers.is_empty() || has_handler)
         });
         for job in &chosen {
@@ -89,7 +91,7 @@ async fn record_end(
     handlers: &[String],
     outcome: &str,
 ) -> Result<(), Pause> {
-    if job == <&str>::from(Kind::Comparison) {
+    if job == Kind::Comparison.name() {
         return Ok(());
     }
     let decision = Decision::EndJob {
@@ -114,7 +116,7 @@ fn in_the_way(rival: &Job) -> Error {
         pipeline,
         ..
     } = rival;
-    let command = if kind == <&str>::from(Kind::Backfill) {
+    let command = if kind == Kind::Backfill.name() {
         "backfill"
     } else {
         "rebuild"

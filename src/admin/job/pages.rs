@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::logs::{Home, Log, Logs, Scope};
 use crate::engine::Engine;
@@ -31,6 +31,8 @@ pub struct Item {
     pub record: Record,
     /// `None` if no entry of this page names it.
     pub applied: Option<Applied>,
+    /// Rises with each item, for the handlers that go by arrival.
+    pub arrival: i64,
     /// Whether it may be another than the one that was applied.
     pub is_doubtful: bool,
     /// The rows of backfills in which it has failed.
@@ -46,9 +48,10 @@ pub struct Page {
 }
 
 enum Slot {
-    Entry(Applied),
-    /// Offsets that the replay passes on its way to the next entry.
-    Passed(i64, Range<i64>),
+    /// With its arrival.
+    Entry(Applied, i64),
+    /// Offsets of a stream that the replay passes on its way to the next entry, and the arrival of the first.
+    Passed(i64, Range<i64>, i64),
 }
 
 /// What a page is to hold.
@@ -57,6 +60,8 @@ struct Outline {
     slots: Vec<Slot>,
     /// For each position that an entry names, how many of the slots want its record.
     named: HashMap<Position, usize>,
+    /// Those of them that were ignored at first, and that a backfill has applied.
+    backfilled: HashSet<Position>,
     /// How many entries of the queue it takes.
     taken: usize,
     cursor: Cursor,
@@ -144,7 +149,15 @@ impl<'a> Pages<'a> {
             ..Outline::default()
         };
         let mut room = self.size as i64;
+        let mut unfinished = self.unfinished().into_iter().peekable();
         for applied in &self.queue {
+            // What was ignored of a file came before all that was applied after its loading.
+            let is_earlier = |log: &&Log| log.loaded_at.is_some_and(|at| at <= applied.at);
+            while let Some(file) = unfinished.next_if(is_earlier) {
+                if !self.pass(&mut outline, file, file.offsets.end, &mut room) {
+                    return outline;
+                }
+            }
             let log = self.logs.by_stream.get(&applied.stream);
             let passes = |log: &Log| self.pass(&mut outline, log, applied.offset, &mut room);
             if !log.is_none_or(passes) || room <= 0 {
@@ -155,9 +168,14 @@ impl<'a> Pages<'a> {
                 .named
                 .entry((applied.stream, applied.offset))
                 .or_default() += usize::from(is_wanted);
+            if is_wanted && applied.is_by_backfill {
+                outline.backfilled.insert((applied.stream, applied.offset));
+            }
+            let arrival = applied.entry.max(outline.cursor.arrival + 1);
+            outline.cursor.arrival = arrival;
             outline
                 .slots
-                .extend(is_wanted.then(|| Slot::Entry(applied.clone())));
+                .extend(is_wanted.then(|| Slot::Entry(applied.clone(), arrival)));
             if log.is_some() {
                 let reached = outline.cursor.offsets.entry(applied.stream).or_default();
                 *reached = (applied.offset + 1).max(*reached);
@@ -168,11 +186,19 @@ impl<'a> Pages<'a> {
         }
         if self.queued_to >= end {
             outline.cursor.entry = end.max(outline.cursor.entry);
-            for log in self.logs.by_stream.values() {
+            for log in unfinished {
                 self.pass(&mut outline, log, log.offsets.end, &mut room);
             }
         }
         outline
+    }
+
+    /// The files in the order of their loading, and then the rest.
+    fn unfinished(&self) -> Vec<&Log> {
+        let mut logs: Vec<&Log> = self.logs.by_stream.values().collect();
+        logs.retain(|log| log.position(&self.cursor) < log.offsets.end);
+        logs.sort_by_key(|log| (log.loaded_at.is_none(), log.loaded_at));
+        logs
     }
 
     /// Moves the stream on to `offset`. False if the page is full before that.
@@ -185,7 +211,12 @@ impl<'a> Pages<'a> {
         if self.scope.reads_ignored && log.has(from) {
             to = offset.min(from + (*room).max(0));
             *room -= to - from;
-            outline.slots.push(Slot::Passed(log.stream.id, from..to));
+            outline.slots.push(Slot::Passed(
+                log.stream.id,
+                from..to,
+                outline.cursor.arrival + 1,
+            ));
+            outline.cursor.arrival += to - from;
         }
         if to > from {
             outline.cursor.offsets.insert(log.stream.id, to);
@@ -196,8 +227,8 @@ impl<'a> Pages<'a> {
     /// In the order of their streams and offsets.
     fn spans(&self, outline: &Outline) -> Vec<Span> {
         let range = |slot: &Slot| match slot {
-            Slot::Entry(applied) => (applied.stream, applied.offset, applied.offset + 1),
-            Slot::Passed(stream, offsets) => (*stream, offsets.start, offsets.end),
+            Slot::Entry(applied, _) => (applied.stream, applied.offset, applied.offset + 1),
+            Slot::Passed(stream, offsets, _) => (*stream, offsets.start, offsets.end),
         };
         let mut ranges: Vec<_> = outline.slots.iter().map(range).collect();
         ranges.sort_unstable();
@@ -321,25 +352,33 @@ impl<'a> Pages<'a> {
         };
         for slot in outline.slots {
             match slot {
-                Slot::Passed(stream, offsets) => {
+                Slot::Passed(stream, offsets, first_arrival) => {
+                    let first_offset = offsets.start;
                     let gaps = &self.logs.by_stream[&stream].gaps;
                     let is_unaccounted = |position: &Position| {
-                        !outline.named.contains_key(position)
+                        (!outline.named.contains_key(position)
+                            || outline.backfilled.contains(position))
                             && !own_rows.contains_key(position)
                             && !gaps.iter().any(|gap| gap.contains(&position.1))
                     };
                     let positions = offsets
                         .map(|offset| (stream, offset))
                         .filter(is_unaccounted);
-                    let found = positions.filter_map(|position| records.remove(&position));
+                    let found = positions.filter_map(|position| {
+                        match outline.backfilled.contains(&position) {
+                            true => records.get(&position).cloned(),
+                            false => records.remove(&position),
+                        }
+                    });
                     page.items.extend(found.map(|record| Item {
+                        arrival: first_arrival + record.origin.offset - first_offset,
                         record,
                         applied: None,
                         is_doubtful: false,
                         additions: Vec::new(),
                     }));
                 }
-                Slot::Entry(applied) => {
+                Slot::Entry(applied, arrival) => {
                     let position = (applied.stream, applied.offset);
                     let still_wanted = outline.named.entry(position).or_default();
                     *still_wanted = still_wanted.saturating_sub(1);
@@ -359,6 +398,7 @@ impl<'a> Pages<'a> {
                         Some(record) => page.items.push(Item {
                             record,
                             applied: Some(applied),
+                            arrival,
                             is_doubtful,
                             additions: additions.remove(&position).unwrap_or_default(),
                         }),

@@ -33,7 +33,7 @@ pub trait Work {
         page: Page,
     ) -> Result<Vec<Entry>, Error>;
 
-    /// After each page, whether or not all of it has committed.
+    /// After each batch, whether or not all of it has committed.
     async fn applied(&self, tally: &Tally) -> Result<(), Error>;
 }
 
@@ -50,7 +50,7 @@ pub struct Replayer<'a> {
 
 /// A page that is ready to be applied.
 struct Ready {
-    batch: Batch,
+    batches: Vec<Batch>,
     events: usize,
     cursor: Cursor,
     progress: Progress,
@@ -159,9 +159,11 @@ impl<'a> Replayer<'a> {
                     let time = Duration::from_secs_f64(ready.events as f64 / *per_second as f64);
                     *due = Instant::now() + time;
                 }
-                let applied = writer.apply(&mut ready.batch).await;
-                work.applied(writer.tally()).await?;
-                applied.map_err(stopped)?;
+                for batch in &mut ready.batches {
+                    let applied = writer.apply(batch).await;
+                    work.applied(writer.tally()).await?;
+                    applied.map_err(stopped)?;
+                }
                 job.save(Some(&ready.cursor), ready.progress).await
             };
             // Neither is dropped halfway, which would leave a transaction's fate unknown.
@@ -186,10 +188,27 @@ async fn prepare(
     let entries = work.select(decoder, &pages.logs, page).await?;
     Ok(Some(Ready {
         events: entries.len(),
-        batch: decoder.unfenced(entries, false),
+        batches: runs(entries)
+            .into_iter()
+            .map(|run| decoder.unfenced(run, false))
+            .collect(),
         progress: pages.logs.progress(&cursor),
         cursor,
     }))
+}
+
+/// Parts the late entries from the others, and keeps their order. Never empty.
+fn runs(mut entries: Vec<Entry>) -> Vec<Vec<Entry>> {
+    let mut runs = Vec::new();
+    while let Some(last) = entries
+        .windows(2)
+        .rposition(|pair| pair[0].is_late() != pair[1].is_late())
+    {
+        runs.push(entries.split_off(last + 1));
+    }
+    runs.push(entries);
+    runs.reverse();
+    runs
 }
 
 /// The job goes on from its cursor, and receipts stop what has been applied since.

@@ -1,5 +1,7 @@
 //! Refuses a rebuild whose result would be wrong, and says why.
 
+use foldhash::HashSet;
+
 use super::Preview;
 use super::targets::{Target, statements};
 use crate::admin::job::history;
@@ -7,7 +9,7 @@ use crate::admin::job::replay::open_logs;
 use crate::admin::{Error, Ledger};
 use crate::config::{Handler, Pipeline};
 use crate::engine;
-use crate::ledger::journal::{Applied, Cursor};
+use crate::ledger::journal::{self, Applied, Cursor};
 use crate::ledger::meaning::PartKind;
 use crate::ledger::{decisions, definitions, handlers, streams};
 use crate::model::outcome::Effect;
@@ -294,7 +296,11 @@ async fn missing_history(ledger: &Ledger, preview: &mut Preview) -> Result<(), E
     let Ledger { pipeline, store } = ledger;
     let (logs, _) = open_logs(ledger, &preview.scope).await?;
     let mut unjudged = None;
+    let mut backfills = HashSet::default();
     let needs = |applied: &Applied, is_known: bool| {
+        if applied.is_by_backfill && !applied.is_late {
+            backfills.insert(journal::batch_of(applied.entry));
+        }
         let mut own = preview
             .handlers
             .iter()
@@ -330,6 +336,12 @@ async fn missing_history(ledger: &Ledger, preview: &mut Preview) -> Result<(), E
         .missing
         .extend((erasures > 0).then(|| "an entity was erased".to_owned()));
     preview.events = survey.events;
+    // Only an event's entry says whether it was too old.
+    let has_max_age = |&index: &usize| pipeline.handlers[index].max_age.is_some();
+    if !preview.request.partial && !preview.handlers.iter().any(has_max_age) {
+        preview.scope.reads_ignored = !backfills.is_empty();
+        preview.backfills = backfills;
+    }
     if survey.missing.is_empty() {
         return Ok(());
     }
@@ -341,5 +353,8 @@ async fn missing_history(ledger: &Ledger, preview: &mut Preview) -> Result<(), E
         ));
     }
     preview.notes.push(missing);
+    preview.notes.push(
+        "if a row's newest event is gone, an earlier one of equal rank is taken for it".to_owned(),
+    );
     Ok(())
 }

@@ -13,7 +13,9 @@ mod work;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 pub use self::report::{Difference, Row};
 
@@ -30,6 +32,8 @@ use crate::ledger::migrate;
 use crate::pg::comparison::Pair;
 use crate::plan::Plan;
 
+/// A queued job stores it, so do not rename its fields.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Request {
     pub handlers: Vec<String>,
     pub dry_run: bool,
@@ -56,10 +60,15 @@ pub struct Preview {
     targets: Targets,
     /// The handlers whose `once_per` has changed, so that what was recorded of it no longer holds.
     new_business_keys: Vec<String>,
+    /// The batches in which backfills have applied ignored events. Those are replayed where they first came.
+    backfills: HashSet<i64>,
     pub events: u64,
     /// What a person should know of the result.
     pub notes: Vec<String>,
 }
+
+/// Says whether a person agrees to the difference.
+pub type Confirm<'a> = &'a dyn Fn(&[Difference]) -> bool;
 
 /// A rebuild whose copies have caught up with the pipeline. It must be ended with `close`.
 pub struct Built<'a> {
@@ -129,6 +138,7 @@ pub async fn preview(ledger: &Ledger, request: Request) -> Result<Preview, Error
         plan: Arc::new(plan),
         targets,
         new_business_keys: Vec::new(),
+        backfills: HashSet::default(),
         events: 0,
         notes: Vec::new(),
     };
@@ -142,7 +152,7 @@ pub async fn carry_out<'a>(
     ledger: &'a Ledger,
     preview: &Preview,
     progress: &'a dyn Fn(Progress),
-    confirm: Option<&dyn Fn(&[Difference]) -> bool>,
+    confirm: Option<Confirm<'_>>,
 ) -> Result<Built<'a>, Error> {
     let request = &preview.request;
     let kind = if request.dry_run {
@@ -172,7 +182,7 @@ async fn attempt(
     ledger: &Ledger,
     preview: &Preview,
     job: &Held<'_>,
-    confirm: Option<&dyn Fn(&[Difference]) -> bool>,
+    confirm: Option<Confirm<'_>>,
 ) -> Result<Comparison, Error> {
     let aside = Aside::open(ledger, preview, job).await?;
     let cursor = job.cursor().await?.unwrap_or_default();

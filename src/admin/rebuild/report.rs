@@ -1,7 +1,8 @@
 //! How a rebuilt table differs from the real one, as people and programs are told.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use utoipa::ToSchema;
 
 use crate::model::pause::Pause;
 use crate::pg::Db;
@@ -9,7 +10,7 @@ use crate::pg::comparison::{Differing, Pair};
 
 const EXAMPLES_OF_EACH_KIND: usize = 3;
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Difference {
     pub table: String,
     pub changed: i64,
@@ -20,19 +21,24 @@ pub struct Difference {
     /// The table has them, and no event explains them.
     pub extra: i64,
     /// For each column that differs, in how many of the changed rows.
+    #[schema(value_type = Object)]
     pub columns: Map<String, Value>,
     #[serde(skip)]
     pub examples: Vec<Row>,
 }
 
 /// One row that differs. Values are as Postgres writes them.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = DifferingRow)]
 pub struct Row {
     pub table: String,
     pub difference: String,
+    #[schema(value_type = Object)]
     pub key: Map<String, Value>,
     /// Of a changed row, only the columns that differ.
+    #[schema(value_type = Option<Object>)]
     pub stored: Option<Map<String, Value>>,
+    #[schema(value_type = Option<Object>)]
     pub rebuilt: Option<Map<String, Value>>,
 }
 

@@ -141,7 +141,14 @@ impl Comparison {
             .await?;
         engine::adopt(db, &ledger.pipeline, &preview.plan).await?;
         if !preview.request.partial {
-            handlers::note_rebuild(db, &preview.scope.handlers, end).await?;
+            for handler in preview
+                .handlers
+                .iter()
+                .map(|&index| &ledger.pipeline.handlers[index])
+            {
+                let filters = engine::filters_of(&ledger.pipeline, handler);
+                handlers::note_rebuild(db, &handler.name, filters, end).await?;
+            }
         }
         let sum =
             |count: &dyn Fn(&Difference) -> i64| self.differences.iter().map(count).sum::<i64>();

@@ -13,10 +13,11 @@ use crate::admin::job::pages::{Item, Page};
 use crate::admin::job::replay::Work;
 use crate::admin::{Error, Ledger};
 use crate::config::{Handler, WriteMode};
+use crate::decode::event::identity::Receipt;
 use crate::engine::{Decoder, Entry};
 use crate::ledger::inbox::{Filter, Retained, Trace};
 use crate::ledger::journal::Applied;
-use crate::ledger::receipts;
+use crate::ledger::receipts::{self, Found};
 use crate::model::key::Key;
 use crate::model::outcome::{Effect, FailureReason, Outcome};
 use crate::model::value::array_element;
@@ -111,13 +112,19 @@ impl<'a> Rebuild<'a> {
             .transact(async |db| example.list(db, 0).await)
             .await?;
         let origin = example.first().map(|row| row.origin()).unwrap_or_default();
-        Err(Error::failed(
-            format!(
-                "an event that was applied fails under this file, at {origin}: {}",
-                cause.example_message
-            ),
-            "correct the handler, so that it takes every event that the pipeline has applied; nothing was changed",
-        ))
+        Err(Error::Quoting {
+            cause: format!("an event that was applied fails under this file, at {origin}"),
+            quote: cause.example_message.clone(),
+            fix: "correct the handler, so that it takes every event that the pipeline has applied; nothing was changed".into(),
+        })
+    }
+
+    /// For a record that no entry names here. A numbered one has an entry in its entity's turn instead.
+    fn was_backfilled(&self, event: &Event, facts: &Facts, found: Found) -> bool {
+        let is_same = |own: Receipt| !own.conflicts_with(found.receipt);
+        self.preview.backfills.contains(&found.batch())
+            && event.entry.identity().is_some_and(is_same)
+            && !facts.has_mark(event)
     }
 
     fn lose(&self, logs: &Logs, applied: &Applied) -> Result<(), Error> {
@@ -154,7 +161,10 @@ impl<'a> Rebuild<'a> {
         item: Item,
         events: &mut Vec<(Event, Option<String>)>,
     ) -> Result<(), Error> {
+        let arrival = item.arrival;
         let Some(applied) = item.applied else {
+            let event = Event::decode(decoder, item.record, &Withheld::default()).await?;
+            events.extend(event.map(|event| (Event { arrival, ..event }, None)));
             return Ok(());
         };
         let pipeline = self.aside.engine.pipeline();
@@ -167,14 +177,21 @@ impl<'a> Rebuild<'a> {
                 .collect::<Vec<_>>()
         };
         let apart: Vec<String> = item.additions.iter().flat_map(names).collect();
-        let is_skipped = |name: &String, effect: Effect| match effect {
+        let is_skipped = |handler: usize, name: &String, effect: Effect| match effect {
             Effect::Repeat => !self.preview.new_business_keys.contains(name),
+            // With no rank, only the record can tell that later events had written over it.
+            Effect::Stale if applied.is_late && self.preview.plan.writes_unranked(handler) => true,
             _ => effect == Effect::Expired || apart.contains(name),
         };
-        let recorded = self.preview.scope.handlers.iter().zip(&applied.effects);
-        let skipped: Vec<&String> = recorded
-            .filter(|(name, effect)| is_skipped(name, **effect))
-            .map(|(name, _)| name)
+        let handlers = self
+            .preview
+            .handlers
+            .iter()
+            .zip(&self.preview.scope.handlers);
+        let skipped: Vec<&String> = handlers
+            .zip(&applied.effects)
+            .filter(|((handler, name), effect)| is_skipped(**handler, name, **effect))
+            .map(|((_, name), _)| name)
             .collect();
         let withheld = match skipped.is_empty() {
             true => Withheld::default(),
@@ -182,6 +199,7 @@ impl<'a> Rebuild<'a> {
         };
         let with_entry = |event: Event, is_doubtful| Event {
             applied: Some(applied.clone()),
+            arrival,
             is_doubtful,
             ..event
         };
@@ -338,8 +356,9 @@ impl Work for Rebuild<'_> {
                     continue;
                 }
                 // It was ignored here, in its turn, and applied later. That entry is then a repeat.
-                None => match facts.receipt(&event) {
-                    Some(found) if found.entry > 0 => found.entry,
+                None => match facts.receipt(&event).filter(|found| found.entry > 0) {
+                    Some(found) if event.applied.is_some() => found.entry,
+                    Some(found) if self.was_backfilled(&event, &facts, found) => found.entry,
                     _ => continue,
                 },
             };

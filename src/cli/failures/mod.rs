@@ -11,10 +11,10 @@ use serde_json::json;
 
 use super::consent::Consent;
 use super::error::Error;
-use super::time::parse_time;
 use super::{output, pipeline_file, progress};
 use crate::admin::Ledger;
 use crate::admin::failures::{self, discard};
+use crate::admin::time::parse_time;
 use crate::model::outcome::{FailureReason, InboxState};
 
 #[derive(clap::Subcommand)]
@@ -109,6 +109,7 @@ impl From<Choice> for failures::Choice {
             entity: choice.entity,
             since: choice.since,
             until: choice.until,
+            ..Self::default()
         }
     }
 }

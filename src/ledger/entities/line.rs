@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::Serialize;
 use strum::{IntoStaticStr, VariantArray, VariantNames};
+use utoipa::ToSchema;
 
 use crate::ledger::inbox::Front;
 use crate::model::named::named;
@@ -10,7 +11,16 @@ use crate::model::numbers::Numbers;
 
 /// What an entity's held events wait for.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Serialize, IntoStaticStr, VariantArray, VariantNames,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    IntoStaticStr,
+    VariantArray,
+    VariantNames,
+    ToSchema,
 )]
 #[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]

@@ -5,6 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio_postgres::Row;
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::line::Wait;
@@ -18,7 +19,8 @@ use crate::pg::{Db, Param};
 /// How many entities a summary names.
 const EXAMPLES: usize = 20;
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, Clone, ToSchema)]
+#[schema(as = HeldCounts)]
 pub struct Counts {
     pub held_events: i64,
     pub held_entities: i64,
@@ -27,7 +29,7 @@ pub struct Counts {
 }
 
 /// An entity that has held events.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, ToSchema)]
 pub struct HeldEntity {
     #[serde(skip)]
     pub key: Key,

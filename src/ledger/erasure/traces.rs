@@ -1,5 +1,7 @@
 //! Counts and removes what is known to be an entity's.
 
+use std::fmt;
+
 use serde::Serialize;
 use uuid::Uuid;
 
@@ -8,7 +10,7 @@ use crate::ledger::decisions::{self, Decision};
 use crate::ledger::entities::{self, Locked};
 use crate::ledger::inbox::Filter;
 use crate::ledger::locks::{self, Mode};
-use crate::ledger::timeline;
+use crate::ledger::{queue, timeline};
 use crate::model::key::Key;
 use crate::model::pause::Pause;
 use crate::model::value::parse_uuid;
@@ -56,6 +58,21 @@ pub struct Erased {
     /// Those of them that were yet to be sent, and now never will be.
     pub unsent: usize,
     pub partial_rows: usize,
+}
+
+impl fmt::Display for Erased {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} events of its timeline, {} stored events ({} not applied), {} messages ({} not sent) and {} partial rows",
+            self.events,
+            self.payloads,
+            self.unapplied,
+            self.messages,
+            self.unsent,
+            self.partial_rows
+        )
+    }
 }
 
 struct Traces {
@@ -135,6 +152,7 @@ impl Subject {
         rows.extend(self.erase_messages(db, &messages).await?);
         self.erase_rows(db, &rows).await?;
         self.erase_the_rest(db).await?;
+        queue::forget_quotes(db).await?;
         for &key in &self.keys {
             let entity_key = Uuid::from(key).to_string();
             decisions::record(db, Decision::Erase { entity_key }).await?;

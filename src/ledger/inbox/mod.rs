@@ -1,6 +1,7 @@
 //! The table `inbox`. It keeps, with their bytes, the events that failed or are held, the webhooks that
 //! are yet to be tried, and the messages that could not be sent.
 
+mod browse;
 mod claims;
 mod edits;
 mod headers;

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio_postgres::Row;
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::claims::{Claim, Part, Place, Retained};
@@ -27,6 +28,10 @@ pub(in crate::ledger) const RETAINED: &str = r#"id, revision, detached, conflict
 /// Those that the first format lacks.
 pub(in crate::ledger) const LATER: &str = "entity, turn, only_handlers, is_addition";
 
+/// The columns that `listed` reads, but for those of the entity.
+pub(super) const LISTED: &str = r#"id, state, reason, message, handler, sqlstate, subject, event_id, event_type, tenant, source, topic,
+    nullif(partition, -1) AS partition, "offset", received_at, attempts, next_attempt_at, changed_by, changed_at"#;
+
 const MATCHES: &str =
     "pipeline = $1 AND ($2 OR state IN ('waiting', 'dead') OR $17 AND (state = 'held' OR state = 'resolved' AND message <> ''))
     AND (cardinality($3) = 0 OR id = ANY ($3))
@@ -35,7 +40,9 @@ const MATCHES: &str =
     AND ($10 IS NULL OR received_at >= $10) AND ($11 IS NULL OR received_at < $11)
     AND (NOT $12 OR state = 'waiting' AND (next_attempt_at <= now() OR $13 AND attempts = 1))
     AND (cardinality($14) = 0 OR receipt_key = ANY ($14)) AND ($16 IS NULL OR id <= $16) AND ($18 IS NULL OR tenant = $18)
-    AND source <> ALL ($20)";
+    AND source <> ALL ($20) AND ($21 IS NULL OR id > $21)";
+
+const OF_KIND: &str = " AND handler IS NOT DISTINCT FROM $22[1] AND subject IS NOT DISTINCT FROM $22[2] AND sqlstate IS NOT DISTINCT FROM $22[3]";
 
 /// Chooses rows. By default, all that are waiting or dead.
 #[derive(Clone, Debug, Default)]
@@ -64,11 +71,30 @@ pub struct Filter {
     /// Whether the row that it waits for is known, and so watched for.
     pub is_watched: Option<bool>,
     pub receipt_keys: Vec<Uuid>,
+    pub after_id: Option<i64>,
     pub last_id: Option<i64>,
+    pub kind: Option<Kind>,
+    pub search: Option<TextSearch>,
+}
+
+/// What the rows of one cause have in common, besides their state and reason. `None` matches only a row that has none.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Kind {
+    pub handler: Option<String>,
+    pub subject: Option<String>,
+    pub sqlstate: Option<String>,
+}
+
+/// Text to find, in any case, among a row's labels. Payloads are never searched.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TextSearch {
+    pub text: String,
+    pub in_messages: bool,
 }
 
 /// A row of the inbox, without its bytes.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
+#[schema(as = Failure)]
 pub struct Listed {
     pub id: i64,
     pub state: String,
@@ -76,6 +102,8 @@ pub struct Listed {
     pub message: String,
     pub handler: Option<String>,
     pub sqlstate: Option<String>,
+    #[serde(skip)]
+    pub subject: Option<String>,
     pub event_id: Option<String>,
     pub event_type: Option<String>,
     pub tenant: Option<String>,
@@ -105,12 +133,15 @@ pub struct Cause {
     pub reason: String,
     pub handler: Option<String>,
     pub subject: Option<String>,
+    #[serde(skip)]
+    pub sqlstate: Option<String>,
     pub oldest: Timestamp,
     pub example_id: i64,
     pub example_message: String,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Clone, ToSchema)]
+#[schema(as = InboxDepth)]
 pub struct Depth {
     pub state: &'static str,
     pub events: i64,
@@ -151,7 +182,12 @@ impl Filter {
         sql: &str,
         extra: &dyn Param,
     ) -> Result<Vec<Row>, Pause> {
-        let params: [&dyn Param; 20] = [
+        let kind = self
+            .kind
+            .clone()
+            .map(|kind| vec![kind.handler, kind.subject, kind.sqlstate]);
+        let text = self.search.as_ref().map(|search| search.text.as_str());
+        let params: [&dyn Param; 23] = [
             &db.pipeline,
             &self.with_closed,
             &self.ids,
@@ -172,6 +208,9 @@ impl Filter {
             &self.tenant,
             &self.entities,
             &self.except_sources,
+            &self.after_id,
+            &kind.unwrap_or_default(),
+            &text,
         ];
         // Without fresh statistics Postgres would sort the whole inbox for each page.
         if sql.contains("ORDER BY id LIMIT")
@@ -197,6 +236,15 @@ impl Filter {
         }
         if !self.entities.is_empty() {
             matches += " AND entity = ANY ($19)";
+        }
+        if self.kind.is_some() {
+            matches += OF_KIND;
+        }
+        if let Some(search) = &self.search {
+            let message = if search.in_messages { ", message" } else { "" };
+            matches += &format!(
+                " AND strpos(lower(concat_ws(' ', event_id, event_type, entity_name, tenant, handler, subject{message})), lower($23)) > 0"
+            );
         }
         // The schema goes in last, since its name may hold one of these words.
         let sql = sql
@@ -243,9 +291,7 @@ impl Filter {
             _ => "entity_name, sequence, event_time",
         };
         let sql = format!(
-            r#"SELECT id, state, reason, message, handler, sqlstate, event_id, event_type, tenant, source, topic, nullif(partition, -1) AS partition, "offset",
-                      received_at, attempts, next_attempt_at, changed_by, changed_at, {of_entity}
-               FROM INBOX WHERE MATCHES AND id > $15 ORDER BY id LIMIT {PAGE_ROWS}"#
+            "SELECT {LISTED}, {of_entity} FROM INBOX WHERE MATCHES AND id > $15 ORDER BY id LIMIT {PAGE_ROWS}"
         );
         self.query(db, &sql, &after)
             .await?
@@ -281,7 +327,7 @@ impl Filter {
     /// The commonest first.
     pub async fn causes(&self, db: Db<'_>) -> Result<Vec<Cause>, Pause> {
         let sql = "SELECT causes.*, (SELECT message FROM INBOX WHERE id = example) FROM (
-                       SELECT count(*), state, reason, handler, subject, min(received_at), min(id) AS example
+                       SELECT count(*), state, reason, handler, subject, min(received_at), min(id) AS example, sqlstate
                        FROM INBOX WHERE MATCHES GROUP BY state, reason, handler, subject, sqlstate
                    ) AS causes ORDER BY 1 DESC, example";
         let cause = |row: &Row| {
@@ -293,14 +339,15 @@ impl Filter {
                 subject: row.try_get(4)?,
                 oldest: row.try_get(5)?,
                 example_id: row.try_get(6)?,
-                example_message: row.try_get(7)?,
+                sqlstate: row.try_get(7)?,
+                example_message: row.try_get(8)?,
             })
         };
         self.query(db, sql, &0).await?.iter().map(cause).collect()
     }
 }
 
-fn listed(row: &Row) -> Result<Listed, Pause> {
+pub(super) fn listed(row: &Row) -> Result<Listed, Pause> {
     Ok(Listed {
         id: row.try_get("id")?,
         state: row.try_get("state")?,
@@ -308,6 +355,7 @@ fn listed(row: &Row) -> Result<Listed, Pause> {
         message: row.try_get("message")?,
         handler: row.try_get("handler")?,
         sqlstate: row.try_get("sqlstate")?,
+        subject: row.try_get("subject")?,
         event_id: row.try_get("event_id")?,
         event_type: row.try_get("event_type")?,
         tenant: row.try_get("tenant")?,

@@ -3,12 +3,14 @@
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio_postgres::Row;
+use utoipa::ToSchema;
 use uuid::Uuid;
 
 use crate::model::pause::Pause;
 use crate::pg::{Db, Param};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Clone, ToSchema)]
+#[schema(as = OutboxDepth)]
 pub struct Depth {
     pub destination: String,
     pub state: String,
@@ -16,7 +18,8 @@ pub struct Depth {
     pub oldest_seconds: f64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, ToSchema)]
+#[schema(as = Message)]
 pub struct Listed {
     pub id: String,
     pub pipeline: String,

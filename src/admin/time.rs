@@ -1,4 +1,4 @@
-//! Times in options.
+//! Times, as people give them.
 
 use jiff::Timestamp;
 
@@ -18,4 +18,18 @@ fn parse_age(text: &str) -> Option<Timestamp> {
     }
     let age = humantime::parse_duration(text).ok()?;
     Timestamp::now().checked_sub(age).ok()
+}
+
+/// `None` is the earliest.
+#[derive(Clone, Copy)]
+pub struct Start(pub Option<Timestamp>);
+
+pub fn parse_start(text: &str) -> Result<Start, String> {
+    match text {
+        "earliest" => Ok(Start(None)),
+        "now" => Ok(Start(Some(Timestamp::now()))),
+        _ => parse_time(text)
+            .map(|time| Start(Some(time)))
+            .map_err(|fix| format!("{fix}; or earliest, or now")),
+    }
 }
