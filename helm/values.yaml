@@ -111,8 +111,21 @@ ports:
   metrics: 9464
   # Opened, with a Service of its own, when a pipeline has a webhook source.
   webhooks: 8080
+  # Opened, with a Service of its own, by console.enabled.
+  console: 9465
 
-# Leads only to the webhooks' port, so it never exposes the metrics.
+# The web console and its API. A pipeline must have `console.auth`.
+console:
+  enabled: false
+  # Apart from the webhooks' one. Set the pipeline's `console.url` to this host.
+  ingress:
+    enabled: false
+    className: ""
+    host: ""
+    tlsSecret: ""
+    annotations: {}
+
+# Leads only to the webhooks' port, so it never exposes the metrics or the console.
 ingress:
   enabled: false
   className: ""
@@ -126,6 +139,8 @@ networkPolicy:
   metricsFrom: []
   # Peers that may send webhooks. Empty is anyone.
   webhooksFrom: []
+  # Peers that may reach the console. Empty is no one, which leaves `kubectl port-forward`.
+  consoleFrom: []
   # Rules for Postgres, Kafka and any destination or collector; DNS is added. Empty leaves egress open.
   egress: []
 

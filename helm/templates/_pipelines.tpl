@@ -21,3 +21,12 @@
   {{- end -}}
 {{- end -}}
 {{- end -}}
+
+{{/* Not empty if the console is on. With --reuse-values, an earlier release has no such key. */}}
+{{- define "counterfoil.hasConsole" -}}
+{{- if and .Values.pipelines (.Values.console).enabled }}true{{ end -}}
+{{- end -}}
+
+{{- define "counterfoil.consolePort" -}}
+{{- .Values.ports.console | default 9465 | int -}}
+{{- end -}}

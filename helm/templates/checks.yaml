@@ -54,6 +54,7 @@
   {{- range include "counterfoil.env" (dict "root" .) | fromYamlArray }}{{ $variables = append $variables .name }}{{ end -}}
 {{- end -}}
 {{- $names := dict -}}
+{{- $hasAuth := false -}}
 {{- range $key, $given := $values.pipelines -}}
   {{- $path := printf "pipelines.%s" $key -}}
   {{- $pipeline := $given -}}
@@ -66,6 +67,7 @@
     {{- fail (printf "%s.name: pipelines.%s has the same name. Give each its own." $path .) -}}
   {{- end -}}
   {{- $_ := set $names (toString $pipeline.name) $key -}}
+  {{- if and (kindIs "map" $pipeline.console) $pipeline.console.auth }}{{ $hasAuth = true }}{{ end -}}
   {{- $context := dict "node" $pipeline "path" $path "isText" (kindIs "string" $given) "variables" $variables "mounts" ($values.secretMounts | default dict) -}}
   {{- include "counterfoil.checkNode" $context -}}
 {{- end -}}
@@ -86,4 +88,25 @@
 {{- end -}}
 {{- if and $values.networkPolicy.enabled $values.serviceMonitor.enabled (not $values.networkPolicy.metricsFrom) -}}
   {{- fail "networkPolicy.metricsFrom: it is empty, so Prometheus could not scrape. Add its namespace or its pods." -}}
+{{- end -}}
+
+{{- $consoleIngress := ($values.console).ingress | default dict -}}
+{{- if include "counterfoil.hasConsole" . -}}
+  {{- if not $hasAuth -}}
+    {{- fail "console.enabled: no pipeline has `console.auth`, so no replica would start. Add it to one." -}}
+  {{- end -}}
+  {{- if has (include "counterfoil.consolePort" . | int) (list (int $values.ports.metrics) (int $values.ports.webhooks)) -}}
+    {{- fail "ports.console: this is also ports.metrics or ports.webhooks. Give the console a port of its own." -}}
+  {{- end -}}
+{{- end -}}
+{{- if $consoleIngress.enabled -}}
+  {{- if not $values.console.enabled -}}
+    {{- fail "console.ingress.enabled: the console is off. Set console.enabled too." -}}
+  {{- end -}}
+  {{- if or (not $consoleIngress.host) (and $values.ingress.enabled (eq $consoleIngress.host $values.ingress.host)) -}}
+    {{- fail "console.ingress.host: give the console a name of its own, which is not that of the webhooks." -}}
+  {{- end -}}
+  {{- if and $values.networkPolicy.enabled (not $values.networkPolicy.consoleFrom) -}}
+    {{- fail "networkPolicy.consoleFrom: it is empty, so the Ingress could not reach the console. Add its controller." -}}
+  {{- end -}}
 {{- end -}}

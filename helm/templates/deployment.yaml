@@ -1,5 +1,6 @@
 {{- if .Values.pipelines }}
 {{- $hasWebhooks := include "counterfoil.hasWebhooks" . }}
+{{- $hasConsole := include "counterfoil.hasConsole" . }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "counterfoil.metadata" (dict "root" . "component" "consumer") | nindent 2 }}
@@ -54,10 +55,16 @@ spec:
             {{- if $hasWebhooks }}
             - --webhook-listen={{ .Values.ports.address }}:{{ int .Values.ports.webhooks }}
             {{- end }}
+            {{- if $hasConsole }}
+            - --console-listen={{ .Values.ports.address }}:{{ include "counterfoil.consolePort" . }}
+            {{- end }}
           ports:
             - { name: metrics, containerPort: {{ int .Values.ports.metrics }} }
             {{- if $hasWebhooks }}
             - { name: webhooks, containerPort: {{ int .Values.ports.webhooks }} }
+            {{- end }}
+            {{- if $hasConsole }}
+            - { name: console, containerPort: {{ include "counterfoil.consolePort" . }} }
             {{- end }}
           {{- range $probe, $path := dict "startup" "/healthz" "liveness" "/healthz" "readiness" "/readyz" }}
           {{ $probe }}Probe:

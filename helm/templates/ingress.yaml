@@ -1,9 +1,11 @@
-{{- $ingress := .Values.ingress }}
-{{- if $ingress.enabled }}
+{{- /* Leads to one port, by the Service of that name. Takes root, settings, port and suffix. */}}
+{{- define "counterfoil.ingress" }}
+{{- $ingress := .settings }}
+---
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
-  {{- include "counterfoil.metadata" (dict "root" . "component" "webhooks") | nindent 2 }}
+  {{- include "counterfoil.metadata" (dict "root" .root "component" .port "suffix" .suffix) | nindent 2 }}
   {{- with $ingress.annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
@@ -22,5 +24,12 @@ spec:
           - path: /
             pathType: Prefix
             backend:
-              service: { name: {{ include "counterfoil.name" . }}-webhooks, port: { name: webhooks } }
+              service: { name: {{ include "counterfoil.name" .root }}-{{ .port }}, port: { name: {{ .port }} } }
+{{- end }}
+
+{{- if .Values.ingress.enabled }}
+{{- include "counterfoil.ingress" (dict "root" . "settings" .Values.ingress "port" "webhooks" "suffix" "") }}
+{{- end }}
+{{- if and (include "counterfoil.hasConsole" .) ((.Values.console).ingress).enabled }}
+{{- include "counterfoil.ingress" (dict "root" . "settings" .Values.console.ingress "port" "console" "suffix" "-console") }}
 {{- end }}

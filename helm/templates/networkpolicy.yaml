@@ -15,6 +15,9 @@ spec:
   {{- if include "counterfoil.hasWebhooks" . }}
     {{- $rules = append $rules (dict "ports" (list (dict "port" "webhooks")) "from" $policy.webhooksFrom) }}
   {{- end }}
+  {{- if and (include "counterfoil.hasConsole" .) $policy.consoleFrom }}
+    {{- $rules = append $rules (dict "ports" (list (dict "port" "console")) "from" $policy.consoleFrom) }}
+  {{- end }}
   ingress: {{- toYaml $rules | nindent 4 }}
   {{- with $policy.egress }}
   egress:

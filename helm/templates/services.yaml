@@ -17,3 +17,15 @@ spec:
   ports:
     - { name: webhooks, port: 80, targetPort: webhooks, appProtocol: http }
 {{- end }}
+{{- if include "counterfoil.hasConsole" . }}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "counterfoil.metadata" (dict "root" . "component" "console" "suffix" "-console") | nindent 2 }}
+spec:
+  selector: {{- include "counterfoil.selector" . | nindent 4 }}
+  # A replica that waits for its database is not ready, and its console says why.
+  publishNotReadyAddresses: true
+  ports:
+    - { name: console, port: 80, targetPort: console, appProtocol: http }
+{{- end }}

@@ -290,3 +290,56 @@ pipelines:
     assert!(replica.passes("liveness"));
     replica.terminate();
 }
+
+#[test]
+fn the_console_is_off_by_default_and_has_a_port_and_an_ingress_of_its_own() {
+    assert!(
+        render(PRODUCTION, &[])
+            .0
+            .iter()
+            .all(|object| !object.to_string().contains("console"))
+    );
+    let with_auth = PRODUCTION.replace(
+        "    name: payroll\n",
+        "    name: payroll\n    console: { auth: { tokens: [{ name: a, role: admin, token: sixteen-or-longer }] } }\n",
+    );
+    let on = [
+        "--set=console.enabled=true,console.ingress.enabled=true,console.ingress.host=console.example.com",
+        "--set=networkPolicy.consoleFrom[0].podSelector.matchLabels.app=proxy",
+    ];
+    let objects = render(&with_auth, &on);
+    let container = &objects.replica()["spec"]["containers"][0];
+    assert!(items(&container["args"]).contains(&"--console-listen=0.0.0.0:9465".into()));
+    for (ingress, port) in [
+        ("pay-counterfoil", "webhooks"),
+        ("pay-counterfoil-console", "console"),
+    ] {
+        let paths = &objects.get("Ingress", ingress)["spec"]["rules"][0]["http"]["paths"];
+        let service = objects.get("Service", text(&paths[0]["backend"]["service"]["name"]));
+        let targets: Vec<_> = items(&service["spec"]["ports"])
+            .iter()
+            .map(|own| &own["targetPort"])
+            .collect();
+        assert_eq!(targets, [port]);
+    }
+    let policy = &objects.get("NetworkPolicy", "pay-counterfoil")["spec"]["ingress"][2];
+    assert_eq!(
+        [
+            &policy["ports"][0]["port"],
+            &policy["from"][0]["podSelector"]["matchLabels"]["app"]
+        ],
+        ["console", "proxy"]
+    );
+
+    template(PRODUCTION, &on).assert_fails(1, &["console.enabled: ", "`console.auth`"]);
+    for (slip, key) in [
+        ("--set=ports.console=8080", "ports.console: "),
+        (
+            "--set=console.ingress.host=hooks.example.com",
+            "console.ingress.host: ",
+        ),
+        ("--set=console.enabled=false", "console.ingress.enabled: "),
+    ] {
+        template(&with_auth, &[&on[..], &[slip]].concat()).assert_fails(1, &[key]);
+    }
+}
