@@ -33,7 +33,7 @@ struct Arguments {
     #[command(flatten)]
     options: Options,
     /// Only these workloads or groups, each with the workload that it is compared with. The groups
-    /// rivals, shapes, basics, entities, jobs and lopsided (hot, refused, late-parents and waiting) run by default.
+    /// rivals, shapes, basics, entities, jobs, console and lopsided (hot, refused, late-parents and waiting) run by default.
     /// The others are formats, extras and all
     #[arg(long, num_args = 1.., value_delimiter = ',', value_name = "NAME", value_parser = workloads::parse_name)]
     workload: Vec<String>,
@@ -102,6 +102,7 @@ fn main() -> ExitCode {
         targets::lopsided_table(&results, &arguments.options),
         targets::entities_table(&results, &arguments.options),
         targets::jobs_table(&results, &arguments.options),
+        targets::console_table(&results, &arguments.options),
         tables::shapes(&results),
         tables::rates(&results),
         tables::other_figures(&results),

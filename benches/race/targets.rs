@@ -6,7 +6,7 @@ use self::Target::{AtLeast, AtMost};
 use crate::options::Options;
 use crate::orders::lopsided::{LOADS, Load, SCALES, Skew};
 use crate::orders::shapes::{INSERTS, PLAIN, SHAPES};
-use crate::orders::{entities, jobs, waiting};
+use crate::orders::{console, entities, jobs, waiting};
 use crate::results::{OURS, RATE, Results, rounded};
 use crate::tables::markdown;
 
@@ -245,6 +245,31 @@ pub fn jobs_table(results: &Results, options: &Options) -> Option<String> {
     ]);
     let header = ["Jobs", "Result", "At ten times the size", "Target", ""];
     markdown(&header, rows.into_iter().flatten())
+}
+
+pub fn console_table(results: &Results, options: &Options) -> Option<String> {
+    let of = |name| figure(results, "pages", OURS, name);
+    let [failures, receipts] =
+        [console::FAILURES, entities::RECEIPTS].map(|size| rounded(options.scaled(size) as f64));
+    let cores = std::thread::available_parallelism().map_or(1.0, |cores| cores.get() as f64);
+    let rows = [
+        row(
+            &format!(
+                "Milliseconds for the slowest page, with {failures} failures and {receipts} receipts"
+            ),
+            &[of(console::SLOWEST_MS)],
+            AtMost(300.0),
+        ),
+        row(
+            "Percent of the machine that two open tabs use then, with Postgres's share",
+            &[of(console::CORES).map(|used| 100.0 * used / cores)],
+            AtMost(2.0),
+        ),
+    ];
+    markdown(
+        &["Console", "Result", "Target", ""],
+        rows.into_iter().flatten(),
+    )
 }
 
 fn figure(results: &Results, workload: &str, contender: &str, name: &str) -> Option<f64> {

@@ -8,20 +8,23 @@ use crate::contenders::Contender;
 use crate::options::Options;
 use crate::orders::lopsided::{LOADS, SCALES};
 use crate::orders::shapes::{self, SHAPES};
-use crate::orders::{entities, jobs, waiting};
+use crate::orders::{console, entities, jobs, waiting};
 use crate::results::{Heat, OURS};
 
 /// The groups that run when none is named. They give every target its result.
-pub const DEFAULT: [&str; 6] = ["rivals", "shapes", "lopsided", "basics", "entities", "jobs"];
+pub const DEFAULT: [&str; 7] = [
+    "rivals", "shapes", "lopsided", "basics", "entities", "jobs", "console",
+];
 
 /// One of each kind that is quick, so that a change which breaks the benchmark is noticed.
-pub const TINY: [&str; 12] = [
+pub const TINY: [&str; 13] = [
     "upserts",
     "parent-and-lines",
     "hot-update-1x",
     "refused-check-10x",
     "sequence-shuffled",
     "rebuild-1x",
+    "pages",
     "debezium-mirror",
     "protobuf",
     "pruning",
@@ -101,6 +104,10 @@ pub fn all() -> Vec<Workload> {
         ("lopsided", lopsided()),
         ("entities", entities()),
         ("jobs", jobs()),
+        (
+            "console",
+            vec![Workload::new("pages", |_, options| console::run(options)).once()],
+        ),
         ("formats", formats()),
         ("extras", extras()),
     ];

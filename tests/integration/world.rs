@@ -332,6 +332,10 @@ impl Process {
         }
     }
 
+    pub fn output(&self) -> String {
+        std::fs::read_to_string(&self.stdout).unwrap()
+    }
+
     pub fn log(&self) -> String {
         std::fs::read_to_string(&self.stderr).unwrap()
     }
@@ -430,7 +434,7 @@ impl Process {
         wait_until("the process ends", || self.has_ended());
         Finished {
             code: self.child.wait().unwrap().code(),
-            stdout: std::fs::read_to_string(&self.stdout).unwrap(),
+            stdout: self.output(),
             stderr: self.log(),
         }
     }

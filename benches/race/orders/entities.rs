@@ -131,12 +131,10 @@ pub fn release(scale: usize, options: &Options) -> Heat {
 }
 
 /// Copies of the real receipts, batches and timeline, under other keys, stand for earlier traffic.
-pub fn timeline(options: &Options) -> Heat {
+pub fn with_long_history(options: &Options) -> Option<(Course, Events)> {
     let course = course(NAMED);
     let events = numbered_events(options);
-    if Consumer::start(&course, options).time(&events).is_none() {
-        return unfinished();
-    }
+    Consumer::start(&course, options).time(&events)?;
     let copies = options.scaled(RECEIPTS).div_ceil(events.all().count()) - 1;
     course.database.run(&format!(
         "SET search_path = counterfoil; CREATE TEMPORARY VIEW copies AS SELECT n::bigint << 20 AS shift FROM generate_series(1, {copies}) AS n;
@@ -145,6 +143,13 @@ pub fn timeline(options: &Options) -> Heat {
          INSERT INTO timeline SELECT md5(entity::text || shift)::uuid, batch + shift, events FROM timeline, copies;
          RESET search_path"
     ));
+    Some((course, events))
+}
+
+pub fn timeline(options: &Options) -> Heat {
+    let Some((course, events)) = with_long_history(options) else {
+        return unfinished();
+    };
     let order = events.timed[0].order;
     let mut explain = course.counterfoil(&["explain", "--json", "--entity", &order.to_string()]);
     let started = Instant::now();

@@ -1,6 +1,7 @@
 //! The workloads on a shop's orders: the tables and handlers that real pipelines have, and load
 //! that is spread unevenly over them.
 
+pub mod console;
 pub mod entities;
 mod event;
 mod floor;
