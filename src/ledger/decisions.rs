@@ -155,7 +155,10 @@ impl Decision<'_> {
             }
             Self::AcceptSequence {
                 entity, from, to, ..
-            } => format!("skipped the numbers from {from} to {to} of {entity}"),
+            } => match from == to {
+                true => format!("skipped number {from} of {entity}"),
+                false => format!("skipped the numbers from {from} to {to} of {entity}"),
+            },
             Self::AcceptHeld { held } => {
                 format!("let the partitions read on with {held} events held")
             }

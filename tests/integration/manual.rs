@@ -308,6 +308,10 @@ impl Reader {
                 wait_until("it applies events", || process.has_ended() || applied());
                 return Some(process);
             }
+            ["counterfoil", "console", ..] => {
+                let process = start(&["--listen", "127.0.0.1:0"]);
+                wait_until("it prints its link", || process.output().contains("/login"));
+            }
             ["counterfoil", ..] => {
                 let mut finished = start(&[]).finish();
                 // It would ask first, on a terminal.

@@ -191,15 +191,10 @@ impl Health {
             .all(|replica| !replica.pauses.is_empty());
         let stopped = |sentence: String| (Condition::Stopped, sentence);
         if let Some(requested) = self.requested.first() {
-            let what = requested
-                .source
-                .as_ref()
-                .map(|source| format!("the source {source}"));
-            return stopped(format!(
-                "{} has paused {}.",
-                requested.who,
-                what.as_deref().unwrap_or("the pipeline")
-            ));
+            return stopped(match &requested.source {
+                Some(source) => format!("Someone has paused the source {source}."),
+                None => "Someone has paused the pipeline.".to_owned(),
+            });
         } else if self.replicas.is_empty() {
             return stopped("No replica is running.".to_owned());
         } else if let Some(pause) = hindrances

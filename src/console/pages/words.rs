@@ -14,6 +14,7 @@ pub trait Figure {
 }
 
 pub trait Moment {
+    fn age(&self) -> String;
     fn ago(&self) -> String;
     /// In UTC, so that it means the same to all who get it.
     fn exact(&self) -> String;
@@ -70,8 +71,12 @@ impl Figure for u64 {
 }
 
 impl Moment for Timestamp {
+    fn age(&self) -> String {
+        self.duration_until(Self::now()).as_secs().span()
+    }
+
     fn ago(&self) -> String {
-        format!("{} ago", self.duration_until(Self::now()).as_secs().span())
+        format!("{} ago", self.age())
     }
 
     fn exact(&self) -> String {

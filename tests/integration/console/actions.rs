@@ -278,7 +278,7 @@ fn health_follows_the_replicas_and_a_pause_can_be_accepted() {
     console
         .post("operator", "pause", json!({ "source": "main" }))
         .json();
-    says("support as postgres has paused the source main.");
+    says("Someone has paused the source main.");
     world.topic.send(events(500..510));
     console.post("operator", "resume", json!({})).json();
     world.topic.send((0..2000).map(|_| "not JSON"));

@@ -135,7 +135,7 @@ fn every_trouble_of_the_demo_is_dealt_with_in_the_browser() {
 
     browser.press("Jobs");
     browser.fill("//input[@name='reason']", &format!("moving tables{ENTER}"));
-    browser.wait_for("platform as postgres has paused the pipeline.");
+    browser.wait_for("Paused by platform as postgres");
     browser.look("paused");
     browser.press("Resume");
     browser.wait_for("and nothing needs you.");
