@@ -73,8 +73,20 @@ ALTER TABLE inbox
     -- For a failure of a backfill, the handlers that are to run.
     ADD only_handlers text[],
     -- Whether the event has been applied for the others, so that `receipt_key` is not its own.
-    ADD is_addition boolean;
+    ADD is_addition boolean,
+    -- When it last failed in a new way. Consent that is older was given to something else.
+    ADD cause_changed_at timestamptz;
 CREATE INDEX ON inbox (entity, turn, id) WHERE entity IS NOT NULL;
+
+CREATE FUNCTION note_changed_cause() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.cause_changed_at := pg_catalog.clock_timestamp();
+    RETURN NEW;
+END $$;
+CREATE TRIGGER changed_cause BEFORE UPDATE ON inbox FOR EACH ROW
+WHEN (NEW.state IN ('waiting', 'dead')
+      AND (OLD.state, OLD.reason, OLD.handler, OLD.subject, OLD.sqlstate) IS DISTINCT FROM (NEW.state, NEW.reason, NEW.handler, NEW.subject, NEW.sqlstate))
+EXECUTE FUNCTION note_changed_cause();
 
 -- A held event has not failed.
 CREATE OR REPLACE VIEW failures AS

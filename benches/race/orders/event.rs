@@ -17,7 +17,7 @@ pub struct Event {
     /// Its place among its order's events, where a workload needs that.
     pub number: Option<i64>,
     pub is_gone: bool,
-    has_note: bool,
+    pub has_note: bool,
     pub flaw: Option<Flaw>,
 }
 

@@ -36,6 +36,7 @@ pub struct Choice {
     pub search: Option<TextSearch>,
     pub after_id: Option<i64>,
     pub last_id: Option<i64>,
+    pub unchanged_since: Option<Timestamp>,
 }
 
 impl Choice {
@@ -113,6 +114,7 @@ impl Choice {
             search: self.search.clone(),
             after_id: self.after_id,
             last_id: self.last_id,
+            unchanged_since: self.unchanged_since,
             ..scope
         })
     }

@@ -4,6 +4,7 @@ use super::Choice;
 use crate::admin::{Error, Ledger, Progress, Released, entity};
 use crate::ledger::entities;
 use crate::ledger::inbox::Filter;
+use crate::pg::Db;
 
 pub struct Preview {
     pub events: u64,
@@ -13,10 +14,12 @@ pub struct Preview {
 
 pub async fn preview(ledger: &Ledger, choice: &Choice) -> Result<Preview, Error> {
     let filter = choice.for_discarding(ledger).await?;
-    let (filter, events) = ledger
-        .store
-        .transact(async |db| filter.as_of_now(db).await)
-        .await?;
+    // Rows that are named are meant whatever becomes of them.
+    let fix = async |db: Db<'_>| match choice.ids.is_empty() && choice.entity.is_empty() {
+        true => filter.clone().frozen(db).await,
+        false => filter.as_of_now(db).await,
+    };
+    let (filter, events) = ledger.store.transact(fix).await?;
     Ok(Preview {
         events: events as u64,
         filter,

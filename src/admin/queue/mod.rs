@@ -44,6 +44,14 @@ pub struct Bulk {
     pub rate: Option<usize>,
 }
 
+/// Which of the failures that match were there at one moment.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Bounds {
+    pub events: u64,
+    pub last_id: Option<i64>,
+    pub unchanged_since: Option<Timestamp>,
+}
+
 #[derive(Serialize, ToSchema)]
 pub struct Job {
     pub id: i64,
@@ -120,19 +128,24 @@ impl Task {
         })
     }
 
-    /// Keeps a retry or a discard to the failures that are there now. Returns their number, and the last one's id.
-    pub async fn fix_failures(&mut self, ledger: &Ledger) -> Result<(u64, i64), Error> {
+    /// Keeps a retry or a discard to the failures that are there now, and returns its bounds.
+    pub async fn fix_failures(&mut self, ledger: &Ledger) -> Result<Bounds, Error> {
         let (Some(filter), Self::Retry(bulk) | Self::Discard(bulk)) =
             (self.failures(ledger).await?, self)
         else {
-            return Ok((0, 0));
+            return Ok(Bounds::default());
         };
         let (filter, events) = ledger
             .store
-            .transact(async |db| filter.as_of_now(db).await)
+            .transact(async |db| filter.clone().frozen(db).await)
             .await?;
         bulk.choice.last_id = filter.last_id;
-        Ok((events as u64, filter.last_id.unwrap_or(0)))
+        bulk.choice.unchanged_since = filter.unchanged_since;
+        Ok(Bounds {
+            events: events as u64,
+            last_id: filter.last_id,
+            unchanged_since: filter.unchanged_since,
+        })
     }
 }
 

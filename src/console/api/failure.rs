@@ -59,6 +59,7 @@ pub fn lens<'a>(visit: &'a Visit, failure: &Listed) -> Lens<'a> {
         mask: visit.sight().mask(),
         is_json: source.is_none_or(|source| !matches!(source.format, Format::Text | Format::Bytes)),
         can_be_masked: !is_message(failure),
+        corrected_at: failure.changed_at,
     }
 }
 

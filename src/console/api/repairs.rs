@@ -4,7 +4,10 @@ use std::num::NonZeroUsize;
 
 use axum::Json;
 use axum::extract::Path;
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::Deserialize;
+use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use super::Answer;
@@ -14,10 +17,11 @@ use super::outcome::{Outcome, change};
 use crate::admin::failures::{
     Choice, ONLY_WHEN_NAMED, discard as discarding, list, retry as retrying,
 };
-use crate::admin::queue::{Bulk, Task};
+use crate::admin::queue::{Bounds, Bulk, Task};
 use crate::admin::record::{self, Decision};
 use crate::console::auth::{Operator, Visit};
 use crate::console::pages::words::{Figure, counted};
+use crate::console::payload::Corrected;
 use crate::console::problem::Problem;
 use crate::console::sight::Fault;
 use crate::model::outcome::{self, FailureReason};
@@ -63,15 +67,32 @@ impl Chosen {
                 format!("give up to {MOST_IDS} `ids`, or else `all: true`"),
             ));
         }
-        let last_id = self.consent.as_deref().map(str::parse).transpose();
+        let agreed = self.agreed()?.unwrap_or_default();
         Ok(Choice {
             ids: self.ids.clone(),
             all: self.all,
-            last_id: last_id.map_err(|_| {
-                Problem::bad_request("`consent` is not that of a dry run", "make one")
-            })?,
+            last_id: agreed.last_id,
+            unchanged_since: agreed.unchanged_since,
             ..self.filter.clone().choice(visit.sight())?
         })
+    }
+
+    fn consent_to(&self, bounds: &Bounds) -> String {
+        URL_SAFE_NO_PAD.encode(json!([self.filter, bounds]).to_string())
+    }
+
+    fn agreed(&self) -> Result<Option<Bounds>, Problem> {
+        let Some(consent) = &self.consent else {
+            return Ok(None);
+        };
+        let text = URL_SAFE_NO_PAD.decode(consent).unwrap_or_default();
+        match serde_json::from_slice::<(Value, Bounds)>(&text) {
+            Ok((filter, bounds)) if filter == json!(self.filter) => Ok(Some(bounds)),
+            _ => Err(Problem::bad_request(
+                "`consent` is not that of a dry run with this filter",
+                "make one",
+            )),
+        }
     }
 
     /// `describe` gives the preview for so many failures.
@@ -85,7 +106,15 @@ impl Chosen {
             choice: self.choice(visit)?,
             rate: self.rate.map(usize::from),
         });
-        let (events, last_id) = task.fix_failures(visit.ledger()).await?;
+        let bounds = task.fix_failures(visit.ledger()).await?;
+        let events = bounds.events;
+        // One that was being parked during the dry run can lie within its bounds.
+        if self.agreed()?.is_some_and(|agreed| events > agreed.events) {
+            return Err(Problem::conflict(
+                "more failures match than the dry run has shown",
+                "look again",
+            ));
+        }
         if events == 0 {
             return Err(Problem::conflict(
                 "no failure is left that this could be done to",
@@ -97,7 +126,7 @@ impl Chosen {
         }
         Ok(Outcome {
             events: Some(events),
-            consent: Some(last_id.to_string()),
+            consent: Some(self.consent_to(&bounds)),
             ..describe(&counted(events, "failure"))
         })
     }
@@ -141,13 +170,22 @@ pub async fn correct(
             ));
         }
         let stored = list::show(visit.ledger(), &row).await?.payload;
-        let body =
+        if find(&visit, id).await?.changed_at != row.changed_at {
+            return Err(Problem::conflict(
+                "someone has just corrected it",
+                "look at it again",
+            ));
+        }
+        let Corrected { body, replaced } =
             lens(&visit, &row).correct(stored.as_deref().unwrap_or(b"null"), correction.payload)?;
         let choice = Choice {
             ids: vec![id],
             ..Choice::default()
         };
-        retry_now(&visit, choice, Some(body), correction.dry_run).await
+        let mut outcome = retry_now(&visit, choice, Some(body), correction.dry_run).await?;
+        let warning = |path| format!("The masked value at {path} is replaced or removed.");
+        outcome.details.extend(replaced.iter().map(warning));
+        Ok(outcome)
     })
     .await
 }
@@ -225,6 +263,7 @@ fn of_report(visit: &Visit, report: &retrying::Report, dry_run: bool) -> Outcome
         .map(|(name, count)| format!("{} {name}", count.figure()))
         .collect();
     let mut outcome = match dry_run {
+        _ if phrases.is_empty() => Outcome::done("Someone has dealt with it meanwhile."),
         true => Outcome::preview(format!("This would end with {}.", phrases.join(", "))),
         false => Outcome::done(format!("Retried: {}.", phrases.join(", "))),
     };

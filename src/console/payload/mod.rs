@@ -3,10 +3,12 @@
 mod document;
 mod masking;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::IgnoredAny;
 use utoipa::ToSchema;
@@ -40,6 +42,14 @@ pub struct Lens<'a> {
     pub is_json: bool,
     /// False for an outgoing message, whose fields have other names than the masks.
     pub can_be_masked: bool,
+    /// A correction can change what a placeholder's number means, so placeholders name the last one.
+    pub corrected_at: Option<Timestamp>,
+}
+
+pub struct Corrected {
+    pub body: Vec<u8>,
+    /// The paths of the masked values that it does not keep.
+    pub replaced: BTreeSet<String>,
 }
 
 impl Content {
@@ -70,6 +80,7 @@ impl Content {
             mask: if is_plain { &no_mask } else { mask },
             is_json: false,
             can_be_masked: true,
+            corrected_at: None,
         };
         lens.show(bytes, &[])
     }
@@ -122,13 +133,16 @@ impl Lens<'_> {
     }
 
     /// The body to store for a correction of `stored`, with its masked values back in place.
-    pub fn correct(&self, stored: &[u8], correction: String) -> Result<Vec<u8>, Problem> {
+    pub fn correct(&self, stored: &[u8], correction: String) -> Result<Corrected, Problem> {
         let parsed = Node::parse(correction.as_bytes());
         if self.mask.is_empty() {
             let compact = parsed
                 .filter(|_| self.is_json)
                 .map(|document| document.compact());
-            return Ok(compact.unwrap_or(correction).into_bytes());
+            return Ok(Corrected {
+                body: compact.unwrap_or(correction).into_bytes(),
+                replaced: BTreeSet::new(),
+            });
         }
         let mut original = Node::parse(stored).ok_or_else(cannot_be_masked)?;
         let mut corrected = parsed.ok_or_else(|| {
@@ -139,14 +153,18 @@ impl Lens<'_> {
                 "correct it",
             )
         })?;
-        masking::restore(&mut corrected, &masking::hide(&mut original, self.mask))?;
-        Ok(corrected.compact().into_bytes())
+        let hidden = masking::hide(&mut original, self.mask, self.corrected_at);
+        let replaced = masking::restore(&mut corrected, hidden)?;
+        Ok(Corrected {
+            body: corrected.compact().into_bytes(),
+            replaced,
+        })
     }
 
     fn masked(&self, bytes: &[u8]) -> Option<Node> {
         let mut document =
             Node::parse(bytes).filter(|_| self.can_be_masked || self.mask.is_empty())?;
-        masking::hide(&mut document, self.mask);
+        masking::hide(&mut document, self.mask, self.corrected_at);
         Some(document)
     }
 

@@ -16,6 +16,7 @@ fn lens(mask: &Mask) -> Lens<'_> {
         mask,
         is_json: true,
         can_be_masked: true,
+        corrected_at: None,
     }
 }
 
@@ -47,7 +48,7 @@ fn a_masked_value_is_hidden_wherever_it_stands_and_survives_a_correction() {
         let correction = shown.replace(r#""n": 1"#, r#""n": 2"#);
         let corrected = lens(&mask).correct(stored.as_bytes(), correction).ok();
         assert_eq!(
-            corrected,
+            corrected.map(|corrected| corrected.body),
             Some(stored.replace(r#""n":1"#, r#""n":2"#).into_bytes())
         );
     }
@@ -60,7 +61,9 @@ fn a_correction_cannot_move_copy_or_drop_a_masked_value() {
     for (correction, cause) in [
         (r#"{"iban":null,"note":"«masked 1»"}"#, "moved or copied"),
         (r#"{"iban":["«masked 1»","«masked 1»"]}"#, "moved or copied"),
-        (r#"{"iban":"«masked 0»"}"#, "moved or copied"),
+        (r#"{"iban":"«masked 0»"}"#, "is damaged"),
+        (r#"{"iban":"«masked 1» "}"#, "is damaged"),
+        (r#"{"iban":"«masked»"}"#, "is damaged"),
         (r#"{"note":1}"#, "would lose the masked value at $.iban"),
         (r#"{"iban":"«masked 1»""#, "not valid JSON"),
     ] {
@@ -69,10 +72,24 @@ fn a_correction_cannot_move_copy_or_drop_a_masked_value() {
             "{correction}"
         );
     }
-    assert_eq!(
-        correct(r#"{"iban": "new"}"#).ok(),
-        Some(br#"{"iban":"new"}"#.into())
+    let corrected = correct(r#"{"iban": "new"}"#).ok().unwrap();
+    assert_eq!(corrected.body, br#"{"iban":"new"}"#);
+    assert_eq!(Vec::from_iter(corrected.replaced), ["$.iban"]);
+}
+
+#[test]
+fn placeholders_from_before_a_correction_are_refused() {
+    let mask = mask("$.iban");
+    let stored = br#"[{"iban":"A"},{"iban":"B"}]"#;
+    let later = Lens {
+        corrected_at: Some(Timestamp::UNIX_EPOCH),
+        ..lens(&mask)
+    };
+    let as_shown = |by: &Lens| later.correct(stored, by.show(stored, &[]).text.unwrap());
+    assert!(
+        as_shown(&lens(&mask)).is_err_and(|problem| problem.detail.contains("before the last"))
     );
+    assert!(as_shown(&later).is_ok_and(|corrected| corrected.body == stored));
 }
 
 #[test]

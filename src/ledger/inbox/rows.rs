@@ -73,6 +73,8 @@ pub struct Filter {
     pub receipt_keys: Vec<Uuid>,
     pub after_id: Option<i64>,
     pub last_id: Option<i64>,
+    /// Leaves out rows that have since failed in a new way, as a held one does that is released and refused.
+    pub unchanged_since: Option<Timestamp>,
     pub kind: Option<Kind>,
     pub search: Option<TextSearch>,
 }
@@ -187,7 +189,7 @@ impl Filter {
             .clone()
             .map(|kind| vec![kind.handler, kind.subject, kind.sqlstate]);
         let text = self.search.as_ref().map(|search| search.text.as_str());
-        let params: [&dyn Param; 23] = [
+        let params: [&dyn Param; 24] = [
             &db.pipeline,
             &self.with_closed,
             &self.ids,
@@ -211,6 +213,7 @@ impl Filter {
             &self.after_id,
             &kind.unwrap_or_default(),
             &text,
+            &self.unchanged_since,
         ];
         // Without fresh statistics Postgres would sort the whole inbox for each page.
         if sql.contains("ORDER BY id LIMIT")
@@ -236,6 +239,9 @@ impl Filter {
         }
         if !self.entities.is_empty() {
             matches += " AND entity = ANY ($19)";
+        }
+        if self.unchanged_since.is_some() {
+            matches += " AND coalesce(cause_changed_at <= $24, true)";
         }
         if self.kind.is_some() {
             matches += OF_KIND;
@@ -275,6 +281,14 @@ impl Filter {
             },
             row.try_get(0)?,
         ))
+    }
+
+    /// The same, for a person's consent: it also leaves out rows that only later come to match.
+    pub async fn frozen(mut self, db: Db<'_>) -> Result<(Self, i64), Pause> {
+        if self.unchanged_since.is_none() && migrate::current_version(db).await? >= 2 {
+            self.unchanged_since = Some(db.now().await?);
+        }
+        self.as_of_now(db).await
     }
 
     /// Those of the first page.

@@ -1,6 +1,6 @@
 //! The pages, in a real browser.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::browser::{Browser, Device};
 use super::story::{ADD_LEGAL, ALLOW_NEGATIVE_LEAVE, IBAN, PIPELINE, Story};
@@ -149,7 +149,7 @@ fn every_trouble_of_the_demo_is_dealt_with_in_the_browser() {
         story.database.rows(facts),
         [format!("{}|400|5", 3 * 20 - 12 * 2 + 3)]
     );
-    assert_eq!(browser.errors(), [json!(0); 0]);
+    assert_eq!(browser.errors(), Vec::<Value>::new());
 }
 
 #[test]
@@ -196,7 +196,7 @@ fn every_page_fits_a_phone_and_a_viewer_gets_no_button() {
             );
         }
     }
-    assert_eq!(browser.errors(), [json!(0); 0]);
+    assert_eq!(browser.errors(), Vec::<Value>::new());
 }
 
 #[test]
@@ -254,7 +254,7 @@ fn an_events_text_stays_text() {
     browser.wait_for(&format!("Entity {MARKUP}"));
     browser.wait_for(&format!("Event {MARKUP}"));
     shows_it_as_text();
-    assert_eq!(browser.errors(), [json!(0); 0]);
+    assert_eq!(browser.errors(), Vec::<Value>::new());
 }
 
 #[test]
