@@ -304,30 +304,30 @@ fn a_bulk_discard_spares_what_fails_after_its_preview() {
         source: ", order: sequence",
         ..without_breaker(&world)
     };
-    let send = |events: &[(&str, i64, i64)]| {
+    let send = |events: &[(i64, i64, i64)]| {
         world
             .topic
             .send(events.iter().map(|(key, version, amount)| {
-                let id = format!("{key}{version}");
+                let id = format!("e{key}-{version}");
                 json!({ "id": id, "key": key, "version": version, "amount": amount }).to_string()
             }));
         world.drain(&pipeline);
     };
-    // `a2` and `b2` are held, and have lower ids than the last failure.
-    send(&[("a", 1, -1), ("a", 2, -1), ("b", 2, -1)]);
-    send(&[("c", 1, -1)]);
+    // The second events of 1 and 2 are held, and have lower ids than the last failure.
+    send(&[(1, 1, -1), (1, 2, -1), (2, 2, -1)]);
+    send(&[(3, 1, -1)]);
     let console = Console::start(&world, &pipeline);
     let discard = |request: Value| console.post("operator", "failures/discard", request);
     let preview = discard(json!({ "all": true, "dry_run": true })).json();
     assert_eq!(preview["events"], 2);
 
-    send(&[("b", 1, 1)]);
+    send(&[(2, 1, 1)]);
     let consent = &preview["consent"];
-    discard(json!({ "all": true, "filter": { "q": "b" }, "consent": consent }))
+    discard(json!({ "all": true, "filter": { "q": "e2" }, "consent": consent }))
         .assert_problem(400, "with this filter");
     let started = discard(json!({ "all": true, "rate": 1, "consent": consent })).json();
     let job = console.wait_for_job(&started, "done");
     assert_eq!(job["counts"]["discarded"], 2);
     let dead = "SELECT event_id FROM counterfoil.failures WHERE state = 'dead' ORDER BY 1";
-    assert_eq!(world.db.rows(dead), ["a2", "b2"]);
+    assert_eq!(world.db.rows(dead), ["e1-2", "e2-2"]);
 }
