@@ -88,10 +88,19 @@ WHEN (NEW.state IN ('waiting', 'dead')
       AND (OLD.state, OLD.reason, OLD.handler, OLD.subject, OLD.sqlstate) IS DISTINCT FROM (NEW.state, NEW.reason, NEW.handler, NEW.subject, NEW.sqlstate))
 EXECUTE FUNCTION note_changed_cause();
 
--- A held event has not failed.
+-- A dead letter carries a record as it came. The bytes go once it is sent.
+ALTER TABLE message
+    ADD failure bigint,
+    ADD record_key bytea,
+    ADD record_headers bytea,
+    ADD record_body bytea;
+
+-- A held event has not failed. The "offset" of one element of a split record is stored as a
+-- negative number, with its index in the lowest 14 bits.
 CREATE OR REPLACE VIEW failures AS
-SELECT pipeline, id, state, reason, handler, subject, sqlstate, event_id, event_type, tenant, source, topic, nullif(partition, -1) AS partition, "offset",
-           received_at, attempts, next_attempt_at
+SELECT pipeline, id, state, reason, handler, subject, sqlstate, event_id, event_type, tenant, source, topic, nullif(partition, -1) AS partition,
+       CASE WHEN "offset" < 0 THEN ~"offset" >> 14 ELSE "offset" END AS "offset", received_at, attempts, next_attempt_at,
+       CASE WHEN "offset" < 0 THEN ~"offset" & 16383 END AS element
 FROM inbox WHERE state NOT IN ('accepted', 'held');
 
 -- How far an entity of an ordered source has got. The row is also the entity's lock.

@@ -9,6 +9,7 @@ use crate::orders::shapes::{INSERTS, PLAIN, SHAPES};
 use crate::orders::{console, entities, jobs, waiting};
 use crate::results::{OURS, RATE, Results, rounded};
 use crate::tables::markdown;
+use crate::workloads;
 
 #[derive(Clone, Copy)]
 enum Target {
@@ -81,6 +82,14 @@ pub fn main_table(results: &Results) -> Option<String> {
         rate_ratio(results, "debezium-mirror", "json"),
         AtLeast(0.6),
     );
+    for format in workloads::formats() {
+        let measure = format!("`{}`, against plain JSON", format.name);
+        add(
+            &measure,
+            rate_ratio(results, &format.name, "json"),
+            AtLeast(0.7),
+        );
+    }
     add("Resident MB at most, on the shapes", peak, AtMost(128.0));
     add(
         "Resident MB when idle",

@@ -270,10 +270,11 @@ fn jobs() -> Vec<Workload> {
     workloads
 }
 
-fn formats() -> Vec<Workload> {
+pub fn formats() -> Vec<Workload> {
     vec![
         in_format("cloudevents", Format::CloudEvents),
         in_format("debezium", Format::Debezium),
+        in_format("connect-json", Format::ConnectJson),
         in_format("avro", Format::Avro),
         in_format("protobuf", Format::Protobuf),
         in_format("json-schema", Format::JsonSchema),

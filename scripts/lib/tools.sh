@@ -69,13 +69,17 @@ build_release() {
 has_browser() { have chromium && have chromedriver; }
 has_node() { have npm && node -e 'process.exit(Number(parseInt(process.versions.node) < 18))'; }
 
-# For the console's tests: a browser; and its script's linter and type checker, and an identity provider.
-provide_web_tools() {
-  local folder=$ROOT/tests/web
-  provide "Chromium" "chromium chromium-driver" "" has_browser
+install_node_packages() {
+  local folder=$ROOT/tests/$1
   provide "Node.js 18 or later" "nodejs npm" "nodejs" has_node
   cmp -s "$folder/package-lock.json" "$folder/node_modules/.installed.json" && return
-  say "Installing the web tools into tests/web/node_modules"
+  say "Installing packages into tests/$1/node_modules"
   npm ci --prefix "$folder" --ignore-scripts --no-audit --no-fund --silent
   cp "$folder/package-lock.json" "$folder/node_modules/.installed.json"
+}
+
+# For the console's tests: a browser; and its script's linter and type checker, and an identity provider.
+provide_web_tools() {
+  provide "Chromium" "chromium chromium-driver" "" has_browser
+  install_node_packages web
 }

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::{Error, Ledger, Progress};
 use crate::config::Problem;
+use crate::decode::split;
 use crate::engine::{self, Decoder, Entry, Role};
 use crate::ledger::streams::{self, StoredStream};
 use crate::ledger::{inbox, pruning, receipts};
@@ -93,6 +94,7 @@ pub async fn audit(ledger: &Ledger, progress: impl Fn(Progress)) -> Result<Audit
             progress(Progress { done, total });
             let mut entries: Vec<Entry> = records
                 .into_iter()
+                .flat_map(|record| split::records(pipeline, record))
                 .map(|record| decoder.decode(record))
                 .collect();
             decoder.complete(&mut entries).await?;
@@ -134,7 +136,10 @@ impl Account {
         same_filters_from: i64,
     ) -> Result<(), Pause> {
         // The inbox first: a retry that lands between the two reads moves a record from it to a receipt.
-        let offsets = entries.iter().map(|entry| entry.origin.offset).collect();
+        // A record that could not be split at the time has one row for all its events.
+        let places = |entry: &Entry| [entry.origin.stored_offset(), entry.origin.offset];
+        let mut offsets: Vec<i64> = entries.iter().flat_map(places).collect();
+        offsets.dedup();
         let parked = inbox::holding(db, stream, offsets).await?;
         let keys: Vec<_> = entries.iter().flat_map(Entry::receipt_keys).collect();
         // The repeats of a failing or held event share its row.
@@ -152,7 +157,7 @@ impl Account {
             let offset = entry.origin.offset;
             let is_old = entry.time_micros().is_some() && entry.time_micros() <= horizon;
             let shared = entry.receipt_keys().find_map(|key| failing.get(&key));
-            if let Some(&state) = parked.get(&offset) {
+            if let Some(&state) = places(entry).iter().find_map(|place| parked.get(place)) {
                 self.add_stored(state);
             } else if entry.receipt_keys().any(|key| known.contains(&key)) {
                 self.receipts += 1;

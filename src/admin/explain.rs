@@ -18,6 +18,7 @@ use crate::ledger::inbox::{Filter, Listed};
 use crate::ledger::streams::{self, StoredStream};
 use crate::ledger::{pipelines, receipts};
 use crate::model::key::Key;
+use crate::model::record::StoredOffset;
 use crate::model::value::{Datum, identifier};
 use crate::pg::Db;
 
@@ -56,6 +57,9 @@ pub struct Applied {
     pub topic: Option<String>,
     pub partition: Option<i32>,
     pub offset: i64,
+    /// Its index in the record, if that was split.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub element: Option<u16>,
     /// What each handler that wanted it did.
     #[schema(value_type = Object)]
     pub handlers: Map<String, Value>,
@@ -194,7 +198,7 @@ fn key_of_position(position: &str, streams: &[StoredStream]) -> Option<Key> {
     let stream = streams
         .iter()
         .find(|stream| format!("{}/{}", stream.topic, stream.partition) == partition)?;
-    Some(position_key(stream.id, offset.parse().ok()?))
+    Some(position_key(stream.id, StoredOffset::parse(offset)?.0))
 }
 
 fn describe(stored: StoredReceipt, streams: &[StoredStream]) -> Receipt {
@@ -227,7 +231,8 @@ fn describe(stored: StoredReceipt, streams: &[StoredStream]) -> Receipt {
                 at,
                 topic: stream.map(|stream| stream.topic.clone()),
                 partition: stream.map(|stream| stream.partition),
-                offset,
+                offset: offset.offset(),
+                element: offset.element(),
                 handlers,
                 beaten_by,
                 columns,

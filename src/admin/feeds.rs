@@ -1,15 +1,17 @@
-//! Reads the latest records of a pipeline's change feeds, to warn of what those cannot show.
+//! Reads the latest records of a pipeline's change feeds and mirrored topics, to warn of what
+//! those cannot show, and of the tables that they lack.
 
 use std::time::Duration;
 
-use crate::config::{Pipeline, Problem};
+use crate::config::{Action, Handler, Pipeline, Problem, Tables};
 use crate::decode::event::{Event, Scratch};
 use crate::decode::feed;
 use crate::decode::wire::Translator;
 use crate::model::outcome::Hold;
 use crate::model::pause::Pause;
 use crate::model::record::Record;
-use crate::plan::feed_warnings;
+use crate::model::value::Row;
+use crate::plan::{Plan, Steps, Withheld, bind, feed_warnings};
 use crate::source::kafka::Inspector;
 
 /// Enough to get past a tombstone and a transaction's marker.
@@ -17,17 +19,49 @@ const RECORDS_PER_TOPIC: i64 = 8;
 /// Warnings are no reason to wait, or to fail.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub async fn warnings(pipeline: &Pipeline) -> Vec<Problem> {
+/// With a `plan`, also of what its mirrors' tables lack.
+pub async fn warnings(pipeline: &Pipeline, plan: Option<&Plan>) -> Vec<Problem> {
     let mut warnings = Vec::new();
-    if pipeline.sources.iter().any(feed::is_feed) {
-        let _ = tokio::time::timeout(PATIENCE, look(pipeline, &mut warnings)).await;
+    if (0..pipeline.sources.len()).any(|source| is_of_interest(pipeline, source)) {
+        let _ = tokio::time::timeout(PATIENCE, look(pipeline, plan, &mut warnings)).await;
     }
     warnings.sort();
     warnings.dedup();
     warnings
 }
 
-async fn look(pipeline: &Pipeline, warnings: &mut Vec<Problem>) -> Option<()> {
+fn is_of_interest(pipeline: &Pipeline, source: usize) -> bool {
+    let mirrors = |handler: &Handler| {
+        matches!(handler.action, Action::Mirror(_)) && handler.sources.contains(&source)
+    };
+    let own = &pipeline.sources[source];
+    feed::is_feed(own) || !own.topics.is_empty() && pipeline.handlers.iter().any(mirrors)
+}
+
+/// What a person must run before the event can be written.
+fn lacking(pipeline: &Pipeline, plan: &Plan, event: &Event) -> Option<Problem> {
+    let bound = bind(
+        pipeline,
+        plan,
+        event,
+        &Withheld::default(),
+        &mut Row::default(),
+        &mut Steps::new(),
+    );
+    let failure = bound.err()?;
+    let handler = &pipeline.handlers[failure.handler?];
+    let exists = failure.needs.as_ref().map(|needed| needed.exists);
+    let is_seen_to = match handler.all_columns.tables {
+        Tables::Manual => false,
+        Tables::Evolve => exists == Some(true),
+        Tables::Create => exists.is_some(),
+    };
+    let is_of_table = exists.is_some() || failure.hold == Some(Hold::TableDiffers);
+    let (cause, fix) = failure.message.split_once("; ")?;
+    (is_of_table && !is_seen_to).then(|| Problem::new(handler.action_line, cause, fix))
+}
+
+async fn look(pipeline: &Pipeline, plan: Option<&Plan>, warnings: &mut Vec<Problem>) -> Option<()> {
     let translators = Translator::all(pipeline).ok()?;
     let mut scratch = Scratch::default();
     let take = async |records: Vec<Record>| {
@@ -43,7 +77,11 @@ async fn look(pipeline: &Pipeline, warnings: &mut Vec<Problem>) -> Option<()> {
                 pipeline.limits,
                 &mut scratch,
             ) {
-                Ok(event) => warnings.extend(feed_warnings::of_change(pipeline, &event)),
+                Ok(event) if event.view.is_ignored => {}
+                Ok(event) => {
+                    warnings.extend(feed_warnings::of_change(pipeline, &event));
+                    warnings.extend(plan.and_then(|plan| lacking(pipeline, plan, &event)));
+                }
                 Err(failure) if let Some(hold @ Hold::UnknownConnector) = failure.hold => {
                     let pause = Pause::new(
                         hold.into(),
@@ -56,10 +94,13 @@ async fn look(pipeline: &Pipeline, warnings: &mut Vec<Problem>) -> Option<()> {
         }
         Ok(())
     };
-    let is_feed = |source: usize| feed::is_feed(&pipeline.sources[source]);
     Inspector::new(pipeline)
         .ok()?
-        .scan_latest(is_feed, RECORDS_PER_TOPIC, take)
+        .scan_latest(
+            |source| is_of_interest(pipeline, source),
+            RECORDS_PER_TOPIC,
+            take,
+        )
         .await
         .ok()
 }

@@ -93,7 +93,7 @@ pub async fn draft(request: Request) -> Result<Drafted, Error> {
     })
 }
 
-fn pipeline_name(text: &str) -> String {
+pub(super) fn pipeline_name(text: &str) -> String {
     let name = text.replace(|letter: char| !letter.is_ascii_alphanumeric(), "-");
     name.chars().take(100).collect()
 }

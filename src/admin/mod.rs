@@ -9,6 +9,7 @@ pub mod audit;
 pub mod backfill;
 pub mod cases;
 pub mod check;
+pub mod connector;
 mod draft;
 mod entity;
 pub mod erase;

@@ -99,7 +99,7 @@ pub async fn status(Ledger { pipeline, store }: &Ledger) -> Result<Status, Error
     warnings.extend(inspector.warnings(store).await.unwrap_or_default());
     let kafka_is_down = PauseReason::KafkaUnavailable.name();
     if pauses.iter().all(|pause| pause.reason != kafka_is_down) {
-        warnings.extend(feeds::warnings(pipeline).await);
+        warnings.extend(feeds::warnings(pipeline, None).await);
     }
     Ok(Status {
         pipeline: pipeline.name.clone(),

@@ -47,6 +47,9 @@ pub struct Happening {
     pub topic: Option<String>,
     pub partition: Option<i32>,
     pub offset: i64,
+    /// Its index in the record, if that was split.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub element: Option<u16>,
     /// When it was applied, or stored.
     pub at: Timestamp,
     /// What each handler that wanted it did.
@@ -84,6 +87,7 @@ async fn look_up(db: Db<'_>, pipeline: &Pipeline, found: &[Scoped<'_>]) -> Resul
             event.topic.clone(),
             event.partition,
             event.offset,
+            event.element,
             event.event_id.clone(),
         )
     };
@@ -167,7 +171,8 @@ async fn applied_events(
             outcome: outcome_of(&event.effects),
             topic,
             partition: partition.flatten(),
-            offset: event.offset,
+            offset: event.offset.offset(),
+            element: event.offset.element(),
             at: event.applied_at,
             handlers: effects
                 .map(|(handler, effect)| (handler.clone(), effect.name().into()))
@@ -215,6 +220,7 @@ fn of_inbox(row: Listed, waiting: &[HeldEntity]) -> Option<Happening> {
         topic: Some(row.topic),
         partition: row.partition,
         offset: row.offset,
+        element: row.element,
         at: row.received_at,
         stored: Some(Stored {
             failure: row.id,

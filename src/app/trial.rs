@@ -58,6 +58,7 @@ impl Trial {
     /// Applies one record of the named source. The error is what would pause the pipeline.
     ///
     /// The body is as on the wire, so Avro, Protobuf and JSON Schema need their registry too.
+    /// With `split`, it is one element.
     pub async fn apply(
         &mut self,
         source: &str,
@@ -119,6 +120,7 @@ impl Trial {
             origin: Origin {
                 stream: Arc::new(stream),
                 offset: 0,
+                element: sources[index].split.as_ref().map(|_| 0),
                 epoch: None,
             },
             time_micros: Some(jiff::Timestamp::now().as_microsecond()),

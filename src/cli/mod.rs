@@ -81,7 +81,7 @@ enum Command {
     Run(run::Arguments),
     /// Serve the web console and its API
     Console(console::Arguments),
-    /// Write a pipeline from tables and sample events
+    /// Write a pipeline from tables and sample events, or from a JDBC sink's configuration
     Init(init::Arguments),
     /// Check a file against the database and the brokers
     Check(check::Arguments),

@@ -8,6 +8,7 @@ use super::error::Error;
 use super::output;
 use crate::admin::timeline::{self, Happening, Timeline};
 use crate::admin::{Entity, Ledger};
+use crate::model::record::StoredOffset;
 
 pub async fn run(ledger: &Ledger, entity: &Entity, json: bool) -> Result<(), Error> {
     let timeline = timeline::timeline(ledger, entity).await?;
@@ -72,7 +73,8 @@ fn cells(event: &Happening) -> Vec<String> {
         .partition
         .map(|number| format!("/{number}"))
         .unwrap_or_default();
-    let origin = |topic| format!("{topic}{partition}@{}", event.offset);
+    let offset = StoredOffset::new(event.offset, event.element);
+    let origin = |topic| format!("{topic}{partition}@{offset}");
     vec![
         format!("{:.3}", event.time.unwrap_or(event.at)),
         or_dash(event.sequence.map(|number| number.to_string())),

@@ -34,7 +34,7 @@ pub enum Action {
     },
     Sql(Vec<SqlStatement>),
     BatchSql(Sql),
-    /// `upsert` with `columns: all`, of a table or of `schema.*`.
+    /// `columns: all`, of a table or of `schema.*`.
     Mirror(String),
     Emit(Emit),
     Rust(Call),

@@ -4,6 +4,7 @@ use encoding_rs::Encoding;
 
 use super::keys;
 use super::reader::{Setting, all};
+use super::words::Totals;
 use super::yaml::Content;
 
 /// What is `None` is detected in each file.
@@ -14,6 +15,10 @@ pub struct Csv {
     pub nulls: Vec<String>,
     pub decimal: Option<char>,
     pub thousands: Option<char>,
+    /// Of a workbook.
+    pub sheet: Option<String>,
+    /// Whether a row that looks like a total is a record all the same.
+    pub keeps_totals: bool,
 }
 
 impl Default for Csv {
@@ -24,6 +29,8 @@ impl Default for Csv {
             nulls: vec![String::new()],
             decimal: None,
             thousands: None,
+            sheet: None,
+            keeps_totals: false,
         }
     }
 }
@@ -59,6 +66,8 @@ impl Csv {
         });
         let decimal = section.optional("decimal", |decimal| read_mark(decimal, ".,"));
         let thousands = section.optional("thousands", |thousands| read_mark(thousands, ".,' "));
+        let sheet = section.optional("sheet", Setting::text);
+        let totals = section.or("totals", Totals::Skip, Setting::word);
         let decimal = decimal?;
         let thousands = thousands?;
         if decimal.is_some() && decimal == thousands {
@@ -75,6 +84,8 @@ impl Csv {
             nulls: nulls?,
             decimal: decimal.or(implied_decimal),
             thousands,
+            sheet: sheet?,
+            keeps_totals: totals? == Totals::Keep,
         })
     }
 }

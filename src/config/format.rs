@@ -14,6 +14,7 @@ pub enum Format {
     Csv,
     #[strum(serialize = "cloudevents")]
     CloudEvents,
+    ConnectJson,
     Debezium,
     DebeziumOutbox,
     Avro,
@@ -34,9 +35,17 @@ impl Format {
         matches!(self, Self::Avro | Self::Protobuf | Self::JsonSchema)
     }
 
+    pub(super) fn may_have_schema(self) -> bool {
+        self.needs_registry() || matches!(self, Self::ConnectJson | Self::Debezium)
+    }
+
     /// Whether a record's body is JSON as it is.
     pub fn is_plain(self) -> bool {
         matches!(self, Self::Json | Self::JsonLines | Self::Csv)
+    }
+
+    pub(super) fn is_plain_json(self) -> bool {
+        matches!(self, Self::Json | Self::JsonLines)
     }
 
     /// The keys of a source that may have this format.
@@ -53,7 +62,7 @@ impl Format {
 impl From<KeyFormat> for Format {
     fn from(format: KeyFormat) -> Self {
         match format {
-            KeyFormat::Json => Self::Json,
+            KeyFormat::Json | KeyFormat::Int32 | KeyFormat::Int64 => Self::Json,
             KeyFormat::Avro => Self::Avro,
             KeyFormat::Protobuf => Self::Protobuf,
             KeyFormat::JsonSchema => Self::JsonSchema,

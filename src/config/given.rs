@@ -3,6 +3,9 @@
 use super::{Field, Format, Input, Selector, WhenAbsent};
 use crate::model::value::{Notation, Reading};
 
+/// The attribute that holds the full name of an Avro record or a Protobuf message.
+pub const SCHEMA_NAME: &str = "schema.name";
+
 /// A key of `event` that the file need not set.
 #[derive(Clone, Copy)]
 pub(super) struct Given {
@@ -21,7 +24,7 @@ pub(super) const fn given(key: &'static str, selector: &'static str) -> Given {
     }
 }
 
-const fn optional(key: &'static str, selector: &'static str) -> Given {
+pub(super) const fn optional(key: &'static str, selector: &'static str) -> Given {
     Given {
         is_optional: true,
         ..given(key, selector)
@@ -66,6 +69,7 @@ impl Format {
                 },
                 given("position", "debezium.position"),
             ],
+            Self::Avro | Self::Protobuf => vec![optional("type", "header.schema.name")],
             Self::DebeziumOutbox => vec![given("id", "header.id")],
             _ => Vec::new(),
         }

@@ -6,8 +6,8 @@ use super::keys;
 use super::reader::{Setting, all};
 use super::yaml::Content;
 use super::{
-    Action, Carried, Condition, Field, Format, Problem, Ranks, Selector, Source, Sql, Value,
-    WhenAbsent, WriteMode, handler_rules, merge_rules, suggest,
+    Action, AllColumns, Carried, Condition, Field, Format, Problem, Ranks, Selector, Source, Sql,
+    Value, WhenAbsent, WriteMode, handler_rules, merge_rules, suggest,
 };
 
 #[derive(Clone, Debug)]
@@ -20,6 +20,8 @@ pub struct Handler {
     pub when: Option<Condition>,
     pub for_each: Option<Field>,
     pub values: Vec<Value>,
+    /// Empty unless its action is a mirror.
+    pub all_columns: AllColumns,
     pub key: Names,
     pub newest_by: Names,
     pub ranks: Ranks,
@@ -137,6 +139,7 @@ impl Handler {
     pub fn needs_later_release(&self) -> bool {
         self.merges
             || self.awaits_backfill
+            || matches!(self.action, Action::Mirror(_)) && !self.reads_changes
             || matches!(self.action, Action::Insert(_) | Action::History { .. })
             || self.values.iter().any(|value| value.lookup.is_some())
     }
@@ -181,10 +184,13 @@ impl Handler {
         let section = setting.section::<keys::Handler>()?;
         let entries = section.or("values", Vec::new(), Setting::entries)?;
         let value_names: Vec<&str> = entries.iter().map(|entry| entry.key).collect();
-        let names = |key| {
-            section.or(key, Names::default(), |list| {
+        let has_all_columns = section.get("columns").is_some();
+        let names = |key| match has_all_columns {
+            // They then name fields, and are read with `columns`.
+            true => Some(Names::default()),
+            false => section.or(key, Names::default(), |list| {
                 Names::read(list, &value_names)
-            })
+            }),
         };
 
         let name = section.require("name", "balance").and_then(Setting::name);
@@ -241,6 +247,7 @@ impl Handler {
             merges: false,
             fold: fold?,
             values: values?,
+            all_columns: AllColumns::default(),
             key: key?,
             newest_by: newest_by?,
             once_per: once_per?,
@@ -252,10 +259,15 @@ impl Handler {
             line: setting.line,
         };
         handler.merges = handler.has_merge_settings();
-        match section.get("columns") {
-            Some(columns) => handler.mirror(columns, follows_changes)?,
-            None if follows_changes => handler.follow_changes(),
-            None => {}
+        if has_all_columns {
+            handler.take_all_columns(section, sources)?;
+        } else if let Some(tables) = section.get("tables") {
+            return tables.refuse(
+                "`tables` goes with `columns: all`",
+                "add that, or remove this",
+            );
+        } else if follows_changes && handler.action.mode().is_some() {
+            handler.follow_changes();
         }
         let line_of = |key: &str| {
             section

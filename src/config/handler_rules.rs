@@ -244,6 +244,7 @@ fn selector_problems(handler: &Handler, sources: &[Source], types_line: usize) -
         .values
         .iter()
         .map(|value| &value.field)
+        .chain(handler.all_columns.fields())
         .filter(|field| matches!(field.when_absent, WhenAbsent::Fail));
     of_event.extend(required.filter_map(|field| Some((field.selector()?, field.line))));
     of_event.extend(

@@ -49,7 +49,7 @@ impl Kafka {
 }
 
 impl Property {
-    fn read(entry: Setting) -> Option<Self> {
+    pub(super) fn read(entry: Setting) -> Option<Self> {
         let (value, file) = match entry.content() {
             Content::Map(_) => {
                 let file = Secret::read(entry)?;

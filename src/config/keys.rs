@@ -12,8 +12,8 @@ use super::console::Role;
 use super::format::Format;
 use super::shapes::{Any, AnyMap, Either, Flag, MapOf, OneOrMany, TextOrNumber, Texts, Word};
 use super::words::{
-    Conflicts, Decimals, Delivery, EntityOrder, KeyFormat, Merge, Order, Ranks, ReplicaIdentity,
-    Truncate,
+    ApicurioIds, Conflicts, Decimals, Delivery, EntityOrder, KeyFormat, Merge, Order, Ranks,
+    RegistryKind, ReplicaIdentity, Tables, Totals, Truncate,
 };
 use crate::model::value::Notation;
 
@@ -31,11 +31,12 @@ pub struct Pipeline {
     name: String,
     database: Database,
     kafka: Option<Kafka>,
-    /// A schema registry with Confluent's API
+    /// A schema registry
     registry: Option<Registry>,
     sources: Option<Vec<Source>>,
     handlers: Option<Vec<Handler>>,
     destinations: Option<Vec<Destination>>,
+    failures: Option<Failures>,
     batch: Option<Batch>,
     /// Transactions at once, or auto
     lanes: Option<TextOrNumber>,
@@ -47,6 +48,12 @@ pub struct Pipeline {
     /// How long each is kept: a duration such as 30d, or forever
     retention: Option<Retention>,
     console: Option<Console>,
+}
+
+#[derive(JsonSchema)]
+pub struct Failures {
+    /// A destination, to which each dead event is also sent
+    publish_to: String,
 }
 
 #[derive(JsonSchema)]
@@ -121,11 +128,35 @@ pub struct Kafka {
 
 #[derive(JsonSchema)]
 pub struct Registry {
-    url: String,
+    kind: Option<Word<RegistryKind>>,
+    url: Option<String>,
+    /// Of Confluent's
+    context: Option<String>,
+    /// Which of Apicurio's ids a record holds, and in how many bytes
+    ids: Option<Word<ApicurioIds>>,
+    id_bytes: Option<TextOrNumber>,
+    /// Of Glue
+    region: Option<String>,
     username: Option<String>,
     password: Option<Any>,
     token: Option<Any>,
+    oauth: Option<OAuth>,
+    /// Sent with each request
+    headers: Option<AnyMap>,
     ca: Option<Any>,
+    /// The client's, in PEM
+    certificate: Option<Any>,
+    key: Option<Any>,
+}
+
+#[derive(JsonSchema)]
+pub struct OAuth {
+    token_url: String,
+    client_id: Any,
+    client_secret: Any,
+    scope: Option<String>,
+    /// The path of the certificates to trust for `token_url`
+    ca_file: Option<String>,
 }
 
 #[derive(JsonSchema)]
@@ -142,6 +173,8 @@ pub struct Limits {
     depth: Option<TextOrNumber>,
     connections: Option<TextOrNumber>,
     request_time: Option<String>,
+    /// For how long a connection is kept between requests
+    idle_time: Option<String>,
     inbox_depth: Option<TextOrNumber>,
     /// Events that may wait for an earlier one of their entity
     held_events: Option<TextOrNumber>,
@@ -149,6 +182,10 @@ pub struct Limits {
     held_search: Option<TextOrNumber>,
     /// Over all replicas
     events_per_second: Option<TextOrNumber>,
+    /// In a schema, beyond which `tables: create` makes none
+    tables: Option<TextOrNumber>,
+    /// In a table, beyond which none is added
+    columns: Option<TextOrNumber>,
 }
 
 #[derive(JsonSchema)]
@@ -192,6 +229,8 @@ pub struct Source {
     key_format: Option<Word<KeyFormat>>,
     csv: Option<Csv>,
     debezium: Option<Debezium>,
+    /// An array in the body, each of whose elements is an event
+    split: Option<String>,
     /// The only fields that may be stored
     keep: Option<Texts>,
     event: Option<Event>,
@@ -223,6 +262,8 @@ pub struct Webhook {
     secrets: Option<Any>,
     /// How far a signed time may be from now
     tolerance: Option<String>,
+    /// Where the provider sends it, for those that sign that
+    url: Option<String>,
 }
 
 #[derive(JsonSchema)]
@@ -244,6 +285,10 @@ pub struct Csv {
     decimal: Option<Any>,
     #[schemars(extend("enum" = [".", ",", "'", " "]))]
     thousands: Option<Any>,
+    /// The sheet of a workbook that has several
+    sheet: Option<TextOrNumber>,
+    /// What to do with a row that adds up those above it
+    totals: Option<Word<Totals>>,
 }
 
 #[derive(JsonSchema)]
@@ -319,9 +364,11 @@ pub struct Handler {
     /// An array, whose elements are selected as item
     for_each: Option<Field>,
     values: Option<MapOf<Value>>,
-    /// Mirrors the rows of a change feed
+    /// Writes each field to the column of its name. `values` then overrides single columns
     #[schemars(extend("const" = "all"))]
     columns: Option<Any>,
+    /// With `columns: all`: whether it adds and widens columns, and makes tables
+    tables: Option<Word<Tables>>,
     /// The values that identify a row
     key: Option<Texts>,
     /// The values that rank a key's events
@@ -404,7 +451,7 @@ pub struct HttpDestination {
 }
 
 #[derive(JsonSchema)]
-#[schemars(extend("enum" = ["standard", "stripe", "github", "none"]))]
+#[schemars(extend("enum" = ["standard", "stripe", "github", "slack", "shopify", "paddle", "hubspot", "twilio", "sendgrid", "none"]))]
 struct Provider(Any);
 
 #[derive(JsonSchema)]

@@ -2,6 +2,7 @@
 
 use super::reader::Setting;
 use super::{Action, Handler, Input, Pipeline, Problem, Segment, Selector};
+use crate::model::spelling::is_same_name;
 
 /// A path hides a value wherever it stands, whatever envelope or array is around it. Names match in any case.
 #[derive(Clone, Default)]
@@ -73,6 +74,21 @@ impl Mask {
         }
     }
 
+    /// For `columns: all`, where a column may be spelt otherwise than its field.
+    fn hides_column(&self, handler: &Handler, column: &str) -> bool {
+        let is_field =
+            |path: &Vec<String>| path.first().is_none_or(|first| is_same_name(first, column));
+        let overrides = handler.all_columns.overrides.iter();
+        let mut feeding = overrides.filter(|own| is_same_name(&own.name, column));
+        self.has_key
+            || self.paths.iter().any(is_field)
+            || feeding.any(|own| {
+                own.field
+                    .selector()
+                    .is_some_and(|selector| self.hides(selector))
+            })
+    }
+
     /// Whether the handler's value of that name may be made from a masked one.
     pub fn hides_value(&self, handler: &Handler, name: &str) -> bool {
         let mut named = handler
@@ -82,7 +98,7 @@ impl Mask {
             .peekable();
         if named.peek().is_none() {
             return match handler.action {
-                Action::Mirror(_) => self.has_key || self.covers(&[name.to_owned()]),
+                Action::Mirror(_) => self.hides_column(handler, name),
                 _ => !self.is_empty(),
             };
         }

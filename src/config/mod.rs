@@ -5,9 +5,11 @@
 //! start at `pipeline`.
 
 mod action;
+mod all_columns;
 pub mod cases;
 mod changes;
 mod condition;
+mod connector;
 mod console;
 mod csv;
 mod database;
@@ -59,8 +61,9 @@ mod words;
 mod yaml;
 
 pub use action::{Action, SqlStatement, WriteMode};
-pub use changes::{MIRROR_ONLY_TABLE, MIRROR_ROW};
+pub use all_columns::{AllColumns, MIRROR_ONLY_TABLE, MIRROR_ROW, NamePart};
 pub use condition::{Clause, Condition, Test};
+pub use connector::read_connector;
 pub use console::{Auth, Console, Oidc, Role, Token};
 pub use csv::Csv;
 pub use database::Database;
@@ -72,6 +75,7 @@ pub use envelope::Envelope;
 pub use field::{Field, Input, Literal, Lookup, Value, WhenAbsent};
 pub use files::Files;
 pub use format::Format;
+pub use given::SCHEMA_NAME;
 pub use handler::{DeleteWhen, Handler, Names};
 pub use http::is_loopback;
 pub use kafka::{Kafka, Property};
@@ -81,7 +85,7 @@ pub use order::Sequence;
 pub use pipeline::Pipeline;
 pub use problem::{Problem, Problems, nearest, suggest};
 pub use reads::{Read, User};
-pub use registry::Registry;
+pub use registry::{OAuthClient, Registry, RegistryApi, RegistryLogin};
 pub use retention::{Kept, Retention};
 pub use retry::{Breaker, Retry};
 pub use schema::json_schema;
@@ -92,4 +96,5 @@ pub use sql::{Sql, refused_opening};
 pub use sql_targets::Redirect;
 pub use topic::matches_topic;
 pub use webhook::{Hash, Hmac, Verify, Webhook};
+pub use words::Tables;
 pub use words::{Conflicts, Delivery, EntityOrder, Merge, Ranks};

@@ -27,6 +27,8 @@ pub struct Pipeline {
     pub sources: Vec<Source>,
     pub handlers: Vec<Handler>,
     pub destinations: Vec<Destination>,
+    /// The name of the destination that each dead event is sent to.
+    pub dead_letters: Option<String>,
     /// What `rust` can name.
     pub functions: Functions,
     pub batch: BatchLimits,
@@ -129,7 +131,8 @@ impl Pipeline {
                 .and_then(|list| list.list(|handler| Handler::read(handler, sources.as_deref())))
         };
         let batch = section.or("batch", BatchLimits::DEFAULT, BatchLimits::read);
-        let limits = section.or("limits", Limits::DEFAULT, Limits::read);
+        let usual = Limits::usual_for(sources.as_deref().unwrap_or_default());
+        let limits = section.or("limits", usual, |limits| Limits::read(limits, usual));
         let retry = section.or("retry", Retry::DEFAULT, Retry::read);
         let breaker = section.or("breaker", Some(Breaker::DEFAULT), Breaker::read);
         let retention = section.or("retention", Retention::default(), Retention::read);
@@ -174,6 +177,9 @@ impl Pipeline {
                 .map(|destination| (&destination.name, destination.line)),
         );
         refuse_unknown_destinations(root, &handlers, &destinations);
+        let dead_letters = section.optional("failures", |failures| {
+            read_dead_letters(failures, &sources, &destinations)
+        });
         let sends_to_kafka = destinations
             .iter()
             .any(|destination| matches!(destination.target, Target::Kafka { .. }));
@@ -200,6 +206,7 @@ impl Pipeline {
             sources,
             handlers,
             destinations,
+            dead_letters: dead_letters?,
             functions: Functions::default(),
             batch: batch?.for_rate(limits?.events_per_second),
             lanes: lanes?,
@@ -223,24 +230,44 @@ fn read_lanes(setting: Setting) -> Option<Option<usize>> {
     })
 }
 
-fn refuse_unknown_destinations(root: Setting, handlers: &[Handler], destinations: &[Destination]) {
-    let known = || {
-        destinations
-            .iter()
-            .map(|destination| destination.name.as_str())
+fn read_dead_letters(
+    failures: Setting,
+    sources: &[Source],
+    destinations: &[Destination],
+) -> Option<String> {
+    let section = failures.section::<keys::Failures>()?;
+    let setting = section.require("publish_to", "dead-letters")?;
+    let name = setting.text()?;
+    let Some(destination) = destinations.iter().find(|own| own.name == name) else {
+        let cause = format!("there is no destination named `{name}`");
+        return setting.refuse(cause, suggest_destination(&name, destinations));
     };
+    let mut read = sources.iter().flat_map(|source| &source.topics);
+    match &destination.target {
+        Target::Kafka { topic, .. } if read.any(|pattern| matches_topic(pattern, topic)) => setting
+            .refuse(
+                format!("this pipeline reads {topic}, so a dead letter would come round for ever"),
+                "send them to a topic that no source matches",
+            ),
+        _ => Some(name),
+    }
+}
+
+fn suggest_destination(name: &str, destinations: &[Destination]) -> String {
+    match destinations {
+        [] => "add it to `destinations`".into(),
+        _ => suggest(name, destinations.iter().map(|own| own.name.as_str())),
+    }
+}
+
+fn refuse_unknown_destinations(root: Setting, handlers: &[Handler], destinations: &[Destination]) {
     for handler in handlers {
         if let Action::Emit(emit) = &handler.action
-            && known().all(|name| name != emit.destination)
+            && destinations.iter().all(|own| own.name != emit.destination)
         {
-            let fix = if destinations.is_empty() {
-                "add it to `destinations`".into()
-            } else {
-                suggest(&emit.destination, known())
-            };
             root.at(handler.action_line).refuse::<()>(
                 format!("there is no destination named `{}`", emit.destination),
-                fix,
+                suggest_destination(&emit.destination, destinations),
             );
         }
     }

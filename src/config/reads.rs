@@ -1,8 +1,8 @@
 //! What a pipeline reads from each source's records.
 
 use super::{
-    Action, Clause, Condition, DeleteWhen, EventPart, Field, Literal, Pipeline, Selector, Test,
-    WhenAbsent,
+    Action, Clause, Condition, DeleteWhen, EventPart, Field, Handler, Literal, Pipeline, Selector,
+    Test, WhenAbsent,
 };
 
 /// One use of a selector.
@@ -63,6 +63,12 @@ fn of_condition<'a>(condition: &'a Condition, reads: &mut Vec<Read<'a>>) {
 }
 
 impl Pipeline {
+    pub fn reads_whole_key(&self, source: usize) -> bool {
+        let reads =
+            |handler: &Handler| handler.reads_whole_key() && handler.sources.contains(&source);
+        self.handlers.iter().any(reads)
+    }
+
     pub fn reads(&self, source: usize) -> Vec<Read<'_>> {
         let event = &self.sources[source].event;
         let line = self.sources[source].line;
@@ -100,6 +106,7 @@ impl Pipeline {
                 handler
                     .for_each
                     .iter()
+                    .chain(handler.all_columns.fields())
                     .filter_map(|field| of_field(field, User::Other)),
             );
             // A Rust handler takes whatever the body has.

@@ -4,8 +4,8 @@ use super::reader::{Section, Setting};
 use super::topic::read_topics;
 use super::words::KeyFormat;
 use super::{
-    Conflicts, Csv, Debezium, EntityOrder, Envelope, Files, Format, Segment, Selector, Sequence,
-    Webhook, keys,
+    Conflicts, Csv, Debezium, EntityOrder, Envelope, Field, Files, Format, Segment, Selector,
+    Sequence, Verify, Webhook, keys,
 };
 
 #[derive(Clone)]
@@ -18,8 +18,12 @@ pub struct Source {
     pub format: Format,
     /// `None` is the body's, for a key that something selects into.
     pub key_format: Option<Format>,
+    /// Set if the key is a binary integer of so many bytes.
+    pub key_width: Option<usize>,
     pub debezium: Debezium,
     pub csv: Csv,
+    /// The path of an array, each of whose elements is an event.
+    pub split: Option<Vec<Segment>>,
     /// The only paths of the body that may be stored.
     pub keep: Option<Vec<Vec<Segment>>>,
     pub event: Envelope,
@@ -54,9 +58,7 @@ impl Source {
         };
         let format = read_format(section);
         let debezium = section.or("debezium", Debezium::default(), Debezium::read);
-        let key_format = section.optional("key_format", |setting| {
-            setting.word::<KeyFormat>().map(Format::from)
-        });
+        let key_format = section.optional("key_format", Setting::word::<KeyFormat>);
         let csv = section.or("csv", Csv::default(), Csv::read);
         // Providers change a counter or two when they send an event again.
         let usual = conflicts.unwrap_or(if section.get("webhook").is_some() {
@@ -76,6 +78,12 @@ impl Source {
         });
         let webhook = webhook?;
         let format = format?;
+        let is_sendgrids = webhook
+            .as_ref()
+            .is_some_and(|own| own.verify == Verify::Sendgrid);
+        let split = section.or("split", is_sendgrids.then(Vec::new), |split| {
+            read_split(split, webhook.is_some(), format).map(Some)
+        });
         refuse_unread(section, format);
         let given = Some(format.envelope())
             .filter(|given| !given.is_empty())
@@ -86,6 +94,17 @@ impl Source {
             return setting.refuse(
                 "a webhook has no position that a repeat would share",
                 "select its id from the body or a header",
+            );
+        }
+        let is_in_body = |field: &Field| matches!(field.selector(), Some(Selector::Body(_)));
+        if matches!(split, Some(Some(_)))
+            && format.is_plain_json()
+            && !event.id.is_empty()
+            && !event.id.iter().any(is_in_body)
+        {
+            return setting.refuse(
+                "with `split`, all the events of one record would have the same id",
+                "select `event.id` from the element, as in $.id",
             );
         }
         if section.get("files").is_some() && event.id.is_empty() {
@@ -100,9 +119,11 @@ impl Source {
             webhook,
             files: files?,
             format,
-            key_format: key_format?,
+            key_format: key_format?.map(Format::from),
+            key_width: key_format?.and_then(KeyFormat::width),
             debezium: debezium?,
             csv: csv?,
+            split: split?,
             keep: keep?,
             event,
             conflicts: conflicts?,
@@ -187,6 +208,18 @@ fn refuse_unread(source: Section, format: Format) {
             refuse(setting, "remove it: a key's format is detected")
         }
         _ => {}
+    }
+}
+
+fn read_split(setting: Setting, is_webhook: bool, format: Format) -> Option<Vec<Segment>> {
+    let can_split = format.is_plain_json() || is_webhook && format == Format::CloudEvents;
+    match Selector::read(setting)? {
+        _ if !can_split => setting.refuse(
+            format!("`split` cannot take `format: {}` apart", format.name()),
+            "give each handler `for_each`, and `once_per` the element's id",
+        ),
+        Selector::Body(path) => Some(path),
+        _ => setting.refuse("`split` names an array in the body", "write $ or $.events"),
     }
 }
 

@@ -7,6 +7,7 @@ pub fn problems(pipeline: &Pipeline) -> Vec<Problem> {
     for (index, source) in pipeline.sources.iter().enumerate() {
         let reads = pipeline.reads(index);
         problems.extend(reads.iter().filter_map(|read| read_problem(source, read)));
+        problems.extend(split_problems(pipeline, index));
         problems.extend(age_problems(pipeline, index));
         problems.extend(order::problems(pipeline, index));
     }
@@ -47,6 +48,22 @@ fn keeps(source: &Source, path: &[Segment]) -> bool {
         Some(kept) => kept.iter().any(|start| path.starts_with(start)),
         None => true,
     }
+}
+
+fn split_problems(pipeline: &Pipeline, index: usize) -> Option<Problem> {
+    let source = &pipeline.sources[index];
+    let mut waiting = pipeline
+        .handlers
+        .iter()
+        .filter(|handler| handler.awaits_backfill);
+    let handler = waiting.find(|handler| handler.sources.contains(&index))?;
+    (source.split.is_some() && source.webhook.is_none()).then(|| {
+        let cause = format!(
+            "the source `{}` has `split`, and so cannot be backfilled",
+            source.name
+        );
+        Problem::new(handler.line, cause, "remove `starts`")
+    })
 }
 
 /// Refuses the settings that need an event's age, if the source gives no time.

@@ -5,7 +5,8 @@ use std::time::Duration;
 use strum::{IntoStaticStr, VariantArray, VariantNames};
 
 use super::Secret;
-use super::given::{Given, given};
+use super::given::{Given, given, optional};
+use super::http::read_url;
 use super::keys;
 use super::reader::Setting;
 use super::yaml::Content;
@@ -22,6 +23,8 @@ pub struct Webhook {
     pub secrets: Vec<Secret>,
     /// How far a signed time may be from now.
     pub tolerance: Duration,
+    /// Where the provider sends it, for those that sign that.
+    pub url: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,6 +33,12 @@ pub enum Verify {
     Standard,
     Stripe,
     Github,
+    Slack,
+    Shopify,
+    Paddle,
+    Hubspot,
+    Twilio,
+    Sendgrid,
     Hmac(Hmac),
 }
 
@@ -39,8 +48,9 @@ pub struct Hmac {
     pub header: String,
     pub prefix: String,
     pub is_base64: bool,
-    /// The header that holds the time, and what is signed before the body, with `{timestamp}` in it.
-    pub timed: Option<(String, String)>,
+    pub timestamp_header: Option<String>,
+    /// What is signed before the body and after it, with `{timestamp}` in one of them.
+    pub around_body: [String; 2],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
@@ -71,10 +81,14 @@ impl Webhook {
             "verify",
             "standard`, `stripe`, `github`, or, to take anyone's word, `none",
         )?)?;
-        let is_timed = matches!(
-            verify,
-            Verify::Standard | Verify::Stripe | Verify::Hmac(Hmac { timed: Some(_), .. })
-        );
+        let is_timed = verify.limits_age();
+        let url = match (&verify, section.get("url")) {
+            (Verify::Hubspot | Verify::Twilio, _) => section
+                .require("url", "https://hooks.example.com/hooks/in")
+                .and_then(read_public_url),
+            (_, Some(url)) => url.refuse("this `verify` signs no address", "remove `url`"),
+            (_, None) => Some(String::new()),
+        };
         if let Some(tolerance) = section.get("tolerance").filter(|_| !is_timed) {
             return tolerance.refuse(
                 "this `verify` signs no time, so `tolerance` does nothing",
@@ -91,6 +105,16 @@ impl Webhook {
                 return setting.refuse(
                     format!("the secret {}", signature::NOT_A_STANDARD_SECRET),
                     "copy it from the provider",
+                );
+            }
+            if verify == Verify::Sendgrid
+                && secret
+                    .reveal()
+                    .is_ok_and(|text| signature::public_key(&text).is_none())
+            {
+                return setting.refuse(
+                    "the secret is no public key in base64",
+                    "copy SendGrid's verification key",
                 );
             }
             Some(secret)
@@ -112,6 +136,7 @@ impl Webhook {
             verify,
             secrets,
             tolerance: tolerance?,
+            url: url?,
         })
     }
 
@@ -124,18 +149,47 @@ impl Webhook {
                 given("id", "header.X-GitHub-Delivery"),
                 given("type", "header.X-GitHub-Event"),
             ],
-            Verify::None | Verify::Hmac(_) => Vec::new(),
+            Verify::Slack => vec![given("id", "$.event_id"), optional("type", "$.event.type")],
+            Verify::Shopify => vec![
+                given("id", "header.X-Shopify-Webhook-Id"),
+                given("type", "header.X-Shopify-Topic"),
+            ],
+            Verify::Paddle => vec![given("id", "$.event_id"), given("type", "$.event_type")],
+            Verify::Sendgrid => vec![given("id", "$.sg_event_id"), given("type", "$.event")],
+            Verify::Hubspot | Verify::Twilio | Verify::None | Verify::Hmac(_) => Vec::new(),
         }
     }
 }
 
+/// As it is written, since that is what the provider signs. The query is each request's own.
+fn read_public_url(setting: Setting) -> Option<String> {
+    match read_url(setting)?.query() {
+        Some(_) => setting.refuse("`url` has a query", "remove it: each request's own is used"),
+        None => setting.text(),
+    }
+}
+
 impl Verify {
+    fn limits_age(&self) -> bool {
+        match self {
+            Self::Standard | Self::Stripe | Self::Slack | Self::Paddle | Self::Hubspot => true,
+            Self::Hmac(hmac) => hmac.timestamp_header.is_some(),
+            Self::None | Self::Github | Self::Shopify | Self::Twilio | Self::Sendgrid => false,
+        }
+    }
+
     fn read(setting: Setting) -> Option<Self> {
         if !matches!(setting.content(), Content::Map(_)) {
             let named = [
                 ("standard", Self::Standard),
                 ("stripe", Self::Stripe),
                 ("github", Self::Github),
+                ("slack", Self::Slack),
+                ("shopify", Self::Shopify),
+                ("paddle", Self::Paddle),
+                ("hubspot", Self::Hubspot),
+                ("twilio", Self::Twilio),
+                ("sendgrid", Self::Sendgrid),
                 ("none", Self::None),
             ];
             let names = named.each_ref().map(|(name, _)| *name);
@@ -166,23 +220,26 @@ impl Verify {
                     .then_some(word == "base64")
             })
         });
-        let before_body = section.or("signed", "{timestamp}.".to_owned(), |signed| {
+        let timestamp_header = section.optional("timestamp_header", Setting::text)?;
+        let usual = match timestamp_header {
+            Some(_) => ["{timestamp}.", ""],
+            None => ["", ""],
+        };
+        let around_body = section.or("signed", usual.map(String::from), |signed| {
             section.require("timestamp_header", "X-Timestamp")?;
-            signed.parsed("text that holds {timestamp} and ends in {body}", |text| {
-                text.strip_suffix("{body}")
-                    .filter(|start| start.contains("{timestamp}"))
-                    .map(str::to_owned)
+            signed.parsed("text that holds {timestamp}, and {body} once", |text| {
+                let (before, after) = text.split_once("{body}")?;
+                let is_whole = text.contains("{timestamp}") && !after.contains("{body}");
+                is_whole.then(|| [before, after].map(String::from))
             })
         });
-        let timed = section
-            .optional("timestamp_header", Setting::text)?
-            .zip(Some(before_body?));
         Some(Self::Hmac(Hmac {
             hash: hash?,
             header: header?,
             prefix: prefix?,
             is_base64: is_base64?,
-            timed,
+            timestamp_header,
+            around_body: around_body?,
         }))
     }
 }

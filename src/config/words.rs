@@ -31,6 +31,54 @@ pub enum KeyFormat {
     Avro,
     Protobuf,
     JsonSchema,
+    Int32,
+    Int64,
+}
+
+impl KeyFormat {
+    /// The bytes of a binary integer.
+    pub fn width(self) -> Option<usize> {
+        match self {
+            Self::Int32 => Some(4),
+            Self::Int64 => Some(8),
+            _ => None,
+        }
+    }
+}
+
+/// A handler's `tables`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Tables {
+    #[default]
+    Manual,
+    Evolve,
+    Create,
+}
+
+/// `registry.kind`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum RegistryKind {
+    Confluent,
+    Apicurio,
+    Glue,
+}
+
+/// `registry.ids`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum ApicurioIds {
+    Global,
+    Content,
+}
+
+/// `csv.totals`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Totals {
+    Skip,
+    Keep,
 }
 
 /// `debezium.truncate`.

@@ -17,11 +17,24 @@ pub fn is_id(selector: &Selector) -> bool {
 }
 
 /// The value of the header that a pipeline calls `name`, if that is an attribute which the request has.
-/// Over HTTP, an attribute has a dash in its name and is percent-encoded.
+/// Over HTTP, an attribute has a dash in its name and is percent-encoded or in quotes.
 pub fn header_from_http(name: &str, headers: &HeaderMap) -> Option<Vec<u8>> {
     let attribute = name.strip_prefix("ce_")?;
     let value = headers.get(format!("ce-{attribute}"))?;
-    Some(percent_encoding::percent_decode(value.as_bytes()).collect())
+    Some(percent_encoding::percent_decode(&unquoted(value.as_bytes())).collect())
+}
+
+/// Of HTTP's quoted string, in which a backslash escapes the next byte.
+fn unquoted(value: &[u8]) -> Vec<u8> {
+    let [b'"', inner @ .., b'"'] = value else {
+        return value.to_vec();
+    };
+    let mut bytes = inner.iter().copied();
+    let next = || match bytes.next()? {
+        b'\\' => bytes.next(),
+        byte => Some(byte),
+    };
+    std::iter::from_fn(next).collect()
 }
 
 pub fn translate(record: &Record, limits: Limits, tape: &mut Tape) -> Result<View, Failure> {
@@ -37,8 +50,17 @@ pub fn translate(record: &Record, limits: Limits, tape: &mut Tape) -> Result<Vie
         return Ok(View::default());
     };
     if !is_structured && record.header("ce_id").is_some() {
+        let of_data = record
+            .header("content-type")
+            .and_then(|header| header.value.clone());
+        let of_data = of_data.and_then(|bytes| String::from_utf8(bytes).ok());
         return Ok(View {
-            body: unless_json(body, content_type.as_deref()),
+            // Over HTTP, an event with no data has an empty body.
+            body: match body {
+                [] if of_data.is_none() => Some("null".into()),
+                _ => unless_json(body, content_type.as_deref()),
+            },
+            attributes: Vec::from_iter(of_data.map(|text| ("ce_datacontenttype".into(), text))),
             ..View::default()
         });
     }

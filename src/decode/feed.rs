@@ -5,6 +5,7 @@ pub use super::debezium::{advice, is_fixed_for_table, is_table_name, lacks_place
 
 use super::change::{Change, Occurrence};
 use super::debezium;
+use super::schema::{self, Type};
 use crate::config::{Format, Source};
 use crate::model::value::{Datum, Mismatch, PgType, Reading, convert};
 
@@ -32,15 +33,27 @@ pub fn receipt_id<'a>(source: &Source, id: &'a str) -> &'a str {
     }
 }
 
-/// As [`convert`], for a value that may be from the row of a `change`, and so spelt the feed's way.
+/// As [`convert`], for a value whose record may have a schema for it, or be a `change`, and so be spelt the feed's way.
 #[inline]
 pub fn convert_for(
     change: Option<&Change>,
+    of_type: Option<&Type>,
     datum: Datum,
     to: &PgType,
     reading: &Reading,
     out: &mut String,
 ) -> Result<(), Mismatch> {
+    if let Some(of_type) = of_type {
+        if change.is_some()
+            && reading.is_default()
+            && let Some(doubt) = debezium::doubt_about_string(of_type, datum, to)
+        {
+            return Err(doubt.into());
+        }
+        if schema::values::convert(of_type, datum, to, reading, out)? {
+            return Ok(());
+        }
+    }
     match change {
         Some(change) => debezium::convert(change, datum, to, reading, out),
         None => convert(datum, to, reading, out),

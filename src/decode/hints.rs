@@ -2,6 +2,7 @@
 
 use super::registry::{Frame, Part};
 use crate::config::Limits;
+use crate::config::RegistryApi;
 use crate::model::json::{Json, Tape};
 use crate::model::outcome::{Failure, FailureReason};
 use crate::model::record::Record;
@@ -13,7 +14,9 @@ pub const IF_CHANGE_FEED: &str =
 pub fn other_format(record: &Record, failure: &Failure, limits: Limits) -> Option<String> {
     let body = record.body.as_deref()?;
     match failure.reason {
-        FailureReason::Undecodable => Frame::of(record, Part::Value).map(of_frame),
+        FailureReason::Undecodable => {
+            Frame::of(record, Part::Value, &RegistryApi::Confluent).map(of_frame)
+        }
         FailureReason::MissingValue => {
             let mut tape = Tape::default();
             let json = tape.read(body, limits.depth, "").ok()?;

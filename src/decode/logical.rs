@@ -10,7 +10,7 @@ const MAX_DECIMAL_BYTES: usize = 512;
 const DEBEZIUM_INFINITY: i64 = 9_223_372_036_825_200_000;
 const DEBEZIUM_MINUS_INFINITY: i64 = -9_223_372_036_832_400_000;
 
-/// Numbers are the nanoseconds in a unit, but for a decimal's scale.
+/// Numbers are the nanoseconds in a unit, but for a decimal's scale and a bit string's length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Logical {
     Decimal(i64),
@@ -23,17 +23,20 @@ pub enum Logical {
     Local(i128),
     Duration,
     Uuid,
+    Bits(i64),
 }
 
 impl Logical {
-    pub fn named(name: &str, scale: i64) -> Option<Self> {
+    /// `size` is the scale or the length, for a type that has one.
+    pub fn named(name: &str, size: i64) -> Option<Self> {
         const MILLI: i128 = 1_000_000;
         Some(
             match name
                 .trim_start_matches("io.debezium.")
                 .trim_start_matches("org.apache.kafka.connect.")
             {
-                "decimal" | "data.Decimal" => Self::Decimal(scale),
+                "decimal" | "data.Decimal" => Self::Decimal(size),
+                "data.Bits" => Self::Bits(size),
                 "data.VariableScaleDecimal" => Self::VariableDecimal,
                 "date" | "time.Date" | "data.Date" => Self::Date,
                 "time-millis" | "time.Time" | "data.Time" => Self::Time(MILLI),

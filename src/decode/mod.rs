@@ -11,9 +11,13 @@ pub mod change;
 pub mod event;
 pub mod feed;
 pub mod file;
+pub mod request;
+pub mod schema;
+pub mod split;
 pub mod wire;
 
 mod cloudevents;
+mod connect;
 mod debezium;
 mod hints;
 mod logical;
@@ -22,4 +26,4 @@ mod registry;
 mod test_record;
 #[cfg(test)]
 mod tests;
-mod view;
+pub mod view;

@@ -14,6 +14,7 @@ pub fn record_with_body(body: Vec<u8>) -> Record {
     let origin = Origin {
         stream: Arc::new(stream),
         offset: 0,
+        element: None,
         epoch: None,
     };
     Record {

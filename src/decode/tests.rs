@@ -111,7 +111,8 @@ fn avro_that_lies_fails_within_the_limits() {
     let schema = avro::Schema::parse(&[AVRO]).unwrap();
     let mut random = fastrand::Rng::with_seed(2);
     let expected = r#"{"n":-2,"s":"x","nothing":[null],"d":12.34,"t":"1970-01-01T00:00:00.001Z","m":{},"next":null}"#;
-    assert_eq!(schema.decode(NODE, LIMITS).unwrap(), expected);
+    let decode = |schema: &avro::Schema, bytes: &[u8]| Ok(schema.decode(bytes, LIMITS)?.json);
+    assert_eq!(decode(&schema, NODE).unwrap(), expected);
     assert!(
         schema
             .decode(b"\x00\x00\xfe\xff\xff\xff\xff\xff\xff\x7f", LIMITS)
@@ -128,12 +129,12 @@ fn avro_that_lies_fails_within_the_limits() {
             .contains("deeper than")
     );
     for _ in 0..10_000 {
-        assert_is_bounded_json(schema.decode(&damaged(&mut random, NODE), LIMITS));
+        assert_is_bounded_json(decode(&schema, &damaged(&mut random, NODE)));
         if let Ok(other) = avro::Schema::parse(&[&String::from_utf8_lossy(&damaged(
             &mut random,
             AVRO.as_bytes(),
         ))]) {
-            assert_is_bounded_json(other.decode(NODE, LIMITS));
+            assert_is_bounded_json(decode(&other, NODE));
         }
     }
 }

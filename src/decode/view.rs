@@ -2,8 +2,10 @@
 //! as headers are. The record itself stays as it is, since that is what the inbox keeps.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use super::change::{Change, Occurrence};
+use super::schema::Type;
 use crate::model::json::{Json, Shape, write_string};
 use crate::model::outcome::{Failure, FailureReason};
 
@@ -24,6 +26,11 @@ pub struct View {
     pub(super) former_id: Option<String>,
     /// Set if the body is a row of a change feed.
     pub change: Option<Change>,
+    /// The types of the body and of the key, if the format has them.
+    pub(super) schema: Option<Arc<Type>>,
+    pub(super) key_schema: Option<Arc<Type>>,
+    /// A hash of the records that its unions have chosen, which the body does not show. Zero if there are none.
+    pub(super) branches: u64,
 }
 
 impl View {

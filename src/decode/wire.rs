@@ -5,10 +5,10 @@ use std::sync::Arc;
 pub use super::cloudevents::header_from_http;
 pub use super::hints::IF_CHANGE_FEED;
 
-use super::registry::{Part, Registry};
-use super::view::{View, as_string, undecodable};
-use super::{cloudevents, debezium, hints};
-use crate::config::{Format, Limits, Pipeline, Problem, Selector};
+use super::registry::{Decoded, Part, Registry};
+use super::view::{View, as_string, undecodable, wrong_format};
+use super::{cloudevents, connect, debezium, hints, split};
+use crate::config::{Format, Limits, Pipeline, Problem, SCHEMA_NAME, Segment, Selector};
 use crate::model::json::Tape;
 use crate::model::outcome::Failure;
 use crate::model::pause::Pause;
@@ -18,7 +18,7 @@ use crate::model::record::Record;
 #[derive(Default)]
 pub(super) struct Scratch {
     tape: Tape,
-    debezium: debezium::Scratch,
+    connect: connect::Scratch,
 }
 
 /// Reads one source's records.
@@ -26,6 +26,10 @@ pub struct Translator {
     format: Format,
     /// Set if the key is framed for a registry.
     key_format: Option<Format>,
+    /// Set if the key is an integer of so many bytes.
+    key_width: Option<usize>,
+    /// `None` for a webhook too, which is split before it is stored.
+    split: Option<Vec<Segment>>,
     debezium: debezium::Reader,
     registry: Option<Arc<Registry>>,
     limits: Limits,
@@ -48,17 +52,20 @@ impl Translator {
     /// With no registry, a record of a format that needs one is read as the JSON that it would become.
     pub fn new(pipeline: &Pipeline, index: usize) -> Self {
         let source = &pipeline.sources[index];
-        let selects_into_key = pipeline
-            .reads(index)
-            .iter()
-            .any(|read| matches!(read.selector, Selector::Key(path) if !path.is_empty()));
+        let selects_into_key = pipeline.reads_whole_key(index)
+            || pipeline
+                .reads(index)
+                .iter()
+                .any(|read| matches!(read.selector, Selector::Key(path) if !path.is_empty()));
         let key_format = source
             .key_format
             .or(selects_into_key.then_some(source.format))
-            .filter(|format| format.needs_registry());
+            .filter(|format| format.needs_registry() && source.key_width.is_none());
         Self {
             format: source.format,
             key_format,
+            key_width: source.key_width,
+            split: source.split.clone().filter(|_| source.webhook.is_none()),
             debezium: debezium::Reader::new(pipeline, index),
             registry: None,
             limits: pipeline.limits,
@@ -70,6 +77,9 @@ impl Translator {
         record: &Record,
         scratch: &mut Scratch,
     ) -> Result<View, Failure> {
+        if let Some(path) = &self.split {
+            split::require_element(record, path, self.limits)?;
+        }
         let mut view = match (self.format, record.body.as_deref()) {
             (Format::CloudEvents, _) => {
                 cloudevents::translate(record, self.limits, &mut scratch.tape)?
@@ -78,10 +88,13 @@ impl Translator {
                 let registry = self.registry.as_deref();
                 return self
                     .debezium
-                    .translate(record, registry, &mut scratch.debezium);
+                    .translate(record, registry, &mut scratch.connect);
             }
             (Format::DebeziumOutbox, _) => {
-                debezium::outbox::translate(record, self.limits, &mut scratch.debezium)?
+                debezium::outbox::translate(record, self.limits, &mut scratch.connect)?
+            }
+            (Format::ConnectJson, _) => {
+                connect::translate(record, self.limits, &mut scratch.connect)?
             }
             (Format::Json | Format::JsonLines | Format::Csv, _) | (_, None) => View::default(),
             (Format::Text, Some(body)) => {
@@ -93,11 +106,18 @@ impl Translator {
                 View::of_body(Some(format!(r#""\\x{}""#, hex::encode(body))))
             }
             (Format::Avro | Format::Protobuf | Format::JsonSchema, Some(_)) => {
-                View::of_body(self.by_schema(record, Part::Value, self.format)?)
+                let decoded = self.by_schema(record, Part::Value, self.format)?;
+                decoded.map(view_of).unwrap_or_default()
             }
         };
-        if let Some(format) = self.key_format.filter(|_| record.key.is_some()) {
-            view.key = self.by_schema(record, Part::Key, format)?;
+        if let Some(format) = self.key_format.filter(|_| record.key.is_some())
+            && let Some(key) = self.by_schema(record, Part::Key, format)?
+        {
+            view.key = Some(key.json);
+            view.key_schema = Some(key.schema);
+        }
+        if let Some((width, key)) = self.key_width.zip(record.key.as_deref()) {
+            view.key = Some(binary_number(key, width)?.to_string());
         }
         Ok(view)
     }
@@ -134,10 +154,34 @@ impl Translator {
         record: &Record,
         part: Part,
         format: Format,
-    ) -> Result<Option<String>, Failure> {
+    ) -> Result<Option<Decoded>, Failure> {
         self.registry
             .as_ref()
-            .map(|registry| registry.decode(record, part, format, self.limits))
+            .map(|registry| registry.decode(record, part, Some(format), self.limits))
             .transpose()
     }
+}
+
+fn view_of(decoded: Decoded) -> View {
+    let name = decoded.name.map(|name| (SCHEMA_NAME.into(), name));
+    View {
+        attributes: Vec::from_iter(name),
+        schema: Some(decoded.schema),
+        branches: decoded.branches,
+        ..View::of_body(Some(decoded.json))
+    }
+}
+
+/// As Kafka's own serializers write one.
+fn binary_number(key: &[u8], width: usize) -> Result<i64, Failure> {
+    let number = match width {
+        4 => key.try_into().map(i32::from_be_bytes).map(i64::from),
+        _ => key.try_into().map(i64::from_be_bytes),
+    };
+    number.map_err(|_| {
+        let found = key.len();
+        wrong_format(format!(
+            "the key has {found} bytes, where its `key_format` has {width}; correct that"
+        ))
+    })
 }

@@ -2,7 +2,9 @@
 //! change unnoticed, every earlier event would look new, so a change is refused until a person
 //! accepts it.
 
-use crate::config::{DeleteWhen, EventPart, Field, Handler, Pipeline, Problem, Selector, Source};
+use crate::config::{
+    DeleteWhen, EventPart, Field, Handler, Pipeline, Problem, SCHEMA_NAME, Selector, Source,
+};
 use crate::ledger::definitions::{Definitions, StoredMeaning};
 use crate::ledger::first_release;
 use crate::ledger::meaning::{Meaning, Part, PartKind, Term};
@@ -100,9 +102,17 @@ fn of_source(source: &Source) -> Vec<Definition> {
 }
 
 fn identity(source: &Source) -> Meaning {
+    let split = source.split.clone().map(Selector::Body);
+    let within = split.map(|list| format!("in each of {list}"));
     Meaning::Identity {
         scope: source.event.scope.clone(),
-        id: source.event.id.iter().map(Field::to_string).collect(),
+        id: source
+            .event
+            .id
+            .iter()
+            .map(Field::to_string)
+            .chain(within)
+            .collect(),
         tenant: source.event.part(EventPart::Tenant).map(Field::to_string),
     }
 }
@@ -307,7 +317,11 @@ fn filters_with(pipeline: &Pipeline, handlers: &[Handler]) -> i64 {
     };
     let of_source = |source: &Source| {
         let identity = first_release::encode_meaning(&identity(source));
-        let event_type = source.event.part(EventPart::Type).map(Field::to_string);
+        // The first release had no such default, and the same file must keep its digest.
+        let is_own =
+            |field: &&Field| field.selector() != Some(&Selector::Header(SCHEMA_NAME.into()));
+        let event_type = source.event.part(EventPart::Type).filter(is_own);
+        let event_type = event_type.map(Field::to_string);
         format!("{identity} {}", event_type.unwrap_or_default())
     };
     let mut parts: Vec<String> = handlers.iter().map(of_handler).collect();

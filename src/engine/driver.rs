@@ -1,5 +1,6 @@
 //! Takes a batch through its transactions, by doing what `recovery` says.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -8,9 +9,10 @@ use super::batch::{Batch, Fence};
 use super::breaker::Windows;
 use super::handlers::Fault;
 use super::handlers::sift::Sieve;
+use super::records::Records;
 use super::recovery::{Next, Recovery, Shape, is_deadlock};
 use super::results::{Done, Refusal, Retried, Stop};
-use super::{Decoder, Engine, Entry};
+use super::{Decoder, Engine, Entry, tables};
 use crate::ledger::{receipts, throttle};
 use crate::model::key::Key;
 use crate::model::pause::{Pause, PauseReason};
@@ -29,6 +31,9 @@ pub struct Driver {
     tally: Tally,
     /// How many of the batch's entries have had their share of `limits.events_per_second`.
     allowed: usize,
+    records: Records,
+    /// The entry that the last refusal has named.
+    culprit: Option<usize>,
 }
 
 impl Driver {
@@ -42,6 +47,8 @@ impl Driver {
             released: Vec::new(),
             tally: Tally::new(&engine.pipeline),
             allowed: 0,
+            records: Records::default(),
+            culprit: None,
         }
     }
 
@@ -56,8 +63,9 @@ impl Driver {
     pub async fn begin(&mut self, batch: &mut Batch) -> Result<Next, Stop> {
         self.prepare(batch).await?;
         self.allowed = 0;
+        self.records = Records::of(batch);
         Ok(self.recovery.begin(Shape {
-            events: batch.entries.len(),
+            events: self.records.holding(batch.entries.len()),
             is_dry_run: batch.fence.is_dry_run(),
             comes_back: matches!(batch.fence, Fence::Offsets(_)),
         }))
@@ -131,7 +139,12 @@ impl Driver {
             failure.is_some_and(|failure| failure.handler.is_some())
         };
         self.require_current(batch)?;
-        if batch.entries.iter().any(fails_in_handler) {
+        if !batch.entries.iter().any(fails_in_handler) {
+            return Ok(());
+        }
+        self.recheck_catalog(batch).await?;
+        let is_for_good = !batch.fence.is_dry_run() && !self.engine.store.is_sandbox();
+        if is_for_good && tables::provide(&self.engine, &mut batch.entries).await? {
             self.recheck_catalog(batch).await?;
         }
         Ok(())
@@ -142,7 +155,8 @@ impl Driver {
         let Some(rate) = self.engine.pipeline.limits.events_per_second else {
             return Ok(());
         };
-        let events = self.recovery.next_end().saturating_sub(self.allowed);
+        let entries = self.records.entries(&(0..self.recovery.next_end()));
+        let events = entries.end.saturating_sub(self.allowed);
         if events == 0 || batch.fence.is_dry_run() {
             return Ok(());
         }
@@ -155,9 +169,14 @@ impl Driver {
     /// Runs one transaction, and tells `recovery` what came of it.
     async fn try_once(&mut self, batch: &mut Batch) -> Next {
         let started = Instant::now();
+        if self.records.are_split() {
+            self.fail_culprit(batch, started);
+        }
         let how = self.recovery.next_try(started);
-        let fence = batch.fence_for(&how.range);
-        let entries = &batch.entries[how.range.clone()];
+        let records = how.range.clone();
+        let range = self.records.entries(&records);
+        let fence = batch.fence_for(&range);
+        let entries = &batch.entries[range];
         let attempt = Attempt {
             engine: &self.engine,
             compiled: &batch.compiled,
@@ -172,8 +191,45 @@ impl Driver {
                 batch.note_committed(&fence);
                 next
             }
-            Err(refusal) => self.refused(refusal, entries),
+            Err(refusal) => {
+                let refusal = self.by_record(refusal, &records);
+                self.refused(refusal, entries)
+            }
         }
+    }
+
+    /// If the next transaction's last record is known to fail, fails the event that was named, or
+    /// else all of them. Its other events are then tried with it.
+    fn fail_culprit(&mut self, batch: &mut Batch, now: Instant) {
+        let how = self.recovery.next_try(now);
+        let Some(failure) = how.culprit else {
+            return;
+        };
+        let last = self.records.entries(&(how.range.end - 1..how.range.end));
+        let failing = match self.culprit.filter(|entry| last.contains(entry)) {
+            Some(entry) => entry..entry + 1,
+            None => last,
+        };
+        for entry in &mut batch.entries[failing] {
+            if !entry.steps().is_empty() {
+                entry.steps = Err(Box::new(failure.clone()));
+            }
+        }
+        self.recovery.culprit_has_failed();
+    }
+
+    /// A refusal counts entries, and `recovery` counts records.
+    fn by_record(&mut self, mut refusal: Refusal, records: &Range<usize>) -> Refusal {
+        let holding = |entry| self.records.holding_within(records, entry);
+        match &mut refusal {
+            Refusal::Fault(Fault::Event { culprit, .. }) => {
+                self.culprit = culprit.map(|entry| self.records.entries(records).start + entry);
+                *culprit = culprit.map(holding);
+            }
+            Refusal::Tripped { good, .. } => *good = holding(*good),
+            _ => {}
+        }
+        refusal
     }
 
     fn committed(&mut self, done: Done, entries: &[Entry], started: Instant) -> Next {
@@ -221,7 +277,8 @@ impl Driver {
     /// Fails those of the next transaction's entries that Postgres would refuse.
     async fn sift(&mut self, batch: &mut Batch, sieve: Sieve) -> Next {
         let how = self.recovery.next_sift(Instant::now());
-        let range = how.range.clone();
+        let records = how.range.clone();
+        let range = self.records.entries(&records);
         let attempt = Attempt {
             engine: &self.engine,
             compiled: &batch.compiled,
@@ -235,7 +292,9 @@ impl Driver {
         for (event, failure) in sifted.refused {
             batch.entries[range.start + event].steps = Err(Box::new(failure));
         }
-        self.recovery.sifted(sieve, has_found, sifted.stopped_at)
+        let holding = |entry| self.records.holding_within(&records, entry);
+        self.recovery
+            .sifted(sieve, has_found, sifted.stopped_at.map(holding))
     }
 
     /// After a transaction has found that the ledger has moved on from what the batch was decoded for.

@@ -15,12 +15,14 @@ mod known;
 mod lines;
 mod ordering;
 mod queues;
+mod records;
 mod recovery;
 mod registration;
 mod rehearse;
 mod results;
 mod sifting;
 mod stops;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod transaction;
@@ -47,6 +49,7 @@ pub use writer::Writer;
 use self::registration::{Occasion, Registration};
 use crate::config::{Pipeline, Problem};
 use crate::decode::event::identity::Identifier;
+use crate::decode::file::Fed;
 use crate::decode::wire::Translator;
 use crate::ledger::{guards, locks, migrate};
 use crate::model::pause::{Pause, PauseReason};
@@ -292,8 +295,8 @@ impl Engine {
     }
 
     /// The kind of type that a handler's value is converted to, if anything uses it.
-    pub fn kind_of(&self, handler: usize, value: usize) -> Option<Kind> {
-        self.compiled().plan.kind_of(handler, value)
+    pub fn kind_of(&self, handler: usize, fed: Fed) -> Option<Kind> {
+        self.compiled().plan.kind_of(&self.pipeline, handler, fed)
     }
 
     /// What `check` would warn of.

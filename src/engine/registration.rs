@@ -192,7 +192,10 @@ async fn enter(
 }
 
 fn needs_later_release(pipeline: &Pipeline) -> bool {
-    pipeline.has_entities() || pipeline.handlers.iter().any(Handler::needs_later_release)
+    pipeline.has_entities()
+        || pipeline.dead_letters.is_some()
+        || pipeline.sources.iter().any(|source| source.split.is_some())
+        || pipeline.handlers.iter().any(Handler::needs_later_release)
 }
 
 fn superseded() -> Pause {

@@ -13,7 +13,8 @@ use super::{accounting, ordering, stops};
 use crate::ledger::entities::Locked;
 use crate::ledger::inbox::{self, Parked};
 use crate::ledger::receipts::{self, Opened};
-use crate::ledger::{batches, erasure, locks};
+use crate::ledger::{batches, erasure, locks, outbox};
+use crate::model::outcome::InboxState;
 use crate::model::pause::PauseReason;
 use crate::model::planted::Planted;
 use crate::pg::{Connection, Db, Transaction, Watchdog};
@@ -146,6 +147,15 @@ impl<'a> Attempt<'a> {
             }
         } else {
             inbox::park(db, parked).await?;
+        }
+        if let Some(destination) = &self.engine.pipeline.dead_letters {
+            let dead = parked
+                .iter()
+                .filter(|event| event.state() == InboxState::Dead);
+            let origins: Vec<_> = dead.map(|event| &event.record.origin).collect();
+            if !origins.is_empty() {
+                outbox::add_dead_letters(db, destination, &origins).await?;
+            }
         }
         if !closed.is_empty() {
             inbox::resolve(db, closed).await?;

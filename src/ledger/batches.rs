@@ -15,7 +15,7 @@ use crate::config::Pipeline;
 use crate::model::key::Key;
 use crate::model::outcome::Effect;
 use crate::model::pause::Pause;
-use crate::model::record::Origin;
+use crate::model::record::{Origin, StoredOffset};
 use crate::model::value::clamped_instant;
 use crate::pg::{Db, Param};
 
@@ -49,7 +49,7 @@ pub struct Details {
     streams: Vec<i64>,
     /// For each of `streams`, the offset after its last entry.
     ends: Vec<i64>,
-    /// For each entry: its index into `streams` (u16), its offset (i64), and a byte for each
+    /// For each entry: its index into `streams` (u16), its `StoredOffset` (i64), and a byte for each
     /// handler's effect.
     entries: Vec<u8>,
     count: u32,
@@ -69,7 +69,7 @@ pub enum StoredReceipt {
         entry: i64,
         at: Timestamp,
         stream: i64,
-        offset: i64,
+        offset: StoredOffset,
         effects: Vec<HandlerEffect>,
     },
     Discarded {
@@ -171,7 +171,7 @@ fn read_receipt(row: &Row) -> Result<StoredReceipt, Pause> {
         Ok(index) => streams.get(usize::from(index)).copied().unwrap_or_default(),
         Err(_) => 0,
     };
-    let offset = packed.try_get_i64().unwrap_or_default();
+    let offset = StoredOffset(packed.try_get_i64().unwrap_or_default());
     let mut effects = Vec::new();
     for (index, (handler, &code)) in handlers.into_iter().zip(packed).enumerate() {
         effects.push(HandlerEffect {
@@ -239,7 +239,7 @@ impl Details {
         let index = self.stream_index(origin.stream.id);
         self.ends[index] = self.ends[index].max(origin.offset + 1);
         self.entries.put_u16(index as u16);
-        self.entries.put_i64(origin.offset);
+        self.entries.put_i64(origin.stored_offset());
         self.entries
             .extend(effects.iter().map(|&effect| effect as u8 | cause as u8));
         self.count += 1;

@@ -78,6 +78,10 @@ pub enum Decision<'a> {
         handlers: &'a [String],
         outcome: &'a str,
     },
+    /// By a handler's `tables`, and not by a person.
+    ChangeTable {
+        statement: &'a str,
+    },
     /// The rest are made in the console. `failures` is empty for a whole group.
     Retry {
         events: u64,
@@ -193,6 +197,7 @@ impl Decision<'_> {
                 failures,
                 job,
             } => format!("discarded {}", chosen(events, failures, job)),
+            Self::ChangeTable { statement } => format!("ran {statement}"),
             Self::Correct { failure } => format!("corrected failure {failure}"),
             Self::QueueJob { id, job } => format!("asked for job {id}, a {job}"),
             Self::CancelJob { id, job } => format!("cancelled job {id}, a {job}"),

@@ -12,6 +12,7 @@ use super::batches::{Cause, read_effect};
 use super::receipts::ENTRY_BITS;
 use crate::model::outcome::Effect;
 use crate::model::pause::Pause;
+use crate::model::record::StoredOffset;
 use crate::pg::Db;
 
 const BATCHES_AT_ONCE: usize = 5000;
@@ -36,6 +37,7 @@ pub struct Applied {
     pub entry: i64,
     pub stream: i64,
     pub offset: i64,
+    pub element: Option<u16>,
     pub at: Timestamp,
     pub layout: i64,
     /// For each handler that was asked about. `Unseen` for one that its file lacked.
@@ -45,6 +47,13 @@ pub struct Applied {
     pub is_by_backfill: bool,
     /// Whether it was retried after later events may have been applied.
     pub is_late: bool,
+}
+
+impl Applied {
+    /// Its stream, and its offset as that is stored.
+    pub fn position(&self) -> (i64, i64) {
+        (self.stream, StoredOffset::new(self.offset, self.element).0)
+    }
 }
 
 /// The number of a batch's first entry.
@@ -111,7 +120,7 @@ pub async fn read(
             .zip(first_entry(batch)..);
         for (mut bytes, entry) in numbered.filter(|(_, entry)| *entry >= from) {
             let stream = streams.get(usize::from(bytes.get_u16())).copied();
-            let offset = bytes.get_i64();
+            let offset = StoredOffset(bytes.get_i64());
             let cause = bytes.first().map(|&code| read_effect(code).1);
             if cause == Some(Cause::Addition) {
                 continue;
@@ -120,7 +129,8 @@ pub async fn read(
             entries.push_back(Applied {
                 entry,
                 stream: stream.unwrap_or_default(),
-                offset,
+                offset: offset.offset(),
+                element: offset.element(),
                 at,
                 layout,
                 effects: places

@@ -41,6 +41,16 @@ pub async fn webhooks(db: Db<'_>) -> Result<(), Pause> {
     take(db, Key::digest("webhook lock", &names), Mode::Exclusive).await
 }
 
+/// Keeps two writers, of any pipeline, from changing a schema's tables at once.
+pub async fn tables(db: Db<'_>, schema: &str) -> Result<(), Pause> {
+    take(
+        db,
+        Key::digest("tables lock", &[schema.as_bytes()]),
+        Mode::Exclusive,
+    )
+    .await
+}
+
 async fn take(db: Db<'_>, key: Key, mode: Mode) -> Result<(), Pause> {
     let sql = match mode {
         Mode::Shared => "SELECT pg_advisory_xact_lock_shared($1)",

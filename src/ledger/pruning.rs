@@ -10,6 +10,7 @@ use super::receipts::ENTRY_BITS;
 use super::{inbox, streams};
 use crate::config::Kept;
 use crate::model::pause::Pause;
+use crate::model::record::StoredOffset;
 use crate::pg::{Db, Param};
 
 /// The part whose horizon is that of other pipelines' delete markers.
@@ -304,14 +305,15 @@ pub async fn delete_failures(db: Db<'_>, cutoff: Timestamp) -> Result<u64, Pause
                    AND coalesce(changed_at < $2, true) AND (turn IS NULL OR NOT {1}) LIMIT {ROWS_AT_ONCE} FOR UPDATE SKIP LOCKED
                )) RETURNING stream, "offset", detached, repeats
            ), ends (stream, reached) AS (
-               SELECT stream, "offset" + 1 FROM deleted WHERE detached = 0
+               SELECT stream, greatest("offset", ~"offset" >> {ELEMENT_BITS}) + 1 FROM deleted WHERE detached = 0
                UNION ALL SELECT key::bigint, value::bigint FROM deleted, jsonb_each_text(repeats) WHERE detached = 0
            ), marked AS (
                UPDATE {0}.stream s SET failures_pruned_before = greatest(failures_pruned_before, reached)
                FROM (SELECT stream, max(reached) FROM ends GROUP BY 1) AS r (id, reached) WHERE s.id = r.id
            ) SELECT count(*) FROM deleted"#,
         db.schema,
-        inbox::holding_failure("sequence IS NOT NULL")
+        inbox::holding_failure("sequence IS NOT NULL"),
+        ELEMENT_BITS = StoredOffset::ELEMENT_BITS
     );
     let row = db.query_one(&sql, &[&db.pipeline, &cutoff]).await?;
     let deleted: i64 = row.try_get(0)?;

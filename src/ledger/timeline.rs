@@ -11,7 +11,7 @@ use crate::config::{Pipeline, Source};
 use crate::model::key::Key;
 use crate::model::outcome::Effect;
 use crate::model::pause::Pause;
-use crate::model::record::Origin;
+use crate::model::record::{Origin, StoredOffset};
 use crate::pg::{Db, Param};
 
 /// Stands for a time or a number that the event lacks.
@@ -44,7 +44,7 @@ pub struct Entries {
 pub struct Recorded {
     pub receipt: Key,
     pub stream: i64,
-    pub offset: i64,
+    pub offset: StoredOffset,
     pub time_micros: Option<i64>,
     pub sequence: Option<i64>,
     pub id: Option<String>,
@@ -77,7 +77,7 @@ impl Entries {
         let start = packed.len();
         packed.put_slice(&entry.receipt.to_bytes());
         packed.put_i64(entry.origin.stream.id);
-        packed.put_i64(entry.origin.offset);
+        packed.put_i64(entry.origin.stored_offset());
         packed.put_i64(entry.time_micros.unwrap_or(NONE));
         packed.put_i64(entry.sequence.unwrap_or(NONE));
         packed.put_slice(&entry.label.0);
@@ -137,7 +137,7 @@ fn unpack(packed: &mut &[u8], handlers: &[String], applied_at: Timestamp) -> Opt
     let receipt = Uuid::from_u128(packed.try_get_u128().ok()?).into();
     let mut number = || packed.try_get_i64().ok();
     let stream = number()?;
-    let offset = number()?;
+    let offset = StoredOffset(number()?);
     let time_micros = number().filter(|&time| time != NONE);
     let sequence = number().filter(|&number| number != NONE);
     let mut text = || {

@@ -120,10 +120,20 @@ impl Tape {
         let mut parser = Jiter::new(text.as_bytes());
         match self.read_document(&mut parser, text, max_depth) {
             Ok(()) => Ok(self.root(text)),
-            Err(Unreadable::Syntax(error)) => Err(undecodable(format!(
-                "the {part} is not valid JSON: {}",
-                error.description(&parser)
-            ))),
+            Err(Unreadable::Syntax(error)) => {
+                let rest = text.get(error.index..).unwrap_or_default();
+                let hint = match ["NaN", "Infinity"]
+                    .iter()
+                    .any(|word| rest.starts_with(word))
+                {
+                    true => "; JSON has no bare NaN or Infinity, so have the producer quote them",
+                    false => "",
+                };
+                let why = error.description(&parser);
+                Err(undecodable(format!(
+                    "the {part} is not valid JSON: {why}{hint}"
+                )))
+            }
             Err(Unreadable::TooDeep) => {
                 let message = format!(
                     "the {part} nests deeper than {max_depth} levels; raise limits.depth to take it"

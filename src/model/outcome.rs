@@ -1,10 +1,13 @@
 //! The words for what became of an event. They appear in metrics, reports and stored rows.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray, VariantNames};
 use utoipa::ToSchema;
 
 use super::named::named;
+use super::needed::NeededTable;
 
 /// What became of an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray, VariantNames)]
@@ -150,7 +153,9 @@ pub struct Failure {
     /// accepts that. Its message holds nothing of the payload.
     pub hold: Option<Hold>,
     /// The key of the missing row that it waits for, if that is known.
-    pub awaited: Vec<String>,
+    pub awaited: Box<[String]>,
+    /// Set if a change to a table would cure it.
+    pub needs: Option<Arc<NeededTable>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -170,7 +175,8 @@ impl Failure {
             sqlstate: None,
             subject: None,
             hold: None,
-            awaited: Vec::new(),
+            awaited: Box::default(),
+            needs: None,
         }
     }
 

@@ -39,9 +39,16 @@ pub struct Stream {
 pub struct Origin {
     pub stream: Arc<Stream>,
     pub offset: i64,
+    /// Its index in the record, if that was split.
+    pub element: Option<u16>,
     /// Tells apart two records that held the same offset before and after a truncation.
     pub epoch: Option<i32>,
 }
+
+/// An offset, with an element's index if there is one, as the one number that the ledger stores.
+/// That of a whole record is its offset, and that of an element is negative.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct StoredOffset(pub i64);
 
 /// Some records of a stream.
 #[derive(Clone)]
@@ -61,6 +68,49 @@ pub struct Ends {
 impl Stream {
     /// The partition of a stream that is not Kafka's.
     pub const UNPARTITIONED: i32 = -1;
+}
+
+impl StoredOffset {
+    pub const ELEMENT_BITS: u32 = 14;
+
+    pub fn new(offset: i64, element: Option<u16>) -> Self {
+        match element {
+            Some(index) => Self(!(offset << Self::ELEMENT_BITS | i64::from(index))),
+            None => Self(offset),
+        }
+    }
+
+    /// From the form in which it is shown.
+    pub fn parse(text: &str) -> Option<Self> {
+        Some(match text.split_once('#') {
+            Some((offset, index)) => Self::new(offset.parse().ok()?, Some(index.parse().ok()?)),
+            None => Self(text.parse().ok()?),
+        })
+    }
+
+    pub fn offset(self) -> i64 {
+        match self.0 {
+            0.. => self.0,
+            _ => !self.0 >> Self::ELEMENT_BITS,
+        }
+    }
+
+    pub fn element(self) -> Option<u16> {
+        (self.0 < 0).then_some(!self.0 as u16 & ((1 << Self::ELEMENT_BITS) - 1))
+    }
+}
+
+impl Origin {
+    pub fn stored_offset(&self) -> i64 {
+        StoredOffset::new(self.offset, self.element).0
+    }
+
+    /// Whether it is a later element of the other's record.
+    pub fn continues(&self, other: &Self) -> bool {
+        other.element.is_some()
+            && self.element > other.element
+            && (self.stream.id, self.offset) == (other.stream.id, other.offset)
+    }
 }
 
 impl Record {
@@ -89,9 +139,20 @@ impl Record {
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let topic = &self.stream.topic;
+        let offset = StoredOffset::new(self.offset, self.element);
         match self.stream.partition {
-            Stream::UNPARTITIONED => write!(f, "{}@{}", self.stream.topic, self.offset),
-            partition => write!(f, "{}/{partition}@{}", self.stream.topic, self.offset),
+            Stream::UNPARTITIONED => write!(f, "{topic}@{offset}"),
+            partition => write!(f, "{topic}/{partition}@{offset}"),
+        }
+    }
+}
+
+impl fmt::Display for StoredOffset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.element() {
+            Some(index) => write!(f, "{}#{index}", self.offset()),
+            None => self.0.fmt(f),
         }
     }
 }

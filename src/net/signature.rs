@@ -1,10 +1,10 @@
-//! HMAC signatures, as webhooks carry them.
+//! Signatures, as webhooks carry them.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use openssl::hash::MessageDigest;
-use openssl::pkey::PKey;
-use openssl::sign::Signer;
+use openssl::pkey::{PKey, Public};
+use openssl::sign::{Signer, Verifier};
 
 /// Over the parts, one after another. `None` if OpenSSL refuses, as it does an empty key.
 pub fn hmac(digest: MessageDigest, key: &[u8], parts: &[&[u8]]) -> Option<Vec<u8>> {
@@ -35,4 +35,20 @@ pub fn standard(key: &[u8], id: &[u8], timestamp: &[u8], body: &[u8]) -> Option<
         key,
         &[id, b".", timestamp, b".", body],
     )
+}
+
+/// In DER, in base64.
+pub fn public_key(text: &str) -> Option<PKey<Public>> {
+    let der = STANDARD_NO_PAD.decode(text.trim_end_matches('=')).ok()?;
+    PKey::public_key_from_der(&der).ok()
+}
+
+/// Whether the key's owner has signed the SHA-256 of the parts.
+pub fn is_signed_by(key: &PKey<Public>, signature: &[u8], parts: &[&[u8]]) -> bool {
+    let verify = || {
+        let mut verifier = Verifier::new(MessageDigest::sha256(), key)?;
+        parts.iter().try_for_each(|part| verifier.update(part))?;
+        verifier.verify(signature)
+    };
+    verify().unwrap_or(false)
 }

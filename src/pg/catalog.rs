@@ -152,6 +152,32 @@ pub async fn tables_in(db: Db<'_>, schema: &str) -> Result<Option<BTreeMap<Strin
     Ok((!rows.is_empty()).then_some(tables))
 }
 
+/// The schema and the bare name that a new table called so would have. `None` if it is no name.
+pub async fn split_name(db: Db<'_>, name: &str) -> Result<Option<(String, String)>, Pause> {
+    let sql = "SELECT parse_ident($1), current_schema()::text";
+    let Ok(row) = db.tolerate(db.query_one(sql, &[&name]).await).await? else {
+        return Ok(None);
+    };
+    let parts: Vec<String> = row.try_get(0)?;
+    let usual: Option<String> = row.try_get(1)?;
+    Ok(match &parts[..] {
+        [table] => usual.map(|schema| (schema, table.clone())),
+        [schema, table] => Some((schema.clone(), table.clone())),
+        _ => None,
+    })
+}
+
+pub async fn has_schema(db: Db<'_>, schema: &str) -> Result<bool, Pause> {
+    let sql = "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)";
+    Ok(db.query_one(sql, &[&schema]).await?.try_get(0)?)
+}
+
+pub async fn count_tables(db: Db<'_>, schema: &str) -> Result<i64, Pause> {
+    let sql = "SELECT count(*) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+               WHERE nspname = $1 AND relkind IN ('r', 'p') AND NOT relispartition";
+    Ok(db.query_one(sql, &[&schema]).await?.try_get(0)?)
+}
+
 /// The user's tables, each with and without its schema, to suggest one for a wrong name.
 pub async fn table_names(db: Db<'_>) -> Result<Vec<String>, Pause> {
     let sql = "SELECT DISTINCT unnest(ARRAY[oid::regclass::text, format('%s.%I', relnamespace::regnamespace, relname)]) FROM pg_class

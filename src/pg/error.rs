@@ -131,7 +131,7 @@ impl Reported<'_> {
         Failure {
             sqlstate: Some(self.code.to_owned()),
             subject: self.subject.map(str::to_owned),
-            awaited: key.and_then(key_in).unwrap_or_default(),
+            awaited: key.and_then(key_in).unwrap_or_default().into(),
             ..Failure::new(reason, message)
         }
     }

@@ -108,17 +108,17 @@ fn step_for(
     };
     let row = reader.read_row(None, scratch)?;
     let items = reader.read_items(scratch)?;
-    let mut step = Step {
+    let step = Step {
         handler: index,
         deletes,
         row,
         items,
         feed,
     };
-    if let Work::Mirror(mirror) = &planned.work {
-        mirror.bind(event, &mut step)?;
+    match &planned.work {
+        Work::Mirror(mirror) => mirror.bind(handler, event, step),
+        _ => Ok(Some(step)),
     }
-    Ok(Some(step))
 }
 
 /// Whether the event passes the handler's `sources`, `types` and `when`.

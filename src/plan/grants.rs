@@ -58,6 +58,7 @@ fn needed_by(handler: &Handler, table: &Candidate) -> Vec<&'static str> {
                 .chain(deletes)
                 .collect()
         }
+        Action::Mirror(name) if is_target(name) && handler.all_columns.appends => vec!["INSERT"],
         Action::Mirror(name) if is_target(name) => vec!["SELECT", "INSERT", "UPDATE", "DELETE"],
         Action::Sql(statements) => statements
             .iter()

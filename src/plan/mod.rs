@@ -32,6 +32,7 @@ pub mod values;
 mod vetting;
 pub mod waves;
 
+pub use self::actions::mirror::ddl;
 pub use actions::Work;
 pub use bind::{Withheld, bind, wanted_by};
 pub use error::{PlanError, WhenLocked};
@@ -47,6 +48,7 @@ use self::conflicts::Conflicts;
 use self::operand::Operand;
 use self::stages::Stages;
 use crate::config::{Pipeline, Problem, WriteMode};
+use crate::decode::file::Fed;
 use crate::model::key::Key;
 use crate::model::value::Kind;
 use crate::pg::{Db, catalog};
@@ -153,8 +155,12 @@ impl Plan {
 
     /// Whether the handler writes rows by their key, and arrival alone decides which event wins.
     pub fn writes_unranked(&self, handler: usize) -> bool {
-        matches!(self.handlers[handler].work, Work::Write(_))
-            && self.handlers[handler].rank.is_empty()
+        let planned = &self.handlers[handler];
+        let has_key = match &planned.work {
+            Work::Mirror(mirror) => !mirror.appends,
+            work => matches!(work, Work::Write(_)),
+        };
+        has_key && planned.rank.is_empty()
     }
 
     pub fn has_unranked_writes(&self) -> bool {
@@ -205,8 +211,15 @@ impl Plan {
         }
     }
 
-    pub fn kind_of(&self, handler: usize, value: usize) -> Option<Kind> {
-        Some(self.handlers[handler].types[value].as_ref()?.kind.clone())
+    pub fn kind_of(&self, pipeline: &Pipeline, handler: usize, fed: Fed) -> Option<Kind> {
+        let planned = &self.handlers[handler];
+        match (fed, &planned.work) {
+            (Fed::Value(value), _) => Some(planned.types[value].as_ref()?.kind.clone()),
+            (Fed::Field(name), Work::Mirror(mirror)) => {
+                mirror.kind_of_field(&pipeline.handlers[handler], name)
+            }
+            (Fed::Field(_), _) => None,
+        }
     }
 
     pub fn has_business_key(&self, handler: usize) -> bool {

@@ -187,6 +187,13 @@ fn of_action(plan: &Plan, index: usize, handler: &Handler) -> Reasons {
                 Some("remove `newest_by`"),
             );
         }
+        Work::Mirror(mirror) if !is_ranked && !mirror.appends => {
+            reasons.add("the last event to arrive wins", Some("add `newest_by`, naming a field that grows with each change"));
+        }
+        Work::Mirror(_) if is_ranked && !handler.reads_changes => reasons.add(
+            "if events leave fields out, a late one is skipped whole, though it has columns that the newer lacks",
+            Some("send whole rows; or list `values`, with `ranks: per_column`"),
+        ),
         Work::Insert(_) | Work::BatchSql(_) | Work::History(_) | Work::Mirror(_) => {}
     }
     reasons

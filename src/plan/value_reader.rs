@@ -2,10 +2,11 @@
 
 use super::doubts::{self, Matching, not_logged};
 use super::handler::HandlerPlan;
-use crate::config::{Field, Handler, Selector, WhenAbsent};
+use crate::config::{Field, Handler, Segment, Selector, WhenAbsent};
 use crate::decode::change::{Change, Op, Trust};
 use crate::decode::event::{Event, unfit};
 use crate::decode::feed::{self, advice};
+use crate::decode::schema::Type;
 use crate::model::json::Json;
 use crate::model::outcome::{Failure, FailureReason};
 use crate::model::value::{Datum, PgType, Row};
@@ -120,8 +121,9 @@ impl<'a> ValueReader<'a, '_> {
                 row.push_kept();
             }
             datum => {
+                let declared = field.selector().and_then(|own| self.declared_type(own));
                 let converted = row.push_with(|out| {
-                    feed::convert_for(change, datum, of_type, &field.reading, out)
+                    feed::convert_for(change, declared, datum, of_type, &field.reading, out)
                 });
                 if let Err(why) = converted {
                     let why = format!("cannot be {}: it {why}", of_type.shown);
@@ -130,6 +132,17 @@ impl<'a> ValueReader<'a, '_> {
             }
         }
         Ok(())
+    }
+
+    /// What the record's schema says of the selector's value.
+    #[inline]
+    fn declared_type(&self, selector: &Selector) -> Option<&Type> {
+        let Selector::Item(path) = selector else {
+            return self.event.type_of(selector);
+        };
+        let list = self.handler.for_each.as_ref()?.selector()?;
+        let first = self.event.type_of(list)?.at(&[Segment::Index(0)])?;
+        first.at(path)
     }
 
     /// Whether a null may stand for a large value that the source left out, and that can be kept.

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use crate::ledger::outbox::Message;
 
 /// A message goes out as a CloudEvent in binary mode, with these attributes in its headers.
+/// A dead letter has none, since they would hide its own.
 pub fn attributes<'a>(
     pipeline: &'a str,
     message: &'a Message,
@@ -27,4 +28,5 @@ pub fn attributes<'a>(
             .into_iter()
             .filter_map(|(name, value)| Some((name, value.as_deref()?.into()))),
     )
+    .filter(|_| message.dead_letter.is_none())
 }

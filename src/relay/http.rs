@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures_util::future::join_all;
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, Response, redirect};
 
@@ -114,8 +114,8 @@ impl Poster {
 
     fn headers(&self, message: &Message, body: &[u8], credentials: &Credentials) -> HeaderMap {
         let mut headers = HeaderMap::new();
-        let mut set = |name: &str, value: &str, unsafe_set| {
-            let encoded = utf8_percent_encode(value, unsafe_set).to_string();
+        let mut set = |name: &str, value: &dyn AsRef<[u8]>, unsafe_set| {
+            let encoded = percent_encode(value.as_ref(), unsafe_set).to_string();
             if let Ok(name) = HeaderName::try_from(name)
                 && let Ok(value) = HeaderValue::try_from(encoded)
             {
@@ -123,14 +123,33 @@ impl Poster {
             }
         };
         // Later ones replace earlier ones, so the message's own come first.
-        set("content-type", "application/json", CONTROLS);
+        set("content-type", &"application/json", CONTROLS);
+        if let Some(letter) = &message.dead_letter {
+            set("content-type", &"application/octet-stream", CONTROLS);
+            // A record's producer must not choose the headers by which a request is routed or trusted.
+            for own in letter.headers.iter().take(MAX_HEADERS / 2) {
+                let name = format!("counterfoil-header-{}", String::from_utf8_lossy(&own.name));
+                set(
+                    &name,
+                    &own.value.as_deref().unwrap_or_default(),
+                    UNSAFE_IN_ATTRIBUTE,
+                );
+            }
+            if let Some(key) = &letter.key {
+                set("counterfoil-key", key, UNSAFE_IN_ATTRIBUTE);
+            }
+        }
         for (name, value) in &message.headers {
             if !RESERVED.contains(&name.to_ascii_lowercase().as_str()) {
                 set(name, value, CONTROLS);
             }
         }
         for (name, value) in attributes(&self.pipeline, message) {
-            set(&format!("ce-{name}"), &value, UNSAFE_IN_ATTRIBUTE);
+            set(
+                &format!("ce-{name}"),
+                &value.as_bytes(),
+                UNSAFE_IN_ATTRIBUTE,
+            );
         }
         if let Some(key) = &message.key {
             set("ce-partitionkey", key, UNSAFE_IN_ATTRIBUTE);

@@ -191,38 +191,50 @@ impl Publisher {
         client: &Client,
         message: &Message,
     ) -> KafkaResult<oneshot::Receiver<Option<KafkaError>>> {
-        let add = |headers: OwnedHeaders, key: &str, value: &str| {
-            headers.insert(Header {
-                key,
-                value: Some(value),
-            })
-        };
-        // Readers take the last header of a name, so the message's own come between these.
-        let mut headers = add(
-            OwnedHeaders::new_with_capacity(10),
-            "content-type",
-            "application/json",
-        );
-        for (name, value) in message
-            .headers
-            .iter()
-            .filter(|(name, _)| !name.contains('\0'))
-        {
-            headers = add(headers, name, value);
-        }
-        for (name, value) in attributes(&self.pipeline, message) {
-            headers = add(headers, &["ce_", name].concat(), &value);
-        }
+        let own_key = message
+            .dead_letter
+            .as_ref()
+            .and_then(|letter| letter.key.as_deref());
         let (report, reported) = oneshot::channel();
-        let record = BaseRecord::<str, [u8], _> {
-            key: message.key.as_deref(),
+        let record = BaseRecord::<[u8], [u8], _> {
+            key: own_key.or(message.key.as_deref().map(str::as_bytes)),
             payload: message.body.as_deref(),
-            ..BaseRecord::with_opaque_to(&self.topic, Box::new(report)).headers(headers)
+            ..BaseRecord::with_opaque_to(&self.topic, Box::new(report))
+                .headers(self.headers(message))
         };
         client
             .send(record)
             .map(|()| reported)
             .map_err(|(error, _)| error)
+    }
+
+    /// Readers take the last header of a name, so the order matters.
+    fn headers(&self, message: &Message) -> OwnedHeaders {
+        let add = |headers: OwnedHeaders, key: &str, value: Option<&[u8]>| match key.contains('\0')
+        {
+            true => headers,
+            false => headers.insert(Header { key, value }),
+        };
+        let mut headers = OwnedHeaders::new_with_capacity(10);
+        match &message.dead_letter {
+            Some(letter) => {
+                for own in &letter.headers {
+                    headers = add(
+                        headers,
+                        &String::from_utf8_lossy(&own.name),
+                        own.value.as_deref(),
+                    );
+                }
+            }
+            None => headers = add(headers, "content-type", Some(b"application/json")),
+        }
+        for (name, value) in &message.headers {
+            headers = add(headers, name, Some(value.as_bytes()));
+        }
+        for (name, value) in attributes(&self.pipeline, message) {
+            headers = add(headers, &["ce_", name].concat(), Some(value.as_bytes()));
+        }
+        headers
     }
 
     fn answer(&self, error: &KafkaError, otherwise: fn(Pause) -> Answer) -> Answer {

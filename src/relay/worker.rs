@@ -34,6 +34,7 @@ pub struct Relay {
     pub(super) destination: Destination,
     pub(super) sender: Sender,
     id: i64,
+    has_dead_letters: bool,
     retry: Retry,
     metrics: Arc<PipelineMetrics>,
     /// False until the destination has taken a message, and after it has failed.
@@ -58,6 +59,7 @@ impl Relay {
             retry: engine.pipeline().retry.clone(),
             metrics: engine.metrics().clone(),
             id: outbox::destination_id(&engine.pipeline().name, &destination.name),
+            has_dead_letters: engine.pipeline().dead_letters.as_ref() == Some(&destination.name),
             destination: destination.clone(),
             sender,
             is_working: AtomicBool::new(false),
@@ -203,7 +205,7 @@ impl Relay {
         rest: Option<Duration>,
     ) -> Result<(), Pause> {
         let settle = async |db: Db<'_>| {
-            outbox::settle(db, lease, fates).await?;
+            outbox::settle(db, lease, fates, self.has_dead_letters).await?;
             if let Some(wait) = rest {
                 outbox::rest(db, self.id, wait).await?;
             }

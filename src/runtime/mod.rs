@@ -3,6 +3,7 @@
 mod heartbeat;
 mod inbox_worker;
 pub mod listener;
+mod pace;
 mod pruner;
 pub mod runner;
 mod sampler;

@@ -74,7 +74,7 @@ impl World {
 
 /// The example under a heading of the manual, reading `TOPIC`.
 pub fn example(heading: &str) -> String {
-    let manual = read("docs/formats.md");
+    let manual = read("docs/formats.md") + &read("docs/all-columns.md");
     let text = manual
         .split_once(&format!("# {heading}\n"))
         .unwrap()

@@ -251,3 +251,181 @@ provide.transaction.metadata=true",
         "{said}"
     );
 }
+
+/// Each with a value.
+const POSTGRES_TYPES: [(&str, &str); 47] = [
+    ("smallint", "-32768"),
+    ("integer", "2147483647"),
+    ("bigint", "-9223372036854775807"),
+    ("numeric(9,2)", "-18806.51"),
+    ("numeric", "12345678901234567890.0123456789"),
+    ("real", "1.1"),
+    ("double precision", "-2.2250738585072014e-300"),
+    ("money", "12.34"),
+    ("boolean", "true"),
+    ("text", "é \"x\", {y}\\"),
+    ("varchar(9)", "NULL"),
+    ("char(4)", "ab"),
+    ("citext", "MiXed"),
+    ("bytea", "\\x00ff10"),
+    ("bit(1)", "1"),
+    ("bit(12)", "001010000011"),
+    ("date", "1969-12-31"),
+    ("time", "23:59:59.999999"),
+    ("time(3)", "01:02:03.004"),
+    ("timetz", "01:02:03.5+00"),
+    ("timestamp", "2026-05-21 10:00:00.123456"),
+    ("timestamp(0)", "1900-01-01 00:00:01"),
+    ("timestamptz", "2026-05-21 10:00:00.123456+02"),
+    ("interval", "1 year 2 months -3 days 04:05:06.7"),
+    ("uuid", "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"),
+    ("json", "{\"a\": [1.10, null]}"),
+    ("jsonb", "{\"a\": \"b\"}"),
+    ("xml", "<a>b</a>"),
+    ("mood", "calm"),
+    ("inet", "10.0.0.1/8"),
+    ("cidr", "10.0.0.0/8"),
+    ("macaddr", "08:00:2b:01:02:03"),
+    ("macaddr8", "08:00:2b:01:02:03:04:05"),
+    ("int4range", "[1,5)"),
+    ("numrange", "[1.5,2.5]"),
+    ("daterange", "[2026-01-01,2026-02-01)"),
+    ("tstzrange", "[2026-01-01 00:00:00+00,)"),
+    ("int4multirange", "{[1,3),[5,7)}"),
+    ("oid", "4000000000"),
+    ("point", "(2.5,-7)"),
+    ("box", "(3,4),(1,2)"),
+    ("circle", "<(1,2),3>"),
+    ("tsvector", "blue:1 kettle:2"),
+    ("tsquery", "blue & !red"),
+    ("pg_lsn", "16/B374D848"),
+    ("ltree", "a.b.c"),
+    ("hstore", "colour=>teal, none=>NULL"),
+];
+
+/// The connector logs a warning, and leaves these out or sends null.
+const NEVER_SENT: [&str; 8] = [
+    "money[]",
+    "bit(1)[]",
+    "bit(12)[]",
+    "interval[]",
+    "xml[]",
+    "point[]",
+    "box[]",
+    "circle[]",
+];
+
+#[test]
+#[ignore = "starts Postgres and Kafka Connect"]
+fn a_mirror_of_each_postgres_type_and_its_array_equals_its_source() {
+    assert_mirror_is_equal("", &[]);
+}
+
+#[test]
+#[ignore = "starts Postgres and Kafka Connect"]
+fn so_it_does_where_values_are_sent_as_strings_and_maps() {
+    assert_mirror_is_equal(
+        "decimal.handling.mode=string\ntime.precision.mode=isostring\nhstore.handling.mode=map",
+        &[],
+    );
+}
+
+#[test]
+#[ignore = "starts Postgres and Kafka Connect"]
+fn so_it_does_where_times_are_sent_in_nanoseconds() {
+    assert_mirror_is_equal("time.precision.mode=nanoseconds", &[]);
+}
+
+#[test]
+#[ignore = "starts Postgres and Kafka Connect"]
+fn so_it_does_where_times_are_sent_in_parts() {
+    assert_mirror_is_equal("time.precision.mode=structured", &[]);
+}
+
+#[test]
+#[ignore = "starts Postgres and Kafka Connect"]
+fn where_bytes_are_sent_as_strings_those_in_doubt_fail() {
+    let unknown = ["int4multirange", "tsquery", "pg_lsn"];
+    assert_mirror_is_equal("binary.handling.mode=base64", &unknown);
+    assert_mirror_is_equal(
+        "binary.handling.mode=hex",
+        &[&unknown[..], &["bytea"]].concat(),
+    );
+}
+
+/// `modes` are further settings of the connector. The types in `failing`, and their arrays, must have no rows.
+fn assert_mirror_is_equal(modes: &str, failing: &[&str]) {
+    let world = World::new(1);
+    let server = Server::new("postgres");
+    let url = server.control_with(
+        "start",
+        &[("COUNTERFOIL_POSTGRES_SETTINGS", "wal_level = logical")],
+    );
+    let source = Database::on(&url);
+    let single =
+        POSTGRES_TYPES.map(|(name, text)| (name.to_owned(), format!("$${text}$$::{name}")));
+    let array = |(name, value): (String, String)| (format!("{name}[]"), format!("ARRAY[{value}]"));
+    let columns = [single.clone(), single.map(array)].concat();
+    // A table for each, so that a failure names its type and hides no other.
+    let tables = || (0..).map(|number| format!("t{number}")).zip(&columns);
+    for db in [&world.db, &source] {
+        db.run("CREATE EXTENSION citext; CREATE EXTENSION ltree; CREATE EXTENSION hstore; CREATE TYPE mood AS ENUM ('calm')");
+        let create = |(table, (name, _)): (String, &(String, String))| {
+            format!("CREATE TABLE {table} (id int PRIMARY KEY, value {name});")
+        };
+        db.run(&tables().map(create).collect::<String>());
+    }
+    let insert = |id: i32| {
+        let one = |(table, (_, value)): (String, &(String, String))| {
+            format!("INSERT INTO {table} VALUES ({id}, {value});")
+        };
+        source.run(&tables().map(one).collect::<String>());
+    };
+    let connect = Connect {
+        server: Server::new("connect"),
+        world: &world,
+    };
+    insert(1);
+    connect.start(&format!(
+        "connector.class=io.debezium.connector.postgresql.PostgresConnector
+plugin.name=pgoutput
+database.port={}
+database.user=postgres
+database.dbname={}
+include.unknown.datatypes=true
+interval.handling.mode=string
+{modes}",
+        source.number("SHOW port"),
+        source.name
+    ));
+    connect.wait_for_records(columns.len() as i64);
+    insert(2);
+    connect.wait_for_records(2 * columns.len() as i64);
+
+    let file = pipeline(
+        &world,
+        "",
+        &["{ name: mirror, columns: all, upsert: public.* }"],
+    );
+    drain(&file);
+    let differences: Vec<String> = tables()
+        .filter_map(|(table, (name, _))| {
+            let rows = |db: &Database| db.rows(&format!("TABLE {table} ORDER BY 1"));
+            let (copy, original) = (rows(&world.db), rows(&source));
+            let is_warned_of = || connect.log().contains(&format!("public.{table}.value"));
+            let is_excused =
+                NEVER_SENT.contains(&&**name) && copy == ["1|NULL", "2|NULL"] && is_warned_of();
+            let is_right = match failing.contains(&name.trim_end_matches("[]")) {
+                true => copy.is_empty(),
+                false => copy == original || is_excused,
+            };
+            (!is_right).then(|| format!("{name}: {copy:?} for {original:?}"))
+        })
+        .collect();
+    let failures = run(&["failures", "list", &file]).stdout;
+    assert!(
+        differences.is_empty(),
+        "{}\n{failures}",
+        differences.join("\n")
+    );
+}

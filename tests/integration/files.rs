@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
+use rust_xlsxwriter::{ExcelDateTime, Format, Workbook};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -120,6 +121,67 @@ fn a_file_that_is_read_again_for_a_late_failure_counts_each_record_once() {
     );
 }
 
+/// `CLEAN` on each sheet, with typed cells.
+fn workbook(sheets: &[&str]) -> Vec<u8> {
+    let mut book = Workbook::new();
+    let as_date = Format::new().set_num_format("dd/mm/yy");
+    book.add_worksheet();
+    for name in sheets {
+        let sheet = book.add_worksheet().set_name(*name).unwrap();
+        sheet.write(0, 0, "Payroll").unwrap();
+        sheet
+            .write_row(2, 1, ["Id", "Name", "Pay", "Day", "Paid"])
+            .unwrap();
+        sheet.write_column(3, 1, [1, 2, 3]).unwrap();
+        sheet.write_column(3, 2, ["Zoë", "Lee, J"]).unwrap();
+        sheet.write_column(3, 3, [1234.5, 0.1 - 0.35, 7.0]).unwrap();
+        for (row, day) in (3..).zip(["2026-04-13", "2026-04-03", "2026-12-01"]) {
+            let day = ExcelDateTime::parse_from_str(day).unwrap();
+            sheet.write_with_format(row, 4, &day, &as_date).unwrap();
+        }
+        sheet.write_column(3, 5, [true, false, true]).unwrap();
+    }
+    book.save_to_buffer().unwrap()
+}
+
+#[test]
+fn a_sheet_can_be_named_and_a_record_that_looks_like_a_total_kept() {
+    let desk = Desk::new();
+    let pipeline = desk.pipeline(&format!("{CSV}, csv: {{ sheet: May }}"), PEOPLE);
+    desk.ingest(&pipeline, workbook(&["Mai"]), &[])
+        .assert_fails(1, &["no sheet `May`"]);
+    desk.ingest(&pipeline, workbook(&["April", "May"]), &[])
+        .json();
+    assert_eq!(desk.people(), ROWS);
+
+    let firms = "Name,Id,Pay,Day,Paid\nTotal Oil,4,9,,\nShell,5,1,,\nTotal,6,10,,";
+    let pipeline = desk.pipeline(&format!("{CSV}, csv: {{ totals: keep }}"), PEOPLE);
+    let report = desk.ingest(&pipeline, firms, &[]).json();
+    assert_eq!(counts(&report[0]), [3, 0, 0, 0, 0]);
+}
+
+#[test]
+fn names_in_a_legacy_encoding_are_read_in_their_own_letters() {
+    let desk = Desk::new();
+    let pipeline = desk.pipeline(CSV, PEOPLE);
+    let cases = [
+        ("windows-1251", "Ольга Смирнова и Павел Кузнецов"),
+        ("windows-1252", "RENÉ’S CAFÉ"),
+        ("windows-1252", "Muñoz"),
+        ("windows-1250", "Małgorzata Wiśniewska z Łodzi"),
+        ("shift_jis", "やまだ たろうと鈴木花子"),
+    ];
+    for (id, (label, name)) in (1..).zip(cases) {
+        let encoding = encoding_rs::Encoding::for_label(label.as_bytes()).unwrap();
+        let text = format!("Id,Name,Pay,Day,Paid\r\n{id},{name},,,\r\n");
+        desk.ingest(&pipeline, encoding.encode(&text).0, &[]).json();
+    }
+    assert_eq!(
+        desk.db.rows("SELECT name FROM person ORDER BY id"),
+        cases.map(|(_, name)| name)
+    );
+}
+
 #[test]
 fn a_file_as_people_save_it_gives_the_rows_of_a_clean_one() {
     let german = "Id;Name;Pay;Day;Paid\n1;Zoë;1.234,5;13.04.2026;WAHR\n2;Lee, J;-0,25;03.04.2026;FALSCH\n3;;7;01.12.2026;WAHR";
@@ -163,6 +225,22 @@ fn a_file_as_people_save_it_gives_the_rows_of_a_clean_one() {
             "commas",
         ),
         (gzip(CLEAN), "gzip, UTF-8"),
+        (
+            format!("{CLEAN},,,,\nTotal,,1241.25,,\n").into(),
+            "totals on line 6, left out",
+        ),
+        (format!("{german}\n;;1.241,25;;").into(), "totals on line 5"),
+        (
+            format!("{CLEAN}B total,,7,,\nGrand total:,,1241.25,,")
+                .replace("\n3,", "\nA total,,1234.25,,\n3,")
+                .into(),
+            "totals on lines 4, 6, 7, left out",
+        ),
+        (
+            CLEAN.replace(',', ", ").replace(",  J", ", J").into(),
+            "commas",
+        ),
+        (workbook(&["April"]), "the sheet `April` of a workbook"),
         (
             german.replace(';', "; ").replace("Zoë", "\"Zoë\"").into(),
             "semicolons",
@@ -236,8 +314,25 @@ fn a_file_with_two_readings_or_none_is_refused_before_any_row_applies() {
             &["the column Pay twice"],
         ),
         (
-            [CLEAN.as_bytes(), b"4,Zo\xeb,1,2026-01-01,true"].concat(),
+            [
+                b"\xef\xbb\xbf",
+                CLEAN.as_bytes(),
+                b"4,Zo\xeb,1,2026-01-01,true",
+            ]
+            .concat(),
             &["UTF-8 in part", "csv.encoding"],
+        ),
+        (
+            with("Total,,99,,"),
+            &["line 3 looks like a total", "totals: keep"],
+        ),
+        (
+            workbook(&["April", "May"]),
+            &["`April` and `May`", "csv.sheet"],
+        ),
+        (
+            b"PAR1\x15\x04\x15\0PAR1".to_vec(),
+            &["it is Apache Parquet"],
         ),
         (gzip(CLEAN)[..40].to_vec(), &["cannot be read"]),
         (b"PK\x03\x04....".to_vec(), &["workbook"]),

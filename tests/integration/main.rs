@@ -1,5 +1,6 @@
 //! The real binary, between a real Kafka and a real Postgres.
 
+mod all_columns;
 mod backfills;
 mod bad_events;
 mod brokers;
@@ -12,6 +13,7 @@ mod connectors;
 mod console;
 mod consumer;
 mod crashes;
+mod dead_letters;
 mod debezium;
 mod drafts;
 mod entities;
@@ -24,6 +26,7 @@ mod getting_started;
 mod handlers;
 mod harness;
 mod imports;
+mod jdbc_sink;
 mod ledger;
 mod limits;
 mod locked_sources;
@@ -42,12 +45,15 @@ mod plans;
 mod ranks;
 mod rebuilds;
 mod receipts;
+mod registries;
 mod repairing;
 mod replay_order;
 mod retention;
 mod retries;
 mod rollouts;
 mod rust_handlers;
+mod schemas;
+mod splitting;
 mod startup;
 #[path = "../support/mod.rs"]
 mod support;

@@ -12,7 +12,7 @@ use crate::support::{secure::Keys, wait_until};
 use crate::world::{Process, World, run};
 
 /// What the examples use, besides `World`'s tables and the one that the README creates.
-const TABLES: &str = "CREATE SCHEMA mirror;
+const TABLES: &str = "CREATE SCHEMA mirror; CREATE SCHEMA raw;
     CREATE TABLE price (item int PRIMARY KEY, price numeric, since date);
     CREATE TABLE paid (employee bigint PRIMARY KEY, amount numeric, at timestamptz, kind text, tags text[], note text);
     CREATE TABLE note (name text PRIMARY KEY, body text);

@@ -1,5 +1,7 @@
 //! Webhooks, with no Kafka.
 
+mod providers;
+
 use std::sync::Mutex;
 
 use openssl::hash::MessageDigest;

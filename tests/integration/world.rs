@@ -318,6 +318,7 @@ impl Process {
         let mut command = Command::new(binary);
         let child = command
             .env_remove("KAFKA_BROKERS")
+            .env("AWS_EC2_METADATA_DISABLED", "true")
             .envs(variables.iter().copied())
             .args(arguments)
             .stdin(Stdio::null())

@@ -30,6 +30,11 @@ impl Client {
     }
 
     pub fn send(&mut self, request: &str) -> Option<u16> {
+        self.answer(request)?.get(9..12)?.parse().ok()
+    }
+
+    /// The whole of it, with a line feed after each line of its head.
+    pub fn answer(&mut self, request: &str) -> Option<String> {
         self.0.get_mut().write_all(request.as_bytes()).ok()?;
         let head: Vec<String> = self
             .0
@@ -41,7 +46,12 @@ impl Client {
         let length = head
             .iter()
             .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-        self.0.read_exact(&mut vec![0; length.unwrap_or(0)]).ok()?;
-        head.first()?.get(9..12)?.parse().ok()
+        let mut body = vec![0; length.unwrap_or(0)];
+        self.0.read_exact(&mut body).ok()?;
+        Some(head.join("\n") + "\n" + &String::from_utf8_lossy(&body))
+    }
+
+    pub fn is_closed_by_server(&mut self) -> bool {
+        self.0.read(&mut [0]).is_ok_and(|length| length == 0)
     }
 }

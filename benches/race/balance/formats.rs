@@ -39,6 +39,7 @@ impl Format {
             Self::Json => "",
             Self::CloudEvents => "format: cloudevents",
             Self::Debezium | Self::Mirror => "format: debezium",
+            Self::ConnectJson => "format: connect_json",
             Self::Avro => "format: avro",
             Self::Protobuf => "format: protobuf",
             Self::JsonSchema => "format: json_schema",
@@ -84,6 +85,13 @@ impl Format {
                 json!({ "type": "struct", "fields": [row("before"), row("after")] })
             )
             .into(),
+            Self::ConnectJson => {
+                let envelope = ["event_id", "type", "occurred_at", "correlation_id"]
+                    .map(|name| json!({ "type": "string", "field": name }));
+                let schema =
+                    json!({ "type": "struct", "fields": ([&envelope[..], &fields].concat()) });
+                format!(r#"{{"schema":{schema},"payload":"#).into()
+            }
             Self::Avro | Self::JsonSchema => vec![0, 0, 0, 0, 1],
             Self::Protobuf => vec![0, 0, 0, 0, 1, 0],
             _ => Vec::new(),
@@ -109,6 +117,7 @@ impl Format {
         let days = days.to_le_bytes().to_vec();
         match self {
             Self::Json | Self::JsonSchema => events.json(event).into(),
+            Self::ConnectJson => (events.json(event) + "}").into(),
             Self::CloudEvents => format!(
                 r#"{{"specversion":"1.0","id":"{id}","source":"/leave","type":"{kind}","time":"2030-01-02T03:04:05.678Z","correlationid":"{flow}","data":{}}}"#,
                 row()

@@ -44,6 +44,7 @@ pub enum Format {
     Debezium,
     /// With the schema in every record, and applied by `columns: all`.
     Mirror,
+    ConnectJson,
     Avro,
     Protobuf,
     JsonSchema,

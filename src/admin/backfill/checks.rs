@@ -15,6 +15,24 @@ use crate::pg::Db;
 use crate::plan::Plan;
 use crate::plan::order::{self, Reason, Stake};
 
+/// The journal does not say where, among a record's applied events, the ignored ones lay.
+pub fn refuse_split(pipeline: &Pipeline, handler: &Handler) -> Result<(), Error> {
+    let mut sources = handler
+        .sources
+        .iter()
+        .map(|&index| &pipeline.sources[index]);
+    match sources.find(|source| source.split.is_some() && source.webhook.is_none()) {
+        Some(source) => Err(Error::bad_request(
+            format!(
+                "the source `{}` has `split`, so its events cannot be backfilled in their order",
+                source.name
+            ),
+            "use `rebuild`, if other handlers have taken the same events; or else put the handler in a pipeline of its own",
+        )),
+        None => Ok(()),
+    }
+}
+
 pub fn require_consent_to_emit(handler: &Handler, request: &Request) -> Result<(), Error> {
     let calls_emit =
         |sql: &crate::config::Sql| sql.words().windows(2).any(|pair| pair == ["emit", "("]);

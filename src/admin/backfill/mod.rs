@@ -90,6 +90,7 @@ pub async fn preview(ledger: &Ledger, request: Request) -> Result<Option<Preview
     let Ledger { pipeline, store } = ledger;
     let index = ledger.handler_index(&request.handler)?;
     let handler = &pipeline.handlers[index];
+    checks::refuse_split(pipeline, handler)?;
     let plan = ledger.engine(Role::Observer).await?.plan();
     migrate::migrate(store).await?;
     let standing = store

@@ -11,7 +11,9 @@ use hyper::header::{HeaderName, HeaderValue};
 use crate::config::cases::Event;
 use crate::config::{FilePart, Format, Pipeline, Problem, Source};
 use crate::decode::event::keep::Keeper;
+use crate::decode::file::Fed;
 use crate::decode::file::{self, Piece, Splitter, Unreadable};
+use crate::decode::split;
 use crate::decode::wire::header_from_http;
 use crate::model::key::Key;
 use crate::model::record::{Header, Origin, Record, Stream};
@@ -35,7 +37,7 @@ pub fn has_csv_text(pipeline: &Pipeline, event: &Event) -> bool {
 pub fn records(
     pipeline: &Pipeline,
     events: &[Event],
-    kind_of: &impl Fn(usize, usize) -> Option<Kind>,
+    kind_of: &impl Fn(usize, Fed) -> Option<Kind>,
 ) -> Result<Vec<Prepared>, Problem> {
     // A millisecond apart, and up to now.
     let now = jiff::Timestamp::now().as_millisecond();
@@ -58,6 +60,7 @@ pub fn records(
                 origin: Origin {
                     stream: stream.clone(),
                     offset: *offset,
+                    element: None,
                     epoch: None,
                 },
                 time_micros: (!is_file).then_some(time),
@@ -66,11 +69,11 @@ pub fn records(
                 body,
             };
             *offset += 1;
-            prepared.push(Prepared {
+            prepared.extend(split::records(pipeline, record).map(|record| Prepared {
                 record,
                 line: event.line,
-                fault,
-            });
+                fault: fault.clone(),
+            }));
         }
     }
     Ok(prepared)
@@ -139,7 +142,7 @@ type Body = (Option<Vec<u8>>, Option<String>);
 fn bodies(
     pipeline: &Pipeline,
     event: &Event,
-    kind_of: &impl Fn(usize, usize) -> Option<Kind>,
+    kind_of: &impl Fn(usize, Fed) -> Option<Kind>,
 ) -> Result<Vec<Body>, Problem> {
     let Some(text) = &event.body.text else {
         return Ok(vec![(event.body.bytes(), None)]);
@@ -173,7 +176,7 @@ fn csv_rows(
     pipeline: &Pipeline,
     source: usize,
     text: &str,
-    kind_of: &impl Fn(usize, usize) -> Option<Kind>,
+    kind_of: &impl Fn(usize, Fed) -> Option<Kind>,
 ) -> Result<Vec<Body>, Unreadable> {
     let mut saved = tempfile::tempfile()?;
     // The mark makes it UTF-8, whatever `csv.encoding` says.

@@ -15,6 +15,7 @@ use super::trouble::Trouble;
 use crate::admin::{Error, Ledger};
 use crate::config::cases::{Case, Statement};
 use crate::config::{Pipeline, Problem, Problems};
+use crate::decode::file::Fed;
 use crate::engine::{Engine, Role};
 use crate::ledger::inbox::{Filter, Listed};
 use crate::ledger::scratch;
@@ -49,7 +50,7 @@ pub struct Ending {
 
 impl<'a> Candidate<'a> {
     pub fn new(rig: &Rig, file: &'a str, case: &'a Case) -> Result<Self, Problems> {
-        let kind_of = |handler, value| rig.engine.kind_of(handler, value);
+        let kind_of = |handler, fed: Fed| rig.engine.kind_of(handler, fed);
         let records = records(rig.engine.pipeline(), &case.events, &kind_of);
         Ok(Self {
             file,

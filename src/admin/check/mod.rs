@@ -11,7 +11,7 @@ use crate::engine::{plan, rehearse};
 use crate::ledger::{decisions, migrate, streams};
 use crate::model::pause::{Pause, PauseReason};
 use crate::pg::Db;
-use crate::plan::{PlanError, explain, order, with_grant};
+use crate::plan::{Plan, PlanError, explain, order, with_grant};
 use crate::relay::Sender;
 use crate::source::kafka::Inspector;
 
@@ -72,6 +72,7 @@ pub async fn check(ledger: &Ledger, request: Request) -> Result<Report, Error> {
         rehearse(store, pipeline, records),
         check_outside(pipeline, &inspector, needs_brokers)
     );
+    let mut fitted = None;
     match rehearsed {
         Ok(findings) => {
             report.samples = findings.samples;
@@ -80,6 +81,7 @@ pub async fn check(ledger: &Ledger, request: Request) -> Result<Report, Error> {
             if request.explains {
                 report.plan = Some(explain::handlers(pipeline, &findings.plan));
             }
+            fitted = Some(findings.plan);
         }
         Err(error) => report
             .problems
@@ -91,12 +93,16 @@ pub async fn check(ledger: &Ledger, request: Request) -> Result<Report, Error> {
     {
         report
             .warnings
-            .extend(kafka_warnings(ledger, &inspector).await);
+            .extend(kafka_warnings(ledger, &inspector, fitted.as_ref()).await);
     }
     Ok(report)
 }
 
-async fn kafka_warnings(ledger: &Ledger, inspector: &Inspector<'_>) -> Vec<Problem> {
+async fn kafka_warnings(
+    ledger: &Ledger,
+    inspector: &Inspector<'_>,
+    plan: Option<&Plan>,
+) -> Vec<Problem> {
     let mut warnings = Vec::new();
     warnings.extend(takeover_warning(ledger, inspector).await);
     warnings.extend(inspector.leader_warnings().await);
@@ -104,7 +110,7 @@ async fn kafka_warnings(ledger: &Ledger, inspector: &Inspector<'_>) -> Vec<Probl
         Ok(found) => warnings.extend(found),
         Err(pause) => warnings.push(Problem::of_pause(ledger.pipeline.database.line, pause)),
     }
-    warnings.extend(feeds::warnings(&ledger.pipeline).await);
+    warnings.extend(feeds::warnings(&ledger.pipeline, plan).await);
     warnings
 }
 
@@ -177,7 +183,8 @@ async fn takeover_warning(
             .sources
             .iter()
             .any(|&source| !pipeline.sources[source].topics.is_empty());
-        let writes_rows = matches!(handler.action, Action::Write { .. } | Action::Mirror(_));
+        let writes_rows = matches!(handler.action, Action::Write { .. } | Action::Mirror(_))
+            && !handler.all_columns.appends;
         let adds_up = handler.values.iter().any(|value| value.merge == Merge::Sum);
         reads_kafka
             && (adds_up && handler.once_per.values.is_empty() || !is_guarded && !writes_rows)

@@ -6,6 +6,7 @@ use crate::admin::cases::{self, has_csv_text};
 use crate::admin::{Error, Ledger};
 use crate::config::cases::{EVENT_KEYS, Event, parse_events};
 use crate::config::{Action, Format, Pipeline, Problem, Problems, Segment, Selector};
+use crate::decode::file::Fed;
 use crate::engine::plan;
 use crate::model::record::Record;
 
@@ -44,7 +45,7 @@ pub async fn records(
         true => plan(store, pipeline).await.ok(),
         false => None,
     };
-    let kind_of = |handler, value| plan.as_ref()?.kind_of(handler, value);
+    let kind_of = |handler, fed: Fed| plan.as_ref()?.kind_of(pipeline, handler, fed);
     let refuse = |problem| Problems::new(file, vec![problem]);
     let now = jiff::Timestamp::now().as_microsecond();
     let mut records = Vec::new();

@@ -12,7 +12,7 @@ mod merges;
 mod names;
 mod time;
 mod types;
-mod yaml;
+pub(super) mod yaml;
 
 use serde_json::Value;
 

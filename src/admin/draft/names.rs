@@ -1,5 +1,6 @@
 //! Compares the names of fields, columns and tables, however each is spelt.
 
+pub use crate::model::spelling::normalize;
 use crate::pg::catalog::Table;
 
 /// Names for an event's id. Normalized, in order of preference.
@@ -29,14 +30,6 @@ const PLURALS: &[(&str, &str)] = &[
     ("us", "us"),
     ("s", ""),
 ];
-
-/// `EmployeeId`, `employee_id` and `employee-id` all become `employeeid`.
-pub fn normalize(name: &str) -> String {
-    name.chars()
-        .filter(|letter| letter.is_alphanumeric())
-        .flat_map(char::to_lowercase)
-        .collect()
-}
 
 pub fn singular(name: &str) -> String {
     for (plural, singular) in PLURALS {

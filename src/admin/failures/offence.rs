@@ -41,7 +41,8 @@ pub async fn selectors(ledger: &Ledger, failure: &Listed) -> Result<Vec<Selector
 }
 
 fn of_value(handler: &Handler, name: &str) -> Option<Selector> {
-    match handler.values.iter().find(|value| value.name == name) {
+    let mut values = handler.all_columns.overrides.iter().chain(&handler.values);
+    match values.find(|value| value.name == name) {
         Some(value) => Some(handler.in_body(value.field.selector()?)),
         None => matches!(handler.action, Action::Mirror(_))
             .then(|| Selector::Body(vec![Segment::Member(name.to_owned())])),

@@ -2,11 +2,14 @@
 
 use super::Choice;
 use crate::admin::{Error, Ledger, Progress, Released};
+use crate::config::Source;
 use crate::decode::event::keep::Keeper;
+use crate::decode::split;
 use crate::engine::{RehearsedStep, Retried, Role, rehearse};
 use crate::ledger::inbox::{self, Filter, Retained};
 use crate::model::outcome::{Failure, Outcome};
 use crate::model::pause::Pause;
+use crate::pg::Db;
 use crate::relay::{Relay, Sender};
 use crate::source::inbox::Retrier;
 
@@ -74,13 +77,23 @@ pub async fn retry(
     // Before the engine opens, so that a bad destination ends the action before anything has changed.
     let senders = Sender::all(pipeline)?;
     let engine = ledger.engine(Role::of_command(dry_run)).await?;
-    let (filter, chosen) = store
-        .transact(async |db| filter.as_of_now(db).await)
-        .await?;
-    let correction = match request.payload {
+    let choose = async |filter: &Filter| {
+        let as_of_now = async |db: Db<'_>| filter.as_of_now(db).await;
+        store.transact(as_of_now).await
+    };
+    let mut unbounded = filter;
+    let (mut filter, mut chosen) = choose(&unbounded).await?;
+    let mut correction = match request.payload {
         Some(body) => Some(correct(ledger, &filter, body, !dry_run && chosen > 0).await?),
         None => None,
     };
+    if !dry_run && let Some(parts) = take_apart(ledger, &filter).await? {
+        if !unbounded.ids.is_empty() {
+            unbounded.ids.extend(parts);
+        }
+        (filter, chosen) = choose(&unbounded).await?;
+        correction = None;
+    }
 
     let mut report = Report {
         chosen: chosen as u64,
@@ -122,6 +135,40 @@ pub async fn retry(
     }
     report.interrupted_by = result.err();
     Ok(report)
+}
+
+/// Gives each event of a record that can now be split a row of its own. Returns their ids, if there was such a record.
+async fn take_apart(
+    Ledger { pipeline, store }: &Ledger,
+    filter: &Filter,
+) -> Result<Option<Vec<i64>>, Pause> {
+    let splits = |source: &Source| source.split.is_some() && source.webhook.is_none();
+    if !pipeline.sources.iter().any(splits) {
+        return Ok(None);
+    }
+    let mut ids = None::<Vec<i64>>;
+    let mut after = 0;
+    loop {
+        let page = store
+            .transact(async |db| filter.load(db, pipeline, after).await)
+            .await?;
+        let Some(&(last, _)) = page.last() else {
+            return Ok(ids);
+        };
+        after = last;
+        let rows = page.into_iter().filter_map(|(_, row)| row);
+        for row in rows.filter(|row| splits(&pipeline.sources[row.record.source])) {
+            let Some(mut parts) = split::parts(pipeline, &row.record) else {
+                continue;
+            };
+            let keeper = Keeper::new(pipeline, row.record.source);
+            // What cannot be stripped is emptied, and fails when it is tried.
+            parts.iter_mut().for_each(|part| _ = keeper.strip(part));
+            let replace = async |db: Db<'_>| inbox::split_row(db, &row.claim, &parts).await;
+            ids.get_or_insert_default()
+                .extend(store.transact(replace).await?);
+        }
+    }
 }
 
 /// Returns the part of a corrected body that the source's `keep` allows, and stores it if asked to.

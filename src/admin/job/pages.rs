@@ -7,6 +7,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::logs::{Home, Log, Logs, Scope};
+use crate::decode::split;
 use crate::engine::Engine;
 use crate::ledger::inbox::{self, Trace};
 use crate::ledger::journal::{self, Applied, Cursor};
@@ -22,7 +23,7 @@ const NEAR: i64 = 5000;
 /// Records that are fetched between two turns of the transaction in flight.
 const YIELD_EVERY: usize = 256;
 
-/// A stream and an offset.
+/// A stream, and an offset as that is stored.
 type Position = (i64, i64);
 
 /// A record that a job may have to apply.
@@ -164,12 +165,9 @@ impl<'a> Pages<'a> {
                 return outline;
             }
             let is_wanted = self.logs.covers(self.scope, applied) && wants(applied);
-            *outline
-                .named
-                .entry((applied.stream, applied.offset))
-                .or_default() += usize::from(is_wanted);
+            *outline.named.entry(applied.position()).or_default() += usize::from(is_wanted);
             if is_wanted && applied.is_by_backfill {
-                outline.backfilled.insert((applied.stream, applied.offset));
+                outline.backfilled.insert(applied.position());
             }
             let arrival = applied.entry.max(outline.cursor.arrival + 1);
             outline.cursor.arrival = arrival;
@@ -261,8 +259,8 @@ impl<'a> Pages<'a> {
         let mut records = BTreeMap::new();
         let mut bytes = 0;
         let may_shrink = self.size > 1;
-        let mut keep = |record: Record| {
-            let position = (record.origin.stream.id, record.origin.offset);
+        let mut keep_event = |record: Record| {
+            let position = (record.origin.stream.id, record.origin.stored_offset());
             let is_wanted = match outline.named.get(&position) {
                 Some(&slots) => slots > 0,
                 None => {
@@ -276,6 +274,7 @@ impl<'a> Pages<'a> {
             }
             !(may_shrink && bytes > 2 * limits.max_bytes)
         };
+        let mut keep = |record| split::records(self.engine.pipeline(), record).all(&mut keep_event);
 
         let mut fits = true;
         let mut of_topics = Vec::new();
@@ -338,7 +337,7 @@ impl<'a> Pages<'a> {
         let mut additions: HashMap<Position, Vec<Trace>> = HashMap::default();
         for trace in traces {
             let origin = &trace.row.record.origin;
-            let position = (origin.stream.id, origin.offset);
+            let position = (origin.stream.id, origin.stored_offset());
             if trace.row.part.as_ref().is_some_and(|part| part.is_addition) {
                 additions.entry(position).or_default().push(trace);
             } else {
@@ -379,7 +378,7 @@ impl<'a> Pages<'a> {
                     }));
                 }
                 Slot::Entry(applied, arrival) => {
-                    let position = (applied.stream, applied.offset);
+                    let position = applied.position();
                     let still_wanted = outline.named.entry(position).or_default();
                     *still_wanted = still_wanted.saturating_sub(1);
                     let fetched = match still_wanted {

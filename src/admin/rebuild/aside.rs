@@ -7,7 +7,7 @@ use super::targets::Targets;
 use crate::admin::job::Held;
 use crate::admin::job::replay::at_rate;
 use crate::admin::{Error, Ledger, Progress};
-use crate::config::{Action, EntityOrder, Handler, Pipeline, Redirect, Sql};
+use crate::config::{Action, EntityOrder, Handler, Pipeline, Redirect, Sql, Tables};
 use crate::engine::{Engine, Role};
 use crate::ledger::workshop::{self, Workshop};
 use crate::ledger::{decisions, journal, pruning};
@@ -67,6 +67,7 @@ impl Aside {
                 &copies,
             )?;
             handler.awaits_backfill = false;
+            handler.all_columns.tables = Tables::Manual;
             // What was recorded decides. So it does for a key that was acted on again once it was pruned.
             handler.max_age = None;
             if horizons.business_keys.is_some()
@@ -192,9 +193,9 @@ fn redirect(
         }
         (Action::Mirror(table), Work::Mirror(mirror)) => {
             let copy = mirror.tables.values().find_map(|own| copy_of(&own.name));
-            let name = |copy: &Copy| match mirror.schema {
-                Some(_) => format!("{}.*", copy.schema),
-                None => copy.name.clone(),
+            let name = |copy: &Copy| match mirror.spans_schema() {
+                true => format!("{}.*", copy.schema),
+                false => copy.name.clone(),
             };
             *table = copy.map(name).unwrap_or_default();
         }

@@ -114,6 +114,11 @@ fn written_tables<'a>(
         _ if matches!(handler.action, Action::Emit(_)) => {
             return refuse("only sends messages, and a rebuild sends none");
         }
+        Work::Mirror(mirror) if mirror.appends => {
+            return refuse(
+                "adds rows with whatever columns they have, so a copy could not be compared with them",
+            );
+        }
         Work::Mirror(_) => tables.retain(|table| !table.primary_key().is_empty()),
         _ => {}
     }

@@ -30,8 +30,6 @@ pub enum Trust {
 
 /// The types of a row's columns, where the record came with them.
 pub(super) trait RowSchema: Send + Sync {
-    fn postgres_type(&self, column: &str) -> Option<String>;
-
     /// Whether the column comes as null when its value is not sent.
     fn lacks_placeholder(&self, column: &str) -> bool;
 }
@@ -45,6 +43,8 @@ pub struct Change {
     /// Whether a delete of this row may lack what is outside its key.
     pub may_lack_before: bool,
     pub blind_spot: Option<BlindSpot>,
+    /// Whether the row is a whole document, so that a field which it lacks has been removed.
+    pub is_document: bool,
     /// Whether a string can be taken for a decimal's digits.
     pub(super) has_plain_decimals: bool,
     /// Set if a null may be a large value that this update did not touch. It says for which types.
@@ -55,11 +55,6 @@ pub struct Change {
 }
 
 impl Change {
-    /// The Postgres type of a column, if the record came with its schema.
-    pub fn type_of(&self, column: &str) -> Option<String> {
-        self.schema.as_ref()?.postgres_type(column)
-    }
-
     /// Whether the column's value is what the row held.
     pub fn trust(&self, column: &str) -> Trust {
         let Some(columns) = &self.trust else {

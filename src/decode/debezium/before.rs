@@ -3,9 +3,9 @@
 //! Unless a table is set up to log its rows whole, only the key is logged. Debezium fills each other
 //! column with null, its default, or the zero of its type, and does not say that it has.
 
-use super::connect::Type;
 use crate::config::UNAVAILABLE;
 use crate::decode::change::Trust;
+use crate::decode::schema::Type;
 use crate::decode::view::{as_json, scalar};
 use crate::model::json::{Json, Shape};
 

@@ -10,6 +10,7 @@ pub enum Connector {
     Binlog,
     SqlServer,
     Oracle,
+    MongoDb,
     Unknown,
 }
 
@@ -39,6 +40,8 @@ impl Connector {
             Some("mysql" | "mariadb") => Self::Binlog,
             Some("sqlserver") => Self::SqlServer,
             Some("oracle") => Self::Oracle,
+            // Flattening has made its documents rows, and left out most of their places.
+            Some("mongodb") if !facts.is_flattened() => Self::MongoDb,
             Some(_) => Self::Unknown,
             None if has("lsn") => Self::Postgres,
             None if has("file") && has("pos") => Self::Binlog,
@@ -55,6 +58,7 @@ impl Connector {
             Self::Binlog => binlog(facts, is_snapshot),
             Self::SqlServer => sql_server(facts, is_snapshot),
             Self::Oracle => oracle(facts, is_snapshot),
+            Self::MongoDb => mongodb(facts).filter(|_| !is_snapshot),
         }
     }
 
@@ -237,6 +241,22 @@ fn oracle(facts: Facts<'_>, is_snapshot: bool) -> Option<Place<'_>> {
         position,
         is_shared: true,
         is_exact: in_transaction.is_some(),
+        ..Place::default()
+    })
+}
+
+/// `ord` counts within a second of the cluster's time, and a transaction's changes share it. The
+/// record lacks that second, and has the primary's clock instead.
+fn mongodb(facts: Facts<'_>) -> Option<Place<'_>> {
+    let millis = facts.source_millis()?;
+    let ord = facts.get("ord")?;
+    Some(Place {
+        id: format!("{millis}:{ord}"),
+        position: Position {
+            transaction: number(millis)?,
+            steps: [number(ord)?, 0, 0],
+            ..Position::default()
+        },
         ..Place::default()
     })
 }

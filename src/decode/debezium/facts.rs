@@ -47,6 +47,7 @@ impl<'a> Facts<'a> {
     /// The table's name, or else the last part of the topic's.
     pub fn table(self) -> &'a str {
         self.get("table")
+            .or_else(|| self.get("collection").filter(|_| !self.is_flattened()))
             .or(self.record.origin.stream.topic.rsplit('.').next())
             .unwrap_or_default()
     }

@@ -176,6 +176,14 @@ impl Subject<'_> {
         match (place.and_then(|place| place.in_binlog), self.op) {
             // One transaction can make the very same change twice.
             (Some((file, pos)), _) => Some(occurrence_at(file, pos)),
+            // An update's document is looked up later, and so can differ when the change is sent again.
+            _ if self.connector == Connector::MongoDb && place.is_some() => {
+                let update = self.image("updateDescription");
+                Some(occurrence_at(
+                    "",
+                    if update.is_empty() { self.row } else { update },
+                ))
+            }
             _ if !self.is_keyless => None,
             // A snapshot never sends a row twice. It starts again, at another time.
             (None, Op::Snapshot) => Some(occurrence_at(

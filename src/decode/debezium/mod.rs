@@ -3,10 +3,10 @@
 pub mod advice;
 mod attributes;
 mod before;
-mod connect;
 mod connector;
 mod facts;
 mod identity;
+mod mongodb;
 pub mod outbox;
 mod reader;
 mod row;
@@ -14,7 +14,6 @@ mod unsent;
 mod values;
 
 pub use self::attributes::{is_fixed_for_table, is_table_name};
-pub use self::connect::Scratch;
 pub use self::reader::Reader;
 pub use self::unsent::lacks_placeholder;
-pub use self::values::convert;
+pub use self::values::{convert, doubt_about_string};

@@ -1,7 +1,7 @@
 //! The messages of Debezium's outbox router.
 
-use super::connect::{self, Scratch};
 use crate::config::Limits;
+use crate::decode::connect::{self, Scratch};
 use crate::decode::view::{View, as_string};
 use crate::model::json::Shape;
 use crate::model::outcome::Failure;

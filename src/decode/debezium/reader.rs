@@ -3,15 +3,18 @@
 use std::sync::Arc;
 
 use super::before::Before;
-use super::connect::{self, Scratch};
 use super::connector::Connector;
 use super::facts::Facts;
 use super::identity::Subject;
 use super::row::{self, Typed};
-use super::{attributes, unsent};
-use crate::config::{Debezium, EventPart, Format, Limits, Pipeline, Selector, UNAVAILABLE, User};
+use super::{attributes, mongodb, unsent};
+use crate::config::{
+    Debezium, EventPart, Limits, Pipeline, RegistryApi, Selector, UNAVAILABLE, User,
+};
 use crate::decode::change::{Change, Op, RowSchema, Trust};
-use crate::decode::registry::{Frame, Part, Registry};
+use crate::decode::connect::{self, Scratch};
+use crate::decode::registry::{Decoded, Frame, Part, Registry};
+use crate::decode::schema::Type;
 use crate::decode::view::{View, scalar, undecodable, wrong_format};
 use crate::model::json::{Shape, Tape};
 use crate::model::outcome::{Failure, FailureReason, Hold};
@@ -41,7 +44,10 @@ struct Parsed<'a> {
     key: Option<Typed<'a>>,
     key_bytes: Option<&'a [u8]>,
     is_keyless: bool,
-    is_avro: bool,
+    /// The types of the row and of the key, if a registry has them.
+    registered_row: Option<Arc<Type>>,
+    registered_key: Option<Arc<Type>>,
+    is_registered: bool,
 }
 
 impl Reader {
@@ -70,15 +76,15 @@ impl Reader {
         registry: Option<&Registry>,
         scratch: &mut Scratch,
     ) -> Result<View, Failure> {
-        let avro_body = self.avro_as_json(record, Part::Value, registry)?;
-        let avro_key = self.avro_as_json(record, Part::Key, registry)?;
-        let body_bytes = avro_body
-            .as_deref()
-            .map(str::as_bytes)
+        let framed_body = self.by_registry(record, Part::Value, registry)?;
+        let framed_key = self.by_registry(record, Part::Key, registry)?;
+        let body_bytes = framed_body
+            .as_ref()
+            .map(|decoded| decoded.json.as_bytes())
             .or(record.body.as_deref());
-        let key_bytes = avro_key
-            .as_deref()
-            .map(str::as_bytes)
+        let key_bytes = framed_key
+            .as_ref()
+            .map(|decoded| decoded.json.as_bytes())
             .or(record.key.as_deref());
 
         let Scratch {
@@ -114,7 +120,18 @@ impl Reader {
         {
             return Err(unknown_connector(facts));
         }
-        let row = body.and_then(|body| row::of_body(body, facts, op));
+        let mut row = body.and_then(|body| row::of_body(body, facts, op));
+        let mut key = key;
+        let (document, id);
+        let [mut document_tape, mut id_tape] = [Tape::default(), Tape::default()];
+        if connector == Connector::MongoDb {
+            document = mongodb::document(facts, op, depth)?;
+            id = key
+                .as_ref()
+                .and_then(|(json, _)| mongodb::key(*json, depth));
+            row = untyped(document.as_deref(), &mut document_tape, depth)?;
+            key = untyped(id.as_deref(), &mut id_tape, depth + 1)?.or(key);
+        }
         if row.is_none() && (op != Op::Delete || key.is_none()) {
             return Err(undecodable("the change holds no row"));
         }
@@ -127,7 +144,11 @@ impl Reader {
             key,
             key_bytes,
             is_keyless,
-            is_avro: avro_body.is_some(),
+            registered_row: framed_body
+                .as_ref()
+                .and_then(|decoded| row::type_within(decoded.schema.clone(), facts, op)),
+            registered_key: framed_key.as_ref().map(|decoded| decoded.schema.clone()),
+            is_registered: framed_body.is_some(),
         })
     }
 
@@ -163,26 +184,43 @@ impl Reader {
         let attributes = attributes::of(&subject, &identity);
 
         // Postgres refuses to delete from a table with no key unless it logs whole rows.
-        let is_whole = self.settings.has_whole_rows || connector.logs_whole_rows() || is_keyless;
+        let is_document = connector == Connector::MongoDb;
+        let is_whole = self.settings.has_whole_rows
+            || connector.logs_whole_rows()
+            || is_keyless
+            || is_document && parsed.row.is_some();
         // Debezium takes an untouched value from `before`, which an update has only if rows are logged whole.
         let may_hide_toast = op == Op::Update
             && connector == Connector::Postgres
             && !is_whole
             && facts.old_columns() <= key_columns.len();
         let trust = self.trust(&parsed, &body, is_whole)?;
+        let key_schema = parsed.key.as_ref().and_then(|(_, of_type)| of_type.clone());
+        let key_schema = key_schema
+            .or(parsed.registered_key)
+            .filter(|_| !is_document);
         let schema = parsed.row.or(parsed.key).and_then(|(_, of_type)| of_type);
+        // A tombstone's row is its key.
+        let row_schema = match facts.payload {
+            _ if is_document => None,
+            Some(_) => schema.clone().or(parsed.registered_row),
+            None => key_schema.clone(),
+        };
         let change = Change {
             op,
             position: identity.position,
             key_columns,
             has_placeholder: body.contains(UNAVAILABLE),
-            may_lack_before: !is_keyless && (!is_whole || facts.deletes_by_tombstone),
+            may_lack_before: !is_keyless
+                && (!is_whole || facts.deletes_by_tombstone || is_document),
             blind_spot: identity.blind_spot.filter(|_| self.has_own_ids),
             has_plain_decimals: schema.is_some()
-                || parsed.is_avro
+                || parsed.is_registered
+                || is_document
                 || self.settings.has_decimal_strings,
             null_may_hide: may_hide_toast.then_some(unsent::lacks_placeholder),
             trust,
+            is_document,
             schema: schema.map(|schema| schema as Arc<dyn RowSchema>),
         };
         let occurrence = identity.occurrence.filter(|_| self.has_own_ids);
@@ -195,6 +233,9 @@ impl Reader {
             occurrence: occurrence.map(|occurrence| (occurrence, identity.id)),
             former_id: identity.former_id.filter(|_| self.has_own_ids),
             change: Some(change),
+            schema: row_schema,
+            key_schema,
+            branches: 0,
         })
     }
 
@@ -256,25 +297,34 @@ impl Reader {
     }
 
     /// `None` if that part of the record names no schema of a registry.
-    fn avro_as_json(
+    fn by_registry(
         &self,
         record: &Record,
         part: Part,
         registry: Option<&Registry>,
-    ) -> Result<Option<String>, Failure> {
-        let Some(Frame { id, .. }) = Frame::of(record, part) else {
-            return Ok(None);
-        };
-        match (registry, part) {
-            (Some(registry), _) => registry
-                .decode(record, part, Format::Avro, self.limits)
-                .map(Some),
-            (None, Part::Value) => Err(wrong_format(format!(
+    ) -> Result<Option<Decoded>, Failure> {
+        if let Some(registry) = registry {
+            let decode = |_| registry.decode(record, part, None, self.limits);
+            return registry.frame(record, part).map(decode).transpose();
+        }
+        match Frame::of(record, part, &RegistryApi::Confluent) {
+            Some(Frame { id, .. }) if part == Part::Value => Err(wrong_format(format!(
                 "this looks like Avro with schema id {id}; set `registry`"
             ))),
-            (None, Part::Key) => Ok(None),
+            _ => Ok(None),
         }
     }
+}
+
+fn untyped<'a>(
+    json: Option<&'a str>,
+    tape: &'a mut Tape,
+    depth: usize,
+) -> Result<Option<Typed<'a>>, Failure> {
+    let Some(json) = json else {
+        return Ok(None);
+    };
+    Ok(Some((tape.read(json.as_bytes(), depth, "document")?, None)))
 }
 
 fn unknown_connector(facts: Facts) -> Failure {

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use super::connect::{self, Type};
 use super::facts::Facts;
 use super::unsent;
 use crate::config::UNAVAILABLE;
 use crate::decode::change::Op;
+use crate::decode::connect;
+use crate::decode::schema::Type;
 use crate::decode::view::scalar;
 use crate::model::json::{Json, Shape, write_string};
 use crate::model::outcome::Failure;
@@ -18,11 +19,23 @@ pub type Typed<'a> = (Json<'a>, Option<Arc<Type>>);
 pub fn of_body<'a>(body: Typed<'a>, facts: Facts, op: Op) -> Option<Typed<'a>> {
     let (mut json, mut of_type) = body;
     if !facts.is_flattened() {
-        let side = if op == Op::Delete { "before" } else { "after" };
+        let side = side(op);
         json = json.member(side)?;
         of_type = of_type.and_then(|envelope| envelope.field(side).cloned());
     }
     matches!(json.shape(), Shape::Object(_)).then_some((json, of_type))
+}
+
+/// The row's type, within that of its record.
+pub fn type_within(record: Arc<Type>, facts: Facts, op: Op) -> Option<Arc<Type>> {
+    match facts.is_flattened() {
+        true => Some(record),
+        false => record.field(side(op)).cloned(),
+    }
+}
+
+fn side(op: Op) -> &'static str {
+    if op == Op::Delete { "before" } else { "after" }
 }
 
 /// Leaves out what Debezium adds to a key when it routes several tables to one topic.

@@ -3,9 +3,9 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::connect::Type;
 use crate::decode::change::RowSchema;
 use crate::decode::logical::Logical;
+use crate::decode::schema::Type;
 use crate::decode::view::scalar;
 use crate::model::json::{Json, Shape};
 use crate::model::value::{Kind, PgType};
@@ -66,7 +66,7 @@ fn spells(element: Json, byte: u8) -> bool {
 
 /// Whether a Postgres column of this type has no placeholder, and comes as null instead.
 pub fn lacks_placeholder(of_type: &PgType) -> bool {
-    let name = of_type.cast.rsplit('.').next().unwrap_or_default();
+    let name = of_type.base_name();
     match &of_type.kind {
         Kind::Array { element, .. } => !matches!(
             element.kind,
@@ -89,6 +89,7 @@ fn lacks_placeholder_in_source(of_type: &Type) -> bool {
         Type::Array(items) => !matches!(
             **items,
             Type::Plain("text" | "jsonb" | "bytea" | "integer" | "bigint" | "uuid")
+                | Type::Map(_)
                 | Type::Logical(Logical::Date)
         ),
         Type::Struct(_) => true,
@@ -97,10 +98,6 @@ fn lacks_placeholder_in_source(of_type: &Type) -> bool {
 }
 
 impl RowSchema for Type {
-    fn postgres_type(&self, column: &str) -> Option<String> {
-        Some(self.field(column)?.in_postgres())
-    }
-
     fn lacks_placeholder(&self, column: &str) -> bool {
         self.field(column)
             .is_some_and(|of_type| lacks_placeholder_in_source(of_type))

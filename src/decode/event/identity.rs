@@ -26,7 +26,8 @@ pub struct Receipt {
     pub key: Key,
     /// Of the content as it is written. The first release knows no other.
     pub fingerprint: Fingerprint,
-    /// The same, with the numbers that `compare` selects written without trailing zeros.
+    /// The same, with the numbers that `compare` selects written without trailing zeros; or,
+    /// without `compare`, with the branches that its unions have chosen.
     pub trimmed: Fingerprint,
     /// Whose id it is. Set only where a producer could have aimed that id at another's key.
     pub space: Option<NonZeroI32>,
@@ -59,7 +60,11 @@ impl Receipt {
     pub fn conflicts_with(self, stored: Self) -> bool {
         let is_same_source =
             self.fingerprint.0 >> CONTENT_BITS == stored.fingerprint.0 >> CONTENT_BITS;
-        is_same_source && self.fingerprint != stored.fingerprint && self.trimmed != stored.trimmed
+        // The first release stored one fingerprint, which then stands for both.
+        let both_have_two =
+            self.trimmed != self.fingerprint && stored.trimmed != stored.fingerprint;
+        let may_differ = self.fingerprint != stored.fingerprint || both_have_two;
+        is_same_source && may_differ && self.trimmed != stored.trimmed
     }
 
     /// Whether the receipt that is stored under its key belongs to another pipeline, scope or tenant.
@@ -137,7 +142,10 @@ impl Identifier {
         let tenant = event.part(EventPart::Tenant)?;
         let (key, space) = match identifier(tenant) {
             _ if id.is_empty() => (
-                position_key(event.record.origin.stream.id, event.record.origin.offset),
+                position_key(
+                    event.record.origin.stream.id,
+                    event.record.origin.stored_offset(),
+                ),
                 None,
             ),
             tenant => self.key_and_space(tenant.ok().as_deref(), &id),
@@ -153,7 +161,10 @@ impl Identifier {
         }
         let fingerprint =
             |hash: u64| Fingerprint((self.source_bits | hash & ((1 << CONTENT_BITS) - 1)) as i64);
-        let (as_written, trimmed) = event.content_hashes()?;
+        let (as_written, mut trimmed) = event.content_hashes()?;
+        if event.envelope.compare.is_empty() {
+            trimmed ^= event.view.branches;
+        }
         Ok(Receipt {
             key,
             fingerprint: fingerprint(as_written),

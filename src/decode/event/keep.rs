@@ -74,9 +74,10 @@ impl Keeper {
             .collect();
         headers.sort();
         headers.dedup();
-        let keeps_key = reads
-            .iter()
-            .any(|read| matches!(read.selector, Selector::Key(_)));
+        let keeps_key = pipeline.reads_whole_key(source)
+            || reads
+                .iter()
+                .any(|read| matches!(read.selector, Selector::Key(_)));
         Self {
             paths: pipeline.sources[source].keep.clone(),
             headers,

@@ -13,9 +13,10 @@ use elsa::FrozenMap;
 pub use self::condition::Holds;
 
 use super::change::{Change, Op, Trust};
-use super::cloudevents;
+use super::schema::Type;
 use super::view::View;
 use super::wire::{self, Translator};
+use super::{cloudevents, connect};
 use crate::config::{
     Envelope, EventPart, Field, FilePart, Input, Limits, OriginPart, Segment, Selector,
     UNAVAILABLE, WhenAbsent,
@@ -45,6 +46,8 @@ pub struct Event<'a> {
     key_tape: Cell<Option<&'a mut Tape>>,
     joined_id: OnceCell<String>,
     entity_name: OnceCell<String>,
+    /// The types of a body and of a key that are Connect's envelopes, though the source takes them for plain JSON.
+    enveloped: [OnceCell<Option<Type>>; 2],
     /// Strings that a selector has reached into, by their address; `None` for one that is not JSON.
     nested: FrozenMap<usize, Box<Option<Tape>>>,
 }
@@ -79,6 +82,7 @@ impl<'a> Event<'a> {
             key_tape,
             joined_id: OnceCell::new(),
             entity_name: OnceCell::new(),
+            enveloped: Default::default(),
             nested: FrozenMap::new(),
             view,
         })
@@ -118,6 +122,20 @@ impl<'a> Event<'a> {
         translated.or(self.record.key.as_deref())
     }
 
+    /// The record's key: as JSON if it is an object or a string of that, and else as its bytes.
+    pub fn key_value(&self) -> Datum<'_> {
+        let Some(bytes) = self.key_bytes() else {
+            return Datum::Absent;
+        };
+        let is_json =
+            self.view.key.is_some() || bytes.starts_with(b"{") || bytes.starts_with(b"\"");
+        let document = is_json
+            .then(|| self.key_document().ok())
+            .flatten()
+            .flatten();
+        document.map_or(Datum::Bytes(bytes), Datum::from)
+    }
+
     /// The column of a change's row that the selector reads.
     pub fn column<'s>(&'s self, selector: &'s Selector) -> Option<&'s str> {
         self.envelope.column(selector)
@@ -128,6 +146,36 @@ impl<'a> Event<'a> {
         let change = self.change().filter(|change| change.op == Op::Delete)?;
         let column = self.column(selector)?;
         Some((change.trust(column), column)).filter(|&(trust, _)| trust != Trust::Logged)
+    }
+
+    /// What the record's schema says of the value that the selector finds.
+    #[inline]
+    pub fn type_of(&self, selector: &Selector) -> Option<&Type> {
+        let (schema, path, is_key) = match selector {
+            Selector::Body(path) => (&self.view.schema, path, false),
+            Selector::Key(path) => (&self.view.key_schema, path, true),
+            _ => return None,
+        };
+        match (schema, &path[..]) {
+            (Some(schema), _) => schema.at(path),
+            (None, [Segment::Member(first), rest @ ..]) if first == "payload" => {
+                self.enveloped_type(is_key)?.at(rest)
+            }
+            _ => None,
+        }
+    }
+
+    fn enveloped_type(&self, is_key: bool) -> Option<&Type> {
+        let read = || {
+            let document = match is_key {
+                true => self.key_document().ok()?,
+                false => self.body,
+            };
+            connect::schema_of(document?).map(Type::of_connect)
+        };
+        self.enveloped[usize::from(is_key)]
+            .get_or_init(read)
+            .as_ref()
     }
 
     pub fn select(&self, selector: &Selector) -> Result<Datum<'_>, Failure> {
@@ -355,7 +403,7 @@ impl<'a> Event<'a> {
     }
 }
 
-fn check_size(record: &Record, limits: Limits) -> Result<(), Failure> {
+pub(super) fn check_size(record: &Record, limits: Limits) -> Result<(), Failure> {
     let size = record.size();
     let limit = limits.event_bytes;
     if size > limit {

@@ -4,6 +4,7 @@ mod csv;
 mod json_file;
 mod piece;
 mod text;
+mod workbook;
 
 use std::fs::File;
 use std::ops::ControlFlow;
@@ -15,6 +16,15 @@ use self::csv::Dialect;
 use self::json_file::Layout;
 use crate::config::{Format, Pipeline, Source};
 use crate::model::value::Kind;
+
+/// What a handler takes from a record.
+#[derive(Clone, Copy)]
+pub enum Fed<'a> {
+    /// By its place among the handler's values.
+    Value(usize),
+    /// With `columns: all`.
+    Field(&'a str),
+}
 
 /// Cuts one file into records.
 pub struct Splitter {
@@ -31,23 +41,24 @@ enum Syntax {
 
 /// Reads the file through for its hash, its compression and its encoding.
 pub fn open(file: File, source: &Source) -> Result<Text, Unreadable> {
-    Text::survey(file, source.csv.encoding)
+    Text::survey(file, source)
 }
 
 impl Splitter {
-    /// `kind_of` gives the type that a handler's value is converted to, by their places.
+    /// `kind_of` gives the type that something is converted to, for the handler in that place.
     pub fn survey(
         text: &Text,
         pipeline: &Pipeline,
         index: usize,
-        kind_of: impl Fn(usize, usize) -> Option<Kind>,
+        kind_of: impl Fn(usize, Fed) -> Option<Kind>,
     ) -> Result<Self, Unreadable> {
         let source = &pipeline.sources[index];
         let max_bytes = pipeline.limits.event_bytes;
         let mut records = 0;
         let syntax = if source.format == Format::Csv {
-            let wanted = csv::wanted(pipeline, index, kind_of);
-            let dialect = Dialect::survey(text, &source.csv, &wanted, max_bytes)?;
+            let wanted = csv::wanted(pipeline, index, &kind_of);
+            let by_name = |name: &str| csv::content_by_name(pipeline, index, &kind_of, name);
+            let dialect = Dialect::survey(text, &source.csv, &wanted, by_name, max_bytes)?;
             records = dialect.records;
             Syntax::Csv(Box::new(dialect))
         } else {
@@ -71,9 +82,12 @@ impl Splitter {
         if text.is_gzip {
             found.push("gzip".to_owned());
         }
-        found.push(text.encoding.name().to_owned());
+        found.push(match &text.sheet {
+            Some(sheet) => format!("the sheet `{sheet}` of a workbook"),
+            None => text.encoding.name().to_owned(),
+        });
         match &self.syntax {
-            Syntax::Csv(dialect) => found.extend(dialect.detected()),
+            Syntax::Csv(dialect) => found.extend(dialect.detected(text)),
             Syntax::Json(layout) => found.push(layout.name().to_owned()),
         }
         found

@@ -2,11 +2,15 @@
 //! know the logical types of Kafka Connect.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use serde_json::Value;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::Decoded;
 use crate::config::Limits;
 use crate::decode::logical::{Logical, write_bytes, write_decimal, write_float};
+use crate::decode::schema::{self, connect_size};
 use crate::decode::view::as_string;
 use crate::model::json::write_string;
 
@@ -16,6 +20,8 @@ pub struct Schema {
     types: Vec<Type>,
     named: HashMap<String, usize>,
     root: usize,
+    /// For each of `types`.
+    described: Vec<Arc<schema::Type>>,
 }
 
 enum Type {
@@ -29,7 +35,8 @@ enum Type {
     Bytes(Option<usize>, Option<Logical>),
     /// Symbols and members' names are in JSON.
     Enum(Vec<String>),
-    Record(Vec<(String, usize)>),
+    /// With its full name.
+    Record(String, Vec<(String, usize)>),
     VariableDecimal,
     Array(usize),
     Map(usize),
@@ -42,10 +49,13 @@ struct Reader<'a> {
     out: String,
     /// Nulls and empty records take no input, so only this bounds the work.
     max_bytes: usize,
+    branches: u64,
 }
 
 type Outcome<T = ()> = Result<T, &'static str>;
 
+/// Types can refer to each other in a long chain, which is dropped by recursion.
+const MOST_DESCRIBED: usize = 10_000;
 const CUT_SHORT: &str = "it is cut short";
 
 impl Schema {
@@ -69,13 +79,10 @@ impl Schema {
                 format!("{namespace}.{name}")
             }
         };
-        let scale = json["scale"]
-            .as_i64()
-            .or_else(|| json["connect.parameters"]["scale"].as_str()?.parse().ok())
-            .unwrap_or(0);
+        let size = json["scale"].as_i64().unwrap_or(connect_size(json));
         let logical = ["logicalType", "connect.name"]
             .iter()
-            .find_map(|key| Logical::named(json[key].as_str()?, scale));
+            .find_map(|key| Logical::named(json[key].as_str()?, size));
         let Some(kind) = json.as_str().or(json["type"].as_str()) else {
             let Some(branches) = json.as_array() else {
                 return self.add(json.get("type").ok_or("a type has no `type`")?, namespace);
@@ -84,17 +91,16 @@ impl Schema {
                 .iter()
                 .map(|branch| self.add(branch, namespace))
                 .collect::<Result<_, _>>()?;
-            self.types.push(Type::Union(branches));
-            return Ok(self.types.len() - 1);
+            let place = self.reserve();
+            return Ok(self.define(place, Type::Union(branches), json));
         };
-        let place = self.types.len();
+        let place = self.reserve();
         let name = json["name"]
             .as_str()
             .map(|name| qualified(name, json["namespace"].as_str().unwrap_or(namespace)));
-        self.types.push(Type::Null);
         self.named.extend(name.clone().map(|name| (name, place)));
         let list = |key: &str| json[key].as_array().into_iter().flatten();
-        self.types[place] = match kind {
+        let defined = match kind {
             "null" => Type::Null,
             "boolean" => Type::Boolean,
             "int" | "long" => Type::Integer(logical),
@@ -121,7 +127,8 @@ impl Schema {
                         self.add(&field["type"], inner)?,
                     ))
                 };
-                Type::Record(list("fields").map(field).collect::<Result<_, String>>()?)
+                let fields = list("fields").map(field).collect::<Result<_, String>>()?;
+                Type::Record(name.unwrap_or_default(), fields)
             }
             other => {
                 let found = self
@@ -133,22 +140,91 @@ impl Schema {
                     .ok_or_else(|| format!("it names the unknown type {other}"));
             }
         };
-        Ok(place)
+        Ok(self.define(place, defined, json))
     }
 
-    pub fn decode(&self, input: &[u8], limits: Limits) -> Outcome<String> {
+    /// A record needs its place before its fields are read.
+    fn reserve(&mut self) -> usize {
+        self.types.push(Type::Null);
+        self.described.push(schema::Type::Unknown.into());
+        self.types.len() - 1
+    }
+
+    fn define(&mut self, place: usize, defined: Type, json: &Value) -> usize {
+        if place < MOST_DESCRIBED {
+            self.described[place] = self.describe(&defined, json);
+        }
+        self.types[place] = defined;
+        place
+    }
+
+    /// `json` is the part of the schema that defines it.
+    fn describe(&self, defined: &Type, json: &Value) -> Arc<schema::Type> {
+        let at = |place: &usize| self.described[*place].clone();
+        let named = json["connect.name"].as_str().and_then(schema::plain_named);
+        Arc::new(match defined {
+            _ if let Some(name) = named => schema::Type::Plain(name),
+            Type::Integer(Some(logical)) | Type::Bytes(_, Some(logical)) => {
+                schema::Type::Logical(*logical)
+            }
+            Type::VariableDecimal => schema::Type::Logical(Logical::VariableDecimal),
+            Type::Boolean => schema::Type::Plain("boolean"),
+            Type::Integer(_) if json == "int" || json["type"] == "int" => {
+                schema::Type::Plain("integer")
+            }
+            Type::Integer(_) => schema::Type::Plain("bigint"),
+            Type::Float => schema::Type::Plain("real"),
+            Type::Double => schema::Type::Plain("double precision"),
+            Type::Text if json["logicalType"] == "uuid" => schema::Type::Plain("uuid"),
+            Type::Text | Type::Enum(_) => schema::Type::Plain("text"),
+            Type::Bytes(_, None) => schema::Type::BYTES,
+            Type::Array(items) => schema::Type::Array(at(items)),
+            Type::Map(values) => schema::Type::Map(at(values)),
+            Type::Record(_, fields) => {
+                let field = |(member, place): &(String, usize)| {
+                    (member.trim_matches(['"', ':']).to_owned(), at(place))
+                };
+                schema::Type::of_fields(fields.iter().map(field))
+            }
+            Type::Union(branches) => match branches[..] {
+                [null, only] | [only, null] if matches!(self.types[null], Type::Null) => {
+                    return at(&only);
+                }
+                _ => schema::Type::Unknown,
+            },
+            Type::Null => schema::Type::Unknown,
+        })
+    }
+
+    fn record_name(&self, place: usize) -> Option<&str> {
+        match &self.types[place] {
+            Type::Record(name, _) => Some(name),
+            _ => None,
+        }
+    }
+
+    pub fn decode(&self, input: &[u8], limits: Limits) -> Outcome<Decoded> {
         let mut reader = Reader {
             schema: self,
             input,
             out: String::with_capacity(3 * input.len()),
             max_bytes: limits.event_bytes,
+            branches: 0,
         };
-        reader.value(self.root, limits.depth)?;
-        if reader.input.is_empty() {
-            Ok(reader.out)
-        } else {
-            Err("it has bytes left over")
+        let root = match &self.types[self.root] {
+            Type::Union(branches) => reader.branch(branches)?,
+            _ => self.root,
+        };
+        reader.value(root, limits.depth)?;
+        if !reader.input.is_empty() {
+            return Err("it has bytes left over");
         }
+        Ok(Decoded {
+            json: reader.out,
+            schema: self.described[root].clone(),
+            name: self.record_name(root).map(str::to_owned),
+            branches: reader.branches,
+        })
     }
 }
 
@@ -195,6 +271,18 @@ impl<'a> Reader<'a> {
             .ok_or("it chooses what the schema does not offer")
     }
 
+    /// Two records can give the same JSON, so which was chosen is noted.
+    fn branch(&mut self, branches: &'a [usize]) -> Outcome<usize> {
+        let chosen = *self.choose(branches)?;
+        let is_record = |place: &&usize| self.schema.record_name(**place).is_some();
+        if let Some(name) = self.schema.record_name(chosen)
+            && branches.iter().filter(is_record).nth(1).is_some()
+        {
+            self.branches = xxh3_64_with_seed(name.as_bytes(), self.branches);
+        }
+        Ok(chosen)
+    }
+
     fn value(&mut self, place: usize, depth: usize) -> Outcome {
         if self.out.len() > self.max_bytes {
             return Err("as JSON it is larger than limits.event_bytes");
@@ -236,10 +324,10 @@ impl<'a> Reader<'a> {
                 self.out.push_str(symbol);
             }
             Type::Union(branches) => {
-                let branch = *self.choose(branches)?;
+                let branch = self.branch(branches)?;
                 self.value(branch, depth)?;
             }
-            Type::Record(fields) => {
+            Type::Record(_, fields) => {
                 self.out.push('{');
                 for (index, (name, field)) in fields.iter().enumerate() {
                     self.out.extend([if index > 0 { "," } else { "" }, name]);

@@ -1,6 +1,9 @@
-//! A schema registry with Confluent's API, and the formats whose schemas it holds.
+//! A schema registry, and the formats whose schemas it holds.
 
+mod apis;
 pub(super) mod avro;
+mod built_in;
+mod client;
 mod frame;
 pub(super) mod protobuf;
 
@@ -8,54 +11,45 @@ use std::collections::HashMap;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
-use reqwest::{Client, StatusCode};
-use serde::Deserialize;
-
 pub use self::frame::{Frame, Part};
 
-use self::frame::Id;
+use self::client::Client;
+use self::frame::{Choice, Id};
+use super::schema::Type;
 use super::view::{undecodable, wrong_format};
 use crate::config::{self, Format, Limits, Problem};
 use crate::model::outcome::{Failure, FailureReason};
-use crate::model::pause::{Pause, PauseReason};
+use crate::model::pause::Pause;
 use crate::model::record::Record;
-use crate::net::http::{cause, read_up_to, roots};
 
-const TIMEOUT: Duration = Duration::from_secs(10);
 /// A schema may be imported later, and its events then retried.
 const REFUSALS_LAST: Duration = Duration::from_secs(10);
 const MAX_REFUSALS: usize = 1000;
 const MAX_REFERENCES: usize = 200;
-const MAX_SCHEMA_BYTES: usize = 8 << 20;
 
 enum Schema {
     Avro(avro::Schema),
     Protobuf(protobuf::Schema),
     /// Its data is JSON, which the producer has validated.
-    Json,
+    Json(Arc<Type>),
+}
+
+/// A key or a value, as its schema explains it.
+#[derive(Debug)]
+pub struct Decoded {
+    pub json: String,
+    pub schema: Arc<Type>,
+    /// The full name of its record or its message.
+    pub name: Option<String>,
+    /// A hash of the records that its unions have chosen among several. Zero if there are none.
+    pub branches: u64,
 }
 
 pub struct Registry {
-    settings: config::Registry,
     client: Client,
     schemas: RwLock<HashMap<Id, Arc<Schema>>>,
     /// Why there is no schema for an id, and since when.
     refusals: RwLock<HashMap<Id, (String, Instant)>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Registered {
-    schema: String,
-    schema_type: Option<String>,
-    references: Option<Vec<Reference>>,
-}
-
-#[derive(Deserialize)]
-struct Reference {
-    name: String,
-    subject: String,
-    version: i64,
 }
 
 impl Schema {
@@ -63,23 +57,37 @@ impl Schema {
         match self {
             Self::Avro(_) => Format::Avro,
             Self::Protobuf(_) => Format::Protobuf,
-            Self::Json => Format::JsonSchema,
+            Self::Json(_) => Format::JsonSchema,
         }
     }
 
-    fn decode(&self, frame: &Frame, limits: Limits) -> Result<String, &'static str> {
-        let mut indexes = frame.indexes;
-        let mut data = frame.data;
+    fn decode(&self, frame: &Frame, limits: Limits) -> Result<Decoded, &'static str> {
+        let inflated = frame.inflated(limits.event_bytes)?;
+        let mut data = &*inflated;
         match self {
             Self::Avro(schema) => schema.decode(data, limits),
-            Self::Protobuf(schema) => protobuf::decode(
-                schema.message(indexes.as_mut().unwrap_or(&mut data))?,
-                data,
-                limits,
-            ),
-            Self::Json => str::from_utf8(data)
-                .map(str::to_owned)
-                .map_err(|_| "it is not UTF-8"),
+            Self::Protobuf(schema) => {
+                let message = match frame.message {
+                    Choice::Indexes(Some(mut indexes)) => schema.message(&mut indexes)?,
+                    Choice::Indexes(None) => schema.message(&mut data)?,
+                    Choice::Name(name) => schema.message_named(name, &mut data)?,
+                    Choice::Sorted => schema.message_in_order(&mut data)?,
+                };
+                Ok(Decoded {
+                    schema: schema.type_of(&message),
+                    name: Some(message.full_name().to_owned()),
+                    json: protobuf::decode(message, data, limits)?,
+                    branches: 0,
+                })
+            }
+            Self::Json(of_type) => Ok(Decoded {
+                json: str::from_utf8(data)
+                    .map_err(|_| "it is not UTF-8")?
+                    .to_owned(),
+                schema: of_type.clone(),
+                name: None,
+                branches: 0,
+            }),
         }
     }
 }
@@ -90,49 +98,39 @@ impl Registry {
             Problem::new(
                 settings.line,
                 format!("registry: {why}"),
-                "give `ca` as { file: PATH }, with certificates in PEM",
+                "give `ca`, `certificate` and `key` as { file: PATH }, in PEM",
             )
         };
-        let mut client = Client::builder().timeout(TIMEOUT);
-        if let Some(pem) = settings
-            .ca
-            .as_ref()
-            .map(|ca| ca.reveal())
-            .transpose()
-            .map_err(refused)?
-        {
-            let trusted = roots(pem.as_bytes());
-            client = client.tls_certs_only(
-                trusted.ok_or_else(|| refused("`ca` holds no certificate".into()))?,
-            );
-        }
-        let client = client.build().map_err(|error| refused(cause(error)))?;
         Ok(Self {
-            settings: settings.clone(),
-            client,
+            client: Client::new(settings).map_err(refused)?,
             schemas: RwLock::default(),
             refusals: RwLock::default(),
         })
     }
 
-    /// That part of the record as JSON, by a schema that has been fetched.
+    /// `None` if that part of the record names no schema.
+    pub fn frame<'a>(&self, record: &'a Record, part: Part) -> Option<Frame<'a>> {
+        Frame::of(record, part, &self.client.settings.api)
+    }
+
+    /// That part of the record as JSON, by a schema that has been fetched. With no `format`, any will do.
     pub fn decode(
         &self,
         record: &Record,
         part: Part,
-        format: Format,
+        format: Option<Format>,
         limits: Limits,
-    ) -> Result<String, Failure> {
+    ) -> Result<Decoded, Failure> {
         let name = part.name();
         let setting = part.setting();
-        let Some(frame) = Frame::of(record, part) else {
+        let Some(frame) = self.frame(record, part) else {
             return Err(wrong_format(format!(
-                "the {name} names no schema of a registry; if it is plain JSON, set `{setting}: json`"
+                "the {name} names no schema of a registry; if it is plain JSON, set `{setting}: json`, and else check registry.kind"
             )));
         };
         let id = frame.id;
         let schema = self.known(id)?;
-        if schema.format() != format {
+        if let Some(format) = format.filter(|&format| format != schema.format()) {
             return Err(wrong_format(format!(
                 "the {name} has schema {id}, which is not {}; set `{setting}: {}`",
                 format.name(),
@@ -146,7 +144,7 @@ impl Registry {
 
     /// Fetches the schema that this part of the record names, if it names one.
     pub async fn fetch_for(&self, record: &Record, part: Part) -> Result<(), Pause> {
-        match Frame::of(record, part) {
+        match self.frame(record, part) {
             Some(frame) => self.fetch(frame.id).await,
             None => Ok(()),
         }
@@ -213,103 +211,41 @@ impl Registry {
     }
 
     async fn assemble(&self, id: Id) -> Result<Result<Schema, String>, Pause> {
-        let kind = if let Id::Number(_) = id {
-            "ids"
-        } else {
-            "guids"
-        };
-        let Some(root) = self.get(&["schemas", kind, &id.to_string()]).await? else {
+        let Some(root) = apis::by_id(&self.client, id).await? else {
             return Ok(Err("is not in the registry".into()));
         };
-        let kind = root.schema_type.clone();
-        if kind.as_deref() == Some("JSON") {
-            return Ok(Ok(Schema::Json));
+        let format = root.format;
+        if format == Format::JsonSchema {
+            let json = serde_json::from_str(&root.text).unwrap_or_default();
+            return Ok(Ok(Schema::Json(Type::of_json_schema(&json).into())));
         }
         // Each file follows those that it refers to.
         let mut open = vec![(protobuf::ROOT.to_owned(), root)];
         let mut files = Vec::<(String, String)>::new();
         while let Some((name, mut registered)) = open.pop() {
-            let Some(Reference {
-                name: wanted,
-                subject,
-                version,
-            }) = registered.references.as_mut().and_then(Vec::pop)
-            else {
-                files.push((name, registered.schema));
+            let Some(wanted) = registered.references.pop() else {
+                files.push((name, registered.text));
                 continue;
             };
             open.push((name, registered));
             if open.len() + files.len() > MAX_REFERENCES {
                 return Ok(Err(format!("refers to more than {MAX_REFERENCES} others")));
-            } else if files.iter().all(|(known, _)| *known != wanted) {
-                let found = self
-                    .get(&["subjects", &subject, "versions", &version.to_string()])
-                    .await?;
-                let Some(found) = found else {
+            } else if files.iter().all(|(known, _)| *known != wanted.name) {
+                let Some(found) = apis::by_reference(&self.client, &wanted).await? else {
+                    let subject = wanted.subject;
                     return Ok(Err(format!(
                         "refers to {subject}, which is not in the registry"
                     )));
                 };
-                open.push((wanted, found));
+                open.push((wanted.name, found));
             }
         }
-        let schema = match kind.as_deref() {
-            Some("PROTOBUF") => {
-                protobuf::Schema::parse(files.into_iter().collect()).map(Schema::Protobuf)
-            }
-            _ => avro::Schema::parse(
-                &files
-                    .iter()
-                    .map(|(_, text)| text.as_str())
-                    .collect::<Vec<_>>(),
-            )
-            .map(Schema::Avro),
+        let schema = if format == Format::Protobuf {
+            protobuf::Schema::parse(files.into_iter().collect()).map(Schema::Protobuf)
+        } else {
+            let texts: Vec<&str> = files.iter().map(|(_, text)| text.as_str()).collect();
+            avro::Schema::parse(&texts).map(Schema::Avro)
         };
         Ok(schema.map_err(|why| format!("cannot be read: {why}")))
-    }
-
-    /// `None` if the registry says that it has no such thing.
-    async fn get(&self, path: &[&str]) -> Result<Option<Registered>, Pause> {
-        let pause =
-            |reason, cause: String| Pause::new(reason, format!("the schema registry: {cause}"));
-        let unavailable = |error| pause(PauseReason::RegistryUnavailable, cause(error));
-        let refusing = |why| pause(PauseReason::RegistryAccess, why);
-        let mut url = self.settings.url.clone();
-        let _ = url
-            .path_segments_mut()
-            .map(|mut segments| _ = segments.pop_if_empty().extend(path));
-        // A version that has been deleted still serves the schemas that refer to it.
-        if path[0] == "subjects" {
-            url.query_pairs_mut().append_pair("deleted", "true");
-        }
-        let mut request = self.client.get(url);
-        if let Some((name, password)) = &self.settings.basic {
-            request = request.basic_auth(name, Some(password.reveal().map_err(refusing)?));
-        } else if let Some(token) = &self.settings.token {
-            request = request.bearer_auth(token.reveal().map_err(refusing)?);
-        }
-        let mut response = request.send().await.map_err(unavailable)?;
-        let mut body = Vec::new();
-        read_up_to(&mut response, MAX_SCHEMA_BYTES, &mut body)
-            .await
-            .map_err(unavailable)?;
-        let code =
-            || serde_json::from_slice::<serde_json::Value>(&body).ok()?["error_code"].as_i64();
-        match response.status() {
-            StatusCode::OK => serde_json::from_slice(&body)
-                .map(Some)
-                .map_err(|_| refusing("its answer is no schema".into())),
-            // A wrong address also gives a 404, and must not park every event.
-            StatusCode::NOT_FOUND if code().is_some_and(|code| (40400..40500).contains(&code)) => {
-                Ok(None)
-            }
-            status if status.is_server_error() || matches!(status.as_u16(), 408 | 429) => {
-                Err(pause(
-                    PauseReason::RegistryUnavailable,
-                    format!("it answers {status}"),
-                ))
-            }
-            status => Err(refusing(format!("it answers {status}"))),
-        }
     }
 }

@@ -2,52 +2,39 @@
 //! not set is null if it can tell, and otherwise its default.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use base64::Engine;
-use prost_reflect::prost::Message;
+use prost_reflect::prost::{Message, decode_length_delimiter};
 use prost_reflect::prost_types::FileDescriptorProto;
 use prost_reflect::{
-    DynamicMessage, FileDescriptor, Kind, MapKey, MessageDescriptor, ReflectMessage, Value,
+    DynamicMessage, FieldDescriptor, FileDescriptor, Kind, MapKey, MessageDescriptor,
+    ReflectMessage, Value,
 };
 use protox::file::{File, FileResolver, GoogleFileResolver};
 
 use super::avro::take_long;
+use super::built_in;
 use crate::config::Limits;
 use crate::decode::logical::{Logical, write_bytes, write_decimal, write_float};
+use crate::decode::schema::Type;
 use crate::model::json::write_string;
 
 /// The name of the schema itself among its files.
 pub const ROOT: &str = "registry-root.proto";
 
-/// Serializers take these as known, and register no reference to them.
-const BUILT_IN: &[(&str, &str)] = &[
-    (
-        "confluent/type/decimal.proto",
-        "package confluent.type; message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }",
-    ),
-    (
-        "google/type/date.proto",
-        "package google.type; message Date { int32 year = 1; int32 month = 2; int32 day = 3; }",
-    ),
-    (
-        "google/type/timeofday.proto",
-        "package google.type; message TimeOfDay { int32 hours = 1; int32 minutes = 2; int32 seconds = 3; int32 nanos = 4; }",
-    ),
-    (
-        "google/type/money.proto",
-        "package google.type; message Money { string currency_code = 1; int64 units = 2; int32 nanos = 3; }",
-    ),
-    (
-        "confluent/meta.proto",
-        r#"package confluent; import "google/protobuf/descriptor.proto";
-           message Meta { string doc = 1; map<string, string> params = 2; repeated string tags = 3; }
-           extend google.protobuf.FileOptions { Meta file_meta = 1088; } extend google.protobuf.MessageOptions { Meta message_meta = 1088; }
-           extend google.protobuf.FieldOptions { Meta field_meta = 1088; } extend google.protobuf.EnumOptions { Meta enum_meta = 1088; }
-           extend google.protobuf.EnumValueOptions { Meta enum_value_meta = 1088; }"#,
-    ),
-];
+/// How far the types of nested messages are followed, since a message can hold itself.
+const DEEPEST_DESCRIBED: usize = 32;
 
-pub struct Schema(FileDescriptor);
+const UNKNOWN: &str = "it names a message that the schema does not have";
+
+pub struct Schema {
+    file: FileDescriptor,
+    /// By the full names of messages.
+    described: HashMap<String, Arc<Type>>,
+    /// The file's messages, nested ones too, in the order of their full names.
+    in_order: Vec<MessageDescriptor>,
+}
 
 /// Texts by the names under which they are imported.
 struct Files(HashMap<String, String>);
@@ -61,13 +48,7 @@ type Outcome<T = ()> = Result<T, &'static str>;
 
 impl FileResolver for Files {
     fn open_file(&self, name: &str) -> Result<File, protox::Error> {
-        let built_in = || {
-            Some(format!(
-                "syntax = \"proto3\"; {}",
-                BUILT_IN.iter().find(|(known, _)| *known == name)?.1
-            ))
-        };
-        let Some(text) = self.0.get(name).cloned().or_else(built_in) else {
+        let Some(text) = self.0.get(name).cloned().or_else(|| built_in::file(name)) else {
             return GoogleFileResolver::new().open_file(name);
         };
         // Some clients register a descriptor in base64.
@@ -91,22 +72,104 @@ impl Schema {
         compiler
             .open_file(ROOT)
             .map_err(|error| error.to_string())?;
-        Ok(Self(
-            compiler
-                .descriptor_pool()
-                .get_file_by_name(ROOT)
-                .ok_or("it is empty")?,
-        ))
+        let pool = compiler.descriptor_pool();
+        let file = pool.get_file_by_name(ROOT).ok_or("it is empty")?;
+        let mut in_order: Vec<_> = pool
+            .all_messages()
+            .filter(|own| own.parent_file() == file)
+            .collect();
+        in_order.sort_by(|a, b| a.full_name().cmp(b.full_name()));
+        let mut schema = Self {
+            file,
+            in_order,
+            described: HashMap::new(),
+        };
+        for message in pool.all_messages() {
+            schema.describe(&message, DEEPEST_DESCRIBED);
+        }
+        Ok(schema)
+    }
+
+    fn describe(&mut self, message: &MessageDescriptor, depth: usize) -> Arc<Type> {
+        let name = message.full_name();
+        if depth == 0 || self.described.contains_key(name) {
+            return self.type_of(message);
+        }
+        self.described.insert(name.to_owned(), Type::Unknown.into());
+        let mut of_field = |field: FieldDescriptor| {
+            let single = match field.kind() {
+                Kind::Bytes => Type::BYTES.into(),
+                Kind::Message(inner) => self.describe(&inner, depth - 1),
+                Kind::String | Kind::Enum(_) => Type::Plain("text").into(),
+                Kind::Bool => Type::Plain("boolean").into(),
+                Kind::Float => Type::Plain("real").into(),
+                Kind::Double => Type::Plain("double precision").into(),
+                Kind::Int32 | Kind::Sint32 | Kind::Sfixed32 => Type::Plain("integer").into(),
+                Kind::Uint64 | Kind::Fixed64 => Type::Plain("numeric").into(),
+                _ => Type::Plain("bigint").into(),
+            };
+            let whole = match single.field("value").filter(|_| field.is_map()) {
+                Some(values) => Type::Map(values.clone()).into(),
+                None if field.is_list() => Type::Array(single).into(),
+                None => single,
+            };
+            (field.name().to_owned(), whole)
+        };
+        let described = match (name, message.get_field_by_name("value")) {
+            ("google.protobuf.Timestamp", _) => Type::Plain("timestamptz").into(),
+            ("google.protobuf.Duration", _) => Type::Plain("interval").into(),
+            (
+                "google.protobuf.Struct" | "google.protobuf.Value" | "google.protobuf.ListValue",
+                _,
+            ) => Type::Unknown.into(),
+            ("google.type.Date", _) => Type::Plain("date").into(),
+            ("google.type.TimeOfDay", _) => Type::Plain("time").into(),
+            ("confluent.type.Decimal", _) => Type::Plain("numeric").into(),
+            (_, Some(wrapped))
+                if name.starts_with("google.protobuf.") && name.ends_with("Value") =>
+            {
+                of_field(wrapped).1
+            }
+            _ => Arc::new(Type::of_fields(message.fields().map(&mut of_field))),
+        };
+        self.described.insert(name.to_owned(), described.clone());
+        described
+    }
+
+    pub fn type_of(&self, message: &MessageDescriptor) -> Arc<Type> {
+        let known = self.described.get(message.full_name()).cloned();
+        known.unwrap_or_else(|| Type::Unknown.into())
+    }
+
+    /// With no `name`, takes one from the front, where it is the first field of a message of its own.
+    pub fn message_named(
+        &self,
+        name: Option<&[u8]>,
+        input: &mut &[u8],
+    ) -> Outcome<MessageDescriptor> {
+        let name = match name {
+            Some(name) => String::from_utf8_lossy(name).into_owned(),
+            None => String::decode_length_delimited(input).map_err(|_| UNKNOWN)?,
+        };
+        self.file
+            .messages()
+            .find(|own| own.name() == name)
+            .ok_or(UNKNOWN)
+    }
+
+    /// Takes its place from the front.
+    pub fn message_in_order(&self, input: &mut &[u8]) -> Outcome<MessageDescriptor> {
+        let place = decode_length_delimiter(input).map_err(|_| UNKNOWN)?;
+        self.in_order.get(place).cloned().ok_or(UNKNOWN)
     }
 
     /// Takes from the front the list of indexes that leads to one of the file's messages.
     pub fn message(&self, input: &mut &[u8]) -> Outcome<MessageDescriptor> {
-        const UNKNOWN: &str = "it names a message that the schema does not have";
         let count = take_long(input)?;
         let mut index =
             || usize::try_from(if count == 0 { 0 } else { take_long(input)? }).map_err(|_| UNKNOWN);
         let mut message = self
-            .0
+            .file
             .messages()
             .nth(index()?)
             .filter(|_| count >= 0)

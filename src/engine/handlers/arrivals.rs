@@ -12,7 +12,7 @@ use crate::ledger::guards;
 use crate::model::key::Key;
 use crate::model::outcome::{Effect, Failure, FailureReason};
 use crate::model::value::Row;
-use crate::plan::Step;
+use crate::plan::{Step, Work};
 
 /// When a task's event first came.
 #[derive(Clone, Copy, Debug)]
@@ -203,13 +203,9 @@ fn partly_overtaken(task: &Task) -> Fault {
 async fn touches<'a>(context: Context<'a>, tasks: &[Task<'_>]) -> Result<Vec<Touch<'a>>, Fault> {
     let mut touches = Vec::new();
     for (handler, planned) in context.plan.handlers.iter().enumerate() {
-        let Some(write) = planned
-            .work
-            .write()
-            .filter(|_| context.plan.writes_unranked(handler))
-        else {
+        if !context.plan.writes_unranked(handler) {
             continue;
-        };
+        }
         let config = &context.pipeline.handlers[handler];
         let chosen = due(tasks, |step| step.handler == handler);
         let is_by_item =
@@ -233,9 +229,9 @@ async fn touches<'a>(context: Context<'a>, tasks: &[Task<'_>]) -> Result<Vec<Tou
                 parent: None,
             });
         }
-        if !is_by_item {
+        let Some(write) = planned.work.write().filter(|_| is_by_item) else {
             continue;
-        }
+        };
         let space = row_keys::space(context, handler, &write.keys.of_row);
         for item in row_keys::of_items(context, handler, &write.keys.of_row, tasks, &chosen).await?
         {
@@ -269,6 +265,11 @@ fn deed<'a>(context: Context<'a>, step: &Step, item: Option<&Row>) -> Deed<'a> {
             .map(|value| handler.values[value].name.as_str())
     };
     match handler.action.mode() {
+        _ if let Work::Mirror(mirror) = &context.plan.handlers[step.handler].work
+            && !step.deletes =>
+        {
+            Deed::Upsert(mirror.written_columns(step))
+        }
         Some(WriteMode::Upsert) if !step.deletes => Deed::Upsert(columns().collect()),
         Some(WriteMode::Update) if !step.deletes => Deed::Update(columns().collect()),
         _ => Deed::Clear,

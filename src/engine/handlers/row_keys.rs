@@ -2,6 +2,7 @@
 
 use super::compare::{cells, digests};
 use super::{Context, Fault, Task, due};
+use crate::config::Action;
 use crate::ledger::guards;
 use crate::model::key::Key;
 use crate::plan::operand::Operand;
@@ -76,10 +77,13 @@ pub async fn of_rows<'a>(
 
 /// Keeps apart the keys of different tables, and different keys of one.
 pub fn space(context: Context, handler: usize, key: &[Operand]) -> Key {
-    let table = context.plan.handlers[handler]
-        .work
-        .write()
-        .map_or("", |write| &write.table.ledger_name);
+    let table = match &context.pipeline.handlers[handler].action {
+        Action::Mirror(target) => target,
+        _ => {
+            let write = context.plan.handlers[handler].work.write();
+            write.map_or("", |write| &write.table.ledger_name)
+        }
+    };
     let names = key.iter().map(|operand| {
         context.pipeline.handlers[handler].values[operand.value]
             .name

@@ -227,6 +227,11 @@ impl Recovery {
         }
     }
 
+    /// The writer has marked the culprit itself, so the next transaction is an ordinary one.
+    pub fn culprit_has_failed(&mut self) {
+        self.batch.search.forget_culprit();
+    }
+
     pub fn catalog_fits(&mut self) -> Next {
         self.batch.has_rechecked = true;
         self.sift_or_narrow()

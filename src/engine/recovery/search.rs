@@ -39,6 +39,10 @@ impl Search {
         self.last_is_culprit
     }
 
+    pub fn forget_culprit(&mut self) {
+        self.last_is_culprit = false;
+    }
+
     pub fn runs_one_at_a_time(&self) -> bool {
         self.has_failed && !self.last_is_culprit && self.next.len() <= SHORT
     }

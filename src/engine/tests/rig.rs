@@ -98,6 +98,7 @@ impl Rig {
             let origin = Origin {
                 stream: self.stream.clone(),
                 offset,
+                element: None,
                 epoch: None,
             };
             decoder.decode(Record {

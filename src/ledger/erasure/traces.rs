@@ -10,6 +10,7 @@ use crate::ledger::decisions::{self, Decision};
 use crate::ledger::entities::{self, Locked};
 use crate::ledger::inbox::Filter;
 use crate::ledger::locks::{self, Mode};
+use crate::ledger::outbox;
 use crate::ledger::{queue, timeline};
 use crate::model::key::Key;
 use crate::model::pause::Pause;
@@ -205,6 +206,7 @@ impl Subject {
         let sql = format!(
             "WITH withdrawn AS (DELETE FROM {schema}.unsent WHERE number = ANY ($1) RETURNING number)
              UPDATE {schema}.message SET body = NULL, key = NULL, headers = NULL, correlation = NULL, causation = NULL, tenant = nullif(tenant, $2),
+                    record_key = NULL, record_headers = NULL, record_body = NULL,
                     outcome = CASE WHEN number IN (SELECT number FROM withdrawn) THEN 'erased' ELSE outcome END
              WHERE number = ANY ($1)"
         );
@@ -220,6 +222,8 @@ impl Subject {
     async fn erase_rows(&self, db: Db<'_>, ids: &[i64]) -> Result<(), Pause> {
         let schema = db.schema;
         let mut hashes = self.keys.clone();
+        let letters = outbox::dead_letters_of(db, ids).await?;
+        let ids = [ids, &self.erase_messages(db, &letters).await?].concat();
         for some in ids.chunks(DISCARDED_AT_ONCE).map(<[i64]>::to_vec) {
             // A correction has given its event an id that the original lacked.
             let sql = format!(

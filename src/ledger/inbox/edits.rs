@@ -2,11 +2,13 @@
 
 use uuid::Uuid;
 
+use super::claims::Claim;
 use super::claims::Place;
 use super::rows::Filter;
 use crate::ledger::{decisions, migrate};
 use crate::model::outcome::InboxState;
 use crate::model::pause::Pause;
+use crate::model::record::Record;
 use crate::pg::Db;
 
 /// Replaces an open row's payload, and keeps the first one.
@@ -100,4 +102,28 @@ pub async fn detach(db: Db<'_>, stream: i64) -> Result<(), Pause> {
     );
     db.execute(&sql, &[&stream]).await?;
     Ok(())
+}
+
+/// Adds a row for each of a record's `parts`, and returns their ids. Its own stays, empty, to account for its offset.
+pub async fn split_row(db: Db<'_>, claim: &Claim, parts: &[Record]) -> Result<Vec<i64>, Pause> {
+    let sql = format!(
+        r#"WITH whole AS (UPDATE {0}.inbox SET state = 'resolved', next_attempt_at = NULL, payload = NULL, revision = revision + 1
+                          WHERE id = $1 AND revision = $2 RETURNING *)
+           INSERT INTO {0}.inbox (pipeline, source, stream, topic, partition, "offset", detached, state, reason, message, handler, subject, sqlstate,
+                                  event_type, tenant, received_at, record_time, key, headers, payload, arrival, changed_by, changed_at)
+           SELECT pipeline, source, stream, topic, partition, place, detached, 'dead', reason, message, handler, subject, sqlstate,
+                  event_type, tenant, received_at, record_time, key, headers, body, arrival, changed_by, changed_at
+           FROM whole, unnest($3, $4) WITH ORDINALITY AS part (place, body, index) ORDER BY index
+           ON CONFLICT DO NOTHING RETURNING id"#,
+        db.schema
+    );
+    let places: Vec<i64> = parts
+        .iter()
+        .map(|part| part.origin.stored_offset())
+        .collect();
+    let bodies: Vec<Option<&[u8]>> = parts.iter().map(|part| part.body.as_deref()).collect();
+    let rows = db
+        .query(&sql, &[&claim.id, &claim.revision, &places, &bodies])
+        .await?;
+    rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
 }

@@ -15,6 +15,7 @@ mod webhooks;
 
 pub use claims::*;
 pub use edits::*;
+pub(super) use headers::unpack_headers;
 pub use held::*;
 pub use park::*;
 pub use repeats::*;

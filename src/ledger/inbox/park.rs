@@ -63,7 +63,7 @@ impl Parked<'_> {
         is_useful.then(|| format!("{{{}}}", elements.join(",")))
     }
 
-    pub(super) fn state(&self) -> InboxState {
+    pub fn state(&self) -> InboxState {
         if self.is_erased {
             InboxState::Discarded
         } else if self.is_held() {
@@ -177,7 +177,7 @@ async fn park_some(db: Db<'_>, events: &[Parked<'_>]) -> Result<Vec<Key>, Pause>
                 &text(|event| event.labels.tenant.as_deref()),
                 &number(|record| Some(record.origin.stream.id)),
                 &number(|record| Some(record.origin.stream.partition.into())),
-                &number(|record| Some(record.origin.offset)),
+                &number(|record| Some(record.origin.stored_offset())),
                 &number(|record| record.time_micros),
                 &column(events, |event| {
                     event.receipt.map(|receipt| Uuid::from(receipt.key))

@@ -42,7 +42,7 @@ pub async fn park_once(db: Db<'_>, events: &mut Vec<Parked<'_>>) -> Result<Store
         };
         let origin = &event.record.origin;
         let own = First {
-            origin: (origin.stream.id, origin.offset),
+            origin: (origin.stream.id, origin.stored_offset()),
             is_waiting: event.state() == InboxState::Waiting,
         };
         let first = firsts.get(&identity);

@@ -15,7 +15,7 @@ use crate::config::Pipeline;
 use crate::ledger::migrate;
 use crate::model::outcome::{FailureReason, InboxState};
 use crate::model::pause::Pause;
-use crate::model::record::{Header, Origin, Record, Stream};
+use crate::model::record::{Header, Origin, Record, StoredOffset, Stream};
 use crate::pg::{Db, Param};
 
 /// A page of records ends at whichever of these it reaches first.
@@ -120,6 +120,9 @@ pub struct Listed {
     /// `None` outside Kafka.
     pub partition: Option<i32>,
     pub offset: i64,
+    /// Its index in the record, if that was split.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub element: Option<u16>,
     pub received_at: Timestamp,
     pub attempts: i32,
     pub next_attempt_at: Option<Timestamp>,
@@ -160,6 +163,7 @@ impl Listed {
         Origin {
             stream: Arc::new(stream),
             offset: self.offset,
+            element: self.element,
             epoch: None,
         }
         .to_string()
@@ -362,6 +366,7 @@ impl Filter {
 }
 
 pub(super) fn listed(row: &Row) -> Result<Listed, Pause> {
+    let offset = StoredOffset(row.try_get("offset")?);
     Ok(Listed {
         id: row.try_get("id")?,
         state: row.try_get("state")?,
@@ -379,7 +384,8 @@ pub(super) fn listed(row: &Row) -> Result<Listed, Pause> {
         source: row.try_get("source")?,
         topic: row.try_get("topic")?,
         partition: row.try_get("partition")?,
-        offset: row.try_get("offset")?,
+        offset: offset.offset(),
+        element: offset.element(),
         received_at: row.try_get("received_at")?,
         attempts: row.try_get("attempts")?,
         next_attempt_at: row.try_get("next_attempt_at")?,
@@ -428,6 +434,7 @@ pub(in crate::ledger) fn retained(
         }),
         None => None,
     };
+    let offset = StoredOffset(row.try_get("offset")?);
     Ok(Some(Retained {
         part,
         claim: Claim {
@@ -459,7 +466,8 @@ pub(in crate::ledger) fn retained(
             source,
             origin: Origin {
                 stream: Arc::new(stream),
-                offset: row.try_get("offset")?,
+                offset: offset.offset(),
+                element: offset.element(),
                 epoch: None,
             },
             time_micros: row.try_get("record_time")?,

@@ -7,6 +7,7 @@ use super::rows::{LATER, RETAINED, retained};
 use crate::config::Pipeline;
 use crate::model::outcome::InboxState;
 use crate::model::pause::Pause;
+use crate::model::record::StoredOffset;
 use crate::pg::Db;
 
 /// A row at some offset.
@@ -35,6 +36,14 @@ pub async fn traces(
            ) AS i"#,
         db.schema
     );
+    let of_elements = |(stream, span): &(i64, Range<i64>)| {
+        let [first, end] =
+            [span.start, span.end].map(|offset| StoredOffset::new(offset, Some(0)).0);
+        (*stream, end + 1..first + 1)
+    };
+    let splits = pipeline.sources.iter().any(|source| source.split.is_some());
+    let of_elements = spans.iter().filter(|_| splits).map(of_elements);
+    let spans: Vec<_> = spans.iter().cloned().chain(of_elements).collect();
     let streams: Vec<i64> = spans.iter().map(|(stream, _)| *stream).collect();
     let lows: Vec<i64> = spans.iter().map(|(_, span)| span.start).collect();
     let highs: Vec<i64> = spans.iter().map(|(_, span)| span.end).collect();

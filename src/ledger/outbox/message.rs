@@ -5,9 +5,11 @@ use serde_json::{Map, Value};
 use tokio_postgres::Row;
 use uuid::Uuid;
 
+use super::{DeadLetter, dead_letters};
 use crate::model::pause::Pause;
 
-/// The first columns that `read_message` needs, of the table `message` as `m`. The body must follow.
+/// The first columns that `read_message` needs, of the table `message` as `m`. The body must follow,
+/// and those of a dead letter anywhere after it.
 pub(super) const MESSAGE_COLUMNS: &str = "m.number, m.id, m.occurred_at, m.type, m.key, m.tenant, m.correlation, m.causation, m.headers::text";
 
 pub struct Message {
@@ -21,6 +23,7 @@ pub struct Message {
     pub causation: Option<String>,
     pub headers: Vec<(String, String)>,
     pub body: Option<Vec<u8>>,
+    pub dead_letter: Option<DeadLetter>,
 }
 
 pub(super) fn read_message(row: &Row) -> Result<Message, Pause> {
@@ -36,6 +39,7 @@ pub(super) fn read_message(row: &Row) -> Result<Message, Pause> {
         causation: row.try_get(7)?,
         headers: headers.map(parse_headers).unwrap_or_default(),
         body: row.try_get(9)?,
+        dead_letter: dead_letters::read(row)?,
     })
 }
 

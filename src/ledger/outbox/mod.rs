@@ -1,11 +1,13 @@
 //! The outbox: messages, and the set of those that wait.
 
+mod dead_letters;
 mod message;
 mod queue;
 mod reports;
 mod retries;
 mod settle;
 
+pub use dead_letters::{DeadLetter, add_dead_letters, dead_letters_of};
 pub use message::Message;
 pub use queue::*;
 pub use reports::*;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio_postgres::Row;
 
+use super::dead_letters::COLUMNS as DEAD_LETTER;
 use super::message::{MESSAGE_COLUMNS, Message, read_message};
 use crate::model::pause::Pause;
 use crate::pg::Db;
@@ -44,8 +45,8 @@ pub async fn lease(
              UPDATE {0}.unsent SET leased_until = now() + $2 * interval '1 millisecond'
              WHERE ctid = ANY (ARRAY(SELECT ctid FROM sized WHERE bytes_before < {MAX_LEASED_BYTES})) RETURNING number, turn, attempts, leased_until
          )
-         SELECT {MESSAGE_COLUMNS}, convert_to(m.body, 'UTF8'), l.attempts, coalesce(m.expires_at < now(), false),
-                l.number IN (SELECT number FROM due WHERE leased_until IS NOT NULL), l.leased_until
+         SELECT {MESSAGE_COLUMNS}, coalesce(convert_to(m.body, 'UTF8'), m.record_body), l.attempts, coalesce(m.expires_at < now(), false),
+                l.number IN (SELECT number FROM due WHERE leased_until IS NOT NULL), l.leased_until, {DEAD_LETTER}
          FROM (SELECT * FROM leased ORDER BY turn, number) AS l, LATERAL (SELECT * FROM {0}.message WHERE number = l.number OFFSET 0) AS m",
         db.schema
     );

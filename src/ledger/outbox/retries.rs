@@ -1,5 +1,6 @@
 //! Messages that were not sent, and that a person sends again.
 
+use super::dead_letters::COLUMNS as DEAD_LETTER;
 use super::message::{MESSAGE_COLUMNS, Message, read_message};
 use crate::ledger::inbox::Filter;
 use crate::model::outcome::Failure;
@@ -16,7 +17,7 @@ pub async fn failed(
     most: usize,
 ) -> Result<Vec<(i64, Message)>, Pause> {
     let sql = format!(
-        r#"SELECT {MESSAGE_COLUMNS}, i.payload, i.id
+        r#"SELECT {MESSAGE_COLUMNS}, i.payload, i.id, {DEAD_LETTER}
            FROM (SELECT id, "offset", payload FROM INBOX WHERE MATCHES AND stream = {destination} AND id > $15
                     AND (cardinality($3) > 0 OR NOT EXISTS (SELECT FROM SCHEMA.message WHERE number = "offset" AND expires_at < now()))
                  ORDER BY id LIMIT {most} FOR UPDATE SKIP LOCKED) AS i JOIN SCHEMA.message m ON m.number = i."offset"

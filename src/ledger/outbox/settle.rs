@@ -40,7 +40,12 @@ struct Closed<'a> {
 
 /// Records each message's fate, unless another relay has leased it since. It may be called again
 /// after an error.
-pub async fn settle(db: Db<'_>, lease: Timestamp, fates: &[(i64, Fate)]) -> Result<(), Pause> {
+pub async fn settle(
+    db: Db<'_>,
+    lease: Timestamp,
+    fates: &[(i64, Fate)],
+    has_dead_letters: bool,
+) -> Result<(), Pause> {
     let mut sent = Vec::new();
     let mut requeued = Requeued::default();
     let mut closed = Closed::default();
@@ -62,6 +67,9 @@ pub async fn settle(db: Db<'_>, lease: Timestamp, fates: &[(i64, Fate)]) -> Resu
         .await?;
     let sql = format!("DELETE FROM {}.unsent WHERE number = ANY ($1)", db.schema);
     db.execute(&sql, &[&sent]).await?;
+    if has_dead_letters {
+        super::dead_letters::forget_records(db, &sent).await?;
+    }
     requeued.write(db, lease).await?;
     closed.write(db, lease).await
 }
@@ -109,7 +117,7 @@ impl<'a> Closed<'a> {
                INSERT INTO {schema}.inbox (pipeline, source, stream, topic, partition, "offset", state, reason, message, handler,
                                            event_id, event_type, tenant, key, headers, payload, attempts)
                SELECT $5, d.name, d.id, d.name, -1, number, 'dead', outcome, cause, handler, left(m.id::text, 2000), left(type, 2000),
-                      left(tenant, 2000), convert_to(key, 'UTF8'), '', convert_to(body, 'UTF8'), attempts + 1
+                      left(tenant, 2000), convert_to(key, 'UTF8'), '', coalesce(convert_to(body, 'UTF8'), record_body), attempts + 1
                FROM marked m JOIN {schema}.destination d ON d.id = m.destination WHERE cause IS NOT NULL ORDER BY number"#
         );
         let params: &[&dyn Param] = &[

@@ -10,7 +10,7 @@ use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use uuid::Uuid;
 
 use super::text::{HOLDS_NUL, text};
-use super::{Datum, Decimal, Kind, Mismatch, Notation, PgType, Reading, time};
+use super::{Datum, Decimal, Kind, Mismatch, Notation, PgType, Reading, structured, time};
 use crate::model::json::{Json, Shape, write_string};
 
 /// Appends `datum`, which is neither null nor absent, to `out`.
@@ -25,9 +25,8 @@ pub fn convert(
         Kind::Numeric => numeric(datum, out),
         Kind::Float { bits } => float(datum, *bits, out),
         Kind::Bool => boolean(datum, out),
-        Kind::Text | Kind::PaddedText | Kind::CaselessText | Kind::Enum | Kind::Other => {
-            text(datum, out)
-        }
+        Kind::Text | Kind::PaddedText | Kind::CaselessText | Kind::Enum => text(datum, out),
+        Kind::Other => structured::other(datum, to, out),
         Kind::Uuid => uuid(datum, out),
         Kind::Date => time::date(datum, reading, out),
         Kind::Time => time::time_of_day(datum, reading, out),
@@ -105,6 +104,11 @@ pub fn whole_number(datum: Datum, bits: u32) -> Result<i64, Mismatch> {
     let value = match datum {
         Datum::Integer(value) => Some(value.into()),
         Datum::Instant(micros) => Some(micros.div_euclid(1000).into()),
+        Datum::Bytes(bytes @ [0 | 0xff, ..]) if matches!(bytes.len(), 4 | 8) => {
+            let bits = 8 * bytes.len();
+            let fix = format!("for a key, give its source `key_format: int{bits}`");
+            return Err(format!("is a binary number; {fix}").into());
+        }
         _ => {
             let text = datum.text()?;
             match text.parse::<i64>() {
@@ -220,8 +224,10 @@ fn bytea(datum: Datum, reading: &Reading, out: &mut String) -> Result<(), Mismat
                     let decoded = STANDARD_NO_PAD
                         .decode(unpadded)
                         .or_else(|_| URL_SAFE_NO_PAD.decode(unpadded));
-                    decoded
-                        .map_err(|_| "is not base64; for other text add `as: hex` or `as: utf8`")?
+                    decoded.map_err(|_| match hex::decode(&*text) {
+                        Ok(_) => "is not base64; add `as: hex`, or `as: utf8` for its letters",
+                        Err(_) => "is not base64; for its letters add `as: utf8`",
+                    })?
                 }
             }
         }
@@ -247,7 +253,7 @@ fn array(
         }
         match Datum::from(element) {
             Datum::Null => out.push_str("NULL"),
-            Datum::Array(inner) if !matches!(of.kind, Kind::Json { .. } | Kind::Array { .. }) => {
+            Datum::Array(inner) if is_dimension(inner, of, reading) => {
                 array(inner, of, delimiter, reading, out)?;
             }
             datum => {
@@ -260,6 +266,14 @@ fn array(
     }
     out.push('}');
     Ok(())
+}
+
+/// Whether an array within an array is a further dimension, and not one element.
+fn is_dimension(inner: Json, of: &PgType, reading: &Reading) -> bool {
+    let first = inner.elements().next().map(Json::shape);
+    let is_time_in_parts =
+        of.is_temporal() && reading.is_default() && matches!(first, Some(Shape::Number(_)));
+    !is_time_in_parts && !matches!(of.kind, Kind::Json { .. } | Kind::Array { .. })
 }
 
 /// The text as Postgres reads it within an array.

@@ -1,12 +1,17 @@
 //! Selected values, and their conversion to the text form of a Postgres type.
 
+mod calendar;
 mod convert;
 mod decimal;
 #[cfg(test)]
 mod fuzz;
 mod row;
+mod structured;
+#[cfg(test)]
+mod tests;
 mod text;
 mod time;
+mod time_parts;
 mod types;
 
 use std::borrow::Cow;
@@ -52,6 +57,13 @@ pub struct Reading {
     pub zone: Option<jiff::tz::TimeZone>,
 }
 
+impl Reading {
+    /// Whether the file has no `as` for the value.
+    pub fn is_default(&self) -> bool {
+        self.notation.is_none() && self.pattern.is_none()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
 #[strum(serialize_all = "snake_case")]
 pub enum Notation {
@@ -60,6 +72,8 @@ pub enum Notation {
     EpochMillis,
     EpochMicros,
     EpochNanos,
+    /// A spreadsheet's serial date: days since the end of 1899.
+    SpreadsheetDays,
     Seconds,
     Millis,
     Micros,

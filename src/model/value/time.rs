@@ -3,25 +3,22 @@
 use std::fmt::Write;
 
 use jiff::civil::{self, DateTime};
-use jiff::fmt::strtime::BrokenDownTime;
-use jiff::fmt::temporal::Pieces;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Datum, Decimal, Mismatch, Notation, Reading};
+use super::calendar::{self, EPOCH, OUT_OF_RANGE, unlike};
+use super::{Datum, Decimal, Mismatch, Notation, Reading, time_parts};
 
 const SECOND: i64 = 1_000_000;
 const DAY: i64 = 86_400 * SECOND;
 /// The calendar repeats every 400 years.
 const CYCLE: i64 = 146_097 * DAY;
-const EPOCH: DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
 /// Postgres counts from the year 2000, and rounds a precision away from it.
 const POSTGRES_EPOCH: i64 = 946_684_800 * SECOND;
 /// The years 1 to 9999. .NET's least and greatest times lie at the ends.
 const RANGE: std::ops::RangeInclusive<i64> = -62_135_596_800 * SECOND..=253_402_300_800 * SECOND;
 
 pub const NEEDS_ZONE: &str = "has no time zone; add `zone: UTC`, or the zone that it is written in";
-const OUT_OF_RANGE: &str = "lies outside the years 1 to 9999; check its `as` setting";
 
 #[derive(Clone, Copy)]
 enum Moment {
@@ -112,7 +109,11 @@ pub(super) fn time_of_day(
     out: &mut String,
 ) -> Result<(), Mismatch> {
     let not_a_time = "is not a time of day such as 13:45:00; for a number since midnight add `as: millis`, or its unit";
-    let text = datum.text()?;
+    let text = match datum {
+        Datum::Array(parts) if reading.is_default() => time_parts::time_of_parts(parts)?.into(),
+        Datum::Object(fields) if let Some(text) = time_parts::text_of_fields(fields) => text.into(),
+        _ => datum.text()?,
+    };
     if let Some(micros) = duration_micros(&text, reading)? {
         let duration = SignedDuration::from_micros(micros);
         let _ = write!(
@@ -128,13 +129,16 @@ pub(super) fn time_of_day(
             "{}",
             civil::Time::strptime(pattern, &*text).map_err(|_| unlike(pattern))?
         );
-    } else if text == "24:00:00" {
-        out.push_str(&text);
+    } else if matches!(&*text, "24:00:00" | "24:00:00Z") {
+        out.push_str("24:00:00");
     } else if text.contains(':') && !text.contains(['+', '-', '[']) {
         let _ = write!(
             out,
             "{}",
-            text.parse::<civil::Time>().map_err(|_| not_a_time)?
+            // As for a `timestamp`, UTC is the one offset that may be dropped.
+            text.trim_end_matches('Z')
+                .parse::<civil::Time>()
+                .map_err(|_| not_a_time)?
         );
     } else {
         return Err(not_a_time.into());
@@ -143,6 +147,12 @@ pub(super) fn time_of_day(
 }
 
 pub(super) fn interval(datum: Datum, reading: &Reading, out: &mut String) -> Result<(), Mismatch> {
+    if let Datum::Object(fields) = datum
+        && let Some(text) = time_parts::interval_of_fields(fields)
+    {
+        out.push_str(&text);
+        return Ok(());
+    }
     let text = datum.text()?;
     if let Some(micros) = duration_micros(&text, reading)? {
         let _ = write!(out, "{micros} microseconds");
@@ -195,6 +205,7 @@ fn dotnet_span(text: &str) -> Option<(&str, &str)> {
 /// The value as a length of time, if the reading gives it a unit.
 fn duration_micros(text: &str, reading: &Reading) -> Result<Option<i64>, Mismatch> {
     let power = match reading.notation {
+        Some(Notation::SpreadsheetDays) => return calendar::days_in_micros(text).map(Some),
         Some(Notation::Seconds) => 6,
         Some(Notation::Millis) => 3,
         Some(Notation::Micros) => 0,
@@ -225,6 +236,8 @@ fn read(datum: Datum, reading: &Reading, to_micros: fn(i128) -> i128) -> Result<
             });
         }
         Datum::Instant(_) => return Err(OUT_OF_RANGE.into()),
+        Datum::Array(parts) if reading.is_default() => time_parts::date_of_parts(parts)?.into(),
+        Datum::Object(fields) if let Some(text) = time_parts::text_of_fields(fields) => text.into(),
         _ => datum.text()?,
     };
     if let Some(word) = ["infinity", "-infinity"]
@@ -233,11 +246,7 @@ fn read(datum: Datum, reading: &Reading, to_micros: fn(i128) -> i128) -> Result<
     {
         return Ok(Moment::Infinite(word));
     }
-    let (nanos, offset) = match (reading.notation, &reading.pattern) {
-        (Some(notation), _) => read_epoch(&text, notation)?,
-        (None, Some(pattern)) => read_pattern(&text, pattern).ok_or_else(|| unlike(pattern))?,
-        (None, None) => read_iso(&text)?,
-    };
+    let (nanos, offset) = calendar::read(&text, reading)?;
     let micros = i64::try_from(to_micros(nanos))
         .ok()
         .filter(|micros| RANGE.contains(micros))
@@ -246,57 +255,6 @@ fn read(datum: Datum, reading: &Reading, to_micros: fn(i128) -> i128) -> Result<
         micros,
         offset: offset.map(offset_micros),
     })
-}
-
-fn read_iso(text: &str) -> Result<(i128, Option<Offset>), Mismatch> {
-    if text.get(4..5) != Some("-") && Decimal::parse(text).is_some() {
-        return Err(
-            "is a bare number; add `as: epoch_millis`, or epoch_seconds, epoch_micros, epoch_nanos or epoch_days"
-                .into(),
-        );
-    }
-    let pieces = Pieces::parse(text).map_err(|_| {
-        "is not an ISO 8601 date or time such as 2030-01-02T03:04:05Z; for another order add a pattern such as `as: \"%d/%m/%Y\"`"
-    })?;
-    if pieces.offset().is_none() && pieces.time_zone_annotation().is_some() {
-        return Err("names its zone in brackets, and needs its offset as well".into());
-    }
-    let clock = pieces.date().to_datetime(pieces.time().unwrap_or_default());
-    Ok((
-        clock.duration_since(EPOCH).as_nanos(),
-        pieces.to_numeric_offset(),
-    ))
-}
-
-fn read_pattern(text: &str, pattern: &str) -> Option<(i128, Option<Offset>)> {
-    let parts = BrokenDownTime::parse(pattern, text).ok()?;
-    Some((
-        parts.to_datetime().ok()?.duration_since(EPOCH).as_nanos(),
-        parts.offset(),
-    ))
-}
-
-fn read_epoch(text: &str, notation: Notation) -> Result<(i128, Option<Offset>), Mismatch> {
-    let (power, factor, offset) = match notation {
-        Notation::EpochDays => (9, 86_400, None),
-        Notation::EpochSeconds => (9, 1, Some(Offset::UTC)),
-        Notation::EpochMillis => (6, 1, Some(Offset::UTC)),
-        Notation::EpochMicros => (3, 1, Some(Offset::UTC)),
-        Notation::EpochNanos => (0, 1, Some(Offset::UTC)),
-        other => return Err(format!("cannot be a date or time `as: {}`", other.name()).into()),
-    };
-    let number = Decimal::parse(text).ok_or("is not a number, which its `as` setting needs")?;
-    Ok((
-        number
-            .scaled(power)
-            .and_then(|nanos| nanos.checked_mul(factor))
-            .ok_or(OUT_OF_RANGE)?,
-        offset,
-    ))
-}
-
-fn unlike(pattern: &str) -> Mismatch {
-    format!("does not follow the pattern `{pattern}`").into()
 }
 
 fn offset_micros(offset: Offset) -> i64 {

@@ -90,6 +90,19 @@ impl PgType {
         }
     }
 
+    /// Its name in the catalog, without its schema.
+    pub fn base_name(&self) -> &str {
+        let name = self.cast.rsplit('.').next().unwrap_or_default();
+        name.trim_matches('"')
+    }
+
+    pub fn is_temporal(&self) -> bool {
+        matches!(
+            self.kind,
+            Kind::Date | Kind::Time | Kind::Timestamp { .. } | Kind::Interval
+        )
+    }
+
     /// Whether Postgres takes every value that converts.
     pub fn is_checked_by_conversion(&self) -> bool {
         !self.constrained

@@ -59,7 +59,9 @@ impl Work {
             config::Action::Insert(table) => {
                 Self::Insert(Box::new(Insert::compile(db, handler, table, types).await?))
             }
-            config::Action::Mirror(name) => Self::Mirror(Mirror::compile(db, handler, name).await?),
+            config::Action::Mirror(name) => {
+                Self::Mirror(Mirror::compile(db, pipeline, handler, name, types).await?)
+            }
             config::Action::Sql(statements) => {
                 Self::Sql(Script::compile(db, handler, statements, types).await?)
             }

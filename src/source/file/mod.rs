@@ -16,7 +16,9 @@ use tokio::sync::mpsc;
 pub use self::again::{Rereader, find};
 pub use self::watch::Watcher;
 use crate::config::{FilePart, Selector};
+use crate::decode::file::Fed;
 use crate::decode::file::{self, Piece, Sink, Splitter, Text, Unreadable};
+use crate::decode::split;
 use crate::engine::{Batch, Decoder, Engine, Stop, Writer};
 use crate::ledger::files::Version;
 use crate::ledger::inbox;
@@ -44,7 +46,7 @@ pub struct Surveyed {
 
 /// One reading of a file. Another follows if a table changes, or an event fails whose bytes were dropped.
 struct Pass {
-    /// The records that earlier passes have applied.
+    /// The events that earlier passes have applied.
     done: u64,
     drops_bytes: bool,
     dry_run: bool,
@@ -124,7 +126,7 @@ impl Opened {
     pub async fn survey(self) -> Result<Arc<Surveyed>, Stopped> {
         blocking(move || {
             let engine = &self.engine;
-            let kind_of = |handler, value| engine.kind_of(handler, value);
+            let kind_of = |handler, fed: Fed| engine.kind_of(handler, fed);
             let splitter = Splitter::survey(&self.text, engine.pipeline(), self.source, kind_of)?;
             let records = splitter.records;
             self.require_unchanged()?;
@@ -214,23 +216,27 @@ impl Surveyed {
         let mut decoder = Decoder::new(engine);
         let mut entries = Vec::new();
         let mut bytes = 0;
+        let mut events = 0;
         self.read(|record, fault| {
             let number = record.origin.offset as u64;
-            if number <= pass.done {
-                return ControlFlow::Continue(());
+            for record in split::records(engine.pipeline(), record) {
+                events += 1;
+                if events <= pass.done {
+                    continue;
+                }
+                let entry = match &fault {
+                    Some(message) => decoder.failed(
+                        record,
+                        Failure::new(FailureReason::Undecodable, message).about("record"),
+                    ),
+                    None => decoder.decode_and_drop_bytes(record, pass.drops_bytes),
+                };
+                bytes += entry.size();
+                entries.push(entry);
             }
-            let entry = match fault {
-                Some(message) => decoder.failed(
-                    record,
-                    Failure::new(FailureReason::Undecodable, message).about("record"),
-                ),
-                None => decoder.decode_and_drop_bytes(record, pass.drops_bytes),
-            };
-            bytes += entry.size();
-            entries.push(entry);
             if entries.len() >= limits.max_events
                 || bytes >= limits.max_bytes
-                || number == self.records
+                || number == self.records && !entries.is_empty()
             {
                 bytes = 0;
                 let batch = decoder.unfenced(std::mem::take(&mut entries), pass.dry_run);
@@ -274,6 +280,7 @@ impl Surveyed {
             let origin = Origin {
                 stream: stream.clone(),
                 offset,
+                element: None,
                 epoch: None,
             };
             let record = Record {

@@ -172,6 +172,7 @@ impl Message<'_> {
             origin: Origin {
                 stream: stream.clone(),
                 offset: self.offset,
+                element: None,
                 epoch: self.epoch,
             },
             time_micros: self.time_millis.map(|millis| millis.saturating_mul(1000)),

@@ -12,6 +12,7 @@ use super::partition::Partition;
 use super::preflight::Preflight;
 use super::shared::{Progress, Shared};
 use super::stall::Stall;
+use crate::decode::split;
 use crate::engine::{Decoder, Entry};
 use crate::model::outcome::{Failure, FailureReason};
 use crate::model::pause::Pause;
@@ -176,6 +177,12 @@ impl Intake {
     }
 
     fn push(&mut self, record: Record, has_lost_headers: bool) {
+        for event in split::records(self.shared.engine.pipeline(), record) {
+            self.push_event(event, has_lost_headers);
+        }
+    }
+
+    fn push_event(&mut self, record: Record, has_lost_headers: bool) {
         // A batch has one view of the tables, and the next one takes the newest.
         if self.pending.is_empty() {
             self.decoder.refresh();

@@ -20,7 +20,8 @@ const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
 const MEASURE_EVERY: Duration = Duration::from_secs(1);
 const MOST_IN_A_COMMIT: usize = 1000;
 
-type Waiting = (Record, oneshot::Sender<()>);
+/// One request's records, which commit together.
+type Waiting = (Vec<Record>, oneshot::Sender<()>);
 
 pub struct Intake {
     store: Store,
@@ -63,14 +64,14 @@ impl Intake {
         intake
     }
 
-    /// Returns once the record is durable.
-    pub async fn accept(&self, record: Record) -> Result<(), NotStored> {
-        if self.depth.fetch_add(1, Ordering::Relaxed) >= self.max_depth {
+    /// Returns once the records are durable.
+    pub async fn accept(&self, records: Vec<Record>) -> Result<(), NotStored> {
+        if self.depth.fetch_add(records.len(), Ordering::Relaxed) >= self.max_depth {
             return Err(NotStored::InboxFull);
         }
         let (committed, commit) = oneshot::channel();
         self.queue
-            .send((record, committed))
+            .send((records, committed))
             .map_err(|_| NotStored::Uncertain)?;
         tokio::time::timeout(ANSWER_DEADLINE, commit)
             .await
@@ -89,7 +90,7 @@ impl Intake {
         while queued.recv_many(&mut waiting, MOST_IN_A_COMMIT).await > 0 {
             // One that has been told to try again will.
             waiting.retain(|(_, committed)| !committed.is_closed());
-            let records: Vec<&Record> = waiting.iter().map(|(record, _)| record).collect();
+            let records: Vec<&Record> = waiting.iter().flat_map(|(records, _)| records).collect();
             // A pooled connection may have broken while idle. A repeat in the inbox applies once.
             if self.commit(&records).await || self.commit(&records).await {
                 waiting

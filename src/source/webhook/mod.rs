@@ -1,5 +1,6 @@
 //! Webhooks as a source: a request is verified and stored in the inbox, and only then answered.
 
+mod claim;
 mod intake;
 mod verify;
 
@@ -17,12 +18,14 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 pub use self::intake::Intake;
 use self::intake::NotStored;
-use crate::config::{Limits, Pipeline, Secret, Source, Verify, Webhook};
+use crate::config::{Format, Limits, Pipeline, Secret, Source, Verify, Webhook};
 use crate::decode::event::identity::Identifier;
 use crate::decode::event::keep::Keeper;
 use crate::decode::event::{Event, Scratch};
+use crate::decode::request;
 use crate::decode::wire::{Translator, header_from_http};
 use crate::ledger::inbox;
+use crate::model::outcome::Failure;
 use crate::model::record::{Header, Origin, Record, Stream};
 use crate::telemetry::PipelineMetrics;
 
@@ -74,25 +77,36 @@ pub fn route(
             intake: intake.clone(),
             metrics: metrics.clone(),
         });
-        routes = routes.route(&webhook.path, post(move |request| hook.answer(request)));
+        let mut methods = post(move |request| hook.answer(request));
+        if source.format == Format::CloudEvents {
+            methods = methods.options(grant_delivery);
+        }
+        routes = routes.route(&webhook.path, methods);
     }
     routes
 }
 
+/// A sender of CloudEvents first asks whether it is wanted. That grants nothing: each request is still verified.
+async fn grant_delivery(headers: HeaderMap) -> Response {
+    let origin = headers.get("webhook-request-origin").cloned();
+    let granted = origin.map(|origin| [("webhook-allowed-origin", origin)]);
+    (granted, [("allow", "POST"), ("webhook-allowed-rate", "*")]).into_response()
+}
+
 impl Hook {
     async fn answer(self: Arc<Self>, request: Request) -> Response {
-        let (status, text) = self
-            .take(request)
-            .await
-            .err()
-            .unwrap_or((StatusCode::OK, "stored".into()));
+        let (status, text) = match self.take(request).await {
+            Ok(text) => (StatusCode::OK, text),
+            Err((status, why)) => (status, why + "\n"),
+        };
         self.metrics
             .count_request(&self.source.name, status.as_str());
         let wait = matches!(status.as_u16(), 429 | 503).then_some([(header::RETRY_AFTER, "5")]);
-        (status, wait, text + "\n").into_response()
+        (status, wait, text).into_response()
     }
 
-    async fn take(&self, request: Request) -> Result<(), Refusal> {
+    /// Returns the text of the answer.
+    async fn take(&self, request: Request) -> Result<String, Refusal> {
         let (parts, body) = request.into_parts();
         let slow = |_| {
             (
@@ -118,39 +132,22 @@ impl Hook {
                 "the secrets cannot be read".into(),
             ));
         }
-        verify::verify(
-            &self.webhook,
-            &secrets,
-            &parts.headers,
-            &body,
-            now.as_second(),
-        )
-        .map_err(|why| (StatusCode::UNAUTHORIZED, why.into()))?;
+        verify::verify(&self.webhook, &secrets, &parts, &body, now.as_second())
+            .map_err(|why| (StatusCode::UNAUTHORIZED, why.into()))?;
 
-        let mut record = Record {
-            source: self.index,
-            origin: Origin {
-                stream: self.stream.clone(),
-                offset: 0,
-                epoch: None,
-            },
-            // It gets its time when it is stored.
-            time_micros: None,
-            key: None,
-            headers: self.selected(&parts.headers),
-            body: Some(body),
-        };
-        let decoded = self.keeper.strip(&mut record).and_then(|()| {
-            self.identifier.receipt(&Event::decode(
-                &record,
-                &self.source.event,
-                &self.translator,
-                self.limits,
-                &mut Scratch::default(),
-            )?)
-        });
-        decoded.map_err(|failure| (StatusCode::BAD_REQUEST, failure.message))?;
-        self.intake.accept(record).await.map_err(|why| match why {
+        if self.may_be_slacks()
+            && let Some(challenge) = request::slacks_challenge(&body)
+        {
+            return Ok(challenge);
+        }
+        let records = self.records(&parts.headers, body);
+        let records = records.map_err(|failure| (StatusCode::BAD_REQUEST, failure.message))?;
+        let stored = self
+            .intake
+            .accept(records)
+            .await
+            .map(|()| "stored\n".into());
+        stored.map_err(|why| match why {
             NotStored::InboxFull => (
                 StatusCode::TOO_MANY_REQUESTS,
                 "too many webhooks are waiting to be applied".into(),
@@ -160,6 +157,61 @@ impl Hook {
                 "it may not have been stored; send it again".into(),
             ),
         })
+    }
+
+    fn may_be_slacks(&self) -> bool {
+        match &self.webhook.verify {
+            Verify::Hmac(hmac) => hmac.header.eq_ignore_ascii_case("x-slack-signature"),
+            other => *other == Verify::Slack,
+        }
+    }
+
+    /// Fails unless each event can be read and has an id.
+    fn records(&self, headers: &HeaderMap, body: Vec<u8>) -> Result<Vec<Record>, Failure> {
+        let content_type = headers.get(header::CONTENT_TYPE);
+        let content_type = content_type.and_then(|value| value.to_str().ok());
+        let bodies = request::bodies(&self.source, content_type.unwrap_or(""), body, self.limits)?;
+        let headers = self.selected(headers);
+        let mut scratch = Scratch::default();
+        let record = |(body, number)| {
+            let record = self.record(headers.clone(), body, &mut scratch);
+            record.map_err(|failure| match self.source.split {
+                Some(_) => Failure {
+                    message: format!("in event {number}, {}", failure.message),
+                    ..failure
+                },
+                None => failure,
+            })
+        };
+        bodies.into_iter().zip(1..).map(record).collect()
+    }
+
+    fn record(
+        &self,
+        headers: Vec<Header>,
+        body: Vec<u8>,
+        scratch: &mut Scratch,
+    ) -> Result<Record, Failure> {
+        let mut record = Record {
+            source: self.index,
+            origin: Origin {
+                stream: self.stream.clone(),
+                offset: 0,
+                element: None,
+                epoch: None,
+            },
+            // It gets its time when it is stored.
+            time_micros: None,
+            key: None,
+            headers,
+            body: Some(body),
+        };
+        self.keeper.strip(&mut record)?;
+        let envelope = &self.source.event;
+        let event = Event::decode(&record, envelope, &self.translator, self.limits, scratch)?;
+        self.identifier.receipt(&event)?;
+        drop(event);
+        Ok(record)
     }
 
     async fn read(&self, mut body: Body) -> Result<(Vec<u8>, SemaphorePermit<'static>), Refusal> {

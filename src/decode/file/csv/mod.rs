@@ -7,17 +7,22 @@ mod evidence;
 mod header;
 mod numbers;
 mod rows;
+mod totals;
+mod unspaced;
 mod wanted;
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{BufRead, BufReader};
 use std::ops::ControlFlow;
 
-pub use self::wanted::wanted;
+pub use self::wanted::{content_by_name, wanted};
 
 use self::evidence::Evidence;
 use self::header::Header;
 use self::rows::{Flaw, Row, Rows};
+use self::totals::Totals;
+use self::unspaced::Unspaced;
 use self::wanted::{Content, Wanted};
 use super::piece::{Piece, Sink, Unreadable};
 use super::text::Text;
@@ -34,6 +39,8 @@ pub struct Dialect {
     width: usize,
     decimal: char,
     limit: usize,
+    /// The lines of the rows that add up others.
+    totals: BTreeSet<u64>,
     pub records: u64,
 }
 
@@ -50,6 +57,7 @@ impl Dialect {
         text: &Text,
         settings: &Csv,
         wanted: &[Wanted],
+        content_by_name: impl Fn(&str) -> Content,
         limit: usize,
     ) -> Result<Self, Unreadable> {
         let header = Header::find(text, settings.delimiter, wanted)?;
@@ -66,7 +74,8 @@ impl Dialect {
                 omits_null: false,
                 is_literal: false,
             };
-            let wanted = index.map_or_else(unread, |index| wanted[index].clone());
+            let mut wanted = index.map_or_else(unread, |index| wanted[index].clone());
+            wanted.content = wanted.content.max(content_by_name(&wanted.name));
             let mut member = String::new();
             write_string(&wanted.name, &mut member);
             Column {
@@ -89,6 +98,7 @@ impl Dialect {
             width: named,
             decimal: '.',
             limit,
+            totals: BTreeSet::new(),
             records: 0,
         };
 
@@ -96,7 +106,9 @@ impl Dialect {
         let mut orders = vec![Evidence::default(); named];
         let mut widths = BTreeMap::new();
         let mut has_comma = false;
+        let mut may_have_totals = false;
         dialect.records = dialect.each_record(text, |_, row| {
+            may_have_totals = may_have_totals || totals::may_be(row);
             if row.width() >= named && row.cells().skip(named).all(|cell| cell.trim().is_empty()) {
                 *widths.entry(row.width()).or_insert(0u64) += 1;
                 for ((column, cell), order) in
@@ -134,11 +146,20 @@ impl Dialect {
         for (column, order) in dialect.columns.iter_mut().zip(orders) {
             column.is_month_first = order.is_month_first(&column.wanted.name)?;
         }
+        if may_have_totals && !settings.keeps_totals {
+            let mut totals = Totals::new(dialect.decimal, settings.thousands);
+            dialect.each_record(text, |_, row| {
+                totals.note(row);
+                ControlFlow::Continue(())
+            })?;
+            dialect.totals = totals.lines()?;
+            dialect.records -= dialect.totals.len() as u64;
+        }
         Ok(dialect)
     }
 
     /// What sets the file apart from a clean one.
-    pub fn detected(&self) -> Vec<String> {
+    pub fn detected(&self, text: &Text) -> Vec<String> {
         let delimiter = match self.header.delimiter {
             b',' => "commas".to_owned(),
             b';' => "semicolons".to_owned(),
@@ -155,11 +176,14 @@ impl Dialect {
             .filter(|column| column.is_month_first)
             .map(|column| format!("the month first in {}", column.wanted.name));
         let decimal = (self.decimal == ',').then(|| "decimal commas".to_owned());
-        [format!("CSV with {delimiter}")]
+        let is_csv = text.sheet.is_none();
+        is_csv
+            .then(|| format!("CSV with {delimiter}"))
             .into_iter()
             .chain(title)
             .chain(decimal)
             .chain(month_first)
+            .chain(totals::describe(&self.totals))
             .collect()
     }
 
@@ -209,18 +233,23 @@ impl Dialect {
         self.each_record(text, each).map(drop)
     }
 
-    /// Hands over the rows below the header, but for blank ones and the header again. Returns how many.
+    /// Hands over the rows below the header, but for blank ones, totals and the header again. Returns how many.
     fn each_record(
         &self,
         text: &Text,
         mut take: impl FnMut(u64, &Row) -> ControlFlow<()>,
     ) -> Result<u64, Unreadable> {
-        let mut rows = Rows::new(text.reader()?, self.header.delimiter, self.limit);
+        let delimiter = self.header.delimiter;
+        let input: Box<dyn BufRead> = match self.header.is_spaced && text.sheet.is_none() {
+            true => Box::new(BufReader::new(Unspaced::new(text.reader()?, delimiter))),
+            false => Box::new(text.reader()?),
+        };
+        let mut rows = Rows::new(input, delimiter, self.limit);
         let mut records = 0;
         while let Some(row) = rows.next()? {
             let place = || format!("record {}, on line {},", records + 1, row.line);
             match row.flaw {
-                _ if row.line < self.header.line => continue,
+                _ if row.line < self.header.line || self.totals.contains(&row.line) => continue,
                 Some(Flaw::UnclosedQuote) => {
                     return Err(Unreadable::new(
                         format!("{} has a quote that is never closed", place()),
@@ -259,14 +288,6 @@ impl Dialect {
             .zip(row.cells())
             .filter(|(column, _)| !column.wanted.name.is_empty())
         {
-            let cell = match cell.strip_prefix(' ').filter(|_| self.header.is_spaced) {
-                // The parser takes a quote behind a space for text.
-                Some(rest) => rest
-                    .strip_prefix('"')
-                    .and_then(|inner| inner.strip_suffix('"'))
-                    .unwrap_or(rest),
-                None => cell,
-            };
             let cell = if column.wanted.content == Content::Text {
                 cell
             } else {

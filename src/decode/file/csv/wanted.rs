@@ -1,6 +1,7 @@
 //! Works out what a pipeline wants of a CSV file's columns.
 
 use crate::config::{EventPart, Pipeline, Segment, Selector, User, WhenAbsent};
+use crate::decode::file::Fed;
 use crate::model::value::{Datum, Kind};
 
 /// A column that the pipeline reads.
@@ -25,11 +26,11 @@ pub enum Content {
     Number,
 }
 
-/// `kind_of` gives the type that a handler's value is converted to, by their places.
+/// `kind_of` is as for `Splitter::survey`.
 pub fn wanted(
     pipeline: &Pipeline,
     source: usize,
-    kind_of: impl Fn(usize, usize) -> Option<Kind>,
+    kind_of: impl Fn(usize, Fed) -> Option<Kind>,
 ) -> Vec<Wanted> {
     let mut columns = Vec::<Wanted>::new();
     let time = pipeline.sources[source].event.part(EventPart::Time);
@@ -47,7 +48,7 @@ pub fn wanted(
             User::Envelope(field) => (Some(field), Content::Text),
             User::Value(field, handler, value) => (
                 Some(field),
-                kind_of(handler, value).map_or(Content::Text, of_kind),
+                kind_of(handler, Fed::Value(value)).map_or(Content::Text, of_kind),
             ),
             User::Condition(operand) => match operand.map(|literal| literal.datum()) {
                 Some(Datum::Bool(_)) => (None, Content::Boolean),
@@ -86,6 +87,19 @@ pub fn wanted(
         }
     }
     columns
+}
+
+/// What the handlers with `columns: all` want of the column of this name.
+pub fn content_by_name(
+    pipeline: &Pipeline,
+    source: usize,
+    kind_of: impl Fn(usize, Fed) -> Option<Kind>,
+    name: &str,
+) -> Content {
+    let handlers = (0..pipeline.handlers.len())
+        .filter(|&own| pipeline.handlers[own].sources.contains(&source));
+    let kinds = handlers.filter_map(|handler| kind_of(handler, Fed::Field(name)));
+    kinds.map(of_kind).max().unwrap_or(Content::Text)
 }
 
 fn of_kind(kind: Kind) -> Content {

@@ -1,73 +1,78 @@
-//! Reads a change's row into the columns of its table.
+//! Reads an event's row into the columns of its table.
 
-use super::{Mirror, TABLE};
-use crate::config::{MIRROR_ROW, Selector};
+use super::cells::{Cell, Cells};
+use super::{Mirror, TABLE, needs, place};
+use crate::config::{Handler, MIRROR_ROW, Selector, Tables};
 use crate::decode::change::{Change, Op, Trust};
 use crate::decode::event::Event;
 use crate::decode::feed::{self, advice};
-use crate::model::json::{Json, Shape};
-use crate::model::outcome::{Failure, FailureReason, Hold};
-use crate::model::value::{Datum, Kind, Reading, Row};
-use crate::pg::catalog::{Column, Table};
-use crate::pg::quote;
+use crate::model::json::Json;
+use crate::model::outcome::{Failure, FailureReason};
+use crate::model::value::{Datum, Kind, Row};
+use crate::pg::catalog::Column;
 use crate::plan::doubts::{Matching, not_logged};
 use crate::plan::step::Step;
 
 impl Mirror {
     /// Gives the step its row's key, and an item with a cell for each of the table's columns.
-    pub fn bind(&self, event: &Event, step: &mut Step) -> Result<(), Failure> {
-        let table = self.table_for(event, step.row.cell(TABLE).unwrap_or_default())?;
-        let Datum::Object(body) = event.select(&Selector::Body(Vec::new()))? else {
-            return Ok(());
+    /// `None` for a tombstone of a table that no event has made yet.
+    pub fn bind(
+        &self,
+        handler: &Handler,
+        event: &Event,
+        mut step: Step,
+    ) -> Result<Option<Step>, Failure> {
+        let settings = &handler.all_columns;
+        if !settings.template.is_empty() {
+            step.row.fill(TABLE, &place::name_for(settings, event)?);
+        }
+        let body = body_of(event, step.deletes)?;
+        let name = step.row.cell(TABLE).unwrap_or_default();
+        let Some((table, layout)) = self.tables.get(name).zip(self.layouts.get(name)) else {
+            return match body {
+                None if settings.tables == Tables::Create => Ok(None),
+                _ => Err(self.missing_table(handler, event, body, name)),
+            };
         };
-        let values = values_by_column(table, event, body, step.deletes)?;
+        if !self.appends {
+            needs::require_key(handler, event, table)?;
+        }
+        let cells = Cells::find((table, layout), handler, event, body, step.deletes)?;
+        if !step.deletes {
+            self.require_columns(handler, event, (table, layout), &cells)?;
+        }
 
+        let primary_key = if self.appends {
+            &[]
+        } else {
+            table.primary_key()
+        };
         let mut row = Row::default();
         let mut key = String::new();
-        for (index, column) in table.columns.iter().enumerate() {
-            let datum = values[index];
-            if table.primary_key().contains(&column.name) {
+        for (index, (column, cell)) in table.columns.iter().zip(cells.by_column).enumerate() {
+            if primary_key.contains(&column.name) {
                 if let Some(change) = event.change() {
-                    check_key_is_logged(change, &column.name, step)?;
+                    check_key_is_logged(change, cell.field.unwrap_or(&column.name), &mut step)?;
                 }
-                push_key_cell(event, column, datum, &mut row)?;
-                if let Some(text) = row.cell(index) {
-                    append_to_key(&mut key, column, text);
-                }
+                push_key_cell(event, column, cell, &mut row)?;
+                append_to_key(&mut key, column, row.cell(index).unwrap_or_default());
             } else if step.deletes || column.is_generated {
                 row.push_kept();
             } else {
-                push_cell(event, column, datum, &mut row)?;
+                push_cell(event, column, cell, &mut row)?;
             }
+        }
+        if self.appends {
+            if row.not_kept().is_empty() {
+                let message = format!("it has no field for any column of {}", table.name);
+                return Err(Failure::new(FailureReason::MissingValue, message).about("columns"));
+            }
+            // No two of its rows are one.
+            key = event.record.origin.to_string();
         }
         step.row.fill(MIRROR_ROW, &key);
         step.items = [row].into();
-        Ok(())
-    }
-
-    /// The table of this name, if its primary key has every column of the source's.
-    fn table_for(&self, event: &Event, name: &str) -> Result<&Table, Failure> {
-        let found = self.tables.get(name);
-        let Some(table) = found.filter(|table| !table.primary_key().is_empty()) else {
-            let schema = self.schema.as_deref().unwrap_or_default();
-            return Err(table_differs(format!(
-                "there is no table {schema}.{} with a primary key; create it",
-                quote(name)
-            )));
-        };
-        let Some(change) = event.change() else {
-            return Ok(table);
-        };
-        for column in &change.key_columns {
-            if !table.primary_key().contains(column) {
-                return Err(table_differs(format!(
-                    "the source's key has {}, and the primary key of {} has not; give it the source's",
-                    quote(column),
-                    table.name
-                )));
-            }
-        }
-        Ok(table)
+        Ok(Some(step))
     }
 
     /// Each column of a type that we do not know, with what the steps have for it.
@@ -93,51 +98,21 @@ impl Mirror {
     }
 }
 
-/// The row's value for each of the table's columns. Fails on a column that the table lacks, unless
-/// the row is to be deleted.
-fn values_by_column<'a>(
-    table: &Table,
-    event: &Event,
-    row: Json<'a>,
-    deletes: bool,
-) -> Result<Vec<Datum<'a>>, Failure> {
-    let mut values = vec![Datum::Absent; table.columns.len()];
-    let mut additions = Vec::new();
-    for (position, (name, value)) in row.members().enumerate() {
-        let Shape::Text(name) = name.shape() else {
-            continue;
-        };
-        match column_index(table, name, position) {
-            Some(index) => values[index] = value.into(),
-            None if deletes => {}
-            None => additions.push(add_column_clause(event, name)),
-        }
-    }
-    if additions.is_empty() {
-        return Ok(values);
-    }
-    Err(table_differs(format!(
-        "the source has a new column; run ALTER TABLE {} {}",
-        table.name,
-        additions.join(", ")
-    )))
-}
-
-/// Tries `likely` first, since a mirror's columns are usually in the source's order.
-#[inline]
-fn column_index(table: &Table, name: &str, likely: usize) -> Option<usize> {
-    let has_name = |column: &Column| column.name == name;
-    if table.columns.get(likely).is_some_and(has_name) {
-        Some(likely)
-    } else {
-        table.columns.iter().position(has_name)
-    }
-}
-
-fn add_column_clause(event: &Event, name: &str) -> String {
-    let of_type = event.change().and_then(|change| change.type_of(name));
-    let of_type = of_type.as_deref().unwrap_or("/* its type in the source */");
-    format!("ADD COLUMN {} {of_type}", quote(name))
+/// `None` for a tombstone that deletes.
+fn body_of<'a>(event: &'a Event, deletes: bool) -> Result<Option<Json<'a>>, Failure> {
+    let (reason, message) = match event.select(&Selector::Body(Vec::new()))? {
+        Datum::Object(body) => return Ok(Some(body)),
+        Datum::Absent if deletes => return Ok(None),
+        Datum::Absent => (
+            FailureReason::MissingValue,
+            "the record is a tombstone; to delete the row, add `delete_when: tombstone`",
+        ),
+        _ => (
+            FailureReason::BadValue,
+            "the body is no object, which `columns: all` needs; for an array, give the source `split: $`",
+        ),
+    };
+    Err(Failure::new(reason, message).about("the body"))
 }
 
 /// Fails if the source made up this column of the key. If it only may have, the step must prove the
@@ -157,28 +132,31 @@ fn check_key_is_logged(change: &Change, column: &str, step: &mut Step) -> Result
 }
 
 #[inline]
-fn push_key_cell(
-    event: &Event,
-    column: &Column,
-    datum: Datum,
-    row: &mut Row,
-) -> Result<(), Failure> {
+fn push_key_cell(event: &Event, column: &Column, cell: Cell, row: &mut Row) -> Result<(), Failure> {
+    let datum = cell.datum;
     if datum.is_missing() {
-        let why = "is part of the key, and the change lacks it";
+        let why = match event.change() {
+            Some(_) => "is part of the key, and the change lacks it",
+            None => {
+                "is part of the key, and the event lacks it; if it is the record's key, add it to `values` with `from: key`"
+            }
+        };
         return Err(column_failure(FailureReason::MissingValue, column, why));
     }
     if event.is_unknown(datum) {
         return Err(not_sent(column));
     }
-    push_converted(event.change(), column, datum, row)
+    push_converted(event.change(), column, cell, row)
 }
 
 /// For a column outside the key.
 #[inline]
-fn push_cell(event: &Event, column: &Column, datum: Datum, row: &mut Row) -> Result<(), Failure> {
+fn push_cell(event: &Event, column: &Column, cell: Cell, row: &mut Row) -> Result<(), Failure> {
+    let datum = cell.datum;
     let change = event.change();
-    let may_hide = |change: &Change| change.may_hide(&column.name, &column.of_type);
+    let may_hide = |change: &Change| change.may_hide(cell.name(), &column.of_type);
     match datum {
+        Datum::Absent if change.is_some_and(|change| change.is_document) => row.push_null(),
         Datum::Absent => row.push_kept(),
         Datum::Null if change.is_some_and(may_hide) => row.push_kept_if_large(),
         Datum::Null => row.push_null(),
@@ -190,7 +168,7 @@ fn push_cell(event: &Event, column: &Column, datum: Datum, row: &mut Row) -> Res
             }
             row.push_kept();
         }
-        _ => push_converted(change, column, datum, row)?,
+        _ => push_converted(change, column, cell, row)?,
     }
     Ok(())
 }
@@ -199,13 +177,20 @@ fn push_cell(event: &Event, column: &Column, datum: Datum, row: &mut Row) -> Res
 fn push_converted(
     change: Option<&Change>,
     column: &Column,
-    datum: Datum,
+    cell: Cell,
     row: &mut Row,
 ) -> Result<(), Failure> {
-    let of_type = &column.of_type;
-    row.push_with(|out| feed::convert_for(change, datum, of_type, &Reading::default(), out))
+    let datum = cell.datum;
+    let to = &column.of_type;
+    row.push_with(|out| feed::convert_for(change, cell.of_type, datum, to, cell.reading, out))
         .map_err(|why| {
-            let why = format!("cannot be {}: it {why}", of_type.shown);
+            let mut why = format!("cannot be {}: it {why}", to.shown);
+            if why.contains("`as: ") || why.contains("`zone: ") {
+                let (name, field) = (&column.name, cell.field.unwrap_or(&column.name));
+                why += &format!(
+                    ". That goes under the handler's values, as {name}: {{ from: $.{field}, … }}"
+                );
+            }
             column_failure(FailureReason::BadValue, column, &why)
         })
 }
@@ -227,8 +212,4 @@ fn not_sent(column: &Column) -> Failure {
 fn column_failure(reason: FailureReason, column: &Column, why: &str) -> Failure {
     let name = &column.name;
     Failure::new(reason, format!("{name} {why}")).about(name)
-}
-
-fn table_differs(message: String) -> Failure {
-    Failure::new(FailureReason::BadValue, message).holding(Hold::TableDiffers)
 }

@@ -13,10 +13,14 @@ pub struct Writer<'a> {
     pub table: &'a Table,
     pub form: &'a Columns<'a>,
     pub many: bool,
+    pub appends: bool,
 }
 
 impl Writer<'_> {
     pub fn statements(&self) -> Vec<Statement> {
+        if self.appends {
+            return vec![self.append()];
+        }
         let answer = match self.form.must_prove {
             Some(column) => Answer::EveryRow(Box::new(not_logged(column))),
             None => Answer::Nothing,
@@ -30,6 +34,26 @@ impl Writer<'_> {
             .chain(check)
             .map(statement)
             .collect()
+    }
+
+    fn append(&self) -> Statement {
+        let written = &self.form.written;
+        let sql = format!(
+            "INSERT INTO {} ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM {}",
+            self.table.name,
+            list(written, |&place| self.column(place)),
+            list(written, |&place| self.value(place)),
+            relation(written, self.many)
+        );
+        let loss = Loss::possible("INSERT", self.table.interference.on_insert, false);
+        Statement {
+            rows: Rows::BareItems,
+            ..Statement::new(
+                sql,
+                written.clone(),
+                loss.map_or(Answer::Nothing, Answer::Inserted),
+            )
+        }
     }
 
     fn column(&self, place: usize) -> String {

@@ -9,7 +9,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use serde_json::Value;
 
-use crate::config::Property;
+use crate::config::{OAuthClient, Property};
 use crate::net::http;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,15 +27,7 @@ pub struct Token {
 
 pub enum Issuer {
     Given(Property),
-    Endpoint(Box<Endpoint>),
-}
-
-pub struct Endpoint {
-    pub url: reqwest::Url,
-    pub client_id: Property,
-    pub client_secret: Property,
-    pub scope: Option<String>,
-    pub ca_file: Option<String>,
+    Endpoint(Box<OAuthClient>),
 }
 
 impl Issuer {
@@ -84,7 +76,7 @@ impl Token {
     }
 }
 
-impl Endpoint {
+impl OAuthClient {
     /// The token, and how many seconds it is said to last.
     async fn ask(&self) -> Result<(String, Option<f64>), String> {
         let scope = self

@@ -3,17 +3,15 @@
 //! librdkafka asks for a token only while it is polled, which a paused lane is not, and it needs
 //! libcurl to fetch one. So a task of ours hands them over unasked.
 
-mod token;
-
 use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::ClientContext;
 use rdkafka::client::Client;
 
-use self::token::{Issuer, Token};
 use super::ffi;
-use crate::config::{Kafka, Problem, Property};
+use crate::config::{Kafka, OAuthClient, Problem, Property};
+use crate::net::oauth::{Issuer, Token};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(3);
@@ -152,7 +150,7 @@ impl Login {
                         "write https://host/path",
                     )
                 };
-                Issuer::Endpoint(Box::new(token::Endpoint {
+                Issuer::Endpoint(Box::new(OAuthClient {
                     url: address.ok_or_else(malformed)?,
                     client_id: needed(CLIENT_ID)?,
                     client_secret: needed(CLIENT_SECRET)?,
