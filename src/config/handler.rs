@@ -135,10 +135,19 @@ impl Handler {
         is_ranked_list && (self.merges || is_plain_upsert)
     }
 
+    /// Whether `once_per` judges each item, and not the event.
+    pub fn acts_once_per_item(&self) -> bool {
+        self.once_per
+            .values
+            .iter()
+            .any(|&value| self.reads_item(value))
+    }
+
     /// Whether it uses what the first release cannot do.
     pub fn needs_later_release(&self) -> bool {
         self.merges
             || self.awaits_backfill
+            || self.acts_once_per_item()
             || matches!(self.action, Action::Mirror(_)) && !self.reads_changes
             || matches!(self.action, Action::Insert(_) | Action::History { .. })
             || self.values.iter().any(|value| value.lookup.is_some())

@@ -187,9 +187,9 @@ fn value_problem(handler: &Handler, index: usize) -> Option<Problem> {
             "add `for_each: $.lines`",
         );
     }
-    let is_parents_key = is_key && mode == Some(WriteMode::Replace);
     let is_business_key = handler.once_per.values.contains(&index);
-    if reads_item && (is_parents_key || is_rank || is_business_key) {
+    let judges_list = mode == Some(WriteMode::Replace) && (is_key || is_business_key);
+    if reads_item && (judges_list || is_rank) {
         return refuse(
             "differs by item, and this judges the event as a whole",
             "select it from the event; the key of `replace` is the parent's",

@@ -140,3 +140,33 @@ fn a_files_records_are_split_too() {
     );
     assert_eq!(world.total(), 3);
 }
+
+#[test]
+fn without_split_a_business_key_of_the_item_counts_each_element_once() {
+    let values = "for_each: $.events, once_per: [id], values: { id: { from: item.id, type: int, store: false }, key: item.key";
+    for action in [
+        "amount: item.amount }, sql: 'INSERT INTO total AS t VALUES (:key, :amount) ON CONFLICT (key) DO UPDATE SET amount = t.amount + :amount'",
+        "amount: { from: item.amount, merge: sum } }, key: [key], upsert: total",
+    ] {
+        let world = World::new(1);
+        world.db.run("ALTER TABLE total ADD CHECK (amount < 9)");
+        let pipeline = Pipeline {
+            event: "id: position",
+            ..world.pipeline(&format!(" [{{ name: add, {values}, {action} }}]"))
+        };
+        // The refused event must leave its first item for the next to claim.
+        world.send(&[
+            record(&[(1, 1), (2, 1), (2, 1)]),
+            record(&[(3, 1), (9, 9)]),
+            record(&[(1, 1), (3, 1)]),
+        ]);
+        assert_eq!(counts(&world.drain(&pipeline)), [2, 0, 0, 0, 1]);
+        world.send(&[record(&[(3, 1), (1, 1)]), record(&[(2, 1), (4, 1)])]);
+        world.drain(&pipeline);
+        assert_eq!(
+            world.db.rows("TABLE total ORDER BY 1"),
+            ["1|1", "2|1", "3|1", "4|1"],
+            "{action}"
+        );
+    }
+}

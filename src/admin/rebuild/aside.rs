@@ -69,8 +69,10 @@ impl Aside {
             handler.awaits_backfill = false;
             handler.all_columns.tables = Tables::Manual;
             // What was recorded decides. So it does for a key that was acted on again once it was pruned.
+            // Nothing is recorded of single items.
             handler.max_age = None;
             if horizons.business_keys.is_some()
+                && !handler.acts_once_per_item()
                 && !preview.new_business_keys.contains(&handler.name)
             {
                 handler.once_per.values.clear();

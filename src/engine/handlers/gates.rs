@@ -1,11 +1,6 @@
 //! The checks that come before a handler's rank and its action.
 
-use foldhash::HashMap;
-
-use super::compare::{cells, digests};
-use super::{Context, Fault, Task, Yield, as_of, columns, due, item_columns};
-use crate::ledger::guards;
-use crate::model::key::Key;
+use super::{Context, Fault, Task, columns, due, item_columns};
 use crate::model::outcome::{Effect, FailureReason};
 use crate::model::value::PgType;
 use crate::pg::error;
@@ -88,50 +83,4 @@ async fn check_casts(
         culprit: None,
         failure: Box::new(failure),
     })
-}
-
-/// Skips tasks whose `once_per` values have been acted on, by an earlier task or transaction.
-pub async fn claim_business_keys(
-    context: Context<'_>,
-    tasks: &mut [Task<'_>],
-    yields: &mut Vec<Yield>,
-) -> Result<(), Fault> {
-    for (handler, planned) in context
-        .plan
-        .handlers
-        .iter()
-        .enumerate()
-        .filter(|(_, planned)| !planned.once_per.is_empty())
-    {
-        let chosen = due(tasks, |step| step.handler == handler && !step.deletes);
-        if chosen.is_empty() {
-            continue;
-        }
-        let name = &context.pipeline.handlers[handler].name;
-        let space = Key::digest(
-            "business key",
-            &[context.pipeline.name.as_bytes(), name.as_bytes()],
-        );
-        let keys = digests(
-            context.db,
-            handler,
-            &planned.once_per,
-            &cells(tasks, &chosen, &planned.once_per),
-        )
-        .await?;
-        let keys: Vec<Key> = keys.into_iter().map(|key| key.within(space)).collect();
-        let free = guards::claim(context.db, as_of(context, tasks, &chosen), &keys).await?;
-        let mut claimed_by = HashMap::default();
-        for (task, key) in chosen.into_iter().zip(keys) {
-            let event = tasks[task].event;
-            let first = free
-                .contains(&key)
-                .then(|| *claimed_by.entry(key).or_insert(event));
-            if first != Some(event) {
-                tasks[task].effect = Effect::Repeat;
-                yields.extend(first.map(|to| Yield { event, to }));
-            }
-        }
-    }
-    Ok(())
 }

@@ -3,6 +3,7 @@
 mod answers;
 mod arrivals;
 mod attempts;
+mod business_keys;
 mod call;
 mod compare;
 mod compute;
@@ -113,15 +114,33 @@ async fn compute_and_write(
 ) -> Result<(), Fault> {
     let computed = compute::values(context, tasks).await?.unless_refused()?;
     if computed.steps.is_empty() {
-        return judge_and_write(context, tasks, manner).await;
+        return claim_and_write(context, tasks, manner).await;
     }
     let mut copies = computed.applied_to(tasks);
-    judge_and_write(context, &mut copies, manner).await?;
-    tasks
-        .iter_mut()
-        .zip(copies)
-        .for_each(|(task, copy)| task.end_as(copy));
+    claim_and_write(context, &mut copies, manner).await?;
+    end_as(tasks, copies);
     Ok(())
+}
+
+async fn claim_and_write(
+    context: Context<'_>,
+    tasks: &mut [Task<'_>],
+    manner: Manner,
+) -> Result<(), Fault> {
+    let trimmed = business_keys::claim_items(context, tasks).await?;
+    if trimmed.steps.is_empty() {
+        return judge_and_write(context, tasks, manner).await;
+    }
+    let mut copies = trimmed.applied_to(tasks);
+    judge_and_write(context, &mut copies, manner).await?;
+    end_as(tasks, copies);
+    Ok(())
+}
+
+fn end_as(tasks: &mut [Task], copies: Vec<Task>) {
+    for (task, copy) in tasks.iter_mut().zip(copies) {
+        task.end_as(copy);
+    }
 }
 
 async fn judge_and_write(
@@ -138,10 +157,7 @@ async fn judge_and_write(
     }
     let mut copies = merged.applied_to(tasks);
     write(context, &mut copies, manner).await?;
-    tasks
-        .iter_mut()
-        .zip(copies)
-        .for_each(|(task, copy)| task.end_as(copy));
+    end_as(tasks, copies);
     Ok(())
 }
 
@@ -158,7 +174,7 @@ async fn judge(
             source_rows::forget_ranks(context, tasks, stretch.tasks.start).await?;
         }
         let tasks = &mut tasks[stretch.tasks];
-        gates::claim_business_keys(context, tasks, yields).await?;
+        business_keys::claim_events(context, tasks, yields).await?;
         ranks::judge(context, tasks, yields).await?;
         row_keys::lock_replaced(context, tasks).await?;
         arrivals::judge(context, tasks).await?;

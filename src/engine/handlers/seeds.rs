@@ -1,7 +1,7 @@
 //! Tells the ledger what a handler would have stored, for events that another consumer applied.
 
 use super::compare::{cells, digests};
-use super::{Context, Fault, Task, due, gates, ranks};
+use super::{Context, Fault, Task, business_keys, due, ranks};
 use crate::ledger::guards;
 use crate::model::key::Key;
 use crate::model::outcome::{Effect, Failure, FailureReason};
@@ -94,7 +94,7 @@ impl Context<'_> {
             .collect();
         match seed {
             Seed::BusinessKeys => {
-                gates::claim_business_keys(self, &mut tasks, &mut Vec::new()).await?
+                business_keys::claim_for(self, handler, &mut tasks, &mut Vec::new()).await?
             }
             Seed::Ranks | Seed::Deletes => ranks::seed(self, &mut tasks).await?,
         }

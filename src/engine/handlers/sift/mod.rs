@@ -11,7 +11,7 @@ mod trial;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::{Context, Fault, Task, Yield, compute, gates, merging, staging};
+use super::{Context, Fault, Task, Yield, business_keys, compute, gates, merging, staging};
 use crate::model::outcome::{Failure, FailureReason};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +56,8 @@ pub async fn run(
     sieve: Sieve,
     time: Duration,
 ) -> Result<Sifted, Fault> {
-    if context.plan.conflicts.by_event.is_some() {
+    // Which items are repeats depends on which earlier events are refused.
+    if context.plan.conflicts.by_event.is_some() || business_keys::judges_items(context) {
         return Ok(Sifted::default());
     }
     gates::expire(context, tasks);
