@@ -1,6 +1,6 @@
 //! A source's `split`: the events of a record that holds several.
 
-use super::view::{as_json, undecodable};
+use super::view::{as_json, check_size, undecodable};
 use crate::config::{Limits, Pipeline, Segment, Selector};
 use crate::model::json::{Shape, Tape};
 use crate::model::outcome::{Failure, FailureReason};
@@ -60,7 +60,7 @@ fn is_whole(record: &Record) -> bool {
 }
 
 fn bodies(record: &Record, path: &[Segment], limits: Limits) -> Result<Vec<Vec<u8>>, Failure> {
-    super::event::check_size(record, limits)?;
+    check_size(record, limits)?;
     let body = record.body.as_deref().unwrap_or_default();
     let bodies = elements(body, path, limits)?;
     let copied = (record.memory() - body.len()).saturating_mul(bodies.len());

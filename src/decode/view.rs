@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use super::change::{Change, Occurrence};
 use super::schema::Type;
+use crate::config::Limits;
 use crate::model::json::{Json, Shape, write_string};
 use crate::model::outcome::{Failure, FailureReason};
+use crate::model::record::Record;
 
 #[derive(Default)]
 pub struct View {
@@ -84,4 +86,16 @@ pub fn scalar(json: Json<'_>) -> Option<&str> {
     } else {
         None
     }
+}
+
+pub(super) fn check_size(record: &Record, limits: Limits) -> Result<(), Failure> {
+    let size = record.size();
+    let limit = limits.event_bytes;
+    if size > limit {
+        let message = format!(
+            "the record has {size} bytes, and the limit is {limit}; raise limits.event_bytes to take it"
+        );
+        return Err(Failure::new(FailureReason::TooLarge, message));
+    }
+    Ok(())
 }

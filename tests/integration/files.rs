@@ -161,6 +161,52 @@ fn a_sheet_can_be_named_and_a_record_that_looks_like_a_total_kept() {
 }
 
 #[test]
+fn a_name_is_never_dropped_as_a_total_and_a_total_in_doubt_is_never_loaded() {
+    let desk = Desk::new();
+    let handler =
+        " [{ name: add, values: { amount: $.Pay }, sql: 'UPDATE person SET pay = pay + :amount' }]";
+    let pipeline = desk.pipeline(
+        "files: {}, format: csv, event: { id: [file.hash, file.record] }",
+        handler,
+    );
+    let firms = "Name,City,Pay\nA,Rome,10\nTotal Wine,Paris,10\nC,Oslo,5";
+    assert_eq!(counts(&desk.ingest(&pipeline, firms, &[]).json()[0])[0], 3);
+    for text in [
+        "Name,Pay\nA,10\nB,20\nSum Ting,30",
+        "Name,Pay\nA,10.33\nB,20.33\nC,1.33\nTotal (3 rows),32.00",
+        "Id,Name,Pay\n7,A,10\n8,B,20\n9,Total,30",
+    ] {
+        desk.ingest(&pipeline, text, &[])
+            .assert_fails(1, &["looks like a total"]);
+    }
+}
+
+#[test]
+fn a_text_cell_never_changes_how_a_workbooks_numbers_are_read() {
+    let desk = Desk::new();
+    let mut book = Workbook::new();
+    let sheet = book.add_worksheet();
+    sheet
+        .write_row(0, 0, ["Id", "Name", "Pay", "Day", "Paid"])
+        .unwrap();
+    sheet.write_column(1, 0, [1, 2]).unwrap();
+    sheet
+        .write(1, 2, 1.234)
+        .unwrap()
+        .write(2, 2, "1,5")
+        .unwrap();
+    let saved = book.save_to_buffer().unwrap();
+    desk.ingest(&desk.pipeline(CSV, PEOPLE), &saved, &[])
+        .assert_fails(1, &["csv: { decimal"]);
+    let pipeline = desk.pipeline(&format!("{CSV}, csv: {{ decimal: ',' }}"), PEOPLE);
+    desk.ingest(&pipeline, &saved, &[]).json();
+    assert_eq!(
+        desk.db.rows("SELECT pay::float8 FROM person ORDER BY id"),
+        ["1.234", "1.5"]
+    );
+}
+
+#[test]
 fn names_in_a_legacy_encoding_are_read_in_their_own_letters() {
     let desk = Desk::new();
     let pipeline = desk.pipeline(CSV, PEOPLE);

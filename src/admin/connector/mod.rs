@@ -90,6 +90,11 @@ pub fn convert(
     let format = choose_format(dialect, &converters, &transforms, &writing, &mut notes);
     let reads_changes = format == Format::Debezium;
     writing.select_key(converters.key, reads_changes, &mut values);
+    notes.extend(
+        writing
+            .doubt_about_key(converters.key, reads_changes)
+            .map(String::from),
+    );
 
     let naming = Naming {
         dialect,
@@ -104,6 +109,9 @@ pub fn convert(
     let mut handlers = String::new();
     let topics = topics::take(&mut settings);
     for (place, (target, topics)) in by_target(topics, &naming, &mut settings).iter().enumerate() {
+        if !dialect.is_debeziums && target.contains("{kafka.topic") {
+            settings.lose("topics.regex", "the sink takes what stands before a topic's dot for a schema; give such a topic a handler of its own");
+        }
         let name = source_name(topics, place);
         sources += &source(&name, topics, format, &converters);
         handlers += &format!("  - name: {name}\n    sources: [{name}]\n");
@@ -115,6 +123,12 @@ pub fn convert(
 
     for name in ["db.timezone", "database.time_zone", "use.time.zone"] {
         settings.accept(name, &["UTC"]);
+    }
+    let keeps_nulls = settings.take_word(&["value.converter.replace.null.with.default"]);
+    if keeps_nulls.as_deref() != Some("false") && converters.value == Some(Format::ConnectJson) {
+        notes.push(
+            "A null stays NULL, where the sink wrote the default that its schema gives.".into(),
+        );
     }
     settings.accept("truncate.enabled", &["false"]);
     settings.accept("consumer.override.auto.offset.reset", &["earliest"]);

@@ -53,11 +53,8 @@ fn each_sink_names_its_tables_its_own_way() {
             "s.a",
         ),
         (
-            &[
-                CONFLUENTS,
-                "topics.regex=o-.* table.name.format=raw.k_${topic}",
-            ],
-            r#""raw.k_{kafka.topic}""#,
+            &[CONFLUENTS, "topics.regex=o-.* table.name.format=raw.all"],
+            "raw.all",
         ),
         (
             &[
@@ -95,6 +92,15 @@ fn each_sink_names_its_tables_its_own_way() {
             &[],
         );
     }
+    assert_holds(
+        &[
+            CONFLUENTS,
+            BY_KEY,
+            "topics.regex=o-.* table.name.format=raw.k_${topic}",
+        ],
+        &[r#"upsert: "raw.k_{kafka.topic}""#],
+        &["topics.regex"],
+    );
     for words in [
         "topics.regex=a.b..*",
         "topics=a table.name.format=${source.schema}.t",
@@ -119,14 +125,15 @@ fn keys_fields_and_failures_are_carried_over_and_secrets_are_not() {
              value.converter=io.confluent.connect.avro.AvroConverter
              value.converter.schema.registry.url=https://r:8081,https://s value.converter.basic.auth.user.info=me:hunter2
              errors.tolerance=all errors.deadletterqueue.topic.name=dead
-             transforms=r,i transforms.r.type=ReplaceField$Value transforms.r.renames=amt:amount transforms.r.exclude=ssn
+             transforms=r,i transforms.r.type=ReplaceField$Value transforms.r.renames=net:amt,amt:amount transforms.r.exclude=ssn
              transforms.i.type=InsertField$Value transforms.i.offset.field=at! transforms.i.static.field=via transforms.i.static.value=${x}",
         ],
         &[
             "group: connect-pay",
             r#"registry: { url: "https://r:8081", username: "${REGISTRY_USER}""#,
             "format: avro\n    key_format: int64",
-            "amount: { from: $.amt }",
+            "amount: { from: $.amt, absent: keep }",
+"amt: { from: $.net, absent: keep }",
             "at: { from: kafka.offset, type: bigint }",
             "id: { from: key, type: bigint }",
             "ssn: { from: $.ssn, optional: true, store: false }",
@@ -137,13 +144,23 @@ fn keys_fields_and_failures_are_carried_over_and_secrets_are_not() {
         &[],
     );
     assert_holds(
+        &[CONFLUENTS, BY_KEY, "topics=a pk.fields=id"],
+        &["id: { from: key.id }"],
+        &[],
+    );
+    assert_holds(
+        &[DEBEZIUMS, "topics=a primary.key.mode=record_key"],
+        &["upsert: public.a"],
+        &["insert.mode"],
+    );
+    assert_holds(
         &[
             CONFLUENTS,
             BY_KEY,
             "topics=a pk.fields=id fields.whitelist=n auto.evolve=true",
         ],
         &[
-            "sources: [a]\n    values:\n      id: { from: key.id }\n      \"n\": { from: $.n }\n    upsert",
+            "sources: [a]\n    values:\n      id: { from: key.id }\n      \"n\": { from: $.n, absent: keep }\n    upsert",
         ],
         &["the changing of tables"],
     );

@@ -58,10 +58,9 @@ impl Transforms {
                 for field in settings.take_list(&[&own("exclude"), &own("blacklist")]) {
                     values.leave_out(&field);
                 }
-                for pair in settings.take_list(&[&own("renames")]) {
-                    let (old, new) = pair.split_once(':')?;
-                    values.rename(old, new);
-                }
+                let renames = settings.take_list(&[&own("renames")]);
+                let pairs = renames.iter().map(|pair| pair.split_once(':'));
+                values.rename(&pairs.collect::<Option<Vec<_>>>()?);
             }
             "InsertField$Value" => {
                 // A last `!` or `?` says whether the field is required.

@@ -31,13 +31,19 @@ impl Values {
         self.add(name, format!("const: {}, type: text", quoted(text)));
     }
 
-    pub fn rename(&mut self, old: &str, new: &str) {
-        if self.is_written(old) {
-            let settings = self.settings_of(old);
-            self.special.remove(old);
+    /// All at once, so that a new name is not renamed again.
+    pub fn rename(&mut self, pairs: &[(&str, &str)]) {
+        let written = pairs.iter().filter(|(old, _)| self.is_written(old));
+        let renamed: Vec<_> = written
+            .map(|&(old, new)| (new, self.settings_of(old)))
+            .collect();
+        for (old, _) in pairs {
+            self.special.remove(*old);
             self.only
                 .iter_mut()
                 .for_each(|only| only.retain(|name| name != old));
+        }
+        for (new, settings) in renamed {
             self.add(new, settings);
         }
     }
@@ -63,8 +69,14 @@ impl Values {
         self.only.is_some()
     }
 
-    /// The lines of a handler. `column` spells a name as the sink would.
-    pub fn as_yaml(&self, is_listed: bool, column: impl Fn(&str) -> String) -> String {
+    /// The lines of a handler. `column` spells a name as the sink would, and `if_absent` is the
+    /// setting for a field that a record lacks.
+    pub fn as_yaml(
+        &self,
+        is_listed: bool,
+        column: impl Fn(&str) -> String,
+        if_absent: impl Fn(&str) -> &'static str,
+    ) -> String {
         let mut names: Vec<&String> = match &self.only {
             Some(only) if is_listed => only.iter().filter(|name| self.is_written(name)).collect(),
             _ => self.special.keys().chain(&self.left_out).collect(),
@@ -78,15 +90,13 @@ impl Values {
             "    values:\n"
         };
         for name in names {
-            let unstored = match self.left_out.contains(name) {
+            let settings = self.settings_of(name);
+            let more = match self.left_out.contains(name) {
                 true => ", optional: true, store: false",
+                false if settings.replace('"', "").starts_with("from: $") => if_absent(name),
                 false => "",
             };
-            let settings = self.settings_of(name);
-            text += &format!(
-                "      {}: {{ {settings}{unstored} }}\n",
-                quoted(&column(name))
-            );
+            text += &format!("      {}: {{ {settings}{more} }}\n", quoted(&column(name)));
         }
         text
     }

@@ -62,6 +62,27 @@ impl Writing {
         matches!(&*self.key_mode, "record_key" | "record_value")
     }
 
+    /// What only the records can show.
+    pub fn doubt_about_key(
+        &self,
+        converter: Option<KeyConverter>,
+        reads_changes: bool,
+    ) -> Option<&'static str> {
+        Some(match (&*self.key_mode, &self.key[..], converter) {
+            ("record_value", [_, ..], _) if reads_changes => {
+                "The key must hold the source table's own. If it does not, list `values` in place of `columns: all`."
+            }
+            _ if reads_changes => return None,
+            ("record_key", [], _) => {
+                "Where a field is in the record's key and in its body, the body's is written. For the key's, select it in `values`."
+            }
+            ("record_key", [_], None | Some(KeyConverter::Structured(_))) => {
+                "If the record's key is a single value, and has no fields, select it with `from: key`."
+            }
+            _ => return None,
+        })
+    }
+
     /// Adds the key's columns to `values`.
     pub fn select_key(
         &mut self,
@@ -88,8 +109,7 @@ impl Writing {
             ("record_key", Some(KeyConverter::Single(_, of_type)), [name]) => {
                 values.select(name, "key", Some(of_type))
             }
-            // Otherwise `columns: all` looks there by itself.
-            ("record_key", _, names) if self.appends || values.is_listed() => {
+            ("record_key", _, names) => {
                 names
                     .iter()
                     .for_each(|name| values.select(name, &member(Selector::Key, name), None));
@@ -109,8 +129,10 @@ impl Writing {
         settings: &mut Settings,
     ) -> String {
         let reads_changes = format == Format::Debezium;
-        // A change's update of a row that the sink has inserted would have stopped the sink.
         let appends = self.appends && !reads_changes && !self.deletes;
+        if self.appends && !appends {
+            settings.lose("insert.mode", "the pipeline keeps one row for each key; for a row of each event, list `values` and use `insert`");
+        }
         let is_listed =
             values.is_listed() && !target.contains('{') && (appends || !self.key.is_empty());
         if values.is_listed() && !is_listed {
@@ -119,7 +141,13 @@ impl Writing {
                 "name one table and its key, and list its `values`",
             );
         }
-        let mut text = values.as_yaml(is_listed, |name| dialect.spell(name));
+        // A sink writes the fields that a record has.
+        let if_absent = |name: &str| match appends && is_listed {
+            _ if self.key.iter().any(|own| own == name) => "",
+            true => ", optional: true",
+            false => ", absent: keep",
+        };
+        let mut text = values.as_yaml(is_listed, |name| dialect.spell(name), if_absent);
         text += &format!(
             "    {}: {}\n",
             if appends { "insert" } else { "upsert" },

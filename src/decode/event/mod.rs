@@ -14,7 +14,7 @@ pub use self::condition::Holds;
 
 use super::change::{Change, Op, Trust};
 use super::schema::Type;
-use super::view::View;
+use super::view::{View, check_size};
 use super::wire::{self, Translator};
 use super::{cloudevents, connect};
 use crate::config::{
@@ -401,18 +401,6 @@ impl<'a> Event<'a> {
         };
         self.key.get_or_init(|| parse().transpose()).clone()
     }
-}
-
-pub(super) fn check_size(record: &Record, limits: Limits) -> Result<(), Failure> {
-    let size = record.size();
-    let limit = limits.event_bytes;
-    if size > limit {
-        let message = format!(
-            "the record has {size} bytes, and the limit is {limit}; raise limits.event_bytes to take it"
-        );
-        return Err(Failure::new(FailureReason::TooLarge, message));
-    }
-    Ok(())
 }
 
 /// The failure for a value, called `name`, that cannot be what it feeds.

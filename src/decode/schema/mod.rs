@@ -11,6 +11,9 @@ pub(super) use self::json_schema::connect_size;
 use super::logical::Logical;
 use crate::config::Segment;
 
+/// Postgres's limit on a bit string's length is far higher, and Debezium gives a larger one for none.
+const MOST_BITS: i64 = 1 << 16;
+
 #[derive(Debug)]
 pub enum Type {
     /// The schema does not say, or allows several.
@@ -116,7 +119,7 @@ impl Type {
                 Logical::Instant(_) | Logical::Local(_) => "timestamp",
                 Logical::Duration => "interval",
                 Logical::Uuid => "uuid",
-                Logical::Bits(length @ 1..=values::MOST_BITS) => return format!("bit({length})"),
+                Logical::Bits(length @ 1..=MOST_BITS) => return format!("bit({length})"),
                 Logical::Bits(_) => "bytea",
             },
         }

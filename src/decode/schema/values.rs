@@ -5,13 +5,10 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::Type;
+use super::{MOST_BITS, Type};
 use crate::decode::logical::{Logical, write_decimal};
 use crate::model::json::Json;
 use crate::model::value::{self, Datum, Kind, Mismatch, PgType, Reading, array_element};
-
-/// Postgres's limit on a bit string's length is far higher, and Debezium gives a larger one for none.
-pub const MOST_BITS: i64 = 1 << 16;
 
 const NOT_TEXT: &str =
     "is bytes that are no text; use a bytea column, or add `as: base64` to store their base64";

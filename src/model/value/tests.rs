@@ -103,7 +103,7 @@ fn no_reading_gives_a_time_that_the_sender_cannot_have_meant() {
         (r#""26-05-21""#, r#"as: "%F""#, r#"`as: "%y-%m-%d"`"#),
         (r#""21/05/202""#, r#"as: "%d/%m/%Y""#, "short year"),
         (r#""2026111""#, r#"as: "%Y%m%d""#, "too few digits"),
-        (r#""260511""#, r#"as: "%Y%m%d""#, "too few digits"),
+        (r#""260511""#, r#"as: "%Y%m%d""#, "does not follow"),
         (r#""31/02/2026""#, r#"as: "%d/%m/%Y""#, "does not follow"),
         (r#""2026-05-21T10:00:00+25:00""#, "", "from UTC"),
         (r#""2026-05-21T10:00:00-16:00""#, "", "from UTC"),

@@ -106,6 +106,7 @@ impl Dialect {
         let mut orders = vec![Evidence::default(); named];
         let mut widths = BTreeMap::new();
         let mut has_comma = false;
+        let mut has_any_comma = false;
         let mut may_have_totals = false;
         dialect.records = dialect.each_record(text, |_, row| {
             may_have_totals = may_have_totals || totals::may_be(row);
@@ -122,6 +123,8 @@ impl Dialect {
                         {
                             let readings = numbers::readings(cell.trim(), settings.thousands);
                             has_comma |= cell.contains(',') && readings[0].is_some();
+                            has_any_comma |=
+                                cell.contains(',') && readings.iter().any(Option::is_some);
                             marks.note(readings, row.line);
                         }
                         Content::Date if !dates::is_iso(cell) => {
@@ -141,6 +144,14 @@ impl Dialect {
         let may_mark_thousands = has_comma || dialect.header.delimiter != b',';
         dialect.decimal = match settings.decimal {
             Some(given) => given,
+            // A number's cell has one reading, and says nothing of how the texts beside it are spelt.
+            None if text.sheet.is_some() && has_any_comma => {
+                return Err(Unreadable::new(
+                    "a column of numbers has a text cell with a comma in it",
+                    "make that cell a number, or set `csv: { decimal: \",\" }` or `\".\"`",
+                ));
+            }
+            None if text.sheet.is_some() => '.',
             None => marks.decimal_mark(may_mark_thousands)?,
         };
         for (column, order) in dialect.columns.iter_mut().zip(orders) {

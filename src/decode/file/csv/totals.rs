@@ -44,8 +44,10 @@ pub struct Totals {
     sums: [Sums; 2],
     /// Whether a record has had an empty first cell, so that one is no sign of a total.
     has_blank_starts: bool,
+    /// In any record, of cells that are neither empty nor numbers.
+    fewest_texts: usize,
     lines: BTreeSet<u64>,
-    /// The first line that looks like a total, and does not add up.
+    /// The first line that looks like a total, and may be a record.
     in_doubt: Option<u64>,
 }
 
@@ -55,10 +57,17 @@ struct Sums {
     records: u64,
 }
 
-/// Whether the row starts as a total does: with a label, or with nothing.
+enum Verdict {
+    Record,
+    Total,
+    InDoubt,
+}
+
+/// Whether the row starts as a total does: with a label, perhaps behind a number, or with nothing.
 pub fn may_be(row: &Row) -> bool {
-    let first = row.cells().next().unwrap_or_default().trim();
-    first.is_empty() || has_word(first)
+    let mut cells = row.cells().map(str::trim);
+    let first = cells.next().unwrap_or_default();
+    first.is_empty() || has_word(first) || cells.next().is_some_and(is_word)
 }
 
 fn has_word(cell: &str) -> bool {
@@ -103,6 +112,7 @@ impl Totals {
             thousands,
             sums: Default::default(),
             has_blank_starts: false,
+            fewest_texts: usize::MAX,
             lines: BTreeSet::new(),
             in_doubt: None,
         }
@@ -115,45 +125,53 @@ impl Totals {
             .clone()
             .filter_map(|(column, cell)| Some((column, self.number(cell)?)))
             .collect();
-        let Some((first_column, first)) = filled.clone().next() else {
-            return;
-        };
-        let texts = filled.count() - numbers.len();
-        let is_labelled = has_word(first);
-        let adds_up = |sums: &Sums| sums.explain(&numbers);
-        let is_total = match is_labelled {
-            true => self.sums.iter().any(adds_up),
-            false => {
-                let is_set_apart = first_column > 0 && !self.has_blank_starts && texts == 0;
-                is_set_apart
-                    && self
-                        .sums
-                        .iter()
-                        .filter(|sums| sums.records > 1)
-                        .any(adds_up)
+        let is_number = |column| numbers.binary_search_by_key(&column, |own| own.0).is_ok();
+        let texts: Vec<&str> = filled
+            .clone()
+            .filter(|own| !is_number(own.0))
+            .map(|own| own.1)
+            .collect();
+        let starts_blank = filled.clone().next().is_some_and(|(column, _)| column > 0);
+        match self.judge(&texts, &numbers, starts_blank) {
+            Verdict::Total => {
+                self.lines.insert(row.line);
+                self.sums[1] = Sums::default();
+                return;
             }
-        };
-        if is_total {
-            self.lines.insert(row.line);
-            self.sums[1] = Sums::default();
-            return;
+            Verdict::InDoubt => _ = self.in_doubt.get_or_insert(row.line),
+            Verdict::Record => {}
         }
-        if is_labelled && is_bare_label(first) && !numbers.is_empty() {
-            let has_a_sum = self.sums.iter().any(|sums| sums.has_any(&numbers));
-            if texts == 1 || has_a_sum {
-                self.in_doubt.get_or_insert(row.line);
-            }
-        }
-        self.has_blank_starts |= first_column > 0;
+        self.has_blank_starts |= starts_blank;
+        self.fewest_texts = self.fewest_texts.min(texts.len());
         self.sums.iter_mut().for_each(|sums| sums.add(&numbers));
+    }
+
+    fn judge(&self, texts: &[&str], numbers: &[(usize, f64)], starts_blank: bool) -> Verdict {
+        let adds_up = |least| {
+            self.sums
+                .iter()
+                .any(|sums| sums.records >= least && sums.explain(numbers))
+        };
+        let nearly_adds_up = || self.sums.iter().any(|sums| sums.has_any_near(numbers));
+        match texts {
+            _ if numbers.is_empty() => Verdict::Record,
+            [] if starts_blank && !self.has_blank_starts && adds_up(2) => Verdict::Total,
+            [label, others @ ..] if has_word(label) && is_bare_label(label) => match adds_up(1) {
+                true => Verdict::Total,
+                false if others.is_empty() || nearly_adds_up() => Verdict::InDoubt,
+                false => Verdict::Record,
+            },
+            // `Total Wine` may be a name. It is a label only where every record says more than its name.
+            [label] if has_word(label) && self.fewest_texts > 1 && adds_up(1) => Verdict::Total,
+            [label] if has_word(label) && nearly_adds_up() => Verdict::InDoubt,
+            _ => Verdict::Record,
+        }
     }
 
     pub fn lines(self) -> Result<BTreeSet<u64>, Unreadable> {
         match self.in_doubt {
             Some(line) => Err(Unreadable::new(
-                format!(
-                    "line {line} looks like a total, and not all its numbers are sums of the rows above"
-                ),
+                format!("line {line} looks like a total, but may be a record"),
                 "remove it, or if it is a record, set `csv: { totals: keep }`",
             )),
             None => Ok(self.lines),
@@ -185,6 +203,17 @@ impl Sums {
 
     fn has_any(&self, numbers: &[(usize, f64)]) -> bool {
         numbers.iter().any(|&own| own.1 != 0.0 && self.is_sum(own))
+    }
+
+    /// A spreadsheet adds up more digits than it shows.
+    fn has_any_near(&self, numbers: &[(usize, f64)]) -> bool {
+        let is_near = |&(column, number): &(usize, f64)| {
+            let slack = (0.005 * self.records as f64).min(0.01 * number.abs());
+            self.by_column
+                .get(column)
+                .is_some_and(|sum| (sum - number).abs() < slack)
+        };
+        numbers.iter().any(is_near)
     }
 
     /// Whether each number is its column's sum or the count of records, and one is a sum.

@@ -1,7 +1,7 @@
 //! Finds, in an event, the value of each of a table's columns.
 
 use super::layout::{Layout, exactly, is_replaced};
-use super::needs;
+use super::place::other_key;
 use crate::config::{Handler, Selector, WhenAbsent};
 use crate::decode::event::Event;
 use crate::decode::schema::Type;
@@ -157,7 +157,7 @@ impl<'a> Cells<'a> {
                 (None, _) => return Ok(()),
             };
             let Some(place) = column.and_then(place) else {
-                return Err(needs::other_key(table, cell.name()));
+                return Err(other_key(table, cell.name()));
             };
             if lacking.contains(&place) {
                 let reading = self.by_column[place].reading;

@@ -176,17 +176,9 @@ pub fn require_key(handler: &Handler, event: &Event, table: &Table) -> Result<()
         .into_iter()
         .flat_map(|change| &change.key_columns);
     match of_source.find(|field| !is_in_primary(field) && !is_renamed(field)) {
-        Some(field) => Err(other_key(table, field).holding(Hold::TableDiffers)),
+        Some(field) => Err(place::other_key(table, field).holding(Hold::TableDiffers)),
         None => Ok(()),
     }
-}
-
-pub fn other_key(table: &Table, field: &str) -> Failure {
-    let (field, name) = (quote(field), &table.name);
-    let message = format!(
-        "the source's key has {field}, and the primary key of {name} has not; give it the source's"
-    );
-    Failure::new(FailureReason::BadValue, message).about("the key")
 }
 
 fn differs(handler: &Handler, message: String) -> Failure {

@@ -105,6 +105,16 @@ pub fn require_key(table: &Table, key: &[String]) -> Result<(), String> {
     ))
 }
 
+/// For a field of the record's key that the table's primary key lacks.
+pub fn other_key(table: &Table, field: &str) -> Failure {
+    let (field, name) = (quote(field), &table.name);
+    let message = format!(
+        "the source's key has {field}, and the primary key of {name} has not; give it the source's, \
+         or say in `values` which part of `key` each of its columns is"
+    );
+    Failure::new(FailureReason::BadValue, message).about("the key")
+}
+
 /// The name that the template gives this event's table.
 pub fn name_for(settings: &AllColumns, event: &Event) -> Result<String, Failure> {
     let mut name = String::new();
