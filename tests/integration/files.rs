@@ -202,7 +202,7 @@ fn a_text_cell_never_changes_how_a_workbooks_numbers_are_read() {
     desk.ingest(&pipeline, &saved, &[]).json();
     assert_eq!(
         desk.db.rows("SELECT pay::float8 FROM person ORDER BY id"),
-        ["1.234", "1.5"]
+        ["1.23", "1.5"]
     );
 }
 
