@@ -150,6 +150,22 @@ tests:
               runbook_url: docs/runbook.md#events-are-held
       - { alertname: CounterfoilOverdueEntities, eval_time: 20m }
 
+  - name: a job that stays stopped is an alert, and one that is soon taken up is none
+    interval: 1m
+    input_series:
+      - { series: 'counterfoil_jobs{job="counterfoil", pipeline="pay", state="stopped"}', values: 1+0x4 0+0x4 1+0x19 0 }
+      - { series: 'counterfoil_jobs{job="counterfoil", pipeline="pay", state="running"}', values: 1+0x30 }
+    alert_rule_test:
+      - { alertname: CounterfoilJobStopped, eval_time: 24m }
+      - alertname: CounterfoilJobStopped
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { job: counterfoil, pipeline: pay, severity: warning }
+            exp_annotations:
+              summary: "Backfills or rebuilds of pay that have stopped before their end: 1."
+              runbook_url: docs/runbook.md#a-job-has-stopped
+      - { alertname: CounterfoilJobStopped, eval_time: 30m }
+
   - name: an hour of held entities is an alert across a restart, and shorter spells are none
     interval: 1m
     input_series:

@@ -60,6 +60,14 @@ groups:
           summary: "Partitions of {{ $labels.pipeline }} that may have lost deletes to compaction: {{ $value }}."
           runbook_url: docs/runbook.md#missed-deletes
 
+      - alert: CounterfoilJobStopped
+        expr: max by (namespace, job, pipeline) (counterfoil_jobs{job="counterfoil", state="stopped"}) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Backfills or rebuilds of {{ $labels.pipeline }} that have stopped before their end: {{ $value }}."
+          runbook_url: docs/runbook.md#a-job-has-stopped
+
       # The first half counts conflicts that a new process met before its first scrape.
       - alert: CounterfoilConflicts
         expr: >-

@@ -103,4 +103,7 @@ async fn measure_queues(store: &Store, metrics: &PipelineMetrics) {
     if let Ok(depths) = store.transact(async |db| outbox::depths(db).await).await {
         depths.iter().for_each(|depth| metrics.set_outbox(depth));
     }
+    if let Ok(jobs) = store.transact(async |db| jobs::all(db).await).await {
+        metrics.set_jobs(&jobs);
+    }
 }

@@ -29,6 +29,7 @@ pub struct Metrics {
     pub(super) held_events: IntGaugeVec,
     pub(super) held_entities: IntGaugeVec,
     pub(super) overdue_entities: IntGaugeVec,
+    pub(super) jobs: IntGaugeVec,
 }
 
 impl Metrics {
@@ -148,6 +149,11 @@ impl Metrics {
                 "overdue_entities",
                 "Entities that have lacked a number for longer than sequence.overdue_after.",
                 &["pipeline"],
+            )?,
+            jobs: count(
+                "jobs",
+                "Backfills and rebuilds that have not ended.",
+                &["pipeline", "state"],
             )?,
             registry: registry.clone(),
         })

@@ -8,6 +8,7 @@ use super::{Metrics, Tally};
 use crate::config::Pipeline;
 use crate::ledger::entities;
 use crate::ledger::inbox::Depth;
+use crate::ledger::jobs::Job;
 use crate::ledger::outbox::{self, Fate};
 use crate::model::outcome::{Effect, Outcome};
 use crate::model::pause::PauseReason;
@@ -185,6 +186,16 @@ impl PipelineMetrics {
             (&self.all.overdue_entities, counts.overdue_entities),
         ] {
             gauge.with_label_values(&[&self.pipeline]).set(count);
+        }
+    }
+
+    pub fn set_jobs(&self, jobs: &[Job]) {
+        let running = jobs.iter().filter(|job| job.is_running).count();
+        for (state, count) in [("running", running), ("stopped", jobs.len() - running)] {
+            self.all
+                .jobs
+                .with_label_values(&[&self.pipeline, state])
+                .set(count as i64);
         }
     }
 

@@ -150,10 +150,19 @@ fn it_survives_a_kill_and_a_rolling_update_and_refuses_a_rival() {
     world.topic.spread(events(2500..4000));
     let new_replica = world.start(&new);
     new_replica.wait_for_log("consuming");
+    let wait_for_jobs = |running: f64, stopped: f64| {
+        wait_until("the metric counts the jobs", || {
+            let count = |state| new_replica.series("jobs", state);
+            count("running") == [running] && count("stopped") == [stopped]
+        });
+    };
+    wait_for_jobs(1.0, 0.0);
     drop(job);
+    wait_for_jobs(0.0, 1.0);
 
     world.topic.spread(events(3500..5000));
     assert_eq!(backfill(&world, &new, &[])["is_file_current"], true);
+    wait_for_jobs(0.0, 0.0);
     old_replica.stop();
     world.drain(&new);
     assert_eq!((world.total(), world.left_of_jobs()), (5000, 0));
