@@ -102,11 +102,16 @@ has_jdk() { has_java && [ -x "$(dirname "$(readlink -f "$(java_bin)")")/javac" ]
 
 # Compiles the benchmark's Java consumer, with every warning as an error.
 provide_rivals() {
-  provide "a JDK, 17 or later" "default-jdk-headless" "openjdk" has_jdk
-  provide_kafka
+  compile_java "$ROOT/benches/race/Sink.java" "$LOCAL/rivals"
   RACE_JAVA=$(readlink -f "$(java_bin)")
   export RACE_JAVA RACE_CLASSPATH="$LOCAL/rivals:$LOCAL/kafka/libs/*"
-  "${RACE_JAVA}c" -Xlint:all,-path -Werror -proc:none -cp "$RACE_CLASSPATH" -d "$LOCAL/rivals" "$ROOT/benches/race/Sink.java"
+}
+
+# compile_java FILE FOLDER    Against Kafka's jars.
+compile_java() {
+  provide "a JDK, 17 or later" "default-jdk-headless" "openjdk" has_jdk
+  provide_kafka
+  "$(readlink -f "$(java_bin)")c" -Xlint:all,-path -Werror -proc:none -cp "$LOCAL/kafka/libs/*" -d "$2" "$1"
 }
 
 # Exports the two test variables, starting a server for each one that is not set. What it starts

@@ -2,12 +2,13 @@
 
 use super::reader::{Setting, all};
 use super::yaml::Content;
-use super::{Secret, keys};
+use super::{Cloud, Secret, keys};
 
 #[derive(Clone, Default)]
 pub struct Kafka {
     pub brokers: String,
     pub group: String,
+    pub auth: Option<Cloud>,
     pub properties: Vec<Property>,
     pub line: usize,
 }
@@ -33,10 +34,16 @@ impl Kafka {
         let properties = section.or("properties", Vec::new(), |properties| {
             all(properties.entries()?.into_iter().map(Property::read))
         });
+        let auth = section.optional("auth", Setting::word)?;
+        let mut properties: Vec<Property> = properties?;
+        if auth.is_some() {
+            add_token_login(setting, &mut properties)?;
+        }
         Some(Self {
             brokers: brokers?.join(","),
             group: group?,
-            properties: properties?,
+            auth,
+            properties,
             line: setting.line,
         })
     }
@@ -46,6 +53,36 @@ impl Kafka {
             .iter()
             .find(|property| property.name == name)
     }
+}
+
+/// Each cloud takes its token by OAUTHBEARER, over TLS.
+fn add_token_login(kafka: Setting, properties: &mut Vec<Property>) -> Option<()> {
+    const IMPLIED: [(&str, &str); 2] = [
+        ("security.protocol", "sasl_ssl"),
+        ("sasl.mechanism", "OAUTHBEARER"),
+    ];
+    let is_implied = |own: &Property| {
+        IMPLIED
+            .iter()
+            .any(|(name, value)| own.name == *name && own.value.eq_ignore_ascii_case(value))
+    };
+    properties.retain(|own| !is_implied(own));
+    let is_of_login =
+        |own: &&Property| own.name == "security.protocol" || own.name.starts_with("sasl.");
+    if let Some(other) = properties.iter().find(is_of_login) {
+        let cause = format!(
+            "`auth` logs in by itself, and does not go with `{}`",
+            other.name
+        );
+        return kafka.at(other.line).refuse(cause, "remove one of them");
+    }
+    properties.extend(IMPLIED.map(|(name, value)| Property {
+        name: name.to_owned(),
+        value: value.to_owned(),
+        file: None,
+        line: kafka.line,
+    }));
+    Some(())
 }
 
 impl Property {

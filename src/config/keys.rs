@@ -12,7 +12,7 @@ use super::console::Role;
 use super::format::Format;
 use super::shapes::{Any, AnyMap, Either, Flag, MapOf, OneOrMany, TextOrNumber, Texts, Word};
 use super::words::{
-    ApicurioIds, Conflicts, Decimals, Delivery, EntityOrder, KeyFormat, Merge, Order, Ranks,
+    ApicurioIds, Cloud, Conflicts, Decimals, Delivery, EntityOrder, KeyFormat, Merge, Order, Ranks,
     RegistryKind, ReplicaIdentity, Tables, Totals, Truncate,
 };
 use crate::model::value::Notation;
@@ -107,6 +107,8 @@ pub struct Database {
     url: Secret,
     /// Replaces the password of the URL
     password: Option<Secret>,
+    /// Logs in as the cloud's identity of this process, with no password
+    auth: Option<Word<Cloud>>,
     /// Where the ledger lives
     schema: Option<String>,
 }
@@ -122,6 +124,8 @@ pub struct Kafka {
     brokers: Texts,
     /// Default: the pipeline's name
     group: Option<String>,
+    /// Logs in as the cloud's identity of this process
+    auth: Option<Word<Cloud>>,
     /// librdkafka settings
     properties: Option<AnyMap>,
 }

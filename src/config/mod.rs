@@ -96,5 +96,4 @@ pub use sql::{Sql, refused_opening};
 pub use sql_targets::Redirect;
 pub use topic::matches_topic;
 pub use webhook::{Hash, Hmac, Verify, Webhook};
-pub use words::Tables;
-pub use words::{Conflicts, Delivery, EntityOrder, Merge, Ranks};
+pub use words::{Cloud, Conflicts, Delivery, EntityOrder, Merge, Ranks, Tables};

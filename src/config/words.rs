@@ -14,6 +14,16 @@ pub enum Conflicts {
 }
 named!(Conflicts);
 
+/// `auth`, under `kafka` and `database`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Cloud {
+    Aws,
+    Gcp,
+    Azure,
+}
+named!(Cloud);
+
 /// A destination's `delivery`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray, VariantNames)]
 #[strum(serialize_all = "snake_case")]

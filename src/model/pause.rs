@@ -97,7 +97,7 @@ impl PauseReason {
             Self::SchemaMismatch => "restore the table, or change the pipeline file to match it",
             Self::KafkaUnavailable => "check that Kafka is up and that kafka.brokers reaches it",
             Self::KafkaAccess => {
-                "correct the credentials or the token endpoint in kafka.properties, or grant the ACL"
+                "correct the credentials or the token endpoint in kafka.properties, or grant Read on the topics and the group"
             }
             Self::TopicMissing => "create the topic, or correct its name in the pipeline file",
             Self::TopicRecreated | Self::LogTruncated | Self::Gap => {

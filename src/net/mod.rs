@@ -1,6 +1,6 @@
 //! What HTTP clients and servers share.
 
-pub mod aws;
+pub mod cloud;
 pub mod http;
 pub mod oauth;
 pub mod signature;

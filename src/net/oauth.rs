@@ -1,5 +1,5 @@
-//! Gets a token: from a file, or from an OAuth 2 server by the client credentials grant. No error
-//! quotes an answer, a URL or a token.
+//! Gets a token: from a file, from a cloud, or from an OAuth 2 server by the client credentials
+//! grant. No error quotes a token.
 
 use std::time::Duration;
 
@@ -9,7 +9,8 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use serde_json::Value;
 
-use crate::config::{OAuthClient, Property};
+use crate::config::{Cloud, OAuthClient, Property};
+use crate::net::cloud::{self, Service};
 use crate::net::http;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,6 +29,7 @@ pub struct Token {
 pub enum Issuer {
     Given(Property),
     Endpoint(Box<OAuthClient>),
+    Cloud(Cloud, Service),
 }
 
 impl Issuer {
@@ -37,7 +39,12 @@ impl Issuer {
         let fresh = current.filter(|token| now() < token.renew_millis);
         let (value, seconds) = match self {
             Self::Given(property) => (property.current()?, None),
-            Self::Endpoint(_) if fresh.is_some() => return Ok(None),
+            _ if fresh.is_some() => return Ok(None),
+            Self::Cloud(cloud, service) => {
+                let issued = cloud::token(*cloud, service).await?;
+                let seconds = issued.expires_seconds as f64 - now() as f64 / 1e3;
+                (issued.token, Some(seconds))
+            }
             Self::Endpoint(endpoint) => endpoint.ask().await?,
         };
         if fresh.is_some_and(|token| token.value == value) {
@@ -49,6 +56,10 @@ impl Issuer {
 }
 
 impl Token {
+    pub fn has_expired(&self) -> bool {
+        self.expires_millis <= jiff::Timestamp::now().as_millisecond()
+    }
+
     fn new(value: String, lasts_seconds: Option<f64>, now_millis: i64) -> Result<Self, String> {
         let claims = value
             .split('.')

@@ -17,7 +17,7 @@ use crate::config::{Destination, Kafka, Pipeline};
 use crate::ledger::outbox::Message;
 use crate::model::pause::{Pause, PauseReason};
 use crate::model::sync::lock;
-use crate::source::kafka::{Renewal, for_producer, is_refused_login, supply_tokens};
+use crate::source::kafka::{Renewal, advise, for_producer, is_refused_login, supply_tokens};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -132,10 +132,7 @@ impl Publisher {
         let refusal = lock(&self.client().context().refusal).take();
         match (failure, refusal) {
             (None, _) => Ok(()),
-            (Some(_), Some(reason)) => Err(Pause::new(
-                PauseReason::DestinationAccess,
-                format!("Kafka: {reason}"),
-            )),
+            (Some(_), Some(reason)) => Err(self.denied(format!("Kafka: {reason}"))),
             (Some(code), None) => Err(self.pause(code)),
         }
     }
@@ -253,15 +250,18 @@ impl Publisher {
         use RDKafkaErrorCode::{
             Authentication, TopicAuthorizationFailed, UnknownTopic, UnknownTopicOrPartition,
         };
-        let reason = match code {
-            Authentication | TopicAuthorizationFailed | UnknownTopic | UnknownTopicOrPartition => {
-                PauseReason::DestinationAccess
+        let cause = format!("cannot write to the topic {}: {code}", self.topic);
+        match code {
+            Authentication | TopicAuthorizationFailed => self.denied(cause),
+            UnknownTopic | UnknownTopicOrPartition => {
+                Pause::new(PauseReason::DestinationAccess, cause)
             }
-            _ => PauseReason::DestinationUnavailable,
-        };
-        Pause::new(
-            reason,
-            format!("cannot write to the topic {}: {code}", self.topic),
-        )
+            _ => Pause::new(PauseReason::DestinationUnavailable, cause),
+        }
+    }
+
+    fn denied(&self, cause: String) -> Pause {
+        let pause = Pause::new(PauseReason::DestinationAccess, cause);
+        advise(lock(&self.client).1.kafka(), pause)
     }
 }

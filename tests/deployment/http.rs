@@ -81,7 +81,8 @@ fn serve(stream: impl Read + Write, answer: impl Fn(Request) -> (u16, String)) -
         0;
         lines
             .iter()
-            .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok())?
+            .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok())
+            .unwrap_or(0)
     ];
     stream.read_exact(&mut body).ok()?;
     let (status, body) = answer(Request {

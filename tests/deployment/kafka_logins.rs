@@ -78,7 +78,7 @@ impl Rig {
     }
 }
 
-fn acceptor(keys: &Keys) -> SslAcceptor {
+pub fn acceptor(keys: &Keys) -> SslAcceptor {
     let mut tls = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server()).unwrap();
     tls.set_certificate_chain_file(keys.path("server.crt"))
         .unwrap();
@@ -88,7 +88,7 @@ fn acceptor(keys: &Keys) -> SslAcceptor {
 }
 
 #[track_caller]
-fn assert_no_secret(Finished { stdout, stderr, .. }: &Finished) {
+pub fn assert_no_secret(Finished { stdout, stderr, .. }: &Finished) {
     for secret in [PASSWORD, TOKEN, "PRIVATE KEY"] {
         assert!(
             !stdout.contains(secret) && !stderr.contains(secret),

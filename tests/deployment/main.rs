@@ -1,7 +1,10 @@
 //! Counterfoil as production runs it: secured connections, the chart, and monitoring.
 
+mod acls;
 mod chart;
+mod clouds;
 mod cluster;
+mod directory;
 mod http;
 mod kafka_logins;
 mod kubelet;

@@ -350,3 +350,23 @@ fn the_oldest_supported_kafka_works() {
     world.wait_for_total(50);
     world.command(&["audit"], &pipeline, &[]).json();
 }
+
+#[test]
+#[ignore = "slow"]
+fn records_that_a_broker_is_slow_to_read_are_fetched_with_a_longer_wait() {
+    let world = World::new(1);
+    let tiered = Looks {
+        reads_slowly: true,
+        ..Looks::PLAIN
+    };
+    let (_facade, pipeline) = world.behind(tiered, ADD);
+    world.topic.send(events(0..10));
+    let process = world.start(&pipeline);
+    world.wait_for_total(10);
+    process.wait_for_no_pause();
+    assert!(process.log().contains("no fetch of it gets anywhere"));
+    assert_eq!(
+        world.command(&["audit"], &pipeline, &[]).json()[0]["receipts"],
+        10
+    );
+}

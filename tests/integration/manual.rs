@@ -417,14 +417,19 @@ fn every_pipeline_passes_check() {
     let keys = Keys::new();
     reader.create_readme_table();
     let mut secured = Vec::new();
-    for page in Page::all() {
+    for page in Page::all().filter(|page| !page.needs_helm()) {
         // These recipes bring their own tables.
         if page.path.ends_with("merges.md") {
             page.blocks("sql").for_each(|sql| reader.world.db.run(sql));
         }
         let pipelines = page.blocks("yaml").filter(|text| !holds_cases(text));
         for (text, block) in pipelines.map(|text| (text, yaml(text))) {
-            if text.contains("ssl") || text.contains("sasl") {
+            if page.path.ends_with("clouds.md") {
+                // This reads the file, and asks no cloud.
+                let file = reader.save(reader.complete(block), None);
+                let printed = run(&["migrate", &file, "--print"]);
+                assert_eq!(printed.code, Some(0), "{text}{}", printed.stderr);
+            } else if text.contains("ssl") || text.contains("sasl") {
                 // Each waits seconds for its broker, so they wait together.
                 let file = reader
                     .world
@@ -461,9 +466,23 @@ fn every_command_and_statement_runs() {
 }
 
 mod chart {
+    use super::{Page, Reader};
+
+    #[test]
+    fn every_example_of_values_renders() {
+        let reader = Reader::new();
+        reader.save(reader.pipeline.clone(), None);
+        for values in Page::read("docs/kubernetes.md").blocks("yaml") {
+            reader.write("values.yaml", values);
+            let command =
+                "helm template pay ./helm --set-file pipelines.payroll=payroll.yaml -f values.yaml";
+            reader.execute(&super::commands(command)[0]);
+        }
+    }
+
     #[test]
     fn every_command_runs() {
-        super::run_pages(super::Page::all().filter(super::Page::needs_helm));
+        super::run_pages(Page::all().filter(Page::needs_helm));
     }
 }
 

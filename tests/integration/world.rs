@@ -319,6 +319,8 @@ impl Process {
         let child = command
             .env_remove("KAFKA_BROKERS")
             .env("AWS_EC2_METADATA_DISABLED", "true")
+            // Google's library has no such switch. Nothing can listen on this port.
+            .env("GCE_METADATA_HOST", "127.0.0.1:0")
             .envs(variables.iter().copied())
             .args(arguments)
             .stdin(Stdio::null())

@@ -12,6 +12,8 @@ use super::proxy::Proxy;
 pub const SECOND_ID: i32 = 1002;
 
 const FETCH: i16 = 1;
+/// Stands for a fetch that is given up.
+const HASTY_FETCH: i16 = -1;
 const METADATA: i16 = 3;
 const FIND_COORDINATOR: i16 = 10;
 const API_VERSIONS: i16 = 18;
@@ -28,6 +30,8 @@ pub struct Looks {
     pub lacks_topic_ids: bool,
     /// As for a client that lacks DescribeConfigs on the first topic that it asks about.
     pub denies_settings: bool,
+    /// Gives up each fetch that would wait less than a second, as for a slow read from tiered storage.
+    pub reads_slowly: bool,
 }
 
 impl Looks {
@@ -36,6 +40,7 @@ impl Looks {
         second_coordinates: false,
         lacks_topic_ids: false,
         denies_settings: false,
+        reads_slowly: false,
     };
 }
 
@@ -104,10 +109,12 @@ impl Rewriter {
             let version = header.int16();
             self.metadata_requests
                 .fetch_add(usize::from(api == METADATA), Ordering::Relaxed);
-            waiting
-                .lock()
-                .unwrap()
-                .insert(header.array(), (api, version));
+            let correlation = header.array();
+            let is_hasty = api == FETCH
+                && self.looks.reads_slowly
+                && fetch_wait_millis(header, version) < 1000;
+            let api = if is_hasty { HASTY_FETCH } else { api };
+            waiting.lock().unwrap().insert(correlation, (api, version));
             request
         };
         let rewrite = |answer: Vec<u8>| {
@@ -115,6 +122,7 @@ impl Rewriter {
             match api {
                 API_VERSIONS if self.looks.lacks_topic_ids => without_ids(answer, version),
                 DESCRIBE_CONFIGS if self.looks.denies_settings => denied(answer, version),
+                HASTY_FETCH => empty_fetch(&answer),
                 METADATA => self.metadata(&answer, version),
                 FIND_COORDINATOR => self.coordinator(answer, version),
                 _ => answer,
@@ -242,6 +250,21 @@ fn without_ids(mut answer: Vec<u8>, version: i16) -> Vec<u8> {
         }
     }
     answer
+}
+
+/// `request` starts at the client's id.
+fn fetch_wait_millis(mut request: Fields, version: i16) -> i32 {
+    assert!(version >= 15, "only the newest encoding is read");
+    let id_length = request.int16();
+    // With the header's tags.
+    request.take(id_length as usize + 1);
+    i32::from_be_bytes(request.array())
+}
+
+fn empty_fetch(answer: &[u8]) -> Vec<u8> {
+    thread::sleep(std::time::Duration::from_millis(100));
+    // The correlation id, tags, throttle time, error and session; then no topics, and no tags.
+    [&answer[..15], &[1, 0]].concat()
 }
 
 fn denied(mut answer: Vec<u8>, version: i16) -> Vec<u8> {

@@ -47,7 +47,7 @@ impl Keys {
             folder: TempDir::new().unwrap(),
             issuer: Issuer::new(),
         };
-        keys.script("certificates", None);
+        keys.script("certificates", None, &[]);
         let rsa = keys.issuer.0.rsa().unwrap();
         let [n, e] = [rsa.n(), rsa.e()].map(|number| URL_SAFE_NO_PAD.encode(number.to_vec()));
         keys.write(
@@ -75,8 +75,16 @@ impl Keys {
     }
 
     pub fn kafka(&self) -> SecureKafka {
+        self.kafka_with("")
+    }
+
+    pub fn kafka_with(&self, settings: &str) -> SecureKafka {
         let server = Server::new("kafka");
-        let open = self.script("kafka", Some(&server));
+        let open = self.script(
+            "kafka",
+            Some(&server),
+            &[("COUNTERFOIL_KAFKA_SETTINGS", settings)],
+        );
         let port: u16 = open.rsplit(':').next().unwrap().parse().unwrap();
         SecureKafka {
             open,
@@ -88,8 +96,13 @@ impl Keys {
     }
 
     pub fn postgres(&self) -> SecurePostgres {
+        self.postgres_with("")
+    }
+
+    /// `rules` are further lines of pg_hba.conf.
+    pub fn postgres_with(&self, rules: &str) -> SecurePostgres {
         let server = Server::new("postgres");
-        let open = self.script("postgres", Some(&server));
+        let open = self.script("postgres", Some(&server), &[("COUNTERFOIL_HBA", rules)]);
         SecurePostgres {
             port: open.parse::<postgres::Config>().unwrap().get_ports()[0],
             open,
@@ -97,9 +110,10 @@ impl Keys {
         }
     }
 
-    fn script(&self, what: &str, server: Option<&Server>) -> String {
+    fn script(&self, what: &str, server: Option<&Server>, variables: &[(&str, &str)]) -> String {
         let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/lib/secure"));
         script
+            .envs(variables.iter().copied())
             .arg(what)
             .arg(self.folder.path())
             .args(server.map(|server| &server.folder));

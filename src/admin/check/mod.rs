@@ -104,6 +104,7 @@ async fn kafka_warnings(
     plan: Option<&Plan>,
 ) -> Vec<Problem> {
     let mut warnings = Vec::new();
+    warnings.extend(inspector.missing_permissions().await);
     warnings.extend(takeover_warning(ledger, inspector).await);
     warnings.extend(inspector.leader_warnings().await);
     match inspector.warnings(&ledger.store).await {

@@ -8,7 +8,7 @@ use tokio::sync::Mutex;
 
 use crate::config::{self, RegistryApi, RegistryLogin, Secret};
 use crate::model::pause::{Pause, PauseReason};
-use crate::net::aws;
+use crate::net::cloud::aws;
 use crate::net::http::{cause, read_up_to, roots};
 use crate::net::oauth::{Issuer, Token};
 

@@ -5,19 +5,23 @@ use std::time::Duration;
 
 use postgres_openssl::MakeTlsConnector;
 use tokio_postgres::config::{LoadBalanceHosts, SslMode as Encryption, TargetSessionAttrs};
+use tokio_postgres::error::SqlState;
 use tokio_postgres::{Config, Error, NoTls};
 
 use super::passfile;
 use super::session::Session;
 use super::tls::Connectors;
+use super::tokens::Tokens;
 use crate::config::libpq::{Server, SslMode, Target};
 use crate::config::{Database, Pipeline};
 use crate::model::pause::{Pause, PauseReason};
+use crate::net::cloud::{self, Service};
 
 pub struct Login {
     database: Database,
     application_name: String,
     connectors: Connectors,
+    tokens: Tokens,
 }
 
 impl Login {
@@ -26,6 +30,7 @@ impl Login {
             database: pipeline.database.clone(),
             application_name: format!("counterfoil {}", pipeline.name),
             connectors: Connectors::default(),
+            tokens: Tokens::default(),
         }
     }
 
@@ -49,10 +54,27 @@ impl Login {
             .unwrap_or(Duration::MAX);
         let mut fault = silent.clone();
         for server in &target.servers {
-            let attempt = tokio::time::timeout(patience, self.open_at(&target, server));
+            let mut config = self.config(&target, server);
+            let service = Service::Postgres {
+                host: server.host.clone(),
+                port: server.port,
+                user: config.get_user().unwrap_or_default().to_owned(),
+            };
+            if let Some(cloud) = self.database.auth {
+                config.password(
+                    self.tokens
+                        .get(cloud, &service)
+                        .await
+                        .map_err(without_token)?,
+                );
+            }
+            let attempt = tokio::time::timeout(patience, self.open_at(&target, server, config));
             let pause = match attempt.await {
                 Ok(Ok(session)) => return Ok(session),
-                Ok(Err(pause)) => with_address(pause, server),
+                Ok(Err(pause)) => {
+                    self.with_identity(with_address(pause, server), &service)
+                        .await
+                }
                 Err(_) => silent.clone(),
             };
             // A refused login says more than another server's silence.
@@ -63,8 +85,23 @@ impl Login {
         Err(fault)
     }
 
-    async fn open_at(&self, target: &Target, server: &Server) -> Result<Session, Pause> {
-        let mut config = self.config(target, server);
+    /// For a token that Postgres has refused. The next may carry a grant that this one lacks.
+    async fn with_identity(&self, mut pause: Pause, service: &Service) -> Pause {
+        let is_refused = pause.has_code(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
+            || pause.has_code(&SqlState::INVALID_PASSWORD);
+        if let Some(cloud) = self.database.auth.filter(|_| is_refused) {
+            self.tokens.forget(service).await;
+            pause.fix = Some(cloud::advice(cloud, service));
+        }
+        pause
+    }
+
+    async fn open_at(
+        &self,
+        target: &Target,
+        server: &Server,
+        mut config: Config,
+    ) -> Result<Session, Pause> {
         let (first, second) = match target.ssl_mode {
             _ if server.is_socket() => (Encryption::Disable, None),
             SslMode::Disable => (Encryption::Disable, None),
@@ -153,6 +190,13 @@ fn with_address(mut pause: Pause, server: &Server) -> Pause {
 
 fn refused(cause: String) -> Pause {
     Pause::new(PauseReason::DatabaseAccess, cause)
+}
+
+fn without_token(cause: String) -> Pause {
+    Pause {
+        fix: Some("check the workload identity, and that it trusts this service account".into()),
+        ..refused(cause)
+    }
 }
 
 /// Tells a refusal by either side, which waiting will not cure, from a server that is away. The

@@ -7,6 +7,7 @@ mod login;
 mod passfile;
 mod session;
 mod tls;
+mod tokens;
 
 use deadpool::managed::{Manager, Metrics, Object, Pool, PoolError, RecycleError, RecycleResult};
 

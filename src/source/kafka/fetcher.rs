@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
@@ -20,6 +21,9 @@ use crate::config::Kafka;
 use crate::model::pause::{Pause, PauseReason};
 use crate::model::record::{Origin, Record, Stream};
 
+const FETCH_WAIT: &str = "fetch.wait.max.ms";
+const FIRST_LONG_WAIT: Duration = Duration::from_secs(2);
+
 pub struct Fetcher {
     consumer: RawConsumer<Callbacks>,
     pub has_records: Arc<Notify>,
@@ -29,13 +33,15 @@ pub struct Fetcher {
     interrupted: Vec<Partition>,
     /// Of the topics that this client has fetched.
     topic_ids: HashMap<String, Uuid>,
+    /// How long a broker may take over a fetch, once the usual wait has brought nothing.
+    long_wait: Option<Duration>,
 }
 
 impl Fetcher {
     pub fn new(kafka: &Kafka) -> KafkaResult<Self> {
         let renewal = Renewal::new(kafka);
         let has_records = Arc::new(Notify::new());
-        let consumer = create(kafka, &has_records)?;
+        let consumer = create(kafka, &has_records, None)?;
         Ok(Self {
             consumer,
             has_records,
@@ -43,6 +49,7 @@ impl Fetcher {
             started: HashSet::new(),
             interrupted: Vec::new(),
             topic_ids: HashMap::new(),
+            long_wait: None,
         })
     }
 
@@ -123,18 +130,33 @@ impl Fetcher {
     pub fn renew(&mut self) {
         if let Some(new) = self
             .renewal
-            .replacement(|kafka| create(kafka, &self.has_records))
+            .replacement(|kafka| create(kafka, &self.has_records, self.long_wait))
         {
             self.replace(new);
         }
     }
 
+    pub fn kafka(&self) -> &Kafka {
+        self.renewal.kafka()
+    }
+
     /// Takes a new client, which believes nothing of the cluster. Each partition must then be started again.
     pub fn restart(&mut self) {
         // It fails only while credentials are being rotated, and that ends in a new client too.
-        if let Ok(new) = create(self.renewal.kafka(), &self.has_records) {
+        if let Ok(new) = create(self.renewal.kafka(), &self.has_records, self.long_wait) {
             self.replace(new);
         }
+    }
+
+    /// The same, for fetches that bring nothing. Some brokers give up a read from tiered storage when
+    /// the fetch's wait is over. That wait is short otherwise, since a new partition must sit it out.
+    pub fn restart_with_longer_wait(&mut self) {
+        let kafka = self.renewal.kafka();
+        if kafka.property(FETCH_WAIT).is_none() {
+            let longer = self.long_wait.map_or(FIRST_LONG_WAIT, |wait| 2 * wait);
+            self.long_wait = Some(longer.min(settings::socket_timeout(kafka) / 2));
+        }
+        self.restart();
     }
 
     fn replace(&mut self, new: RawConsumer<Callbacks>) {
@@ -145,12 +167,20 @@ impl Fetcher {
     }
 }
 
-fn create(kafka: &Kafka, has_records: &Arc<Notify>) -> KafkaResult<RawConsumer<Callbacks>> {
+fn create(
+    kafka: &Kafka,
+    has_records: &Arc<Notify>,
+    wait: Option<Duration>,
+) -> KafkaResult<RawConsumer<Callbacks>> {
     let largest = kafka
         .property("receive.message.max.bytes")
         .and_then(|property| property.value.parse().ok());
     inflate::allow_batches_of(largest.unwrap_or(inflate::DEFAULT_BATCH_BYTES));
-    let client = member::create(kafka, &settings::for_fetcher(kafka), has_records)?;
+    let mut settings = settings::for_fetcher(kafka);
+    if let Some(wait) = wait {
+        settings.set(FETCH_WAIT, wait.as_millis().to_string());
+    }
+    let client = member::create(kafka, &settings, has_records)?;
     RawConsumer::new(client)
         .ok_or_else(|| KafkaError::ClientCreation("the client has no group".into()))
 }

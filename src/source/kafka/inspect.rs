@@ -10,12 +10,12 @@ use super::fetcher::Fetcher;
 use super::member::Member;
 use super::partition::Partition;
 use super::place::by_partition;
-use super::settings;
 use super::spans::Reading;
 use super::start::{self, LastRecord, Log};
 use super::survey::Survey;
 use super::tasks::blocking;
 use super::warnings::{self, Facts};
+use super::{permissions, settings};
 use crate::config::{Pipeline, Problem, Problems};
 use crate::ledger::migrate;
 use crate::ledger::streams::{self, StoredStream};
@@ -134,6 +134,15 @@ impl<'a> Inspector<'a> {
     /// Each broker that does not answer, and each partition that has no leader.
     pub async fn leader_warnings(&self) -> Vec<Problem> {
         warnings::of_leaders(self.pipeline, &*self.last_survey().await)
+    }
+
+    /// What `run` would be refused, as far as the brokers tell.
+    pub async fn missing_permissions(&self) -> Vec<Problem> {
+        let survey = self.last_survey().await;
+        let readable = survey.topics.iter().filter(|(_, topic)| topic.is_ok());
+        let topics: Vec<String> = readable.map(|(name, _)| name.clone()).collect();
+        let (member, pipeline) = (self.member.clone(), self.pipeline.clone());
+        blocking(move || permissions::missing(&member, &pipeline, &topics)).await
     }
 
     pub async fn ends(&self) -> Result<Ends, Pause> {

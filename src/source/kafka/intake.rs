@@ -8,6 +8,7 @@ use rdkafka::error::RDKafkaErrorCode;
 use super::cursor::Cursor;
 use super::fetcher::unreadable;
 use super::ffi::Fetched;
+use super::oauth::advise;
 use super::partition::Partition;
 use super::preflight::Preflight;
 use super::shared::{Progress, Shared};
@@ -212,6 +213,7 @@ impl Intake {
         owned.retry_at = Instant::now() + RETRY_AFTER;
         if let Some(pause) = pause {
             owned.is_paused = true;
+            let pause = advise(&self.shared.engine.pipeline().kafka, pause);
             self.shared.pauses.set(&owned.partition.to_string(), pause);
         }
     }

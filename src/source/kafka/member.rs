@@ -249,10 +249,7 @@ impl Member {
                     | InvalidSessionTimeout
             )
         })?;
-        Some(Pause::new(
-            PauseReason::KafkaAccess,
-            format!("Kafka refuses this member of the group: {reason}"),
-        ))
+        Some(self.denied(format!("Kafka refuses this member of the group: {reason}")))
     }
 
     /// Commits each offset with its metadata.
@@ -282,6 +279,12 @@ impl Member {
             .swap(false, Ordering::Relaxed)
     }
 
+    /// The pause for a login or a request that the brokers have refused.
+    pub(super) fn denied(&self, cause: String) -> Pause {
+        let pause = Pause::new(PauseReason::KafkaAccess, cause);
+        oauth::advise(lock(&self.seat).renewal.kafka(), pause)
+    }
+
     /// The pause for a request that got no answer.
     pub(super) fn unreachable(&self, what: impl std::fmt::Display) -> Pause {
         let client = self.client();
@@ -289,9 +292,10 @@ impl Member {
         if lock(&self.seat).topics.is_empty() {
             serve(&client);
         }
-        match lock(&client.context().last_error).clone() {
+        let last_error = lock(&client.context().last_error).clone();
+        match last_error {
             Some((code, reason)) if is_refused_login(code, &reason) => {
-                Pause::new(PauseReason::KafkaAccess, format!("Kafka: {reason}"))
+                self.denied(format!("Kafka: {reason}"))
             }
             Some((_, reason)) => Pause::new(
                 PauseReason::KafkaUnavailable,

@@ -11,6 +11,8 @@ use rdkafka::client::Client;
 
 use super::ffi;
 use crate::config::{Kafka, OAuthClient, Problem, Property};
+use crate::model::pause::{Pause, PauseReason};
+use crate::net::cloud::{self, Service};
 use crate::net::oauth::{Issuer, Token};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -49,6 +51,18 @@ struct Login {
 
 pub fn problem(kafka: &Kafka) -> Option<Problem> {
     Login::read(kafka).err()
+}
+
+/// Where the file names a cloud, the fix for a refusal names the identity and what it needs.
+pub fn advise(kafka: &Kafka, pause: Pause) -> Pause {
+    use PauseReason::{DestinationAccess, KafkaAccess};
+    match (kafka.auth, pause.reason) {
+        (Some(cloud), KafkaAccess | DestinationAccess) => Pause {
+            fix: Some(cloud::advice(cloud, &Service::kafka(&kafka.brokers))),
+            ..pause
+        },
+        _ => pause,
+    }
 }
 
 /// Supplies the client of `holder` for as long as that lives. Does nothing for another mechanism.
@@ -103,6 +117,12 @@ where
 
 impl Login {
     fn read(kafka: &Kafka) -> Result<Option<Self>, Problem> {
+        if let Some(cloud) = kafka.auth {
+            return Ok(Some(Self {
+                issuer: Issuer::Cloud(cloud, Service::kafka(&kafka.brokers)),
+                extensions: Vec::new(),
+            }));
+        }
         let is = |name, value: &str| {
             kafka
                 .property(name)

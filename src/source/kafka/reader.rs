@@ -383,7 +383,7 @@ impl Reader {
                 "the leader of {} answers, and no fetch of it gets anywhere",
                 self.intake.owned[index].partition
             );
-            let fix = "it is fetched with a new client; if this lasts, look for a quota, and in that broker's log";
+            let fix = "it is fetched with a new client; if this lasts, look for a quota or slow tiered storage, and in that broker's log";
             self.intake.pause(
                 index,
                 Some(Pause {
@@ -393,7 +393,7 @@ impl Reader {
             );
         }
         if !stalled.is_empty() {
-            self.fetcher.restart();
+            self.fetcher.restart_with_longer_wait();
         }
     }
 

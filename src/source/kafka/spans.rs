@@ -7,11 +7,14 @@ use rdkafka::error::RDKafkaErrorCode;
 
 use super::fetcher::{Fetcher, unreadable};
 use super::ffi::Fetched;
+use super::oauth::advise;
 use super::partition::Partition;
 use crate::model::pause::{Pause, PauseReason};
-use crate::model::record::{Record, Span};
+use crate::model::record::{Origin, Record, Span};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+/// After so long a silence it tries a new client, and the third time it gives up.
+const PATIENCE: Duration = Duration::from_secs(10);
+const RESTARTS: usize = 2;
 
 /// Stops fetching when it is dropped.
 pub struct Reading<'a> {
@@ -49,23 +52,32 @@ impl<'a> Reading<'a> {
     }
 
     pub async fn next(&mut self) -> Result<Option<Record>, Pause> {
+        let mut restarts = 0;
         while let Some(awaited) = self.spans.values().flatten().find_map(VecDeque::front) {
             let awaited = awaited.stream.clone();
             let spans = &self.spans;
             let Some(polled) = self.fetcher.poll(|fetched| read(spans, fetched)) else {
-                let silent = |_| {
-                    let cause = format!(
-                        "Kafka has stopped sending {}/{}",
-                        awaited.topic, awaited.partition
-                    );
-                    Pause::new(PauseReason::KafkaUnavailable, cause)
-                };
-                tokio::time::timeout(PATIENCE, self.fetcher.has_records.notified())
-                    .await
-                    .map_err(silent)?;
+                let woken = tokio::time::timeout(PATIENCE, self.fetcher.has_records.notified());
+                match woken.await {
+                    Ok(()) => {}
+                    Err(_) if restarts < RESTARTS => {
+                        restarts += 1;
+                        self.restart()?;
+                    }
+                    Err(_) => {
+                        let cause = format!(
+                            "Kafka has stopped sending {}/{}",
+                            awaited.topic, awaited.partition
+                        );
+                        return Err(Pause::new(PauseReason::KafkaUnavailable, cause));
+                    }
+                }
                 continue;
             };
-            let (record, ended) = polled?;
+            let (record, ended) = polled.map_err(|pause| advise(self.fetcher.kafka(), pause))?;
+            if let Some(record) = &record {
+                self.pass(&record.origin);
+            }
             if let Some(partition) = ended {
                 self.end_span(&partition)?;
             }
@@ -74,6 +86,29 @@ impl<'a> Reading<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// So that a new client goes on behind it.
+    fn pass(&mut self, origin: &Origin) {
+        let mut queues = self
+            .spans
+            .get_mut(&origin.stream.partition)
+            .into_iter()
+            .flatten();
+        let queue = queues.find(|own| is_of(own, &origin.stream.topic));
+        if let Some(span) = queue.and_then(VecDeque::front_mut) {
+            span.offsets.start = origin.offset + 1;
+        }
+    }
+
+    fn restart(&mut self) -> Result<(), Pause> {
+        self.fetcher.restart_with_longer_wait();
+        for span in self.spans.values().flatten().filter_map(VecDeque::front) {
+            let partition = partition_of(span);
+            self.fetcher.stop(&partition);
+            self.fetcher.start(&partition, span.offsets.start)?;
+        }
+        Ok(())
     }
 
     fn end_span(&mut self, partition: &Partition) -> Result<(), Pause> {

@@ -319,10 +319,9 @@ impl Member {
                 Pause::new(PauseReason::TopicMissing, format!("{what} does not exist"))
             }
             RDKafkaErrorCode::TopicAuthorizationFailed
-            | RDKafkaErrorCode::GroupAuthorizationFailed => Pause::new(
-                PauseReason::KafkaAccess,
-                format!("Kafka does not let this client read {what}"),
-            ),
+            | RDKafkaErrorCode::GroupAuthorizationFailed => {
+                self.denied(format!("Kafka does not let this client read {what}"))
+            }
             _ => self.unreachable(format!("no answer about {what}: {code}")),
         }
     }

@@ -16,12 +16,12 @@ use super::{Owned, slice, text};
 use crate::source::kafka::Partition;
 use crate::source::kafka::member::Client;
 
-type Options = Owned<rd::rd_kafka_AdminOptions_t>;
+pub(super) type Options = Owned<rd::rd_kafka_AdminOptions_t>;
 
 /// Where the replies to some requests of one kind arrive. Dropping it abandons them.
 pub struct Replies<T> {
     /// Declared first, because a client cannot be destroyed while one of its queues is held.
-    queue: Owned<rd::rd_kafka_queue_t>,
+    pub(super) queue: Owned<rd::rd_kafka_queue_t>,
     client: Client,
     kind: PhantomData<fn() -> T>,
 }
@@ -98,11 +98,38 @@ impl<T: Reply> Replies<T> {
         }
     }
 
-    fn native(&self) -> *mut rd::rd_kafka_t {
+    pub(super) fn send_for_topics(
+        &self,
+        names: &[&str],
+        options: &Options,
+    ) -> Result<(), RDKafkaErrorCode> {
+        let names = c_strings(names)?;
+        let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
+        // SAFETY: the collection and the request copy their arguments.
+        unsafe {
+            let topics =
+                rd::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
+            let topics = Owned::new(topics, rd::rd_kafka_TopicCollection_destroy)
+                .ok_or(RDKafkaErrorCode::Fail)?;
+            rd::rd_kafka_DescribeTopics(
+                self.native(),
+                topics.get(),
+                options.get(),
+                self.queue.get(),
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn native(&self) -> *mut rd::rd_kafka_t {
         self.client.client().native_ptr()
     }
 
-    fn options(&self, broker: i32, deadline: Instant) -> Result<Options, RDKafkaErrorCode> {
+    pub(super) fn options(
+        &self,
+        broker: i32,
+        deadline: Instant,
+    ) -> Result<Options, RDKafkaErrorCode> {
         // SAFETY: the options are ours, and librdkafka never follows the opaque pointer.
         unsafe {
             let options = rd::rd_kafka_AdminOptions_new(self.native(), T::OPERATION);
@@ -139,23 +166,7 @@ impl Replies<Description> {
         names: &[&str],
         deadline: Instant,
     ) -> Result<(), RDKafkaErrorCode> {
-        let options = self.options(broker, deadline)?;
-        let names = c_strings(names)?;
-        let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
-        // SAFETY: the collection and the request copy their arguments.
-        unsafe {
-            let topics =
-                rd::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
-            let topics = Owned::new(topics, rd::rd_kafka_TopicCollection_destroy)
-                .ok_or(RDKafkaErrorCode::Fail)?;
-            rd::rd_kafka_DescribeTopics(
-                self.native(),
-                topics.get(),
-                options.get(),
-                self.queue.get(),
-            );
-        }
-        Ok(())
+        self.send_for_topics(names, &self.options(broker, deadline)?)
     }
 }
 
@@ -336,7 +347,7 @@ unsafe fn leader(info: *const rd::rd_kafka_TopicPartitionInfo_t) -> Option<Broke
 
 /// # Safety
 /// `list` returns null, or an array whose length it has stored.
-unsafe fn elements<T>(
+pub(super) unsafe fn elements<T>(
     list: impl FnOnce(*mut usize) -> *mut *const T,
 ) -> impl Iterator<Item = *const T> {
     let mut count = 0;
@@ -351,7 +362,7 @@ fn code(error: rd::rd_kafka_resp_err_t) -> Option<RDKafkaErrorCode> {
     error.is_error().then(|| error.into())
 }
 
-fn c_strings(names: &[&str]) -> Result<Vec<CString>, RDKafkaErrorCode> {
+pub(super) fn c_strings(names: &[&str]) -> Result<Vec<CString>, RDKafkaErrorCode> {
     names
         .iter()
         .map(|&name| CString::new(name).map_err(|_| RDKafkaErrorCode::InvalidTopic))

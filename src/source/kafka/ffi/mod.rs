@@ -7,6 +7,7 @@
 #![allow(unsafe_code)]
 
 mod admin;
+mod permits;
 mod wrapped;
 
 use std::ffi::{CStr, CString, c_char, c_void};
@@ -20,6 +21,7 @@ use rdkafka::error::{IsError, RDKafkaErrorCode};
 use rdkafka::{ClientContext, TopicPartitionList};
 
 pub use self::admin::{Broker, Description, Isolation, Listed, Replies, Reply, TopicConfig};
+pub use self::permits::{GroupPermit, Permit, TopicPermit};
 use crate::model::record::Header;
 
 struct Owned<T>(NonNull<T>, unsafe extern "C" fn(*mut T));
