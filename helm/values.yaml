@@ -21,6 +21,15 @@ imagePullSecrets: []
 # Replicas beyond the number of partitions only stand by. null leaves the count to an autoscaler.
 replicas: 2
 
+# Replaces `replicas`. A replica's own CPU is high only while Postgres keeps up with it, so more are added only where they help.
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  # No more than the partitions.
+  maxReplicas: 8
+  # The average above which one is added. Keep it below any CPU limit, and request as much.
+  cpu: 500m
+
 # The chart holds no secret itself. Everything below names Secrets that exist in the namespace.
 database:
   # Its value becomes DATABASE_URL.
@@ -42,10 +51,16 @@ migration:
     key: url
   secretMounts: {}
   env: []
-  # One that exists before the release does. Default: the namespace's.
+  # One that exists before the release does. Default: the namespace's; or with a workloadIdentity, one named NAME-migrate.
   serviceAccountName: ""
+  workloadIdentity: {}
   backoffLimit: 3
   activeDeadlineSeconds: 280
+
+# Long commands, each as a CronJob that never starts by itself:
+#   jobs: { fill-sold: { pipeline: payroll, command: backfill, args: [--handler, sold] } }
+#   kubectl create job fill-sold --from=cronjob/NAME-fill-sold
+jobs: {}
 
 logLevel: info
 tracing:
@@ -86,6 +101,16 @@ serviceAccount:
   # Default: the release's full name if it is created, else the namespace's.
   name: ""
   annotations: {}
+
+# For a pipeline's `auth`. It marks the service account, and for Azure the pods.
+workloadIdentity:
+  awsRoleArn: ""
+  gcpServiceAccount: ""
+  azureClientId: ""
+
+# Containers for every pod of the release. A sidecar, such as a database proxy, starts first and stops last.
+sidecars: []
+initContainers: []
 
 podDisruptionBudget:
   enabled: true

@@ -56,7 +56,7 @@ resources:
 {{ include "counterfoil.container" . }}
 {{- end -}}
 
-{{/* Also takes configMap and serviceAccount. */}}
+{{/* Also takes serviceAccount, and a configMap unless the pod has the pipelines in its annotations. */}}
 {{- define "counterfoil.pod" -}}
 {{- $values := .root.Values -}}
 serviceAccountName: {{ .serviceAccount | quote }}
@@ -69,11 +69,38 @@ securityContext: {{- toYaml $values.podSecurityContext | nindent 2 }}
 {{ dict $key . | toYaml }}
 {{- end }}
 {{- end }}
+{{- $first := list }}
+{{- range $values.sidecars }}{{ $first = append $first (merge (dict "restartPolicy" "Always") .) }}{{ end }}
+{{- with concat $first ($values.initContainers | default list) }}
+initContainers:
+  {{- range . }}
+  - {{ merge (deepCopy .) (hasKey . "securityContext" | ternary dict (dict "securityContext" $values.securityContext)) | toYaml | nindent 4 | trim }}
+  {{- end }}
+{{- end }}
 # The mode 288 is 0440.
 volumes:
+  {{- if .configMap }}
   - { name: pipelines, configMap: { name: {{ .configMap }} } }
+  {{- else }}
+  - name: pipelines
+    downwardAPI:
+      items:
+        {{- range $name, $_ := $values.pipelines }}
+        - { path: {{ $name }}.yaml, fieldRef: { fieldPath: "metadata.annotations['counterfoil/{{ $name }}.yaml']" } }
+        {{- end }}
+  {{- end }}
   {{- range $name, $secret := include "counterfoil.secretMounts" . | fromYaml }}
   - { name: secret-{{ $name }}, secret: { secretName: {{ $secret | quote }}, defaultMode: 288 } }
   {{- end }}
   {{- with $values.extraVolumes }}{{ toYaml . | nindent 2 }}{{ end }}
+{{- end -}}
+
+{{/* The part of a NetworkPolicy that is the same for every pod. */}}
+{{- define "counterfoil.waysOut" -}}
+policyTypes: [Ingress{{ if .Values.networkPolicy.egress }}, Egress{{ end }}]
+{{- with .Values.networkPolicy.egress }}
+egress:
+  - ports: [{ port: 53, protocol: UDP }, { port: 53, protocol: TCP }]
+  {{- toYaml . | nindent 2 }}
+{{- end }}
 {{- end -}}

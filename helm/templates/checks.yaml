@@ -40,7 +40,7 @@
   {{- fail "pipelines: there are none, so this upgrade would stop every consumer. Pass your values file; to stop them, set replicas to 0." -}}
 {{- end -}}
 
-{{- range $path, $map := dict "pipelines" $values.pipelines "secretMounts" $values.secretMounts "migration.secretMounts" $values.migration.secretMounts -}}
+{{- range $path, $map := dict "pipelines" $values.pipelines "jobs" $values.jobs "secretMounts" $values.secretMounts "migration.secretMounts" $values.migration.secretMounts -}}
   {{- range $name, $_ := $map -}}
     {{- if not (regexMatch "^[a-z0-9]([-a-z0-9]{0,48}[a-z0-9])?$" $name) -}}
       {{- fail (printf "%s.%s: this key goes into names in a pod. Write up to 50 lower-case letters, digits and dashes." $path $name) -}}
@@ -88,6 +88,23 @@
 {{- end -}}
 {{- if and $values.networkPolicy.enabled $values.serviceMonitor.enabled (not $values.networkPolicy.metricsFrom) -}}
   {{- fail "networkPolicy.metricsFrom: it is empty, so Prometheus could not scrape. Add its namespace or its pods." -}}
+{{- end -}}
+
+{{- range $name, $job := $values.jobs -}}
+  {{- if not (hasKey $values.pipelines $job.pipeline) -}}
+    {{- fail (printf "jobs.%s.pipeline: there is no such key in `pipelines`." $name) -}}
+  {{- end -}}
+  {{- if gt (len (printf "%s-%s" (include "counterfoil.name" $) $name)) 52 -}}
+    {{- fail (printf "jobs.%s: with the release's name, this is too long for a CronJob. Shorten it, or set fullnameOverride." $name) -}}
+  {{- end -}}
+{{- end -}}
+{{- if and (include "counterfoil.identity" (dict "root" .)) (not $values.serviceAccount.create) -}}
+  {{- fail "workloadIdentity: the chart can mark only a service account that it makes. Set serviceAccount.create, or mark yours and use podLabels." -}}
+{{- end -}}
+{{- with $values.autoscaling -}}
+  {{- if and .enabled (gt (int .minReplicas) (int (.maxReplicas | default 8))) -}}
+    {{- fail "autoscaling.maxReplicas: it is below minReplicas. Raise it." -}}
+  {{- end -}}
 {{- end -}}
 
 {{- $consoleIngress := ($values.console).ingress | default dict -}}

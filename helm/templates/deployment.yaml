@@ -1,11 +1,14 @@
 {{- if .Values.pipelines }}
 {{- $hasWebhooks := include "counterfoil.hasWebhooks" . }}
 {{- $hasConsole := include "counterfoil.hasConsole" . }}
+{{- $files := include "counterfoil.pipelineFiles" . }}
+{{- /* Annotations may have 256 KiB in all. */}}
+{{- $carriesFiles := lt (len $files) 200000 }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "counterfoil.metadata" (dict "root" . "component" "consumer") | nindent 2 }}
 spec:
-  {{- if not (kindIs "invalid" .Values.replicas) }}
+  {{- if not (or (kindIs "invalid" .Values.replicas) (.Values.autoscaling).enabled) }}
   replicas: {{ int .Values.replicas }}
   {{- end }}
   # A pod whose pipeline does not fit the database never gets ready, so the old ones stay.
@@ -20,12 +23,18 @@ spec:
     metadata:
       labels:
         {{- include "counterfoil.selector" . | nindent 8 }}
-        {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+        {{- include "counterfoil.podLabels" (dict "root" .) | nindent 8 }}
       annotations:
-        checksum/pipelines: {{ include "counterfoil.pipelineFiles" . | sha256sum | quote }}
+        checksum/pipelines: {{ sha256sum $files | quote }}
+        {{- if $carriesFiles }}
+        # A pod that replaces an old one during a failed upgrade must get the old files, and the ConfigMap has the new.
+        {{- range $name, $pipeline := .Values.pipelines }}
+        counterfoil/{{ $name }}.yaml: {{ include "counterfoil.pipelineText" $pipeline | toJson }}
+        {{- end }}
+        {{- end }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
-      {{- $pod := dict "root" . "configMap" (include "counterfoil.name" .) "serviceAccount" (include "counterfoil.serviceAccount" .) }}
+      {{- $pod := dict "root" . "configMap" ($carriesFiles | ternary "" (include "counterfoil.name" .)) "serviceAccount" (include "counterfoil.serviceAccount" .) }}
       {{- include "counterfoil.pod" $pod | nindent 6 }}
       terminationGracePeriodSeconds: {{ int .Values.terminationGracePeriodSeconds }}
       {{- with .Values.affinity }}

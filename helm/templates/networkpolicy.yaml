@@ -4,10 +4,10 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {{- include "counterfoil.metadata" (dict "root" . "component" "consumer") | nindent 2 }}
 spec:
-  # The migration and the test need the same ways out as the replicas.
+  # The jobs and the test need the same ways out as the replicas.
   podSelector:
     matchLabels: {{- include "counterfoil.releaseLabels" . | nindent 6 }}
-  policyTypes: [Ingress{{ if $policy.egress }}, Egress{{ end }}]
+  {{- include "counterfoil.waysOut" . | nindent 2 }}
   {{- $rules := list }}
   {{- with $policy.metricsFrom }}
     {{- $rules = append $rules (dict "ports" (list (dict "port" "metrics")) "from" .) }}
@@ -19,9 +19,4 @@ spec:
     {{- $rules = append $rules (dict "ports" (list (dict "port" "console")) "from" $policy.consoleFrom) }}
   {{- end }}
   ingress: {{- toYaml $rules | nindent 4 }}
-  {{- with $policy.egress }}
-  egress:
-    - ports: [{ port: 53, protocol: UDP }, { port: 53, protocol: TCP }]
-    {{- toYaml . | nindent 4 }}
-  {{- end }}
 {{- end }}

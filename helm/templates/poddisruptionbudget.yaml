@@ -1,5 +1,5 @@
 {{- $replicas := .Values.replicas }}
-{{- if and .Values.pipelines .Values.podDisruptionBudget.enabled (or (kindIs "invalid" $replicas) (gt (int $replicas) 1)) }}
+{{- if and .Values.pipelines .Values.podDisruptionBudget.enabled (or (.Values.autoscaling).enabled (kindIs "invalid" $replicas) (gt (int $replicas) 1)) }}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata: {{- include "counterfoil.metadata" (dict "root" . "component" "consumer") | nindent 2 }}

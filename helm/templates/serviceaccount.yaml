@@ -4,7 +4,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- set $metadata "name" (include "counterfoil.serviceAccount" .) | toYaml | nindent 2 }}
-  {{- with .Values.serviceAccount.annotations }}
+  {{- with merge dict (.Values.serviceAccount.annotations | default dict) (include "counterfoil.identity" (dict "root" .) | fromYaml) }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
 automountServiceAccountToken: false

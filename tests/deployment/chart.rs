@@ -11,10 +11,11 @@ use crate::world::World;
 
 pub const MINIMAL: &str = include_str!("../../helm/ci/minimal.yaml");
 pub const PRODUCTION: &str = include_str!("../../helm/ci/production.yaml");
+pub const CLOUD: &str = include_str!("../../helm/ci/cloud.yaml");
 
 #[test]
 fn it_lints_and_has_the_programs_version() {
-    for values in ["", MINIMAL, PRODUCTION] {
+    for values in ["", MINIMAL, PRODUCTION, CLOUD] {
         succeeded(finish(
             Command::new("helm").args([
                 "lint",
@@ -38,6 +39,18 @@ fn bad_values_are_refused_with_their_key() {
     };
     for (values, parts) in [
         ("replica: 3", &["replica"][..]),
+        (
+            "jobs: { fill: { pipeline: pay, command: backfill } }",
+            &["jobs.fill.pipeline: "],
+        ),
+        (
+            "autoscaling: { enabled: true, minReplicas: 9 }",
+            &["autoscaling.maxReplicas: "],
+        ),
+        (
+            "{ workloadIdentity: { gcpServiceAccount: a@b }, serviceAccount: { create: false } }",
+            &["workloadIdentity: "],
+        ),
         ("replicas: three", &["replicas"]),
         ("image: { pullPolicy: Sometimes }", &["image", "pullPolicy"]),
         (
@@ -205,7 +218,7 @@ fn each_object_reaches_only_what_it_is_for() {
 
 #[test]
 fn the_examples_hold_valid_pipelines() {
-    for values in [MINIMAL, PRODUCTION] {
+    for values in [MINIMAL, PRODUCTION, CLOUD] {
         let mut objects = render(values, &["--set=migration.enabled=true"]);
         let entries = [
             ("url", "postgres://db/pay"),
@@ -342,4 +355,68 @@ fn the_console_is_off_by_default_and_has_a_port_and_an_ingress_of_its_own() {
     ] {
         template(&with_auth, &[&on[..], &[slip]].concat()).assert_fails(1, &[key]);
     }
+}
+
+#[test]
+fn every_pod_has_the_sidecars_and_an_identity_that_is_there_before_it() {
+    let azure = "--set=workloadIdentity.azureClientId=00000000-0000-0000-0000-00000000c11e";
+    let objects = render(CLOUD, &[azure, "--set=initContainers[0].name=wait"]);
+    let of_migration = |kind| objects.get(kind, "pay-counterfoil-migrate");
+    let job = &objects.get("CronJob", "pay-counterfoil-repair")["spec"];
+    let pods = [
+        (objects.replica(), "payroll@"),
+        (&of_migration("Job")["spec"]["template"], "payroll-owner@"),
+        (&job["jobTemplate"]["spec"]["template"], "payroll@"),
+        (objects.get("Pod", "pay-counterfoil-test"), "payroll@"),
+    ];
+    for (pod, identity) in pods {
+        let first = &pod["spec"]["initContainers"];
+        assert_eq!(
+            [
+                &first[0]["name"],
+                &first[0]["restartPolicy"],
+                &first[1]["name"]
+            ],
+            ["proxy", "Always", "wait"]
+        );
+        assert_eq!(first[1].get("restartPolicy"), None);
+        assert_eq!(
+            pod["metadata"]["labels"]["azure.workload.identity/use"],
+            "true"
+        );
+        let account = objects.get("ServiceAccount", text(&pod["spec"]["serviceAccountName"]));
+        assert!(
+            text(&account["metadata"]["annotations"]["iam.gke.io/gcp-service-account"])
+                .starts_with(identity)
+        );
+    }
+    for kind in ["ServiceAccount", "NetworkPolicy"] {
+        assert_eq!(
+            of_migration(kind)["metadata"]["annotations"]["helm.sh/hook-weight"],
+            "-1"
+        );
+    }
+    let ways_out = &objects.get("NetworkPolicy", "pay-counterfoil")["spec"]["egress"];
+    assert_eq!(of_migration("NetworkPolicy")["spec"]["egress"], *ways_out);
+    assert_eq!(pods[2].0["spec"]["containers"][0]["args"][5], "2000000");
+    assert_eq!(job["suspend"], true);
+    assert_eq!(
+        objects.get("Deployment", "pay-counterfoil")["spec"].get("replicas"),
+        None
+    );
+}
+
+#[test]
+fn files_too_large_for_a_pods_annotations_are_mounted_from_the_config_map() {
+    let large = MINIMAL.replace(
+        "    name: payroll\n",
+        &format!("    name: payroll\n    # {}\n", "x".repeat(200_000)),
+    );
+    let kinds = [MINIMAL, &large].map(|values| {
+        let volume = render(values, &[]).replica()["spec"]["volumes"][0].clone();
+        ["downwardAPI", "configMap"]
+            .into_iter()
+            .find(|kind| volume.get(kind).is_some())
+    });
+    assert_eq!(kinds, [Some("downwardAPI"), Some("configMap")]);
 }

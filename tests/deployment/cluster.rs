@@ -7,19 +7,21 @@ use openssl::rsa::Rsa;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::chart::PRODUCTION;
+use crate::chart::{CLOUD, PRODUCTION};
 use crate::kubelet::{self, Container, secret};
 use crate::support::{port, wait_until};
 use crate::tools::{CHART, Daemon, Objects, finish, items, succeeded, template, text};
 use crate::world::{ADD, Finished, Pipeline, World, events};
 
-struct Cluster {
+pub struct Cluster {
     _servers: [Daemon; 2],
     folder: TempDir,
+    pub url: String,
+    pub token: String,
 }
 
 impl Cluster {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let folder = TempDir::new().unwrap();
         let port = port::reserve().port();
         let token = fastrand::u128(..).to_string();
@@ -64,6 +66,8 @@ impl Cluster {
         let cluster = Self {
             _servers: servers,
             folder,
+            url: format!("https://127.0.0.1:{port}"),
+            token,
         };
         wait_until("the API server is ready", || {
             cluster.run("kubectl", &["get", "--raw=/readyz"], "").code == Some(0)
@@ -78,8 +82,36 @@ impl Cluster {
         cluster
     }
 
+    /// They run until they are dropped. No controller watches the nodes, which send no heartbeats.
+    pub fn start_controllers(&self) -> [Daemon; 2] {
+        let start = |program, more: &[&str]| {
+            let options = [
+                "--kubeconfig=config",
+                "--secure-port=0",
+                "--leader-elect=false",
+            ];
+            Daemon::start(
+                Command::new(program)
+                    .args(options)
+                    .args(more)
+                    .current_dir(&self.folder),
+            )
+        };
+        [
+            start(
+                "kube-controller-manager",
+                &["--controllers=deployment,replicaset,job,disruption,garbagecollector"],
+            ),
+            start("kube-scheduler", &[]),
+        ]
+    }
+
+    pub fn certificate(&self) -> Vec<u8> {
+        std::fs::read(self.folder.path().join("apiserver.crt")).unwrap()
+    }
+
     /// Knows of no other cluster, and leaves nothing in the user's home.
-    fn run(&self, program: &str, arguments: &[&str], input: &str) -> Finished {
+    pub fn run(&self, program: &str, arguments: &[&str], input: &str) -> Finished {
         let mut command = Command::new(program);
         command
             .env_clear()
@@ -94,12 +126,12 @@ impl Cluster {
     }
 
     #[track_caller]
-    fn apply(&self, object: &Value) {
+    pub fn apply(&self, object: &Value) {
         succeeded(self.run("kubectl", &["apply", "-f", "-"], &object.to_string()));
     }
 
     #[track_caller]
-    fn objects(&self, kinds: &str) -> Objects {
+    pub fn objects(&self, kinds: &str) -> Objects {
         let list: Value = serde_json::from_str(&succeeded(self.run(
             "kubectl",
             &["get", kinds, "-o=json"],
@@ -295,6 +327,11 @@ fn it_installs_upgrades_rolls_back_and_applies_events_throughout() {
         "-",
     ];
     succeeded(cluster.run("kubectl", &strictly, &whole));
+    let in_cloud = succeeded(template(
+        CLOUD,
+        &["--set=fullnameOverride=cloud", "--skip-tests"],
+    ));
+    succeeded(cluster.run("kubectl", &strictly, &in_cloud));
     let mut privileged = installed;
     privileged["spec"]["securityContext"]["runAsNonRoot"] = false.into();
     cluster

@@ -33,7 +33,7 @@ pub fn secret(name: &str, entries: &[(&str, &str)]) -> Value {
 pub fn start(pod: &Value, objects: &Objects) -> Vec<Container> {
     items(&pod["spec"]["containers"])
         .iter()
-        .map(|spec| Container::start(spec, &pod["spec"], objects))
+        .map(|spec| Container::start(spec, pod, objects))
         .collect()
 }
 
@@ -59,6 +59,20 @@ fn entries(objects: &Objects, kind: &str, name: &Value) -> Vec<(String, String)>
         .collect()
 }
 
+fn annotations(pod: &Value, volume: &Value) -> Vec<(String, String)> {
+    let file = |item: &Value| {
+        let key = text(&item["fieldRef"]["fieldPath"])
+            .split('\'')
+            .nth(1)
+            .unwrap();
+        (
+            text(&item["path"]).to_owned(),
+            text(&pod["metadata"]["annotations"][key]).to_owned(),
+        )
+    };
+    items(&volume["items"]).iter().map(file).collect()
+}
+
 impl Container {
     fn start(spec: &Value, pod: &Value, objects: &Objects) -> Self {
         let root = TempDir::new().unwrap();
@@ -75,13 +89,14 @@ impl Container {
             )
         };
         for mount in items(&spec["volumeMounts"]) {
-            let volume = items(&pod["volumes"])
+            let volume = items(&pod["spec"]["volumes"])
                 .iter()
                 .find(|volume| volume["name"] == mount["name"])
                 .unwrap();
-            let files = match volume.get("secret") {
-                Some(secret) => entries(objects, "Secret", &secret["secretName"]),
-                None => entries(objects, "ConfigMap", &volume["configMap"]["name"]),
+            let files = match (volume.get("secret"), volume.get("downwardAPI")) {
+                (Some(secret), _) => entries(objects, "Secret", &secret["secretName"]),
+                (_, Some(fields)) => annotations(pod, fields),
+                _ => entries(objects, "ConfigMap", &volume["configMap"]["name"]),
             };
             let folder = root
                 .path()
@@ -169,7 +184,7 @@ impl Container {
         assert_eq!(ended.code, Some(0), "{}", ended.stderr);
     }
 
-    fn finish(self) -> crate::world::Finished {
+    pub fn finish(self) -> crate::world::Finished {
         self.process.finish()
     }
 }

@@ -9,8 +9,10 @@ mod http;
 mod kafka_logins;
 mod kubelet;
 mod monitoring;
+mod nodes;
 mod postgres_logins;
 mod rollout;
+mod scheduling;
 #[path = "../support/mod.rs"]
 mod support;
 mod tools;

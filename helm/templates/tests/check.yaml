@@ -3,7 +3,7 @@
 apiVersion: v1
 kind: Pod
 metadata:
-  {{- include "counterfoil.metadata" (dict "root" . "component" "test" "suffix" "-test" "labels" .Values.podLabels) | nindent 2 }}
+  {{- include "counterfoil.metadata" (dict "root" . "component" "test" "suffix" "-test" "labels" (include "counterfoil.podLabels" (dict "root" .) | fromYaml)) | nindent 2 }}
   annotations:
     helm.sh/hook: test
     helm.sh/hook-delete-policy: before-hook-creation
