@@ -21,13 +21,13 @@ imagePullSecrets: []
 # Replicas beyond the number of partitions only stand by. null leaves the count to an autoscaler.
 replicas: 2
 
-# Replaces `replicas`. A replica's own CPU is high only while Postgres keeps up with it, so more are added only where they help.
+# Replaces `replicas`, unless that is 0. A replica's own CPU is high only while Postgres keeps up with it, so more are added only where they help.
 autoscaling:
   enabled: false
   minReplicas: 2
   # No more than the partitions.
   maxReplicas: 8
-  # The average above which one is added. Keep it below any CPU limit, and request as much.
+  # The average above which one is added, in thousandths of a core. Keep it below any CPU limit, and request as much.
   cpu: 500m
 
 # The chart holds no secret itself. Everything below names Secrets that exist in the namespace.
@@ -57,7 +57,7 @@ migration:
   backoffLimit: 3
   activeDeadlineSeconds: 280
 
-# Long commands, each as a CronJob that never starts by itself:
+# Long commands, each as a CronJob that never starts by itself. Quote a number among its args.
 #   jobs: { fill-sold: { pipeline: payroll, command: backfill, args: [--handler, sold] } }
 #   kubectl create job fill-sold --from=cronjob/NAME-fill-sold
 jobs: {}

@@ -11,7 +11,7 @@ sidecars:
     args: [--port=5432, --private-ip, "example:europe-west1:payroll"]
 autoscaling: { enabled: true, maxReplicas: 6 }
 jobs:
-  repair: { pipeline: payroll, command: rebuild, args: [--handler, balance, --rate, 2000000] }
+  repair: { pipeline: payroll, command: rebuild, args: [--handler, balance, --rate, "2000000"] }
 networkPolicy:
   enabled: true
   # The instance, the brokers, Google's APIs and the node's token service.

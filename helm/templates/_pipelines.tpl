@@ -1,21 +1,22 @@
-{{/* One pipeline's file. Text is never passed through `tpl` or a YAML parser, so nothing in it changes. */}}
+{{/*
+One pipeline's file, as a quoted string. Text is never passed through `tpl` or a YAML parser, so nothing in it changes.
+YAML takes U+0085 for a line break, and toJson leaves it bare.
+*/}}
 {{- define "counterfoil.pipelineText" -}}
-{{- if kindIs "string" . }}{{ . }}{{ else }}{{ toYaml . }}{{ "\n" }}{{ end -}}
+{{- kindIs "string" . | ternary . (printf "%s\n" (toYaml .)) | toJson | replace "\u0085" "\\u0085" -}}
 {{- end -}}
 
 {{/* The data of a ConfigMap. */}}
 {{- define "counterfoil.pipelineFiles" -}}
-{{- $files := dict -}}
-{{- range $name, $pipeline := .Values.pipelines -}}
-  {{- $_ := set $files (printf "%s.yaml" $name) (include "counterfoil.pipelineText" $pipeline) -}}
+{{- range $name, $pipeline := .Values.pipelines }}
+{{ $name }}.yaml: {{ include "counterfoil.pipelineText" $pipeline }}
 {{- end -}}
-{{- toYaml $files -}}
 {{- end -}}
 
 {{/* Not empty if any pipeline has a webhook source. */}}
 {{- define "counterfoil.hasWebhooks" -}}
 {{- range .Values.pipelines -}}
-  {{- $sources := (include "counterfoil.pipelineText" . | fromYaml).sources -}}
+  {{- $sources := (kindIs "string" . | ternary . (toYaml .) | fromYaml).sources -}}
   {{- range kindIs "slice" $sources | ternary $sources (list $sources) -}}
     {{- if and (kindIs "map" .) (hasKey . "webhook") }}true{{ end -}}
   {{- end -}}

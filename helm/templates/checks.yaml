@@ -94,6 +94,9 @@
   {{- if not (hasKey $values.pipelines $job.pipeline) -}}
     {{- fail (printf "jobs.%s.pipeline: there is no such key in `pipelines`." $name) -}}
   {{- end -}}
+  {{- if and (ne $job.command "audit") (not (contains "--handler" (join " " $job.args))) -}}
+    {{- fail (printf "jobs.%s.args: `%s` needs a handler. Add --handler and its name." $name $job.command) -}}
+  {{- end -}}
   {{- if gt (len (printf "%s-%s" (include "counterfoil.name" $) $name)) 52 -}}
     {{- fail (printf "jobs.%s: with the release's name, this is too long for a CronJob. Shorten it, or set fullnameOverride." $name) -}}
   {{- end -}}
@@ -101,9 +104,17 @@
 {{- if and (include "counterfoil.identity" (dict "root" .)) (not $values.serviceAccount.create) -}}
   {{- fail "workloadIdentity: the chart can mark only a service account that it makes. Set serviceAccount.create, or mark yours and use podLabels." -}}
 {{- end -}}
+{{- if and $values.migration.serviceAccountName ($values.migration.workloadIdentity | default dict | values | compact) -}}
+  {{- fail "migration.workloadIdentity: the chart can mark only a service account that it makes. Remove migration.serviceAccountName, or mark that one yourself." -}}
+{{- end -}}
 {{- with $values.autoscaling -}}
   {{- if and .enabled (gt (int .minReplicas) (int (.maxReplicas | default 8))) -}}
     {{- fail "autoscaling.maxReplicas: it is below minReplicas. Raise it." -}}
+  {{- end -}}
+  {{- $limit := (($values.resources).limits).cpu | default 0 | toString -}}
+  {{- $thousandths := hasSuffix "m" $limit | ternary (trimSuffix "m" $limit | float64) (mulf $limit 1000) -}}
+  {{- if and .enabled $thousandths (ge (.cpu | default "500m" | trimSuffix "m" | float64) $thousandths) -}}
+    {{- fail "autoscaling.cpu: no replica could reach it within resources.limits.cpu. Lower it." -}}
   {{- end -}}
 {{- end -}}
 

@@ -8,7 +8,8 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "counterfoil.metadata" (dict "root" . "component" "consumer") | nindent 2 }}
 spec:
-  {{- if not (or (kindIs "invalid" .Values.replicas) (.Values.autoscaling).enabled) }}
+  {{- /* An autoscaler leaves a Deployment alone that has been scaled to 0. */}}
+  {{- if not (or (kindIs "invalid" .Values.replicas) (and (.Values.autoscaling).enabled .Values.replicas)) }}
   replicas: {{ int .Values.replicas }}
   {{- end }}
   # A pod whose pipeline does not fit the database never gets ready, so the old ones stay.
@@ -29,7 +30,7 @@ spec:
         {{- if $carriesFiles }}
         # A pod that replaces an old one during a failed upgrade must get the old files, and the ConfigMap has the new.
         {{- range $name, $pipeline := .Values.pipelines }}
-        counterfoil/{{ $name }}.yaml: {{ include "counterfoil.pipelineText" $pipeline | toJson }}
+        counterfoil/{{ $name }}.yaml: {{ include "counterfoil.pipelineText" $pipeline }}
         {{- end }}
         {{- end }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}

@@ -29,8 +29,8 @@ spec:
               args:
                 - {{ $job.command }}
                 - /etc/counterfoil/pipelines/{{ $job.pipeline }}.yaml
-                {{- range $job.args }}
-                - {{ kindIs "string" . | ternary . (int64 .) | quote }}
+                {{- range without ($job.args | default list) "--yes" }}
+                - {{ toJson . }}
                 {{- end }}
                 {{- if ne $job.command "audit" }}
                 - --yes

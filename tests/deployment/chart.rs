@@ -51,6 +51,27 @@ fn bad_values_are_refused_with_their_key() {
             "{ workloadIdentity: { gcpServiceAccount: a@b }, serviceAccount: { create: false } }",
             &["workloadIdentity: "],
         ),
+        ("autoscaling: { cpu: 70 }", &["autoscaling", "cpu"]),
+        (
+            "{ autoscaling: { enabled: true }, resources: { limits: { cpu: 0.5 } } }",
+            &["autoscaling.cpu: "],
+        ),
+        (
+            "{ autoscaling: { enabled: true }, resources: { limits: { cpu: 200m } } }",
+            &["autoscaling.cpu: "],
+        ),
+        (
+            "migration: { serviceAccountName: own, workloadIdentity: { gcpServiceAccount: a@b } }",
+            &["migration.workloadIdentity: "],
+        ),
+        (
+            &(pipeline("") + "\njobs: { fill: { pipeline: pay, command: backfill } }"),
+            &["jobs.fill.args: "],
+        ),
+        (
+            "jobs: { fill: { pipeline: pay, command: backfill, args: [--handler, 010] } }",
+            &["jobs", "args", "string"],
+        ),
         ("replicas: three", &["replicas"]),
         ("image: { pullPolicy: Sometimes }", &["image", "pullPolicy"]),
         (
@@ -404,6 +425,28 @@ fn every_pod_has_the_sidecars_and_an_identity_that_is_there_before_it() {
         objects.get("Deployment", "pay-counterfoil")["spec"].get("replicas"),
         None
     );
+}
+
+#[test]
+fn every_pod_gets_a_pipelines_text_byte_for_byte() {
+    let file = "name: pay\r\ndatabase: { url: \"<no value> $(X) {{ \u{85} \u{2028} é\" }\n\n\n";
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("pay.yaml");
+    std::fs::write(&path, file).unwrap();
+    let given = format!("--set-file=pipelines.pay={}", path.display());
+    let objects = render("migration: { enabled: true }", &[&given]);
+    for name in ["pay-counterfoil", "pay-counterfoil-migrate"] {
+        assert_eq!(objects.get("ConfigMap", name)["data"]["pay.yaml"], file);
+    }
+    let annotations = &objects.replica()["metadata"]["annotations"];
+    assert_eq!(annotations["counterfoil/pay.yaml"], file);
+}
+
+#[test]
+fn no_replicas_means_none_beside_an_autoscaler_too() {
+    let objects = render(MINIMAL, &["--set=autoscaling.enabled=true,replicas=0"]);
+    let deployment = objects.get("Deployment", "pay-counterfoil");
+    assert_eq!(deployment["spec"]["replicas"], 0);
 }
 
 #[test]

@@ -87,7 +87,7 @@ impl Tenant {
                 let token = json!({ "access_token": self.issue(), "expires_in": LIFETIME, "ext_expires_in": LIFETIME, "token_type": "Bearer" });
                 (200, token.to_string())
             }
-            _ => (400, json!({ "error_description": "No matching federated identity" }).to_string()),
+            _ => (400, json!({ "error_description": format!("No match for {ASSERTION}") }).to_string()),
         }
     }
 }
@@ -218,6 +218,11 @@ fn outlives_three_tokens_and_names_each_refusal(
     rig.end_sessions("true");
     process.wait_for_pause("database_access");
     process.wait_for_log(&format!("identity {identity}"));
+    let refused = rig.start(&["check"]).finish();
+    refused.assert_fails(2, &[identity, "check the workload identity"]);
+    let said = refused.stderr + &process.log();
+    assert!(!said.contains(ASSERTION), "{said}");
+    assert!(!refused.stdout.contains(ASSERTION));
     tenant.has_grants.store(true, Ordering::Relaxed);
     tenant.trusts_pod.store(true, Ordering::Relaxed);
     world.topic.spread(events(sent + 2..sent + 4));

@@ -18,7 +18,7 @@ const KAFKA_SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 const POSTGRES_SCOPE: &str = "https://www.googleapis.com/auth/sqlservice.login";
 /// Google's own clients heed it.
 const PRINCIPAL: &str = "GOOGLE_MANAGED_KAFKA_AUTH_PRINCIPAL";
-const NO_CREDENTIALS: &str = "Google gives it no credentials; give the pod a workload identity, or set GOOGLE_APPLICATION_CREDENTIALS";
+const NO_CREDENTIALS: &str = "Google gives it no credentials; bind the pod to a service account, or set GOOGLE_APPLICATION_CREDENTIALS";
 
 /// The e-mail address of the service account, once it has been learnt.
 static ACCOUNT: OnceLock<String> = OnceLock::new();
@@ -59,12 +59,16 @@ async fn credential(scope: &str) -> Result<Credential, String> {
     let named = EnvCredentialProvider::new().with_scope(scope);
     // The usual search would pass over a file that is refused, and go on as the node's identity.
     let found = match variable("GOOGLE_APPLICATION_CREDENTIALS") {
-        Some(_) => named.provide_credential(&context).await,
+        Some(path) => {
+            let found = named.provide_credential(&context).await;
+            found.map_err(|error| format!("{path}: {error}"))
+        }
         None => {
             let search = DefaultCredentialProvider::builder()
                 .well_known(WellKnownCredentialProvider::new().with_scope(scope))
                 .vm_metadata(VmMetadataCredentialProvider::new().with_scope(scope));
-            search.build().provide_credential(&context).await
+            let found = search.build().provide_credential(&context).await;
+            found.map_err(|error| error.to_string())
         }
     };
     let credential = found.map_err(complaint)?.ok_or(NO_CREDENTIALS)?;

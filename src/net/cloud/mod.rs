@@ -5,8 +5,10 @@ mod azure;
 mod google;
 
 use std::fmt::Display;
+use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use crate::config::Cloud;
@@ -14,6 +16,10 @@ use crate::config::Cloud;
 /// The vendors' libraries retry for a minute, or wait for ever.
 const TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_COMPLAINT: usize = 300;
+/// How the error of [`token`] starts, and its fix.
+pub const NO_TOKEN: &str = "there is no token for";
+pub const NO_TOKEN_FIX: &str =
+    "check the workload identity, and that it trusts this service account";
 
 /// What a token is for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -49,9 +55,15 @@ impl Service {
 
 /// The error names the identity, and quotes no secret.
 pub async fn token(cloud: Cloud, service: &Service) -> Result<Issued, String> {
-    let answer = tokio::time::timeout(TIMEOUT, ask(cloud, service)).await;
-    let answer = answer.unwrap_or_else(|_| Err("its token service does not answer".into()));
-    answer.map_err(|why| format!("there is no token for {}: {why}", identity(cloud)))
+    // Some of the libraries panic on an absurd lifetime.
+    let asked = AssertUnwindSafe(ask(cloud, service)).catch_unwind();
+    let why = match tokio::time::timeout(TIMEOUT, asked).await {
+        Ok(Ok(Ok(issued))) => return Ok(issued),
+        Ok(Ok(Err(why))) => why,
+        Ok(Err(_)) => "its token service's answer cannot be read".into(),
+        Err(_) => "its token service does not answer".into(),
+    };
+    Err(format!("{NO_TOKEN} {}: {why}", identity(cloud)))
 }
 
 /// Boxed, since the vendors' futures nest deeper than the compiler will follow.

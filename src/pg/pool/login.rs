@@ -194,7 +194,7 @@ fn refused(cause: String) -> Pause {
 
 fn without_token(cause: String) -> Pause {
     Pause {
-        fix: Some("check the workload identity, and that it trusts this service account".into()),
+        fix: Some(cloud::NO_TOKEN_FIX.into()),
         ..refused(cause)
     }
 }

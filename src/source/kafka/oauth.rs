@@ -56,12 +56,17 @@ pub fn problem(kafka: &Kafka) -> Option<Problem> {
 /// Where the file names a cloud, the fix for a refusal names the identity and what it needs.
 pub fn advise(kafka: &Kafka, pause: Pause) -> Pause {
     use PauseReason::{DestinationAccess, KafkaAccess};
-    match (kafka.auth, pause.reason) {
-        (Some(cloud), KafkaAccess | DestinationAccess) => Pause {
-            fix: Some(cloud::advice(cloud, &Service::kafka(&kafka.brokers))),
-            ..pause
-        },
-        _ => pause,
+    let (Some(cloud), KafkaAccess | DestinationAccess) = (kafka.auth, pause.reason) else {
+        return pause;
+    };
+    // That error comes back through librdkafka, as text.
+    let fix = match pause.cause.contains(cloud::NO_TOKEN) {
+        true => cloud::NO_TOKEN_FIX.into(),
+        false => cloud::advice(cloud, &Service::kafka(&kafka.brokers)),
+    };
+    Pause {
+        fix: Some(fix),
+        ..pause
     }
 }
 
