@@ -34,7 +34,7 @@ struct Arguments {
     options: Options,
     /// Only these workloads or groups, each with the workload that it is compared with. The groups
     /// rivals, shapes, basics, entities, jobs, console and lopsided (hot, refused, late-parents and waiting) run by default.
-    /// The others are formats, extras and all
+    /// The others are formats, scaling, extras and all
     #[arg(long, num_args = 1.., value_delimiter = ',', value_name = "NAME", value_parser = workloads::parse_name)]
     workload: Vec<String>,
     /// Only these contenders: counterfoil, floor, sink, debezium, or one that you enter
@@ -103,6 +103,7 @@ fn main() -> ExitCode {
         targets::entities_table(&results, &arguments.options),
         targets::jobs_table(&results, &arguments.options),
         targets::console_table(&results, &arguments.options),
+        targets::scaling_table(&results),
         tables::shapes(&results),
         tables::rates(&results),
         tables::other_figures(&results),

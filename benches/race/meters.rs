@@ -11,7 +11,7 @@ const TICKS_A_SECOND: f64 = 100.0;
 /// The readings at the start of a heat.
 pub struct Meters<'a> {
     database: &'a Database,
-    process: u32,
+    processes: Vec<u32>,
     before: [f64; 4],
     started: Instant,
 }
@@ -83,6 +83,11 @@ pub fn to_its_end(mut running: Running, status: i32) -> (f64, f64) {
 impl<'a> Meters<'a> {
     /// First flushes what earlier work has left to write.
     pub fn start(database: &'a Database, process: u32) -> Self {
+        Self::start_all(database, vec![process])
+    }
+
+    /// The same for several processes. Their CPU adds up, and the peak is the highest.
+    pub fn start_all(database: &'a Database, processes: Vec<u32>) -> Self {
         database.run("CHECKPOINT");
         assert!(
             std::process::Command::new("sync")
@@ -92,7 +97,7 @@ impl<'a> Meters<'a> {
         );
         let meters = Self {
             database,
-            process,
+            processes,
             before: [0.0; 4],
             started: Instant::now(),
         };
@@ -105,7 +110,11 @@ impl<'a> Meters<'a> {
 
     fn read(&self) -> [f64; 4] {
         [
-            cpu_seconds(&stat(self.process)) * 1e6,
+            self.processes
+                .iter()
+                .map(|process| cpu_seconds(&stat(process)))
+                .sum::<f64>()
+                * 1e6,
             postgres_cpu_seconds(self.database) * 1e6,
             self.database
                 .number("SELECT (pg_current_wal_lsn() - '0/0')::bigint") as f64,
@@ -132,8 +141,13 @@ impl<'a> Meters<'a> {
         let each = ["own_cpu_us", "postgres_cpu_us", "wal_bytes", "disk_bytes"]
             .into_iter()
             .zip(used);
-        let peak = resident_megabytes(self.process, "VmHWM")
-            .filter(|_| self.process != std::process::id());
+        let others = self
+            .processes
+            .iter()
+            .filter(|&&process| process != std::process::id());
+        let peak = others
+            .filter_map(|&process| resident_megabytes(process, "VmHWM"))
+            .reduce(f64::max);
         each.chain([("events_per_second", rate)])
             .chain(peak.map(|peak| ("peak_mb", peak)))
             .collect()

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use self::Target::{AtLeast, AtMost};
+use crate::balance::replicas;
 use crate::options::Options;
 use crate::orders::lopsided::{LOADS, Load, SCALES, Skew};
 use crate::orders::shapes::{INSERTS, PLAIN, SHAPES};
@@ -277,6 +278,49 @@ pub fn console_table(results: &Results, options: &Options) -> Option<String> {
     ];
     markdown(
         &["Console", "Result", "Target", ""],
+        rows.into_iter().flatten(),
+    )
+}
+
+pub fn scaling_table(results: &Results) -> Option<String> {
+    let of = |workload: &str, name| figure(results, workload, OURS, name);
+    let cpu = |workload: &str| Some(of(workload, "own_cpu_us")? + of(workload, "postgres_cpu_us")?);
+    let wal = |workload: &str| of(workload, "wal_bytes");
+    let mut rows = Vec::new();
+    for count in &replicas::COUNTS[1..] {
+        let workload = format!("replicas-{count}");
+        let growth =
+            |cost: &dyn Fn(&str) -> Option<f64>| Some(cost(&workload)? / cost("replicas-1")?);
+        rows.extend([
+            row(
+                &format!("CPU an event with {count} replicas, against one"),
+                &[growth(&cpu)],
+                AtMost(1.2),
+            ),
+            row(
+                &format!("WAL an event with {count} replicas, against one"),
+                &[growth(&wal)],
+                AtMost(1.2),
+            ),
+        ]);
+    }
+    let stalls = of("joining", replicas::STALL_KEPT).zip(of("joining", replicas::STALL_BEFORE));
+    let cores =
+        of("costly-table", replicas::CORES_EACH).zip(of("replicas-1", replicas::CORES_EACH));
+    rows.extend([
+        row(
+            "Longest gap in a partition that stays as a replica joins, against before",
+            &[stalls.map(|(during, before)| during / before)],
+            AtMost(2.0),
+        ),
+        row(
+            "A replica's CPU where Postgres is the limit, against where it is not",
+            &[cores.map(|(bound, free)| bound / free)],
+            AtMost(0.5),
+        ),
+    ]);
+    markdown(
+        &["Scaling out", "Result", "Target", ""],
         rows.into_iter().flatten(),
     )
 }

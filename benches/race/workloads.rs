@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::balance::traffic::{Arrival, Format, Keys, Traffic};
-use crate::balance::{drain, files, latency, ledger, relay, webhooks};
+use crate::balance::{drain, files, latency, ledger, relay, replicas, webhooks};
 use crate::contenders::Contender;
 use crate::options::Options;
 use crate::orders::lopsided::{LOADS, SCALES};
@@ -109,6 +109,7 @@ pub fn all() -> Vec<Workload> {
             vec![Workload::new("pages", |_, options| console::run(options)).once()],
         ),
         ("formats", formats()),
+        ("scaling", scaling()),
         ("extras", extras()),
     ];
     groups
@@ -279,6 +280,33 @@ pub fn formats() -> Vec<Workload> {
         in_format("protobuf", Format::Protobuf),
         in_format("json-schema", Format::JsonSchema),
     ]
+}
+
+fn scaling() -> Vec<Workload> {
+    const WIDE: Traffic = Traffic {
+        partitions: 1000,
+        delay: Some(Duration::from_millis(2)),
+        ..HALF
+    };
+    let of_count = |count| {
+        Workload::new(&format!("replicas-{count}"), move |_, options| {
+            replicas::drain(&WIDE, count, false, options)
+        })
+        .beside("replicas-1")
+    };
+    let costly = Traffic { one_in: 10, ..WIDE };
+    let others = [
+        Workload::new("costly-table", move |_, options| {
+            replicas::drain(&costly, 1, true, options)
+        })
+        .beside("replicas-1"),
+        Workload::new("joining", |_, _| replicas::join(&WIDE)),
+    ];
+    replicas::COUNTS
+        .map(of_count)
+        .into_iter()
+        .chain(others)
+        .collect()
 }
 
 /// What only a change to that part of Counterfoil calls for.

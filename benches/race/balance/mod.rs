@@ -10,6 +10,7 @@ pub mod ledger;
 mod pipeline;
 mod producer;
 pub mod relay;
+pub mod replicas;
 mod secured;
 pub mod traffic;
 pub mod webhooks;

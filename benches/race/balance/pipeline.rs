@@ -70,3 +70,10 @@ pub fn replace_source(course: &Course, source: &str) {
     let text = std::fs::read_to_string(course.pipeline_file()).unwrap();
     std::fs::write(course.pipeline_file(), text.replace(&topic, source)).unwrap();
 }
+
+/// Gives the handler other settings, which follow its name.
+pub fn replace_handler(course: &Course, settings: &str) {
+    let usual = format!("{LISTED_COLUMNS}\n    upsert: balance");
+    let text = std::fs::read_to_string(course.pipeline_file()).unwrap();
+    std::fs::write(course.pipeline_file(), text.replace(&usual, settings)).unwrap();
+}
