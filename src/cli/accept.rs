@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::consent::Consent;
+use super::consent::{self, Consent};
 use super::entity::EntityFlags;
 use super::error::Error;
 use super::{output, pipeline_file};
@@ -23,6 +23,9 @@ pub struct Arguments {
     recreated: bool,
     #[command(flatten)]
     entity: EntityFlags,
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     consent: Consent,
 }
@@ -71,7 +74,11 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     if preview.findings.len() > SHOWN {
         findings += &format!("; and {} more", preview.findings.len() - SHOWN);
     }
-    arguments.consent.ask(&format!("{action}: {findings}"))?;
+    let action = format!("{action}: {findings}");
+    if arguments.dry_run {
+        return consent::only_say(&action, json);
+    }
+    arguments.consent.ask(&action)?;
     let accepted = accept::carry_out(&ledger, preview).await?;
 
     if json {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::error::Error;
 use super::job::{self, JobFlags};
-use super::{output, pipeline_file, progress};
+use super::{consent, output, pipeline_file, progress};
 use crate::admin::backfill::{self, Outcome, Request};
 use crate::admin::job::Kind;
 use crate::admin::time::{Start, parse_start};
@@ -14,10 +14,10 @@ pub struct Arguments {
     /// The pipeline file
     file: PathBuf,
     /// The handler to run
-    #[arg(long, required_unless_present = "cancel")]
+    #[arg(long, value_name = "NAME", required_unless_present = "cancel")]
     handler: Option<String>,
     /// earliest, a time, an age such as 2h, or now to go without the earlier events
-    #[arg(long, value_name = "WHEN", value_parser = parse_start, default_value = "earliest")]
+    #[arg(long, visible_alias = "since", value_name = "WHEN", value_parser = parse_start, default_value = "earliest")]
     from: Start,
     /// Let the handler send messages for the earlier events
     #[arg(long)]
@@ -28,6 +28,9 @@ pub struct Arguments {
     /// Go without the events that are gone, and vouch that it has seen none whose receipts were pruned or imported
     #[arg(long)]
     force: bool,
+    /// Say what would be done, and change nothing
+    #[arg(long, conflicts_with = "cancel")]
+    dry_run: bool,
     #[command(flatten)]
     job: JobFlags,
 }
@@ -60,10 +63,14 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     for note in &preview.notes {
         output::note(note, json)?;
     }
-    arguments.job.consent.ask(&format!(
+    let action = format!(
         "run `{handler}` over {} events that were applied without it, and over any that were ignored",
         preview.events
-    ))?;
+    );
+    if arguments.dry_run {
+        return consent::only_say(&action, json);
+    }
+    arguments.job.consent.ask(&action)?;
     let work = backfill::carry_out(&ledger, preview, progress::bar());
     report(
         &job::unless_interrupted(&ledger, Kind::Backfill, &handlers, work).await?,

@@ -2,13 +2,15 @@
 
 use std::io::{IsTerminal, Write};
 
+use serde_json::json;
+
 use super::error::Error;
 use super::output;
 
 #[derive(clap::Args)]
 pub struct Consent {
-    /// Do not ask first
-    #[arg(long, short)]
+    /// Do not ask before what cannot be undone
+    #[arg(long, short, global = true, help_heading = super::COMMON)]
     yes: bool,
 }
 
@@ -38,4 +40,13 @@ impl Consent {
             _ => Err(Error::Failed("nothing was changed".into())),
         }
     }
+}
+
+/// The answer to `--dry-run`, from a command that has nothing to show but its question.
+pub fn only_say(action: &str, json: bool) -> Result<(), Error> {
+    match json {
+        true => output::json_line(&json!({ "dry_run": true, "would": action }))?,
+        false => output::line(&format!("This would {action}."))?,
+    }
+    Ok(())
 }

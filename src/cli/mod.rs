@@ -9,6 +9,7 @@ mod console;
 mod entity;
 mod erase;
 mod error;
+mod examples;
 mod explain;
 mod failures;
 mod import;
@@ -35,12 +36,14 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::error::Error;
 use crate::model::custom::Functions;
 use crate::telemetry::logs::{self, LogFormat};
 use crate::telemetry::traces;
+
+const COMMON: &str = "Options of every command";
 
 /// Applies events from Kafka, webhooks and files to Postgres exactly once.
 #[derive(Parser)]
@@ -53,12 +56,17 @@ struct Arguments {
     #[command(subcommand)]
     command: Command,
     /// Print results as JSON, one object a line
-    #[arg(long, global = true)]
+    #[arg(long, global = true, help_heading = COMMON)]
     json: bool,
-    /// How to write logs to standard error
+    // A command that never asks takes the flag too, so that a script need not know which do.
+    #[command(flatten)]
+    _consent: consent::Consent,
+    /// How to write logs to standard error: text, json, or auto for text on a terminal
     #[arg(
         long,
         global = true,
+        help_heading = COMMON,
+        hide_possible_values = true,
         env = "COUNTERFOIL_LOG_FORMAT",
         value_name = "FORMAT",
         default_value = "auto"
@@ -68,6 +76,7 @@ struct Arguments {
     #[arg(
         long,
         global = true,
+        help_heading = COMMON,
         env = "COUNTERFOIL_LOG_LEVEL",
         value_name = "LEVEL",
         default_value = "info"
@@ -92,7 +101,7 @@ enum Command {
     /// Work with the events that were not applied
     #[command(subcommand)]
     Failures(failures::Command),
-    /// Show lag, rate, the inbox, and why the pipeline is paused
+    /// Show lag, rate, failures, and why the pipeline is paused
     Status(status::Arguments),
     /// Say what became of one event, or of all those of an entity
     Explain(explain::Arguments),
@@ -116,7 +125,7 @@ enum Command {
     Accept(accept::Arguments),
     /// Load the event ids, business keys or numbers of the consumer being replaced
     Import(import::Arguments),
-    /// Load CSV, JSON Lines or JSON files
+    /// Load CSV, JSON Lines, JSON or .xlsx files
     Ingest(ingest::Arguments),
     /// Print the JSON Schema of a pipeline file, for editors
     Schema,
@@ -131,7 +140,8 @@ pub fn main(functions: Functions) -> ExitCode {
     pipeline_file::set_functions(functions);
     // For connections, and for the files of one `ingest`.
     let _ = rlimit::increase_nofile_limit(1 << 16);
-    let arguments = Arguments::parse();
+    let matches = examples::added_to(Arguments::command()).get_matches();
+    let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     logs::init(arguments.log_format, arguments.log_level);
     let (message, status) = match execute(arguments) {
         Ok(()) => return ExitCode::SUCCESS,

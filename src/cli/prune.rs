@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::consent::Consent;
+use super::consent::{self, Consent};
 use super::error::Error;
 use super::{output, pipeline_file, progress};
 use crate::admin::prune::{self, Cutoff, Pruned};
@@ -14,6 +14,9 @@ use crate::config::Kept;
 pub struct Arguments {
     /// The pipeline file
     file: PathBuf,
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     consent: Consent,
 }
@@ -26,10 +29,15 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         Some(format!("{} from before {before:.0}", cutoff.part.name()))
     };
     let parts: Vec<String> = cutoffs.iter().filter_map(describe).collect();
+    let action = match parts.is_empty() {
+        true => "delete nothing".to_owned(),
+        false => format!("delete {}", parts.join(", ")),
+    };
+    if arguments.dry_run {
+        return consent::only_say(&action, json);
+    }
     if !parts.is_empty() {
-        arguments
-            .consent
-            .ask(&format!("delete {}", parts.join(", ")))?;
+        arguments.consent.ask(&action)?;
     }
 
     let spinner = progress::spinner();

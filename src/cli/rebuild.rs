@@ -19,7 +19,7 @@ pub struct Arguments {
     /// The pipeline file
     file: PathBuf,
     /// The handlers whose tables are rebuilt; may be repeated
-    #[arg(long = "handler", value_name = "HANDLER", num_args = 1.., value_delimiter = ',', required_unless_present = "cancel")]
+    #[arg(long = "handler", value_name = "NAME", num_args = 1.., value_delimiter = ',', required_unless_present = "cancel")]
     handlers: Vec<String>,
     /// Only compare, and exit with 1 if a table differs from its events
     #[arg(long)]
@@ -28,7 +28,7 @@ pub struct Arguments {
     #[arg(long)]
     partial: bool,
     /// Only the events that were applied since then: a time, or an age such as 2h
-    #[arg(long, value_name = "WHEN", value_parser = parse_start, requires = "partial")]
+    #[arg(long, visible_alias = "since", value_name = "WHEN", value_parser = parse_start, requires = "partial")]
     from: Option<Start>,
     /// Also delete the rows that no event explains
     #[arg(long, conflicts_with = "partial")]

@@ -6,7 +6,7 @@ use tracing_subscriber::EnvFilter;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum LogFormat {
-    /// Text on a terminal, JSON elsewhere
+    // Text on a terminal, JSON elsewhere. As a doc comment, this would make every `--help` twice as long.
     Auto,
     Text,
     Json,

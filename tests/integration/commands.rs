@@ -23,6 +23,39 @@ fn help_version_and_bad_calls() {
 }
 
 #[test]
+fn a_dry_run_says_what_would_be_asked_and_changes_nothing_even_with_yes() {
+    let world = World::new(1);
+    let pipeline = |handlers: &str| {
+        let text = std::fs::read_to_string(world.write(&world.pipeline(handlers))).unwrap();
+        world.write_text(&format!("{text}\nretention: {{ failures: 1s }}"))
+    };
+    let (old, new) = (pipeline(KEEP), pipeline(&format!("{KEEP}{ADD}")));
+    world.topic.send(events(0..3).chain(["{".to_owned()]));
+    run(&["run", &old, "--until-idle", "--json"]).json();
+    let renamed = std::fs::read_to_string(&old).unwrap();
+    let renamed = world.write_text(&renamed.replace("id: $.id", "id: $.key"));
+    let before = world.ledger();
+    for (call, part) in [
+        (
+            &["failures", "discard", &old, "--all"][..],
+            "erase 1 events",
+        ),
+        (&["prune", &old], "delete failures"),
+        (&["accept", &renamed, "change"], "apply again"),
+        (
+            &["backfill", &new, "--handler", "add", "--any-order"],
+            "over 3 events",
+        ),
+    ] {
+        let said = run(&[call, &["--dry-run", "--yes", "--json"]].concat()).json();
+        assert!(said[0]["would"].to_string().contains(part), "{said:?}");
+    }
+    assert_eq!((world.ledger(), world.total()), (before, 0));
+    run(&["--yes", "failures", "discard", &old, "--all", "--json"]).json();
+    assert_eq!(world.failures(&world.pipeline(KEEP)).len(), 0);
+}
+
+#[test]
 fn migrate_is_safe_to_race_and_to_repeat() {
     let world = World::new(1);
     let text = std::fs::read_to_string(world.write(&world.pipeline(ADD))).unwrap();

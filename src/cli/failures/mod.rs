@@ -9,7 +9,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::consent::Consent;
+use super::consent::{self, Consent};
 use super::error::Error;
 use super::{output, pipeline_file, progress};
 use crate::admin::Ledger;
@@ -43,13 +43,16 @@ pub enum Command {
         #[arg(long)]
         dry_run: bool,
         /// A corrected body for one event. The original is kept
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "PATH")]
         payload: Option<PathBuf>,
     },
     /// Erase events' payloads, and treat their ids as done. One that is held or was corrected is chosen by its id, or by --state
     Discard {
         #[command(flatten)]
         choice: Choice,
+        /// Say what would be done, and change nothing
+        #[arg(long)]
+        dry_run: bool,
         #[command(flatten)]
         consent: Consent,
     },
@@ -87,11 +90,11 @@ pub struct Choice {
     /// Only events of this entity; once for each part of its name
     #[arg(long, allow_negative_numbers = true)]
     entity: Vec<String>,
-    /// Only events parked at or after this time, or within this age, such as 2h
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    /// Only events that failed at or after this time, or within this age, such as 2h
+    #[arg(long, visible_alias = "from", value_name = "WHEN", value_parser = parse_time)]
     since: Option<Timestamp>,
-    /// Only events parked before this time or age
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    /// Only events that failed before this time or age
+    #[arg(long, value_name = "WHEN", value_parser = parse_time)]
     until: Option<Timestamp>,
 }
 
@@ -147,9 +150,13 @@ pub async fn run(command: Command, json: bool) -> Result<(), Error> {
             let ledger = pipeline_file::open_ledger(&choice.file).await?;
             retry::run(&ledger, choice.into(), dry_run, payload.as_deref(), json).await
         }
-        Command::Discard { choice, consent } => {
+        Command::Discard {
+            choice,
+            dry_run,
+            consent,
+        } => {
             let ledger = pipeline_file::open_ledger(&choice.file).await?;
-            run_discard(&ledger, &choice.into(), &consent, json).await
+            run_discard(&ledger, &choice.into(), dry_run, &consent, json).await
         }
     }
 }
@@ -157,15 +164,18 @@ pub async fn run(command: Command, json: bool) -> Result<(), Error> {
 async fn run_discard(
     ledger: &Ledger,
     choice: &failures::Choice,
+    dry_run: bool,
     consent: &Consent,
     json: bool,
 ) -> Result<(), Error> {
     let preview = discard::preview(ledger, choice).await?;
     let events = preview.events;
+    let action = format!("erase {events} events for ever, and treat their ids as done");
+    if dry_run {
+        return consent::only_say(&action, json);
+    }
     if events > 0 {
-        consent.ask(&format!(
-            "erase {events} events for ever, and treat their ids as done"
-        ))?;
+        consent.ask(&action)?;
     }
     let (discarded, released) = discard::carry_out(ledger, preview, progress::bar()).await?;
     if json {
