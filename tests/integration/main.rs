@@ -23,6 +23,7 @@ mod files;
 mod first_release;
 mod formats;
 mod getting_started;
+mod guides;
 mod handlers;
 mod harness;
 mod imports;
