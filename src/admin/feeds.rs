@@ -1,5 +1,5 @@
 //! Reads the latest records of a pipeline's change feeds and mirrored topics, to warn of what
-//! those cannot show, and of the tables that they lack.
+//! those cannot show, of the tables that they lack, and of values that do not convert.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use crate::config::{Action, Handler, Pipeline, Problem, Tables};
 use crate::decode::event::{Event, Scratch};
 use crate::decode::feed;
 use crate::decode::wire::Translator;
-use crate::model::outcome::Hold;
+use crate::model::outcome::{FailureReason, Hold};
 use crate::model::pause::Pause;
 use crate::model::record::Record;
 use crate::model::value::Row;
@@ -38,7 +38,7 @@ fn is_of_interest(pipeline: &Pipeline, source: usize) -> bool {
     feed::is_feed(own) || !own.topics.is_empty() && pipeline.handlers.iter().any(mirrors)
 }
 
-/// What a person must run before the event can be written.
+/// What a person must run or set before the event can be written.
 fn lacking(pipeline: &Pipeline, plan: &Plan, event: &Event) -> Option<Problem> {
     let bound = bind(
         pipeline,
@@ -50,6 +50,19 @@ fn lacking(pipeline: &Pipeline, plan: &Plan, event: &Event) -> Option<Problem> {
     );
     let failure = bound.err()?;
     let handler = &pipeline.handlers[failure.handler?];
+    if failure.reason == FailureReason::BadValue
+        && failure.needs.is_none()
+        && failure.hold.is_none()
+    {
+        let (name, topic) = (&handler.name, &event.record.origin.stream.topic);
+        let cause = format!(
+            "one of the latest records of {topic} fails in `{name}`: {}",
+            failure.message
+        );
+        let fix =
+            "if others are like it, correct the file, and check again for the next such column";
+        return Some(Problem::new(handler.line, cause, fix));
+    }
     let exists = failure.needs.as_ref().map(|needed| needed.exists);
     let is_seen_to = match handler.all_columns.tables {
         Tables::Manual => false,

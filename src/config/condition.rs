@@ -72,6 +72,22 @@ impl Condition {
         all(entries.into_iter().map(read_clause)).map(Self)
     }
 
+    /// Whether it plainly holds for every event of that type.
+    pub(super) fn holds_for_type(&self, kind: &str) -> bool {
+        let is_kind = |literal: &Literal| literal.datum().text().is_ok_and(|text| text == kind);
+        let names_kind =
+            |test: &Test| matches!(test, Test::OneOf(kinds) if kinds.iter().any(is_kind));
+        self.0.iter().all(|clause| match clause {
+            Clause::Tests {
+                selector, tests, ..
+            } => {
+                matches!(selector, Selector::Event(super::EventPart::Type))
+                    && tests.iter().all(names_kind)
+            }
+            Clause::Any(conditions) => conditions.iter().any(|own| own.holds_for_type(kind)),
+        })
+    }
+
     /// Every selector that it reads, with its line.
     pub fn selectors(&self) -> Vec<(&Selector, usize)> {
         let of_clause = |clause| match clause {

@@ -60,6 +60,14 @@ pub enum DeleteWhen {
 }
 
 impl Handler {
+    /// Whether `delete_when` holds for every one of its `types`.
+    pub fn only_deletes(&self) -> bool {
+        let Some(DeleteWhen::Condition(condition)) = &self.delete_when else {
+            return false;
+        };
+        !self.types.is_empty() && self.types.iter().all(|kind| condition.holds_for_type(kind))
+    }
+
     /// For a part of an item, the path that leads there through `for_each`. Any other selector stays.
     pub fn in_body(&self, selector: &Selector) -> Selector {
         match (selector, self.for_each.as_ref().and_then(Field::selector)) {

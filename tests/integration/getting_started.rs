@@ -51,6 +51,59 @@ fn check_warns_of_a_type_that_is_nearly_another_handlers() {
 }
 
 #[test]
+fn check_warns_of_a_value_that_a_soft_delete_never_writes() {
+    let world = World::new(1);
+    world.db.run("ALTER TABLE state ADD deleted_at timestamptz");
+    let warns = |types: &str| {
+        let handlers = format!(
+            "{KEEP}\n    types: {types}\n    delete_when: {{ event.type: Gone }}\n    soft_delete: deleted_at"
+        );
+        let pipeline = Pipeline {
+            event: "id: $.id, type: $.type",
+            ..world.pipeline(&handlers)
+        };
+        world.warnings(&pipeline).contains("never writes `amount`")
+    };
+    assert_eq!(["[Gone]", "[Gone, Changed]"].map(warns), [true, false]);
+}
+
+#[test]
+fn check_warns_of_a_mirrored_value_that_does_not_convert() {
+    let world = World::new(1);
+    world
+        .db
+        .run("CREATE TABLE person (id int PRIMARY KEY, born date)");
+    world.send(&[json!({ "id": 1, "born": 10957 })]);
+    let warnings = |values: &str| {
+        let handler =
+            format!("\n  - {{ name: copy, columns: all, upsert: person, key: [id]{values} }}");
+        world.warnings(&world.pipeline(&handler))
+    };
+    let said = warnings("");
+    assert!(
+        said.contains("fails in `copy`") && said.contains("epoch_days"),
+        "{said}"
+    );
+    let said = warnings(", values: { born: { from: $.born, as: epoch_days } }");
+    assert!(!said.contains("fails in"), "{said}");
+}
+
+#[test]
+fn a_rebuild_names_all_the_handlers_that_it_lacks() {
+    let world = World::new(1);
+    let handlers = ["first", "second", "third"].map(|name| KEEP.replace("keep", name));
+    let pipeline = world.pipeline(&handlers.concat());
+    world.drain(&pipeline);
+    world
+        .command(
+            &["rebuild"],
+            &pipeline,
+            &["--handler", "first", "--dry-run"],
+        )
+        .assert_fails(2, &["--handler second --handler third"]);
+}
+
+#[test]
 fn a_failure_names_its_item_its_enum_or_its_new_type() {
     let world = World::new(1);
     world.db.run(

@@ -167,6 +167,7 @@ fn other_handlers(pipeline: &Pipeline, preview: &mut Preview) -> Result<(), Erro
         ..
     } = preview;
     let all = pipeline.handlers.iter().zip(&plan.handlers).enumerate();
+    let mut others: Vec<(&str, usize)> = Vec::new();
     for (_, (handler, planned)) in all.filter(|(index, _)| !preview.handlers.contains(index)) {
         let footprint = planned.work.action().footprint(handler);
         let name = &handler.name;
@@ -178,13 +179,8 @@ fn other_handlers(pipeline: &Pipeline, preview: &mut Preview) -> Result<(), Erro
                 .filter(|own| touch.removes && own.parent == root);
             let mut reached = std::iter::once(root).chain(cascades.map(|own| own.child));
             if let Some(target) = reached.find_map(|root| targets.with_root(root)) {
-                return Err(Error::bad_request(
-                    format!(
-                        "`{name}` changes {} too, and the rebuild would undo that",
-                        targets.tables[target].table.name
-                    ),
-                    format!("add `--handler {name}`"),
-                ));
+                others.push((name, target));
+                break;
             }
         }
         if let Some(cause) = &footprint.beyond {
@@ -192,6 +188,17 @@ fn other_handlers(pipeline: &Pipeline, preview: &mut Preview) -> Result<(), Erro
                 "if `{name}` writes these tables, that counts as a difference: {cause}"
             ));
         }
+    }
+    if let Some(&(name, target)) = others.first() {
+        let table = &targets.tables[target].table.name;
+        let flags: Vec<String> = others
+            .iter()
+            .map(|(name, _)| format!("--handler {name}"))
+            .collect();
+        return Err(Error::bad_request(
+            format!("`{name}` changes {table} too, and the rebuild would undo that"),
+            format!("add `{}`", flags.join(" ")),
+        ));
     }
     for cascade in &targets.cascades {
         let ends = targets

@@ -29,6 +29,7 @@ pub async fn warnings(db: Db<'_>, pipeline: &Pipeline, plan: &Plan) -> Result<Ve
             .iter()
             .flat_map(|handler| near_misses(handler, pipeline)),
     );
+    warnings.extend(pipeline.handlers.iter().filter_map(unwritten_value));
     warnings.extend(hazards::all(db, pipeline, plan).await?);
     warnings.extend(crate::plan::feed_warnings::unsent_arrays(pipeline, plan));
     warnings.sort();
@@ -58,6 +59,24 @@ async fn unseen_events(db: Db<'_>, pipeline: &Pipeline) -> Result<Vec<Problem>, 
         .filter(|own| own.awaits_backfill || !matches!(own.action, Action::Emit(_)))
         .map(warning)
         .collect())
+}
+
+/// A soft delete leaves its row, so one may think that it writes its values there.
+fn unwritten_value(handler: &Handler) -> Option<Problem> {
+    let column = handler.soft_delete.as_ref()?;
+    let is_read =
+        |index| handler.key.values.contains(&index) || handler.newest_by.values.contains(&index);
+    let mut values = handler.values.iter().enumerate();
+    let (_, value) = values.find(|(index, value)| value.store && !is_read(*index))?;
+    let cause = format!(
+        "`{}` never writes `{}`: each of its events is a delete, which sets only `{column}`",
+        handler.name, value.name
+    );
+    let fix =
+        format!("to write it, remove `delete_when` and `soft_delete`, and give `{column}` a value");
+    handler
+        .only_deletes()
+        .then(|| Problem::new(value.field.line, cause, fix))
 }
 
 async fn awaited_file(db: Db<'_>, pipeline: &Pipeline) -> Result<Option<Problem>, Pause> {
