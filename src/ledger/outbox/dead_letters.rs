@@ -16,6 +16,8 @@ pub struct DeadLetter {
 
 /// The columns that `read` needs, of the table `message` as `m`.
 pub(super) const COLUMNS: &str = "m.record_key, m.record_headers";
+/// Their stand-ins, for a ledger of format 1.
+pub(super) const NO_COLUMNS: &str = "NULL::bytea AS record_key, NULL::bytea AS record_headers";
 
 /// Adds one for each of these events that is dead in the inbox, unless its row has had one.
 pub async fn add_dead_letters(

@@ -1,8 +1,9 @@
 //! Messages that were not sent, and that a person sends again.
 
-use super::dead_letters::COLUMNS as DEAD_LETTER;
+use super::dead_letters;
 use super::message::{MESSAGE_COLUMNS, Message, read_message};
 use crate::ledger::inbox::Filter;
+use crate::ledger::migrate;
 use crate::model::outcome::Failure;
 use crate::model::pause::Pause;
 use crate::pg::Db;
@@ -16,8 +17,13 @@ pub async fn failed(
     after: i64,
     most: usize,
 ) -> Result<Vec<(i64, Message)>, Pause> {
+    // A dry run leaves an older ledger as it is.
+    let dead_letter = match migrate::current_version(db).await? {
+        0 | 1 => dead_letters::NO_COLUMNS,
+        _ => dead_letters::COLUMNS,
+    };
     let sql = format!(
-        r#"SELECT {MESSAGE_COLUMNS}, i.payload, i.id, {DEAD_LETTER}
+        r#"SELECT {MESSAGE_COLUMNS}, i.payload, i.id, {dead_letter}
            FROM (SELECT id, "offset", payload FROM INBOX WHERE MATCHES AND stream = {destination} AND id > $15
                     AND (cardinality($3) > 0 OR NOT EXISTS (SELECT FROM SCHEMA.message WHERE number = "offset" AND expires_at < now()))
                  ORDER BY id LIMIT {most} FOR UPDATE SKIP LOCKED) AS i JOIN SCHEMA.message m ON m.number = i."offset"
