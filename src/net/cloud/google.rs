@@ -29,18 +29,18 @@ pub fn known_account() -> Option<String> {
 
 pub async fn token(service: &Service) -> Result<Issued, String> {
     let is_for_kafka = matches!(service, Service::Kafka(_));
-    let credential = credential(if is_for_kafka {
-        KAFKA_SCOPE
-    } else {
-        POSTGRES_SCOPE
-    })
-    .await?;
+    let scope = match is_for_kafka {
+        true => KAFKA_SCOPE,
+        false => POSTGRES_SCOPE,
+    };
+    let credential = credential(scope).await;
+    // After a refusal too, which should name it.
     if known_account().is_none()
-        && let Some(account) = account_of(&credential).await
+        && let Some(account) = account_of(credential.as_ref().ok()).await
     {
         ACCOUNT.get_or_init(|| account);
     }
-    let token = credential.token.ok_or(NO_CREDENTIALS)?;
+    let token = credential?.token.ok_or(NO_CREDENTIALS)?;
     let issued = Issued {
         expires_seconds: token
             .expires_at
@@ -88,9 +88,10 @@ async fn credential(scope: &str) -> Result<Credential, String> {
     Ok(exchanged.ok_or(NO_CREDENTIALS)?)
 }
 
-async fn account_of(credential: &Credential) -> Option<String> {
-    if credential.signer_email.is_some() || variable("GOOGLE_APPLICATION_CREDENTIALS").is_some() {
-        return credential.signer_email.clone();
+async fn account_of(credential: Option<&Credential>) -> Option<String> {
+    let signer = credential.and_then(|own| own.signer_email.clone());
+    if signer.is_some() || variable("GOOGLE_APPLICATION_CREDENTIALS").is_some() {
+        return signer;
     }
     let host = variable("GCE_METADATA_HOST").unwrap_or("metadata.google.internal".into());
     let url = format!("http://{host}/computeMetadata/v1/instance/service-accounts/default/email");
