@@ -26,6 +26,8 @@ const CLIENT: &str = "00000000-0000-0000-0000-00000000c11e";
 /// What the cloud knows.
 struct Tenant {
     issuer: Issuer,
+    /// Neither server takes its tokens.
+    stranger: Issuer,
     /// Each token with its expiry.
     issued: Mutex<HashMap<String, i64>>,
     trusts_pod: AtomicBool,
@@ -49,7 +51,7 @@ fn now() -> i64 {
 impl Tenant {
     fn issue(&self) -> String {
         if !self.has_grants.load(Ordering::Relaxed) {
-            return Issuer::new().token(LIFETIME);
+            return self.stranger.token(LIFETIME);
         }
         let token = self.issuer.token(LIFETIME);
         self.issued
@@ -97,6 +99,7 @@ impl Rig {
         let keys = Keys::new();
         let tenant = Arc::new(Tenant {
             issuer: keys.issuer.clone(),
+            stranger: Issuer::new(),
             issued: Mutex::default(),
             trusts_pod: true.into(),
             has_grants: true.into(),
@@ -215,8 +218,11 @@ fn outlives_three_tokens_and_names_each_refusal(
 
     tenant.trusts_pod.store(false, Ordering::Relaxed);
     process.wait_for_pause("kafka_access");
-    rig.end_sessions("true");
-    process.wait_for_pause("database_access");
+    // Its last good token may not have expired yet, and a session outlives that.
+    wait_until("Postgres has no session of it, and it pauses", || {
+        rig.end_sessions("true");
+        process.metric("paused", "database_access") == 1.0
+    });
     process.wait_for_log(&format!("identity {identity}"));
     let refused = rig.start(&["check"]).finish();
     refused.assert_fails(2, &[identity, "check the workload identity"]);

@@ -182,7 +182,8 @@ fn its_whole_ledger_is_kept_through_an_upgrade_and_a_rollback() {
             "counterfoil.file",
             "counterfoil.guard",
             "counterfoil.marked_table",
-            "counterfoil.message",
+            // Columns that the upgrade adds must be empty.
+            "(SELECT jsonb_strip_nulls(to_jsonb(m)) FROM counterfoil.message m)",
             "counterfoil.unsent",
         ]
         .map(|table| {
