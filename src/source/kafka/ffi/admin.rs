@@ -291,9 +291,7 @@ impl Replies<Listed> {
         // SAFETY: the request copies the list, and does not change it.
         unsafe {
             let error = rd::rd_kafka_AdminOptions_set_isolation_level(options.get(), level);
-            if Owned::new(error, rd::rd_kafka_error_destroy).is_some() {
-                return Err(RDKafkaErrorCode::InvalidArgument);
-            }
+            check_option(error)?;
             rd::rd_kafka_ListOffsets(
                 self.native(),
                 partitions.ptr(),
@@ -326,6 +324,19 @@ impl Reply for Listed {
                 .filter_map(listed)
                 .collect()
         }
+    }
+}
+
+/// Takes what a setter of options has returned.
+///
+/// # Safety
+/// `error` is null, or the caller's to destroy.
+pub(super) unsafe fn check_option(
+    error: *mut rd::rd_kafka_error_t,
+) -> Result<(), RDKafkaErrorCode> {
+    match Owned::new(error, rd::rd_kafka_error_destroy) {
+        Some(_) => Err(RDKafkaErrorCode::InvalidArgument),
+        None => Ok(()),
     }
 }
 

@@ -5,8 +5,8 @@ use std::time::Instant;
 use rdkafka::bindings as rd;
 use rdkafka::error::RDKafkaErrorCode;
 
-use super::admin::{Options, Replies, Reply, c_strings, elements};
-use super::{Owned, slice, text};
+use super::admin::{Options, Replies, Reply, c_strings, check_option, elements};
+use super::{slice, text};
 
 pub struct Permit {
     pub name: String,
@@ -108,12 +108,11 @@ impl Reply for GroupPermit {
 
 fn with_operations(options: Options) -> Result<Options, RDKafkaErrorCode> {
     // SAFETY: the options are ours, and so is the error.
-    let error =
-        unsafe { rd::rd_kafka_AdminOptions_set_include_authorized_operations(options.get(), 1) };
-    match Owned::new(error, rd::rd_kafka_error_destroy) {
-        Some(_) => Err(RDKafkaErrorCode::InvalidArgument),
-        None => Ok(options),
+    unsafe {
+        let error = rd::rd_kafka_AdminOptions_set_include_authorized_operations(options.get(), 1);
+        check_option(error)?;
     }
+    Ok(options)
 }
 
 /// # Safety
