@@ -7,11 +7,11 @@ use crate::config::{Action, Handler, Pipeline, Problem, Tables};
 use crate::decode::event::{Event, Scratch};
 use crate::decode::feed;
 use crate::decode::wire::Translator;
-use crate::model::outcome::{FailureReason, Hold};
+use crate::model::outcome::{Failure, FailureReason, Hold};
 use crate::model::pause::Pause;
 use crate::model::record::Record;
 use crate::model::value::Row;
-use crate::plan::{Plan, Steps, Withheld, bind, feed_warnings};
+use crate::plan::{Plan, Steps, Withheld, bad_values, bind, feed_warnings};
 use crate::source::kafka::Inspector;
 
 /// Enough to get past a tombstone and a transaction's marker.
@@ -39,7 +39,7 @@ fn is_of_interest(pipeline: &Pipeline, source: usize) -> bool {
 }
 
 /// What a person must run or set before the event can be written.
-fn lacking(pipeline: &Pipeline, plan: &Plan, event: &Event) -> Option<Problem> {
+fn obstacles(pipeline: &Pipeline, plan: &Plan, event: &Event) -> Vec<Problem> {
     let bound = bind(
         pipeline,
         plan,
@@ -48,21 +48,38 @@ fn lacking(pipeline: &Pipeline, plan: &Plan, event: &Event) -> Option<Problem> {
         &mut Row::default(),
         &mut Steps::new(),
     );
-    let failure = bound.err()?;
-    let handler = &pipeline.handlers[failure.handler?];
-    if failure.reason == FailureReason::BadValue
+    let Some((index, failure)) = bound.err().and_then(|own| Some((own.handler?, own))) else {
+        return Vec::new();
+    };
+    let handler = &pipeline.handlers[index];
+    let is_of_value = failure.reason == FailureReason::BadValue
         && failure.needs.is_none()
-        && failure.hold.is_none()
-    {
-        let (name, topic) = (&handler.name, &event.record.origin.stream.topic);
-        let cause = format!(
-            "one of the latest records of {topic} fails in `{name}`: {}",
-            failure.message
-        );
-        let fix =
-            "if others are like it, correct the file, and check again for the next such column";
-        return Some(Problem::new(handler.line, cause, fix));
+        && failure.hold.is_none();
+    if !is_of_value {
+        return Vec::from_iter(lacking(handler, &failure));
     }
+    let mut failures = bad_values(pipeline, plan, index, event);
+    if failures.is_empty() {
+        failures.push(failure);
+    }
+    let warning = |failure| unconverted(handler, event, failure);
+    failures.iter().map(warning).collect()
+}
+
+fn unconverted(handler: &Handler, event: &Event, failure: &Failure) -> Problem {
+    let cause = format!(
+        "one of the latest records of {} fails in `{}`: {}",
+        event.record.origin.stream.topic, handler.name, failure.message
+    );
+    Problem::new(
+        handler.line,
+        cause,
+        "if others are like it, correct the file",
+    )
+}
+
+/// A table or a column that is not there, and that the handler will not make.
+fn lacking(handler: &Handler, failure: &Failure) -> Option<Problem> {
     let exists = failure.needs.as_ref().map(|needed| needed.exists);
     let is_seen_to = match handler.all_columns.tables {
         Tables::Manual => false,
@@ -93,7 +110,9 @@ async fn look(pipeline: &Pipeline, plan: Option<&Plan>, warnings: &mut Vec<Probl
                 Ok(event) if event.view.is_ignored => {}
                 Ok(event) => {
                     warnings.extend(feed_warnings::of_change(pipeline, &event));
-                    warnings.extend(plan.and_then(|plan| lacking(pipeline, plan, &event)));
+                    if let Some(plan) = plan {
+                        warnings.extend(obstacles(pipeline, plan, &event));
+                    }
                 }
                 Err(failure) if let Some(hold @ Hold::UnknownConnector) = failure.hold => {
                     let pause = Pause::new(

@@ -23,9 +23,6 @@ pub struct Arguments {
     recreated: bool,
     #[command(flatten)]
     entity: EntityFlags,
-    /// Say what would be done, and change nothing
-    #[arg(long)]
-    dry_run: bool,
     #[command(flatten)]
     consent: Consent,
 }
@@ -75,7 +72,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         findings += &format!("; and {} more", preview.findings.len() - SHOWN);
     }
     let action = format!("{action}: {findings}");
-    if arguments.dry_run {
+    if arguments.consent.dry_run {
         return consent::only_say(&action, json);
     }
     arguments.consent.ask(&action)?;

@@ -28,9 +28,6 @@ pub struct Arguments {
     /// Go without the events that are gone, and vouch that it has seen none whose receipts were pruned or imported
     #[arg(long)]
     force: bool,
-    /// Say what would be done, and change nothing
-    #[arg(long, conflicts_with = "cancel")]
-    dry_run: bool,
     #[command(flatten)]
     job: JobFlags,
 }
@@ -67,7 +64,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         "run `{handler}` over {} events that were applied without it, and over any that were ignored",
         preview.events
     );
-    if arguments.dry_run {
+    if arguments.job.consent.dry_run {
         return consent::only_say(&action, json);
     }
     arguments.job.consent.ask(&action)?;

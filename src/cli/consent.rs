@@ -8,22 +8,31 @@ use super::error::Error;
 use super::output;
 
 #[derive(clap::Args)]
-pub struct Consent {
+pub struct Yes {
     /// Do not ask before what cannot be undone
     #[arg(long, short, global = true, help_heading = super::COMMON)]
     yes: bool,
 }
 
+#[derive(clap::Args)]
+pub struct Consent {
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    given: Yes,
+}
+
 impl Consent {
     /// Whether a person is yet to be asked. Fails if there is none to ask.
     pub fn is_needed(&self, action: &str) -> Result<bool, Error> {
-        if !self.yes && !std::io::stdin().is_terminal() {
+        if !self.given.yes && !std::io::stdin().is_terminal() {
             return Err(Error::usage(
                 format!("this would {action}"),
                 "add --yes to do so",
             ));
         }
-        Ok(!self.yes)
+        Ok(!self.given.yes)
     }
 
     /// `action` completes "This will …".

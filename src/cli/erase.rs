@@ -21,9 +21,6 @@ pub struct Arguments {
     file: PathBuf,
     #[command(flatten)]
     entity: EntityFlags,
-    /// Say what would be erased, and change nothing
-    #[arg(long)]
-    dry_run: bool,
     #[command(flatten)]
     consent: Consent,
 }
@@ -35,7 +32,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let ledger = pipeline_file::open_ledger(&arguments.file).await?;
     let preview = erase::preview(&ledger, &entity).await?;
     let done;
-    let erased = if arguments.dry_run {
+    let erased = if arguments.consent.dry_run {
         &preview.erased
     } else {
         arguments
@@ -46,13 +43,13 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     };
     if json {
         return Ok(output::json_line(&json!({
-            "dry_run": arguments.dry_run,
+            "dry_run": arguments.consent.dry_run,
             "erased": erased,
             "unattributed": preview.unattributed,
             "out_of_reach": OUT_OF_REACH,
         }))?);
     }
-    let verb = if arguments.dry_run {
+    let verb = if arguments.consent.dry_run {
         "Would erase"
     } else {
         "Erased"

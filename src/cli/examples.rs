@@ -74,12 +74,4 @@ mod tests {
             }
         }
     }
-
-    #[test]
-    fn whatever_asks_first_has_a_dry_run() {
-        for command in leaves(&Arguments::command()) {
-            let has = |flag| command.get_arguments().any(|own| own.get_id() == flag);
-            assert!(!has("yes") || has("dry_run"), "{command}");
-        }
-    }
 }

@@ -22,7 +22,7 @@ pub struct JobFlags {
     #[arg(long = "file", value_name = "PATH")]
     pub files: Vec<PathBuf>,
     /// Stop such a job, wherever it runs, and remove what it has left
-    #[arg(long)]
+    #[arg(long, conflicts_with = "dry_run")]
     pub cancel: bool,
     #[command(flatten)]
     pub consent: Consent,

@@ -60,8 +60,8 @@ struct Arguments {
     json: bool,
     // A command that never asks takes the flag too, so that a script need not know which do.
     #[command(flatten)]
-    _consent: consent::Consent,
-    /// How to write logs to standard error: text, json, or auto for text on a terminal
+    _yes: consent::Yes,
+    /// How to write logs to standard error: text, json (a last error too), or auto for text on a terminal
     #[arg(
         long,
         global = true,
@@ -113,7 +113,7 @@ enum Command {
     Rewind(rewind::Arguments),
     /// Run a handler that was added later over the events that it has not seen
     Backfill(backfill::Arguments),
-    /// Recompute handlers' tables from their events, and repair the rows that differ
+    /// Recompute handlers' tables from their events, and repair the rows that differ. With --dry-run, exit with 1 if any do
     Rebuild(rebuild::Arguments),
     /// Stop applying events, on every replica
     Pause(pause::PauseArguments),
@@ -142,7 +142,8 @@ pub fn main(functions: Functions) -> ExitCode {
     let _ = rlimit::increase_nofile_limit(1 << 16);
     let matches = examples::added_to(Arguments::command()).get_matches();
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    logs::init(arguments.log_format, arguments.log_level);
+    let log_format = arguments.log_format;
+    logs::init(log_format, arguments.log_level);
     let (message, status) = match execute(arguments) {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Error::Output(error)) => (format!("cannot write the result: {error}"), 1),
@@ -150,7 +151,13 @@ pub fn main(functions: Functions) -> ExitCode {
         Err(Error::Usage(message)) => (message, 2),
     };
     let lines: Vec<String> = message.lines().map(output::printable).collect();
-    let _ = writeln!(std::io::stderr(), "{}", lines.join("\n"));
+    let message = lines.join("\n");
+    // Under `auto` it stays text, since a script's error is read by a person.
+    if log_format == LogFormat::Json {
+        tracing::error!(exit_status = status, "{message}");
+    } else {
+        let _ = writeln!(std::io::stderr(), "{message}");
+    }
     ExitCode::from(status)
 }
 
@@ -165,11 +172,7 @@ fn execute(Arguments { command, json, .. }: Arguments) -> Result<(), Error> {
             Command::Init(arguments) => init::run(arguments, json).await,
             Command::Check(arguments) => check::run(arguments, json).await,
             Command::Test(arguments) => test::run(arguments, json).await,
-            Command::Schema => Ok(output::document(
-                "schema",
-                &crate::config::json_schema(),
-                false,
-            )?),
+            Command::Schema => schema(json),
             Command::Completions { shell } => completions(shell, json),
             Command::Migrate(arguments) => migrate::run(arguments, json).await,
             Command::Failures(command) => failures::run(command, json).await,
@@ -191,6 +194,15 @@ fn execute(Arguments { command, json, .. }: Arguments) -> Result<(), Error> {
     // A Kafka client can hang while it closes.
     runtime.shutdown_timeout(Duration::from_secs(2));
     result
+}
+
+fn schema(json: bool) -> Result<(), Error> {
+    let schema = crate::config::json_schema();
+    match json {
+        true => output::json_line(&schema)?,
+        false => output::document("schema", &format!("{schema:#}\n"), false)?,
+    }
+    Ok(())
 }
 
 fn completions(shell: clap_complete::Shell, json: bool) -> Result<(), Error> {

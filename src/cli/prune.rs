@@ -14,9 +14,6 @@ use crate::config::Kept;
 pub struct Arguments {
     /// The pipeline file
     file: PathBuf,
-    /// Say what would be done, and change nothing
-    #[arg(long)]
-    dry_run: bool,
     #[command(flatten)]
     consent: Consent,
 }
@@ -33,7 +30,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
         true => "delete nothing".to_owned(),
         false => format!("delete {}", parts.join(", ")),
     };
-    if arguments.dry_run {
+    if arguments.consent.dry_run {
         return consent::only_say(&action, json);
     }
     if !parts.is_empty() {

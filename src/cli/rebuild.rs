@@ -21,10 +21,7 @@ pub struct Arguments {
     /// The handlers whose tables are rebuilt; may be repeated
     #[arg(long = "handler", value_name = "NAME", num_args = 1.., value_delimiter = ',', required_unless_present = "cancel")]
     handlers: Vec<String>,
-    /// Only compare, and exit with 1 if a table differs from its events
-    #[arg(long)]
-    dry_run: bool,
-    /// Repair the rows whose newest event is still there, and delete none
+    /// Repair the rows whose newest event is still there, and keep the others
     #[arg(long)]
     partial: bool,
     /// Only the events that were applied since then: a time, or an age such as 2h
@@ -44,10 +41,10 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     let ledger = pipeline_file::open_ledger(&arguments.file).await?;
     let Arguments {
         handlers,
-        dry_run,
         job: flags,
         ..
     } = arguments;
+    let dry_run = flags.consent.dry_run;
     if flags.cancel {
         return job::cancel(&ledger, &[Kind::Rebuild, Kind::Comparison], &handlers, json).await;
     }
@@ -104,7 +101,9 @@ async fn report(
         built
             .rows(|row| output::json_line(&row).map_err(Error::from))
             .await?;
-        output::json_line(&json!({ "tables": differences, "repaired": built.has_switched }))?;
+        output::json_line(
+            &json!({ "tables": differences, "repaired": built.has_switched, "dry_run": dry_run }),
+        )?;
     } else {
         print(differences)?;
     }

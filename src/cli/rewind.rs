@@ -20,9 +20,6 @@ pub struct Arguments {
     /// Only this partition
     #[arg(long)]
     partition: Option<i32>,
-    /// Show the moves, and change nothing
-    #[arg(long)]
-    dry_run: bool,
     /// Allow a move behind the adopted start or what was pruned, or forward over unread records
     #[arg(long)]
     force: bool,
@@ -40,7 +37,13 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     };
     let preview = rewind::preview(&ledger, &request).await?;
     if json {
-        preview.moves().iter().try_for_each(output::json_line)?;
+        for step in preview.moves() {
+            let mut report = serde_json::json!(step);
+            if arguments.consent.dry_run {
+                report["dry_run"] = true.into();
+            }
+            output::json_line(&report)?;
+        }
     } else {
         output::table(
             &["PARTITION", "FROM", "TO"],
@@ -50,7 +53,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     if let Some(caveat) = preview.caveat() {
         output::note(&caveat, json)?;
     }
-    if arguments.dry_run {
+    if arguments.consent.dry_run {
         return Ok(());
     }
     arguments.consent.ask(&format!(

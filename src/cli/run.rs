@@ -14,7 +14,7 @@ use super::signals::stop_on_signal;
 use super::{console, output};
 use crate::config::Pipeline;
 use crate::console::Server;
-use crate::model::outcome::Effect;
+use crate::model::outcome::{Effect, Outcome};
 use crate::runtime::runner::{Ending, Runner};
 use crate::telemetry::Metrics;
 
@@ -136,6 +136,15 @@ async fn report(runner: &Runner, until_idle: bool, json: bool) -> std::io::Resul
         return output::json_line(&report);
     }
     output::line(&format!("{}: {}", pipeline.name, total.summary()))?;
+    let failed = total.events(Outcome::Failed);
+    if until_idle
+        && failed > 0
+        && let Some(open) = runner.open_failures().await.filter(|&open| open < failed)
+    {
+        output::line(&format!(
+            "  {open} failures are still open; one that a retry has cured counts as failed and as applied"
+        ))?;
+    }
     output::ignored_types("  ", &ignored_types)?;
     if let Some(deliveries) = deliveries {
         output::line(&format!(

@@ -1,14 +1,10 @@
 //! The `console` section: who may use the console, and what no one sees in it.
 
 use reqwest::Url;
-use serde::Serialize;
-use strum::{IntoStaticStr, VariantArray, VariantNames};
-use utoipa::ToSchema;
 
 use super::http::{is_loopback, read_url};
 use super::reader::{Setting, all};
-use super::{Mask, Secret, keys};
-use crate::model::named::named;
+use super::{Mask, Role, Secret, keys};
 
 #[derive(Clone, Default)]
 pub struct Console {
@@ -47,30 +43,6 @@ pub struct Oidc {
     /// Certificates to trust, in PEM.
     pub ca: Option<Secret>,
 }
-
-/// Each may do all that those before it may.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    ToSchema,
-    IntoStaticStr,
-    VariantArray,
-    VariantNames,
-)]
-#[strum(serialize_all = "snake_case")]
-#[serde(rename_all = "snake_case")]
-pub enum Role {
-    Viewer,
-    Operator,
-    Admin,
-}
-named!(Role);
 
 impl Console {
     pub(super) fn read(setting: Setting) -> Option<Self> {

@@ -8,8 +8,8 @@
 
 use schemars::JsonSchema;
 
-use super::console::Role;
 use super::format::Format;
+use super::role::Role;
 use super::shapes::{Any, AnyMap, Either, Flag, MapOf, OneOrMany, TextOrNumber, Texts, Word};
 use super::words::{
     ApicurioIds, Cloud, Conflicts, Decimals, Delivery, EntityOrder, KeyFormat, Merge, Order, Ranks,

@@ -7,13 +7,13 @@ use serde_json::{Map, Value, json};
 
 use super::keys;
 
-pub fn json_schema() -> String {
+pub fn json_schema() -> Value {
     let schema = SchemaSettings::draft2020_12()
         .with(|settings| settings.inline_subschemas = true)
         .with_transform(RecursiveTransform(tighten_section))
         .into_generator()
         .into_root_schema_for::<keys::Pipeline>();
-    format!("{:#}\n", schema.as_value())
+    schema.to_value()
 }
 
 /// Makes a section as strict as the reader: it has no unknown key, and no key without a value.

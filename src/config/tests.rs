@@ -403,7 +403,7 @@ fn no_damaged_file_causes_a_panic() {
 
 #[test]
 fn the_schema_has_the_readers_keys() {
-    let schema: serde_json::Value = serde_json::from_str(&super::json_schema()).unwrap();
+    let schema = super::json_schema();
     // Each change plants an unknown key, whose fix lists the known ones.
     for (pointer, right, wrong) in [
         ("", "kafka:\n", "ODD\nkafka:\n"),
@@ -507,7 +507,7 @@ fn the_schema_has_the_readers_keys() {
 
 #[test]
 fn the_schema_refuses_unknown_keys_and_keys_without_a_value() {
-    let text = super::json_schema();
+    let text = format!("{:#}\n", super::json_schema());
     let schema: serde_json::Value = serde_json::from_str(&text).unwrap();
     assert_eq!(schema["required"], serde_json::json!(["name", "database"]));
     assert_eq!(

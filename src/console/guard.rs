@@ -8,8 +8,10 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
+use super::http::{API_ROOT, text_of};
+use super::pages;
 use super::problem::Problem;
-use super::{Console, api, pages};
+use super::state::Console;
 use crate::config::is_loopback;
 
 const HEADERS: [(&str, &str); 7] = [
@@ -37,7 +39,7 @@ pub async fn guard(State(console): State<Arc<Console>>, request: Request, next: 
         Ok(()) => as_problem(next.run(request).await).await,
         Err(problem) => problem.into_response(),
     };
-    if !uri.path().starts_with(api::ROOT)
+    if !uri.path().starts_with(API_ROOT)
         && let Some(problem) = response.extensions_mut().remove::<Problem>()
     {
         response = pages::of_problem(problem, &uri);
@@ -48,12 +50,6 @@ pub async fn guard(State(console): State<Arc<Console>>, request: Request, next: 
             .insert(name, HeaderValue::from_static(value));
     }
     response
-}
-
-pub fn text_of(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
-    headers
-        .get(name)
-        .map(|value| value.to_str().unwrap_or_default())
 }
 
 /// Another site can point its own name at 127.0.0.1, and a browser then takes the console for a part of it.
@@ -114,7 +110,7 @@ async fn as_problem(response: Response) -> Response {
     };
     let fix = format!(
         "check the request; {}/openapi.json describes the API",
-        api::ROOT
+        API_ROOT
     );
     Problem::new(status, cause, fix).into_response()
 }

@@ -7,13 +7,18 @@
 mod api;
 mod auth;
 mod guard;
+mod http;
 mod paced;
 mod pages;
 mod payload;
 mod problem;
+mod range;
 mod sight;
 mod site;
+mod state;
+mod survey;
 mod threads;
+mod words;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,23 +30,12 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use self::site::Site;
+pub use self::state::Console;
 use self::threads::Threads;
-use crate::admin::Error;
-use crate::config::{Limits, Pipeline};
+use crate::config::Limits;
 use crate::runtime::listener::serve;
 
 const LAST_ANSWERS: Duration = Duration::from_secs(5);
-
-pub struct Console {
-    sites: Vec<Arc<Site>>,
-    /// `console.url`.
-    url: Option<Url>,
-    is_on_loopback: bool,
-    /// Made up if no file has `console.auth`.
-    own_token: Option<String>,
-    threads: Threads,
-}
 
 /// A console that is serving.
 pub struct Server {
@@ -53,24 +47,6 @@ pub struct Server {
 }
 
 impl Console {
-    /// Needs no database. Fails if the files would let in people who do not belong.
-    pub fn new(pipelines: &[Pipeline], is_on_loopback: bool) -> Result<Self, Error> {
-        let url = pipelines.iter().find_map(|own| own.console.url.clone());
-        let (shared, own_token) = auth::rules::settle(pipelines, url.as_ref(), is_on_loopback)?;
-        let threads = Threads::new();
-        let site = |pipeline: &Pipeline| {
-            let auth = pipeline.console.auth.as_ref().unwrap_or(&shared);
-            Site::new(pipeline, auth, &threads).map(Arc::new)
-        };
-        Ok(Self {
-            sites: pipelines.iter().map(site).collect::<Result<_, _>>()?,
-            url,
-            is_on_loopback,
-            own_token,
-            threads,
-        })
-    }
-
     pub fn serve(self, listener: TcpListener) -> std::io::Result<Server> {
         let address = listener.local_addr()?;
         tracing::info!(console = %address, "listening");

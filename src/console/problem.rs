@@ -9,6 +9,8 @@ use utoipa::ToSchema;
 
 use crate::admin::Error;
 
+pub type Answer<T> = Result<axum::Json<T>, Problem>;
+
 pub const MEDIA_TYPE: &str = "application/problem+json";
 
 #[derive(Clone, Serialize, ToSchema)]

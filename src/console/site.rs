@@ -10,10 +10,10 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::api::activity::Range;
-use super::api::health::Survey;
 use super::paced::Paced;
 use super::problem::Problem;
+use super::range::Range;
+use super::survey::Survey;
 use super::threads::Threads;
 use crate::admin::activity::Point;
 use crate::admin::failures::list::Cause;

@@ -28,6 +28,8 @@ pub struct Job {
     #[serde(skip)]
     pub settings: String,
     pub is_running: bool,
+    #[serde(skip)]
+    pub is_abandoned: bool,
     pub who: String,
     pub started_at: Timestamp,
     pub seen_at: Timestamp,
@@ -54,7 +56,8 @@ pub struct Lease {
 
 async fn select(db: Db<'_>, condition: &str, params: &[&dyn Param]) -> Result<Vec<Job>, Pause> {
     let sql = format!(
-        "SELECT *, owner IS NOT NULL AND seen_at > clock_timestamp() - interval '{} seconds' AS is_running
+        "SELECT *, owner IS NOT NULL AND seen_at > clock_timestamp() - interval '{} seconds' AS is_running,
+                seen_at < now() - {ABANDONED_AFTER} AS is_abandoned
          FROM {}.job WHERE {condition} ORDER BY started_at",
         LEASE.as_secs(),
         db.schema
@@ -68,6 +71,7 @@ async fn select(db: Db<'_>, condition: &str, params: &[&dyn Param]) -> Result<Ve
             tables: row.try_get("tables")?,
             settings: row.try_get("settings")?,
             is_running: row.try_get("is_running")?,
+            is_abandoned: row.try_get("is_abandoned")?,
             who: row.try_get("who")?,
             started_at: row.try_get("started_at")?,
             seen_at: row.try_get("seen_at")?,
@@ -132,14 +136,6 @@ pub async fn remove(db: Db<'_>, job: i64) -> Result<(), Pause> {
     let sql = format!("DELETE FROM {}.job WHERE id = $1", db.schema);
     db.execute(&sql, &[&job]).await?;
     workshop::remove(db, job).await
-}
-
-pub async fn remove_abandoned(db: Db<'_>) -> Result<(), Pause> {
-    let condition = format!("pipeline = $1 AND seen_at < now() - {ABANDONED_AFTER}");
-    for job in select(db, &condition, &[&db.pipeline]).await? {
-        remove(db, job.id).await?;
-    }
-    Ok(())
 }
 
 /// Each of these is false, or `None`, if the job has been cancelled or taken over.

@@ -56,6 +56,28 @@ pub fn bind(
     Ok(())
 }
 
+/// Why each value of the handler with this index does not convert, where `bind` stops at the first.
+pub fn bad_values(pipeline: &Pipeline, plan: &Plan, index: usize, event: &Event) -> Vec<Failure> {
+    let handler = &pipeline.handlers[index];
+    let planned = &plan.handlers[index];
+    let reader = ValueReader {
+        handler,
+        planned,
+        event,
+        deletes: is_delete(handler, event) == Ok(true),
+        matching: None,
+    };
+    let mut faults = reader.faults();
+    if let Work::Mirror(mirror) = &planned.work
+        && !reader.deletes
+        && let Ok(row) = reader.read_row(None, &mut Row::default())
+    {
+        faults.extend(mirror.faults(handler, event, row).unwrap_or_default());
+    }
+    faults.retain(|fault| fault.reason == FailureReason::BadValue);
+    faults
+}
+
 /// The names of the handlers that want the event, or may want it.
 pub fn wanted_by(pipeline: &Pipeline, event: &Event) -> Vec<String> {
     let Ok(event_type) = event.part(EventPart::Type) else {

@@ -34,7 +34,7 @@ pub mod waves;
 
 pub use self::actions::mirror::ddl;
 pub use actions::Work;
-pub use bind::{Withheld, bind, wanted_by};
+pub use bind::{Withheld, bad_values, bind, wanted_by};
 pub use error::{PlanError, WhenLocked};
 pub use grants::with_grant;
 pub use guards::{GuardGroup, Member as GuardMember};

@@ -60,6 +60,17 @@ impl<'a> ValueReader<'a, '_> {
             .collect()
     }
 
+    /// Why each of the event's own values cannot be read, where `read_row` stops at the first.
+    pub fn faults(&self) -> Vec<Failure> {
+        let types = self.planned.types.iter().enumerate();
+        let fault = |(index, of_type): (usize, &Option<PgType>)| {
+            let of_type = of_type.as_ref().filter(|_| self.is_needed(index, false))?;
+            self.read_value(index, of_type, None, &mut Row::default())
+                .err()
+        };
+        types.filter_map(fault).collect()
+    }
+
     fn read_item(&self, item: Json<'a>, number: usize, scratch: &mut Row) -> Result<Row, Failure> {
         self.read_row(Some(item), scratch)
             .map_err(|failure| Failure {

@@ -69,11 +69,9 @@ impl Heartbeat {
                 let give_up =
                     async |db: Db<'_>| inbox::give_up_on_others(db, sources.collect()).await;
                 let _ = store.transact(give_up).await;
-                let _ = store
-                    .transact(async |db| jobs::remove_abandoned(db).await)
-                    .await;
             }
             measure_queues(store, metrics).await;
+            self.tend_jobs().await;
             let started = Instant::now();
             if pipeline.is_ordered() && started >= count_held_at {
                 if let Ok(counts) = store
@@ -86,6 +84,21 @@ impl Heartbeat {
                     started + (started.elapsed() * COUNTS_APART).min(COUNT_AT_LEAST_EVERY);
             }
             tokio::time::sleep(BEAT_EVERY).await;
+        }
+    }
+
+    async fn tend_jobs(&self) {
+        let store = self.engine.store();
+        let Ok(jobs) = store.transact(async |db| jobs::all(db).await).await else {
+            return;
+        };
+        self.engine.metrics().set_jobs(&jobs);
+        for job in jobs {
+            if job.is_abandoned && self.engine.is_current() {
+                let _ = store
+                    .transact(async |db| jobs::remove(db, job.id).await)
+                    .await;
+            }
         }
     }
 
@@ -102,8 +115,5 @@ async fn measure_queues(store: &Store, metrics: &PipelineMetrics) {
     }
     if let Ok(depths) = store.transact(async |db| outbox::depths(db).await).await {
         depths.iter().for_each(|depth| metrics.set_outbox(depth));
-    }
-    if let Ok(jobs) = store.transact(async |db| jobs::all(db).await).await {
-        metrics.set_jobs(&jobs);
     }
 }

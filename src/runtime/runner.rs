@@ -15,7 +15,8 @@ use super::{inbox_worker, pruner};
 use crate::config::{Pipeline, Problem, Problems};
 use crate::engine::{Engine, Role};
 use crate::ledger::entities::{self, Counts, HeldEntity, Which};
-use crate::ledger::outbox;
+use crate::ledger::{inbox, outbox};
+use crate::model::outcome::InboxState;
 use crate::model::pause::{Pause, PauseReason};
 use crate::model::record::Ends;
 use crate::pg::Db;
@@ -133,6 +134,19 @@ impl Runner {
             .ok()
             .and_then(Result::ok)
             .unwrap_or_default()
+    }
+
+    /// How many events are waiting or dead. `None` if Postgres does not say in time.
+    pub async fn open_failures(&self) -> Option<u64> {
+        let look = self
+            .engine
+            .store()
+            .transact(async |db| inbox::depths(db).await);
+        let depths = tokio::time::timeout(COUNT_WITHIN, look).await.ok()?.ok()?;
+        let failures = depths
+            .iter()
+            .filter(|depth| depth.state != InboxState::Accepted.name());
+        Some(failures.map(|depth| depth.events as u64).sum())
     }
 
     /// `intake` is there if the pipeline takes webhooks.

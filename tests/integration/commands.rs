@@ -56,6 +56,71 @@ fn a_dry_run_says_what_would_be_asked_and_changes_nothing_even_with_yes() {
 }
 
 #[test]
+fn json_is_one_object_a_line_from_every_command_and_a_dry_run_says_that_it_is_one() {
+    let world = World::new(1);
+    let pipeline = Pipeline {
+        event: "id: $.id, entity: $.id",
+        settings: "retention: { failures: 30d }",
+        ..world.pipeline(KEEP)
+    };
+    let file = world.write(&pipeline);
+    world.topic.send(events(0..3).chain(["{".to_owned()]));
+    for call in [
+        "schema",
+        "completions bash",
+        "migrate FILE --print",
+        "migrate FILE",
+        "check FILE",
+        "run FILE --until-idle",
+        "status FILE",
+        "audit FILE",
+        "explain FILE --entity 1",
+        "failures list FILE",
+        "failures list FILE --summary",
+        "failures show FILE 1",
+        "failures discard FILE 1 --dry-run",
+        "failures retry FILE 1 --dry-run",
+        "erase FILE --entity 1 --dry-run",
+        "rewind FILE --to earliest --dry-run",
+        "rebuild FILE --handler keep --dry-run",
+        "import FILE --sql VALUES(9) --dry-run",
+        "prune FILE --dry-run",
+        "prune FILE --yes",
+        "pause FILE",
+        "resume FILE",
+    ] {
+        let line = format!("{call} --json").replace("FILE", &file);
+        let words: Vec<&str> = line.split(' ').collect();
+        let finished = run(&words);
+        let parse = |line| serde_json::from_str(line).unwrap_or(Value::Null);
+        let lines: Vec<Value> = finished.stdout.lines().map(parse).collect();
+        let said = format!("{call}: {}{}", finished.stdout, finished.stderr);
+        assert!(
+            !lines.is_empty() && lines.iter().all(Value::is_object),
+            "{said}"
+        );
+        let is_dry_run = lines.last().unwrap()["dry_run"] == true;
+        assert_eq!(is_dry_run, call.ends_with("--dry-run"), "{said}");
+    }
+}
+
+#[test]
+fn the_error_that_ends_a_command_is_json_if_the_log_is_asked_to_be() {
+    let finished = run(&["status", "absent.yaml", "--log-format", "json"]);
+    let error: Value = serde_json::from_str(&finished.stderr).unwrap();
+    assert_eq!((finished.code, &error["exit_status"]), (Some(2), &json!(2)));
+    assert!(error["message"].to_string().contains("absent.yaml"));
+}
+
+#[test]
+fn a_dry_run_cancels_no_job() {
+    for command in ["backfill", "rebuild"] {
+        run(&[command, "any.yaml", "--cancel", "--dry-run"])
+            .assert_fails(2, &["cannot be used with"]);
+    }
+}
+
+#[test]
 fn migrate_is_safe_to_race_and_to_repeat() {
     let world = World::new(1);
     let text = std::fs::read_to_string(world.write(&world.pipeline(ADD))).unwrap();

@@ -493,7 +493,10 @@ fn the_timeline_starts_when_the_entity_is_set_and_has_every_outcome() {
     assert_eq!(timeline[1]["messages"][0]["type"], "Told");
     assert_eq!(
         timeline[3]["message"],
-        format!("it waits for failure {}", timeline[2]["failure"])
+        format!(
+            "it waits for the repair of failure {}",
+            timeline[2]["failure"]
+        )
     );
     assert!(
         run(&["explain", &world.write(&named), "--entity", "7"])

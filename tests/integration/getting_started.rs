@@ -68,24 +68,51 @@ fn check_warns_of_a_value_that_a_soft_delete_never_writes() {
 }
 
 #[test]
-fn check_warns_of_a_mirrored_value_that_does_not_convert() {
+fn check_warns_of_every_mirrored_value_that_does_not_convert() {
     let world = World::new(1);
     world
         .db
-        .run("CREATE TABLE person (id int PRIMARY KEY, born date)");
-    world.send(&[json!({ "id": 1, "born": 10957 })]);
-    let warnings = |values: &str| {
+        .run("CREATE TABLE person (id int PRIMARY KEY, born date, hired date)");
+    world.send(&[json!({ "id": 1, "born": 10957, "hired": 18000 })]);
+    let warned_of = |values: &str| {
         let handler =
             format!("\n  - {{ name: copy, columns: all, upsert: person, key: [id]{values} }}");
-        world.warnings(&world.pipeline(&handler))
+        let said = world.warnings(&world.pipeline(&handler));
+        ["born", "hired"].map(|column| said.contains(&format!("fails in `copy`: {column}")))
     };
-    let said = warnings("");
+    let born = "born: { from: $.born, as: epoch_days }";
+    let hired = "hired: { from: $.hired, as: epoch_days }";
+    assert_eq!(warned_of(""), [true, true]);
+    assert_eq!(warned_of(&format!(", values: {{ {born} }}")), [false, true]);
+    assert_eq!(
+        warned_of(&format!(", values: {{ {born}, {hired} }}")),
+        [false, false]
+    );
+}
+
+#[test]
+fn the_summary_says_when_a_retry_has_cured_what_it_counts_as_failed() {
+    let world = World::new(1);
+    world.db.run(
+        "CREATE TABLE parent (id int PRIMARY KEY); CREATE TABLE child (id int PRIMARY KEY, parent int REFERENCES parent)",
+    );
+    world.send(&[
+        json!({ "id": 1, "type": "Child", "parent": 2 }),
+        json!({ "id": 2, "type": "Parent" }),
+    ]);
+    let handlers = "
+  - { name: parent, types: [Parent], values: { id: $.id }, upsert: parent, key: [id] }
+  - { name: child, types: [Child], values: { id: $.id, parent: $.parent }, upsert: child, key: [id] }";
+    let pipeline = Pipeline {
+        event: "id: $.id, type: $.type",
+        settings: "batch: { max_events: 1 }",
+        ..world.pipeline(handlers)
+    };
+    let said = run(&["run", &world.write(&pipeline), "--until-idle"]).stdout;
     assert!(
-        said.contains("fails in `copy`") && said.contains("epoch_days"),
+        said.contains("2 applied") && said.contains("1 failed\n  0 failures are still open"),
         "{said}"
     );
-    let said = warnings(", values: { born: { from: $.born, as: epoch_days } }");
-    assert!(!said.contains("fails in"), "{said}");
 }
 
 #[test]

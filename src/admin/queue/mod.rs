@@ -2,6 +2,7 @@
 //!
 //! This file adds, lists and cancels them. `worker` takes them up, and `tasks` does their work.
 
+mod run;
 mod tasks;
 mod worker;
 

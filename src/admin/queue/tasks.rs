@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::worker::Run;
+use super::run::Run;
 use super::{Bulk, State, Task};
 use crate::admin::failures::{Choice, discard, retry};
 use crate::admin::{Error, Progress, backfill, rebuild};

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::{Job, Quotes, Report, State, Task, tasks};
+use super::run::Run;
+use super::{Job, Report, State, Task, tasks};
 use crate::admin::{Error, Ledger, Progress, job};
 use crate::ledger::decisions::acting_for;
 use crate::ledger::queue::{self, Lease};
@@ -18,15 +19,6 @@ pub struct Claimed {
     job: Job,
     lease: Lease,
     is_same_file: bool,
-}
-
-/// A job at work.
-pub(super) struct Run<'a> {
-    pub ledger: &'a Ledger,
-    lease: Lease,
-    pub progress: Cell<Progress>,
-    pub report: RefCell<Report>,
-    pub quotes: RefCell<Quotes>,
 }
 
 /// The oldest job that no process holds.
@@ -81,29 +73,6 @@ impl Claimed {
 }
 
 impl Run<'_> {
-    /// The job's state, or `None` if another process has taken it over.
-    pub async fn save(&self) -> Result<Option<State>, Error> {
-        let Progress { done, total } = self.progress.get();
-        let report = json!(*self.report.borrow());
-        let save = async |db: Db<'_>| {
-            self.lease
-                .save(db, (done as i64, total as i64), &report)
-                .await
-        };
-        Ok(self.ledger.store.transact(save).await?)
-    }
-
-    pub fn count(&self, name: &str, events: u64) {
-        if events > 0 {
-            *self
-                .report
-                .borrow_mut()
-                .counts
-                .entry(name.to_owned())
-                .or_default() += events;
-        }
-    }
-
     async fn carry_out(&self, task: &Task) -> Result<State, Error> {
         let replay = task.replay();
         // Work on failures ends by itself, between two pages, so that its counts are right.

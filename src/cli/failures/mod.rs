@@ -50,9 +50,6 @@ pub enum Command {
     Discard {
         #[command(flatten)]
         choice: Choice,
-        /// Say what would be done, and change nothing
-        #[arg(long)]
-        dry_run: bool,
         #[command(flatten)]
         consent: Consent,
     },
@@ -150,13 +147,9 @@ pub async fn run(command: Command, json: bool) -> Result<(), Error> {
             let ledger = pipeline_file::open_ledger(&choice.file).await?;
             retry::run(&ledger, choice.into(), dry_run, payload.as_deref(), json).await
         }
-        Command::Discard {
-            choice,
-            dry_run,
-            consent,
-        } => {
+        Command::Discard { choice, consent } => {
             let ledger = pipeline_file::open_ledger(&choice.file).await?;
-            run_discard(&ledger, &choice.into(), dry_run, &consent, json).await
+            run_discard(&ledger, &choice.into(), &consent, json).await
         }
     }
 }
@@ -164,14 +157,13 @@ pub async fn run(command: Command, json: bool) -> Result<(), Error> {
 async fn run_discard(
     ledger: &Ledger,
     choice: &failures::Choice,
-    dry_run: bool,
     consent: &Consent,
     json: bool,
 ) -> Result<(), Error> {
     let preview = discard::preview(ledger, choice).await?;
     let events = preview.events;
     let action = format!("erase {events} events for ever, and treat their ids as done");
-    if dry_run {
+    if consent.dry_run {
         return consent::only_say(&action, json);
     }
     if events > 0 {

@@ -1,52 +1,21 @@
 //! Rates: over time, and through the pipeline's parts.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Json;
 use axum::extract::Query;
 use serde::{Deserialize, Serialize};
-use strum::{EnumCount, IntoStaticStr, VariantArray, VariantNames};
 use utoipa::{IntoParams, ToSchema};
 
-use super::Answer;
 use crate::admin::activity::{self, Point};
 use crate::admin::picture::{self, Picture};
 use crate::console::auth::Visit;
+use crate::console::problem::Answer;
+use crate::console::range::Range;
 use crate::console::site::Site;
-use crate::model::named::named;
 
 /// Into how many stretches a range is cut.
 pub const STRETCHES: u32 = 60;
-
-#[derive(
-    Clone,
-    Copy,
-    Default,
-    PartialEq,
-    Deserialize,
-    ToSchema,
-    EnumCount,
-    IntoStaticStr,
-    VariantArray,
-    VariantNames,
-)]
-pub enum Range {
-    #[default]
-    #[serde(rename = "10m")]
-    #[strum(serialize = "10m")]
-    TenMinutes,
-    #[serde(rename = "1h")]
-    #[strum(serialize = "1h")]
-    Hour,
-    #[serde(rename = "6h")]
-    #[strum(serialize = "6h")]
-    SixHours,
-    #[serde(rename = "24h")]
-    #[strum(serialize = "24h")]
-    Day,
-}
-named!(Range);
 
 #[derive(Clone, Copy, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -60,17 +29,6 @@ pub struct Activity {
     pub stretch_seconds: u64,
     /// Oldest first. A stretch in which no replica ran has none.
     pub points: Vec<Point>,
-}
-
-impl Range {
-    fn span(self) -> Duration {
-        match self {
-            Self::TenMinutes => Duration::from_mins(10),
-            Self::Hour => Duration::from_hours(1),
-            Self::SixHours => Duration::from_hours(6),
-            Self::Day => activity::KEPT,
-        }
-    }
 }
 
 /// The rate of each outcome, and the lag, over time

@@ -4,12 +4,11 @@ use axum::Json;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::Answer;
 use super::outcome::{Outcome, change};
 use crate::admin::{self, Entity};
 use crate::console::auth::{Admin, Operator};
-use crate::console::pages::words::{Figure, counted};
-use crate::console::problem::Problem;
+use crate::console::problem::{Answer, Problem};
+use crate::console::words::{Figure, counted};
 
 /// How many findings an answer names.
 const SHOWN: usize = 50;

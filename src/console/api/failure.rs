@@ -7,14 +7,13 @@ use axum::response::IntoResponse;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::Answer;
 use crate::admin::failures::list::{self, Contents, Listed};
 use crate::admin::failures::offence;
 use crate::admin::record::{self, Decision};
 use crate::config::{Format, Mask, Selector, mask};
 use crate::console::auth::{Operator, Visit};
 use crate::console::payload::{Content, Lens};
-use crate::console::problem::Problem;
+use crate::console::problem::{Answer, Problem};
 use crate::model::outcome::FailureReason;
 
 #[derive(Serialize, ToSchema)]

@@ -9,13 +9,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::Answer;
 use super::paging::{Listing, Page, Paging};
 use crate::admin::failures::list::{self, Listed};
 use crate::admin::failures::{Choice, Kind, TextSearch};
 use crate::admin::time::parse_time;
 use crate::console::auth::Visit;
-use crate::console::problem::Problem;
+use crate::console::problem::{Answer, Problem};
 use crate::console::sight::{Fault, Sight};
 use crate::console::site::Site;
 use crate::model::outcome::{FailureReason, InboxState};

@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::Answer;
 use super::outcome::{Outcome, change};
 use super::paging::{Listing, Page, Paging, Unfiltered};
 use crate::admin::queue::{self, Job, Quotes, Task};
@@ -17,8 +16,8 @@ use crate::admin::time::parse_start;
 use crate::admin::{backfill as backfilling, rebuild as rebuilding};
 use crate::config::Role;
 use crate::console::auth::{Admin, Operator, Visit};
-use crate::console::pages::words::counted;
-use crate::console::problem::Problem;
+use crate::console::problem::{Answer, Problem};
+use crate::console::words::counted;
 
 /// Each field is the command's flag of that name.
 #[derive(Default, Deserialize, ToSchema)]

@@ -22,14 +22,11 @@ use utoipa::{OpenApi, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::Console;
 use super::auth::Visits;
+use super::http::API_ROOT;
 use super::problem::{self, Problem};
+use super::state::Console;
 use crate::config::Role;
-
-pub const ROOT: &str = "/api/v1";
-
-pub type Answer<T> = Result<Json<T>, Problem>;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -39,7 +36,7 @@ pub type Answer<T> = Result<Json<T>, Problem>;
     ),
     components(schemas(
         Problem,
-        activity::Range,
+        super::range::Range,
         crate::model::outcome::InboxState,
         crate::model::outcome::FailureReason
     ))
@@ -93,11 +90,11 @@ pub fn routes() -> Router<Arc<Console>> {
         .routes(routes!(pipelines))
         .nest("/pipelines/{pipeline}", of_pipeline);
     let (router, document) = OpenApiRouter::with_openapi(Document::openapi())
-        .nest(ROOT, all)
+        .nest(API_ROOT, all)
         .split_for_parts();
     let document = Json(completed(json!(document)));
     router.route(
-        &format!("{ROOT}/openapi.json"),
+        &format!("{API_ROOT}/openapi.json"),
         get(async move || document.clone()),
     )
 }

@@ -6,12 +6,11 @@ use axum::Json;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::Answer;
 use crate::admin::Released;
 use crate::admin::queue::{self, Task};
 use crate::console::auth::Visit;
-use crate::console::pages::words::counted;
-use crate::console::problem::Problem;
+use crate::console::problem::{Answer, Problem};
+use crate::console::words::counted;
 use crate::engine::RehearsedStep;
 
 #[derive(Default, Serialize, ToSchema)]

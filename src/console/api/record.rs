@@ -4,10 +4,10 @@ use axum::Json;
 use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 
-use super::Answer;
 use super::paging::{Listing, Page, Paging};
 use crate::admin::record::{self, Recorded};
 use crate::console::auth::Visit;
+use crate::console::problem::Answer;
 
 #[derive(Clone, Copy, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]

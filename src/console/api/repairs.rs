@@ -10,7 +10,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use super::Answer;
 use super::failure::{find, is_message, lens};
 use super::failures::Filter;
 use super::outcome::{Outcome, change};
@@ -20,10 +19,10 @@ use crate::admin::failures::{
 use crate::admin::queue::{Bounds, Bulk, Task};
 use crate::admin::record::{self, Decision};
 use crate::console::auth::{Operator, Visit};
-use crate::console::pages::words::{Figure, counted};
 use crate::console::payload::Corrected;
-use crate::console::problem::Problem;
+use crate::console::problem::{Answer, Problem};
 use crate::console::sight::Fault;
+use crate::console::words::{Figure, counted};
 use crate::model::outcome::{self, FailureReason};
 
 const MOST_IDS: usize = 500;

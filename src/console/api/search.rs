@@ -5,13 +5,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::Answer;
 use super::paging::{Listing, Paging};
 use crate::admin::explain::{self, Explanation, Receipt};
 use crate::admin::timeline::{self, Happening, HeldEntity};
 use crate::admin::{Entity, Error};
 use crate::console::auth::Visit;
-use crate::console::problem::Problem;
+use crate::console::problem::{Answer, Problem};
 use crate::console::sight::Fault;
 
 #[derive(Clone, Serialize, Deserialize, IntoParams)]

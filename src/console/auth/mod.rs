@@ -1,5 +1,6 @@
 //! Who has sent a request, and what they may do. A handler names the least role by its argument's type.
 
+pub mod credential;
 pub mod oidc;
 pub mod rules;
 pub mod session;
@@ -10,33 +11,21 @@ use std::time::Duration;
 use axum::extract::{FromRequestParts, OriginalUri, RawPathParams};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
-use serde::{Deserialize, Serialize};
-use subtle::ConstantTimeEq;
 
-use super::guard::text_of;
+use self::credential::Credential;
+use super::http::{API_ROOT, text_of};
 use super::paced::{Measured, Paced};
 use super::problem::Problem;
 use super::sight::Sight;
 use super::site::Site;
-use super::{Console, api};
+use super::state::Console;
 use crate::admin::Ledger;
 use crate::admin::record::acting_for;
-use crate::config::{Auth, Role, Token};
+use crate::config::Role;
 
 /// For how long an answer waits for a slow measurement. A page asks again by itself.
 const PATIENCE_OF_PAGES: Duration = Duration::from_millis(100);
 const PATIENCE_OF_API: Duration = Duration::from_secs(20);
-
-/// What a person has shown. Its role is looked up for each request, so a changed file counts at once.
-#[derive(Serialize, Deserialize)]
-pub enum Credential {
-    Token(String),
-    /// With the values of the claim that give some role.
-    Oidc {
-        name: String,
-        values: Vec<String>,
-    },
-}
 
 /// A person at one pipeline, in any role.
 #[derive(Clone)]
@@ -53,46 +42,14 @@ pub struct Admin(pub Visit);
 /// A person at each pipeline that lets them in. Never empty.
 pub struct Visits(pub Vec<Visit>);
 
-impl Credential {
-    fn standing(&self, auth: &Auth) -> Option<(String, Role)> {
-        match self {
-            Self::Token(given) => {
-                // Hashes have one length, so the time tells nothing.
-                let hash = |text: &str| *blake3::hash(text.as_bytes()).as_bytes();
-                let is_it = |own: &&Token| {
-                    own.token
-                        .reveal()
-                        .is_ok_and(|own| hash(&own).ct_eq(&hash(given)).into())
-                };
-                auth.tokens
-                    .iter()
-                    .find(is_it)
-                    .map(|own| (own.name.clone(), own.role))
-            }
-            Self::Oidc { name, values } => {
-                let roles = auth.oidc.iter().flat_map(|oidc| &oidc.roles);
-                let granted = roles.filter(|(_, value)| values.contains(value));
-                Some((name.clone(), granted.map(|&(role, _)| role).max()?))
-            }
-        }
-    }
-
-    pub fn is_known(&self, console: &Console) -> bool {
-        console
-            .sites
-            .iter()
-            .any(|site| self.standing(&site.auth).is_some())
-    }
-
-    fn of_request(console: &Console, parts: &Parts) -> Option<Self> {
-        let Some(authorization) = text_of(&parts.headers, header::AUTHORIZATION) else {
-            return session::Cookies::new(console, &parts.headers).credential();
-        };
-        let (scheme, token) = authorization.split_once(' ')?;
-        scheme
-            .eq_ignore_ascii_case("bearer")
-            .then(|| Self::Token(token.trim().to_owned()))
-    }
+fn credential_of(console: &Console, parts: &Parts) -> Option<Credential> {
+    let Some(authorization) = text_of(&parts.headers, header::AUTHORIZATION) else {
+        return session::Cookies::new(console, &parts.headers).credential();
+    };
+    let (scheme, token) = authorization.split_once(' ')?;
+    scheme
+        .eq_ignore_ascii_case("bearer")
+        .then(|| Credential::Token(token.trim().to_owned()))
 }
 
 impl Visit {
@@ -159,11 +116,11 @@ impl FromRequestParts<Arc<Console>> for Visits {
             .extensions
             .get::<OriginalUri>()
             .map_or(&parts.uri, |uri| &uri.0);
-        let patience = match uri.path().starts_with(api::ROOT) {
+        let patience = match uri.path().starts_with(API_ROOT) {
             true => PATIENCE_OF_API,
             false => PATIENCE_OF_PAGES,
         };
-        let credential = Credential::of_request(console, parts);
+        let credential = credential_of(console, parts);
         let visit = |site: &Arc<Site>| {
             let (name, role) = credential.as_ref()?.standing(&site.auth)?;
             let site = site.clone();

@@ -17,10 +17,10 @@ use openidconnect::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::Credential;
+use super::credential::Credential;
 use crate::config::Oidc;
-use crate::console::Console;
 use crate::console::problem::Problem;
+use crate::console::state::Console;
 use crate::net::http::{cause, read_up_to, roots};
 
 pub const CALLBACK: &str = "/login/callback";

@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Credential;
-use crate::console::Console;
-use crate::console::guard::text_of;
+use super::credential::Credential;
+use crate::console::http::text_of;
+use crate::console::state::Console;
 
 const SESSION: &str = "session";
 const SESSION_LASTS: Duration = Duration::from_hours(12);

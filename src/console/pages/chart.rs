@@ -2,9 +2,9 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::words::{Figure, Moment};
 use crate::admin::activity::Point;
 use crate::console::api::activity::{Activity, STRETCHES};
+use crate::console::words::{Figure, Moment};
 use crate::model::outcome::Outcome;
 
 /// In the units of the SVG, which the template scales.

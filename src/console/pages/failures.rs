@@ -5,13 +5,13 @@ use axum::Json;
 use axum::extract::Path;
 
 use super::frame::Frame;
-use super::words::{Figure, Moment, Prose};
-use super::{Rendered, render};
+use super::render::{Rendered, render};
 use crate::admin::failures::list::Listed;
 use crate::console::api::failure::{self, FailureInFull};
 use crate::console::api::failures::{self, Cause, Causes, Filter};
 use crate::console::api::paging::{Listing, Page};
 use crate::console::auth::Visit;
+use crate::console::words::{Figure, Moment, Prose};
 use crate::model::outcome::{FailureReason, InboxState};
 
 #[derive(Template)]

@@ -1,9 +1,9 @@
 //! What stands around each of a pipeline's pages.
 
-use super::words::link;
 use crate::config::{EventPart, Pipeline, Role};
-use crate::console::api;
 use crate::console::auth::Visit;
+use crate::console::http::API_ROOT;
+use crate::console::words::link;
 
 /// The path of each below the pipeline's, and its title.
 const TABS: [(&str, &str); 5] = [
@@ -27,7 +27,7 @@ impl Frame {
         let slug = visit.site.slug();
         Self {
             base: format!("/p/{slug}"),
-            api: format!("{}/pipelines/{slug}", api::ROOT),
+            api: format!("{}/pipelines/{slug}", API_ROOT),
             visit,
             tab,
         }

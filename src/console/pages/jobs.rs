@@ -5,8 +5,7 @@ use axum::Json;
 use axum::extract::Path;
 
 use super::frame::Frame;
-use super::words::{Cells, Figure, Moment, Prose};
-use super::{Rendered, render};
+use super::render::{Rendered, render};
 use crate::admin::queue::{Job, State, Task};
 use crate::admin::rebuild::{self, Difference, Row};
 use crate::admin::record::Recorded;
@@ -14,6 +13,7 @@ use crate::console::api::paging::{Listing, Page, Unfiltered};
 use crate::console::api::record::Scope;
 use crate::console::api::{jobs, record};
 use crate::console::auth::Visit;
+use crate::console::words::{Cells, Figure, Moment, Prose};
 
 #[derive(Template)]
 #[template(path = "jobs.html")]

@@ -9,13 +9,13 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use serde::Deserialize;
 
-use super::render;
-use super::words::link;
-use crate::console::Console;
-use crate::console::auth::Credential;
+use super::render::render;
+use crate::console::auth::credential::Credential;
 use crate::console::auth::oidc::{self, Attempt, Provider};
 use crate::console::auth::session::Cookies;
 use crate::console::problem::Problem;
+use crate::console::state::Console;
+use crate::console::words::link;
 
 const ATTEMPT: &str = "login";
 const ATTEMPT_LASTS: Duration = Duration::from_mins(15);

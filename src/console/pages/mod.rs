@@ -7,23 +7,22 @@ mod frame;
 mod jobs;
 mod login;
 mod overview;
+mod render;
 mod search;
-pub mod words;
 
 use std::sync::Arc;
 
 use askama::Template;
 use axum::Router;
 use axum::http::{StatusCode, Uri, header};
-use axum::response::{Html, IntoResponse, Redirect, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 
-use self::words::Prose;
-use super::Console;
+use self::render::render;
 use super::auth::oidc;
 use super::problem::Problem;
-
-type Rendered = Result<Html<String>, Problem>;
+use super::state::Console;
+use super::words::{self, Prose};
 
 const ASSETS: [(&str, &str, &str); 3] = [
     (
@@ -69,16 +68,6 @@ pub fn routes() -> Router<Arc<Console>> {
         router = router.route(path, get(async move || (headers.clone(), text)));
     }
     router
-}
-
-fn render(page: &impl Template) -> Rendered {
-    page.render().map(Html).map_err(|error| {
-        Problem::new(
-            StatusCode::INTERNAL_SERVER_ERROR,
-            format!("the page cannot be drawn: {error}"),
-            "report this",
-        )
-    })
 }
 
 /// Someone who is not signed in comes back to `uri` afterwards.

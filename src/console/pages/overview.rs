@@ -9,12 +9,13 @@ use futures_util::future::join_all;
 use super::chart::Chart;
 use super::diagram::{Diagram, NODE_HEIGHT, NODE_WIDTH};
 use super::frame::Frame;
-use super::words::{Figure, Moment, Prose};
-use super::{Rendered, render};
+use super::render::{Rendered, render};
 use crate::admin::picture::Picture;
-use crate::console::api::activity::{self, Range, Window};
+use crate::console::api::activity::{self, Window};
 use crate::console::api::health::{self, Condition, Health};
 use crate::console::auth::{Visit, Visits};
+use crate::console::range::Range;
+use crate::console::words::{Figure, Moment, Prose};
 use crate::ledger::replicas::Paused;
 use crate::model::pause::PauseReason;
 

@@ -4,12 +4,12 @@ use askama::Template;
 use axum::Json;
 
 use super::frame::Frame;
-use super::words::{Cells, Figure, Moment, Prose};
-use super::{Rendered, render};
+use super::render::{Rendered, render};
 use crate::admin::explain::Receipt;
 use crate::console::api::paging::Listing;
 use crate::console::api::search::{self, Found, Wanted};
 use crate::console::auth::Visit;
+use crate::console::words::{Cells, Figure, Moment, Prose};
 
 #[derive(Template)]
 #[template(path = "search.html")]

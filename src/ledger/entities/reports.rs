@@ -70,7 +70,7 @@ impl HeldEntity {
             self.failure,
             self.sequence.zip(self.missing_to),
         ) {
-            (Wait::Failure, Some(id), _) => format!("failure {id}"),
+            (Wait::Failure, Some(id), _) => format!("the repair of failure {id}"),
             (Wait::Number, _, Some((first, last))) if last > first => {
                 format!("numbers {first} to {last}")
             }

@@ -1,6 +1,7 @@
 //! Reads the inbox from its newest row back, a stretch at a time, so that no filter makes a page slow.
 
-use super::rows::{Filter, LISTED, Listed, listed};
+use super::filter::Filter;
+use super::rows::{LISTED, Listed, listed};
 use crate::model::pause::Pause;
 use crate::pg::Db;
 

@@ -4,7 +4,7 @@ use uuid::Uuid;
 
 use super::claims::Claim;
 use super::claims::Place;
-use super::rows::Filter;
+use super::filter::Filter;
 use crate::ledger::{decisions, migrate};
 use crate::model::outcome::InboxState;
 use crate::model::pause::Pause;

@@ -5,7 +5,8 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::claims::Retained;
-use super::rows::{LATER, PAGE_BYTES, RETAINED, retained};
+use super::filter::PAGE_BYTES;
+use super::records::{LATER, RETAINED, retained};
 use crate::config::Pipeline;
 use crate::model::key::Key;
 use crate::model::outcome::FailureReason;

@@ -4,9 +4,11 @@
 mod browse;
 mod claims;
 mod edits;
+mod filter;
 mod headers;
 mod held;
 mod park;
+mod records;
 mod repeats;
 mod rows;
 mod traces;
@@ -15,9 +17,11 @@ mod webhooks;
 
 pub use claims::*;
 pub use edits::*;
+pub use filter::*;
 pub(super) use headers::unpack_headers;
 pub use held::*;
 pub use park::*;
+pub(super) use records::*;
 pub use repeats::*;
 pub use rows::*;
 pub use traces::*;

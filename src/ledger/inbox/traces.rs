@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::claims::Retained;
-use super::rows::{LATER, RETAINED, retained};
+use super::records::{LATER, RETAINED, retained};
 use crate::config::Pipeline;
 use crate::model::outcome::InboxState;
 use crate::model::pause::Pause;

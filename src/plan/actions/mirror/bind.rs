@@ -23,9 +23,7 @@ impl Mirror {
         mut step: Step,
     ) -> Result<Option<Step>, Failure> {
         let settings = &handler.all_columns;
-        if !settings.template.is_empty() {
-            step.row.fill(TABLE, &place::name_for(settings, event)?);
-        }
+        name_table(handler, event, &mut step.row)?;
         let body = body_of(event, step.deletes)?;
         let name = step.row.cell(TABLE).unwrap_or_default();
         let Some((table, layout)) = self.tables.get(name).zip(self.layouts.get(name)) else {
@@ -75,6 +73,20 @@ impl Mirror {
         Ok(Some(step))
     }
 
+    /// Why each column cannot be written, where `bind` stops at the first. `None` if it gets to none.
+    pub fn faults(&self, handler: &Handler, event: &Event, mut row: Row) -> Option<Vec<Failure>> {
+        name_table(handler, event, &mut row).ok()?;
+        let name = row.cell(TABLE).unwrap_or_default();
+        let (table, layout) = self.tables.get(name).zip(self.layouts.get(name))?;
+        let body = body_of(event, false).ok()?;
+        let cells = Cells::find((table, layout), handler, event, body, false).ok()?;
+        let columns = table.columns.iter().zip(cells.by_column);
+        let faults = columns
+            .filter(|(column, _)| !column.is_generated)
+            .filter_map(|(column, cell)| push_cell(event, column, cell, &mut Row::default()).err());
+        Some(faults.collect())
+    }
+
     /// Each column of a type that we do not know, with what the steps have for it.
     pub fn foreign_cells<'a>(
         &'a self,
@@ -96,6 +108,16 @@ impl Mirror {
         }
         foreign
     }
+}
+
+/// Unless the table is the same for every event.
+#[inline]
+fn name_table(handler: &Handler, event: &Event, row: &mut Row) -> Result<(), Failure> {
+    let settings = &handler.all_columns;
+    if !settings.template.is_empty() {
+        row.fill(TABLE, &place::name_for(settings, event)?);
+    }
+    Ok(())
 }
 
 /// `None` for a tombstone that deletes.
