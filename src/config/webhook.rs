@@ -11,7 +11,7 @@ use super::keys;
 use super::reader::Setting;
 use super::yaml::Content;
 use crate::model::named::named;
-use crate::net::signature;
+use crate::model::signature;
 
 const TAKEN_PATHS: [&str; 3] = ["/metrics", "/healthz", "/readyz"];
 

@@ -4,6 +4,7 @@
 //! calling `admin`, and `sight` removes what that person may not see. `pages` calls those same
 //! functions, and renders their answers. The browser makes every change through the API.
 
+mod access_rules;
 mod api;
 mod auth;
 mod guard;

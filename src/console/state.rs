@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use reqwest::Url;
 
-use super::auth;
+use super::access_rules;
 use super::site::Site;
 use super::threads::Threads;
 use crate::admin::Error;
@@ -24,7 +24,7 @@ impl Console {
     /// Needs no database. Fails if the files would let in people who do not belong.
     pub fn new(pipelines: &[Pipeline], is_on_loopback: bool) -> Result<Self, Error> {
         let url = pipelines.iter().find_map(|own| own.console.url.clone());
-        let (shared, own_token) = auth::rules::settle(pipelines, url.as_ref(), is_on_loopback)?;
+        let (shared, own_token) = access_rules::settle(pipelines, url.as_ref(), is_on_loopback)?;
         let threads = Threads::new();
         let site = |pipeline: &Pipeline| {
             let auth = pipeline.console.auth.as_ref().unwrap_or(&shared);

@@ -13,6 +13,7 @@ pub mod outcome;
 pub mod pause;
 pub mod planted;
 pub mod record;
+pub mod signature;
 pub mod spelling;
 pub mod sync;
 pub mod value;

@@ -3,4 +3,3 @@
 pub mod cloud;
 pub mod http;
 pub mod oauth;
-pub mod signature;

@@ -14,8 +14,8 @@ use super::fates::Answer;
 use crate::config::{Delivery, Destination, Endpoint};
 use crate::ledger::outbox::Message;
 use crate::model::pause::{Pause, PauseReason};
+use crate::model::signature;
 use crate::net::http::{cause, read_up_to};
-use crate::net::signature;
 
 /// What CloudEvents has percent-encoded in a header.
 const UNSAFE_IN_ATTRIBUTE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');

@@ -70,7 +70,7 @@ impl Metrics {
             )?,
             deadlocks: counter(
                 "deadlocks_total",
-                "Transactions that were tried again after a deadlock.",
+                "Transactions that were tried again after a deadlock, or that succeeded after a lock timeout.",
                 &["pipeline"],
             )?,
             lag_records: count(

@@ -2,7 +2,6 @@
 
 pub mod credential;
 pub mod oidc;
-pub mod rules;
 pub mod session;
 
 use std::sync::Arc;

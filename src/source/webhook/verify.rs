@@ -5,7 +5,7 @@ use openssl::hash::MessageDigest;
 
 use super::claim::{self, Claim};
 use crate::config::{Hash, Hmac, Verify, Webhook};
-use crate::net::signature;
+use crate::model::signature;
 
 /// The error is what the sender is told.
 pub fn verify(
