@@ -392,6 +392,37 @@ fn it_refuses_what_would_be_wrong() {
 }
 
 #[test]
+fn it_refuses_to_give_soft_deletes_its_own_time() {
+    let world = World::new(1);
+    world.db.run("ALTER TABLE state ADD deleted_at timestamptz");
+    let pipeline = |time: &str| {
+        world.write_rest(&format!(
+            "sources: [{{ name: in, files: {{}}, event: {{ id: $.id{time} }} }}]
+handlers:
+  - {{ name: keep, values: {{ key: $.id, version: $.id }}, upsert: state, key: [key], newest_by: [version],
+      delete_when: {{ $.gone: true }}, soft_delete: deleted_at }}"
+        ))
+    };
+    let (timeless, timed) = (pipeline(""), pipeline(", time: $.at"));
+    let events = world.save(&[json!({ "id": 1, "gone": true, "at": "2030-01-01T00:00:00Z" })]);
+    run(&["ingest", &timeless, &events, "--json"]).json();
+    let rebuild = |file| {
+        run(&[
+            "rebuild",
+            file,
+            "--handler",
+            "keep",
+            "--file",
+            &events,
+            "--yes",
+            "--json",
+        ])
+    };
+    rebuild(&timeless).assert_fails(2, &["time of the rebuild", "event.time"]);
+    rebuild(&timed).json();
+}
+
+#[test]
 fn it_refuses_webhooks_since_they_are_not_kept() {
     let world = World::new(1);
     let file = world.write_rest(&format!(

@@ -72,6 +72,55 @@ fn a_backfilled_event_keeps_its_place_in_a_rebuild() {
 }
 
 #[test]
+fn an_ignored_event_keeps_its_place_after_another_handler_has_applied_it() {
+    let counter = "
+  - { name: count, values: { key: { const: 9 }, amount: { const: 1, merge: sum } }, key: [key], upsert: total }";
+    let numbered = "id: $.id, type: $.type, entity: $.key, sequence: $.amount";
+    for (envelope, order, is_redelivered) in [
+        ("id: $.id, type: $.type", "", false),
+        (numbered, "order: sequence,", false),
+        (numbered, "order: sequence,", true),
+    ] {
+        let world = World::new(1);
+        let file = |handlers: &str| {
+            world.write_rest(&format!(
+                "sources: [{{ name: in, {order} kafka: {{ topics: [TOPIC] }}, event: {{ {envelope} }} }}]\nhandlers:{handlers}"
+            ))
+        };
+        let drain = |file: &str| run(&["run", file, "--until-idle", "--json"]).json();
+        world.send(&[event("B", 1), event("A", 2)]);
+        drain(&file(EARLIER));
+        let later = file(&format!("{}{counter}", off_at_first(UNRANKED)));
+        if is_redelivered {
+            world.send(&[event("B", 1)]);
+        }
+        drain(&later);
+        let backfill =
+            |handler| run(&["backfill", &later, "--handler", handler, "--yes", "--json"]).json();
+        backfill("count");
+        assert_eq!(backfill("keep")[0]["applied"], 2, "{envelope}");
+        assert_eq!(world.db.number(AMOUNT), 2, "{envelope}");
+        assert_eq!(world.db.number("SELECT amount FROM total WHERE key = 9"), 2);
+    }
+}
+
+#[test]
+fn an_ignored_event_never_overwrites_what_a_handler_has_had_live() {
+    let world = World::new(1);
+    world.send(&[event("B", 1)]);
+    world.drain(&pipeline(&world, EARLIER));
+    world.send(&[event("A", 2)]);
+    let backfill = |handlers: &str| {
+        let pipeline = pipeline(&world, handlers);
+        world.drain(&pipeline);
+        world.command(&["backfill"], &pipeline, &["--handler", "keep", "--yes"])
+    };
+    backfill(&format!("{EARLIER}{UNRANKED}")).assert_fails(2, &["start over"]);
+    backfill(&off_at_first(UNRANKED)).assert_fails(1, &["start over"]);
+    assert_eq!(world.db.number(AMOUNT), 2);
+}
+
+#[test]
 fn an_event_that_fails_in_a_backfill_yields_to_later_ones() {
     for kinds in [["A", "A"], ["A", "B"], ["B", "A"], ["B", "B"]] {
         let world = World::new(1);

@@ -15,6 +15,9 @@ use crate::pg::Db;
 use crate::plan::Plan;
 use crate::plan::order::{self, Reason, Stake};
 
+pub const START_OVER: &str =
+    "start over under a new name, on an empty table, with `starts: after_backfill`";
+
 /// The journal does not say where, among a record's applied events, the ignored ones lay.
 pub fn refuse_split(pipeline: &Pipeline, handler: &Handler) -> Result<(), Error> {
     let mut sources = handler
@@ -94,6 +97,8 @@ pub async fn history(
     let mut layouts = HashSet::default();
     let mut is_overtaken = false;
     let mut reaches_rebuild = false;
+    let mut last_live = None;
+    let mut backfills = HashSet::default();
     let needs = |applied: &Applied, _| {
         reaches_rebuild |= applied.entry < preview.rebuilt_before && !applied.was_ignored;
         let is_unseen =
@@ -101,8 +106,13 @@ pub async fn history(
         if is_unseen {
             layouts.insert(applied.layout);
         }
-        is_overtaken |=
-            !layouts.is_empty() && applied.effects[0].was_wanted() && !applied.is_by_backfill;
+        if applied.effects[0].was_wanted() && !applied.is_by_backfill {
+            is_overtaken |= !layouts.is_empty();
+            last_live = Some(applied.entry);
+        }
+        if applied.is_by_backfill && !applied.is_late {
+            backfills.insert(journal::batch_of(applied.entry));
+        }
         is_unseen
     };
     let mut survey = history::survey(store, &logs, &preview.scope, &preview.start, needs).await?;
@@ -120,15 +130,16 @@ pub async fn history(
     let has_nothing_to_read = survey.events == 0 && logs.progress(&preview.start).total == 0;
     if let Some(cause) = order.filter(|_| !has_nothing_to_read && (!preview.is_off || is_overtaken))
     {
-        let fix = match (
-            is_overtaken,
-            pipeline.handlers[preview.handler].awaits_backfill,
-        ) {
-            (false, false) => "give it `starts: after_backfill`, and deploy that file".to_owned(),
-            _ => format!(
-                "it has had later events already; run `counterfoil rebuild FILE --handler {name}`, or start over under a new name, \
-                 on an empty table, with `starts: after_backfill`"
-            ),
+        let awaits_backfill = pipeline.handlers[preview.handler].awaits_backfill;
+        let fix = if is_overtaken {
+            format!(
+                "it has had later events already; run `counterfoil rebuild FILE --handler {name}`, or {START_OVER}"
+            )
+        } else if awaits_backfill || last_live.is_some() {
+            // A rebuild would not read the events that were ignored.
+            format!("it has had events already; {START_OVER}")
+        } else {
+            "give it `starts: after_backfill`, and deploy that file".to_owned()
         };
         let cause = format!("the result of `{name}` depends on the order of its events: {cause}");
         return Err(Error::bad_request(cause, fix));
@@ -175,6 +186,8 @@ pub async fn history(
         ));
     }
     preview.events = survey.events;
+    preview.backfills = backfills;
+    preview.last_live = last_live.filter(|_| order.is_some());
     preview.notes = survey.missing;
     if !preview.is_off && order::verdicts(pipeline, plan)[preview.handler].ties_by_arrival {
         let note = "an earlier event wins over a live one of equal rank; a rebuild afterwards would put that right";

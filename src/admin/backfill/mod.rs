@@ -5,6 +5,7 @@ mod work;
 
 use std::path::PathBuf;
 
+use foldhash::HashSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +54,10 @@ pub struct Preview {
     is_off: bool,
     /// Whether a failure must stop it.
     keeps_order: bool,
+    /// The batches in which other handlers' backfills have applied events that were ignored at first.
+    backfills: HashSet<i64>,
+    /// If order matters to it, the entry of the last event that it has had live.
+    last_live: Option<i64>,
     /// Those that other handlers have applied without it. Ignored ones come on top.
     pub events: u64,
     /// What a person should know of the result, such as what it goes without under `force`.
@@ -128,6 +133,8 @@ pub async fn preview(ledger: &Ledger, request: Request) -> Result<Option<Preview
         rebuilt_before: standing.rebuilt_before,
         keeps_order: order.is_some() && handler.sources.iter().any(is_ordered),
         events: 0,
+        backfills: HashSet::default(),
+        last_live: None,
         notes: Vec::new(),
         was_rebuilt_otherwise,
         is_off,

@@ -4,7 +4,11 @@
 //! One that was ignored gets its own, so that a repeat of it is a duplicate.
 
 use std::cell::Cell;
+use std::collections::{BTreeSet, VecDeque};
 
+use foldhash::HashSet;
+
+use super::checks::START_OVER;
 use super::{Outcome, Preview};
 use crate::admin::job::events::{Event, Facts};
 use crate::admin::job::history::describe_loss;
@@ -13,10 +17,11 @@ use crate::admin::job::pages::Page;
 use crate::admin::job::replay::Work;
 use crate::admin::{Error, Ledger};
 use crate::engine::{Decoder, Entry};
-use crate::ledger::journal::Applied;
+use crate::ledger::journal::{self, Applied};
 use crate::ledger::{inbox, pruning, receipts};
 use crate::model::key::Key;
 use crate::model::outcome::{self, Effect};
+use crate::model::pause::Pause;
 use crate::model::planted::Planted;
 use crate::pg::Db;
 use crate::plan::Withheld;
@@ -100,12 +105,59 @@ impl<'a> Backfill<'a> {
         Ok(())
     }
 
+    /// The entries at which other handlers have applied these events, after they were first ignored.
+    /// This handler takes them where they first came, and those entries are then repeats.
+    async fn applied_later(
+        &self,
+        db: Db<'_>,
+        events: &[Event],
+        facts: &Facts,
+    ) -> Result<HashSet<i64>, Pause> {
+        let batch_of = |event: &Event| {
+            let batch = facts.receipt(event)?.batch();
+            let was_ignored = match &event.applied {
+                Some(applied) => applied.was_ignored,
+                None => self.preview.backfills.contains(&batch),
+            };
+            (was_ignored && batch > 0).then_some(batch)
+        };
+        let batches: BTreeSet<i64> = events.iter().filter_map(batch_of).collect();
+        let mut later = HashSet::default();
+        for batch in batches {
+            let range = (journal::first_entry(batch), journal::first_entry(batch + 1));
+            let mut entries = VecDeque::new();
+            journal::read(db, &self.preview.scope.handlers, range, &mut entries).await?;
+            entries.retain(|applied| self.wants(applied));
+            later.extend(entries.iter().map(|applied| applied.entry));
+        }
+        Ok(later)
+    }
+
+    /// No entry names an ignored event, so only now does it show that the handler has had later ones.
+    fn require_in_turn(&self, event: &Event) -> Result<(), Error> {
+        if self
+            .preview
+            .last_live
+            .is_none_or(|entry| event.arrival > entry)
+        {
+            return Ok(());
+        }
+        Err(Error::failed(
+            format!(
+                "the backfill has stopped: `{}` depends on the order of its events, and has had later ones than one that was ignored",
+                self.preview.request.handler
+            ),
+            START_OVER,
+        ))
+    }
+
     /// For an event that may have been ignored. `horizon` is that of the receipts.
     fn choose_for_ignored(
         &self,
         event: &Event,
         facts: &Facts,
         horizon: Option<i64>,
+        applied_later: &HashSet<i64>,
     ) -> Result<Choice, Error> {
         let request = &self.preview.request;
         // An event that has a mark is applied at that entry, which is in its entity's order.
@@ -135,6 +187,10 @@ impl<'a> Backfill<'a> {
             }
             // The source's `conflicts` decides.
             _ if conflicts => Choice::Own,
+            entry if applied_later.contains(&entry) => Choice::Addition(receipts::additions(
+                &self.ledger.pipeline.name,
+                &request.handler,
+            )(entry)),
             _ => Choice::Skip,
         })
     }
@@ -196,6 +252,9 @@ impl Work for Backfill<'_> {
         let look =
             async |db: Db<'_>| Ok((Facts::of(db, &events).await?, pruning::horizons(db).await?));
         let (facts, horizons) = store.transact(look).await?;
+        let later = store
+            .transact(async |db| self.applied_later(db, &events, &facts).await)
+            .await?;
 
         let addition = receipts::additions(&pipeline.name, &self.preview.request.handler);
         let mut entries = Vec::with_capacity(events.len());
@@ -209,13 +268,17 @@ impl Work for Backfill<'_> {
                     Choice::Addition(addition(fastrand::i64(1..)))
                 }
                 Some(applied) => Choice::Addition(addition(applied.entry)),
-                None => self.choose_for_ignored(&event, &facts, horizons.receipts)?,
+                None => self.choose_for_ignored(&event, &facts, horizons.receipts, &later)?,
             };
             let key = match choice {
                 Choice::Skip => continue,
                 Choice::Own => None,
                 Choice::Addition(key) => Some(key),
             };
+            let is_conflict = key.is_none() && facts.receipt(&event).is_some();
+            if event.first_application().is_none() && !is_conflict {
+                self.require_in_turn(&event)?;
+            }
             entries.push(event.into_entry(key, self.preview.keeps_order));
         }
         Ok(entries)

@@ -7,12 +7,13 @@ use super::targets::{Target, statements};
 use crate::admin::job::history;
 use crate::admin::job::replay::open_logs;
 use crate::admin::{Error, Ledger};
-use crate::config::{Handler, Pipeline};
+use crate::config::{EventPart, Handler, Pipeline};
 use crate::engine;
 use crate::ledger::journal::{self, Applied, Cursor};
 use crate::ledger::meaning::PartKind;
 use crate::ledger::{decisions, definitions, handlers, streams};
 use crate::model::outcome::Effect;
+use crate::model::value::Kind;
 use crate::pg::Db;
 use crate::plan::Work;
 use crate::plan::order::{self, Stake};
@@ -51,6 +52,7 @@ pub async fn all(ledger: &Ledger, preview: &mut Preview) -> Result<(), Error> {
     other_handlers(pipeline, preview)?;
     for &index in &preview.handlers {
         clock(&pipeline.handlers[index])?;
+        time_of_deletes(pipeline, preview, index)?;
         if preview.request.partial {
             whole_state(pipeline, preview, index)?;
         }
@@ -251,6 +253,29 @@ fn clock(handler: &Handler) -> Result<(), Error> {
         }
     }
     Ok(())
+}
+
+/// A file's records have no timestamp, so a soft delete has taken the time at which it was applied.
+fn time_of_deletes(pipeline: &Pipeline, preview: &Preview, index: usize) -> Result<(), Error> {
+    let handler = &pipeline.handlers[index];
+    let Some(merged) = preview.plan.handlers[index].work.merged() else {
+        return Ok(());
+    };
+    let mut columns = merged.family.columns.iter();
+    let column = columns.find(|own| own.marks_deleted && own.column.of_type.kind != Kind::Bool);
+    let mut sources = handler.sources.iter().map(|&own| &pipeline.sources[own]);
+    let source =
+        sources.find(|own| own.files.is_some() && own.event.part(EventPart::Time).is_none());
+    match column.zip(source).filter(|_| handler.delete_when.is_some()) {
+        Some((own, source)) => Err(Error::bad_request(
+            format!(
+                "the events of `{}` have no time, so `{}` would set `{}` to the time of the rebuild",
+                source.name, handler.name, own.column.name
+            ),
+            "give the source an `event.time`",
+        )),
+        None => Ok(()),
+    }
 }
 
 /// Applied again over the real rows, its newest event must give its row, and an older one nothing.
