@@ -86,6 +86,12 @@ fn print(pipeline: &Pipeline, report: &Report) -> io::Result<()> {
     for (number, sample) in (1..).zip(&report.samples) {
         print_sample(pipeline, number, sample)?;
     }
+    if pipeline.is_ordered() && !report.samples.is_empty() {
+        output::note(
+            "samples apply as they are listed, and none is held; to try `order`, use `counterfoil test`",
+            false,
+        )?;
+    }
     for Problem { line, cause, fix } in &report.warnings {
         output::line(&format!("{}:{line}: warning: {cause}", pipeline.file))?;
         output::line(&format!("  fix: {fix}"))?;

@@ -142,7 +142,7 @@ async fn report(runner: &Runner, until_idle: bool, json: bool) -> std::io::Resul
         && let Some(open) = runner.open_failures().await.filter(|&open| open < failed)
     {
         output::line(&format!(
-            "  {open} failures are still open; one that a retry has cured counts as failed and as applied"
+            "  {open} failures are still open; a retry has cured the rest, such as children that came before their parents"
         ))?;
     }
     output::ignored_types("  ", &ignored_types)?;

@@ -93,7 +93,7 @@ pub fn verdicts(pipeline: &Pipeline, plan: &Plan) -> Vec<Verdict> {
         if !handler.once_per.values.is_empty() {
             reasons.add_for(
                 Stake::FirstOfKey,
-                "of events with one business key, the first to arrive is acted on",
+                "only the first event to arrive with a business key applies, which is harmless if they agree",
                 None,
             );
         }
@@ -351,7 +351,7 @@ fn of_table(handler: &Handler, table: &Table, reasons: &mut Reasons) {
     if can_collide {
         reasons.add_for(
             Stake::Constraints,
-            format!("of two events that meet in a unique index of {name}, the later one fails"),
+            format!("a unique index of {name} refuses the later of two events that give it the same value"),
             None,
         );
     }

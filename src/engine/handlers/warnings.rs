@@ -66,17 +66,22 @@ fn unwritten_value(handler: &Handler) -> Option<Problem> {
     let column = handler.soft_delete.as_ref()?;
     let is_read =
         |index| handler.key.values.contains(&index) || handler.newest_by.values.contains(&index);
-    let mut values = handler.values.iter().enumerate();
-    let (_, value) = values.find(|(index, value)| value.store && !is_read(*index))?;
+    let values = handler.values.iter().enumerate();
+    let unwritten: Vec<_> = values
+        .filter(|(index, value)| value.store && !is_read(*index))
+        .map(|(_, value)| value)
+        .collect();
+    let line = unwritten.first()?.field.line;
+    let names: Vec<&str> = unwritten.iter().map(|value| value.name.as_str()).collect();
     let cause = format!(
-        "`{}` never writes `{}`: each of its events is a delete, which sets only `{column}`",
-        handler.name, value.name
+        "`{}` never writes `{}`: each of its events is a delete, which sets only `{column}`, and a newer write clears that",
+        handler.name,
+        names.join("` or `")
     );
-    let fix =
-        format!("to write it, remove `delete_when` and `soft_delete`, and give `{column}` a value");
+    let fix = format!("remove `delete_when` and `soft_delete`, and give `{column}` a value");
     handler
         .only_deletes()
-        .then(|| Problem::new(value.field.line, cause, fix))
+        .then(|| Problem::new(line, cause, fix))
 }
 
 async fn awaited_file(db: Db<'_>, pipeline: &Pipeline) -> Result<Option<Problem>, Pause> {

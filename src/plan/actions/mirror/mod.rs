@@ -186,7 +186,7 @@ impl Action for Mirror {
             footprint.order = Order::Neighbours;
             footprint.brakes.push(Brake::new(
                 cause,
-                Some("drop it from the mirror, since the source has checked its rows"),
+                Some("drop the mirror's foreign key, since the source has checked its rows"),
             ));
         }
         footprint.folds = footprint.order == Order::ByKey;
