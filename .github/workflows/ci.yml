@@ -24,7 +24,7 @@ jobs:
           - scripts/release --check
     name: ${{ matrix.script }}
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 120
     steps:
       - uses: actions/checkout@v5
         with: { persist-credentials: false, fetch-depth: 0 }

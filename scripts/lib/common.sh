@@ -131,9 +131,13 @@ start_servers() {
   export COUNTERFOIL_TEST_DATABASE_URL COUNTERFOIL_TEST_BROKERS
 }
 
+# Ends what the script has left running in the background.
+stop_jobs() { jobs -pr | xargs -r kill; }
+
 # Also stops the servers of a fault test that was interrupted.
 stop_servers() {
   local folder
+  stop_jobs
   for folder in "$COUNTERFOIL_RUN"/*/; do
     [ -f "$folder/kind" ] && "$ROOT/scripts/lib/server" remove "$(cat "$folder/kind")" "${folder%/}"
   done

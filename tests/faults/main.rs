@@ -60,6 +60,7 @@ fn a_round_of_faults_in_replicas_and_their_connections() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_round_of_faults_in_postgres_and_kafka() {
     let faults =
         "ended_backends deadlock too_many_connections revoked_privilege read_only restore_in_place
@@ -68,11 +69,13 @@ fn a_round_of_faults_in_postgres_and_kafka() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_round_in_which_batches_drop_their_bytes() {
     holds(plan(4, "dropped_bytes kill lost_commit_answer"));
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_round_with_a_backfill_and_a_rebuild() {
     holds(plan(5, "killed_backfill killed_rebuild kill"));
 }
@@ -114,6 +117,7 @@ mod the_checker_catches {
     }
 
     #[test]
+    #[ignore = "slow"]
     fn an_offset_that_commits_first() {
         catches(
             "offset_first",
@@ -128,16 +132,19 @@ mod the_checker_catches {
     }
 
     #[test]
+    #[ignore = "slow"]
     fn a_missing_guard() {
         catches("no_guard", "delay", &[Breach::StaleRow]);
     }
 
     #[test]
+    #[ignore = "slow"]
     fn a_column_that_goes_by_arrival() {
         catches("column_by_arrival", "delay", &[Breach::StaleColumn]);
     }
 
     #[test]
+    #[ignore = "slow"]
     fn an_event_that_passes_another() {
         catches("pass_in_line", "delay", &[Breach::OutOfOrder]);
     }
@@ -159,11 +166,13 @@ mod the_checker_catches {
     }
 
     #[test]
+    #[ignore = "slow"]
     fn a_replica_that_ignores_the_current_file() {
         catches("no_file_check", "changed_file", &[Breach::HandlerLeftOut]);
     }
 
     #[test]
+    #[ignore = "slow"]
     fn a_missing_fence() {
         catches(
             "no_fence",

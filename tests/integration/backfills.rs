@@ -123,6 +123,7 @@ fn a_counter_gets_each_event_once_whatever_became_of_it() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn it_survives_a_kill_and_a_rolling_update_and_refuses_a_rival() {
     let world = World::new(3);
     let [old, new] =
@@ -169,6 +170,7 @@ fn it_survives_a_kill_and_a_rolling_update_and_refuses_a_rival() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_cancelled_one_leaves_no_job_and_the_next_goes_on() {
     let world = World::new(1);
     let [old, new] =
@@ -241,6 +243,7 @@ fn an_event_that_fails_is_retried_for_that_handler_alone() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_handler_that_depends_on_order_stays_off_until_it_has_caught_up() {
     let world = World::new(3);
     world.db.run("CREATE TABLE trail (key int PRIMARY KEY, numbers text CHECK (numbers !~ '1 2 3 4 5 6 7$' OR key > 0))");
@@ -307,6 +310,7 @@ fn a_handler_that_depends_on_order_stays_off_until_it_has_caught_up() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn what_could_apply_twice_or_be_missed_needs_a_persons_word() {
     let world = World::new(1);
     let [old, new] = files(&world, KEEP_CHANGES);

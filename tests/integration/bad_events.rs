@@ -266,6 +266,7 @@ fn many_events_that_break_constraints_are_each_parked_for_their_own() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_event_that_fails_deep_in_a_large_batch_is_parked_with_its_bytes() {
     for (bad, reason) in [
         (

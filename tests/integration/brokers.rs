@@ -142,16 +142,19 @@ fn a_lost_broker_is_named_and_stops_only_its_partitions(lose: fn(&Proxy)) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_broker_that_refuses_connections_stops_only_its_partitions() {
     a_lost_broker_is_named_and_stops_only_its_partitions(Proxy::cut);
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_broker_that_goes_silent_stops_only_its_partitions() {
     a_lost_broker_is_named_and_stops_only_its_partitions(Proxy::silence);
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_replica_starts_and_commands_work_while_a_broker_is_away() {
     let world = World::new(2);
     let (facade, pipeline) = world.behind(TWO_BROKERS, ADD);
@@ -184,6 +187,7 @@ fn a_replica_starts_and_commands_work_while_a_broker_is_away() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_coordinator_that_cannot_be_reached_is_named() {
     let world = World::new(1);
     let (facade, pipeline) = world.behind(

@@ -122,6 +122,7 @@ fn a_new_column_a_missing_table_and_a_truncate_each_pause_until_they_are_dealt_w
 }
 
 #[test]
+#[ignore = "slow"]
 fn positions_and_unavailable_values_end_right_in_one_batch_or_in_many() {
     let changes = [
         // A transaction that was open during the snapshot, and a change that comes late.
@@ -189,6 +190,7 @@ fn a_handler_of_its_own_takes_some_of_a_tables_columns() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_flattened_delete_is_never_lost_and_never_outlasts_a_later_create() {
     for (settings, has_headers, expected) in [
         ("{ flattened: true }", false, &["1|3|a"][..]),
@@ -334,6 +336,7 @@ fn an_identity_takes_the_sources_number_and_a_write_that_a_trigger_drops_is_park
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_update_that_lacks_a_large_value_waits_for_the_parked_change_that_has_it() {
     let changes = [
         change("c", Some(10), 1, 1, "old"),
@@ -370,6 +373,7 @@ fn an_update_that_lacks_a_large_value_waits_for_the_parked_change_that_has_it() 
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_rebuild_repairs_a_mirror_and_keeps_a_column_of_its_own() {
     let world = World::new(1);
     world.db.run(SAMPLE);

@@ -66,6 +66,7 @@ fn said(finished: Finished) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_tombstone_that_may_have_been_missed_is_reported_until_it_is_accepted() {
     let world = compacted("50");
     let pipeline = pipeline(&world);

@@ -76,6 +76,7 @@ fn oracle(commit: i64, scn: i64, sequence: i64) -> Value {
 }
 
 #[test]
+#[ignore = "slow"]
 fn each_connectors_changes_apply_once_and_the_latest_in_its_log_stays() {
     let in_gtid = |gtid: &str, source| with(source, "gtid", gtid);
     let in_redo = |id: &str, source| with(with(source, "txSeq", Value::Null), "rs_id", id);
@@ -142,6 +143,7 @@ fn each_connectors_changes_apply_once_and_the_latest_in_its_log_stays() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn what_mysqls_real_connector_sent_around_a_restart_applies_once() {
     for name in ["debezium-mysql", "debezium-mysql-gtid"] {
         let world = world();

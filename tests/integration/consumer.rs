@@ -149,6 +149,7 @@ fn replicas_rebalance_with_the_newer_protocol() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_replica_with_no_partition_still_becomes_idle() {
     for properties in ["", "group.protocol: consumer"] {
         let world = World::new(1);

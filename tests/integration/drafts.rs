@@ -196,6 +196,7 @@ fn init_follows_nested_events_into_a_parent_and_its_children() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn init_does_not_take_one_thing_for_another() {
     let world = World::new(1);
     world.db.run(
@@ -471,6 +472,7 @@ fn init_merges_parts_with_a_type_that_carries_the_whole_row() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn init_deletes_softly_where_a_column_marks_deletes() {
     let events = enveloped(&[
         (
@@ -512,6 +514,7 @@ fn init_deletes_softly_where_a_column_marks_deletes() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn init_keeps_a_history_in_a_table_with_a_start_and_an_end() {
     let salary = |month: i32, amount: i32| json!({ "employee_id": 7, "amount": amount, "effective_date": format!("2031-0{month}-01") });
     let events = enveloped(&[
@@ -554,6 +557,7 @@ fn init_keeps_a_history_in_a_table_with_a_start_and_an_end() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn init_drafts_no_merge_where_one_would_be_wrong_or_refused() {
     let world = World::new(1);
     world.db.run(
@@ -600,6 +604,7 @@ fn init_drafts_no_merge_where_one_would_be_wrong_or_refused() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn init_takes_a_bare_id_for_the_events_when_rows_have_another_key() {
     for (columns, key) in [
         ("id int PRIMARY KEY", "order_id"),

@@ -46,6 +46,7 @@ destinations: [{{ name: out, http: {{ url: '{url}' }} }}]",
 }
 
 #[test]
+#[ignore = "slow"]
 fn nothing_readable_is_left_and_repeats_bring_nothing_back() {
     let world = World::new(1);
     world.db.run(TABLES);

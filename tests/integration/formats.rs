@@ -160,6 +160,7 @@ fn a_registry_that_is_down_parks_nothing_and_bad_bytes_park_only_their_event() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_wrong_format_is_named_and_trips_the_breaker() {
     for (capture, said) in [
         ("avro", "looks like Avro with schema id"),

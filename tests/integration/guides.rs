@@ -206,6 +206,7 @@ fn each_recipe_leaves_the_rows_that_it_shows() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn and_so_it_does_with_its_events_reversed_and_repeated() {
     follow_recipes(true);
 }

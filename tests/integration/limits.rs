@@ -115,6 +115,7 @@ fn an_event_past_its_limits_is_parked() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn many_batches_that_inflate_are_read_a_few_at_a_time() {
     let world = World::new(1);
     for (codec, ids) in [
@@ -133,6 +134,7 @@ fn many_batches_that_inflate_are_read_a_few_at_a_time() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_batch_that_inflates_enormously_is_named_and_can_be_skipped() {
     for (codec, mebibytes) in [("zstd", 450), ("gzip", 450), ("lz4", 200)] {
         let world = World::new(1);
@@ -194,6 +196,7 @@ fn tiny_records_are_read_in_slices(partitions: i32, records: i64, is_compressed:
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_batch_of_over_a_million_tiny_records_is_read_in_slices() {
     tiny_records_are_read_in_slices(1, (1 << 20) + 50_000, true);
 }

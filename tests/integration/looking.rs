@@ -77,6 +77,7 @@ fn a_dry_run_makes_no_ledger_and_meets_deferred_constraints() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn audit_status_and_explain_work_on_a_standby() {
     let primary = Server::new("postgres");
     let standby = Server::new("postgres");

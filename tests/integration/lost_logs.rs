@@ -61,6 +61,7 @@ fn assert_stays_paused(world: &World, pipeline: &Pipeline, total: i64) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn without_topic_ids_a_short_log_stays_paused_however_far_it_grows() {
     let mut world = World::new(1);
     let (_facade, pipeline) = world.behind(WITHOUT_IDS, ADD);

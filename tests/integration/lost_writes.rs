@@ -27,6 +27,7 @@ fn effect(world: &World, pipeline: &Pipeline, id: &str) -> Value {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_missing_policy_pauses_and_the_write_happens_once_it_is_there() {
     let update = KEEP.replace("upsert", "update");
     let replace = KEEP.replace("upsert", "replace");
@@ -151,6 +152,7 @@ fn a_routed_row_from_before_the_pipeline_is_protected() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_write_that_a_trigger_drops_fails_its_own_event() {
     for (on, body, handler, dropped) in [
         (

@@ -161,6 +161,7 @@ fn a_sum_that_overflows_fails_only_its_own_event() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_live_table_can_change_its_way_of_ranking_and_gain_merges() {
     for rank in ["$.version", "{ from: $.version, type: int, store: false }"] {
         let world = world();

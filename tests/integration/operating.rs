@@ -102,6 +102,7 @@ fn explain_says_where_an_event_came_from_and_what_each_handler_did() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn explain_names_the_rank_that_beat_a_stale_event() {
     let unstored = KEEP.replace("$.version", "{ from: $.version, store: false, type: int }");
     for handlers in [KEEP.to_owned(), format!("{ADD}{KEEP}"), unstored] {
@@ -280,6 +281,7 @@ fn a_changed_identity_key_or_rank_is_refused_until_accepted() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn accept_ends_a_pause_at_a_gap_a_recreated_topic_and_a_rewritten_log() {
     let mut world = World::new(1);
     let pipeline = world.pipeline(ADD);

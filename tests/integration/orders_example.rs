@@ -244,6 +244,7 @@ fn its_own_events_end_as_its_page_says() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_rebuild_restores_every_table_and_the_merges_go_on_from_there() {
     let world = World::new(4);
     world.db.run(SCHEMA);

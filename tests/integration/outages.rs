@@ -110,6 +110,7 @@ fn a_read_only_primary() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_table_that_no_longer_fits() {
     for (fault, repair) in [
         ("ALTER TABLE state RENAME amount TO days", "ALTER TABLE state RENAME days TO amount"),
@@ -152,6 +153,7 @@ fn a_widened_column_takes_what_did_not_fit_before() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn columns_are_added_and_widened_under_load() {
     let world = World::new(2);
     let add = ADD.replace("AS t VALUES", "AS t (key, amount) VALUES");

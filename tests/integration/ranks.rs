@@ -73,6 +73,7 @@ fn permutations(events: &[Value]) -> Vec<Vec<Value>> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_list_of_lines_and_a_delete_of_one_agree_in_every_order() {
     let events = [
         json!({ "type": "lines", "v": 1, "lines": [1, 2, 3] }),
@@ -204,6 +205,7 @@ const UNRANKED: &str = "
   - { name: patch, types: [patch], values: { k: $.k, a: $.a }, key: [k], update: t }";
 
 #[test]
+#[ignore = "slow"]
 fn a_retry_without_a_rank_yields_to_what_came_after_it() {
     let row = |k: i64, fields: Value| {
         [("type", json!("row")), ("k", json!(k))].into_iter().fold(
@@ -373,6 +375,7 @@ fn until_idle_ends_with_every_generation_of_a_family() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_parked_event_that_comes_again_keeps_its_place() {
     for way in ["repeat", "rewind", "ingest"] {
         let world = World::new(1);

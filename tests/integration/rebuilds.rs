@@ -144,6 +144,7 @@ fn it_repairs_rows_ranks_and_markers_and_keeps_what_is_not_its_own() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn it_follows_corrections_discards_and_business_keys() {
     let world = World::new(1);
     world.db.run("ALTER TABLE total ADD CHECK (amount >= 0)");
@@ -445,6 +446,7 @@ fn it_refuses_webhooks_since_they_are_not_kept() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_killed_one_goes_on_and_an_abandoned_one_is_removed() {
     let world = World::new(2);
     let counter = world.pipeline(ADD);

@@ -17,6 +17,7 @@ fn old_ledger(world: &World) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn compared_numbers_are_equal_without_their_trailing_zeros() {
     for is_old in [false, true] {
         let world = World::new(1);

@@ -121,6 +121,7 @@ fn a_registry_can_demand_the_clients_certificate() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn apicurios_ids_are_read_in_front_of_the_data_and_in_headers() {
     let registry = Endpoint::new(|request| match request.path.split_once("/ids/")?.1 {
         path if path.ends_with("/references") => ok("[]"),

@@ -25,6 +25,7 @@ fn event(id: i64) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn every_row_ends_right_and_no_message_is_sent_twice() {
     let world = World::new(4);
     let (sender, received) = std::sync::mpsc::channel();

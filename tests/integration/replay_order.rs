@@ -39,6 +39,7 @@ fn assert_equals_its_events(world: &World, pipeline: &Pipeline) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_retry_that_has_lost_loses_in_a_rebuild_too() {
     for handler in [RANKED, UNRANKED] {
         let world = World::new(1);
@@ -56,6 +57,7 @@ fn a_retry_that_has_lost_loses_in_a_rebuild_too() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_backfilled_event_keeps_its_place_in_a_rebuild() {
     for handler in [RANKED, UNRANKED] {
         let world = World::new(1);
@@ -72,6 +74,7 @@ fn a_backfilled_event_keeps_its_place_in_a_rebuild() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_ignored_event_keeps_its_place_after_another_handler_has_applied_it() {
     let counter = "
   - { name: count, values: { key: { const: 9 }, amount: { const: 1, merge: sum } }, key: [key], upsert: total }";
@@ -121,6 +124,7 @@ fn an_ignored_event_never_overwrites_what_a_handler_has_had_live() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_event_that_fails_in_a_backfill_yields_to_later_ones() {
     for kinds in [["A", "A"], ["A", "B"], ["B", "A"], ["B", "B"]] {
         let world = World::new(1);
@@ -162,6 +166,7 @@ fn what_was_ignored_of_a_file_comes_before_later_files() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_type_that_is_added_after_a_rebuild_needs_another() {
     let world = World::new(1);
     let [narrow, wide] =

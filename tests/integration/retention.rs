@@ -126,6 +126,7 @@ fn what_is_older_than_the_pruned_receipts_is_parked_and_never_applied_twice() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_old_event_cannot_pass_a_pruned_business_key_or_delete_marker() {
     let marked = format!("{KEEP}\n    delete_when: {{ $.gone: true }}");
     for (handlers, settings, part, first) in [

@@ -19,6 +19,7 @@ fn once(name: &str) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_old_replica_hands_over_its_partitions_and_takes_them_back_if_the_new_one_dies() {
     let world = World::new(4);
     let old = world.start(&world.pipeline(ADD));
@@ -282,6 +283,7 @@ fn a_file_for_other_events_runs_beside_the_current_one_and_revives_no_old_one() 
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_old_replica_refuses_webhooks_of_which_it_would_store_too_little() {
     let old = ("keep: [$.id, $.key, $.amount],", "");
     for (new, status) in [

@@ -178,6 +178,7 @@ fn connects_logical_types_are_read_by_their_schema_under_payload_too() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn bytes_never_pass_for_text_in_any_format() {
     let avro =
         json!({ "type": "record", "name": "Row", "fields": [{ "name": "note", "type": "bytes" }] });

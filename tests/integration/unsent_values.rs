@@ -39,6 +39,7 @@ fn in_batches_of(events: i64, file: String) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_delete_takes_its_own_row_whatever_the_handler_reads_from_outside_the_key() {
     let changes = [
         change("c", 10, seat(1, 0, "north", 5)),
@@ -106,6 +107,7 @@ handlers: [{{ name: write, types: [create, update], {rest} }}, {{ name: remove, 
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_delete_that_cannot_find_its_row_is_parked_and_the_file_is_warned_of() {
     let handlers = [
         "values: { seat: $.seat }, key: [seat], upsert: seats",
@@ -215,6 +217,7 @@ fn a_handler_that_keeps_deleted_rows_keeps_their_values_too() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_large_array_that_comes_as_null_is_kept_unless_the_source_logs_whole_rows() {
     let large: Vec<f64> = (0..3000).map(|n| f64::from(n) / 7.0).collect();
     let row = |id: i64, n: i64, readings: Option<&[f64]>| json!({ "id": id, "n": n, "readings": readings });

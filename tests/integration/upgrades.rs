@@ -257,6 +257,7 @@ fn definitions_become_data_and_the_first_releases_text_still_counts() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_later_format_is_used_unless_it_shuts_this_release_out() {
     let world = World::new(1);
     let pipeline = world.pipeline(ADD);

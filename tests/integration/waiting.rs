@@ -25,6 +25,7 @@ const WAYS_TO_WAIT: [(&str, &str); 3] = [
 ];
 
 #[test]
+#[ignore = "slow"]
 fn only_the_events_whose_row_has_come_are_woken() {
     for (action, written) in WAYS_TO_WAIT {
         let world = World::new(1);

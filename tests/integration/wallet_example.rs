@@ -38,6 +38,7 @@ fn history(random: &mut Rng) -> (Vec<String>, Vec<String>) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn shuffled_events_apply_in_order_through_kills_and_one_retry_releases_an_overdrawn_account() {
     let world = World::new(4);
     world.db.run(SCHEMA);

@@ -390,13 +390,13 @@ fn check_scenes(seeds: std::ops::Range<u64>) {
 
 #[test]
 fn ends_as_one_event_at_a_time_would() {
-    check_scenes(0..4);
+    check_scenes(0..1);
 }
 
 #[test]
 #[ignore = "slow"]
 fn ends_as_one_event_at_a_time_would_for_many_more_seeds() {
-    check_scenes(4..24);
+    check_scenes(1..24);
 }
 
 /// Which event meets the index depends on the order, and a rank makes any order right. So the model

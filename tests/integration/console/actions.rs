@@ -74,6 +74,7 @@ fn a_list_is_paged_and_finds_a_rare_failure_far_back() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_group_is_retried_by_a_job_that_outlives_its_process() {
     let world = World::new(1);
     let pipeline = without_breaker(&world);
@@ -148,6 +149,7 @@ fn a_cancelled_discard_stops_and_says_how_far_it_got() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_admin_backfills_rebuilds_and_rewinds() {
     let world = World::new(2);
     world.topic.spread(events(0..100));
@@ -246,6 +248,7 @@ fn an_admin_backfills_rebuilds_and_rewinds() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn health_follows_the_replicas_and_a_pause_can_be_accepted() {
     let world = World::new(1);
     let pipeline = with_auth(world.pipeline(KEEP));

@@ -18,6 +18,7 @@ fn sign_in(browser: &Browser, login: &str) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_claim_gives_the_role_and_the_record_has_the_name() {
     let world = World::new(1);
     let (address, issuer) = (port::reserve().to_string(), port::reserve());

@@ -153,6 +153,7 @@ fn every_trouble_of_the_demo_is_dealt_with_in_the_browser() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn every_page_fits_a_phone_and_a_viewer_gets_no_button() {
     let (story, console) = troubled_payroll();
     let browser = Browser::new(Device::Phone);
@@ -200,6 +201,7 @@ fn every_page_fits_a_phone_and_a_viewer_gets_no_button() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_events_text_stays_text() {
     const MARKUP: &str = "\"'></textarea></title><img src=x id=injected><script>document.title='injected'</script>&amp;";
     let world = World::new(1);
@@ -258,6 +260,7 @@ fn an_events_text_stays_text() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn it_says_when_postgres_or_the_console_is_away_and_recovers() {
     let world = World::new(1);
     let proxy = Proxy::new(&world.db.url);

@@ -147,6 +147,7 @@ fn a_viewer_sees_nothing_of_a_payload_and_an_operators_looks_are_recorded() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn no_one_sees_or_finds_a_masked_value_and_it_survives_a_correction() {
     let (world, console) = scene("mask: [$.card.pin, header.token],");
     let seen = everything(&console, "admin");
