@@ -37,13 +37,7 @@ pub async fn run(arguments: Arguments, json: bool) -> Result<(), Error> {
     };
     let preview = rewind::preview(&ledger, &request).await?;
     if json {
-        for step in preview.moves() {
-            let mut report = serde_json::json!(step);
-            if arguments.consent.dry_run {
-                report["dry_run"] = true.into();
-            }
-            output::json_line(&report)?;
-        }
+        preview.moves().iter().try_for_each(output::json_line)?;
     } else {
         output::table(
             &["PARTITION", "FROM", "TO"],

@@ -100,7 +100,9 @@ fn json_is_one_object_a_line_from_every_command_and_a_dry_run_says_that_it_is_on
             "{said}"
         );
         let is_dry_run = lines.last().unwrap()["dry_run"] == true;
-        assert_eq!(is_dry_run, call.ends_with("--dry-run"), "{said}");
+        // Its lines are the released ones: a move and nothing else.
+        let is_marked = call.ends_with("--dry-run") && !call.starts_with("rewind");
+        assert_eq!(is_dry_run, is_marked, "{said}");
     }
 }
 
