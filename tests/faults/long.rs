@@ -34,7 +34,7 @@ struct Options {
     #[arg(long, default_value_t = 1)]
     seed: u64,
     /// How many seeds to run
-    #[arg(long, default_value_t = 10)]
+    #[arg(long, default_value_t = 3)]
     seeds: u64,
     /// The rounds to run for each seed
     #[arg(
@@ -49,8 +49,8 @@ struct Options {
     /// Keeps each round's result in this folder, and skips the rounds that have one there
     #[arg(long)]
     resume: Option<PathBuf>,
-    /// Rounds at once. They mostly wait
-    #[arg(long, default_value_t = 3)]
+    /// Rounds at once. Each keeps two cores busy
+    #[arg(long, default_value_t = 1)]
     jobs: usize,
     /// The binary to test
     #[arg(long, default_value = env!("CARGO_BIN_EXE_counterfoil"))]

@@ -55,6 +55,10 @@ fn an_outage_longer_than_the_poll_interval_keeps_the_partitions() {
             ..world.pipeline(ADD)
         },
     );
+    // The rows can be seen before the answer to their commit has come, and the cut would lose that.
+    wait_until("it knows of its commits", || {
+        world.topic.committed(&world.topic.name) == 10
+    });
     proxy.cut();
     world.topic.spread(events(10..20));
     wait_until("the lag outlasts the poll interval", || {
