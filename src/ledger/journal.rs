@@ -50,6 +50,11 @@ pub struct Applied {
 }
 
 impl Applied {
+    /// Its batch, if a backfill has applied it in its turn. A replay takes it where it first came.
+    pub fn backfilled_in(&self) -> Option<i64> {
+        (self.is_by_backfill && !self.is_late).then(|| batch_of(self.entry))
+    }
+
     /// Its stream, and its offset as that is stored.
     pub fn position(&self) -> (i64, i64) {
         (self.stream, StoredOffset::new(self.offset, self.element).0)

@@ -110,9 +110,7 @@ pub async fn history(
             is_overtaken |= !layouts.is_empty();
             last_live = Some(applied.entry);
         }
-        if applied.is_by_backfill && !applied.is_late {
-            backfills.insert(journal::batch_of(applied.entry));
-        }
+        backfills.extend(applied.backfilled_in());
         is_unseen
     };
     let mut survey = history::survey(store, &logs, &preview.scope, &preview.start, needs).await?;

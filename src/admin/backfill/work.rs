@@ -249,12 +249,12 @@ impl Work for Backfill<'_> {
             }));
         }
         // The horizon last, since pruning moves it before it deletes.
-        let look =
-            async |db: Db<'_>| Ok((Facts::of(db, &events).await?, pruning::horizons(db).await?));
-        let (facts, horizons) = store.transact(look).await?;
-        let later = store
-            .transact(async |db| self.applied_later(db, &events, &facts).await)
-            .await?;
+        let look = async |db: Db<'_>| {
+            let facts = Facts::of(db, &events).await?;
+            let later = self.applied_later(db, &events, &facts).await?;
+            Ok((facts, later, pruning::horizons(db).await?))
+        };
+        let (facts, later, horizons) = store.transact(look).await?;
 
         let addition = receipts::additions(&pipeline.name, &self.preview.request.handler);
         let mut entries = Vec::with_capacity(events.len());

@@ -9,7 +9,7 @@ use crate::admin::job::replay::open_logs;
 use crate::admin::{Error, Ledger};
 use crate::config::{EventPart, Handler, Pipeline};
 use crate::engine;
-use crate::ledger::journal::{self, Applied, Cursor};
+use crate::ledger::journal::{Applied, Cursor};
 use crate::ledger::meaning::PartKind;
 use crate::ledger::{decisions, definitions, handlers, streams};
 use crate::model::outcome::Effect;
@@ -330,9 +330,7 @@ async fn missing_history(ledger: &Ledger, preview: &mut Preview) -> Result<(), E
     let mut unjudged = None;
     let mut backfills = HashSet::default();
     let needs = |applied: &Applied, is_known: bool| {
-        if applied.is_by_backfill && !applied.is_late {
-            backfills.insert(journal::batch_of(applied.entry));
-        }
+        backfills.extend(applied.backfilled_in());
         let mut own = preview
             .handlers
             .iter()
